@@ -1,0 +1,3 @@
+//! Stands in for the Claude Code CLI when an Agent SDK starts it.
+
+fn main() {}

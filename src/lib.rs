@@ -1,0 +1,12 @@
+//! Corral hosts coding agents under one policy, a kernel sandbox and an audit trail.
+//!
+//! The stable interfaces are the programs, their JSON output and the D-Bus service. This library only
+//! holds their entry points. `docs/architecture.md` maps the modules.
+
+mod cli;
+mod engine;
+mod policy;
+mod rule;
+mod text;
+
+pub use cli::corral;

@@ -1,0 +1,44 @@
+//! Shows text from a user or an agent on a terminal without letting it act there.
+
+/// Returns `text` on one line, with control and direction-changing characters written as escapes.
+pub fn printable(text: &str) -> String {
+    let mut shown = String::with_capacity(text.len());
+    for c in text.chars() {
+        if c.is_control() || matches!(c, '\u{061c}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}') {
+            shown.extend(c.escape_default());
+        } else {
+            shown.push(c);
+        }
+    }
+    shown
+}
+
+/// Like [`printable`], but keeps line breaks.
+pub fn printable_lines(text: &str) -> String {
+    text.lines().map(printable).collect::<Vec<_>>().join("\n")
+}
+
+/// Shortens `text` to `most` characters, marking the cut.
+pub fn abridged(text: &str, most: usize) -> String {
+    match text.char_indices().nth(most) {
+        Some((end, _)) => format!("{}…", &text[..end]),
+        None => text.to_owned(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn escapes_and_overrides_become_text_while_accents_stay() {
+        assert_eq!(printable("é\x1b[2J\u{202e}\n"), "é\\u{1b}[2J\\u{202e}\\n");
+        assert_eq!(printable_lines("a\x07\nb"), "a\\u{7}\nb");
+    }
+
+    #[test]
+    fn a_cut_falls_between_characters() {
+        assert_eq!(abridged("ééé", 2), "éé…");
+        assert_eq!(abridged("ééé", 3), "ééé");
+    }
+}
