@@ -240,3 +240,9 @@ pub struct Classifier {
     pub guidance: String,
     pub timeout: Duration,
 }
+
+/// What every sandbox shows read-only, where the machine has it.
+pub const SYSTEM_DIRS: &[&str] = &["/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32", "/etc"];
+
+/// What every sandbox has its own writable copy of, besides the home directory.
+pub const SCRATCH_DIRS: &[&str] = &["/tmp", "/var/tmp", "/dev/shm"];
