@@ -7,6 +7,7 @@ mod cli;
 mod engine;
 mod policy;
 mod rule;
+mod shell;
 mod text;
 
 pub use cli::corral;
