@@ -5,6 +5,7 @@
 
 mod cli;
 mod engine;
+mod paths;
 mod policy;
 mod rule;
 mod shell;

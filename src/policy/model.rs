@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+pub use crate::rule::Anchors;
 use crate::rule::{HostPattern, PathPattern, Rule};
 
 /// Where a value was written.
@@ -32,13 +33,6 @@ impl fmt::Display for Origin {
 pub struct Sourced<T> {
     pub value: T,
     pub origin: Origin,
-}
-
-/// The directories that `./` and `~/` stand for. Both are absolute and free of symlinks.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Anchors {
-    pub workspace: PathBuf,
-    pub home: PathBuf,
 }
 
 /// What happens to a call that no rule decides.

@@ -1,0 +1,83 @@
+//! Works out which file a path names.
+
+use std::ffi::OsString;
+use std::fs;
+use std::path::{Component, Path, PathBuf};
+
+/// The kernel gives up with `ELOOP` after following this many links.
+const MOST_LINKS: usize = 40;
+
+/// Resolves the symlinks in an absolute path as the kernel would, except that no part of it need exist.
+///
+/// A dangling link is followed, because a write through it creates its target.
+pub fn resolve(path: &Path) -> PathBuf {
+    let mut resolved = PathBuf::from("/");
+    let mut pending: Vec<OsString> = steps(path).collect();
+    let mut links = 0;
+    while let Some(step) = pending.pop() {
+        if step == ".." {
+            resolved.pop();
+            continue;
+        }
+        resolved.push(step);
+        if links < MOST_LINKS
+            && let Ok(target) = fs::read_link(&resolved)
+        {
+            links += 1;
+            resolved.pop();
+            if target.is_absolute() {
+                resolved = PathBuf::from("/");
+            }
+            pending.extend(steps(&target));
+        }
+    }
+    resolved
+}
+
+/// The names and `..` in a path, last first.
+fn steps(path: &Path) -> impl Iterator<Item = OsString> {
+    let moves = |part: &Component| matches!(part, Component::Normal(_) | Component::ParentDir);
+    path.components().rev().filter(moves).map(|part| part.as_os_str().to_owned())
+}
+
+/// Removes `.` and `..` from an absolute path without looking at the machine.
+pub fn normalize(path: &Path) -> PathBuf {
+    let mut normal = PathBuf::with_capacity(path.as_os_str().len());
+    for part in path.components() {
+        match part {
+            Component::CurDir => {}
+            Component::ParentDir => drop(normal.pop()),
+            _ => normal.push(part),
+        }
+    }
+    normal
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::fs::symlink;
+
+    use super::*;
+
+    #[test]
+    fn links_are_followed_whether_or_not_their_targets_exist() {
+        let scratch = tempfile::tempdir().unwrap();
+        let root = scratch.path().canonicalize().unwrap();
+        fs::create_dir_all(root.join("real/deep")).unwrap();
+        symlink("real/deep", root.join("relative")).unwrap();
+        symlink(root.join("missing/file"), root.join("dangling")).unwrap();
+        symlink("loop", root.join("loop")).unwrap();
+
+        assert_eq!(resolve(&root.join("relative/new/file")), root.join("real/deep/new/file"));
+        assert_eq!(resolve(&root.join("relative/../x")), root.join("real/x"));
+        assert_eq!(resolve(&root.join("absent/../relative")), root.join("real/deep"));
+        assert_eq!(resolve(&root.join("dangling")), root.join("missing/file"));
+        assert_eq!(resolve(&root.join("loop/x")), root.join("loop/x"));
+    }
+
+    #[test]
+    fn dots_never_climb_above_the_root() {
+        assert_eq!(normalize(Path::new("/a/./b/../c//d/")), Path::new("/a/c/d"));
+        assert_eq!(normalize(Path::new("/../../a")), Path::new("/a"));
+    }
+}
