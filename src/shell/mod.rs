@@ -1,9 +1,27 @@
 //! Works out what shell text would run, without running it. The text comes from an agent and is not trusted.
+//!
+//! `lexer` and `quoting` read the text, brush-parser's grammar arranges it, and `walk` lists the commands, with
+//! `expand` for their words and `run` for what they run in turn. What we know of each program is in the TOML
+//! tables that `programs` loads.
 
+mod effects;
+mod expand;
+mod filters;
+mod find;
+mod lexer;
+mod options;
+mod programs;
+mod quoting;
+mod run;
+#[cfg(test)]
+mod tests;
 mod types;
+mod walk;
 
-use std::path::Path;
+use std::path::{Component, Path, PathBuf};
 
+pub use options::{Arguments, Flag, Names, Value, wildcard};
+pub use programs::unversioned;
 pub use types::*;
 
 /// The longest text that is analysed.
@@ -12,26 +30,30 @@ pub const MAX_BYTES: usize = 256 * 1024;
 /// How deep substitutions, compound commands and wrappers may nest.
 pub const MAX_DEPTH: usize = 24;
 
+/// How many simple commands a text may hold.
+const MAX_COMMANDS: usize = 2000;
+
 /// Finds every command in `text`, which bash would start in `cwd` with `home` as its home directory.
-pub fn analyze(_text: &str, _cwd: &Path, _home: &Path) -> Script {
-    Script { commands: Vec::new(), gap: Some(Gap::Syntax("there is no parser yet")) }
+pub fn analyze(text: &str, cwd: &Path, home: &Path) -> Script {
+    if text.len() > MAX_BYTES {
+        return Script { commands: Vec::new(), gap: Some(Gap::TooLong) };
+    }
+    let mut walker = walk::Walker::new(cwd, home);
+    if text.contains('\0') {
+        walker.note(Gap::Syntax("it holds a null character"));
+    }
+    walker.text(text);
+    walker.finish()
 }
 
-impl Command {
-    /// What the command does by itself, given its options.
-    pub fn effect(&self) -> Effect {
-        Effect::Other
+/// Removes `.` and `..` from an absolute path without looking at symlinks, as `cd` does.
+pub fn normalize(path: &Path) -> PathBuf {
+    let mut normal = PathBuf::with_capacity(path.as_os_str().len());
+    for component in path.components() {
+        match component {
+            Component::ParentDir => drop(normal.pop()),
+            other => normal.push(other),
+        }
     }
-
-    /// The files that its redirections name and, for a program that we know, those that its arguments name.
-    pub fn files(&self) -> Vec<FileUse<'_>> {
-        Vec::new()
-    }
-}
-
-impl Assignment {
-    /// Whether the variable cannot change which code a program runs, so that an allow rule may look past it.
-    pub fn is_harmless(&self) -> bool {
-        false
-    }
+    normal
 }

@@ -3,13 +3,15 @@
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
+use serde::Deserialize;
+
 /// Everything that a piece of shell text would run.
 #[derive(Clone, Debug, Default)]
 pub struct Script {
     /// Every simple command. A substitution comes before the command that holds it, and what a wrapper runs comes
     /// right after the wrapper. The redirections of a compound command form a command with no words.
     pub commands: Vec<Command>,
-    /// The first thing that could not be understood. With a gap no rule may allow the text, but `commands` still holds
+    /// The gravest thing that could not be understood. With a gap no rule may allow the text, but `commands` still holds
     /// what was found, so that denials apply.
     pub gap: Option<Gap>,
 }
@@ -30,6 +32,18 @@ pub enum Gap {
 }
 
 impl Gap {
+    pub(super) fn computed(text: &str) -> Self {
+        Self::Computed(text.chars().take(80).collect())
+    }
+
+    /// Keeps the gravest gap in `slot` and, among equals, the first.
+    pub(super) fn record(self, slot: &mut Option<Self>) {
+        let gravity = |gap: &Self| (gap.is_limit(), !matches!(gap, Self::Computed(_)));
+        if slot.as_ref().is_none_or(|kept| gravity(&self) > gravity(kept)) {
+            *slot = Some(self);
+        }
+    }
+
     /// Whether the text is past a limit, in which case it may hold commands that were not found.
     pub fn is_limit(&self) -> bool {
         matches!(self, Self::TooLong | Self::TooDeep | Self::TooMany)
@@ -49,7 +63,7 @@ pub struct Command {
     pub input: Option<Word>,
     /// Where it runs if every `cd` before it worked; `None` if that cannot be told.
     pub cwd: Option<PathBuf>,
-    /// Where it runs if a `cd` before it failed and no `&&` stopped the script. Only denials need to look here.
+    /// Where it runs if a `cd` before it failed and no `&&` stopped the script or, without `cwd`, where it probably runs.
     pub fallback_cwd: Option<PathBuf>,
     /// The commands whose output reaches its standard input: the earlier stages of its pipeline.
     pub upstream: Range<usize>,
@@ -60,7 +74,8 @@ pub struct Command {
 }
 
 /// How a command runs other commands. A denial looks through every kind.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "kebab-case")]
 pub enum Wrapper {
     /// It runs none that we know of.
     #[default]
@@ -71,7 +86,7 @@ pub enum Wrapper {
     /// It needs approval itself: `sudo x`, `sh -c x`, `eval x`, `npx x`, `./bin/x`, `git -c k=v x`.
     Opaque,
     /// Like `Opaque`, but only a rule without wildcards approves it: `watch`, `setsid`, `flock`, `find -exec`, and
-    /// `find -delete`, which has no children.
+    /// `find -delete`, whose child is `rm`.
     ExactOnly,
 }
 
@@ -81,7 +96,7 @@ pub struct Word {
     /// Expansions stay as they were written, such as `$HOME/x` or `$(date)`.
     pub text: String,
     pub kind: WordKind,
-    /// What a `Home` or `Dynamic` word probably expands to, from `~`, `$HOME`, `$PWD`, and the assignments and loops
+    /// What a word with `~` or an expansion probably expands to, from `~`, `$HOME`, `$PWD`, and the assignments and loops
     /// before it. Empty if unknown. A guess may hold wildcards.
     pub guesses: Vec<String>,
     /// The commands whose output it holds.
@@ -147,13 +162,15 @@ pub struct FileUse<'a> {
 }
 
 /// What a command does by itself, apart from its redirections, its assignments and the commands that it runs.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "kebab-case")]
 pub enum Effect {
     /// With these arguments it changes nothing. So does a command with no words.
     ReadOnly,
     /// It changes only the files that [`Command::files`] lists: `mkdir`, `touch`, `rm`, `mv`, `cp`, `sed -i`.
     Edit,
     /// Anything else, unknown programs included.
+    #[default]
     Other,
 }
 
@@ -165,7 +182,22 @@ impl Script {
     }
 }
 
+impl Word {
+    /// What the word is or probably expands to, with wildcards left in. Empty if unknown.
+    pub fn values(&self) -> &[String] {
+        match self.kind {
+            WordKind::Literal | WordKind::Glob if self.guesses.is_empty() => std::slice::from_ref(&self.text),
+            _ => &self.guesses,
+        }
+    }
+}
+
 impl Command {
+    /// Whether a file, a here-document or a here-string is its standard input.
+    pub fn has_redirected_input(&self) -> bool {
+        self.input.is_some() || self.redirects.iter().any(|redirect| redirect.access == Access::Read)
+    }
+
     /// The first word, or nothing.
     pub fn program(&self) -> &str {
         self.words.first().map_or("", |word| &word.text)
@@ -180,6 +212,11 @@ impl Command {
     pub fn text(&self) -> String {
         let written = self.words.iter().filter(|word| !word.text.is_empty() || word.kind != WordKind::Supplied);
         written.map(|word| word.text.as_str()).collect::<Vec<_>>().join(" ")
+    }
+
+    /// Where it runs, or probably does.
+    pub fn likely_cwd(&self) -> Option<&Path> {
+        self.cwd.as_deref().or(self.fallback_cwd.as_deref())
     }
 
     /// Makes `name` absolute, if it is so already or the command's directory is known.
