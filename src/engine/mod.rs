@@ -1,5 +1,138 @@
 //! Decides a tool call from a policy and the facts about it. Nothing here touches the machine.
+//!
+//! Each kind of tool goes through the same steps: deny rules, what the sandbox would refuse, what `plan` forbids, ask
+//! rules, allow rules, and last the mode. The call comes from an agent and is not trusted.
 
+mod commands;
+mod decision;
+mod files;
+mod index;
+mod judge;
+mod mcp;
+mod places;
+mod restrictions;
+mod tools;
 mod types;
+mod web;
+
+use std::sync::Arc;
 
 pub use types::*;
+
+use crate::policy::{Mode, Policy, RuleEntry};
+use crate::rule::{Effect, TOOLS, Tool, ToolKind, current_name};
+use index::RuleSet;
+use judge::{Judgement, Subject};
+
+/// The longest tool name that is looked at. The API's own limit is 128 characters.
+const LONGEST_TOOL_NAME: usize = 512;
+
+/// A policy, indexed for deciding calls.
+#[derive(Debug)]
+pub struct Engine {
+    policy: Arc<Policy>,
+    allow: RuleSet,
+    ask: RuleSet,
+    deny: RuleSet,
+    barriers: places::Barriers,
+}
+
+impl Engine {
+    pub fn new(policy: Arc<Policy>) -> Self {
+        let permissions = &policy.permissions;
+        let scoped = permissions.disallowed_tools.iter().filter(|entry| !entry.rule.is_whole_tool());
+        Self {
+            allow: RuleSet::new(Effect::Allow, &permissions.allow),
+            ask: RuleSet::new(Effect::Ask, &permissions.ask),
+            deny: RuleSet::new(Effect::Deny, permissions.deny.iter().chain(scoped)),
+            barriers: places::Barriers::new(&policy.filesystem),
+            policy,
+        }
+    }
+
+    /// Decides one call. The verdict is never `Ask` in `dontAsk`.
+    pub fn decide(&self, call: Call<'_>, facts: Facts<'_>) -> Decision {
+        if call.tool_name.len() > LONGEST_TOOL_NAME || !call.input.is_object() {
+            return Decision::malformed("a call has a tool's name and an object as its input");
+        }
+        let call = Call { tool_name: current_name(call.tool_name), ..call };
+        let case = Case { engine: self, policy: &self.policy, call, tool: Tool::named(call.tool_name), facts };
+        let decision = case.decide();
+        if facts.mode == Mode::DontAsk { decision.without_asking() } else { decision }
+    }
+}
+
+/// The tools to remove from the model's context, as names or patterns over names: no call to them could be allowed.
+pub fn hidden_tools(policy: &Policy) -> Vec<String> {
+    let permissions = &policy.permissions;
+    let whole = |entry: &&RuleEntry| entry.rule.is_whole_tool();
+    let mut hidden: Vec<&str> = Vec::new();
+    hidden.extend(permissions.disallowed_tools.iter().filter(whole).map(|entry| entry.rule.tool()));
+    for rule in permissions.deny.iter().filter(whole).map(|entry| &entry.rule) {
+        hidden.push(rule.tool());
+        hidden.extend(TOOLS.iter().filter(|tool| tool.family() == Some(rule.tool())).map(|tool| tool.name));
+    }
+    hidden.sort_unstable();
+    hidden.dedup();
+    hidden.into_iter().map(str::to_owned).collect()
+}
+
+/// One call being decided.
+#[derive(Clone, Copy)]
+struct Case<'a> {
+    engine: &'a Engine,
+    policy: &'a Policy,
+    call: Call<'a>,
+    /// `None` for an MCP tool or one that we do not know.
+    tool: Option<&'static Tool>,
+    facts: Facts<'a>,
+}
+
+impl<'a> Case<'a> {
+    fn decide(self) -> Decision {
+        if let Some(denial) = self.absent_tool().or_else(|| self.restriction_on_tool(&self.engine.deny)) {
+            return denial;
+        }
+        let decision = match self.tool {
+            Some(tool) => self.built_in(tool),
+            None if self.call.tool_name.starts_with("mcp__") => self.mcp_tool(),
+            None => self.unknown_tool(),
+        };
+        match self.restriction_on_tool(&self.engine.ask) {
+            Some(question) => question.or_stricter(decision),
+            None => decision,
+        }
+    }
+
+    fn built_in(self, tool: &Tool) -> Decision {
+        match tool.kind {
+            ToolKind::Shell => self.shell_tool(),
+            ToolKind::Read | ToolKind::Search | ToolKind::Edit => self.file_tool(tool),
+            ToolKind::Fetch => self.web_fetch(),
+            ToolKind::WebSearch | ToolKind::Skill => self.harmless_tool(),
+            ToolKind::Agent => self.subagent(),
+            ToolKind::McpResource => self.mcp_resource(),
+            ToolKind::Question => Decision::by_mode(Verdict::Ask, format!("{} needs a person's answer.", tool.name)),
+            ToolKind::Bookkeeping => Decision::by_mode(Verdict::Allow, "It touches only the session itself."),
+            ToolKind::Orchestration => self.orchestration(),
+        }
+    }
+
+    /// A text field of the call's input.
+    fn field(&self, name: &str) -> Option<&'a str> {
+        self.call.input.get(name)?.as_str()
+    }
+
+    /// What the mode does with a call that no rule decided. `what` completes "needs approval to".
+    fn unruled(self, what: &str, judge: impl FnOnce() -> Judgement) -> Decision {
+        match self.facts.mode {
+            Mode::BypassPermissions => Decision::bypassed(),
+            Mode::Auto => judge().into(),
+            Mode::Default | Mode::AcceptEdits | Mode::Plan | Mode::DontAsk => Decision::needs_approval(what),
+        }
+    }
+
+    fn judge(self, subject: Subject<'_>) -> Judgement {
+        judge::judge(subject, self.policy, self.facts)
+    }
+}

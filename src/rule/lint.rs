@@ -79,7 +79,7 @@ impl Rule {
                 "it approves any program or code that the agent chooses to run",
                 "name the commands that are meant, or use mode `auto`",
             )),
-            Specifier::Command(pattern) if effect == Effect::Allow => not_one_command(pattern),
+            Specifier::Command(pattern) if effect == Effect::Allow => not_one_command(&self.text, pattern),
             Specifier::Path { .. } => self.doubtful_path(),
             _ => None,
         }
@@ -143,16 +143,16 @@ impl Rule {
     }
 }
 
-fn not_one_command(pattern: &CommandPattern) -> Option<Lint> {
+fn not_one_command(text: &str, pattern: &CommandPattern) -> Option<Lint> {
     let head = pattern.head();
     let first = head.split(' ').next().filter(|word| KEYWORDS.contains(word) && !pattern.matches(&format!("{word}x")));
-    let unquoted = head.split(['"', '\'', '\\']).next().unwrap_or(head);
     if pattern.is_exact() && first.is_none() {
         None
     } else if let Some(keyword) = first {
         Some(dead(format!("`{keyword}` is shell grammar, not a command"), "allow the commands inside it instead"))
     } else {
-        let compound = unquoted.contains(['|', ';', '\n']) || unquoted.contains("&&");
+        let compound = [" | ", " || ", " && ", "; ", "\n"].iter().any(|operator| head.contains(operator))
+            && !text.contains(['"', '\'']);
         compound.then(|| dead("each command of a line is approved by itself", "write one rule for each command"))
     }
 }

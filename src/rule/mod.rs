@@ -17,7 +17,7 @@ pub use host::{Host, HostError, HostPattern};
 pub use lint::{Lint, LintKind};
 pub use path::PathPattern;
 pub use tool::{TOOLS, Tool, ToolKind, current_name, mangled};
-pub use wildcard::Wildcard;
+pub use wildcard::{Wildcard, glob_matches};
 
 /// The directories that `./` and `~/` stand for. Both are absolute and free of symlinks.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -129,16 +129,9 @@ impl Rule {
         self.names.matches(current_name(name))
     }
 
-    /// Whether the rule speaks for the tool called `name`: `Edit` stands for every tool that writes files, `Read`
-    /// for every one that reads them, and `Bash` for every one that runs commands.
+    /// Whether the rule speaks for the tool called `name`, by name or through its [`Tool::family`].
     pub fn applies_to(&self, name: &str) -> bool {
-        let family = Tool::named(name).and_then(|tool| match tool.kind {
-            ToolKind::Shell => Some("Bash"),
-            ToolKind::Read | ToolKind::Search => Some("Read"),
-            ToolKind::Edit => Some("Edit"),
-            _ => None,
-        });
-        self.names(name) || family == Some(&self.tool)
+        self.names(name) || Tool::named(name).and_then(Tool::family) == Some(&self.tool)
     }
 
     /// Whether the rule counts in the list for `effect`. Some forms may restrict but never approve.
@@ -233,7 +226,7 @@ impl Specifier {
                 Some(Ok(hosts)) => Self::Domain(hosts),
                 other => Self::Nothing(lint::bad_domain(other.and_then(Result::err))),
             },
-            Some(_) => Self::Name(CommandPattern::new(text.trim_start_matches('/'))),
+            Some(_) => Self::Name(CommandPattern::for_name(&text)),
             None => Self::Nothing(lint::needless_specifier(tool_name)),
         }
     }

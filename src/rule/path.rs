@@ -92,6 +92,20 @@ impl PathPattern {
         (!self.rest.contains(&Segment::AnyDepth)).then_some(self.rest.len())
     }
 
+    /// A name that every match has among its own or its directories', for filing the pattern under.
+    pub fn landmark(&self) -> Option<&str> {
+        let literal = self.rest.iter().rev().find_map(|segment| match segment {
+            Segment::Name(name) if !is_glob(name) => Some(name.as_str()),
+            _ => None,
+        });
+        literal.or_else(|| self.prefix.file_name()?.to_str())
+    }
+
+    /// Whether every match is at or below `directory`.
+    pub fn is_inside(&self, directory: &Path) -> bool {
+        strip_directory(&self.prefix, directory).is_some()
+    }
+
     /// Whether `path`, which is absolute and normalised, or a directory above it is in the set.
     pub fn matches(&self, path: &Path) -> bool {
         self.matches_by(path, glob_matches)

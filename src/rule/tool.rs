@@ -107,6 +107,17 @@ impl Tool {
         let name = current_name(name);
         TOOLS.iter().find(|tool| tool.name == name)
     }
+
+    /// The tool whose rules also speak for this one: `Edit` stands for every tool that writes files, `Read` for every
+    /// one that reads them, and `Bash` for every one that runs commands.
+    pub fn family(&self) -> Option<&'static str> {
+        match self.kind {
+            ToolKind::Shell => Some("Bash"),
+            ToolKind::Read | ToolKind::Search => Some("Read"),
+            ToolKind::Edit => Some("Edit"),
+            _ => None,
+        }
+    }
 }
 
 /// The name that a tool has today.

@@ -38,6 +38,10 @@ impl Wildcard {
         self.pieces.first().map_or("", String::as_str)
     }
 
+    pub(super) fn pieces(&self) -> &[String] {
+        &self.pieces
+    }
+
     pub fn is_literal(&self) -> bool {
         self.pieces.len() == 1
     }

@@ -1,0 +1,316 @@
+//! Decides shell text. Every simple command in it, and every file that those name, must pass.
+
+use std::path::PathBuf;
+
+use super::decision::quoted;
+use super::files::{LONGEST_PATH, Leave, Target};
+use super::judge::Subject;
+use super::restrictions::with_assignments;
+use super::{Case, Decision, Verdict};
+use crate::policy::{Mode, RuleEntry};
+use crate::rule::{self, Access};
+use crate::shell::{self, Command, Effect, FileUse, Script, WordKind, Wrapper};
+
+/// The most files that one call may name. Each costs system calls to resolve.
+const MOST_FILES: usize = 4096;
+
+/// Shell text with what is known of each of its commands.
+struct Line<'s> {
+    text: &'s str,
+    script: &'s Script,
+    texts: Vec<String>,
+    files: Vec<Vec<File<'s>>>,
+}
+
+/// A file that a command names.
+struct File<'s> {
+    used: FileUse<'s>,
+    /// `None` if it cannot be told which file is meant.
+    target: Option<Target>,
+    is_redirect: bool,
+}
+
+impl File<'_> {
+    fn is_written(&self) -> bool {
+        matches!(self.used.access, shell::Access::Write | shell::Access::Delete)
+    }
+}
+
+/// Why a command needs no question or, completing "approval is needed to", why it does.
+type Standing<'a> = Result<Leave<'a>, String>;
+
+impl<'a> Case<'a> {
+    pub(super) fn shell_tool(self) -> Decision {
+        let socket = self.call.input.get("ws").filter(|socket| self.call.tool_name == "Monitor" && !socket.is_null());
+        let socket = socket.map(|socket| self.web_socket(socket.get("url").and_then(|url| url.as_str())));
+        let command = self.field("command").map(|text| self.shell_text(text));
+        let decision = command.into_iter().chain(socket).reduce(Decision::or_stricter);
+        decision.unwrap_or_else(|| Decision::malformed("`command` must be text"))
+    }
+
+    fn shell_text(self, text: &str) -> Decision {
+        let script = shell::analyze(text, self.facts.cwd, &self.policy.anchors.home);
+        if let Some(limit) = script.gap.as_ref().filter(|gap| gap.is_limit()) {
+            return Decision::malformed(limit);
+        }
+        let uses: Vec<_> = script.commands.iter().map(Command::files).collect();
+        if uses.iter().map(Vec::len).sum::<usize>() > MOST_FILES {
+            return Decision::malformed(format!("the command names more than {MOST_FILES} files; split it up"));
+        }
+        let line = Line {
+            text: text.trim(),
+            script: &script,
+            texts: script.commands.iter().map(Command::text).collect(),
+            files: script.commands.iter().zip(uses).map(|(command, uses)| self.files_of(command, uses)).collect(),
+        };
+        self.denial_of_line(&line)
+            .or_else(|| self.change_in_plan(&line))
+            .or_else(|| self.question_about_line(&line))
+            .unwrap_or_else(|| match self.doubt_about_line(&line) {
+                Some(doubt) => doubt.or_stricter(self.approval_of_line(&line)),
+                None => self.approval_of_line(&line),
+            })
+    }
+
+    fn files_of<'s>(self, command: &'s Command, uses: Vec<FileUse<'s>>) -> Vec<File<'s>> {
+        let file = |used: FileUse<'s>| File {
+            target: used.path.clone().and_then(|path| self.target(&used, path)),
+            is_redirect: command.redirects.iter().any(|redirect| std::ptr::eq(&redirect.target, used.word)),
+            used,
+        };
+        uses.into_iter().map(file).collect()
+    }
+
+    fn target(self, used: &FileUse<'_>, path: PathBuf) -> Option<Target> {
+        let access = match used.access {
+            shell::Access::List | shell::Access::Read => Access::Read,
+            shell::Access::Write | shell::Access::Delete => Access::Write,
+        };
+        let is_glob = used.word.kind != WordKind::Literal && path.to_string_lossy().contains(['*', '?', '[']);
+        let removes = used.access == shell::Access::Delete;
+        (path.as_os_str().len() < 2 * LONGEST_PATH)
+            .then(|| Target::new(access, &path, self.facts.resolve).with_reach(is_glob, removes))
+    }
+
+    /// Applies `check` to each file, and to what its name would mean had an earlier `cd` failed.
+    fn on_any_file(self, line: &Line<'_>, check: impl Fn(&Target) -> Option<Decision>) -> Option<Decision> {
+        line.script.commands.iter().zip(&line.files).find_map(|(command, files)| {
+            files.iter().find_map(|file| {
+                file.target.as_ref().and_then(&check).or_else(|| {
+                    let fallback = command.fallback_cwd.as_ref()?;
+                    let name = match (&file.used.path, &command.cwd) {
+                        _ if file.used.word.text.starts_with(['/', '~']) => return None,
+                        (Some(path), Some(cwd)) => path.strip_prefix(cwd).ok()?,
+                        _ => file.used.word.text.as_ref(),
+                    };
+                    check(&self.target(&file.used, fallback.join(name))?)
+                })
+            })
+        })
+    }
+
+    fn denial_of_line(self, line: &Line<'_>) -> Option<Decision> {
+        self.rule_on_script(&self.engine.deny, line.text, line.script, &line.texts)
+            .or_else(|| self.on_any_file(line, |target| self.denial_of_file(target)))
+    }
+
+    fn change_in_plan(self, line: &Line<'_>) -> Option<Decision> {
+        if self.facts.mode != Mode::Plan {
+            return None;
+        }
+        if let Some(gap) = &line.script.gap {
+            return Some(Decision::not_in_plan(format!("run what it cannot check ({gap})")));
+        }
+        let changes = |(command, files): (&Command, &Vec<File<'_>>)| {
+            let runs = command.wrapper != Wrapper::Transparent && command.effect() != Effect::ReadOnly;
+            runs || files.iter().any(File::is_written) || !command.assignments.iter().all(|it| it.is_harmless())
+        };
+        let index = line.script.commands.iter().zip(&line.files).position(changes)?;
+        Some(Decision::not_in_plan(format!("run {}, which may make changes", line.show(index))))
+    }
+
+    fn question_about_line(self, line: &Line<'_>) -> Option<Decision> {
+        let ask = &self.engine.ask;
+        self.rule_on_script(ask, line.text, line.script, &line.texts)
+            .or_else(|| self.on_any_file(line, |target| self.rule_on_file(ask, target)))
+    }
+
+    /// Whatever the mode, what is only known at run time could hide a command that a rule restricts.
+    fn doubt_about_line(self, line: &Line<'_>) -> Option<Decision> {
+        let (ask, deny) = (&self.engine.ask, &self.engine.deny);
+        line.script.commands.iter().find_map(|command| self.doubt_about(command)).or_else(|| {
+            let gap = line.script.gap.as_ref().filter(|_| deny.has_command_rules() || ask.has_command_rules())?;
+            Some(Decision::needs_approval(&format!("run this, because {gap}")))
+        })
+    }
+
+    fn approval_of_line(self, line: &Line<'_>) -> Decision {
+        let mode = self.facts.mode;
+        let standings = self.standings(line);
+        let removal = (0..line.files.len()).find(|&index| self.removes_critical(line, index));
+        let by_rule = |standing: &Standing<'_>| matches!(standing, Ok(Leave::Rule(_)));
+        if mode == Mode::Auto && (line.script.gap.is_some() || standings.is_empty() || !standings.iter().all(by_rule)) {
+            let approved: Vec<bool> = standings.iter().map(by_rule).collect();
+            return self.judge(Subject::Script { script: line.script, approved: &approved }).into();
+        }
+        if let Some(index) = removal {
+            return Decision::needs_approval(&format!("run {}, which may remove a vital directory", line.show(index)));
+        }
+        if mode == Mode::BypassPermissions {
+            return Decision::bypassed();
+        }
+        if let Some(gap) = &line.script.gap {
+            return Decision::needs_approval(&format!("run this, because {gap}"));
+        }
+        if let Some(Err(what)) = standings.iter().find(|standing| standing.is_err()) {
+            return self.sandboxed_approval(line).unwrap_or_else(|| Decision::needs_approval(what));
+        }
+        match standings.iter().enumerate().find(|(_, standing)| by_rule(standing)) {
+            Some((index, Ok(Leave::Rule(entry)))) => Decision::by_rule(rule::Effect::Allow, entry, &line.texts[index]),
+            _ if line.files.iter().flatten().any(File::is_written) => {
+                Decision::by_mode(Verdict::Allow, "This mode accepts edits to the project.")
+            }
+            _ => Decision::by_mode(Verdict::Allow, "It only reads in a working directory."),
+        }
+    }
+
+    /// `auto_allow_bash`: the sandbox stands in for the question.
+    fn sandboxed_approval(self, line: &Line<'_>) -> Option<Decision> {
+        let switch = &self.policy.permissions.auto_allow_bash;
+        let mut targets = line.files.iter().flatten().filter_map(|file| file.target.as_ref());
+        (switch.value && self.facts.mode != Mode::Plan && !targets.any(|target| self.writes_sensitive(target))).then(
+            || {
+                Decision::by_mode(Verdict::Allow, "Commands in the sandbox need no approval.")
+                    .citing("permissions.auto_allow_bash", Some(&switch.origin))
+            },
+        )
+    }
+
+    fn removes_critical(self, line: &Line<'_>, index: usize) -> bool {
+        line.files[index].iter().any(|file| self.is_critical_removal(&line.script.commands[index], &file.used))
+    }
+
+    /// The standing of each command. A rule that approves a wrapper, or the whole line, approves what that runs.
+    fn standings(self, line: &Line<'_>) -> Vec<Standing<'a>> {
+        let everything = self.rules_on_tool(&self.engine.allow).find(|entry| self.may_approve(entry));
+        let whole_line = everything.or_else(|| self.approving_rule(line.text, true));
+        let mut rules: Vec<Option<&RuleEntry>> = Vec::with_capacity(line.texts.len());
+        for (command, text) in line.script.commands.iter().zip(&line.texts) {
+            let inherited = command.parent.and_then(|parent| *rules.get(parent)?);
+            rules.push(whole_line.or(inherited).or_else(|| self.rule_for(command, text)));
+        }
+        let mut standings: Vec<_> =
+            rules.iter().enumerate().map(|(index, &rule)| self.standing(line, index, rule, whole_line)).collect();
+        // A wrapper that adds nothing stands as what it runs does.
+        for (index, command) in line.script.commands.iter().enumerate().rev() {
+            if let (Some(parent), Ok(Leave::Rule(entry))) = (command.parent, &standings[index])
+                && line.script.commands[parent].wrapper == Wrapper::Transparent
+                && standings[parent].is_ok()
+            {
+                standings[parent] = Ok(Leave::Rule(entry));
+            }
+        }
+        standings
+    }
+
+    /// In `auto`, a rule that approves anything would put the judge out of work.
+    fn may_approve(self, entry: &RuleEntry) -> bool {
+        self.facts.mode != Mode::Auto || !entry.rule.approves_anything()
+    }
+
+    fn approving_rule(self, text: &str, exact_only: bool) -> Option<&'a RuleEntry> {
+        let mut rules = self.engine.allow.for_command(self.call.tool_name, text);
+        let (entry, _) = rules.find(|(entry, pattern)| {
+            (!exact_only || pattern.is_exact()) && pattern.matches(text) && self.may_approve(entry)
+        })?;
+        Some(entry)
+    }
+
+    fn rule_for(self, command: &Command, text: &str) -> Option<&'a RuleEntry> {
+        let exact_only = command.wrapper == Wrapper::ExactOnly;
+        // `xargs` adds words that a rule without a wildcard has not seen.
+        let text = match command.words.last() {
+            Some(word) if word.kind == WordKind::Supplied && word.text.is_empty() => &format!("{text} …"),
+            _ => text,
+        };
+        let harmless = command.assignments.iter().all(|assignment| assignment.is_harmless());
+        let plain = if harmless && !command.words.is_empty() { self.approving_rule(text, exact_only) } else { None };
+        plain.or_else(|| {
+            let assigned = (!command.assignments.is_empty()).then(|| with_assignments(command, text))?;
+            // The rule must name each variable, or a `*` could stand for `PATH=…`.
+            let mut rules = self.engine.allow.for_command(self.call.tool_name, &assigned);
+            let (entry, _) = rules.find(|(_, pattern)| {
+                (!exact_only || pattern.is_exact())
+                    && pattern.matches(&assigned)
+                    && command.assignments.iter().all(|it| it.is_harmless() || pattern.sets(&it.name))
+            })?;
+            Some(entry)
+        })
+    }
+
+    fn standing(
+        self,
+        line: &Line<'_>,
+        index: usize,
+        rule: Option<&'a RuleEntry>,
+        whole_line: Option<&'a RuleEntry>,
+    ) -> Standing<'a> {
+        let command = &line.script.commands[index];
+        let run = || format!("run {}", line.show(index));
+        if self.removes_critical(line, index) || (rule.is_none() && !self.needs_no_rule(command)) {
+            return Err(run());
+        }
+        let mut standing = rule.map_or(Leave::Mode, Leave::Rule);
+        for file in &line.files[index] {
+            if let Some(target) = file.target.as_ref().filter(|target| self.writes_sensitive(target)) {
+                return Err(self.use_of_file(target));
+            }
+            // A rule for a program covers the files in its arguments, but not where its input and output go.
+            if whole_line.is_some() || (rule.is_some() && !file.is_redirect) {
+                continue;
+            }
+            let certain =
+                !file.used.guessed && !(file.is_redirect && file.is_written() && file.used.word.kind == WordKind::Glob);
+            let Some(target) = file.target.as_ref().filter(|_| certain) else {
+                return Err(format!("{}, whose files are only known when it runs", run()));
+            };
+            let own = target.paths().all(|path| self.is_session_file(path, Access::Read)) && !file.is_written();
+            match self.leave_for(target, None) {
+                None if !own => return Err(self.use_of_file(target)),
+                // In `auto`, a rule about a file says nothing of what the program does with it.
+                Some(leave @ Leave::Rule(_)) if rule.is_none() && self.facts.mode != Mode::Auto => standing = leave,
+                _ => {}
+            }
+        }
+        Ok(standing)
+    }
+
+    /// Whether the program does nothing but use its files, so that they alone settle it.
+    fn needs_no_rule(self, command: &Command) -> bool {
+        let harmless = command.assignments.iter().all(|assignment| assignment.is_harmless());
+        // Elsewhere even `git status` reads what it was not given, and obeys that directory's configuration.
+        let at_home = || command.cwd.as_ref().is_some_and(|cwd| self.is_usual_directory(cwd));
+        harmless
+            && match (command.wrapper, command.effect()) {
+                (Wrapper::Transparent, _) => true,
+                (Wrapper::Opaque | Wrapper::ExactOnly, _) | (Wrapper::None, Effect::Other) => false,
+                (Wrapper::None, Effect::ReadOnly) => command.words.is_empty() || command.program() == "cd" || at_home(),
+                (Wrapper::None, Effect::Edit) => self.facts.mode == Mode::AcceptEdits,
+            }
+    }
+
+    fn is_usual_directory(self, directory: &std::path::Path) -> bool {
+        if directory == self.policy.anchors.workspace {
+            return true;
+        }
+        self.leave_for(&Target::new(Access::Read, directory, self.facts.resolve), None).is_some()
+    }
+}
+
+impl Line<'_> {
+    /// One command, quoted for a reason.
+    fn show(&self, index: usize) -> String {
+        let text = with_assignments(&self.script.commands[index], &self.texts[index]);
+        quoted(if text.is_empty() { self.text } else { &text })
+    }
+}

@@ -1,0 +1,163 @@
+//! What kind of place a path is in: a working directory, a file that configures tools, or out of the sandbox's reach.
+
+use std::path::{Path, PathBuf};
+
+use super::decision::quoted;
+use super::files::Target;
+use super::index::PathIndex;
+use super::{Case, Decision};
+use crate::policy::{Filesystem, Policy, SCRATCH_DIRS, SYSTEM_DIRS, Sourced};
+use crate::rule::{Access, PathPattern, glob_matches};
+
+/// Files and directories that change what other tools run. Neither an allow rule nor `acceptEdits` approves a write to
+/// one. This is Claude Code's list, with Corral's own file.
+#[rustfmt::skip]
+const SENSITIVE: &[&str] = &[
+    ".git", ".vscode", ".idea", ".husky", ".cargo", ".devcontainer", ".yarn", ".mvn", ".claude",
+    ".gitconfig", ".gitmodules", ".bashrc", ".bash_profile", ".bash_login", ".bash_aliases", ".bash_logout", ".zshrc",
+    ".zprofile", ".zshenv", ".zlogin", ".zlogout", ".profile", ".envrc", ".npmrc", ".yarnrc", ".yarnrc.yml", ".pnp.cjs",
+    ".pnp.loader.mjs", ".pnpmfile.cjs", "bunfig.toml", ".bunfig.toml", ".bazelrc", ".bazelversion", ".bazeliskrc",
+    ".pre-commit-config.yaml", "lefthook.yml", "lefthook.yaml", ".lefthook.yml", ".lefthook.yaml",
+    "gradle-wrapper.properties", "maven-wrapper.properties", ".devcontainer.json", ".ripgreprc", "pyrightconfig.json",
+    ".mcp.json", ".claude.json", ".corral.toml",
+];
+
+/// What the agent CLI reads its settings and start-up code from, in the home directory. The file tools run inside the
+/// CLI, whose sandbox has to let it write there, so only the gate can keep them out.
+const CLI_CONFIGURATION: &[&str] = &[
+    ".claude",
+    ".claude.json",
+    ".bashrc",
+    ".bash_profile",
+    ".bash_login",
+    ".profile",
+    ".zshrc",
+    ".zshenv",
+    ".zprofile",
+];
+
+/// The paths that the sandbox hides or holds read-only whatever is granted.
+#[derive(Debug)]
+pub struct Barriers {
+    unreadable: PathIndex<Sourced<PathPattern>>,
+    unwritable: PathIndex<Sourced<PathPattern>>,
+    protected: PathIndex<Sourced<PathPattern>>,
+}
+
+impl Barriers {
+    pub fn new(filesystem: &Filesystem) -> Self {
+        let index = |patterns: &[Sourced<PathPattern>]| {
+            let mut index = PathIndex::default();
+            patterns.iter().for_each(|pattern| index.add(&pattern.value, pattern.clone()));
+            index
+        };
+        Self {
+            unreadable: index(&filesystem.deny_read),
+            unwritable: index(&filesystem.deny_write),
+            protected: index(&filesystem.protected),
+        }
+    }
+
+    pub fn refusal(&self, target: &Target) -> Option<Decision> {
+        let barriers = [
+            (&self.unreadable, "filesystem.deny_read", "is hidden by", ""),
+            (&self.unwritable, "filesystem.deny_write", "is read-only under", ""),
+            (
+                &self.protected,
+                "filesystem.protect",
+                "could later run outside the sandbox, so it is read-only under",
+                " Ask the user to change it, or to list it in filesystem.unprotect.",
+            ),
+        ];
+        let relevant = if target.access == Access::Read { &barriers[..1] } else { &barriers[..] };
+        relevant.iter().find_map(|(index, key, state, remedy)| {
+            let pattern = target.caught_by(index)?;
+            let reason = format!("{target} {state} {key} ({}).{remedy}", pattern.value);
+            Some(Decision::by_sandbox(reason).citing(key, Some(&pattern.origin)))
+        })
+    }
+}
+
+/// The workspace and the additional directories.
+pub fn working_directories(policy: &Policy) -> impl Iterator<Item = &Path> {
+    let additional = policy.permissions.additional_directories.iter().map(|directory| directory.value.as_path());
+    [policy.anchors.workspace.as_path()].into_iter().chain(additional)
+}
+
+/// Whether `path`, which is absolute, normalised and may hold wildcards, is or is inside a [`SENSITIVE`] name.
+pub fn is_sensitive(path: &Path, policy: &Policy) -> bool {
+    // A workspace that is itself below such a name, as a worktree is, does not make all its files sensitive.
+    let below = path.strip_prefix(&policy.anchors.workspace).unwrap_or(path).to_string_lossy();
+    let below = below.rsplit_once(".claude/worktrees/").map_or(&*below, |(_, inside)| inside);
+    let is_listed = |name: &str| {
+        let expands = name.contains(['*', '?', '[']) && !name.starts_with('*');
+        SENSITIVE.iter().any(|listed| name.eq_ignore_ascii_case(listed) || (expands && glob_matches(name, listed)))
+    };
+    below.split('/').any(is_listed) || path.ancestors().any(|above| above.ends_with(".config/git"))
+}
+
+impl Case<'_> {
+    pub(super) fn is_in_working_directory(self, path: &Path) -> bool {
+        working_directories(self.policy).any(|directory| path.starts_with(directory))
+            || working_directories(self.policy)
+                .skip(1)
+                .any(|directory| path.starts_with((self.facts.resolve)(directory)))
+    }
+
+    /// Whether `path` is where the CLI keeps this session's plans and notes or, for reading, the output of its tools.
+    pub(super) fn is_session_file(self, path: &Path, access: Access) -> bool {
+        let names = |below: &Path| below.iter().map(|name| name.to_string_lossy().into_owned()).collect::<Vec<_>>();
+        if let Ok(below) = path.strip_prefix(self.policy.anchors.home.join(".claude")) {
+            return match names(below).as_slice() {
+                [plans, _, ..] if plans == "plans" => true,
+                [projects, _, memory, _, ..] if projects == "projects" && memory == "memory" => true,
+                [directory, ..] => {
+                    access == Access::Read && ["plans", "projects", "skills"].contains(&directory.as_str())
+                }
+                [] => false,
+            };
+        }
+        let in_temp = path.strip_prefix("/tmp").ok().and_then(|below| below.to_str());
+        access == Access::Read && in_temp.is_some_and(|below| below.starts_with("claude-"))
+    }
+
+    /// Denies a file tool's write to the CLI's own configuration.
+    pub(super) fn reconfigures_cli(self, target: &Target) -> Option<Decision> {
+        let configures = |path: &Path| {
+            let below = path.strip_prefix(&self.policy.anchors.home);
+            below.is_ok_and(|below| CLI_CONFIGURATION.iter().any(|name| below.starts_with(name)))
+                && !path.starts_with(&self.policy.anchors.workspace)
+                && !self.is_session_file(path, Access::Write)
+        };
+        (target.access == Access::Write && target.paths().any(configures)).then(|| {
+            Decision::by_sandbox(format!("{target} configures the agent itself. Ask the user to make this change."))
+        })
+    }
+
+    /// Denies a file that no grant covers, so that nobody approves a call that then fails.
+    pub(super) fn ungranted(self, target: &Target) -> Option<Decision> {
+        let (filesystem, path) = (&self.policy.filesystem, target.real());
+        if self.is_in_working_directory(path) {
+            return None;
+        }
+        // The sandbox's own directories, and the grants that are mounted over parts of them.
+        let private = SCRATCH_DIRS.iter().map(Path::new).chain([self.policy.anchors.home.as_path()]);
+        let private = private.filter(|directory| path.starts_with(directory)).max();
+        let granted = |grants: &[Sourced<PathBuf>]| {
+            let covers = |grant: &Path| path.starts_with(grant) && private.is_none_or(|own| grant.starts_with(own));
+            grants.iter().any(|grant| covers(&grant.value) || covers(&(self.facts.resolve)(&grant.value)))
+        };
+        let (key, verb, reachable) = match target.access {
+            Access::Read => {
+                let system = SYSTEM_DIRS.iter().any(|directory| path.starts_with(directory));
+                ("filesystem.allow_read", "read", system || private.is_some() || granted(&filesystem.allow_read))
+            }
+            Access::Write => ("filesystem.allow_write", "write", private.is_some() && !granted(&filesystem.allow_read)),
+        };
+        (!reachable && !granted(&filesystem.allow_write)).then(|| {
+            let path = quoted(path.display());
+            let reason = format!("The sandbox cannot {verb} {path}. The policy's owner can add it to {key}.");
+            Decision::by_sandbox(reason).citing(key, None)
+        })
+    }
+}

@@ -1,0 +1,113 @@
+//! Calls that name a URL: `WebFetch`, and `Monitor` with a WebSocket.
+
+use url::Url;
+
+use super::decision::quoted;
+use super::index::RuleSet;
+use super::judge::{Judgement, Subject};
+use super::{Case, Decision};
+use crate::policy::{Mode, RuleEntry, Unlisted};
+use crate::rule::{Effect, Host, HostPattern};
+
+/// Servers refuse far shorter URLs.
+const LONGEST_URL: usize = 64 * 1024;
+
+/// Where a URL leads.
+struct Endpoint {
+    url: Url,
+    host: Host,
+    /// The port as written, and the one used if the CLI upgrades `http` to `https`.
+    ports: [u16; 2],
+}
+
+impl Endpoint {
+    fn parse(text: Option<&str>, schemes: [&str; 2]) -> Result<Self, Decision> {
+        let parse = || {
+            let url = Url::parse(text.filter(|text| text.len() <= LONGEST_URL)?).ok()?;
+            let host = Host::parse(url.host_str()?).ok().filter(|_| schemes.contains(&url.scheme()))?;
+            let ports = [url.port_or_known_default()?, url.port().unwrap_or(443)];
+            Some(Self { url, host, ports })
+        };
+        let [plain, secure] = schemes;
+        parse().ok_or_else(|| {
+            Decision::malformed(format!(
+                "`url` must be a valid {plain} or {secure} URL of at most {} KiB",
+                LONGEST_URL / 1024
+            ))
+        })
+    }
+
+    fn is_in(&self, pattern: &HostPattern) -> bool {
+        self.ports.iter().any(|&port| pattern.matches(&self.host, port))
+    }
+
+    fn is_loopback(&self) -> bool {
+        match &self.host {
+            Host::Name(name) => name == "localhost",
+            Host::Ip(address) => address.is_loopback(),
+        }
+    }
+
+    fn rule_in<'r>(&self, rules: &'r RuleSet) -> Option<&'r RuleEntry> {
+        rules.for_tool("WebFetch", None).find(|entry| entry.rule.host().is_some_and(|hosts| self.is_in(hosts)))
+    }
+}
+
+impl Case<'_> {
+    pub(super) fn web_fetch(self) -> Decision {
+        let endpoint = match Endpoint::parse(self.field("url"), ["http", "https"]) {
+            Ok(endpoint) => endpoint,
+            Err(refusal) => return refusal,
+        };
+        let host = &endpoint.host;
+        self.restriction_on_host(&endpoint)
+            .or_else(|| Some(Decision::by_rule(Effect::Allow, endpoint.rule_in(&self.engine.allow)?, host)))
+            .or_else(|| self.approval_of_tool())
+            .unwrap_or_else(|| {
+                self.unruled(&format!("fetch from {}", quoted(host)), || self.judge(Subject::Fetch(&endpoint.url)))
+            })
+    }
+
+    /// A socket carries data both ways, so a rule that approves fetching or running commands does not approve it.
+    pub(super) fn web_socket(self, url: Option<&str>) -> Decision {
+        let endpoint = match Endpoint::parse(url, ["ws", "wss"]) {
+            Ok(endpoint) => endpoint,
+            Err(refusal) => return refusal,
+        };
+        let what = format!("open a WebSocket to {}", quoted(&endpoint.host));
+        let approval = self.rules_on_tool(&self.engine.allow).find(|entry| entry.rule.tool() == self.call.tool_name);
+        let decision = match approval {
+            _ if self.facts.mode == Mode::Plan => Decision::not_in_plan(&what),
+            Some(entry) => Decision::by_rule(Effect::Allow, entry, &endpoint.host),
+            None if endpoint.is_loopback() => self.unruled(&what, || Judgement::Routine),
+            None => self.unruled(&what, || self.judge(Subject::Fetch(&endpoint.url))),
+        };
+        self.restriction_on_host(&endpoint).into_iter().fold(decision, |decision, rule| rule.or_stricter(decision))
+    }
+
+    fn restriction_on_host(self, endpoint: &Endpoint) -> Option<Decision> {
+        let by_rule = |rules: &RuleSet| Some(Decision::by_rule(rules.effect, endpoint.rule_in(rules)?, &endpoint.host));
+        by_rule(&self.engine.deny).or_else(|| self.unreachable(endpoint)).or_else(|| by_rule(&self.engine.ask))
+    }
+
+    /// Denies what the proxy would refuse, so that nobody approves a call that then fails.
+    fn unreachable(self, endpoint: &Endpoint) -> Option<Decision> {
+        let (network, host) = (&self.policy.network, quoted(&endpoint.host));
+        if let Some(denied) = network.denied_domains.iter().find(|denied| endpoint.is_in(&denied.value)) {
+            let reason = format!("{host} is blocked by {} in network.denied_domains.", denied.value);
+            return Some(Decision::by_sandbox(reason).citing("network.denied_domains", Some(&denied.origin)));
+        }
+        let listed = network.allowed_domains.iter().any(|allowed| endpoint.is_in(&allowed.value));
+        let (key, reachable) = if endpoint.is_loopback() {
+            // A monitor may listen to a server that the session's own commands started.
+            let own = self.call.tool_name == "Monitor";
+            ("network.host_ports", own || network.host_ports.iter().any(|port| endpoint.ports.contains(&port.value)))
+        } else {
+            ("network.allowed_domains", network.unlisted.value == Unlisted::Ask)
+        };
+        (!listed && !reachable).then(|| {
+            let reason = format!("The sandbox cannot reach {host}. The policy's owner can add it to {key}.");
+            Decision::by_sandbox(reason).citing(key, None)
+        })
+    }
+}
