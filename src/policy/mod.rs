@@ -1,5 +1,31 @@
 //! Policies: reading them, and merging their layers into the one that a session obeys.
+//!
+//! [`Sources`] holds the texts, each of which parses into a [`Layer`]. A [`Stack`] of layers resolves into a
+//! [`Policy`]. `docs/policy.md` has the keys and the rules of the merge.
 
+mod ceiling;
+mod defaults;
+pub mod document;
+mod error;
+mod groups;
+mod implied;
+mod items;
+mod layer;
+mod listing;
+mod merge;
 mod model;
+#[cfg(test)]
+pub mod scratch;
+mod server;
+mod sources;
+mod stack;
+#[cfg(test)]
+mod tests;
+pub mod values;
 
+pub use error::{Error, Note, NoteKind};
+pub use layer::{Layer, Text};
 pub use model::*;
+pub use sources::{Places, Source, Sources};
+pub use stack::{Effective, Stack};
+pub use values::word;

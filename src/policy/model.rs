@@ -6,10 +6,11 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 pub use crate::rule::Anchors;
-use crate::rule::{HostPattern, PathPattern, Rule};
+use crate::rule::{HostPattern, PathPattern, Rule, Wildcard};
 
 /// Where a value was written.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -36,7 +37,7 @@ pub struct Sourced<T> {
 }
 
 /// What happens to a call that no rule decides.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub enum Mode {
     #[default]
@@ -49,8 +50,20 @@ pub enum Mode {
     BypassPermissions,
 }
 
+impl Mode {
+    /// Every mode, from the one that lets least happen unasked to the one that lets most.
+    pub const ALL: [Self; 6] =
+        [Self::Plan, Self::DontAsk, Self::Default, Self::AcceptEdits, Self::Auto, Self::BypassPermissions];
+
+    /// Whether this mode is `other`, or a stricter one.
+    pub fn is_within(self, other: Self) -> bool {
+        let rank = |mode| Self::ALL.iter().position(|known| *known == mode);
+        rank(self) <= rank(other)
+    }
+}
+
 /// The mode that one MCP server's tools are held to.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub enum McpMode {
     Default,
@@ -58,7 +71,7 @@ pub enum McpMode {
 }
 
 /// Who may answer a question.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Approver {
     Client,
@@ -67,7 +80,7 @@ pub enum Approver {
 }
 
 /// A kind of Claude settings file.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum SettingSource {
     User,
@@ -116,6 +129,22 @@ pub struct Permissions {
     pub auto_allow_bash: Sourced<bool>,
     pub approvers: Sourced<Vec<Approver>>,
     pub setting_sources: Sourced<Vec<SettingSource>>,
+    /// Command hooks from settings files may run, confined.
+    pub settings_hooks: Sourced<bool>,
+    /// Patterns for the models that a client may choose; `None` is any.
+    pub models: Option<Sourced<Vec<String>>>,
+    /// Patterns for the MCP servers that may have a transport; `None` is any.
+    pub mcp_servers: Option<Sourced<Vec<String>>>,
+}
+
+impl Permissions {
+    pub fn permits_model(&self, model: &str) -> bool {
+        self.models.as_ref().is_none_or(|models| any_matches(&models.value, model))
+    }
+}
+
+pub(super) fn any_matches<'a>(patterns: impl IntoIterator<Item = &'a String>, name: &str) -> bool {
+    patterns.into_iter().any(|pattern| Wildcard::new(pattern).matches(name))
 }
 
 /// `[filesystem]`. The grants include those that allow rules and `additional_directories` imply.
@@ -134,7 +163,7 @@ pub struct Filesystem {
 }
 
 /// A preset that shows a toolchain under the real home, read-only.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Toolchain {
     Git,
@@ -145,7 +174,7 @@ pub enum Toolchain {
 }
 
 /// How the job sees the workspace.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum WorkspaceView {
     Live,
@@ -153,7 +182,7 @@ pub enum WorkspaceView {
 }
 
 /// Whether the private home outlives the session.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum HomeKind {
     Persistent,
@@ -161,7 +190,7 @@ pub enum HomeKind {
 }
 
 /// What happens to a protected path that appears during a session.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum NewProtected {
     Report,
@@ -180,7 +209,7 @@ pub struct Network {
 }
 
 /// What happens to a host that no list names.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Unlisted {
     Deny,
@@ -192,7 +221,20 @@ pub enum Unlisted {
 pub struct Env {
     /// Names, in which `*` stands for any text.
     pub pass: Vec<Sourced<String>>,
+    /// Names that are never passed, whatever `pass` says. `set` holds none of them.
+    pub deny: Vec<Sourced<String>>,
     pub set: BTreeMap<String, Sourced<String>>,
+}
+
+impl Env {
+    /// Whether the caller's variable `name` goes into the sandbox.
+    pub fn passes(&self, name: &str) -> bool {
+        any_matches(self.pass.iter().map(|pattern| &pattern.value), name) && !self.denies(name)
+    }
+
+    pub(super) fn denies(&self, name: &str) -> bool {
+        any_matches(self.deny.iter().map(|pattern| &pattern.value), name)
+    }
 }
 
 /// `[limits]`

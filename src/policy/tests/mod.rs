@@ -1,0 +1,4 @@
+//! Tests of whole stacks of layers.
+
+mod files;
+mod table;
