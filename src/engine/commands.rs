@@ -1,9 +1,9 @@
 //! Decides shell text. Every simple command in it, and every file that those name, must pass.
 
-use std::path::PathBuf;
+use std::path::Path;
 
 use super::decision::quoted;
-use super::files::{LONGEST_PATH, Leave, Target};
+use super::files::{Leave, Target};
 use super::judge::Subject;
 use super::restrictions::with_assignments;
 use super::{Case, Decision, Verdict};
@@ -11,8 +11,9 @@ use crate::policy::{Mode, RuleEntry};
 use crate::rule::{self, Access};
 use crate::shell::{self, Command, Effect, FileUse, Script, WordKind, Wrapper};
 
-/// The most files that one call may name. Each costs system calls to resolve.
+/// The most files that one call may name, and the most bytes in all their paths. Each costs system calls to resolve.
 const MOST_FILES: usize = 4096;
+const MOST_PATH_BYTES: usize = 200 * 1024;
 
 /// Shell text with what is known of each of its commands.
 struct Line<'s> {
@@ -54,8 +55,9 @@ impl<'a> Case<'a> {
             return Decision::malformed(limit);
         }
         let uses: Vec<_> = script.commands.iter().map(Command::files).collect();
-        if uses.iter().map(Vec::len).sum::<usize>() > MOST_FILES {
-            return Decision::malformed(format!("the command names more than {MOST_FILES} files; split it up"));
+        let lengths = uses.iter().flatten().map(|used| used.path.as_ref().map_or(0, |path| path.as_os_str().len()));
+        if lengths.clone().count() > MOST_FILES || lengths.sum::<usize>() > MOST_PATH_BYTES {
+            return Decision::malformed("the command names too many files; split it up");
         }
         let line = Line {
             text: text.trim(),
@@ -74,22 +76,21 @@ impl<'a> Case<'a> {
 
     fn files_of<'s>(self, command: &'s Command, uses: Vec<FileUse<'s>>) -> Vec<File<'s>> {
         let file = |used: FileUse<'s>| File {
-            target: used.path.clone().and_then(|path| self.target(&used, path)),
+            target: used.path.as_ref().map(|path| self.target(&used, path)),
             is_redirect: command.redirects.iter().any(|redirect| std::ptr::eq(&redirect.target, used.word)),
             used,
         };
         uses.into_iter().map(file).collect()
     }
 
-    fn target(self, used: &FileUse<'_>, path: PathBuf) -> Option<Target> {
+    fn target(self, used: &FileUse<'_>, path: &Path) -> Target {
         let access = match used.access {
             shell::Access::List | shell::Access::Read => Access::Read,
             shell::Access::Write | shell::Access::Delete => Access::Write,
         };
         let is_glob = used.word.kind != WordKind::Literal && path.to_string_lossy().contains(['*', '?', '[']);
         let removes = used.access == shell::Access::Delete;
-        (path.as_os_str().len() < 2 * LONGEST_PATH)
-            .then(|| Target::new(access, &path, self.facts.resolve).with_reach(is_glob, removes))
+        Target::new(access, path, self.facts.resolve).with_reach(is_glob, removes)
     }
 
     /// Applies `check` to each file, and to what its name would mean had an earlier `cd` failed.
@@ -103,7 +104,7 @@ impl<'a> Case<'a> {
                         (Some(path), Some(cwd)) => path.strip_prefix(cwd).ok()?,
                         _ => file.used.word.text.as_ref(),
                     };
-                    check(&self.target(&file.used, fallback.join(name))?)
+                    check(&self.target(&file.used, &fallback.join(name)))
                 })
             })
         })
@@ -299,7 +300,7 @@ impl<'a> Case<'a> {
             }
     }
 
-    fn is_usual_directory(self, directory: &std::path::Path) -> bool {
+    fn is_usual_directory(self, directory: &Path) -> bool {
         if directory == self.policy.anchors.workspace {
             return true;
         }

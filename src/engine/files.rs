@@ -13,7 +13,7 @@ use crate::policy::{Mode, RuleEntry};
 use crate::rule::{Access, Effect, Tool, ToolKind};
 
 /// `PATH_MAX`: the kernel opens nothing longer.
-pub const LONGEST_PATH: usize = 4096;
+const LONGEST_PATH: usize = 4096;
 
 /// A file that a call reads or writes. A restriction needs either of its paths to match, and an approval both.
 #[derive(Debug)]

@@ -11,6 +11,8 @@ mod judge;
 mod mcp;
 mod places;
 mod restrictions;
+#[cfg(test)]
+mod tests;
 mod tools;
 mod types;
 mod web;
