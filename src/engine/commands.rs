@@ -93,26 +93,9 @@ impl<'a> Case<'a> {
         Target::new(access, path, self.facts.resolve).with_reach(is_glob, removes)
     }
 
-    /// Applies `check` to each file, and to what its name would mean had an earlier `cd` failed.
-    fn on_any_file(self, line: &Line<'_>, check: impl Fn(&Target) -> Option<Decision>) -> Option<Decision> {
-        line.script.commands.iter().zip(&line.files).find_map(|(command, files)| {
-            files.iter().find_map(|file| {
-                file.target.as_ref().and_then(&check).or_else(|| {
-                    let fallback = command.fallback_cwd.as_ref()?;
-                    let name = match (&file.used.path, &command.cwd) {
-                        _ if file.used.word.text.starts_with(['/', '~']) => return None,
-                        (Some(path), Some(cwd)) => path.strip_prefix(cwd).ok()?,
-                        _ => file.used.word.text.as_ref(),
-                    };
-                    check(&self.target(&file.used, &fallback.join(name)))
-                })
-            })
-        })
-    }
-
     fn denial_of_line(self, line: &Line<'_>) -> Option<Decision> {
         self.rule_on_script(&self.engine.deny, line.text, line.script, &line.texts)
-            .or_else(|| self.on_any_file(line, |target| self.denial_of_file(target)))
+            .or_else(|| line.targets().find_map(|target| self.denial_of_file(target)))
     }
 
     fn change_in_plan(self, line: &Line<'_>) -> Option<Decision> {
@@ -133,7 +116,7 @@ impl<'a> Case<'a> {
     fn question_about_line(self, line: &Line<'_>) -> Option<Decision> {
         let ask = &self.engine.ask;
         self.rule_on_script(ask, line.text, line.script, &line.texts)
-            .or_else(|| self.on_any_file(line, |target| self.rule_on_file(ask, target)))
+            .or_else(|| line.targets().find_map(|target| self.rule_on_file(ask, target)))
     }
 
     /// Whatever the mode, what is only known at run time could hide a command that a rule restricts.
@@ -178,8 +161,7 @@ impl<'a> Case<'a> {
     /// `auto_allow_bash`: the sandbox stands in for the question.
     fn sandboxed_approval(self, line: &Line<'_>) -> Option<Decision> {
         let switch = &self.policy.permissions.auto_allow_bash;
-        let mut targets = line.files.iter().flatten().filter_map(|file| file.target.as_ref());
-        (switch.value && self.facts.mode != Mode::Plan && !targets.any(|target| self.writes_sensitive(target))).then(
+        (switch.value && self.facts.mode != Mode::Plan && !line.targets().any(|target| self.writes_sensitive(target))).then(
             || {
                 Decision::by_mode(Verdict::Allow, "Commands in the sandbox need no approval.")
                     .citing("permissions.auto_allow_bash", Some(&switch.origin))
@@ -270,8 +252,11 @@ impl<'a> Case<'a> {
             if whole_line.is_some() || (rule.is_some() && !file.is_redirect) {
                 continue;
             }
-            let certain =
-                !file.used.guessed && !(file.is_redirect && file.is_written() && file.used.word.kind == WordKind::Glob);
+            // Reading what a name would mean had a `cd` failed is harmless; writing it is not.
+            if file.used.guessed && !file.is_written() {
+                continue;
+            }
+            let certain = !(file.is_redirect && file.is_written() && file.used.word.kind == WordKind::Glob);
             let Some(target) = file.target.as_ref().filter(|_| certain) else {
                 return Err(format!("{}, whose files are only known when it runs", run()));
             };
@@ -309,6 +294,10 @@ impl<'a> Case<'a> {
 }
 
 impl Line<'_> {
+    fn targets(&self) -> impl Iterator<Item = &Target> {
+        self.files.iter().flatten().filter_map(|file| file.target.as_ref())
+    }
+
     /// One command, quoted for a reason.
     fn show(&self, index: usize) -> String {
         let text = with_assignments(&self.script.commands[index], &self.texts[index]);

@@ -71,7 +71,9 @@ impl Barriers {
         ];
         let relevant = if target.access == Access::Read { &barriers[..1] } else { &barriers[..] };
         relevant.iter().find_map(|(index, key, state, remedy)| {
-            let pattern = target.caught_by(index)?;
+            // Most protected paths do not exist, so a directory is not held for those that it might contain.
+            let protected = std::ptr::eq(*index, &self.protected);
+            let pattern = if protected { target.matched_by(index) } else { target.caught_by(index) }?;
             let reason = format!("{target} {state} {key} ({}).{remedy}", pattern.value);
             Some(Decision::by_sandbox(reason).citing(key, Some(&pattern.origin)))
         })

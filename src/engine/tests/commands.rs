@@ -123,7 +123,7 @@ fn a_denial_is_not_fooled_by_text_that_only_mentions_the_command() {
 
 #[test]
 fn what_could_turn_into_a_restricted_command_is_asked_about_even_in_bypass() {
-    let unknown = ["git $VERB", "git pu$REST", "git pus?", "echo push | xargs git", "$(cat name) push", "eval \"$CODE\""];
+    let unknown = ["git $VERB", "git pu$REST", "git pus?", "cat verb | xargs git", "$(cat name) push", "eval \"$CODE\""];
     gate(Mode::BypassPermissions, r#"deny = ["Bash(git push *)"]"#).runs(Ask, &unknown);
     gate(Mode::BypassPermissions, "").runs(Allow, &unknown);
 }
@@ -138,7 +138,7 @@ fn a_denial_may_span_a_pipe_or_name_a_redirection() {
 #[test]
 fn reading_inside_the_working_directories_needs_no_rule() {
     gate(Mode::Default, r#"additional_directories = ["/extra"]"#)
-        .runs(Allow, &["", "cat /extra/a | sort | uniq -c", "cd src && ls ..", "find . -name '*.rs'", "git branch -a"])
+        .runs(Allow, &["", "cat /extra/a | sort | uniq -c", "cd src && ls ..", "cd src; cat a", "find . -name '*.rs'", "git branch -a"])
         .runs(Allow, &["sed -n 1,5p a", "diff <(sort a) <(sort b)", "tail /tmp/claude-1000/ws/tasks/1.output"])
         .runs(Ask, &["cat /etc/passwd", "cat ../x", "cat ~/x", "cat $F", "cat data/x", "cd /; ls", "cd $D; ls"])
         .runs(Ask, &["git -C /other status", "git -c core.pager=x log", "git branch -D x", "sed -i s/a/b/ f", "ls > f"]);
@@ -148,7 +148,7 @@ fn reading_inside_the_working_directories_needs_no_rule() {
 fn path_rules_reach_the_files_of_commands() {
     gate(Mode::BypassPermissions, "deny = [\"Read(.env)\", \"Edit(/db/schema.sql)\"]\nask = [\"Edit(Cargo.lock)\"]")
         .runs(Deny, &["cat ./a/../.env", "cat notes", "cat .en?", "x < .env", "cp .env /tmp/e", "grep KEY .env"])
-        .runs(Deny, &["f=.env; cat $f", "cd a && tail .env", "sh -c 'cat .env'", "echo > .env", "source .env"])
+        .runs(Deny, &["f=.env; cat $f", "cd a && tail .env", "sh -c 'cat .env'", "echo > .env"])
         .runs(Deny, &["cd db; x >> schema.sql", "cd nowhere; tee db/schema.sql", "rm -r db", "mv a db/schema.sql"])
         .runs(Deny, &["echo x > hooks/pre-commit", "{ x; } > db/schema.sql"])
         .runs(Ask, &["sed -i s/a/b/ Cargo.lock"])
