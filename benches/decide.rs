@@ -4,11 +4,10 @@
 
 use std::error::Error;
 use std::hint::black_box;
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 use std::{env, fs};
 
-use corrald::internals::{Anchors, Call, Engine, Facts, Mode, Source, Sources, Stack, resolve};
+use corrald::Decider;
 use serde_json::{Value, json};
 
 const RULES: usize = 1000;
@@ -37,12 +36,9 @@ fn rule(number: usize) -> String {
     }
 }
 
-fn engine(anchors: Anchors) -> Result<Engine, Box<dyn Error>> {
+fn policy(mode: &str) -> String {
     let list = |third| (0..RULES).filter(|number| number % 3 == third).map(rule).collect::<Vec<_>>();
-    let text = format!("[permissions]\nallow = {:?}\nask = {:?}\ndeny = {:?}\n", list(0), list(1), list(2));
-    let chain = vec![Source { name: "bench".to_owned(), path: None, text }];
-    let sources = Sources { name: "bench".to_owned(), chain, ceiling: None, groups: Vec::new(), require_daemon: false };
-    Ok(Engine::new(Arc::new(Stack::new(&sources, anchors)?.resolve()?.policy)))
+    format!("[permissions]\nmode = {mode:?}\nallow = {:?}\nask = {:?}\ndeny = {:?}\n", list(0), list(1), list(2))
 }
 
 fn inputs() -> Result<Vec<Value>, Box<dyn Error>> {
@@ -50,30 +46,31 @@ fn inputs() -> Result<Vec<Value>, Box<dyn Error>> {
         Some(file) => fs::read_to_string(&file).map_err(|error| format!("{file}: {error}"))?,
         None => include_str!("commands.jsonl").to_owned(),
     };
-    let input = |line| Ok(json!({ "command": serde_json::from_str::<Value>(line)?["command"].as_str().ok_or("no `command`")? }));
+    let input = |line| {
+        Ok(json!({ "command": serde_json::from_str::<Value>(line)?["command"].as_str().ok_or("no `command`")? }))
+    };
     text.lines().map(input).collect()
 }
 
 fn main() -> Result<(), Box<dyn Error>> {
     let scratch = tempfile::tempdir()?;
     let root = scratch.path().canonicalize()?;
-    let anchors = Anchors { workspace: root.join("workspace"), home: root.join("home") };
-    fs::create_dir(&anchors.workspace)?;
-    let (engine, inputs) = (engine(anchors.clone())?, inputs()?);
+    let (workspace, inputs) = (root.join("workspace"), inputs()?);
+    fs::create_dir(&workspace)?;
     if inputs.is_empty() {
         return Err("the file has no commands".into());
     }
     println!("{} commands, {RULES} rules, {SAMPLES} decisions in each mode", inputs.len());
-    for mode in [Mode::Default, Mode::Auto] {
-        let facts = Facts { mode, cwd: &anchors.workspace, mcp_override: None, resolve: &resolve };
+    for mode in ["default", "auto"] {
+        let decider = Decider::new(policy(mode), workspace.clone(), root.join("home"))?;
         let time = |input| {
             let started = Instant::now();
-            black_box(engine.decide(Call { tool_name: "Bash", input, mcp_server: None }, facts));
+            black_box(decider.allows("Bash", input));
             started.elapsed()
         };
         let mut times: Vec<Duration> = inputs.iter().cycle().take(SAMPLES).map(time).collect();
         times.sort_unstable();
-        println!("{mode:?}: median {:.1?}, p99 {:.1?}", times[SAMPLES / 2], times[SAMPLES * 99 / 100]);
+        println!("{mode}: median {:.1?}, p99 {:.1?}", times[SAMPLES / 2], times[SAMPLES * 99 / 100]);
     }
     Ok(())
 }

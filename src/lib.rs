@@ -12,3 +12,6 @@ mod shell;
 mod text;
 
 pub use cli::corral;
+#[cfg(feature = "bench")]
+#[doc(hidden)]
+pub use engine::bench::Decider;

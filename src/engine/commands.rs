@@ -161,12 +161,11 @@ impl<'a> Case<'a> {
     /// `auto_allow_bash`: the sandbox stands in for the question.
     fn sandboxed_approval(self, line: &Line<'_>) -> Option<Decision> {
         let switch = &self.policy.permissions.auto_allow_bash;
-        (switch.value && self.facts.mode != Mode::Plan && !line.targets().any(|target| self.writes_sensitive(target))).then(
-            || {
+        (switch.value && self.facts.mode != Mode::Plan && !line.targets().any(|target| self.writes_sensitive(target)))
+            .then(|| {
                 Decision::by_mode(Verdict::Allow, "Commands in the sandbox need no approval.")
                     .citing("permissions.auto_allow_bash", Some(&switch.origin))
-            },
-        )
+            })
     }
 
     fn removes_critical(self, line: &Line<'_>, index: usize) -> bool {

@@ -49,13 +49,16 @@ impl Target {
 
     /// The value of a restricting pattern that the target falls under.
     pub fn matched_by<'i, T>(&self, index: &'i PathIndex<T>) -> Option<&'i T> {
-        self.paths().find_map(|path| if self.is_glob { index.scan(|it| it.matches_expansion(path)) } else { index.matching(path) })
+        self.paths().find_map(|path| {
+            if self.is_glob { index.scan(|it| it.matches_expansion(path)) } else { index.matching(path) }
+        })
     }
 
     /// Like [`Self::matched_by`], but removing a directory also falls under a pattern for one of its files.
     pub fn caught_by<'i, T>(&self, index: &'i PathIndex<T>) -> Option<&'i T> {
         let mut removed = self.paths().filter(|_| self.removes);
-        self.matched_by(index).or_else(|| removed.find_map(|path| index.scan(|it| it.is_literal() && it.is_inside(path))))
+        self.matched_by(index)
+            .or_else(|| removed.find_map(|path| index.scan(|it| it.is_literal() && it.is_inside(path))))
     }
 }
 

@@ -3,6 +3,8 @@
 //! Each kind of tool goes through the same steps: deny rules, what the sandbox would refuse, what `plan` forbids, ask
 //! rules, allow rules, and last the mode. The call comes from an agent and is not trusted.
 
+#[cfg(feature = "bench")]
+pub mod bench;
 mod commands;
 mod decision;
 mod files;

@@ -117,13 +117,22 @@ fn a_denial_holds_however_the_command_is_reached() {
 fn a_denial_is_not_fooled_by_text_that_only_mentions_the_command() {
     gate(Mode::Default, "allow = [\"Bash\"]\ndeny = [\"Bash(rm *)\", \"Bash(git push *)\"]").runs(
         Allow,
-        &["echo rm x", "git rm x", "rmdir x", "command -v rm", "cat <<'EOF'\n$(rm x)\nEOF", "git log $REV", "git add *.rs"],
+        &[
+            "echo rm x",
+            "git rm x",
+            "rmdir x",
+            "command -v rm",
+            "cat <<'EOF'\n$(rm x)\nEOF",
+            "git log $REV",
+            "git add *.rs",
+        ],
     );
 }
 
 #[test]
 fn what_could_turn_into_a_restricted_command_is_asked_about_even_in_bypass() {
-    let unknown = ["git $VERB", "git pu$REST", "git pus?", "cat verb | xargs git", "$(cat name) push", "eval \"$CODE\""];
+    let unknown =
+        ["git $VERB", "git pu$REST", "git pus?", "cat verb | xargs git", "$(cat name) push", "eval \"$CODE\""];
     gate(Mode::BypassPermissions, r#"deny = ["Bash(git push *)"]"#).runs(Ask, &unknown);
     gate(Mode::BypassPermissions, "").runs(Allow, &unknown);
 }
@@ -138,10 +147,23 @@ fn a_denial_may_span_a_pipe_or_name_a_redirection() {
 #[test]
 fn reading_inside_the_working_directories_needs_no_rule() {
     gate(Mode::Default, r#"additional_directories = ["/extra"]"#)
-        .runs(Allow, &["", "cat /extra/a | sort | uniq -c", "cd src && ls ..", "cd src; cat a", "find . -name '*.rs'", "git branch -a"])
+        .runs(
+            Allow,
+            &[
+                "",
+                "cat /extra/a | sort | uniq -c",
+                "cd src && ls ..",
+                "cd src; cat a",
+                "find . -name '*.rs'",
+                "git branch -a",
+            ],
+        )
         .runs(Allow, &["sed -n 1,5p a", "diff <(sort a) <(sort b)", "tail /tmp/claude-1000/ws/tasks/1.output"])
         .runs(Ask, &["cat /etc/passwd", "cat ../x", "cat ~/x", "cat $F", "cat data/x", "cd /; ls", "cd $D; ls"])
-        .runs(Ask, &["git -C /other status", "git -c core.pager=x log", "git branch -D x", "sed -i s/a/b/ f", "ls > f"]);
+        .runs(
+            Ask,
+            &["git -C /other status", "git -c core.pager=x log", "git branch -D x", "sed -i s/a/b/ f", "ls > f"],
+        );
 }
 
 #[test]

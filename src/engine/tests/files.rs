@@ -15,10 +15,12 @@ fn a_denial_needs_the_link_or_its_target_and_an_approval_both() {
 fn edit_rules_cover_every_tool_that_writes() {
     let rules = "allow = [\"Edit(/a/**)\", \"Write(/b/**)\"]\ndeny = [\"Write(/c/**)\", \"Read(/d/**)\"]";
     for (tool, field) in [("Edit", "file_path"), ("MultiEdit", "file_path"), ("NotebookEdit", "notebook_path")] {
-        gate(Mode::Default, rules)
-            .each(Allow, tool, field, &["/ws/a/x"])
-            .each(Ask, tool, field, &["/ws/b/x"])
-            .each(Deny, tool, field, &["/ws/c/x", "/ws/d/x"]);
+        gate(Mode::Default, rules).each(Allow, tool, field, &["/ws/a/x"]).each(Ask, tool, field, &["/ws/b/x"]).each(
+            Deny,
+            tool,
+            field,
+            &["/ws/c/x", "/ws/d/x"],
+        );
     }
     gate(Mode::Default, r#"allow = ["Write"]"#).writes(Allow, &["/ws/x"]).each(Ask, "Edit", "file_path", &["/ws/x"]);
 }

@@ -9,7 +9,10 @@ fn a_host_is_the_same_however_the_url_spells_it() {
     let rules = r#"deny = ["WebFetch(domain:bad.test)", "WebFetch(domain:192.0.2.1)"]
         allow = ["WebFetch(domain:*)"]"#;
     gate(Mode::Default, rules)
-        .fetches(Deny, &["https://BAD.test.:8443/", "https://good.test@bad.test/", "http://bad%2etest", "https:bad.test"])
+        .fetches(
+            Deny,
+            &["https://BAD.test.:8443/", "https://good.test@bad.test/", "http://bad%2etest", "https:bad.test"],
+        )
         .fetches(Deny, &["http://0xc0000201/", "http://[::ffff:192.0.2.1]/", "https://bad.test\\@good.test/"])
         .fetches(Deny, &["file:///etc/passwd", "bad.test", ""])
         .fetches(Allow, &["https://bad.test@good.test/", "https://good.test/bad.test"]);
@@ -92,7 +95,8 @@ fn subagents_and_skills_are_matched_by_name() {
 #[test]
 fn no_mode_or_wildcard_allows_an_unknown_tool() {
     for mode in MODES {
-        let decision = gate(mode, r#"allow = ["*", "Bash", "Power*"]"#).decide("PowerShell", &json!({ "command": "ls" }));
+        let decision =
+            gate(mode, r#"allow = ["*", "Bash", "Power*"]"#).decide("PowerShell", &json!({ "command": "ls" }));
         assert!(decision.verdict != Allow && decision.basis != Basis::Uncertain, "{mode:?}");
     }
     gate(Mode::Default, r#"allow = ["Novel"]"#).expect(Allow, "Novel", &json!({}));
@@ -122,13 +126,16 @@ fn orchestration_is_refused_in_plan_and_where_it_loses_work() {
 
 #[test]
 fn tools_and_disallowed_tools_remove_exactly_what_they_name() {
-    gate(Mode::BypassPermissions, "tools = [\"Read\", \"Write\", \"Task\"]\ndisallowed_tools = [\"Edit\", \"mcp__db\"]")
-        .runs(Deny, &["ls"])
-        .writes(Allow, &["/ws/a"])
-        .expect(Allow, "Agent", &json!({}))
-        .expect(Allow, "StructuredOutput", &json!({}))
-        .expect(Allow, "mcp__docs__get", &json!({}))
-        .expect(Deny, "mcp__db__get", &json!({}));
+    gate(
+        Mode::BypassPermissions,
+        "tools = [\"Read\", \"Write\", \"Task\"]\ndisallowed_tools = [\"Edit\", \"mcp__db\"]",
+    )
+    .runs(Deny, &["ls"])
+    .writes(Allow, &["/ws/a"])
+    .expect(Allow, "Agent", &json!({}))
+    .expect(Allow, "StructuredOutput", &json!({}))
+    .expect(Allow, "mcp__docs__get", &json!({}))
+    .expect(Deny, "mcp__db__get", &json!({}));
     let policy = "[permissions]\ndeny = [\"Bash\", \"Read(.env)\"]\ndisallowed_tools = [\"Edit\", \"mcp__db\"]";
     assert_eq!(hidden_tools(&Policy::example(policy)), ["Bash", "Edit", "Monitor", "mcp__db__*"]);
 }
