@@ -1,0 +1,42 @@
+//! Links JSON lines by their hashes.
+//!
+//! A line ends in `,"hash":"HEX"}`, and HEX is the SHA-256 of every byte before that comma. Those bytes include `prev`,
+//! the hash of the line before. Checking a chain therefore needs no canonical form of JSON.
+
+use std::fs::File;
+use std::io::{self, Write};
+
+use serde::Serialize;
+use sha2::{Digest, Sha256};
+
+/// The place of the next line in a chain.
+#[derive(Clone, Debug, Serialize)]
+pub(super) struct Link {
+    pub seq: u64,
+    pub prev: String,
+}
+
+impl Default for Link {
+    fn default() -> Self {
+        Self { seq: 0, prev: "0".repeat(64) }
+    }
+}
+
+pub(super) fn sha256(bytes: &[u8]) -> String {
+    hex::encode(Sha256::digest(bytes))
+}
+
+/// Appends `object`, which holds `link`, and moves `link` on. A failed write leaves the file as it was.
+pub(super) fn append(mut file: &File, link: &mut Link, object: &impl Serialize) -> io::Result<()> {
+    let mut line = serde_json::to_vec(object)?;
+    line.pop();
+    let hash = sha256(&line);
+    writeln!(line, r#","hash":"{hash}"}}"#)?;
+    let length = file.metadata()?.len();
+    if let Err(error) = file.write_all(&line) {
+        file.set_len(length)?;
+        return Err(error);
+    }
+    *link = Link { seq: link.seq + 1, prev: hash };
+    Ok(())
+}

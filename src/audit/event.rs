@@ -1,0 +1,125 @@
+//! What the audit trail records. These names are the stored format: add to them, and never change one.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+/// Something that happened in a session.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(tag = "event", rename_all = "snake_case")]
+pub enum Event {
+    SessionStart(SessionStart),
+    /// The agent CLI has confirmed that it will put every call to the gate.
+    AgentReady { cli_version: String },
+    Decision(Box<Decision>),
+    Network(Network),
+    ModeChange { mode: String, mcp_server: Option<String> },
+    Notice { kind: NoticeKind, message: String },
+    /// The end of one of the agent's turns.
+    Result(TurnResult),
+    SessionEnd { status: u8, reason: String },
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct SessionStart {
+    pub user: String,
+    pub workspace: String,
+    pub home: String,
+    /// `program` or `agent`.
+    pub kind: String,
+    pub argv: Vec<String>,
+    pub policy_name: String,
+    pub mode: String,
+    pub landlock_abi: u32,
+    pub corral_version: String,
+}
+
+/// Whether something went ahead.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Outcome {
+    Allow,
+    /// Left to the agent's own prompt in a terminal, whose answer Corral does not see.
+    Ask,
+    Deny,
+}
+
+/// Who or what had the last word.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Decider {
+    Policy,
+    /// The policy's model classifier.
+    Classifier,
+    /// The SDK program.
+    Client,
+    Terminal,
+    Bus,
+    /// The policy asked, and nobody was there to answer.
+    Nobody,
+    /// The agent CLI refused before the gate was asked.
+    Agent,
+}
+
+/// The answer to one tool call, with the facts that it rested on.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Decision {
+    pub tool_name: String,
+    pub tool_use_id: String,
+    pub tool_input: Value,
+    pub decision: Outcome,
+    pub decided_by: Decider,
+    pub reason: String,
+    pub rule: Option<String>,
+    /// The file and line of `rule`.
+    pub source: Option<String>,
+    pub mode: String,
+    /// The subagent that made the call.
+    pub agent_id: Option<String>,
+    pub mcp_server: Option<String>,
+    pub mcp_mode: Option<String>,
+    pub cwd: String,
+    /// Each path that the engine looked up and found to lead elsewhere.
+    pub resolved_paths: BTreeMap<String, String>,
+}
+
+/// A connection or a name lookup that a sandbox asked for.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Network {
+    pub host: String,
+    /// A name lookup has none.
+    pub port: Option<u16>,
+    /// The address that was dialled or refused.
+    pub address: Option<String>,
+    pub decision: Outcome,
+    pub decided_by: Decider,
+    pub reason: String,
+    pub rule: Option<String>,
+    pub source: Option<String>,
+    /// The latest tool call that was allowed before it.
+    pub tool_use_id: Option<String>,
+    /// The MCP server whose sandbox asked.
+    pub mcp_server: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum NoticeKind {
+    /// Part of a policy or a request was dropped, clipped or can have no effect.
+    Policy,
+    /// The agent CLI or its client did something that Corral did not pass on.
+    Protocol,
+    Limit,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct TurnResult {
+    pub subtype: String,
+    pub is_error: bool,
+    pub terminal_reason: Option<String>,
+    pub total_cost_usd: Option<f64>,
+    pub usage: Option<Value>,
+    /// The agent's own id for the conversation, which `resume` takes.
+    pub agent_session: Option<String>,
+}

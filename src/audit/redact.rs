@@ -1,0 +1,181 @@
+//! Takes secrets and bulk out of an event, before it is hashed and stored.
+
+use std::sync::LazyLock;
+
+use regex_lite::Regex;
+use serde_json::{Map, Value};
+
+use super::{Event, chain};
+use crate::text::abridged;
+
+const MARK: &str = "[REDACTED]";
+/// In characters.
+const LONGEST_TEXT: usize = 8192;
+/// How far past the cut a secret is still recognised, so that the cut leaves no part of one.
+const MARGIN: usize = 1024;
+/// In bytes of JSON, after its strings have been cut.
+const LARGEST_FIELD: usize = 64 << 10;
+/// A shorter value is no secret worth the name, and would match ordinary text.
+const SHORTEST_SECRET: usize = 8;
+
+/// How the name of a variable, flag, header or key ends when it holds a secret.
+const SECRET_NAME: &str =
+    "(?:token|secret|password|passwd|passphrase|credentials?|(?:api|access|secret|private)[_-]?key|authorization|cookie)";
+
+/// In each, the first group is context that stays, and the rest of the match goes.
+static PATTERNS: LazyLock<[Regex; 6]> = LazyLock::new(|| {
+    // A value that starts with `$` names a secret without showing it.
+    let value = r#"(?:"[^"$][^"]*"|'[^']+'|[^\s"'$&;|=][^\s"'&;|]*)"#;
+    [
+        r"(-----BEGIN [A-Z ]*PRIVATE KEY[A-Z ]*-----)[^-]*(?:-[^-]+)*".to_owned(),
+        r"()\b(?:(?:sk|rk|pk)[-_](?:ant-|proj-|live_|test_)[\w-]{8,}|sk-[A-Za-z0-9]{20,}|(?:gh[pousr]_|github_pat_|glpat-|npm_|pypi-|hf_|xox[abprs]-|AIza)[\w-]{20,}|(?:AKIA|ASIA)[A-Z0-9]{16}|eyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]*)".to_owned(),
+        r"(://[^\s/:@]*:)[^\s/@]+(@)".to_owned(),
+        r#"(?i)(\b(?:bearer|authorization["']?:\s*["']?\w+)\s+)[^\s"'$][^\s"']{5,}"#.to_owned(),
+        format!(r#"(?i)({SECRET_NAME}["']?\s*[=:]\s*|--[\w-]*{SECRET_NAME}\s+){value}"#),
+        r#"(\bcurl\b[^|;&\n]*\s(?:-u|--user)[\s=]*["']?[^\s:"']+:|\bsshpass\s+-p\s*|\bmysql\w*\b[^|;&\n]*\s-p)[^\s"'$]+"#.to_owned(),
+    ]
+    .map(|pattern| Regex::new(&pattern).expect("the patterns are constant, and tested"))
+});
+
+static NAME: LazyLock<Regex> =
+    LazyLock::new(|| Regex::new(&format!("(?i){SECRET_NAME}$")).expect("the pattern is constant, and tested"));
+
+/// Knows the usual shapes of secrets, and the exact ones of a session.
+#[derive(Debug, Default)]
+pub struct Redactor {
+    secrets: Vec<String>,
+}
+
+impl Redactor {
+    /// Takes as secrets the values of those variables whose names say that they are.
+    pub fn new<'a>(variables: impl IntoIterator<Item = (&'a str, &'a str)>) -> Self {
+        let secret = |(name, value): &(&str, &str)| value.len() >= SHORTEST_SECRET && NAME.is_match(name);
+        Self { secrets: variables.into_iter().filter(secret).map(|(_, value)| value.to_owned()).collect() }
+    }
+
+    /// The event as it is stored. `redacted` lists the fields that lost a secret, and `cut` maps each field that was
+    /// shortened to the SHA-256 of its whole JSON.
+    pub fn prepare(&self, event: &Event) -> Map<String, Value> {
+        let Ok(Value::Object(mut fields)) = serde_json::to_value(event) else { return Map::new() };
+        fields.retain(|name, value| !value.is_null() || name == "rule");
+        let (mut redacted, mut cut) = (Vec::new(), Map::new());
+        for (name, value) in &mut fields {
+            let mut changes = Changes::default();
+            let mut clean = self.clean(value, &mut changes);
+            if clean.to_string().len() > LARGEST_FIELD {
+                (clean, changes.cut) = (abridged(&clean.to_string(), LONGEST_TEXT).into(), true);
+            }
+            redacted.extend(changes.redacted.then(|| Value::from(name.as_str())));
+            cut.extend(changes.cut.then(|| (name.clone(), chain::sha256(value.to_string().as_bytes()).into())));
+            *value = clean;
+        }
+        fields.extend((!redacted.is_empty()).then(|| ("redacted".into(), redacted.into())));
+        fields.extend((!cut.is_empty()).then(|| ("cut".into(), cut.into())));
+        fields
+    }
+
+    /// `text` without its secrets.
+    pub fn text(&self, text: &str) -> String {
+        let exact = self.secrets.iter().fold(text.to_owned(), |text, secret| text.replace(secret, MARK));
+        let replacement = format!("${{1}}{MARK}${{2}}");
+        PATTERNS.iter().fold(exact, |text, pattern| pattern.replace_all(&text, &replacement).into_owned())
+    }
+
+    fn clean(&self, value: &Value, changes: &mut Changes) -> Value {
+        match value {
+            Value::String(text) => self.clean_text(text, changes).into(),
+            Value::Array(items) => {
+                // In a list of arguments, a flag's value is the next item.
+                let flag = |item: &Value| item.as_str().is_some_and(|flag| flag.starts_with("--") && NAME.is_match(flag));
+                let after_flag = [false].into_iter().chain(items.iter().map(flag));
+                items.iter().zip(after_flag).map(|(item, secret)| self.clean_named(item, secret, changes)).collect()
+            }
+            Value::Object(fields) => fields
+                .iter()
+                .map(|(name, value)| (self.clean_text(name, changes), self.clean_named(value, NAME.is_match(name), changes)))
+                .collect(),
+            other => other.clone(),
+        }
+    }
+
+    fn clean_named(&self, value: &Value, named_secret: bool, changes: &mut Changes) -> Value {
+        if named_secret && value.is_string() {
+            changes.redacted = true;
+            return MARK.into();
+        }
+        self.clean(value, changes)
+    }
+
+    fn clean_text(&self, text: &str, changes: &mut Changes) -> String {
+        let head = abridged(text, LONGEST_TEXT + MARGIN);
+        let clean = self.text(&head);
+        let kept = abridged(&clean, LONGEST_TEXT);
+        changes.redacted |= clean != head;
+        changes.cut |= head != text || kept != clean;
+        kept
+    }
+}
+
+#[derive(Default)]
+struct Changes {
+    redacted: bool,
+    cut: bool,
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::audit::NoticeKind;
+
+    #[test]
+    fn secrets_of_each_shape_go_and_their_context_stays() {
+        let token = format!("ghp_{}", "a1".repeat(18));
+        for (text, secret, context) in [
+            (format!("echo {token} > f"), token.as_str(), "> f"),
+            ("KEY=sk-ant-api03-abcdefgh make".into(), "abcdefgh", "make"),
+            ("psql postgres://me:hunter2@db/x".into(), "hunter2", "@db/x"),
+            ("curl -H 'Authorization: Basic dXNlcjpwYXNz' h".into(), "dXNlcjpwYXNz", "curl -H"),
+            ("curl -H \"Authorization: Bearer abc.def.ghi\" h".into(), "abc.def", "curl -H"),
+            ("DB_PASSWORD='two words' ./run".into(), "words", "./run"),
+            ("login --api-key hunter2 now".into(), "hunter2", "now"),
+            (r#"{"client_secret": "hunter2"}"#.into(), "hunter2", "client_secret"),
+            ("curl -s -u me:hunter2 h".into(), "hunter2", "-u me:"),
+            ("mysql -u me -phunter2 db".into(), "hunter2", "db"),
+            ("-----BEGIN RSA PRIVATE KEY-----\nMIIE\n-----END RSA PRIVATE KEY-----".into(), "MIIE", "END RSA"),
+        ] {
+            let clean = Redactor::default().text(&text);
+            assert!(!clean.contains(secret) && clean.contains(context), "{text} became {clean}");
+        }
+    }
+
+    #[test]
+    fn ordinary_text_is_left_alone() {
+        for text in ["cargo test tokenizer", "export API_TOKEN=$FROM_CI", "if token == other:", "git clone ssh://git@h:22/r"] {
+            assert_eq!(Redactor::default().text(text), text);
+        }
+    }
+
+    #[test]
+    fn a_sessions_own_secrets_go_whatever_they_look_like() {
+        let redactor = Redactor::new([("DEPLOY_TOKEN", "plain-looking"), ("EDITOR", "emacsclient")]);
+        assert_eq!(redactor.text("emacsclient plain-looking"), "emacsclient [REDACTED]");
+    }
+
+    #[test]
+    fn keys_and_flags_mark_the_values_after_them() {
+        let value = json!({"apiKey": "a", "max_tokens": 5, "argv": ["x", "--password", "b", "c"]});
+        let clean = Redactor::default().clean(&value, &mut Changes::default());
+        assert_eq!(clean, json!({"apiKey": MARK, "max_tokens": 5, "argv": ["x", "--password", MARK, "c"]}));
+    }
+
+    #[test]
+    fn a_cut_leaves_a_digest_and_no_part_of_a_secret() {
+        let message = format!("{} ghp_{}{}", "é".repeat(LONGEST_TEXT - 12), "z".repeat(36), " x".repeat(1 << 20));
+        let digest = chain::sha256(json!(message).to_string().as_bytes());
+        let stored = Redactor::default().prepare(&Event::Notice { kind: NoticeKind::Policy, message });
+        assert!(!stored["message"].as_str().unwrap().contains("ghp_"));
+        assert_eq!((&stored["cut"], &stored["redacted"]), (&json!({"message": digest}), &json!(["message"])));
+    }
+}

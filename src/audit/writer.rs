@@ -1,0 +1,210 @@
+//! Appends a session's records, and notes its opening and closing in the index.
+
+use std::fs::{DirBuilder, File};
+use std::io::{self, Write};
+use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+use super::chain::{self, Link};
+use super::{Error, FORMAT, journal};
+
+/// Whose session a log is about.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Subject {
+    pub session: String,
+    pub uid: u32,
+}
+
+#[derive(Serialize)]
+struct Line<'a, T> {
+    v: u32,
+    #[serde(flatten)]
+    subject: &'a Subject,
+    #[serde(flatten)]
+    link: Link,
+    time: String,
+    #[serde(flatten)]
+    body: T,
+}
+
+impl<'a, T> Line<'a, T> {
+    fn new(subject: &'a Subject, link: &Link, body: T) -> Self {
+        // A fixed number of digits, so that times sort as text.
+        Self { v: FORMAT, subject, link: link.clone(), time: format!("{:.6}", Timestamp::now()), body }
+    }
+}
+
+#[derive(Serialize)]
+struct Body<'a> {
+    policy_digest: &'a str,
+    #[serde(flatten)]
+    event: &'a Map<String, Value>,
+}
+
+#[derive(Serialize)]
+#[serde(tag = "event", rename_all = "snake_case")]
+enum IndexEntry<'a> {
+    Opened,
+    Closed { records: u64, head: &'a str },
+}
+
+/// The open log of one session.
+#[derive(Debug)]
+pub struct Writer {
+    directory: PathBuf,
+    path: PathBuf,
+    file: File,
+    subject: Subject,
+    link: Link,
+    policy_digest: String,
+    unsynced: bool,
+}
+
+impl Writer {
+    pub fn open(directory: &Path, subject: Subject) -> Result<Self, Error> {
+        let path = directory.join(format!("{}.jsonl", subject.session));
+        let create = || {
+            DirBuilder::new().recursive(true).mode(0o700).create(directory.join("policies"))?;
+            File::options().append(true).create_new(true).mode(0o600).open(&path)
+        };
+        let file = create().map_err(cannot_write(&path))?;
+        let directory = directory.to_owned();
+        let (link, policy_digest) = (Link::default(), String::new());
+        let writer = Self { directory, path, file, subject, link, policy_digest, unsynced: false };
+        writer.index(IndexEntry::Opened)?;
+        Ok(writer)
+    }
+
+    /// Keeps the text of the policy that the following records fall under, named by its digest.
+    pub fn set_policy(&mut self, text: &str) -> Result<(), Error> {
+        let digest = chain::sha256(text.as_bytes());
+        let path = self.directory.join(format!("policies/{digest}.toml"));
+        let store = || -> io::Result<()> {
+            let mut file = tempfile::NamedTempFile::new_in(self.directory.join("policies"))?;
+            file.write_all(text.as_bytes())?;
+            file.as_file().sync_data()?;
+            file.persist(&path).map(drop).map_err(Into::into)
+        };
+        if !path.exists() {
+            store().map_err(cannot_write(&path))?;
+        }
+        self.policy_digest = digest;
+        Ok(())
+    }
+
+    /// Appends an event that [`super::Redactor`] has prepared. Once this returns, it survives the death of any process.
+    pub fn append(&mut self, event: &Map<String, Value>) -> Result<(), Error> {
+        let line = Line::new(&self.subject, &self.link, Body { policy_digest: &self.policy_digest, event });
+        chain::append(&self.file, &mut self.link, &line).map_err(cannot_write(&self.path))?;
+        self.unsynced = true;
+        journal::mirror(&self.subject, line.link.seq, &self.link.prev, event);
+        Ok(())
+    }
+
+    /// Makes what was appended survive a loss of power.
+    pub fn sync(&mut self) -> Result<(), Error> {
+        if std::mem::take(&mut self.unsynced) { self.file.sync_data().map_err(cannot_write(&self.path)) } else { Ok(()) }
+    }
+
+    /// Puts the length and last hash of the log into the index, which shows a tail that is cut later.
+    pub fn close(&mut self) -> Result<(), Error> {
+        self.sync()?;
+        self.index(IndexEntry::Closed { records: self.link.seq, head: &self.link.prev })
+    }
+
+    fn index(&self, entry: IndexEntry<'_>) -> Result<(), Error> {
+        let path = self.directory.join("index");
+        let append = || {
+            let file = File::options().read(true).append(true).create(true).mode(0o600).open(&path)?;
+            file.lock()?;
+            let mut link = link_after(&file)?;
+            let line = Line::new(&self.subject, &link, entry);
+            chain::append(&file, &mut link, &line)
+        };
+        append().map_err(cannot_write(&path))
+    }
+}
+
+fn cannot_write(path: &Path) -> impl FnOnce(io::Error) -> Error {
+    move |cause| Error::Write { path: path.to_owned(), cause }
+}
+
+/// Where the index goes on, after dropping a last line that a crash left unfinished.
+fn link_after(index: &File) -> io::Result<Link> {
+    /// Room for two lines.
+    const TAIL: u64 = 2048;
+    #[derive(Deserialize)]
+    struct Last {
+        seq: u64,
+        hash: String,
+    }
+
+    let length = index.metadata()?.len();
+    let mut tail = vec![0; length.min(TAIL) as usize];
+    index.read_exact_at(&mut tail, length - length.min(TAIL))?;
+    let mut lines = tail.rsplit(|byte| *byte == b'\n');
+    let unfinished = lines.next().map_or(0, <[u8]>::len) as u64;
+    let link = match lines.next().map(serde_json::from_slice::<Last>) {
+        None if length < TAIL => Link::default(),
+        Some(Ok(last)) => Link { seq: last.seq + 1, prev: last.hash },
+        _ => return Err(io::Error::other("its last line is damaged; keep the file for review, and move it aside")),
+    };
+    if unfinished > 0 {
+        index.set_len(length - unfinished)?;
+    }
+    Ok(link)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+
+    use serde_json::json;
+
+    use super::*;
+
+    fn session(directory: &Path, name: &str) {
+        let mut writer = Writer::open(directory, Subject { session: name.into(), uid: 7 }).unwrap();
+        writer.set_policy("version = 1\n").unwrap();
+        for n in 0..3 {
+            writer.append(json!({"event": "notice", "n": n}).as_object().unwrap()).unwrap();
+        }
+        writer.close().unwrap();
+    }
+
+    fn chained(path: &Path) -> Vec<Value> {
+        let mut prev = "0".repeat(64);
+        let check = |(seq, line): (usize, &str)| {
+            let record: Value = serde_json::from_str(line).unwrap();
+            assert_eq!((&record["seq"], &record["prev"]), (&json!(seq), &json!(prev)));
+            prev = chain::sha256(line.rsplit_once(r#","hash":"#).unwrap().0.as_bytes());
+            assert_eq!(record["hash"], prev);
+            record
+        };
+        fs::read_to_string(path).unwrap().lines().enumerate().map(check).collect()
+    }
+
+    #[test]
+    fn the_index_ends_on_the_head_of_the_chain() {
+        let directory = tempfile::tempdir().unwrap();
+        session(directory.path(), "a");
+        let (log, index) = (chained(&directory.path().join("a.jsonl")), chained(&directory.path().join("index")));
+        assert_eq!((&index[1]["records"], &index[1]["head"]), (&json!(3), &log[2]["hash"]));
+        let kept = directory.path().join(format!("policies/{}.toml", log[0]["policy_digest"].as_str().unwrap()));
+        assert_eq!(fs::read_to_string(kept).unwrap(), "version = 1\n");
+    }
+
+    #[test]
+    fn the_index_goes_on_after_a_torn_line() {
+        let directory = tempfile::tempdir().unwrap();
+        let index = directory.path().join("index");
+        session(directory.path(), "a");
+        File::options().append(true).open(&index).unwrap().write_all(br#"{"v":1,"sess"#).unwrap();
+        session(directory.path(), "b");
+        assert_eq!(chained(&index).len(), 4);
+    }
+}

@@ -1,0 +1,77 @@
+//! A process's variables, and the whitelist that a sandbox gets of them.
+
+use std::collections::BTreeMap;
+use std::ffi::{OsStr, OsString};
+use std::path::Path;
+
+use serde::{Deserialize, Serialize};
+
+use crate::policy::Env;
+use crate::rule::name_matches;
+
+/// These reach the model. The supervisor uses them, and no `env.pass` lets them into a sandbox.
+pub const MODEL_VARIABLES: &[&str] =
+    &["ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "CLAUDE_CODE_OAUTH_TOKEN", "ANTHROPIC_BASE_URL", "ANTHROPIC_CUSTOM_HEADERS"];
+
+const ALWAYS_PASSED: &[&str] = &["PATH", "TERM", "LANG", "LANGUAGE", "LC_*", "TZ"];
+const DEFAULT_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(from = "Vec<(OsString, OsString)>", into = "Vec<(OsString, OsString)>")]
+pub struct Environment(BTreeMap<OsString, OsString>);
+
+impl Environment {
+    pub fn current() -> Self {
+        Self(std::env::vars_os().collect())
+    }
+
+    /// The value of a variable that is set, not empty, and text.
+    pub fn get(&self, name: &str) -> Option<&str> {
+        self.0.get(OsStr::new(name))?.to_str().filter(|value| !value.is_empty())
+    }
+
+    pub fn set(&mut self, name: impl Into<OsString>, value: impl Into<OsString>) {
+        self.0.insert(name.into(), value.into());
+    }
+
+    /// The variables that are text.
+    pub fn iter(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.0.iter().filter_map(|(name, value)| name.to_str().zip(value.to_str()))
+    }
+
+    /// The variables whose names fit one of `patterns`.
+    pub fn matching<'a>(&self, patterns: impl Iterator<Item = &'a str> + Clone) -> Self {
+        let wanted = |name: &str| !MODEL_VARIABLES.contains(&name) && patterns.clone().any(|pattern| name_matches(pattern, name));
+        Self(self.0.iter().filter(|(name, _)| name.to_str().is_some_and(wanted)).map(|(n, v)| (n.clone(), v.clone())).collect())
+    }
+
+    /// What a sandbox gets of these variables under `rules`.
+    pub fn whitelisted(&self, rules: &Env, uid: u32, home: &Path) -> Self {
+        let mut kept = self.matching(ALWAYS_PASSED.iter().copied().chain(rules.pass.iter().map(|name| name.value.as_str())));
+        kept.0.entry("PATH".into()).or_insert_with(|| DEFAULT_PATH.into());
+        kept.set("HOME", home);
+        kept.set("USER", self.user_name(uid));
+        kept.set("TMPDIR", "/tmp");
+        for (name, value) in rules.set.iter().filter(|(name, _)| !MODEL_VARIABLES.contains(&name.as_str())) {
+            kept.set(name, &value.value);
+        }
+        kept
+    }
+
+    pub fn user_name(&self, uid: u32) -> String {
+        let listed = super::system::account(uid).map(|user| user.name);
+        listed.or_else(|| self.get("USER").map(str::to_owned)).unwrap_or_else(|| format!("user{uid}"))
+    }
+}
+
+impl From<Vec<(OsString, OsString)>> for Environment {
+    fn from(variables: Vec<(OsString, OsString)>) -> Self {
+        Self(variables.into_iter().collect())
+    }
+}
+
+impl From<Environment> for Vec<(OsString, OsString)> {
+    fn from(environment: Environment) -> Self {
+        environment.0.into_iter().collect()
+    }
+}

@@ -1,0 +1,117 @@
+//! Collects what a sandbox shows, in any order, and turns it into mounts and Landlock rules.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::os::unix::fs::FileTypeExt;
+use std::path::{Path, PathBuf};
+
+use super::Error;
+use crate::paths;
+use crate::sandbox::{Access, Grant, Mount, OWN_DIR, Source};
+
+#[derive(Debug, Default)]
+pub(super) struct Layout {
+    /// Paths sort with a parent before its children, which is the order to mount them in.
+    entries: BTreeMap<PathBuf, Source>,
+    /// Each symlink on the way to a shown path, with that path and its access.
+    followed: Vec<(PathBuf, PathBuf, Access)>,
+}
+
+impl Layout {
+    pub fn put(&mut self, target: impl Into<PathBuf>, source: Source) {
+        self.entries.insert(target.into(), source);
+    }
+
+    /// Shows a host path in its own place, with the symlinks that lead to it. A missing path shows nothing.
+    pub fn show(&mut self, path: &Path, access: Access) {
+        let real = paths::resolve(path);
+        if real.exists() {
+            self.follow_links(path, &real, access, 0);
+            self.show_entry(&real, access);
+        }
+    }
+
+    /// Like [`Self::show`] for a path whose parent leads through no symlink. If it is one itself, only the link is shown.
+    pub fn show_entry(&mut self, path: &Path, access: Access) {
+        let Ok(kind) = path.symlink_metadata().map(|metadata| metadata.file_type()) else { return };
+        if let Ok(to) = fs::read_link(path) {
+            self.entries.entry(path.to_owned()).or_insert(Source::Symlink(to));
+            return;
+        }
+        let access = if kind.is_char_device() && access == Access::Write { Access::Device } else { access };
+        if !matches!(self.entries.get(path), Some(Source::Host(from, earlier)) if from == path && *earlier >= access) {
+            self.put(path, Source::Host(path.to_owned(), access));
+        }
+    }
+
+    fn follow_links(&mut self, path: &Path, shown: &Path, access: Access, depth: usize) {
+        // `shown` exists, so the chain ends, unless it is being changed as we look.
+        const MOST_LINKS: usize = 40;
+        for (parent, name) in path.ancestors().filter_map(|step| step.parent().zip(step.file_name())) {
+            let parent = paths::resolve(parent);
+            let link = parent.join(name);
+            if let (Ok(to), true) = (fs::read_link(&link), depth < MOST_LINKS) {
+                self.follow_links(&parent.join(to), shown, access, depth + 1);
+                self.show_entry(&link, access);
+                self.followed.push((link, shown.to_owned(), access));
+            }
+        }
+    }
+
+    /// The access that the sandbox has to the host's own `path`, with the top of the tree that gives it.
+    pub fn host_access(&self, path: &Path) -> Option<(&Path, Access)> {
+        let entries = path.ancestors().filter_map(|ancestor| self.entries.get_key_value(ancestor));
+        let mut found: Option<(&Path, Access)> = None;
+        for (target, source) in entries {
+            match source {
+                Source::Symlink(_) => {}
+                Source::Host(from, access) if from == target => {
+                    found = found.filter(|(_, below)| below > access).or(Some((target, *access)));
+                }
+                _ => break,
+            }
+        }
+        found
+    }
+
+    /// The host's trees that are shown in their own place.
+    pub fn host_trees(&self) -> impl Iterator<Item = &Path> {
+        let own_place = |(target, source): &(&PathBuf, &Source)| matches!(source, Source::Host(from, _) if from == *target);
+        self.entries.iter().filter(own_place).map(|(target, _)| target.as_path())
+    }
+
+    pub fn finish(self) -> Result<(Vec<Mount>, Vec<Grant>), Error> {
+        self.refuse_untrusted_links()?;
+        let mut mounts = Vec::new();
+        let mut grants = vec![Grant { path: OWN_DIR.into(), access: Access::Read, execute: true }];
+        for (target, source) in &self.entries {
+            let around = target.parent().and_then(|parent| self.host_access(parent)).map(|(_, access)| access);
+            let access = match source {
+                Source::Symlink(_) if around.is_some() => continue,
+                // A read grant inside a writable tree must not make that part read-only.
+                Source::Host(from, access) if from == target && around >= Some(*access) => continue,
+                Source::Host(_, access) => Some(*access),
+                Source::Memory { .. } => Some(Access::Write),
+                Source::Text(_) | Source::Proc => Some(Access::Read),
+                Source::Terminals => Some(Access::Device),
+                Source::Listener => Some(Access::Socket),
+                Source::Symlink(_) | Source::Mirror => None,
+            };
+            grants.extend(access.map(|access| Grant { path: target.clone(), access, execute: access <= Access::Write }));
+            mounts.push(Mount { target: target.clone(), source: source.clone() });
+        }
+        Ok((mounts, grants))
+    }
+
+    /// An earlier job may have made a link in a writable tree, to steer a grant towards something else.
+    fn refuse_untrusted_links(&self) -> Result<(), Error> {
+        for (link, target, access) in &self.followed {
+            let Some((tree, Access::Write)) = link.parent().and_then(|parent| self.host_access(parent)) else { continue };
+            let around = target.parent().and_then(|parent| self.host_access(parent));
+            if target != tree && around.is_none_or(|(_, given)| given < *access) {
+                return Err(Error::UntrustedLink { link: link.clone(), target: target.clone() });
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,72 @@
+//! What every sandbox has, whatever its policy.
+
+use std::fs;
+use std::path::Path;
+
+use nix::unistd::{User, getegid};
+
+use super::Machine;
+use super::layout::Layout;
+use crate::policy::{SCRATCH_DIRS, SYSTEM_DIRS};
+use crate::sandbox::{Access, Source};
+
+const DEVICES: &[&str] = &["/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom", "/dev/tty"];
+
+const DEVICE_LINKS: &[(&str, &str)] = &[
+    ("/dev/fd", "/proc/self/fd"),
+    ("/dev/stdin", "/proc/self/fd/0"),
+    ("/dev/stdout", "/proc/self/fd/1"),
+    ("/dev/stderr", "/proc/self/fd/2"),
+    ("/dev/ptmx", "pts/ptmx"),
+];
+
+/// Runtimes size their thread pools and heaps from these. The rest of `/sys` describes the host's hardware and network.
+const KERNEL_FACTS: &[&str] = &["/sys/devices/system/cpu", "/sys/kernel/mm/transparent_hugepage"];
+
+pub(super) fn add(layout: &mut Layout, machine: &Machine<'_>) {
+    for path in SYSTEM_DIRS.iter().chain(KERNEL_FACTS) {
+        layout.show(path.as_ref(), Access::Read);
+    }
+    for path in SCRATCH_DIRS {
+        layout.put(path, Source::Memory { mode: 0o1777 });
+    }
+    for path in DEVICES {
+        layout.show_entry(path.as_ref(), Access::Device);
+    }
+    for (link, to) in DEVICE_LINKS {
+        layout.put(link, Source::Symlink(to.into()));
+    }
+    layout.put("/dev/pts", Source::Terminals);
+    layout.put("/proc", Source::Proc);
+    replace(layout, "/etc/hosts", "127.0.0.1 localhost corral\n::1 localhost\n".into());
+    add_account(layout, machine);
+}
+
+/// Covers a file in a read-only tree, where no new name can be made.
+pub(super) fn replace(layout: &mut Layout, path: &str, text: String) {
+    if Path::new(path).symlink_metadata().is_ok() {
+        layout.put(path, Source::Text(text));
+    }
+}
+
+/// Whether a grant of its whole parent leaves `path` as the sandbox's own.
+pub(super) fn is_private(path: &Path, home: &Path) -> bool {
+    ["/proc", "/dev", "/sys", "/tmp"].iter().any(|own| path == Path::new(own))
+        || [".claude", ".claude.json"].iter().any(|own| path == home.join(own))
+}
+
+pub(super) fn account(uid: u32) -> Option<User> {
+    User::from_uid(uid.into()).ok().flatten()
+}
+
+/// Directory services are out of reach inside, and ssh, git and Node fail for a user with no entry.
+fn add_account(layout: &mut Layout, machine: &Machine<'_>) {
+    let uid = machine.places.uid.to_string();
+    let Ok(accounts) = fs::read_to_string("/etc/passwd") else { return };
+    if !accounts.lines().any(|line| line.split(':').nth(2) == Some(&uid)) {
+        let field = |text: &str| text.replace([':', '\n'], "_");
+        let name = field(&machine.env.user_name(machine.places.uid));
+        let home = field(&machine.places.home.to_string_lossy());
+        replace(layout, "/etc/passwd", format!("{name}:x:{uid}:{}::{home}:/bin/sh\n{accounts}", getegid()));
+    }
+}

@@ -1,0 +1,147 @@
+//! Process 1 of a sandbox: builds it, gives up every privilege, then starts, signals and reaps its programs.
+
+use std::collections::HashMap;
+use std::fs::{self, File};
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::process::ExitStatusExt;
+use std::process::{Command, ExitCode, ExitStatus};
+
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use nix::sys::signal::{SigSet, Signal, kill, killpg};
+use nix::sys::signalfd::{SfdFlags, SignalFd};
+use nix::unistd::Pid;
+use rustix::process::WaitOptions;
+use rustix::pty::OpenptFlags;
+
+use super::keeper::reply;
+use super::plan::{Plan, Program};
+use super::wire::{Error, InitRequest, Outcome, Step};
+use super::{guards, lockdown, tree};
+use crate::channel::{Channel, exactly};
+use crate::{paths, sys};
+
+/// What init starts from.
+pub(super) struct Setup {
+    pub channel: Channel,
+    pub plan: Plan,
+    /// Another sandbox's files, to build on.
+    pub tree: Option<OwnedFd>,
+    pub streams: Vec<OwnedFd>,
+}
+
+/// Runs init until the supervisor goes.
+pub(super) fn run(setup: Setup) -> ExitCode {
+    let built = build(setup.plan, setup.tree, setup.streams);
+    let ready = built.is_ok();
+    if reply(&setup.channel, built).is_ok() && ready && serve(&setup.channel).is_ok() {
+        ExitCode::SUCCESS
+    } else {
+        ExitCode::FAILURE
+    }
+}
+
+/// Returns the plan's listeners.
+fn build(plan: Plan, base: Option<OwnedFd>, streams: Vec<OwnedFd>) -> Result<Vec<OwnedFd>, Error> {
+    nix::sys::prctl::set_pdeathsig(Signal::SIGKILL).step("tie the sandbox to its keeper")?;
+    nix::unistd::setsid().step("leave the caller's terminal")?;
+    let listeners = tree::build(&plan.mounts, base)?;
+    guards::apply(&plan.guards)?;
+    lockdown::apply(&plan, &streams)?;
+    Ok(listeners)
+}
+
+/// The programs that still run, each with the channel of whoever waits for it.
+type Running = HashMap<Pid, Channel>;
+
+fn serve(supervisor: &Channel) -> io::Result<()> {
+    let child_ended = SigSet::from(Signal::SIGCHLD);
+    child_ended.thread_block()?;
+    let endings = SignalFd::with_flags(&child_ended, SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK)?;
+    let mut running = Running::new();
+    loop {
+        let watched = [supervisor.as_fd(), endings.as_fd()].into_iter().chain(running.values().map(AsFd::as_fd));
+        let mut watched: Vec<_> = watched.map(|fd| PollFd::new(fd, PollFlags::POLLIN)).collect();
+        poll(&mut watched, PollTimeout::NONE)?;
+        let ready: Vec<bool> = watched.iter().map(|fd| fd.any().unwrap_or(true)).collect();
+        let signalled: Vec<Pid> = running.keys().zip(&ready[2..]).filter(|(_, ready)| **ready).map(|(pid, _)| *pid).collect();
+
+        for pid in signalled {
+            relay_signal(pid, &mut running);
+        }
+        if ready[1] {
+            while endings.read_signal()?.is_some() {}
+            reap(&mut running);
+        }
+        if ready[0] {
+            match supervisor.receive()? {
+                Some((InitRequest::Spawn(program), descriptors)) => spawn(program, exactly(descriptors)?, &mut running),
+                Some((InitRequest::Resolve(path), _)) => supervisor.send(&paths::resolve(&path).as_os_str(), &[])?,
+                Some((InitRequest::OpenTerminal, _)) => reply(supervisor, open_terminal().step("open a terminal"))?,
+                None => return Ok(()),
+            }
+        }
+    }
+}
+
+fn spawn(program: Program, [channel, stdin, stdout, stderr]: [OwnedFd; 4], running: &mut Running) {
+    let channel = Channel::from(channel);
+    let name = program.argv.first().cloned().unwrap_or_default();
+    let mut command = Command::new(&name);
+    command.args(program.argv.iter().skip(1)).env_clear().envs(program.env).current_dir(&program.cwd);
+    command.stdin(stdin).stdout(stdout).stderr(stderr);
+    sys::start_in_own_session(&mut command, program.terminal);
+    match command.spawn() {
+        Ok(child) => drop(running.insert(Pid::from_raw(child.id() as i32), channel)),
+        Err(error) => {
+            let missing = error.kind() == io::ErrorKind::NotFound;
+            let cause = format!("cannot run {} in the sandbox: {error}", name.display());
+            let _ = channel.send(&Outcome::NotStarted { missing, cause }, &[]);
+        }
+    }
+}
+
+fn relay_signal(pid: Pid, running: &mut Running) {
+    let Some(channel) = running.get(&pid) else { return };
+    // A failure to signal means that the process has just ended; `reap` reports that.
+    match channel.receive::<i32>() {
+        Ok(Some((number, _))) => drop(Signal::try_from(number).and_then(|signal| killpg(pid, signal))),
+        Ok(None) | Err(_) => {
+            kill_with_descendants(pid);
+            running.remove(&pid);
+        }
+    }
+}
+
+/// Kills a program's process group, and those of its descendants that have left the group.
+fn kill_with_descendants(leader: Pid) {
+    let parent_of = |entry: fs::DirEntry| {
+        let stat = fs::read(entry.path().join("stat")).ok()?;
+        let after_name = str::from_utf8(stat.rsplit(|byte| *byte == b')').next()?).ok()?;
+        let parent = after_name.split_whitespace().nth(1)?.parse().ok()?;
+        Some((Pid::from_raw(entry.file_name().to_str()?.parse().ok()?), Pid::from_raw(parent)))
+    };
+    let mut parents: HashMap<Pid, Pid> = fs::read_dir("/proc").into_iter().flatten().flatten().filter_map(parent_of).collect();
+    let _ = killpg(leader, Signal::SIGKILL);
+    let mut doomed = vec![leader];
+    while let Some(pid) = doomed.pop() {
+        let _ = kill(pid, Signal::SIGKILL);
+        doomed.extend(parents.extract_if(|_, parent| *parent == pid).map(|(child, _)| child));
+    }
+}
+
+fn reap(running: &mut Running) {
+    while let Ok(Some((pid, status))) = rustix::process::wait(WaitOptions::NOHANG) {
+        let Some(channel) = running.remove(&Pid::from_raw(pid.as_raw_nonzero().get())) else { continue };
+        let status = ExitStatus::from_raw(status.as_raw());
+        let outcome = status.signal().map_or(Outcome::Exited(status.code().unwrap_or(1)), Outcome::Signalled);
+        let _ = channel.send(&outcome, &[]);
+    }
+}
+
+fn open_terminal() -> io::Result<Vec<OwnedFd>> {
+    let master = OwnedFd::from(File::options().read(true).write(true).open("/dev/pts/ptmx")?);
+    rustix::pty::unlockpt(&master)?;
+    let slave = rustix::pty::ioctl_tiocgptpeer(&master, OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC)?;
+    Ok(vec![master, slave])
+}

@@ -1,0 +1,124 @@
+//! The keeper: makes a sandbox's namespaces, forks its init, and then serves the supervisor.
+//!
+//! It keeps its capabilities inside the new user namespace. It is outside the sandbox's process namespace, so no job
+//! can see or signal it, and it takes requests from the supervisor alone.
+
+use std::net::SocketAddr;
+use std::os::fd::{AsFd, OwnedFd};
+use std::process::ExitCode;
+use std::{fs, io};
+
+use nix::sched::{CloneFlags, unshare};
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::{ForkResult, Pid, getegid, geteuid};
+use rustix::net::{AddressFamily, SocketFlags, SocketType};
+
+use super::wire::{Error, KeeperRequest, Setup, SocketKind, Step};
+use super::{guards, init, mounts};
+use crate::channel::Channel;
+use crate::sys;
+
+pub(super) const NEEDS_USER_NAMESPACES: &str = "Corral needs unprivileged user namespaces; `corral doctor` says how to allow them here";
+
+/// Runs the keeper, with the supervisor's channel as standard input.
+pub fn main() -> ExitCode {
+    let Ok(supervisor) = Channel::from_stdin() else { return ExitCode::FAILURE };
+    let init = match start(&supervisor) {
+        Ok(Forked::Keeper { init }) => init,
+        Ok(Forked::Init(setup)) => {
+            // Init is confined like a job, so it must not keep a line to whoever asks the keeper for things.
+            drop(supervisor);
+            return if nix::unistd::dup2_stdin(io::stdout()).is_ok() { init::run(setup) } else { ExitCode::FAILURE };
+        }
+        Err(error) => {
+            let _ = reply(&supervisor, Err(error));
+            return ExitCode::FAILURE;
+        }
+    };
+    let served = serve(&supervisor);
+    // Init is reaped only after every process in its namespace, so our exit tells the supervisor that all have gone.
+    let _ = kill(init, Signal::SIGKILL);
+    let _ = nix::sys::wait::waitpid(init, None);
+    if served.is_ok() { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+}
+
+enum Forked {
+    Keeper { init: Pid },
+    Init(init::Setup),
+}
+
+fn start(supervisor: &Channel) -> Result<Forked, Error> {
+    const STEP: &str = "read the sandbox's plan";
+    sys::withhold_inherited_descriptors()
+        .step("close inherited descriptors")
+        .map_err(|error| error.remedy("Corral needs Linux 5.19 or later"))?;
+    let namespaces = enter_namespaces();
+    let (setup, descriptors) = supervisor.receive::<Setup>().step(STEP)?.ok_or("the supervisor has gone").step(STEP)?;
+    namespaces?;
+    let mut descriptors = descriptors.into_iter();
+    let channel = Channel::from(descriptors.next().ok_or("it came without a channel").step(STEP)?);
+    let tree = if setup.borrows_tree { descriptors.next() } else { None };
+    Ok(match sys::fork().step("start the sandbox's init")? {
+        ForkResult::Parent { child } => Forked::Keeper { init: child },
+        ForkResult::Child => Forked::Init(init::Setup { channel, plan: setup.plan, tree, streams: descriptors.collect() }),
+    })
+}
+
+fn enter_namespaces() -> Result<(), Error> {
+    let (uid, gid) = (geteuid(), getegid());
+    let all = CloneFlags::CLONE_NEWUSER
+        | CloneFlags::CLONE_NEWNS
+        | CloneFlags::CLONE_NEWPID
+        | CloneFlags::CLONE_NEWNET
+        | CloneFlags::CLONE_NEWIPC
+        | CloneFlags::CLONE_NEWUTS
+        | CloneFlags::CLONE_NEWCGROUP;
+    let enter = || -> io::Result<()> {
+        unshare(all)?;
+        fs::write("/proc/self/setgroups", "deny")?;
+        fs::write("/proc/self/uid_map", format!("{uid} {uid} 1"))?;
+        fs::write("/proc/self/gid_map", format!("{gid} {gid} 1"))?;
+        Ok(nix::unistd::sethostname("corral")?)
+    };
+    enter().step("create the sandbox's namespaces").map_err(|error| error.remedy(NEEDS_USER_NAMESPACES))?;
+    // Only now: the files above belong to root once a process is not dumpable. Init inherits this, and it is what
+    // keeps a job out of init's memory and descriptors.
+    nix::sys::prctl::set_dumpable(false).step("close the sandbox's own processes to debuggers")
+}
+
+fn serve(supervisor: &Channel) -> io::Result<()> {
+    reply(supervisor, sys::raise_loopback().step("bring up the sandbox's loopback interface").map(|()| Vec::new()))?;
+    while let Some((request, _)) = supervisor.receive()? {
+        let result = match request {
+            KeeperRequest::Socket(kind, address) => {
+                socket(kind, address).step(format_args!("use {address} in the sandbox")).map(|socket| vec![socket])
+            }
+            KeeperRequest::Guard(list) => guards::apply(&list).map(|()| Vec::new()),
+            KeeperRequest::LendTree => mounts::open("/".as_ref())
+                .and_then(mounts::copy)
+                .step("share the sandbox's files")
+                .map(|tree| vec![tree]),
+        };
+        reply(supervisor, result)?;
+    }
+    Ok(())
+}
+
+/// Sends a result, with its descriptors.
+pub(super) fn reply(channel: &Channel, result: Result<Vec<OwnedFd>, Error>) -> io::Result<()> {
+    let descriptors: Vec<_> = result.iter().flatten().map(AsFd::as_fd).collect();
+    channel.send(&result.as_ref().map(|_| ()), &descriptors)
+}
+
+fn socket(kind: SocketKind, address: SocketAddr) -> io::Result<OwnedFd> {
+    let family = if address.is_ipv4() { AddressFamily::INET } else { AddressFamily::INET6 };
+    let open = |of| rustix::net::socket_with(family, of, SocketFlags::CLOEXEC | SocketFlags::NONBLOCK, None);
+    let socket = open(if matches!(kind, SocketKind::Datagram) { SocketType::DGRAM } else { SocketType::STREAM })?;
+    if !matches!(kind, SocketKind::Client) {
+        rustix::net::bind(&socket, &address)?;
+    }
+    if matches!(kind, SocketKind::Listener) {
+        rustix::net::listen(&socket, libc::SOMAXCONN)?;
+    }
+    Ok(socket)
+}

@@ -1,0 +1,120 @@
+//! The last steps of building a sandbox: limits, Landlock, capabilities and seccomp. None can be undone.
+
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
+
+use landlock::{
+    ABI, Access as _, AccessFs, BitFlags, CompatLevel, Compatible, PathBeneath, Ruleset, RulesetAttr, RulesetCreatedAttr,
+    Scope,
+};
+use nix::sys::resource::{Resource, setrlimit};
+use rustix::fs::{FileType, OFlags};
+use rustix::io::Errno;
+use rustix::thread::{CapabilitySet, CapabilitySets};
+
+use super::plan::{Access, Grant, Plan};
+use super::wire::{Error, Step};
+use super::{mounts, seccomp};
+use crate::sys;
+
+/// The first ABI under which a file can be moved between directories.
+const OLDEST_ABI: u32 = 2;
+
+/// The kernel's Landlock ABI version, if Corral can work with it.
+pub fn landlock_abi() -> Result<u32, Error> {
+    let checked = match sys::landlock_abi() {
+        Ok(abi) if abi >= OLDEST_ABI => Ok(abi),
+        Ok(abi) => Err(format!("the kernel has ABI {abi}, and {OLDEST_ABI} is needed")),
+        Err(cause) => Err(cause.to_string()),
+    };
+    checked.step("use Landlock").map_err(|error| {
+        error.remedy(
+            "Run Linux 5.19 or later with `landlock` among its security modules (the lsm= boot parameter); in a \
+             container, allow the landlock system calls",
+        )
+    })
+}
+
+pub(super) fn apply(plan: &Plan, streams: &[OwnedFd]) -> Result<(), Error> {
+    if let Some(tasks) = plan.max_tasks {
+        // Set inside the user namespace, the limit counts this sandbox alone. The keeper and init are two of it.
+        let tasks = tasks.saturating_add(2);
+        setrlimit(Resource::RLIMIT_NPROC, tasks, tasks).step("limit the number of tasks")?;
+    }
+    nix::sys::prctl::set_no_new_privs().step("forbid new privileges")?;
+    restrict_files(&plan.grants, streams)?;
+    // Landlock leaves `mount_setattr` open, so a job with capabilities could lift a read-only mount.
+    drop_capabilities().step("drop capabilities")?;
+    seccomp::install().step("install the seccomp filter").map_err(|error| error.remedy("Use a kernel with CONFIG_SECCOMP_FILTER"))
+}
+
+fn rights(grant: &Grant) -> BitFlags<AccessFs> {
+    let read = AccessFs::ReadFile | AccessFs::ReadDir;
+    let rights = match grant.access {
+        Access::Read => read,
+        Access::Write => read | (AccessFs::from_write(ABI::V3) & !(AccessFs::MakeChar | AccessFs::MakeBlock)),
+        Access::Device => read | AccessFs::WriteFile | AccessFs::Truncate | AccessFs::IoctlDev,
+        Access::Socket => read | AccessFs::ResolveUnix,
+    };
+    if grant.execute { rights | AccessFs::Execute } else { rights }
+}
+
+/// Handles every right that this kernel has. On an older one, mounts and namespaces stand in for the missing ones.
+fn restrict_files(grants: &[Grant], streams: &[OwnedFd]) -> Result<(), Error> {
+    const STEP: &str = "apply the Landlock rules";
+    let abi = ABI::from(landlock_abi()? as i32);
+    let mut ruleset = Ruleset::default().set_compatibility(CompatLevel::HardRequirement);
+    ruleset = ruleset.handle_access(AccessFs::from_all(abi)).step(STEP)?;
+    if !Scope::from_all(abi).is_empty() {
+        ruleset = ruleset.scope(Scope::from_all(abi)).step(STEP)?;
+    }
+    let mut ruleset = ruleset.create().step(STEP)?;
+    let mut allow = |handle: &OwnedFd, rights: BitFlags<AccessFs>| -> io::Result<()> {
+        let directory = mounts::file_type(handle)? == FileType::Directory;
+        let rights = rights & if directory { AccessFs::from_all(abi) } else { AccessFs::from_file(abi) };
+        (&mut ruleset).add_rule(PathBeneath::new(handle, rights)).map(drop).map_err(io::Error::other)
+    };
+
+    mounts::open("/".as_ref()).and_then(|root| allow(&root, AccessFs::ReadDir.into())).step(STEP)?;
+    for grant in grants {
+        match mounts::open(&grant.path).and_then(|handle| allow(&handle, rights(grant))) {
+            // A guard has hidden it.
+            Err(error) if error.kind() == io::ErrorKind::NotFound => {}
+            other => other.step(format_args!("grant {}", grant.path.display()))?,
+        }
+    }
+    for stream in streams {
+        if let Some(rights) = reopening_rights(stream).step("pass a standard stream to the job")? {
+            // Landlock takes no rule on a file in memory, and does not restrict one either.
+            let _ = allow(stream, rights);
+        }
+    }
+    ruleset.restrict_self().map(drop).step(STEP)
+}
+
+/// What opening a stream's file again may do: no more than the stream itself.
+fn reopening_rights(stream: impl AsFd) -> io::Result<Option<BitFlags<AccessFs>>> {
+    match mounts::file_type(&stream)? {
+        FileType::Directory => return Err(io::Error::other("it is a directory, which would lead out of the sandbox")),
+        FileType::Socket => return Ok(None),
+        _ => {}
+    }
+    let write = AccessFs::WriteFile | AccessFs::Truncate;
+    Ok(Some(match rustix::fs::fcntl_getfl(stream)? & OFlags::RWMODE {
+        OFlags::WRONLY => write,
+        OFlags::RDWR => write | AccessFs::ReadFile,
+        _ => AccessFs::ReadFile.into(),
+    }))
+}
+
+fn drop_capabilities() -> io::Result<()> {
+    for bit in 0..u64::BITS {
+        match rustix::thread::remove_capability_from_bounding_set(CapabilitySet::from_bits_retain(1 << bit)) {
+            // Past the last one that this kernel has.
+            Err(Errno::INVAL) => break,
+            dropped => dropped?,
+        }
+    }
+    let none = CapabilitySet::empty();
+    Ok(rustix::thread::set_capabilities(None, CapabilitySets { effective: none, permitted: none, inheritable: none })?)
+}

@@ -1,0 +1,148 @@
+//! Builds a sandbox from a finished [`Plan`], and starts programs in it. It knows nothing of policies or agents.
+//!
+//! Two processes hold a sandbox open. The keeper owns its namespaces and stays outside its process tree. Init is
+//! process 1 inside, confined like the programs that it starts. Both end when the supervisor's channels close, and
+//! the kernel then ends everything in the sandbox.
+
+mod guards;
+mod init;
+mod keeper;
+mod lockdown;
+mod mounts;
+mod plan;
+mod seccomp;
+mod tree;
+mod wire;
+
+use std::ffi::OsString;
+use std::net::SocketAddr;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
+
+use nix::sys::signal::Signal;
+use serde::Serialize;
+
+pub use self::keeper::main as keeper_main;
+pub use self::lockdown::landlock_abi;
+pub use self::plan::*;
+pub use self::wire::{Error, Outcome, SocketKind};
+use self::wire::{InitRequest, KeeperRequest, Setup, Step};
+use crate::channel::{Channel, exactly};
+
+/// The name under which Corral runs itself to become a keeper.
+pub const KEEPER: &str = "corral-sandbox";
+
+/// A live sandbox. Dropping it ends every process inside, and waits for that.
+///
+/// Its methods block, briefly, on a reply; use it from one thread.
+#[derive(Debug)]
+pub struct Sandbox {
+    keeper: Channel,
+    init: Channel,
+    process: Child,
+}
+
+impl Sandbox {
+    /// Builds a sandbox, and returns it with the plan's listeners in order.
+    ///
+    /// With a `base`, the plan's mounts go on top of that sandbox's files. `streams` are the files that the job will
+    /// be given open, and may open again as `/dev/stdout` and the like.
+    pub fn start(plan: Plan, base: Option<&Self>, streams: &[BorrowedFd<'_>]) -> Result<(Self, Vec<OwnedFd>), Error> {
+        const STEP: &str = "start the sandbox";
+        let (keeper, keepers_end) = Channel::pair().step(STEP)?;
+        let (init, inits_end) = Channel::pair().step(STEP)?;
+        let process = Command::new("/proc/self/exe")
+            .arg0(KEEPER)
+            .env_clear()
+            .current_dir("/")
+            .process_group(0)
+            .stdin(OwnedFd::from(keepers_end))
+            .stdout(Stdio::null())
+            .stderr(Stdio::null())
+            .spawn()
+            .step(STEP)?;
+        let sandbox = Self { keeper, init, process };
+
+        let tree = base.map(|base| ask::<1>(&base.keeper, &KeeperRequest::LendTree)).transpose()?;
+        let mut descriptors = vec![inits_end.as_fd()];
+        descriptors.extend(tree.iter().flatten().map(AsFd::as_fd));
+        descriptors.extend(streams);
+        sandbox.keeper.send(&Setup { plan, borrows_tree: tree.is_some() }, &descriptors).step(STEP)?;
+        drop(inits_end);
+
+        let ready = |channel: &Channel| match channel.receive::<Result<(), Error>>().step(STEP)? {
+            Some((result, descriptors)) => result.map(|()| descriptors),
+            None => Err(Error::new(STEP, "its first process was killed")),
+        };
+        ready(&sandbox.keeper)?;
+        let listeners = ready(&sandbox.init)?;
+        Ok((sandbox, listeners))
+    }
+
+    /// Starts `program` in a session of its own, with these three streams and no other descriptor.
+    pub fn spawn(&self, program: Program, streams: [BorrowedFd<'_>; 3]) -> Result<Process, Error> {
+        const STEP: &str = "start a program in the sandbox";
+        let (ours, inits_end) = Channel::pair().step(STEP)?;
+        let [stdin, stdout, stderr] = streams;
+        self.init.send(&InitRequest::Spawn(program), &[inits_end.as_fd(), stdin, stdout, stderr]).step(STEP)?;
+        Ok(Process(ours))
+    }
+
+    /// Resolves the symlinks in `path` as the job would meet them.
+    pub fn resolve(&self, path: &Path) -> Result<PathBuf, Error> {
+        let reply = self.init.call::<OsString>(&InitRequest::Resolve(path.to_owned()), &[]);
+        Ok(reply.step("look up a path in the sandbox")?.0.into())
+    }
+
+    /// Opens a terminal of the sandbox's own, and returns its master and slave.
+    pub fn open_terminal(&self) -> Result<[OwnedFd; 2], Error> {
+        ask(&self.init, &InitRequest::OpenTerminal)
+    }
+
+    /// Makes a non-blocking socket in the sandbox's network namespace. It may take a port below 1024, as the job cannot.
+    pub fn socket(&self, kind: SocketKind, address: SocketAddr) -> Result<OwnedFd, Error> {
+        ask(&self.keeper, &KeeperRequest::Socket(kind, address)).map(|[socket]| socket)
+    }
+
+    /// Adds guards to the running sandbox.
+    pub fn guard(&self, guards: Vec<Guard>) -> Result<(), Error> {
+        ask(&self.keeper, &KeeperRequest::Guard(guards)).map(|[]| ())
+    }
+}
+
+fn ask<const N: usize>(channel: &Channel, request: &impl Serialize) -> Result<[OwnedFd; N], Error> {
+    const STEP: &str = "reach the sandbox";
+    let (result, descriptors) = channel.call::<Result<(), Error>>(request, &[]).step(STEP)?;
+    result.and_then(|()| exactly(descriptors).step(STEP))
+}
+
+impl Drop for Sandbox {
+    fn drop(&mut self) {
+        // Each call fails only if the other side has already gone, which is what we want.
+        for channel in [&self.init, &self.keeper] {
+            let _ = rustix::net::shutdown(channel, rustix::net::Shutdown::Both);
+        }
+        let _ = self.process.wait();
+    }
+}
+
+/// A program in a sandbox. Dropping this while it runs kills it, with its descendants.
+#[derive(Debug)]
+pub struct Process(Channel);
+
+impl Process {
+    /// Signals the program's process group, if it still runs.
+    pub fn signal(&self, signal: Signal) {
+        let _ = self.0.send(&(signal as i32), &[]);
+    }
+
+    /// Waits for the end. A program whose sandbox was torn down was killed.
+    pub async fn wait(&self) -> Outcome {
+        match self.0.next().await {
+            Ok(Some((outcome, _))) => outcome,
+            Ok(None) | Err(_) => Outcome::Signalled(Signal::SIGKILL as i32),
+        }
+    }
+}

@@ -1,0 +1,103 @@
+//! What a sandbox is made of. A plan is finished: its paths are absolute and lead through no symlink.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+use crate::channel::any_path;
+
+/// A read-only directory that every sandbox has, for the files that Corral puts there.
+pub const OWN_DIR: &str = "/.corral";
+
+/// A sandbox's files, and what its programs may do with them.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Plan {
+    /// Made in order, so a parent comes before what is mounted below it.
+    pub mounts: Vec<Mount>,
+    /// Applied in order, after the mounts.
+    pub guards: Vec<Guard>,
+    /// The Landlock rules. What no grant covers can be listed, but not opened.
+    pub grants: Vec<Grant>,
+    /// The most processes and threads. The kernel does not apply this to root.
+    pub max_tasks: Option<u64>,
+}
+
+/// One entry in the sandbox's file tree.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Mount {
+    #[serde(with = "any_path")]
+    pub target: PathBuf,
+    pub source: Source,
+}
+
+/// What appears at a mount's target.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Source {
+    /// A file or tree of the host.
+    Host(#[serde(with = "any_path")] PathBuf, Access),
+    /// An empty, writable directory in memory.
+    Memory { mode: u32 },
+    /// The same entries as before, in a directory that later mounts can add names to.
+    Mirror,
+    Symlink(#[serde(with = "any_path")] PathBuf),
+    /// A read-only file with this content.
+    Text(String),
+    /// A `SOCK_SEQPACKET` socket, which [`super::Sandbox::start`] hands back listening.
+    Listener,
+    /// `/proc` for this sandbox's processes, read-only.
+    Proc,
+    /// `/dev/pts` for this sandbox's terminals.
+    Terminals,
+}
+
+/// What may be done with a path and everything below it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Access {
+    Read,
+    Write,
+    /// Read, write and control a device.
+    Device,
+    /// Connect to a Unix socket that was made outside.
+    Socket,
+}
+
+/// A Landlock rule.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Grant {
+    #[serde(with = "any_path")]
+    pub path: PathBuf,
+    pub access: Access,
+    pub execute: bool,
+}
+
+/// A restriction inside a tree that is otherwise open, which Landlock cannot express.
+///
+/// A guard on a symlink holds the link, not what it points to. A guard on a missing path does nothing.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Guard {
+    #[serde(with = "any_path")]
+    pub path: PathBuf,
+    pub kind: GuardKind,
+}
+
+/// Ordered so that the strictest is the greatest.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum GuardKind {
+    /// Cannot be renamed or removed. Without this on its parents, a guarded path could be moved aside and made anew.
+    Pinned,
+    ReadOnly,
+    /// Covered by an empty file or directory that nobody may open.
+    Hidden,
+}
+
+/// A program to start inside a sandbox.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Program {
+    pub argv: Vec<OsString>,
+    pub env: Vec<(OsString, OsString)>,
+    #[serde(with = "any_path")]
+    pub cwd: PathBuf,
+    /// The standard stream that becomes its controlling terminal.
+    pub terminal: Option<u8>,
+}
