@@ -7,7 +7,7 @@ use std::path::Path;
 use serde::{Deserialize, Serialize};
 
 use crate::policy::Env;
-use crate::rule::name_matches;
+use crate::rule::Wildcard;
 
 /// These reach the model. The supervisor uses them, and no `env.pass` lets them into a sandbox.
 pub const MODEL_VARIABLES: &[&str] =
@@ -41,7 +41,7 @@ impl Environment {
 
     /// The variables whose names fit one of `patterns`.
     pub fn matching<'a>(&self, patterns: impl Iterator<Item = &'a str> + Clone) -> Self {
-        let wanted = |name: &str| !MODEL_VARIABLES.contains(&name) && patterns.clone().any(|pattern| name_matches(pattern, name));
+        let wanted = |name: &str| !MODEL_VARIABLES.contains(&name) && patterns.clone().any(|pattern| Wildcard::new(pattern).matches(name));
         Self(self.0.iter().filter(|(name, _)| name.to_str().is_some_and(wanted)).map(|(n, v)| (n.clone(), v.clone())).collect())
     }
 

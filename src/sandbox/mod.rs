@@ -14,6 +14,7 @@ mod seccomp;
 mod tree;
 mod wire;
 
+use std::cell::RefCell;
 use std::ffi::OsString;
 use std::net::SocketAddr;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
@@ -34,14 +35,12 @@ use crate::channel::{Channel, exactly};
 /// The name under which Corral runs itself to become a keeper.
 pub const KEEPER: &str = "corral-sandbox";
 
-/// A live sandbox. Dropping it ends every process inside, and waits for that.
-///
-/// Its methods block, briefly, on a reply; use it from one thread.
+/// A live sandbox, which ends when it is dropped. Its methods block, briefly, on a reply.
 #[derive(Debug)]
 pub struct Sandbox {
     keeper: Channel,
     init: Channel,
-    process: Child,
+    process: RefCell<Child>,
 }
 
 impl Sandbox {
@@ -63,7 +62,7 @@ impl Sandbox {
             .stderr(Stdio::null())
             .spawn()
             .step(STEP)?;
-        let sandbox = Self { keeper, init, process };
+        let sandbox = Self { keeper, init, process: process.into() };
 
         let tree = base.map(|base| ask::<1>(&base.keeper, &KeeperRequest::LendTree)).transpose()?;
         let mut descriptors = vec![inits_end.as_fd()];
@@ -110,6 +109,15 @@ impl Sandbox {
     pub fn guard(&self, guards: Vec<Guard>) -> Result<(), Error> {
         ask(&self.keeper, &KeeperRequest::Guard(guards)).map(|[]| ())
     }
+
+    /// Ends every process inside, and waits for that.
+    pub fn end(&self) {
+        // Each call fails only if the other side has already gone, which is what we want.
+        for channel in [&self.init, &self.keeper] {
+            let _ = rustix::net::shutdown(channel, rustix::net::Shutdown::Both);
+        }
+        let _ = self.process.borrow_mut().wait();
+    }
 }
 
 fn ask<const N: usize>(channel: &Channel, request: &impl Serialize) -> Result<[OwnedFd; N], Error> {
@@ -120,11 +128,7 @@ fn ask<const N: usize>(channel: &Channel, request: &impl Serialize) -> Result<[O
 
 impl Drop for Sandbox {
     fn drop(&mut self) {
-        // Each call fails only if the other side has already gone, which is what we want.
-        for channel in [&self.init, &self.keeper] {
-            let _ = rustix::net::shutdown(channel, rustix::net::Shutdown::Both);
-        }
-        let _ = self.process.wait();
+        self.end();
     }
 }
 

@@ -1,0 +1,34 @@
+#!/bin/sh
+# Usage: enter.sh PROJECT BIN ROOT [UID]
+# Makes the namespaces of one test, then runs each line of standard input in them and prints its status.
+# Root passes the UID to become.
+set -eu
+project=$1 bin=$2 root=$3
+
+case ${STAGE:-start} in
+start)
+    if [ $# -eq 4 ]; then
+        STAGE=root exec unshare --mount "$0" "$@"
+    fi
+    STAGE=own exec unshare --map-current-user --keep-caps --mount --net "$0" "$@"
+    ;;
+root | own)
+    # The checkout may be somewhere that the test's user cannot reach.
+    mount --bind "$project" "$root/project"
+    mount --bind "$bin" "$root/bin"
+    if [ "$STAGE" = root ]; then
+        STAGE=inside exec setpriv --reuid "$4" --regid "$4" --clear-groups \
+            unshare --map-current-user --keep-caps --mount --net "$root/project/tests/it/world/enter.sh" "$@"
+    fi
+    ;;
+esac
+
+# The machine's buses and journal are out of reach.
+mount -n -t tmpfs run /run
+ip link set lo up
+echo 0
+while read -r line; do
+    status=0
+    sh -c "$line" </dev/null >&2 || status=$?
+    echo $status
+done
