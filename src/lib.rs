@@ -3,12 +3,19 @@
 //! The stable interfaces are the programs, their JSON output and the D-Bus service. This library only
 //! holds their entry points. `docs/architecture.md` maps the modules.
 
+mod audit;
+mod authority;
+mod channel;
 mod cli;
 mod engine;
 mod paths;
+mod planner;
 mod policy;
 mod rule;
+mod sandbox;
+mod session;
 mod shell;
+mod sys;
 mod text;
 
 pub use cli::corral;

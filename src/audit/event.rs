@@ -11,14 +11,25 @@ use serde_json::Value;
 pub enum Event {
     SessionStart(SessionStart),
     /// The agent CLI has confirmed that it will put every call to the gate.
-    AgentReady { cli_version: String },
+    AgentReady {
+        cli_version: String,
+    },
     Decision(Box<Decision>),
     Network(Network),
-    ModeChange { mode: String, mcp_server: Option<String> },
-    Notice { kind: NoticeKind, message: String },
+    ModeChange {
+        mode: String,
+        mcp_server: Option<String>,
+    },
+    Notice {
+        kind: NoticeKind,
+        message: String,
+    },
     /// The end of one of the agent's turns.
     Result(TurnResult),
-    SessionEnd { status: u8, reason: String },
+    SessionEnd {
+        status: u8,
+        reason: String,
+    },
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -19,8 +19,7 @@ const LARGEST_FIELD: usize = 64 << 10;
 const SHORTEST_SECRET: usize = 8;
 
 /// How the name of a variable, flag, header or key ends when it holds a secret.
-const SECRET_NAME: &str =
-    "(?:token|secret|password|passwd|passphrase|credentials?|(?:api|access|secret|private)[_-]?key|authorization|cookie)";
+const SECRET_NAME: &str = "(?:token|secret|password|passwd|passphrase|credentials?|(?:api|access|secret|private)[_-]?key|authorization|cookie)";
 
 /// In each, the first group is context that stays, and the rest of the match goes.
 static PATTERNS: LazyLock<[Regex; 6]> = LazyLock::new(|| {
@@ -86,13 +85,16 @@ impl Redactor {
             Value::String(text) => self.clean_text(text, changes).into(),
             Value::Array(items) => {
                 // In a list of arguments, a flag's value is the next item.
-                let flag = |item: &Value| item.as_str().is_some_and(|flag| flag.starts_with("--") && NAME.is_match(flag));
+                let flag =
+                    |item: &Value| item.as_str().is_some_and(|flag| flag.starts_with("--") && NAME.is_match(flag));
                 let after_flag = [false].into_iter().chain(items.iter().map(flag));
                 items.iter().zip(after_flag).map(|(item, secret)| self.clean_named(item, secret, changes)).collect()
             }
             Value::Object(fields) => fields
                 .iter()
-                .map(|(name, value)| (self.clean_text(name, changes), self.clean_named(value, NAME.is_match(name), changes)))
+                .map(|(name, value)| {
+                    (self.clean_text(name, changes), self.clean_named(value, NAME.is_match(name), changes))
+                })
                 .collect(),
             other => other.clone(),
         }
@@ -152,7 +154,9 @@ mod tests {
 
     #[test]
     fn ordinary_text_is_left_alone() {
-        for text in ["cargo test tokenizer", "export API_TOKEN=$FROM_CI", "if token == other:", "git clone ssh://git@h:22/r"] {
+        for text in
+            ["cargo test tokenizer", "export API_TOKEN=$FROM_CI", "if token == other:", "git clone ssh://git@h:22/r"]
+        {
             assert_eq!(Redactor::default().text(text), text);
         }
     }

@@ -107,7 +107,11 @@ impl Writer {
 
     /// Makes what was appended survive a loss of power.
     pub fn sync(&mut self) -> Result<(), Error> {
-        if std::mem::take(&mut self.unsynced) { self.file.sync_data().map_err(cannot_write(&self.path)) } else { Ok(()) }
+        if std::mem::take(&mut self.unsynced) {
+            self.file.sync_data().map_err(cannot_write(&self.path))
+        } else {
+            Ok(())
+        }
     }
 
     /// Puts the length and last hash of the log into the index, which shows a tail that is cut later.

@@ -1,8 +1,84 @@
 //! The command line: parses arguments, reads the environment, and prints.
 
+mod audit;
+mod launch;
+
+use std::error::Error;
+use std::io::{self, Write};
 use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+use crate::sandbox;
+use crate::session::FAILED;
+use crate::text::printable_lines;
+
+/// What a subcommand returns. An error is printed as it is, so it names its own cause and remedy.
+type Outcome = Result<ExitCode, Box<dyn Error>>;
+
+/// Hosts coding agents under one policy, a kernel sandbox and an audit trail.
+#[derive(Parser)]
+#[command(name = "corral", version)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run any program in the sandbox
+    Run(launch::Run),
+    /// Read the audit trail
+    #[command(subcommand)]
+    Audit(audit::Command),
+}
+
+/// The `--policy` option.
+#[derive(clap::Args)]
+struct PolicyChoice {
+    /// A policy's name or path [default: workstation]
+    #[arg(long, short, env = "CORRAL_POLICY", value_name = "POLICY")]
+    policy: Option<String>,
+}
+
+impl PolicyChoice {
+    fn get(&self) -> Option<&str> {
+        self.policy.as_deref().filter(|choice| !choice.is_empty())
+    }
+}
 
 /// Runs the `corral` program.
 pub fn corral() -> ExitCode {
-    ExitCode::FAILURE
+    internal_role().unwrap_or_else(|| match Cli::parse().command {
+        Command::Run(run) => finish(run.run(), FAILED),
+        Command::Audit(command) => finish(command.run(), 1),
+    })
+}
+
+/// Each program runs itself again, under another name, to become one of a session's processes.
+fn internal_role() -> Option<ExitCode> {
+    match std::env::args_os().next()?.to_str()? {
+        sandbox::KEEPER => Some(sandbox::keeper_main()),
+        _ => None,
+    }
+}
+
+/// Prints an error, and turns it into the status `failure`.
+fn finish(outcome: Outcome, failure: u8) -> ExitCode {
+    outcome.unwrap_or_else(|error| {
+        // Whoever closed the pipe has read all that they wanted.
+        if error.downcast_ref::<io::Error>().is_none_or(|error| error.kind() != io::ErrorKind::BrokenPipe) {
+            let _ = writeln!(io::stderr(), "corral: {}", printable_lines(&error.to_string()));
+        }
+        ExitCode::from(failure)
+    })
+}
+
+/// A table for people. Its cells are made safe for a terminal.
+fn table<const N: usize>(header: [&str; N], rows: impl IntoIterator<Item = [String; N]>) -> String {
+    let mut table = comfy_table::Table::new();
+    table.load_style(comfy_table::presets::NOTHING).set_header(header);
+    table.add_rows(rows.into_iter().map(|row| row.map(|cell| crate::text::printable(&cell))));
+    table.column_iter_mut().for_each(|column| drop(column.set_padding((0, 2))));
+    table.trim_fmt()
 }

@@ -10,8 +10,13 @@ use crate::policy::Env;
 use crate::rule::Wildcard;
 
 /// These reach the model. The supervisor uses them, and no `env.pass` lets them into a sandbox.
-pub const MODEL_VARIABLES: &[&str] =
-    &["ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "CLAUDE_CODE_OAUTH_TOKEN", "ANTHROPIC_BASE_URL", "ANTHROPIC_CUSTOM_HEADERS"];
+pub const MODEL_VARIABLES: &[&str] = &[
+    "ANTHROPIC_API_KEY",
+    "ANTHROPIC_AUTH_TOKEN",
+    "CLAUDE_CODE_OAUTH_TOKEN",
+    "ANTHROPIC_BASE_URL",
+    "ANTHROPIC_CUSTOM_HEADERS",
+];
 
 const ALWAYS_PASSED: &[&str] = &["PATH", "TERM", "LANG", "LANGUAGE", "LC_*", "TZ"];
 const DEFAULT_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
@@ -41,13 +46,22 @@ impl Environment {
 
     /// The variables whose names fit one of `patterns`.
     pub fn matching<'a>(&self, patterns: impl Iterator<Item = &'a str> + Clone) -> Self {
-        let wanted = |name: &str| !MODEL_VARIABLES.contains(&name) && patterns.clone().any(|pattern| Wildcard::new(pattern).matches(name));
-        Self(self.0.iter().filter(|(name, _)| name.to_str().is_some_and(wanted)).map(|(n, v)| (n.clone(), v.clone())).collect())
+        let wanted = |name: &str| {
+            !MODEL_VARIABLES.contains(&name) && patterns.clone().any(|pattern| Wildcard::new(pattern).matches(name))
+        };
+        Self(
+            self.0
+                .iter()
+                .filter(|(name, _)| name.to_str().is_some_and(wanted))
+                .map(|(n, v)| (n.clone(), v.clone()))
+                .collect(),
+        )
     }
 
     /// What a sandbox gets of these variables under `rules`.
     pub fn whitelisted(&self, rules: &Env, uid: u32, home: &Path) -> Self {
-        let mut kept = self.matching(ALWAYS_PASSED.iter().copied().chain(rules.pass.iter().map(|name| name.value.as_str())));
+        let mut kept =
+            self.matching(ALWAYS_PASSED.iter().copied().chain(rules.pass.iter().map(|name| name.value.as_str())));
         kept.0.entry("PATH".into()).or_insert_with(|| DEFAULT_PATH.into());
         kept.set("HOME", home);
         kept.set("USER", self.user_name(uid));

@@ -43,7 +43,8 @@ impl Guards<'_> {
         for path in layout.host_trees().filter(|tree| tree.starts_with(&path)).chain([path.as_path()]) {
             let Some((tree, access)) = layout.host_access(path).filter(|_| path.exists()) else { continue };
             let writable = access == Access::Write;
-            let parents = path.ancestors().skip(1).take_while(|parent| writable && parent.starts_with(tree) && *parent != tree);
+            let parents =
+                path.ancestors().skip(1).take_while(|parent| writable && parent.starts_with(tree) && *parent != tree);
             let own = (writable || kind == GuardKind::Hidden).then_some((path, kind));
             for (path, kind) in parents.map(|parent| (parent, GuardKind::Pinned)).chain(own) {
                 let strictest = self.found.entry(path.to_owned()).or_insert(kind);
@@ -58,7 +59,8 @@ impl Guards<'_> {
             if pattern.matches(&path) {
                 self.add(&path, kind);
             } else if pattern.max_depth().is_none_or(|most| depth < most) && (depth == 0 || !path.is_symlink()) {
-                pending.extend(fs::read_dir(path).into_iter().flatten().flatten().map(|entry| (entry.path(), depth + 1)));
+                pending
+                    .extend(fs::read_dir(path).into_iter().flatten().flatten().map(|entry| (entry.path(), depth + 1)));
             }
         }
     }
@@ -66,12 +68,22 @@ impl Guards<'_> {
     /// The buses, and Corral's own sockets, policies and state, stay out under any grant.
     fn keep_out(&mut self, machine: &Machine<'_>) -> Result<(), Error> {
         let places = machine.places;
-        let mut kept_out: Vec<PathBuf> = ["/run/dbus", "/run/systemd", "/run/corral", "/var/lib/corral"].map(Into::into).into();
+        let mut kept_out: Vec<PathBuf> =
+            ["/run/dbus", "/run/systemd", "/run/corral", "/var/lib/corral"].map(Into::into).into();
         kept_out.extend([&places.system_dir, &places.config_dir, &places.state_dir].map(Clone::clone));
-        let runtime_dirs = [Some(format!("/run/user/{}", places.uid)), machine.env.get("XDG_RUNTIME_DIR").map(Into::into)];
-        kept_out.extend(runtime_dirs.iter().flatten().flat_map(|dir| ["bus", "systemd"].map(|name| Path::new(dir).join(name))));
-        let addresses = ["DBUS_SESSION_BUS_ADDRESS", "DBUS_SYSTEM_BUS_ADDRESS"].into_iter().filter_map(|name| machine.env.get(name));
-        kept_out.extend(addresses.flat_map(|address| address.split([';', ':', ','])).filter_map(|part| Some(part.strip_prefix("path=")?.into())));
+        let runtime_dirs =
+            [Some(format!("/run/user/{}", places.uid)), machine.env.get("XDG_RUNTIME_DIR").map(Into::into)];
+        kept_out.extend(
+            runtime_dirs.iter().flatten().flat_map(|dir| ["bus", "systemd"].map(|name| Path::new(dir).join(name))),
+        );
+        let addresses = ["DBUS_SESSION_BUS_ADDRESS", "DBUS_SYSTEM_BUS_ADDRESS"]
+            .into_iter()
+            .filter_map(|name| machine.env.get(name));
+        kept_out.extend(
+            addresses
+                .flat_map(|address| address.split([';', ':', ',']))
+                .filter_map(|part| Some(part.strip_prefix("path=")?.into())),
+        );
 
         for kept_out in kept_out.iter().filter(|path| path.is_absolute()).map(|path| paths::resolve(path)) {
             if let Some(path) = self.layout.host_trees().find(|tree| tree.starts_with(&kept_out)) {

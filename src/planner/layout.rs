@@ -76,7 +76,8 @@ impl Layout {
 
     /// The host's trees that are shown in their own place.
     pub fn host_trees(&self) -> impl Iterator<Item = &Path> {
-        let own_place = |(target, source): &(&PathBuf, &Source)| matches!(source, Source::Host(from, _) if from == *target);
+        let own_place =
+            |(target, source): &(&PathBuf, &Source)| matches!(source, Source::Host(from, _) if from == *target);
         self.entries.iter().filter(own_place).map(|(target, _)| target.as_path())
     }
 
@@ -97,7 +98,11 @@ impl Layout {
                 Source::Listener => Some(Access::Socket),
                 Source::Symlink(_) | Source::Mirror => None,
             };
-            grants.extend(access.map(|access| Grant { path: target.clone(), access, execute: access <= Access::Write }));
+            grants.extend(access.map(|access| Grant {
+                path: target.clone(),
+                access,
+                execute: access <= Access::Write,
+            }));
             mounts.push(Mount { target: target.clone(), source: source.clone() });
         }
         Ok((mounts, grants))
@@ -106,7 +111,9 @@ impl Layout {
     /// An earlier job may have made a link in a writable tree, to steer a grant towards something else.
     fn refuse_untrusted_links(&self) -> Result<(), Error> {
         for (link, target, access) in &self.followed {
-            let Some((tree, Access::Write)) = link.parent().and_then(|parent| self.host_access(parent)) else { continue };
+            let Some((tree, Access::Write)) = link.parent().and_then(|parent| self.host_access(parent)) else {
+                continue;
+            };
             let around = target.parent().and_then(|parent| self.host_access(parent));
             if target != tree && around.is_none_or(|(_, given)| given < *access) {
                 return Err(Error::UntrustedLink { link: link.clone(), target: target.clone() });

@@ -41,7 +41,9 @@ pub enum Error {
 pub fn plan(policy: &Policy, machine: &Machine<'_>) -> Result<Plan, Error> {
     let (workspace, home) = (&policy.anchors.workspace, &policy.anchors.home);
     refuse_unenforceable(policy, machine.places.uid)?;
-    if home.starts_with(workspace) || system::account(machine.places.uid).is_some_and(|user| user.dir.starts_with(workspace)) {
+    if home.starts_with(workspace)
+        || system::account(machine.places.uid).is_some_and(|user| user.dir.starts_with(workspace))
+    {
         return Err(Error::WorkspaceHoldsHome(workspace.clone()));
     }
 

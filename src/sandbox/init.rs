@@ -64,7 +64,8 @@ fn serve(supervisor: &Channel) -> io::Result<()> {
         let mut watched: Vec<_> = watched.map(|fd| PollFd::new(fd, PollFlags::POLLIN)).collect();
         poll(&mut watched, PollTimeout::NONE)?;
         let ready: Vec<bool> = watched.iter().map(|fd| fd.any().unwrap_or(true)).collect();
-        let signalled: Vec<Pid> = running.keys().zip(&ready[2..]).filter(|(_, ready)| **ready).map(|(pid, _)| *pid).collect();
+        let signalled: Vec<Pid> =
+            running.keys().zip(&ready[2..]).filter(|(_, ready)| **ready).map(|(pid, _)| *pid).collect();
 
         for pid in signalled {
             relay_signal(pid, &mut running);
@@ -121,7 +122,8 @@ fn kill_with_descendants(leader: Pid) {
         let parent = after_name.split_whitespace().nth(1)?.parse().ok()?;
         Some((Pid::from_raw(entry.file_name().to_str()?.parse().ok()?), Pid::from_raw(parent)))
     };
-    let mut parents: HashMap<Pid, Pid> = fs::read_dir("/proc").into_iter().flatten().flatten().filter_map(parent_of).collect();
+    let mut parents: HashMap<Pid, Pid> =
+        fs::read_dir("/proc").into_iter().flatten().flatten().filter_map(parent_of).collect();
     let _ = killpg(leader, Signal::SIGKILL);
     let mut doomed = vec![leader];
     while let Some(pid) = doomed.pop() {
@@ -142,6 +144,7 @@ fn reap(running: &mut Running) {
 fn open_terminal() -> io::Result<Vec<OwnedFd>> {
     let master = OwnedFd::from(File::options().read(true).write(true).open("/dev/pts/ptmx")?);
     rustix::pty::unlockpt(&master)?;
-    let slave = rustix::pty::ioctl_tiocgptpeer(&master, OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC)?;
+    let slave =
+        rustix::pty::ioctl_tiocgptpeer(&master, OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC)?;
     Ok(vec![master, slave])
 }

@@ -18,7 +18,8 @@ use super::{guards, init, mounts};
 use crate::channel::Channel;
 use crate::sys;
 
-pub(super) const NEEDS_USER_NAMESPACES: &str = "Corral needs unprivileged user namespaces; `corral doctor` says how to allow them here";
+pub(super) const NEEDS_USER_NAMESPACES: &str =
+    "Corral needs unprivileged user namespaces; `corral doctor` says how to allow them here";
 
 /// Runs the keeper, with the supervisor's channel as standard input.
 pub fn main() -> ExitCode {
@@ -60,7 +61,9 @@ fn start(supervisor: &Channel) -> Result<Forked, Error> {
     let tree = if setup.borrows_tree { descriptors.next() } else { None };
     Ok(match sys::fork().step("start the sandbox's init")? {
         ForkResult::Parent { child } => Forked::Keeper { init: child },
-        ForkResult::Child => Forked::Init(init::Setup { channel, plan: setup.plan, tree, streams: descriptors.collect() }),
+        ForkResult::Child => {
+            Forked::Init(init::Setup { channel, plan: setup.plan, tree, streams: descriptors.collect() })
+        }
     })
 }
 

@@ -4,8 +4,8 @@ use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 
 use landlock::{
-    ABI, Access as _, AccessFs, BitFlags, CompatLevel, Compatible, PathBeneath, Ruleset, RulesetAttr, RulesetCreatedAttr,
-    Scope,
+    ABI, Access as _, AccessFs, BitFlags, CompatLevel, Compatible, PathBeneath, Ruleset, RulesetAttr,
+    RulesetCreatedAttr, Scope,
 };
 use nix::sys::resource::{Resource, setrlimit};
 use rustix::fs::{FileType, OFlags};
@@ -45,7 +45,9 @@ pub(super) fn apply(plan: &Plan, streams: &[OwnedFd]) -> Result<(), Error> {
     restrict_files(&plan.grants, streams)?;
     // Landlock leaves `mount_setattr` open, so a job with capabilities could lift a read-only mount.
     drop_capabilities().step("drop capabilities")?;
-    seccomp::install().step("install the seccomp filter").map_err(|error| error.remedy("Use a kernel with CONFIG_SECCOMP_FILTER"))
+    seccomp::install()
+        .step("install the seccomp filter")
+        .map_err(|error| error.remedy("Use a kernel with CONFIG_SECCOMP_FILTER"))
 }
 
 fn rights(grant: &Grant) -> BitFlags<AccessFs> {

@@ -37,7 +37,9 @@ pub enum Source {
     /// A file or tree of the host.
     Host(#[serde(with = "any_path")] PathBuf, Access),
     /// An empty, writable directory in memory.
-    Memory { mode: u32 },
+    Memory {
+        mode: u32,
+    },
     /// The same entries as before, in a directory that later mounts can add names to.
     Mirror,
     Symlink(#[serde(with = "any_path")] PathBuf),

@@ -47,13 +47,17 @@ fn cannot_place(target: &Path, cause: &io::Error) -> Error {
 /// Takes the part of a mount that needs the host's tree.
 fn take(mount: &Mount) -> Result<Option<OwnedFd>, Error> {
     let tree = match &mount.source {
-        Source::Host(path, access) => take_host(path, *access).step(format_args!("show {} in the sandbox", path.display()))?,
+        Source::Host(path, access) => {
+            take_host(path, *access).step(format_args!("show {} in the sandbox", path.display()))?
+        }
         // The kernel grants a new /proc only while the old one is in view. Read-only, because its files obey their
         // owner, and root's job would be that owner.
         Source::Proc => mounts::create("proc", &[], READ_ONLY | NO_DEVICES | MountAttrFlags::MOUNT_ATTR_NOEXEC)
             .step("mount /proc in the sandbox")
             .map_err(|error| {
-                error.remedy("Parts of this machine's /proc are covered; in Docker, add `--security-opt systempaths=unconfined`")
+                error.remedy(
+                    "Parts of this machine's /proc are covered; in Docker, add `--security-opt systempaths=unconfined`",
+                )
             })?,
         _ => return Ok(None),
     };

@@ -14,7 +14,9 @@ pub enum Error {
     Sandbox(#[from] sandbox::Error),
     #[error(transparent)]
     Authority(#[from] authority::Error),
-    #[error("the administrator's ceiling has `require_daemon`, and no system daemon hosts this session. Ask the administrator")]
+    #[error(
+        "the administrator's ceiling has `require_daemon`, and no system daemon hosts this session. Ask the administrator"
+    )]
     DaemonRequired,
     #[error("cannot {step}: {cause}")]
     System { step: String, cause: io::Error },

@@ -57,8 +57,12 @@ pub async fn wait(session: &Session, process: &Process) -> Result<Ending, Error>
     };
     Ok(match (out_of_time, &outcome) {
         (Some(reason), _) => Ending { status: OUT_OF_TIME, reason },
-        (None, Outcome::Exited(code)) => Ending { status: outcome.status(), reason: format!("exited with status {code}") },
-        (None, Outcome::Signalled(signal)) => Ending { status: outcome.status(), reason: format!("killed by signal {signal}") },
+        (None, Outcome::Exited(code)) => {
+            Ending { status: outcome.status(), reason: format!("exited with status {code}") }
+        }
+        (None, Outcome::Signalled(signal)) => {
+            Ending { status: outcome.status(), reason: format!("killed by signal {signal}") }
+        }
         (None, Outcome::NotStarted { cause, .. }) => {
             session.tell(cause);
             Ending { status: outcome.status(), reason: cause.clone() }
@@ -78,7 +82,9 @@ fn signals() -> Result<mpsc::Receiver<Signal>, Error> {
     for kind in PASSED_ON {
         let mut stream = signal(SignalKind::from_raw(kind as i32)).map_err(Error::system("listen for signals"))?;
         let sender = sender.clone();
-        tokio::task::spawn_local(async move { while stream.recv().await.is_some() && sender.send(kind).await.is_ok() {} });
+        tokio::task::spawn_local(
+            async move { while stream.recv().await.is_some() && sender.send(kind).await.is_ok() {} },
+        );
     }
     Ok(receiver)
 }

@@ -103,7 +103,8 @@ impl Session {
         };
         let policy = Arc::new(effective.policy);
         let set = policy.env.set.iter().chain(policy.mcp.values().flat_map(|server| &server.env.set));
-        let redactor = Redactor::new(launch.env.iter().chain(set.map(|(name, value)| (name.as_str(), value.value.as_str()))));
+        let redactor =
+            Redactor::new(launch.env.iter().chain(set.map(|(name, value)| (name.as_str(), value.value.as_str()))));
         let session = Rc::new(Self {
             launch,
             policy: policy.clone().into(),
@@ -125,7 +126,8 @@ impl Session {
             Ok(ending) => (ending.status, ending.reason.clone()),
             Err(error) => (FAILED, error.to_string()),
         };
-        let closed = session.record(&Event::SessionEnd { status, reason }).and_then(|()| Ok(session.authority.close()?));
+        let closed =
+            session.record(&Event::SessionEnd { status, reason }).and_then(|()| Ok(session.authority.close()?));
         ending.and(closed).map(|()| status)
     }
 

@@ -20,7 +20,11 @@ fn only_whitelisted_variables_get_in_and_the_model_key_never_does() {
     let world = World::new();
     let env = |policy: &str| {
         let mut command = world.corral(&["run", "--policy", &world.policy(policy), "--", "env"]);
-        command.envs([("DEPLOY_TOKEN", "t"), ("CARGO_X", "c"), ("LANG", "C"), ("ANTHROPIC_API_KEY", "dummy")]).run().ok().stdout
+        command
+            .envs([("DEPLOY_TOKEN", "t"), ("CARGO_X", "c"), ("LANG", "C"), ("ANTHROPIC_API_KEY", "dummy")])
+            .run()
+            .ok()
+            .stdout
     };
     let listed = env("[env]\npass = ['CARGO_*']\nset = { MODE = 'on' }");
     assert!(["CARGO_X=c\n", "MODE=on\n", "LANG=C\n"].iter().all(|line| listed.contains(line)), "{listed}");

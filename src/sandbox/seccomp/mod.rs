@@ -5,7 +5,8 @@ mod table;
 use std::collections::{BTreeMap, HashMap};
 
 use seccompiler::{
-    BackendError, BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompCondition, SeccompFilter, SeccompRule,
+    BackendError, BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompCondition, SeccompFilter,
+    SeccompRule,
 };
 use syscalls::Sysno;
 
@@ -46,7 +47,9 @@ fn rules(when: &When) -> Result<Vec<SeccompRule>, BackendError> {
         When::AnyFlag(index, flags) => {
             flags.iter().map(|&flag| alone(index, SeccompCmpOp::MaskedEq(flag as u64), flag as u64)).collect()
         }
-        When::OneOf(index, values) => values.iter().map(|&value| alone(index, SeccompCmpOp::Eq, value.into())).collect(),
+        When::OneOf(index, values) => {
+            values.iter().map(|&value| alone(index, SeccompCmpOp::Eq, value.into())).collect()
+        }
         When::NoneOf(index, values) => {
             let conditions = values.iter().map(|&value| condition(index, SeccompCmpOp::Ne, value.into()));
             Ok(vec![SeccompRule::new(conditions.collect::<Result<_, _>>()?)?])
@@ -68,7 +71,8 @@ mod tests {
     fn every_name_is_a_system_call_and_is_listed_once() {
         let mut seen = HashSet::new();
         for name in names() {
-            let known = name.parse::<syscalls::x86_64::Sysno>().is_ok() || name.parse::<syscalls::aarch64::Sysno>().is_ok();
+            let known =
+                name.parse::<syscalls::x86_64::Sysno>().is_ok() || name.parse::<syscalls::aarch64::Sysno>().is_ok();
             assert!(known, "{name} is not a system call");
             assert!(seen.insert(name), "{name} is listed twice");
         }

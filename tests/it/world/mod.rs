@@ -82,7 +82,11 @@ impl World {
     pub fn command_in(&self, directory: &Path, program: impl AsRef<std::ffi::OsStr>) -> Command {
         let mut command = Command::new("/usr/bin/setpriv");
         if is_root() {
-            command.args([format!("--reuid={UNPRIVILEGED}"), format!("--regid={UNPRIVILEGED}"), "--clear-groups".into()]);
+            command.args([
+                format!("--reuid={UNPRIVILEGED}"),
+                format!("--regid={UNPRIVILEGED}"),
+                "--clear-groups".into(),
+            ]);
         }
         let holder = self.holder.borrow().0.id().to_string();
         command.args(["/usr/bin/nsenter", "--target", &holder, "--user", "--mount", "--net", "--preserve-credentials"]);

@@ -1,0 +1,5 @@
+//! The integration tests. `scripts/test` fetches what they need.
+#![expect(clippy::unwrap_used, reason = "a test's helpers fail the test by panicking")]
+
+mod run;
+mod world;
