@@ -1,5 +1,6 @@
 //! The sandbox in which a session's programs and commands run, with everything that serves it.
 
+use std::cell::RefCell;
 use std::ffi::OsString;
 use std::fs::DirBuilder;
 use std::os::fd::BorrowedFd;
@@ -20,6 +21,7 @@ pub struct Enclosure {
     /// The variables that its programs start with.
     pub env: Environment,
     workspace: PathBuf,
+    adopted: RefCell<Vec<Rc<Sandbox>>>,
 }
 
 impl Enclosure {
@@ -42,7 +44,12 @@ impl Enclosure {
 
         let mut env = launch.env.whitelisted(&policy.env, launch.places.uid, &policy.anchors.home);
         env.set("CORRAL_SESSION", &launch.id);
-        Ok(Self { sandbox: Rc::new(sandbox), env, workspace: policy.anchors.workspace.clone() })
+        Ok(Self {
+            sandbox: Rc::new(sandbox),
+            env,
+            workspace: policy.anchors.workspace.clone(),
+            adopted: RefCell::default(),
+        })
     }
 
     /// `argv`, to be run in the workspace with the whitelisted environment.
@@ -50,9 +57,15 @@ impl Enclosure {
         Program { argv, env: self.env.clone().into(), cwd: self.workspace.clone(), terminal: None }
     }
 
+    /// Takes in a sandbox that was built on this one's files, so that it is guarded and ended with this one.
+    pub fn adopt(&self, sandbox: Rc<Sandbox>) {
+        self.adopted.borrow_mut().push(sandbox);
+    }
+
     /// Ends every process inside.
     pub fn close(self) -> Result<(), Error> {
         self.sandbox.end();
+        self.adopted.take().iter().for_each(|sandbox| sandbox.end());
         Ok(())
     }
 }
