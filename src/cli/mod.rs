@@ -1,6 +1,7 @@
 //! The command line: parses arguments, reads the environment, and prints.
 
 mod audit;
+mod check;
 mod launch;
 
 use std::error::Error;
@@ -28,6 +29,8 @@ struct Cli {
 enum Command {
     /// Run any program in the sandbox
     Run(launch::Run),
+    /// Say what a policy would do with a tool call, without running it
+    Check(check::Check),
     /// Read the audit trail
     #[command(subcommand)]
     Audit(audit::Command),
@@ -51,6 +54,7 @@ impl PolicyChoice {
 pub fn corral() -> ExitCode {
     internal_role().unwrap_or_else(|| match Cli::parse().command {
         Command::Run(run) => finish(run.run(), FAILED),
+        Command::Check(check) => finish(check.run(), 1),
         Command::Audit(command) => finish(command.run(), 1),
     })
 }

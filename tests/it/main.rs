@@ -1,5 +1,6 @@
 //! The integration tests. `scripts/test` fetches what they need.
 #![expect(clippy::unwrap_used, reason = "a test's helpers fail the test by panicking")]
 
+mod check;
 mod run;
 mod world;
