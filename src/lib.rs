@@ -11,6 +11,7 @@ mod engine;
 mod paths;
 mod planner;
 mod policy;
+mod proxy;
 mod rule;
 mod sandbox;
 mod session;

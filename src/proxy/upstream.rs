@@ -1,0 +1,122 @@
+//! The supervisor's own HTTP client, for URLs that it trusts: no policy is checked here.
+
+use std::cell::RefCell;
+use std::io;
+use std::time::{Duration, Instant};
+
+use bytes::Bytes;
+use hyper::body::{Body, Incoming};
+use hyper::{Request, Response, Uri};
+
+use super::chain::{Chain, Proxy};
+use super::client::{self, BodyError, Client};
+use super::dial::{self, Link};
+use super::tls::Tls;
+use crate::planner::Environment;
+use crate::rule::Host;
+
+/// Firewalls forget a quiet connection without closing it, and a request on one would hang.
+const LONGEST_IDLE: Duration = Duration::from_secs(90);
+
+/// None of these shows a URL's path or credentials, which may be secret.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("the URL is not an absolute http or https URL with a valid host")]
+    Url,
+    #[error("cannot connect to {server}: {cause}. Check the address, and set HTTPS_PROXY if this network needs one")]
+    Connect { server: String, cause: io::Error },
+    #[error("cannot reach {server} through the proxy {proxy}: {cause}. Check HTTPS_PROXY, HTTP_PROXY and NO_PROXY")]
+    Proxy { server: String, proxy: String, cause: io::Error },
+    #[error("cannot start TLS with {server}: {cause}. If a private authority signs for it, set NODE_EXTRA_CA_CERTS")]
+    Tls { server: String, cause: io::Error },
+    #[error("the request to {server} failed: {cause}. Try again")]
+    Exchange { server: String, cause: String },
+}
+
+impl Error {
+    pub(super) fn connect(host: &Host, port: u16) -> impl FnOnce(io::Error) -> Self {
+        move |cause| Self::Connect { server: format!("{host}:{port}"), cause }
+    }
+
+    pub(super) fn proxy(host: &Host, port: u16, proxy: &Proxy) -> impl FnOnce(io::Error) -> Self {
+        move |cause| Self::Proxy { server: format!("{host}:{port}"), proxy: proxy.address().into(), cause }
+    }
+
+    pub(super) fn exchange(host: &Host, port: u16) -> impl FnOnce(hyper::Error) -> Self {
+        move |cause| Self::Exchange { server: format!("{host}:{port}"), cause: client::explain(&cause) }
+    }
+}
+
+/// The scheme, host and port of a URL.
+#[derive(Clone, PartialEq, Eq)]
+pub(super) struct Site {
+    pub encrypted: bool,
+    pub host: Host,
+    pub port: u16,
+}
+
+impl Site {
+    pub fn of(url: &Uri) -> Option<Self> {
+        let (encrypted, usual_port) = match url.scheme_str()? {
+            "http" => (false, 80),
+            "https" => (true, 443),
+            _ => return None,
+        };
+        Some(Self { encrypted, host: Host::parse(url.host()?).ok()?, port: url.port_u16().unwrap_or(usual_port) })
+    }
+}
+
+/// The way out that the caller's environment describes. It needs a `LocalSet`.
+pub struct Upstream {
+    pub(super) chain: Chain,
+    pub(super) tls: Tls,
+    /// Connections, busy or idle, with the time of their latest response.
+    pool: RefCell<Vec<(Site, Client, Instant)>>,
+}
+
+impl Upstream {
+    /// Takes note of the proxy and certificate variables. It opens no file and no connection yet.
+    pub fn from_env(env: &Environment) -> Self {
+        Self { chain: Chain::from_env(env), tls: Tls::from_env(env), pool: RefCell::default() }
+    }
+
+    /// Sends a request to its absolute URL, which also sets its `Host`. Both bodies stream.
+    pub async fn send<B>(&self, request: Request<B>) -> Result<Response<Incoming>, Error>
+    where
+        B: Body<Data = Bytes, Error: Into<BodyError>> + 'static,
+    {
+        let site = Site::of(request.uri()).ok_or(Error::Url)?;
+        let mut client = match self.take_idle(&site) {
+            Some(client) => client,
+            None => self.connect(&site).await?,
+        };
+        let response = client.send(request.map(client::boxed)).await.map_err(Error::exchange(&site.host, site.port))?;
+        self.pool.borrow_mut().push((site, client, Instant::now()));
+        Ok(response)
+    }
+
+    fn take_idle(&self, site: &Site) -> Option<Client> {
+        let mut pool = self.pool.borrow_mut();
+        pool.retain(|(_, client, used)| !client.sender.is_closed() && used.elapsed() < LONGEST_IDLE);
+        let place = pool.iter().rposition(|(to, client, _)| to == site && client.sender.is_ready())?;
+        Some(pool.remove(place).1)
+    }
+
+    async fn connect(&self, site: &Site) -> Result<Client, Error> {
+        let (host, port) = (&site.host, site.port);
+        let scheme = if site.encrypted { "https" } else { "http" };
+        let (mut link, reader) = match self.chain.proxy_for(scheme, host).map_err(Error::connect(host, port))? {
+            None => (Link::Bare(dial::trusted(host, port).await.map_err(Error::connect(host, port))?), None),
+            // Many proxies allow CONNECT to port 443 alone.
+            Some(proxy) if !site.encrypted && proxy.speaks_http() => {
+                (proxy.open(&self.tls).await.map_err(Error::proxy(host, port, &proxy))?, Some(proxy))
+            }
+            Some(proxy) => (proxy.tunnel(&self.tls, host, port).await.map_err(Error::proxy(host, port, &proxy))?, None),
+        };
+        if site.encrypted {
+            let failed = |cause| Error::Tls { server: format!("{host}:{port}"), cause };
+            link = self.tls.encrypt(link, host).await.map_err(failed)?;
+        }
+        Client::start(link, reader).await.map_err(Error::exchange(host, port))
+    }
+}
