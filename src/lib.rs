@@ -6,6 +6,7 @@
 mod audit;
 mod authority;
 mod channel;
+mod claude;
 mod cli;
 mod engine;
 mod paths;

@@ -4,9 +4,9 @@ use std::collections::HashSet;
 use std::path::PathBuf;
 
 use super::document::{List, ServerKeys};
-use super::sources::real_path;
 use super::values::{At, RuleText, check_path, granted_path, variable_name};
 use super::{Anchors, Error, Layer, McpTransport, Origin, RuleEntry, Sourced, Toolchain, word};
+use crate::paths::resolve;
 use crate::rule::{Effect, HostPattern, PathPattern, Rule, Wildcard, mangled};
 
 /// A member of one of a policy's lists.
@@ -62,7 +62,7 @@ impl Value for PathBuf {
 
     /// The sandbox mounts what a path leads to, so a link inside a bound may still be outside it.
     fn includes(&self, other: &Self) -> bool {
-        real_path(other).starts_with(real_path(self))
+        resolve(other).starts_with(resolve(self))
     }
 }
 

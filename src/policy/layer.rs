@@ -13,15 +13,20 @@ use super::{Error, Origin};
 pub struct Text {
     name: Arc<str>,
     content: Arc<str>,
-    line_ends: Vec<usize>,
+    /// `None` where nobody wrote the text, so that its lines mean nothing.
+    line_ends: Option<Vec<usize>>,
 }
 
 impl Text {
     /// Drops a byte-order mark and the carriage returns of CRLF, so that they reach no value.
     pub fn new(name: &str, content: &str) -> Self {
         let content = content.strip_prefix('\u{feff}').unwrap_or(content).replace("\r\n", "\n");
-        let line_ends = content.match_indices('\n').map(|(offset, _)| offset).collect();
+        let line_ends = Some(content.match_indices('\n').map(|(offset, _)| offset).collect());
         Self { name: name.into(), content: content.into(), line_ends }
+    }
+
+    pub fn without_lines(self) -> Self {
+        Self { line_ends: None, ..self }
     }
 
     pub fn content(&self) -> &str {
@@ -29,7 +34,8 @@ impl Text {
     }
 
     pub fn origin(&self, span: Option<&Range<usize>>) -> Origin {
-        let line = span.map(|span| self.line_ends.partition_point(|end| *end < span.start) + 1);
+        let line =
+            span.zip(self.line_ends.as_ref()).map(|(span, ends)| ends.partition_point(|end| *end < span.start) + 1);
         Origin { file: self.name.clone(), line: line.and_then(|line| line.try_into().ok()) }
     }
 

@@ -21,11 +21,15 @@ mod sources;
 mod stack;
 #[cfg(test)]
 mod tests;
+mod trust;
 pub mod values;
 
 pub use error::{Error, Note, NoteKind};
 pub use layer::{Layer, Text};
+pub use listing::{inline, key};
 pub use model::*;
+pub use server::references;
 pub use sources::{Places, Source, Sources};
 pub use stack::{Effective, Stack};
+pub use trust::Trust;
 pub use values::word;

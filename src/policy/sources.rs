@@ -59,7 +59,7 @@ impl Places {
 
     /// The usual places of a user with this home.
     pub fn of(uid: u32, cwd: PathBuf, home: &Path) -> Self {
-        let home = real_path(home);
+        let home = crate::paths::resolve(home);
         Self {
             uid,
             cwd,
@@ -82,12 +82,6 @@ impl Places {
         let installed = entries.filter_map(|entry| Some(entry.file_name().to_str()?.strip_suffix(".toml")?.to_owned()));
         installed.chain(SHIPPED.map(|(name, _)| name.to_owned())).collect()
     }
-}
-
-/// Resolves the symlinks in as much of `path` as exists.
-pub fn real_path(path: &Path) -> PathBuf {
-    let resolved = path.ancestors().find_map(|dir| Some((dir.canonicalize().ok()?, path.strip_prefix(dir).ok()?)));
-    resolved.map_or_else(|| path.to_owned(), |(dir, rest)| dir.components().chain(rest.components()).collect())
 }
 
 /// The text of one file.
@@ -168,7 +162,7 @@ fn check_owner(path: &Path, metadata: &Metadata) -> Result<(), Error> {
 }
 
 /// Everything that was read to build a policy. A daemon can hand it to a supervisor.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Sources {
     /// The name or path by which the policy was chosen.
     pub name: String,

@@ -1,0 +1,104 @@
+//! The machine's own managed settings for Claude Code, which a session keeps and never weakens.
+
+use std::path::PathBuf;
+
+use super::{Gatherer, Standing};
+use crate::claude::mapping::{self, Locks, Mapped};
+use crate::policy::document::Document;
+use crate::policy::values::At;
+use crate::policy::{Error, Layer, Source};
+
+impl Gatherer<'_> {
+    /// `managed-settings.json`, then the files of `managed-settings.d` by name.
+    pub(super) fn managed_settings(&mut self) -> Result<Vec<Mapped>, Error> {
+        let drop_ins = self.places.managed_dir.join("managed-settings.d");
+        let listed = std::fs::read_dir(&drop_ins).and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());
+        let mut paths: Vec<PathBuf> = match listed {
+            Err(error) if error.kind() == std::io::ErrorKind::NotFound => Vec::new(),
+            listed => {
+                listed.map_err(|error| Error::new(drop_ins.display(), error).remedy("make it readable to all"))?
+            }
+        };
+        let is_hidden = |path: &PathBuf| path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"."));
+        paths.retain(|path| path.extension().is_some_and(|extension| extension == "json") && !is_hidden(path));
+        paths.sort();
+        paths.insert(0, self.places.managed_dir.join("managed-settings.json"));
+
+        let mut layers = Vec::new();
+        for path in paths {
+            let Some(file) = Source::administered(&path)? else { continue };
+            let mapped = mapping::settings(&file, None, &self.anchors)?;
+            let text = mapped.layer.text.content().trim();
+            if !text.is_empty() {
+                self.managed.push(serde_json::from_str(text).map_err(|error| Error::new(&file.name, error))?);
+            }
+            self.files.extend(file.path);
+            layers.push(mapped);
+        }
+        share_grants(&mut layers);
+        Ok(layers)
+    }
+
+    /// Where `managed-mcp.json` exists, its servers are the only ones.
+    pub(super) fn managed_servers(&mut self) -> Result<(), Error> {
+        let Some(file) = Source::administered(&self.places.managed_dir.join("managed-mcp.json"))? else {
+            return Ok(());
+        };
+        let mut mapped = mapping::servers(&file, &self.anchors)?;
+        let document = &mut mapped.layer.document;
+        document.permissions.mcp_servers = Some(At { value: document.mcp.keys().cloned().collect(), span: None });
+        self.files.extend(file.path);
+        self.push(mapped, Standing::Machine);
+        Ok(())
+    }
+}
+
+/// Lets a lock in one managed file admit the grants of the others, since together they are one source.
+fn share_grants(managed: &mut [Mapped]) {
+    let all: Vec<Document> = managed.iter().map(|mapped| mapped.layer.document.clone()).collect();
+    fn pooled<T: Clone>(all: &[Document], list: impl Fn(&Document) -> &Option<Vec<At<T>>>) -> Option<Vec<At<T>>> {
+        Some(
+            all.iter()
+                .filter_map(|document| list(document).as_ref())
+                .flatten()
+                .map(|at| At { value: at.value.clone(), span: None })
+                .collect(),
+        )
+    }
+    for Mapped { layer: Layer { document, .. }, locks, .. } in managed.iter_mut().filter(|_| all.len() > 1) {
+        if locks.rules || locks.domains {
+            document.permissions.allow = pooled(&all, |other| &other.permissions.allow);
+            document.network.allowed_domains = pooled(&all, |other| &other.network.allowed_domains);
+        }
+        if locks.read_paths {
+            document.filesystem.allow_read = pooled(&all, |other| &other.filesystem.allow_read);
+        }
+    }
+}
+
+/// Managed settings as a ceiling: what they forbid stays forbidden, and a locked list admits only their entries.
+pub(super) fn bounds(managed: &Layer, locks: Locks) -> Layer {
+    let (from, mut to) = (&managed.document, Document::default());
+    let permissions = from.permissions.clone();
+    let allow = permissions.allow.unwrap_or_default();
+    to.permissions.allowed_modes = permissions.allowed_modes;
+    to.permissions.allow_bypass = permissions.allow_bypass;
+    to.permissions.auto_allow_bash = permissions.auto_allow_bash;
+    if locks.domains {
+        let fetched = allow.iter().filter_map(|rule| {
+            let host = rule.value.rule.strip_prefix("WebFetch(domain:")?.strip_suffix(')')?.trim();
+            crate::rule::HostPattern::parse(host)
+                .is_ok()
+                .then(|| At { value: host.to_owned(), span: rule.span.clone() })
+        });
+        to.network.allowed_domains =
+            Some(from.network.allowed_domains.iter().flatten().cloned().chain(fetched).collect());
+    }
+    if locks.read_paths {
+        // A bound on reading bounds writing too, so the managed file's own writable paths must be inside it.
+        let lists = [&from.filesystem.allow_read, &from.filesystem.allow_write, &permissions.additional_directories];
+        to.filesystem.allow_read = Some(lists.into_iter().flatten().flatten().cloned().collect());
+    }
+    to.permissions.allow = locks.rules.then_some(allow);
+    Layer { text: managed.text.clone(), document: to }
+}

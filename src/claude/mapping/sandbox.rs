@@ -1,0 +1,232 @@
+//! `SandboxSettings`. Claude Code's own sandbox is switched off, and what it was asked for goes to Corral's.
+
+use super::Direction::{Denies, Grants};
+use super::NoteKind::{Dropped, Info, Warning};
+use super::{Direction, Error, Mapper, Node, NoteKind, add, at};
+use crate::policy::Unlisted;
+use crate::policy::values::{At, check_path, granted_path, variable_name};
+use crate::rule::{HostPattern, PathPattern};
+
+type Table = &'static [(&'static str, NoteKind, &'static str)];
+
+const MACOS: &str = "it has no effect on Linux";
+
+const OTHER_SANDBOX: Table = &[
+    ("enabled", Info, "Corral's sandbox is always on"),
+    ("failIfUnavailable", Info, "Corral never runs a job without its sandbox"),
+    ("allowUnsandboxedCommands", Dropped, "no command leaves the sandbox"),
+    (
+        "excludedCommands",
+        Dropped,
+        "no command leaves the sandbox; grant what these need under [filesystem] or [network]",
+    ),
+    ("allowManagedExcludedCommandsOnly", Info, "no command leaves the sandbox"),
+    ("enableWeakerNestedSandbox", Dropped, "the sandbox has no weaker form that settings can choose"),
+    ("allowNestedUserNamespaces", Dropped, "a job can never make namespaces"),
+    ("enableWeakerNetworkIsolation allowAppleEvents allowNewRepositories limits", Info, MACOS),
+    ("ignoreViolations", Info, "every refusal is recorded"),
+    ("ripgrep bwrapPath socatPath", Info, "Corral's sandbox uses no helper programs"),
+];
+
+const OTHER_FILESYSTEM: Table =
+    &[("disabled", Dropped, "the file sandbox cannot be switched off; grant the paths instead")];
+
+const OTHER_NETWORK: Table = &[
+    ("allowAllUnixSockets", Dropped, "the host's sockets are granted one by one, in `network.unix_sockets`"),
+    (
+        "allowLocalBinding",
+        Info,
+        "a job can always listen on its own loopback; `network.publish_ports` shows a port to the host",
+    ),
+    ("allowLocalPorts", Dropped, "it has no effect on Linux; use `network.host_ports` or `network.publish_ports`"),
+    ("httpProxyPort socksProxyPort", Dropped, "traffic leaves through Corral's proxy, which chains to HTTPS_PROXY"),
+    ("tlsTerminate", Dropped, "Corral filters by host and port, and does not open TLS"),
+    ("allowMachLookup trustGitOverSsh covers", Info, MACOS),
+];
+
+const OTHER_CREDENTIALS: Table = &[
+    ("preset", Info, "the real home, with its key stores, is hidden already"),
+    ("allowPlaintextInject awsPairs sigv4", Dropped, "Corral adds no credentials to a command's requests"),
+];
+
+impl Mapper<'_> {
+    pub(super) fn sandbox(&mut self, sandbox: &Node<'_>) -> Result<(), Error> {
+        let disabled = sandbox.member("enabled").is_some_and(|enabled| enabled.is_off());
+        for (name, node) in self.members(sandbox)? {
+            match name.as_str() {
+                "autoAllowBashIfSandboxed" if disabled => {
+                    self.note(Info, &node, "it has no effect while `enabled` is false")
+                }
+                "autoAllowBashIfSandboxed" => self.document().permissions.auto_allow_bash = Some(self.flag(&node)?),
+                "filesystem" => self.filesystem(&node)?,
+                "network" => self.members(&node)?.iter().try_for_each(|(name, node)| self.network(name, node))?,
+                "credentials" => {
+                    self.members(&node)?.iter().try_for_each(|(name, node)| self.credentials(name, node))?
+                }
+                _ => self.explain(OTHER_SANDBOX, &name, &node),
+            }
+        }
+        Ok(())
+    }
+
+    fn filesystem(&mut self, filesystem: &Node<'_>) -> Result<(), Error> {
+        let mut members = self.members(filesystem)?;
+        // What a denial of reading means depends on what is opened again inside it.
+        members.sort_by_key(|(name, _)| name != "allowRead");
+        for (name, node) in &members {
+            match name.as_str() {
+                "allowRead" | "allowWrite" => self.grant_paths(node, name == "allowWrite")?,
+                "denyRead" | "denyWrite" => self.deny_paths(node, name == "denyWrite")?,
+                "allow" => node.items().iter().try_for_each(|entry| self.grant_paths(&subject(entry, "path"), true))?,
+                "deny" | "ask" => {
+                    if name == "ask" {
+                        self.unmapped(Warning, node, "a mount cannot wait for an answer, so these paths are denied");
+                    }
+                    for entry in node.items() {
+                        let only_writes = entry.member("access").and_then(|access| access.get::<String>());
+                        self.deny_paths(&subject(&entry, "path"), only_writes.as_deref() == Some("write"))?;
+                    }
+                }
+                "allowManagedReadPathsOnly" => self.mapped.locks.read_paths = self.flag(node)?.value,
+                _ => self.explain(OTHER_FILESYSTEM, name, node),
+            }
+        }
+        Ok(())
+    }
+
+    fn paths(&mut self, list: &Node<'_>, direction: Direction) -> Result<Vec<At<String>>, Error> {
+        self.strings(list, direction, |mapper, text| {
+            check_path(text)?;
+            let path = match mapper.root {
+                Some(root) if !text.starts_with(['/', '~']) && !text.starts_with("**/") => {
+                    format!("{root}/{}", text.trim_start_matches("./"))
+                }
+                _ => text.strip_prefix('/').filter(|rest| rest.starts_with('/')).unwrap_or(text).to_owned(),
+            };
+            if direction == Grants {
+                granted_path(&path, mapper.anchors)?;
+            }
+            Ok(path)
+        })
+    }
+
+    fn grant_paths(&mut self, list: &Node<'_>, writable: bool) -> Result<(), Error> {
+        let paths = self.paths(list, Grants)?;
+        let files = &mut self.document().filesystem;
+        add(if writable { &mut files.allow_write } else { &mut files.allow_read }, paths);
+        Ok(())
+    }
+
+    fn deny_paths(&mut self, list: &Node<'_>, only_writes: bool) -> Result<(), Error> {
+        let mut paths = self.paths(list, Denies)?;
+        paths.retain(|path| only_writes || self.keeps_read_denial(list, &path.value));
+        let files = &mut self.document().filesystem;
+        add(if only_writes { &mut files.deny_write } else { &mut files.deny_read }, paths);
+        Ok(())
+    }
+
+    /// Claude's `allowRead` opens part of a denial again, but here a denial has no exceptions. Hiding the home and
+    /// opening a few paths in it is what the sandbox does anyway, so only that form of denial is left out.
+    fn keeps_read_denial(&mut self, list: &Node<'_>, denial: &str) -> bool {
+        let denied = PathPattern::from_plain(denial, self.anchors);
+        let mut opened = self.mapped.layer.document.filesystem.allow_read.iter().flatten().map(|path| &path.value);
+        let is_inside = |text: &&String| granted_path(text, self.anchors).is_ok_and(|path| denied.matches(&path));
+        let Some(opened) = opened.find(is_inside).cloned() else { return true };
+        let hides_home = denied.matches(&self.anchors.home);
+        let message = if hides_home {
+            format!("`{denial}` is left out, since it would hide `{opened}`; the sandbox shows only what is granted")
+        } else {
+            format!("`{denial}` also hides `{opened}`, since a denial has no exceptions; deny the narrower paths")
+        };
+        self.note(Warning, list, message);
+        !hides_home
+    }
+
+    fn network(&mut self, name: &str, node: &Node<'_>) -> Result<(), Error> {
+        match name {
+            "allowedDomains" | "allow" => node.items().iter().try_for_each(|entry| self.host_entry(entry, Grants))?,
+            "deniedDomains" | "deny" | "ask" => {
+                if name == "ask" {
+                    self.unmapped(
+                        Warning,
+                        node,
+                        "these hosts are denied; to be asked, leave them unlisted under `unlisted = \"ask\"`",
+                    );
+                }
+                node.items().iter().try_for_each(|entry| self.host_entry(entry, Denies))?;
+            }
+            "strictAllowlist" | "allowManagedDomainsOnly" if self.flag(node)?.value => {
+                self.mapped.locks.domains |= name == "allowManagedDomainsOnly";
+                self.document().network.unlisted = Some(at(node, Unlisted::Deny));
+            }
+            "strictAllowlist" | "allowManagedDomainsOnly" => {
+                self.note(Info, node, "it is off, so `network.unlisted` decides")
+            }
+            "allowUnixSockets" => {
+                self.unmapped(
+                    Warning,
+                    node,
+                    "unlike Claude Code on Linux, Corral grants these; a socket gives all that its server can do",
+                );
+                let sockets = self.paths(node, Grants)?;
+                add(&mut self.document().network.unix_sockets, sockets);
+            }
+            _ => self.explain(OTHER_NETWORK, name, node),
+        }
+        Ok(())
+    }
+
+    /// A condition on a request's path or method cannot be seen without opening TLS, so it is settled the strict way.
+    fn host_entry(&mut self, entry: &Node<'_>, direction: Direction) -> Result<(), Error> {
+        let domains = subject(entry, "domain");
+        if let Some(condition) =
+            ["path", "when", "access", "unless"].into_iter().find(|key| entry.member(key).is_some())
+        {
+            let cause = format!("Corral sees only hosts and ports, not `{condition}`");
+            if direction == Grants {
+                self.note(
+                    Dropped,
+                    entry,
+                    format_args!("{domains}: {cause}; list the whole host if that is acceptable"),
+                );
+                return Ok(());
+            }
+            self.note(Warning, entry, format_args!("{domains} is denied whole: {cause}"));
+        }
+        let checked =
+            |_: &Self, text: &str| HostPattern::parse(text).map(|_| text.to_owned()).map_err(|error| error.to_string());
+        let hosts = self.strings(&domains, direction, checked)?;
+        let network = &mut self.document().network;
+        add(if direction == Grants { &mut network.allowed_domains } else { &mut network.denied_domains }, hosts);
+        Ok(())
+    }
+
+    fn credentials(&mut self, name: &str, node: &Node<'_>) -> Result<(), Error> {
+        if !matches!(name, "files" | "envVars") {
+            self.explain(OTHER_CREDENTIALS, name, node);
+            return Ok(());
+        }
+        for entry in node.items() {
+            let secret = subject(&entry, if name == "files" { "path" } else { "name" });
+            if entry.member("mode").and_then(|mode| mode.get::<String>()).is_some_and(|mode| mode == "mask") {
+                self.note(
+                    Warning,
+                    &entry,
+                    format_args!("{secret} is hidden, not masked: nothing is added to requests"),
+                );
+            }
+            if name == "files" {
+                self.deny_paths(&secret, false)?;
+            } else {
+                let names = self.strings(&secret, Denies, |_, name| variable_name(name))?;
+                add(&mut self.document().env.deny, names);
+            }
+        }
+        Ok(())
+    }
+}
+
+/// What an entry is about: its member `key` if it is an object, or else the entry itself.
+fn subject<'n>(entry: &Node<'n>, key: &str) -> Node<'n> {
+    entry.member(key).unwrap_or_else(|| entry.clone())
+}

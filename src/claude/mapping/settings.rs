@@ -1,0 +1,181 @@
+//! The keys of `settings.json` and of managed settings, apart from `sandbox`.
+
+use serde_json::Value;
+
+use super::options::MODES;
+use super::{Direction, Error, Hook, Mapper, Node, NoteKind, add, at};
+use crate::policy::Mode;
+use crate::policy::values::{At, granted_path, variable_name};
+
+const OTHER_PERMISSIONS: &[(&str, NoteKind, &str)] = &[
+    (
+        "blockReadsOutsideWorkingDirectories blockWritesOutsideWorkingDirectories",
+        NoteKind::Info,
+        "the sandbox shows only the workspace, system directories and what [filesystem] grants",
+    ),
+    (
+        "blockReadsExemptPaths",
+        NoteKind::Dropped,
+        "it grants nothing by itself; list the paths in `filesystem.allow_read`",
+    ),
+    ("workingDirectoriesAsGiven", NoteKind::Info, "every path is judged both as written and with its links resolved"),
+    ("workingDirectoriesExclude", NoteKind::Dropped, "list the paths in `filesystem.deny_read`"),
+    ("webFetchAllowRulesSkipAsk", NoteKind::Dropped, "an ask rule always beats an allow rule"),
+    (
+        "allowManagedPermissionRulesOnly allowManagedHooksOnly allowManagedMcpServersOnly",
+        NoteKind::Dropped,
+        "it has no effect here, in Claude Code either; move it out of `permissions`",
+    ),
+];
+
+impl Mapper<'_> {
+    pub(super) fn settings(&mut self, settings: &Node<'_>) -> Result<(), Error> {
+        self.members(settings)?.iter().try_for_each(|(name, node)| self.setting(name, node))
+    }
+
+    pub(super) fn setting(&mut self, name: &str, node: &Node<'_>) -> Result<(), Error> {
+        match name {
+            "permissions" => self.members(node)?.iter().try_for_each(|(name, node)| self.permission(name, node))?,
+            "sandbox" => self.sandbox(node)?,
+            "env" => {
+                let variables = self.variables(node)?;
+                self.document().env.set.extend(variables);
+            }
+            "hooks" => self.hooks(node),
+            "disableAllHooks" if self.flag(node)?.value => {
+                self.document().permissions.settings_hooks = Some(at(node, false))
+            }
+            "disableAutoMode" => self.permission(name, node)?,
+            "availableModels" => self.models(node)?,
+            "allowedMcpServers" => self.allowed_servers(node)?,
+            "deniedMcpServers" | "disabledMcpjsonServers" => self.denied_servers(node)?,
+            "managedMcpServers" => self.servers(node)?,
+            "allowManagedPermissionRulesOnly" => self.mapped.locks.rules = self.flag(node)?.value,
+            "allowManagedHooksOnly" => self.mapped.locks.hooks = self.flag(node)?.value,
+            "deny" | "ask" | "disableBypassPermissionsMode" => {
+                self.note(NoteKind::Warning, node, "it holds here, but Claude Code reads it only inside `permissions`");
+                self.permission(name, node)?;
+            }
+            "allow" | "defaultMode" => self.unmapped(NoteKind::Dropped, node, "it counts only inside `permissions`"),
+            "mcpServers" => {
+                self.unmapped(NoteKind::Dropped, node, "settings cannot define servers; move them to .mcp.json")
+            }
+            "enableAllProjectMcpServers" | "enabledMcpjsonServers" => {
+                self.note(
+                    NoteKind::Info,
+                    node,
+                    "a project's servers start once `corral trust` has recorded its .mcp.json",
+                );
+            }
+            "allowManagedMcpServersOnly" => {
+                self.note(NoteKind::Info, node, "no layer can add to `permissions.mcp_servers`")
+            }
+            _ if name.starts_with(['_', '$', '/']) => self.note(NoteKind::Info, node, "a comment"),
+            _ if super::options::is_distinctive(name) => {
+                self.unmapped(NoteKind::Dropped, node, "it is an SDK option, which has no effect in settings");
+            }
+            _ if strsim::damerau_levenshtein(&crate::text::abridged(name, 20).to_lowercase(), "permissions") <= 2 => {
+                self.note(NoteKind::Dropped, node, "Corral does not know this key; did you mean `permissions`?");
+            }
+            _ => self.note(NoteKind::Info, node, "not a matter of policy, so it stays in Claude Code's settings"),
+        }
+        Ok(())
+    }
+
+    fn permission(&mut self, name: &str, node: &Node<'_>) -> Result<(), Error> {
+        match name {
+            "allow" => {
+                let rules = self.rules(node, Direction::Grants)?;
+                add(&mut self.document().permissions.allow, rules);
+            }
+            "ask" | "deny" => {
+                let rules = self.rules(node, Direction::Denies)?;
+                let permissions = &mut self.document().permissions;
+                add(if name == "ask" { &mut permissions.ask } else { &mut permissions.deny }, rules);
+            }
+            "additionalDirectories" => self.additional_directories(node)?,
+            "defaultMode" => self.document().permissions.mode = Some(self.value(node, MODES)?),
+            "disableBypassPermissionsMode" => self.disable_mode(node, Mode::BypassPermissions),
+            "disableAutoMode" => self.disable_mode(node, Mode::Auto),
+            "denyInsteadOfPrompting" => {
+                if self.flag(node)?.value {
+                    self.document().permissions.approvers = Some(at(node, Vec::new()));
+                }
+            }
+            _ => self.explain(OTHER_PERMISSIONS, name, node),
+        }
+        Ok(())
+    }
+
+    fn disable_mode(&mut self, node: &Node<'_>, mode: Mode) {
+        if node.is_off() {
+            return self.note(NoteKind::Info, node, "it is off");
+        }
+        let permissions = &mut self.document().permissions;
+        permissions.allowed_modes.get_or_insert(at(node, Mode::ALL.to_vec())).value.retain(|allowed| *allowed != mode);
+        if mode == Mode::BypassPermissions {
+            permissions.allow_bypass = Some(at(node, false));
+        }
+    }
+
+    pub(super) fn additional_directories(&mut self, node: &Node<'_>) -> Result<(), Error> {
+        let checked = |mapper: &Self, text: &str| granted_path(text, mapper.anchors).map(|_| text.to_owned());
+        let directories = self.strings(node, Direction::Grants, checked)?;
+        add(&mut self.document().permissions.additional_directories, directories);
+        Ok(())
+    }
+
+    /// An entry is an alias or a part of an id, such as `opus` or `opus-4-5`, perhaps with a suffix such as `[1m]`.
+    fn models(&mut self, node: &Node<'_>) -> Result<(), Error> {
+        let names: At<Vec<String>> = self.value(node, "a list of model names")?;
+        let mut patterns = Vec::new();
+        for name in names.value {
+            let pattern = format!("*{}*", name.split('[').next().unwrap_or_default());
+            patterns.extend((pattern != "**" && !patterns.contains(&pattern)).then_some(pattern));
+        }
+        self.document().permissions.models = Some(at(node, patterns));
+        Ok(())
+    }
+
+    /// An `env` object, whose values may be written as numbers or booleans.
+    pub(super) fn variables(&mut self, env: &Node<'_>) -> Result<Vec<(String, At<String>)>, Error> {
+        let mut variables = Vec::new();
+        for (name, node) in self.members(env)? {
+            let value = match node.get() {
+                Some(Value::String(text)) if !text.contains('\0') => Ok(text),
+                Some(plain @ (Value::Number(_) | Value::Bool(_))) => Ok(plain.to_string()),
+                _ => Err("its value is not text".to_owned()),
+            };
+            match variable_name(&name).and(value) {
+                Ok(value) => variables.push((name, at(&node, value))),
+                Err(cause) => self.note(NoteKind::Dropped, &node, cause),
+            }
+        }
+        Ok(variables)
+    }
+
+    fn hooks(&mut self, hooks: &Node<'_>) {
+        self.note(NoteKind::Info, hooks, "hooks stay in settings; `permissions.settings_hooks` says whether they run");
+        for (event, groups) in hooks.members().unwrap_or_default() {
+            for group in groups.items() {
+                let matcher = group.member("matcher").and_then(|matcher| matcher.get::<String>());
+                for handler in group.member("hooks").map_or_else(|| vec![group.clone()], |handlers| handlers.items()) {
+                    self.hook(&event, &matcher, &handler);
+                }
+            }
+        }
+    }
+
+    fn hook(&mut self, event: &str, matcher: &Option<String>, node: &Node<'_>) {
+        match node.get::<Value>().filter(|handler| handler["type"] == "command" && handler["command"].is_string()) {
+            Some(handler) => {
+                let hook =
+                    Hook { event: event.to_owned(), matcher: matcher.clone(), handler, origin: self.origin(node) };
+                self.mapped.hooks.push(hook);
+            }
+            None => {
+                self.note(NoteKind::Dropped, node, "only hooks with `\"type\": \"command\"` and a `command` are run")
+            }
+        }
+    }
+}
