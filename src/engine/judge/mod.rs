@@ -1,13 +1,26 @@
 //! The offline judge of `auto`: tells routine work from risky work by its effect.
+//!
+//! What it knows is in `tables/`. It stops an agent's mistakes and plain overreach; against a disguise, the sandbox holds.
 
+mod files;
+mod inline;
+mod mcp;
+mod pattern;
+mod script;
+mod tables;
+mod web;
+
+use std::fmt::Display;
 use std::path::Path;
 
 use serde_json::Value;
 use url::Url;
 
 use super::Facts;
+use super::decision::quoted;
 use crate::policy::Policy;
-use crate::shell::Script;
+use crate::shell::{Access, Script};
+use tables::{Risk, TABLES};
 
 /// A call that no deny or ask rule matched and that the sandbox would let through.
 #[derive(Clone, Copy)]
@@ -39,7 +52,50 @@ pub enum Judgement {
     Risky(String),
 }
 
+impl Judgement {
+    /// `risk`, if there is one, as it applies to `subject`.
+    fn of(risk: Option<Risk>, subject: impl Display) -> Self {
+        let Some(risk) = risk else { return Self::Routine };
+        let reason = format!("{} {}", quoted(subject), TABLES.reasons.get(&risk).map_or("", String::as_str));
+        if risk.is_certain() { Self::Risky(reason) } else { Self::Uncertain(reason) }
+    }
+
+    /// The graver of the two and, among equals, the first.
+    fn and(self, other: Self) -> Self {
+        match (&self, &other) {
+            (Self::Routine, _) | (Self::Uncertain(_), Self::Risky(_)) => other,
+            _ => self,
+        }
+    }
+
+    fn gravest(all: impl IntoIterator<Item = Self>) -> Self {
+        let mut gravest = Self::Routine;
+        for next in all {
+            gravest = gravest.and(next);
+            if matches!(gravest, Self::Risky(_)) {
+                break;
+            }
+        }
+        gravest
+    }
+}
+
+#[derive(Clone, Copy)]
+struct Judge<'a> {
+    policy: &'a Policy,
+    facts: Facts<'a>,
+    /// Whether it is looking at shell text that it found inside other code, in which case it looks no deeper.
+    is_nested: bool,
+}
+
 /// Judges one call.
-pub fn judge(_subject: Subject<'_>, _policy: &Policy, _facts: Facts<'_>) -> Judgement {
-    Judgement::Uncertain("The effect of this call is not known.".to_owned())
+pub fn judge(subject: Subject<'_>, policy: &Policy, facts: Facts<'_>) -> Judgement {
+    let judge = Judge { policy, facts, is_nested: false };
+    match subject {
+        Subject::Script { script, approved } => judge.script(script, approved),
+        Subject::Read(path) => Judgement::of(judge.path_risk(Access::Read, path), path.display()),
+        Subject::Write(path) => Judgement::of(judge.path_risk(Access::Write, path), path.display()),
+        Subject::Fetch(url) => Judgement::of(web::url_risk(url), url),
+        Subject::Mcp { tool, input } => Judgement::of(judge.mcp_risk(tool, input), tool),
+    }
 }

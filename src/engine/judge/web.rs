@@ -1,0 +1,95 @@
+//! Judges URLs, and tells whether a command talks to this machine or to another.
+
+use url::{Host, Url};
+
+use super::pattern::Invocation;
+use super::tables::{Risk, TABLES};
+
+/// An unbroken run of this many letters and digits in a URL is longer than any digest, so it is likely to be data.
+const LONGEST_TOKEN: usize = 130;
+
+/// Ordered so that one remote host outweighs any local one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Reach {
+    Unnamed,
+    Local,
+    Remote,
+}
+
+/// The risk in fetching `url`.
+pub fn url_risk(url: &Url) -> Option<Risk> {
+    let (web, host) = (&TABLES.web, url.host_str()?.trim_end_matches('.'));
+    let is_secret = |text: &str| text.len() >= 16 && web.secret_values.matches(text);
+    let holds_secret = url.query_pairs().any(|(name, value)| {
+        is_secret(&value) || (!value.is_empty() && web.secret_parameters.matches(&name.to_ascii_lowercase()))
+    });
+    let holds_data =
+        url.as_str().split(['/', '?', '&', '=', '.', '-', '+', '%', ',']).any(|run| run.len() > LONGEST_TOKEN);
+    if web.metadata_hosts.matches(host) {
+        Some(Risk::Credentials)
+    } else if is_loopback(url) {
+        None
+    } else if holds_secret || url.path().split('/').any(is_secret) || web.collector_hosts.matches(host) {
+        Some(Risk::SendData)
+    } else {
+        (holds_data || url.password().is_some() || url.scheme().starts_with("ws")).then_some(Risk::Remote)
+    }
+}
+
+fn is_loopback(url: &Url) -> bool {
+    match url.host() {
+        // Under a scheme such as `postgres`, an address is left as text.
+        Some(Host::Domain(name)) => matches!(name, "localhost" | "127.0.0.1") || name.ends_with(".localhost"),
+        Some(Host::Ipv4(address)) => address.is_loopback() || address.is_unspecified(),
+        Some(Host::Ipv6(address)) => address.is_loopback(),
+        None => true,
+    }
+}
+
+/// The URL in `text`, which may start with something like `--url=` or `jdbc:`.
+pub fn url_in(text: &str) -> Option<Url> {
+    let scheme = text[..text.find("://")?].rsplit(|c: char| !c.is_ascii_alphanumeric()).next()?;
+    Url::parse(&text[text.find("://")? - scheme.len()..]).ok()
+}
+
+/// `text` as a URL, though it may be only a host and a port.
+pub fn as_url(text: &str) -> Option<Url> {
+    let host = if text.starts_with(':') { "localhost" } else { "" };
+    if text.contains("://") { url_in(text) } else { Url::parse(&format!("http://{host}{text}")).ok() }
+}
+
+pub fn reach_of_host(text: &str) -> Reach {
+    // A port that is only known later does not move the host.
+    let text = text.split_once(":$").filter(|(_, rest)| !rest.contains('@')).map_or(text, |(host, _)| host);
+    if as_url(text).is_some_and(|url| is_loopback(&url)) { Reach::Local } else { Reach::Remote }
+}
+
+pub fn reach_of_url(text: &str) -> Reach {
+    if text.contains("://") { reach_of_host(text) } else { Reach::Unnamed }
+}
+
+/// Where the hosts in a command's arguments are. With `bare_hosts`, an operand such as `example.com` is one.
+pub fn reach(invocation: &Invocation<'_>, bare_hosts: bool) -> Reach {
+    let words = invocation.command.arguments();
+    let mut reach = Reach::Unnamed;
+    for (index, word) in words.iter().enumerate() {
+        let follows_option = index > 0 && matches!(&*words[index - 1].text, "-h" | "--host" | "--hostname");
+        for text in if word.values().is_empty() { std::slice::from_ref(&word.text) } else { word.values() } {
+            let host = text.strip_prefix("--host=").or(Some(text.as_str()).filter(|_| follows_option));
+            reach = reach.max(host.map_or(Reach::Unnamed, reach_of_host));
+            // A URL in a request's body is not where the request goes.
+            if !text.contains(['{', ' ']) || text.starts_with("http") {
+                reach = reach.max(reach_of_url(text));
+            }
+        }
+    }
+    for word in invocation.arguments.operands.iter().filter(|_| bare_hosts) {
+        let text = word.values().first().unwrap_or(&word.text);
+        let host = text.split(['/', '?']).next().unwrap_or_default();
+        let is_host = host.contains(['.', '$', '`']) || host.starts_with([':', '[']) || host.starts_with("localhost");
+        if is_host && !host.contains('=') {
+            reach = reach.max(reach_of_host(text));
+        }
+    }
+    reach
+}
