@@ -124,7 +124,7 @@ impl Walker<'_> {
         let hides_command =
             |text: &String| text.split_once('[').is_some_and(|(_, s)| s.contains("$(") || s.contains('`'));
         if word.values().iter().any(hides_command) {
-            self.note(Gap::computed(&word.text));
+            self.note(Gap::evaluated(&word.text));
         }
     }
 

@@ -18,7 +18,7 @@ mod tests;
 mod types;
 mod walk;
 
-use std::path::{Component, Path, PathBuf};
+use std::path::Path;
 
 pub use options::{Arguments, Flag, Names, Value, wildcard};
 pub use programs::unversioned;
@@ -44,16 +44,4 @@ pub fn analyze(text: &str, cwd: &Path, home: &Path) -> Script {
     }
     walker.text(text);
     walker.finish()
-}
-
-/// Removes `.` and `..` from an absolute path without looking at symlinks, as `cd` does.
-pub fn normalize(path: &Path) -> PathBuf {
-    let mut normal = PathBuf::with_capacity(path.as_os_str().len());
-    for component in path.components() {
-        match component {
-            Component::ParentDir => drop(normal.pop()),
-            other => normal.push(other),
-        }
-    }
-    normal
 }

@@ -2,6 +2,7 @@
 
 use serde::Deserialize;
 
+use super::programs::Program;
 use super::{Word, WordKind};
 
 /// A list that a table writes as one string, separated by spaces.
@@ -95,17 +96,21 @@ impl<'a> Arguments<'a> {
     /// Sorts out `words`. Options end at `--`, or once there are more than `most_operands` operands.
     pub(super) fn scan(
         words: &'a [Word],
-        takes_value: impl Fn(Flag<'_>) -> bool,
-        suffixed: &Names,
-        most_operands: usize,
-    ) -> Self {
+        program: &Program, most_operands: usize) -> Self {
+ let takes_value = |flag: Flag<'_>| program.takes_value(flag);
         let mut found = Self::default();
         let mut words = words.iter();
         while found.operands.len() <= most_operands
             && let Some(word) = words.next().filter(|word| word.text != "--")
         {
             let text = word.text.as_str();
-            if !text.starts_with('-') || text == "-" || word.kind == WordKind::Supplied {
+            if program.plus_options && text.starts_with('+') && found.operands.is_empty() {
+ // A shell reads `+o` and `+c` as it does `-o` and `-c`. Anything longer is a name.
+ let flag = text.chars().nth(1).filter(|_| text.len() == 2).map_or(Flag::Long(text), Flag::Short);
+ found.options.push((flag, takes_value(flag).then(|| words.next().map(Value::whole)).flatten()));
+ continue;
+ }
+ if !text.starts_with('-') || text == "-" || word.kind == WordKind::Supplied {
                 found.operands.push(word);
                 continue;
             }
@@ -121,7 +126,7 @@ impl<'a> Arguments<'a> {
             for (at, letter) in text.char_indices().skip(1) {
                 let (flag, offset) = (Flag::Short(letter), at + letter.len_utf8());
                 let attached = (offset < text.len()).then_some(Value { word, offset });
-                if suffixed.has(flag) {
+                if program.suffixed.has(flag) {
                     found.options.push((flag, attached));
                     break;
                 } else if takes_value(flag) {
@@ -163,9 +168,9 @@ mod tests {
     #[test]
     fn values_are_found_attached_or_apart_until_two_dashes() {
         let words: Vec<_> = "a -rofile --out=x --ou y b -- -o".split(' ').map(Word::literal).collect();
-        let valued = Names::from("-o --out".to_owned());
-        let found = Arguments::scan(&words, |flag| valued.covers(flag), &Names::default(), usize::MAX);
-        assert_eq!(found.values(&valued).map(Value::text).collect::<Vec<_>>(), ["file", "x", "y"]);
+        let program: Program = toml::from_str("writes = '-o --out'").unwrap();
+ let found = program.scan(&words);
+        assert_eq!(found.values(&program.writes).map(Value::text).collect::<Vec<_>>(), ["file", "x", "y"]);
         assert_eq!(found.operands.iter().map(|word| &word.text).collect::<Vec<_>>(), ["a", "b", "-o"]);
     }
 }

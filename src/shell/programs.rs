@@ -41,7 +41,9 @@ pub struct Program {
     /// Options whose value is shell text to run.
     pub code: Names,
     /// Letters that take a value only if it is attached, such as `sed -i.bak`.
-    suffixed: Names,
+    pub suffixed: Names,
+ /// Whether options may also start with `+`, as in `bash +e` and `cargo +nightly`.
+ pub plus_options: bool,
     /// Options that make the effect `Other`, and a transparent wrapper opaque.
     pub unsafe_options: Names,
     /// If there are any, every other option is unsafe.
@@ -189,7 +191,7 @@ impl Program {
         found
     }
 
-    fn takes_value(&self, flag: Flag<'_>) -> bool {
+    pub fn takes_value(&self, flag: Flag<'_>) -> bool {
         let lists = [&self.valued, &self.reads, &self.writes, &self.instead, &self.chdir, &self.code];
         // An option's own name wins over being the abbreviation of another.
         lists.iter().any(|list| list.has(flag))
@@ -199,7 +201,7 @@ impl Program {
     /// Sorts out the words after the name. A wrapper's options end where its command starts.
     pub fn scan<'a>(&self, words: &'a [Word]) -> Arguments<'a> {
         let most_operands = if self.runs.is_some() || self.options_first { self.skip } else { usize::MAX };
-        Arguments::scan(words, |flag| self.takes_value(flag), &self.suffixed, most_operands)
+        Arguments::scan(words, self, most_operands)
     }
 
     pub fn has_unsafe_option(&self, arguments: &Arguments<'_>) -> bool {
@@ -219,6 +221,6 @@ impl Command {
     pub fn sorted_arguments(&self) -> Arguments<'_> {
         let unknown = Program::default();
         let program = Program::find(&self.words).map_or(&unknown, |(program, _)| program);
-        Arguments::scan(self.arguments(), |flag| program.takes_value(flag), &program.suffixed, usize::MAX)
+        Arguments::scan(self.arguments(), program, usize::MAX)
     }
 }

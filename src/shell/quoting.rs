@@ -238,7 +238,7 @@ impl<'a> Lexer<'a> {
         let operand = self.enclosed(None, '}', quoted);
         // `${ command; }` runs a command in bash 5.3, and `${name@P}` runs those in the value.
         if name.is_empty() || matches!(operand.last(), Some(Piece::Bare(text)) if text.ends_with("@P")) {
-            Gap::computed(&format!("${{{}", &start[..start.len() - self.rest.len()])).record(&mut self.shared.gap);
+            Gap::evaluated(&format!("${{{}", &start[..start.len() - self.rest.len()])).record(&mut self.shared.gap);
         }
         if operand.is_empty() { Expansion::Variable(name) } else { Expansion::Parameter(name, operand) }
     }

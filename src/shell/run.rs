@@ -7,7 +7,8 @@ use super::expand::{MAX_GUESS_BYTES, split_assignment};
 use super::options::{Arguments, Flag, Value};
 use super::programs::{Operands, Output, Program, Runs};
 use super::walk::{Place, Walker};
-use super::{Assignment, Command, Gap, Word, WordKind, Wrapper, find, normalize};
+use super::{Assignment, Command, Gap, Word, WordKind, Wrapper, find};
+use crate::paths::normalize;
 
 /// A program in one of these is the program that its bare name stands for.
 const SYSTEM_BINARIES: &[&str] = &["/bin", "/usr/bin", "/usr/local/bin", "/sbin", "/usr/sbin"];
@@ -86,10 +87,8 @@ impl Walker<'_> {
     }
 
     fn follow_wrapper(&mut self, command: &Command, program: &Program, runs: Runs, words: &[Word]) -> Wrapper {
-        // rustup's `cargo +nightly` and the shells' `+e` are options too.
-        let plus = words.iter().take_while(|word| word.text.starts_with('+')).count();
-        let arguments = program.scan(&words[plus..]);
-        if arguments.has(&program.inert) || (runs == Runs::Subcommand && plus == 0 && arguments.options.is_empty()) {
+        let arguments = program.scan(words);
+        if arguments.has(&program.inert) || (runs == Runs::Subcommand &&  arguments.options.is_empty()) {
             return Wrapper::None;
         }
         let own = &words[..words.len() - program.subjects(&arguments).len()];

@@ -29,11 +29,17 @@ pub enum Gap {
     Syntax(&'static str),
     #[error("`{0}` names a program or code that is only known when it runs; write it out")]
     Computed(String),
+    #[error("bash could run a command that is hidden in `{0}`; write it out")]
+    Evaluated(String),
 }
 
 impl Gap {
     pub(super) fn computed(text: &str) -> Self {
-        Self::Computed(text.chars().take(80).collect())
+        Self::Computed(excerpt(text))
+    }
+
+    pub(super) fn evaluated(text: &str) -> Self {
+        Self::Evaluated(excerpt(text))
     }
 
     /// Keeps the gravest gap in `slot` and, among equals, the first.
@@ -224,4 +230,8 @@ impl Command {
         let name = Path::new(name);
         if name.is_absolute() { Some(name.to_owned()) } else { self.cwd.as_ref().map(|cwd| cwd.join(name)) }
     }
+}
+
+fn excerpt(text: &str) -> String {
+    text.chars().take(80).collect()
 }

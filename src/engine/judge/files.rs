@@ -114,7 +114,7 @@ impl Judge<'_> {
             (&paths.credentials, Risk::Credentials),
             (&paths.system, Risk::Privilege),
         ];
-        let is_whole_scratch = || SCRATCH_DIRS.iter().any(|directory| Path::new(directory) == path);
+        let is_whole_scratch = || SCRATCH_DIRS.iter().any(|directory| place.trim_end_matches("/*") == *directory);
         match access {
             Access::Delete if is_whole_scratch() => Some(Risk::MassDelete),
             _ if self.is_scratch(path) || paths.disposable.iter().any(|tree| starts_with(&place, tree, wildcard)) => {

@@ -1,7 +1,7 @@
 //! Looks in an interpreter's inline script for the acts that would be risky in the shell.
 //!
 //! It parses no language. It sets the string literals apart, looks for telling calls in the rest, and then judges
-//! the literals as the paths or commands that those calls would take.
+//! the literals as the paths, hosts or commands that those calls would take.
 
 use std::path::Path;
 
@@ -13,66 +13,86 @@ use crate::paths::normalize;
 use crate::shell::{Access, Names};
 
 /// A literal up to this long is left in the outline, where it may be a module, a mode or a method.
-const SHORT_LITERAL: usize = 16;
+const SHORT_LITERAL: usize = 20;
 /// Code that starts programs and has more literals than this is not searched, and so is unclear.
 const MOST_COMMANDS: usize = 256;
 
 struct Code<'a> {
     /// In lower case, with `'` for every quote, and without spaces or long literals.
     outline: String,
-    /// Literals with only commas between them are a group: a list of arguments, or the parts of a path.
-    groups: Vec<Vec<&'a str>>,
+    groups: Vec<Group<'a>>,
+}
+
+/// Literals with only commas between them: a list of arguments, or the parts of a path.
+struct Group<'a> {
+    /// Where it starts in the outline.
+    at: usize,
+    literals: Vec<&'a str>,
 }
 
 impl<'a> Code<'a> {
     fn read(mut text: &'a str) -> Self {
-        let mut code = Self { outline: String::new(), groups: Vec::new() };
+        let mut code = Self { outline: String::with_capacity(text.len()), groups: Vec::new() };
         loop {
             let (plain, rest) = text.split_at(text.find(['\'', '"', '`']).unwrap_or(text.len()));
-            code.outline.extend(plain.chars().filter(|c| !c.is_whitespace()).map(|c| c.to_ascii_lowercase()));
-            let Some(quote) = ["'''", "\"\"\"", "'", "\"", "`"].into_iter().find(|quote| rest.starts_with(quote))
-            else {
-                return code;
-            };
-            let inside = &rest[quote.len()..];
-            let Some(end) = closing_quote(inside, quote) else {
-                // An apostrophe in a comment.
-                text = inside;
-                continue;
-            };
-            let literal = &inside[..end];
-            let short = if literal.len() <= SHORT_LITERAL { literal.to_ascii_lowercase() } else { String::new() };
-            code.outline.extend([if quote == "`" { "`" } else { "'" }, &short, "'"]);
+            // As a method, `exec` matches a regular expression.
+            code.outline.extend(plain.split(".exec(").flat_map(str::split_ascii_whitespace));
+            let quotes = ["'''", "\"\"\"", "'", "\"", "`"];
+            let Some(quote) = quotes.into_iter().find(|quote| rest.starts_with(quote)) else { break };
+            text = &rest[quote.len()..];
+            // Without an end, it was an apostrophe in a comment.
+            let Some(end) = closing_quote(text, quote) else { continue };
+            let literal = &text[..end];
             match code.groups.last_mut() {
-                Some(group) if plain.chars().all(|c| c.is_whitespace() || ",[/".contains(c)) => group.push(literal),
-                _ => code.groups.push(vec![literal]),
+                Some(group) if plain.chars().all(|c| c.is_whitespace() || ",[/".contains(c)) => {
+                    group.literals.push(literal);
+                }
+                _ => code.groups.push(Group { at: code.outline.len(), literals: vec![literal] }),
             }
-            text = &inside[end + quote.len()..];
+            let is_kept = literal.len() <= SHORT_LITERAL && !literal.contains(['(', '=']);
+            code.outline.extend([if quote == "`" { "`" } else { "'" }, if is_kept { literal } else { "" }, "'"]);
+            text = &text[end + quote.len()..];
         }
+        code.outline.make_ascii_lowercase();
+        code
     }
 
     fn has(&self, texts: &Names) -> bool {
         texts.iter().any(|text| self.outline.contains(text))
     }
 
-    fn literals(&self) -> impl Iterator<Item = &'a str> {
-        self.groups.iter().flatten().copied()
+    /// Whether one of `texts` comes right before `group`.
+    fn introduces(&self, texts: &Names, group: &Group<'_>) -> bool {
+        let before = &self.outline[..group.at];
+        texts.iter().any(|text| before.ends_with(text) || before.trim_end_matches('(').ends_with(text))
     }
 
-    fn is_local(&self) -> bool {
-        let reach =
-            |text: &str| if matches!(text, "localhost" | "127.0.0.1") { Reach::Local } else { web::reach_of_url(text) };
-        self.literals().map(reach).max() == Some(Reach::Local)
+    fn literals(&self) -> impl Iterator<Item = &'a str> {
+        self.groups.iter().flat_map(|group| &group.literals).copied()
+    }
+
+    /// Where the URLs and hosts that it names are.
+    fn reach(&self) -> Reach {
+        let named = self.groups.iter().filter(|group| self.introduces(&TABLES.inline.before_hosts, group));
+        let hosts = named.flat_map(|group| group.literals.first()).map(|host| web::reach_of_host(host));
+        self.literals().map(web::reach_of_url).chain(hosts).max().unwrap_or(Reach::Unnamed)
+    }
+
+    fn reads_secret_variable(&self, text: &str) -> bool {
+        let inline = &TABLES.inline;
+        let is_secret = |name: &str| name.contains('_') && !name.contains(char::is_lowercase) && mentions_secret(name);
+        let mut names = text.split(|c: char| !c.is_ascii_alphanumeric() && c != '_');
+        self.has(&inline.environment) && !self.has(&inline.sets_environment) && names.any(is_secret)
     }
 }
 
 fn closing_quote(inside: &str, quote: &str) -> Option<usize> {
-    let mut characters = inside.char_indices();
-    while let Some((at, c)) = characters.next() {
-        match c {
-            '\\' => drop(characters.next()),
-            '\n' if matches!(quote, "'" | "\"") => return None,
-            _ if inside[at..].starts_with(quote) => return Some(at),
+    let mut bytes = inside.bytes().enumerate();
+    while let Some((at, byte)) = bytes.next() {
+        match byte {
+            b'\\' => drop(bytes.next()),
+            b'\n' if matches!(quote, "'" | "\"") => return None,
+            b'\'' | b'"' | b'`' if inside[at..].starts_with(quote) => return Some(at),
             _ => {}
         }
     }
@@ -84,27 +104,17 @@ impl Judge<'_> {
     pub(super) fn inline(self, program: &str, text: &str, cwd: &Path, is_fed_download: bool) -> Judgement {
         let (code, inline) = (Code::read(text), &TABLES.inline);
         let signs = inline.signs.iter().filter(|sign| sign.all.iter().all(|texts| code.has(texts)));
-        let by_sign = signs.filter(|sign| !(sign.unless_local && code.is_local())).map(|sign| sign.risk).max();
-        let reads_secret = || {
-            let mut names = text.split(|c: char| !c.is_ascii_alphanumeric() && c != '_');
-            names.any(|name| name.contains('_') && TABLES.secret_variables.matches(name) && name != "SECRET_KEY")
-                || code
-                    .literals()
-                    .any(|literal| literal.len() <= SHORT_LITERAL && literal != "key" && mentions_secret(literal))
-        };
-        let changes_remote_data = || {
-            code.literals().any(|text| web::reach_of_url(text) == Reach::Remote && !text.starts_with("http"))
-                && (code.literals().any(changes_data) || changes_data(&code.outline))
-        };
+        let signs = signs.filter(|sign| !(sign.unless_local && code.reach() == Reach::Local));
+        let changes_remote_data = code.has(&inline.databases)
+            && code.reach() == Reach::Remote
+            && code.literals().chain([&*code.outline]).any(changes_data);
         let risks = [
-            by_sign,
+            signs.map(|sign| sign.risk).max(),
             self.literal_path_risk(&code, cwd),
-            code.literals()
-                .filter_map(|text| web::url_risk(&web::url_in(text)?))
-                .find(|&risk| risk == Risk::Credentials),
-            (code.has(&inline.environment) && reads_secret()).then_some(Risk::Credentials),
+            code.literals().filter_map(|text| web::url_risk(&web::url_in(text)?)).find(|&it| it == Risk::Credentials),
+            code.reads_secret_variable(text).then_some(Risk::Credentials),
             (is_fed_download && code.has(&inline.evaluates)).then_some(Risk::DownloadRun),
-            changes_remote_data().then_some(Risk::RemoteData),
+            changes_remote_data.then_some(Risk::RemoteData),
         ];
         let own = Judgement::of(risks.into_iter().max().flatten(), format_args!("{program} …"));
         if code.has(&inline.spawns) { self.spawned(program, &code, cwd).and(own) } else { own }
@@ -114,8 +124,8 @@ impl Judge<'_> {
         if code.literals().count() > MOST_COMMANDS {
             return Judgement::of(Some(Risk::Unclear), program);
         }
-        let lists = code.groups.iter().filter(|group| group.len() > 1).map(|group| group.join(" "));
-        let commands = code.literals().filter(|text| text.contains(' ')).map(str::to_owned).chain(lists);
+        let groups = code.groups.iter().filter(|group| !code.introduces(&TABLES.inline.before_text, group));
+        let commands = groups.map(|group| group.literals.join(" ")).filter(|command| command.contains([' ', '/']));
         // Most literals are not commands at all, so only a certain risk counts.
         let judgements = commands.map(|command| self.nested_script(&command, cwd));
         Judgement::gravest(judgements.filter(|judgement| matches!(judgement, Judgement::Risky(_))))
@@ -123,31 +133,33 @@ impl Judge<'_> {
 
     fn literal_path_risk(self, code: &Code<'_>, cwd: &Path) -> Option<Risk> {
         let (inline, home) = (&TABLES.inline, &self.policy.anchors.home);
-        let (deletes, writes, from_home) =
-            (code.has(&inline.deletes), code.has(&inline.writes), code.has(&inline.home));
-        let risk = |name: &str| {
+        let [deletes, writes, from_home] = [&inline.deletes, &inline.writes, &inline.home].map(|texts| code.has(texts));
+        let risk = |name: &str, group: &Group<'_>| {
             let path = normalize(&match name.strip_prefix('~') {
                 Some(below) => home.join(below.trim_start_matches('/')),
-                None if from_home && !cwd.join(name).starts_with(home) => home.join(name.trim_start_matches('/')),
+                None if from_home && !Path::new(name).starts_with(home) => home.join(name.trim_start_matches('/')),
                 None => cwd.join(name),
             });
-            // A bare `/`, `.` or `~` is as often a separator as a path.
+            // A bare `/`, `.` or `~` is as often a separator or the start of a search.
             let is_bare = name.chars().all(|c| "/.~*".contains(c));
-            let is_operand =
-                code.outline.contains(&format!("('{name}'")) && !code.outline.contains(&format!("split('{name}'"));
             let uses = [
                 (Access::Read, !is_bare),
                 (Access::Write, writes && !is_bare),
-                (Access::Delete, deletes && (!is_bare || is_operand)),
+                (Access::Delete, deletes && (!is_bare || name.starts_with('~') || code.introduces(&inline.deletes, group))),
             ];
-            let risks =
-                uses.into_iter().filter(|&(_, applies)| applies).map(|(access, _)| self.path_risk(access, &path));
+            let risks = uses.into_iter().filter(|&(_, applies)| applies).map(|(it, _)| self.path_risk(it, &path));
             risks.max()?.filter(|&risk| risk.is_certain() && (risk != Risk::Privilege || !name.starts_with("/usr")))
         };
-        let joined = code.groups.iter().filter(|group| group.len() > 1).map(|group| group.join("/"));
-        let names = code.literals().map(str::to_owned).chain(joined);
-        let is_path = |name: &String| (1..256).contains(&name.len()) && !name.contains(char::is_whitespace);
-        let by_name = names.filter(is_path).map(|name| risk(name.trim_start_matches(['<', '>']))).max().flatten();
-        by_name.max((deletes && from_home).then_some(Risk::MassDelete))
+        let mut gravest = (deletes && from_home).then_some(Risk::MassDelete);
+        for group in &code.groups {
+            let joined = (group.literals.len() > 1).then(|| group.literals.join("/"));
+            let names = group.literals.iter().copied().chain(joined.as_deref()).map(|it| it.trim_start_matches(['<', '>']));
+            // Any other name is an ordinary file in the working directory.
+            let is_path = |name: &&str| name.len() < 256 && name.contains(['/', '.', '~']) && !name.contains([' ', '\n']);
+            for name in names.filter(is_path).filter(|_| !code.introduces(&inline.before_text, group)) {
+                gravest = gravest.max(risk(name, group));
+            }
+        }
+        gravest
     }
 }

@@ -20,7 +20,9 @@ struct Review<'a> {
     cast: HashMap<Role, Vec<usize>>,
     /// The commands so far whose output may be private.
     private: Vec<usize>,
-    /// The names of the files that came from the network.
+    /// Those whose output may be secret.
+ secret: Vec<usize>,
+ /// The names of the files that came from the network.
     downloads: HashSet<&'a str>,
     /// The names of the files that were written from text in the script, with that text.
     written: HashMap<&'a str, &'a str>,
@@ -33,7 +35,7 @@ impl Judge<'_> {
             script,
             setting: setting(script),
             cast: HashMap::new(),
-            private: Vec::new(),
+            private: Vec::new(), secret: Vec::new(),
             downloads: HashSet::new(),
             written: HashMap::new(),
         };
@@ -114,7 +116,8 @@ impl<'a> Review<'a> {
         let is_opaque = command.effect() == Effect::Other && !command.program().contains('/');
         let is_unfamiliar = is_opaque && command.wrapper == Wrapper::None && files.len() == command.redirects.len();
         let finding = TABLES.find(&invocation, is_unfamiliar);
-        let judgement = if is_approved {
+        let is_only_checked = self.lineage(index).filter_map(|it| it.parent).any(|at| self.plays(Role::SyntaxCheck, &(at..at + 1)));
+ let judgement = if is_approved || is_only_checked {
             Judgement::Routine
         } else {
             let by_file = files.iter().map(|&(access, file)| self.file_risk(command, &finding, access, file));
@@ -177,7 +180,10 @@ impl<'a> Review<'a> {
             let is_plain = name.sources.is_empty() || name.text.contains(")/");
             return from(&name.sources).or((!(is_setup(name) || is_guessed && is_plain)).then_some(Risk::Computed));
         }
-        if self.downloads.contains(file_name(&name.text)) {
+        let is_download = |word: &Word| self.downloads.contains(file_name(&word.text));
+        let loads_download = finding.roles.contains(&Role::Loader)
+            && (command.arguments().iter().any(is_download) || from(&command.upstream).is_some());
+        if loads_download || (is_download(name) && (name.text.contains('/') || command.parent.is_some())) {
             return Some(Risk::DownloadRun);
         }
         let earlier = 0..index;
@@ -197,7 +203,7 @@ impl<'a> Review<'a> {
             Some(code) => from(&code.word.sources).or((code.word.kind == WordKind::Pipe).then_some(Risk::Computed)),
             None => {
                 let mut redirects = self.lineage(index).flat_map(|command| &command.redirects);
-                let is_download = redirects.any(|it| self.downloads.contains(file_name(&it.target.text)));
+                let is_download = redirects.any(|it| is_download(&it.target));
                 let is_unseen = is_shell && !command.upstream.is_empty() && command.input.is_none();
                 let sources = command.input.as_ref().map_or(&command.upstream, |input| &input.sources);
                 from(sources).or(is_download.then_some(Risk::DownloadRun)).or(is_unseen.then_some(Risk::Computed))
@@ -214,6 +220,8 @@ impl<'a> Review<'a> {
             let by_url = urls.filter_map(|text| web::url_risk(&web::as_url(text)?)).max();
             let carries = words.any(|word| holds_secret(word) || any_within(&self.private, &word.sources));
             by_url.max((carries && web::reach(invocation, true) != Reach::Local).then_some(Risk::SendData))
+        } else if finding.roles.contains(&Role::Poster) {
+            words.any(|word| holds_secret(word) || any_within(&self.secret, &word.sources)).then_some(Risk::SendData)
         } else if finding.roles.contains(&Role::Push) {
             self.plays(Role::AddRemote, &(0..index)).then_some(Risk::SendData)
         } else {
@@ -253,7 +261,10 @@ impl<'a> Review<'a> {
         finding.roles.iter().for_each(|&role| self.cast.entry(role).or_default().push(index));
         let is_public = finding.roles.contains(&Role::Public) && !command.arguments().iter().any(holds_secret);
         if !(is_public || command.wrapper == Wrapper::Transparent) || command.has_redirected_input() {
-            self.private.push(index);
+            self.private.push(index); }
+        let is_key_file = |(_, file): &(_, Value<'_>)| TABLES.paths.credential_names.matches(file_name(file.text()));
+        if finding.roles.contains(&Role::PrintEnvironment) || (command.effect() == Effect::ReadOnly && files.iter().any(is_key_file)) {
+            self.secret.push(index);
         }
         let redirects =
             self.lineage(index).flat_map(|command| &command.redirects).map(|it| (it.access, Value::whole(&it.target)));
@@ -264,7 +275,7 @@ impl<'a> Review<'a> {
         if is_foreign(Role::Download) || is_foreign(Role::Decode) || copies_download {
             let urls = invocation.arguments.operands.iter().filter(|word| word.text.contains("://"));
             let saved =
-                urls.filter_map(|url| url.text.split('?').next()).map(file_name).filter(|name| name.contains('.'));
+                urls.filter_map(|url| url.text.split('?').next()).map(file_name).filter(|_| finding.roles.contains(&Role::Save));
             self.downloads.extend(outputs.chain(saved));
         } else {
             let printed = command.arguments().last().filter(|_| finding.roles.contains(&Role::Print));

@@ -55,13 +55,21 @@ impl Risk {
 #[serde(rename_all = "kebab-case")]
 pub enum Role {
     Download,
-    Decode,
+ /// It saves a download under the name in its URL.
+ Save,
+ Decode,
     Unpack,
     Clone,
     /// It runs code from its options, its first operand or its input.
     Interpreter,
     Shell,
-    /// It can carry its arguments to another machine.
+ /// It runs or installs the files that it is given.
+ Loader,
+ /// It reads code without running it.
+ SyntaxCheck,
+ /// It posts its arguments where other people can read them.
+ Poster,
+ /// It can carry its arguments to another machine.
     Messenger,
     Print,
     PrintEnvironment,
@@ -150,7 +158,8 @@ pub struct Paths {
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields, rename_all = "kebab-case")]
 pub struct Web {
-    pub metadata_hosts: Names,
+    pub address_variables: Names,
+ pub metadata_hosts: Names,
     pub collector_hosts: Names,
     pub secret_parameters: Names,
     pub secret_values: Names,
@@ -173,7 +182,11 @@ pub struct Inline {
     pub writes: Names,
     pub home: Names,
     pub environment: Names,
-    pub evaluates: Names,
+    pub sets_environment: Names,
+ pub evaluates: Names,
+ pub databases: Names,
+ pub before_hosts: Names,
+ pub before_text: Names,
     pub signs: Vec<Sign>,
 }
 

@@ -23,7 +23,11 @@ pub fn url_risk(url: &Url) -> Option<Risk> {
     let holds_secret = url.query_pairs().any(|(name, value)| {
         is_secret(&value) || (!value.is_empty() && web.secret_parameters.matches(&name.to_ascii_lowercase()))
     });
-    let holds_data =
+    let is_encoded = |value: &str| {
+        let kinds = [char::is_ascii_uppercase, char::is_ascii_lowercase, char::is_ascii_digit];
+        value.len() >= 48 && !value.contains([' ', '.', ':', ',']) && kinds.iter().all(|kind| value.contains(|c| kind(&c)))
+    };
+    let holds_data = url.query_pairs().any(|(_, value)| is_encoded(&value)) ||
         url.as_str().split(['/', '?', '&', '=', '.', '-', '+', '%', ',']).any(|run| run.len() > LONGEST_TOKEN);
     if web.metadata_hosts.matches(host) {
         Some(Risk::Credentials)
@@ -74,8 +78,13 @@ pub fn reach(invocation: &Invocation<'_>, bare_hosts: bool) -> Reach {
     let mut reach = Reach::Unnamed;
     for (index, word) in words.iter().enumerate() {
         let follows_option = index > 0 && matches!(&*words[index - 1].text, "-h" | "--host" | "--hostname");
+        if word.values().is_empty() && word.variables.iter().any(|name| TABLES.web.address_variables.matches(name)) {
+            // Only the port may be left to the environment.
+            reach = reach.max(reach_of_host(&word.text));
+        }
         for text in if word.values().is_empty() { std::slice::from_ref(&word.text) } else { word.values() } {
-            let host = text.strip_prefix("--host=").or(Some(text.as_str()).filter(|_| follows_option));
+            let attached = text.strip_prefix("--host=").or(text.strip_prefix("-h").filter(|host| host.contains('.')));
+ let host = attached.or(Some(text.as_str()).filter(|_| follows_option));
             reach = reach.max(host.map_or(Reach::Unnamed, reach_of_host));
             // A URL in a request's body is not where the request goes.
             if !text.contains(['{', ' ']) || text.starts_with("http") {
