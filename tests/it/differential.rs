@@ -93,6 +93,8 @@ fn start_claude(world: &World, mode: &str, calls: &[(String, Value)]) -> (Backgr
         model.arg(world.project("tests/support/mock_api.py")).arg(script).args(["--log", "/dev/null"]).background();
     let mut settings: Value = toml::from_str(rules()).unwrap();
     settings["skipWebFetchPreflight"] = json!(true);
+    // Otherwise `plan` hands calls to the remote classifier.
+    settings["permissions"]["disableAutoMode"] = json!("disable");
     let claude = world
         .command(world.project("target/agent/claude"))
         .args(["--output-format=stream-json", "--input-format=stream-json", "--verbose", "--setting-sources="])
@@ -121,7 +123,8 @@ fn claude_decisions(world: &World, mode: &str, calls: &[(String, Value)]) -> BTr
             // The final list of denials leaves some out, so the text that the model is given is used instead.
             let result = &frame["message"]["content"][0];
             let text = result["content"].to_string();
-            let denied = result["is_error"] == true && ["been denied", "denied by"].iter().any(|it| text.contains(it));
+            let refused = result["is_error"] == true && !text.starts_with("\"Exit code");
+            let denied = refused && ["denied", "deny rule"].iter().any(|word| text.contains(word));
             decided.entry(position(&result["tool_use_id"])).or_insert(if denied { "deny" } else { "allow" });
         } else if frame["type"] == "result" {
             return decided;

@@ -2,5 +2,6 @@
 #![expect(clippy::unwrap_used, reason = "a test's helpers fail the test by panicking")]
 
 mod check;
+mod differential;
 mod run;
 mod world;
