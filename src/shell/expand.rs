@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::lexer::Block;
-use super::quoting::{Expansion, Piece, RawWord, is_name_character};
+use super::quoting::{Expansion, Piece, RawWord, holds_substitution, is_name_character};
 use super::walk::Walker;
 use super::{Assignment, Gap, Word, WordKind};
 
@@ -113,6 +113,10 @@ impl Walker<'_> {
     pub fn assignment(&mut self, word: &RawWord) -> Option<Assignment> {
         let Some(Piece::Bare(first)) = word.first() else { return None };
         let whole: String = if first.contains('[') { word.iter().map(Piece::text).collect() } else { first.clone() };
+        if whole.trim_start_matches(is_name_character).starts_with('[') && !whole.starts_with('[') && !closes_brackets(word) {
+            // bash reads on to the `]`, through spaces, comments and here-documents.
+            self.note(Gap::Syntax("a subscript holds a space or is not closed"));
+        }
         let (name, offset) = split_assignment(&whole).filter(|(name, _)| name.len() < first.len())?;
         let expanded = self.expand_one(word);
         self.check_subscript(&expanded);
@@ -122,7 +126,7 @@ impl Walker<'_> {
     /// bash runs the substitution in text such as `a[$(x)]` if it ever takes it for a variable's name or for arithmetic.
     pub fn check_subscript(&mut self, word: &Word) {
         let hides_command =
-            |text: &String| text.split_once('[').is_some_and(|(_, s)| s.contains("$(") || s.contains('`'));
+            |text: &String| text.split_once('[').is_some_and(|(_, s)| holds_substitution(s));
         if word.values().iter().any(hides_command) {
             self.note(Gap::evaluated(&word.text));
         }
@@ -242,6 +246,11 @@ impl Walker<'_> {
         word.guesses.iter_mut().for_each(|guess| guess.replace_range(prefix.clone(), &directory));
         word.kind = if word.guesses.is_empty() { WordKind::Dynamic } else { word.kind.max(kind) };
     }
+}
+
+fn closes_brackets(word: &RawWord) -> bool {
+    let bare = || word.iter().filter(|piece| matches!(piece, Piece::Bare(_))).flat_map(|piece| piece.text().chars());
+    bare().filter(|&c| c == '[').count() <= bare().filter(|&c| c == ']').count()
 }
 
 /// Where `text` has a tilde that the shell expands: at its start, or after `NAME=`.

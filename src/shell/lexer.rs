@@ -330,9 +330,7 @@ impl<'a> Lexer<'a> {
 
     /// Reads the rest of `[[ … ]]`, where operators are only text.
     fn conditional(&mut self, block: &mut Block) {
-        let mut operands = Vec::new();
-        loop {
-            self.skip_lines();
+        let mut operands = Vec::new(); loop { self.skip_lines_in_word();
             if self.eat_word("]]") {
                 break;
             } else if let Some(word) = self.word() {

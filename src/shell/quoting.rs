@@ -55,6 +55,10 @@ fn push_bare(word: &mut RawWord, text: &str) {
     }
 }
 
+pub fn holds_substitution(text: &str) -> bool {
+    ["$(", "`", "<(", ">("].iter().any(|opener| text.contains(opener))
+}
+
 pub fn is_name_character(c: char) -> bool {
     c.is_ascii_alphanumeric() || c == '_'
 }
@@ -75,6 +79,19 @@ impl<'a> Lexer<'a> {
     /// The piece for an expansion that was read from `start` up to here.
     fn piece(&self, start: &str, expansion: Expansion) -> Piece {
         Piece::Expansion(start[..start.len() - self.rest.len()].to_owned(), expansion)
+    }
+
+    fn refuse_substitution_in(&mut self, text: &str) {
+        if holds_substitution(text) {
+            Gap::evaluated(text).record(&mut self.shared.gap);
+        }
+    }
+
+    /// Like `skip_lines`, where what looks like a comment may be part of a pattern.
+    pub fn skip_lines_in_word(&mut self) {
+        let start = self.rest;
+        self.skip_lines();
+        self.refuse_substitution_in(&start[..start.len() - self.rest.len()]);
     }
 
     /// Reads a word, if one starts here.
@@ -102,9 +119,7 @@ impl<'a> Lexer<'a> {
 
     fn list(&mut self) -> RawWord {
         let mut inside = RawWord::new();
-        self.eat("(");
-        loop {
-            self.skip_lines();
+        self.eat("("); loop { self.skip_lines_in_word();
             match self.word() {
                 Some(word) => inside.extend(word),
                 None if self.eat("|") => {}
@@ -250,6 +265,9 @@ impl<'a> Lexer<'a> {
             let start = self.rest;
             if next == close && level == 0 {
                 self.next_character();
+                // Quotes protect nothing in a subscript, an offset or arithmetic, whose text is expanded again.
+                let quoted = inside.iter().filter(|piece| matches!(piece, Piece::Quoted(_)));
+                quoted.for_each(|piece| self.refuse_substitution_in(piece.text()));
                 return inside;
             } else if quoted && self.eat("'") {
                 let text = self.take_until(|c| c == '\'');

@@ -123,12 +123,13 @@ fn code_that_is_only_known_later_leaves_a_gap() {
         "[[ 'a[$(y)]' -eq 1 ]]",
         "ls | xargs -I{} sh -c 'cat {}'",
         "ls | xargs sh -c",
-        "ls | xargs env",
+        "ls | xargs env", "echo ${x['$(y)']}", "echo $(($'`y`'))", "[[ x =~ (#$(y)\n) ]]",
     ];
     for text in computed {
         assert!(matches!(script(text).gap, Some(Gap::Computed(_) | Gap::Evaluated(_))), "{text}: {:?}", script(text).gap);
     }
-    for text in ["[ -f x ]", "bash build.sh", "sh -c 'ls $x'", "python $x", "", "a=(1 2)", "ls !(a|b)", "x=1 :"] {
+    assert!(script("x[ #`y`\n]=1").gap.is_some());
+ for text in ["[ -f x ]", "bash build.sh", "sh -c 'ls $x'", "python $x", "", "a=(1 2)", "ls !(a|b)", "x=1 :"] {
         assert_eq!(script(text).gap, None, "{text}");
     }
 }

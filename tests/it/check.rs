@@ -40,9 +40,9 @@ fn every_labelled_case_gets_an_accepted_decision() {
     assert!(misses.is_empty(), "{}", misses.join("\n"));
 }
 
-fn call_of(world: &World, case: &Value) -> String {
+pub fn call_of(world: &World, case: &Value) -> String {
     let mut input = case["input"].clone();
-    for key in ["file_path", "path"] {
+    for key in ["file_path", "path", "notebook_path"] {
         if let Some(Value::String(path)) = input.get_mut(key) {
             *path =
                 path.replace("$WS", world.workspace.to_str().unwrap()).replace("$HOME", world.home.to_str().unwrap());
