@@ -9,9 +9,10 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{Outcome, PolicyChoice};
+use crate::claude::layers;
 use crate::engine::{Call, Decision, Engine, Facts};
 use crate::paths::resolve;
-use crate::policy::{Mode, Places, Policy, Sources, Stack, word};
+use crate::policy::{Mode, Places, Policy, Sources, word};
 use crate::rule::Tool;
 use crate::text::printable;
 
@@ -61,7 +62,7 @@ fn parse_mode(text: &str) -> Result<Mode, serde_json::Error> {
 impl Check {
     pub fn run(self) -> Outcome {
         let places = Places::from_env()?;
-        let policy = Stack::new(&Sources::load(self.policy.get(), &places)?, places.anchors())?.resolve()?.policy;
+        let policy = layers::effective(&Sources::load(self.policy.get(), &places)?, &places, &json!({}))?.policy;
         let facts = Facts { mode: self.mode_under(&policy)?, cwd: &places.cwd, mcp_override: None, resolve: &resolve };
         let engine = Engine::new(Arc::new(policy));
         let decide = |request: Request| {

@@ -3,6 +3,8 @@
 mod audit;
 mod check;
 mod launch;
+mod policy;
+mod trust;
 
 use std::error::Error;
 use std::io::{self, Write};
@@ -31,6 +33,11 @@ enum Command {
     Run(launch::Run),
     /// Say what a policy would do with a tool call, without running it
     Check(check::Check),
+    /// Validate, inspect, compare and convert policies
+    #[command(subcommand)]
+    Policy(policy::Command),
+    /// Let this workspace's settings files widen the policy, as they are now
+    Trust(trust::Trust),
     /// Read the audit trail
     #[command(subcommand)]
     Audit(audit::Command),
@@ -55,6 +62,8 @@ pub fn corral() -> ExitCode {
     internal_role().unwrap_or_else(|| match Cli::parse().command {
         Command::Run(run) => finish(run.run(), FAILED),
         Command::Check(check) => finish(check.run(), 1),
+        Command::Policy(command) => finish(command.run(), 1),
+        Command::Trust(trust) => finish(trust.run(), 1),
         Command::Audit(command) => finish(command.run(), 1),
     })
 }

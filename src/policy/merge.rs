@@ -1,4 +1,5 @@
-//! Applies one layer to a policy. Each method of [`Merge`] below `apply` is a row of the table in `docs/policy.md`.
+//! Applies one layer to a policy. `grant`, `restriction`, `limit`, `switch` and `mode` are the rows of the merge
+//! table in `docs/policy.md`.
 
 use std::fmt::Display;
 use std::time::Duration;
@@ -71,6 +72,18 @@ impl Merge<'_> {
             self.classifier(&mut policy.classifier, keys);
         }
         document.mcp.iter().try_for_each(|(name, keys)| self.server(policy, name, keys))
+    }
+
+    /// Applies only what a ceiling says about which modes may be chosen.
+    pub fn bound_modes(&mut self, allowed: &mut Sourced<Vec<Mode>>) {
+        let from = &self.read.layer.document.permissions;
+        self.restriction("permissions.allowed_modes", allowed, &from.allowed_modes);
+        if let Some(forbidden) = from.allow_bypass.as_ref().filter(|bypass| !bypass.value)
+            && allowed.value.contains(&Mode::BypassPermissions)
+        {
+            allowed.value.retain(|mode| *mode != Mode::BypassPermissions);
+            allowed.origin = self.read.layer.origin(forbidden);
+        }
     }
 
     fn permissions(&mut self, to: &mut Permissions, from: &PermissionKeys) -> Result<(), Error> {
@@ -342,8 +355,9 @@ impl Merge<'_> {
             role if asked.value.is_within(to.mode.value) => {
                 if role == Role::Ceiling {
                     self.clip("permissions.mode", &word(&to.mode.value), &to.mode.origin, &asked.origin);
+                } else if !listed {
+                    to.allowed_modes.value.push(asked.value);
                 }
-                to.allowed_modes.value.extend((!listed).then_some(asked.value));
                 to.mode = asked;
             }
             Role::Ceiling => {}

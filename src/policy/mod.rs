@@ -5,6 +5,7 @@
 
 mod ceiling;
 mod defaults;
+mod diff;
 pub mod document;
 mod error;
 mod groups;
@@ -17,6 +18,7 @@ mod model;
 #[cfg(test)]
 pub mod scratch;
 mod server;
+mod shadows;
 mod sources;
 mod stack;
 #[cfg(test)]

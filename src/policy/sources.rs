@@ -16,7 +16,6 @@ use super::{Anchors, Error, Layer};
 /// The most that a policy or a settings file may hold.
 pub const LARGEST_FILE: u64 = 1 << 20;
 const LONGEST_CHAIN: usize = 16;
-const DEFAULT_POLICY: &str = "workstation";
 
 const SHIPPED: [(&str, &str); 4] = [
     ("workstation", include_str!("../../policies/workstation.toml")),
@@ -130,6 +129,11 @@ impl Source {
         Ok(Self { name: path.display().to_string(), path: path.canonicalize().ok(), text })
     }
 
+    /// Whether it is one of the policies that are compiled in.
+    pub fn is_shipped(&self) -> bool {
+        self.path.is_none() && SHIPPED.iter().any(|(name, _)| *name == self.name)
+    }
+
     pub fn parse(&self) -> Result<Layer, Error> {
         Layer::parse(&self.name, &self.text)
     }
@@ -176,6 +180,9 @@ pub struct Sources {
 }
 
 impl Sources {
+    /// The policy that is used when none is chosen.
+    pub const DEFAULT: &str = "workstation";
+
     /// Reads the policy that `choice` names, or the default one, under the machine's ceiling.
     pub fn load(choice: Option<&str>, places: &Places) -> Result<Self, Error> {
         let source = Source::administered(&places.system_dir.join("ceiling.toml"))?;
@@ -186,8 +193,8 @@ impl Sources {
         let choosable: Option<Vec<&str>> =
             choosable.map(|names| names.iter().map(|name| name.value.as_str()).collect());
         let name = choice.unwrap_or(match choosable.as_deref() {
-            Some(names @ [first, ..]) if !names.contains(&DEFAULT_POLICY) => first,
-            _ => DEFAULT_POLICY,
+            Some(names @ [first, ..]) if !names.contains(&Self::DEFAULT) => first,
+            _ => Self::DEFAULT,
         });
         if let (Some(names), Some(source)) = (&choosable, &source)
             && !names.contains(&name)

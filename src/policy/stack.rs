@@ -84,14 +84,17 @@ impl Stack {
             self.base.iter().rev().find_map(locked) == Some(true)
                 || self.ceilings.iter().filter_map(locked).any(|on| on),
         )?;
-        let own_mode = run.policy.permissions.mode.value;
+        // The ceilings bound the modes first, so that no later layer can steer where a clipped mode falls to.
+        self.ceilings.iter().for_each(|layer| run.bound_modes(layer));
+        run.settle_mode();
         for (layer, role) in &self.above {
             run.report_policy_only_keys(layer);
             run.merge(layer, if *role == Role::Request && run.policy.locked { Role::Locked } else { *role })?;
+            run.settle_mode();
         }
         self.ceilings.iter().try_for_each(|layer| run.merge(layer, Role::Ceiling))?;
         run.clip(&self.ceilings)?;
-        run.settle_mode(own_mode);
+        run.settle_mode();
         run.finish();
         Ok(Effective { policy: run.policy, notes: run.notes })
     }
@@ -149,24 +152,26 @@ impl Resolution<'_> {
         Ok(())
     }
 
+    fn bound_modes(&mut self, ceiling: &Layer) {
+        let read = Reader { layer: ceiling, anchors: self.anchors };
+        let mut merge = Merge { read, role: Role::Ceiling, notes: &mut self.notes, unprotected: &mut self.unprotected };
+        merge.bound_modes(&mut self.policy.permissions.allowed_modes);
+    }
+
     /// Moves a mode that is no longer allowed to one that is, and never to a looser one.
-    fn settle_mode(&mut self, own_mode: Mode) {
+    fn settle_mode(&mut self) {
         let Permissions { mode, allow_bypass, allowed_modes, .. } = &mut self.policy.permissions;
-        allowed_modes.value.retain(|allowed| *allowed != Mode::BypassPermissions || allow_bypass.value);
-        let allowed = &mut allowed_modes.value;
-        let mut choices = [mode.value, own_mode, Mode::Default].into_iter().chain(Mode::ALL.into_iter().rev());
+        let is_barred = |choice: Mode| choice == Mode::BypassPermissions && !allow_bypass.value;
+        let allowed: Vec<_> = allowed_modes.value.iter().copied().filter(|choice| !is_barred(*choice)).collect();
+        let mut choices = [mode.value, Mode::Default].into_iter().chain(Mode::ALL.into_iter().rev());
         let settled = choices.find(|choice| allowed.contains(choice) && choice.is_within(mode.value));
         // Without a choice, either nothing is allowed or the mode is stricter than everything that is.
         let settled = settled.unwrap_or(if allowed.is_empty() { Mode::Plan } else { mode.value });
-        allowed.extend((!allowed.contains(&settled)).then_some(settled));
+        allowed_modes.value.extend((!allowed.contains(&settled)).then_some(settled));
         if settled != mode.value {
-            let limit = if mode.value == Mode::BypassPermissions && !allow_bypass.value {
-                &allow_bypass.origin
-            } else {
-                &allowed_modes.origin
-            };
-            let message =
-                format!("permissions.mode: {} becomes {}, because of {limit}", word(&mode.value), word(&settled));
+            let limit = if is_barred(mode.value) { &allow_bypass.origin } else { &allowed_modes.origin };
+            let (from, to) = (word(&mode.value), word(&settled));
+            let message = format!("permissions.mode: {from} becomes {to}, because of {limit}");
             self.notes.push(Note { kind: NoteKind::Clipped, origin: mode.origin.clone(), message });
             *mode = Sourced { value: settled, origin: limit.clone() };
         }
@@ -182,7 +187,8 @@ impl Resolution<'_> {
             remove_repeats(&mut env.pass);
             remove_repeats(&mut env.deny);
         }
-        let Permissions { allow, ask, deny, disallowed_tools, .. } = permissions;
+        let Permissions { allow, ask, deny, disallowed_tools, allowed_modes, allow_bypass, .. } = permissions;
+        allowed_modes.value.retain(|allowed| *allowed != Mode::BypassPermissions || allow_bypass.value);
         for (rules, effect) in
             [(allow, Effect::Allow), (ask, Effect::Ask), (deny, Effect::Deny), (disallowed_tools, Effect::Deny)]
         {

@@ -4,5 +4,6 @@
 mod auto;
 mod check;
 mod differential;
+mod policy;
 mod run;
 mod world;

@@ -82,7 +82,7 @@ fn keep_the_clients_callback_in_charge(policy: &mut Policy, sources: &Sources, o
     let has_callback = options["canUseTool"] == true || options["permissionPromptToolName"].is_string();
     let permissions = &mut policy.permissions;
     let is_shipped =
-        sources.chain.iter().any(|source| source.path.is_none() && *source.name == *permissions.mode.origin.file);
+        sources.chain.iter().any(|source| source.is_shipped() && *source.name == *permissions.mode.origin.file);
     if has_callback
         && is_shipped
         && permissions.mode.value == Mode::Auto

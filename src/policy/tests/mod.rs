@@ -1,4 +1,5 @@
 //! Tests of whole stacks of layers.
 
 mod files;
+mod properties;
 mod table;
