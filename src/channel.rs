@@ -5,24 +5,27 @@ use std::io::{self, IoSlice, IoSliceMut, Write};
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::fs::FileExt;
+use std::path::Path;
 
 use rustix::fs::{MemfdFlags, memfd_create};
 use rustix::io::{Errno, retry_on_intr};
 use rustix::net::{
     AddressFamily, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, ReturnFlags, SendAncillaryBuffer,
-    SendAncillaryMessage, SendFlags, SocketFlags, SocketType,
+    SendAncillaryMessage, SendFlags, SocketAddrUnix, SocketFlags, SocketType,
 };
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 
+use crate::sys;
+
 /// A longer message travels in a memory file, so that every message is one packet.
 const INLINE_BYTES: usize = 4096;
 /// The packet that says so. It is not JSON.
 const IN_FILE: &[u8] = b"\0";
 const MAX_BYTES: u64 = 64 << 20;
-const MAX_DESCRIPTORS: usize = 16;
+const MAX_DESCRIPTORS: usize = 64;
 
 /// A message and the descriptors that came with it.
 pub type Received<T> = (T, Vec<OwnedFd>);
@@ -40,6 +43,18 @@ impl Channel {
     /// The channel that a re-executed process was given as its standard input.
     pub fn from_stdin() -> io::Result<Self> {
         io::stdin().as_fd().try_clone_to_owned().map(Self)
+    }
+
+    pub fn connect(path: &Path) -> io::Result<Self> {
+        let socket = rustix::net::socket_with(AddressFamily::UNIX, SocketType::SEQPACKET, SocketFlags::CLOEXEC, None)?;
+        rustix::net::connect(&socket, &SocketAddrUnix::new(path)?)?;
+        Ok(Self(socket))
+    }
+
+    /// Makes sending fail, where it would have waited for a peer that has stopped reading.
+    pub fn impatient(self) -> io::Result<Self> {
+        rustix::io::ioctl_fionbio(&self.0, true)?;
+        Ok(self)
     }
 
     pub fn send(&self, message: &impl Serialize, descriptors: &[BorrowedFd<'_>]) -> io::Result<()> {
@@ -69,7 +84,7 @@ impl Channel {
 
     /// Like [`Self::receive`], without blocking the thread. It is cancel safe, and takes one reader at a time.
     pub async fn next<T: DeserializeOwned>(&self) -> io::Result<Option<Received<T>>> {
-        let watched = AsyncFd::with_interest(self.0.as_fd(), Interest::READABLE)?;
+        let watched = sys::watch_borrowed(self.0.as_fd())?;
         watched.async_io(Interest::READABLE, |_| self.receive_with(RecvFlags::DONTWAIT)).await
     }
 
@@ -113,8 +128,39 @@ impl Channel {
     }
 }
 
+/// A socket on which channels arrive.
+pub struct Listener(AsyncFd<OwnedFd>);
+
+impl Listener {
+    /// Makes a listening, non-blocking socket at `path`.
+    pub fn bind(path: &Path) -> io::Result<OwnedFd> {
+        let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
+        let socket = rustix::net::socket_with(AddressFamily::UNIX, SocketType::SEQPACKET, flags, None)?;
+        rustix::net::bind(&socket, &SocketAddrUnix::new(path)?)?;
+        rustix::net::listen(&socket, libc::SOMAXCONN)?;
+        Ok(socket)
+    }
+
+    pub fn new(socket: OwnedFd) -> io::Result<Self> {
+        sys::watch(socket).map(Self)
+    }
+
+    /// Waits for the next peer. A shortage of descriptors is waited out.
+    pub async fn accept(&self) -> Channel {
+        let accept = |socket: &OwnedFd| Ok(rustix::net::accept_with(socket, SocketFlags::CLOEXEC)?);
+        loop {
+            match self.0.async_io(Interest::READABLE, accept).await {
+                Ok(socket) => return Channel(socket),
+                Err(_) => tokio::time::sleep(std::time::Duration::from_millis(50)).await,
+            }
+        }
+    }
+}
+
 fn read_body(file: Option<OwnedFd>) -> io::Result<Vec<u8>> {
     let file = File::from(file.ok_or_else(|| io::Error::other("a message came without its body"))?);
+    // Only a file in memory has seals. A read from any other might never return.
+    rustix::fs::fcntl_get_seals(&file)?;
     let size = file.metadata()?.len();
     if size > MAX_BYTES {
         return Err(io::Error::other(format!("a message of {size} bytes is past the limit of {MAX_BYTES}")));

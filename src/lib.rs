@@ -5,10 +5,15 @@
 
 mod audit;
 mod authority;
+mod cgroup;
 mod channel;
 mod claude;
 mod cli;
 mod engine;
+mod git;
+mod lines;
+mod mcp;
+mod overlay;
 mod paths;
 mod planner;
 mod policy;
@@ -20,7 +25,15 @@ mod shell;
 mod sys;
 mod text;
 
-pub use cli::corral;
+pub use cli::{corral, corral_claude};
 #[cfg(feature = "bench")]
 #[doc(hidden)]
 pub use engine::bench::Decider;
+
+/// How property tests run: the same cases every time.
+#[cfg(test)]
+fn seeded(cases: u32) -> proptest::test_runner::Config {
+    use proptest::test_runner::{Config, RngSeed};
+    // `scripts/fuzz` sets PROPTEST_CASES and PROPTEST_RNG_SEED, which outrank these.
+    Config { cases, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() }
+}

@@ -11,19 +11,24 @@ const MOST_LINKS: usize = 40;
 ///
 /// A dangling link is followed, because a write through it creates its target.
 pub fn resolve(path: &Path) -> PathBuf {
+    resolve_with_links(path).0
+}
+
+/// Like [`resolve`], and also returns each link that was followed.
+pub fn resolve_with_links(path: &Path) -> (PathBuf, Vec<PathBuf>) {
     let mut resolved = PathBuf::from("/");
     let mut pending: Vec<OsString> = steps(path).collect();
-    let mut links = 0;
+    let mut links = Vec::new();
     while let Some(step) = pending.pop() {
         if step == ".." {
             resolved.pop();
             continue;
         }
         resolved.push(step);
-        if links < MOST_LINKS
+        if links.len() < MOST_LINKS
             && let Ok(target) = fs::read_link(&resolved)
         {
-            links += 1;
+            links.push(resolved.clone());
             resolved.pop();
             if target.is_absolute() {
                 resolved = PathBuf::from("/");
@@ -31,7 +36,7 @@ pub fn resolve(path: &Path) -> PathBuf {
             pending.extend(steps(&target));
         }
     }
-    resolved
+    (resolved, links)
 }
 
 /// The names and `..` in a path, last first.

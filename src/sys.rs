@@ -2,7 +2,7 @@
 #![expect(unsafe_code, reason = "these calls have no safe wrapper in nix or rustix")]
 
 use std::io;
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 
@@ -11,6 +11,8 @@ use nix::sys::signal::{SigHandler, SigSet, Signal};
 use nix::unistd::ForkResult;
 use rustix::mount::MountAttrFlags;
 use rustix::net::{AddressFamily, SocketType};
+use tokio::io::Interest;
+use tokio::io::unix::AsyncFd;
 
 /// Forks, unless the process has a second thread.
 pub fn fork() -> io::Result<ForkResult> {
@@ -91,4 +93,16 @@ pub fn start_in_own_session(command: &mut Command, terminal: Option<u8>) {
     };
     // SAFETY: `prepare` makes only async-signal-safe calls and does not allocate.
     unsafe { command.pre_exec(prepare) };
+}
+
+/// Lets the runtime say when `socket` has something to read.
+pub fn watch(socket: OwnedFd) -> io::Result<AsyncFd<OwnedFd>> {
+    // SAFETY: an `OwnedFd` holds the same open descriptor until it is dropped.
+    Ok(unsafe { AsyncFd::register_with_interest(socket, Interest::READABLE) }?)
+}
+
+/// Like [`watch`], for as long as the descriptor is borrowed.
+pub fn watch_borrowed(socket: BorrowedFd<'_>) -> io::Result<AsyncFd<BorrowedFd<'_>>> {
+    // SAFETY: the borrow keeps the descriptor open for the lifetime of the result.
+    Ok(unsafe { AsyncFd::register_with_interest(socket, Interest::READABLE) }?)
 }

@@ -24,6 +24,10 @@ pub enum Event {
         kind: NoticeKind,
         message: String,
     },
+    /// The session was paused, or resumed.
+    Pause {
+        paused: bool,
+    },
     /// The end of one of the agent's turns.
     Result(TurnResult),
     SessionEnd {
@@ -43,6 +47,8 @@ pub struct SessionStart {
     pub policy_name: String,
     pub mode: String,
     pub landlock_abi: u32,
+    /// The kernel features that hold the session.
+    pub enforced: Vec<String>,
     pub corral_version: String,
 }
 
@@ -81,6 +87,8 @@ pub struct Decision {
     pub tool_input: Value,
     pub decision: Outcome,
     pub decided_by: Decider,
+    /// The user who answered over the bus.
+    pub approver: Option<String>,
     pub reason: String,
     pub rule: Option<String>,
     /// The file and line of `rule`.
@@ -105,6 +113,7 @@ pub struct Network {
     pub address: Option<String>,
     pub decision: Outcome,
     pub decided_by: Decider,
+    pub approver: Option<String>,
     pub reason: String,
     pub rule: Option<String>,
     pub source: Option<String>,
@@ -122,6 +131,16 @@ pub enum NoticeKind {
     /// The agent CLI or its client did something that Corral did not pass on.
     Protocol,
     Limit,
+    /// The daemon's policies were loaded again, and this session's has changed.
+    Reload,
+    /// A file that could run outside the sandbox appeared or changed, and was left in place.
+    Protected,
+    /// Such a file was moved aside.
+    Quarantine,
+    /// A command ran in a sandbox of its own, with extra grants.
+    Grant,
+    /// A command's output suggests that the sandbox refused it something.
+    Inferred,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

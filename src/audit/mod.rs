@@ -4,6 +4,7 @@
 
 mod chain;
 mod event;
+mod fields;
 mod journal;
 mod reader;
 mod redact;
@@ -13,6 +14,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 pub use self::event::*;
+pub use self::fields::{is_denial, subject, text};
 pub use self::reader::{Record, records};
 pub use self::redact::Redactor;
 pub use self::writer::{Subject, Writer};

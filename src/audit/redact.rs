@@ -75,9 +75,31 @@ impl Redactor {
 
     /// `text` without its secrets.
     pub fn text(&self, text: &str) -> String {
-        let exact = self.secrets.iter().fold(text.to_owned(), |text, secret| text.replace(secret, MARK));
+        let exact = self.without_own_secrets(text);
         let replacement = format!("${{1}}{MARK}${{2}}");
         PATTERNS.iter().fold(exact, |text, pattern| pattern.replace_all(&text, &replacement).into_owned())
+    }
+
+    /// A list of arguments without its secrets.
+    pub fn arguments(&self, arguments: &[String]) -> Vec<String> {
+        serde_json::from_value(self.clean(&arguments.into(), &mut Changes::default())).unwrap_or_default()
+    }
+
+    /// A call's input as another person may see it. Only the session's own secrets go: a pattern could hide the very
+    /// part of a command that they must judge.
+    pub fn for_approver(&self, input: &Value) -> Value {
+        match input {
+            Value::String(text) => self.without_own_secrets(text).into(),
+            Value::Array(items) => items.iter().map(|item| self.for_approver(item)).collect(),
+            Value::Object(fields) => {
+                fields.iter().map(|(name, value)| (name.clone(), self.for_approver(value))).collect()
+            }
+            other => other.clone(),
+        }
+    }
+
+    fn without_own_secrets(&self, text: &str) -> String {
+        self.secrets.iter().fold(text.to_owned(), |text, secret| text.replace(secret, MARK))
     }
 
     fn clean(&self, value: &Value, changes: &mut Changes) -> Value {

@@ -1,34 +1,25 @@
 //! Whom a supervisor answers to: its own user's log when embedded, or the daemon that started it.
 
-use std::cell::RefCell;
+mod messages;
+
+use std::cell::{Cell, RefCell};
+use std::collections::VecDeque;
 use std::io;
+use std::os::fd::OwnedFd;
 use std::path::Path;
+use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
-use serde_json::{Map, Value};
+use rustix::net::sockopt::{Timeout, set_socket_timeout};
+use tokio::sync::mpsc;
 
+pub use self::messages::*;
 use crate::audit::{self, Subject, Writer};
-use crate::channel::Channel;
+use crate::channel::{Channel, exactly};
 
-/// What a supervisor tells its authority. A daemon answers each with a `Result<(), String>`.
-#[derive(Debug, Serialize, Deserialize)]
-pub enum Report {
-    /// The text of the effective policy, from now on.
-    Policy(String),
-    /// A redacted event.
-    Event(Map<String, Value>),
-    Sync,
-}
-
-impl Report {
-    pub fn write_to(&self, log: &mut Writer) -> Result<(), audit::Error> {
-        match self {
-            Self::Policy(text) => log.set_policy(text),
-            Self::Event(event) => log.append(event),
-            Self::Sync => log.sync(),
-        }
-    }
-}
+/// A daemon that takes longer than this over one report counts as gone.
+const PATIENCE: Duration = Duration::from_secs(20);
+/// How many reports may wait for the log to come back.
+const LONGEST_BACKLOG: usize = 10_000;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -36,34 +27,125 @@ pub enum Error {
     Audit(#[from] audit::Error),
     #[error("{0}")]
     Daemon(String),
-    #[error("the daemon no longer answers, so nothing can be recorded: {0}. Start corrald, then this session, again")]
+    #[error("the daemon does not answer, so nothing can be recorded ({0}). Start corrald again")]
     Unreachable(#[from] io::Error),
 }
 
-#[derive(Debug)]
-pub enum Authority {
+pub struct Authority {
+    keeper: Keeper,
+    /// What has happened, and is not in the log yet.
+    backlog: RefCell<VecDeque<Report>>,
+}
+
+enum Keeper {
     Local(RefCell<Writer>),
-    Remote(Channel),
+    Remote(Remote),
+}
+
+struct Remote {
+    ticket: Ticket,
+    link: RefCell<Option<Channel>>,
+    /// How many records the log had at the latest receipt.
+    records: Cell<u64>,
+    /// The daemon went away while it held the first of the backlog, which it may have written.
+    in_doubt: Cell<bool>,
+    orders: mpsc::UnboundedSender<Channel>,
 }
 
 impl Authority {
     pub fn local(state_dir: &Path, subject: Subject) -> Result<Self, Error> {
-        Ok(Self::Local(Writer::open(&audit::directory(state_dir), subject)?.into()))
+        let log = Writer::open(&audit::directory(state_dir), subject)?;
+        Ok(Self { keeper: Keeper::Local(log.into()), backlog: RefCell::default() })
     }
 
-    /// Returns once the report is in the log.
-    pub fn report(&self, report: &Report) -> Result<(), Error> {
-        match self {
-            Self::Local(log) => Ok(report.write_to(&mut log.borrow_mut())?),
-            Self::Remote(daemon) => daemon.call::<Result<(), String>>(report, &[])?.0.map_err(Error::Daemon),
+    /// Each connection to the daemon brings a channel for its orders, which goes to `orders`.
+    pub fn remote(ticket: Ticket, orders: mpsc::UnboundedSender<Channel>) -> Self {
+        let remote = Remote { ticket, link: RefCell::default(), records: 0.into(), in_doubt: false.into(), orders };
+        Self { keeper: Keeper::Remote(remote), backlog: RefCell::default() }
+    }
+
+    pub fn is_remote(&self) -> bool {
+        matches!(self.keeper, Keeper::Remote(_))
+    }
+
+    /// Returns once the report is in the log. If that fails, it is dropped.
+    pub fn report(&self, report: &Report) -> Result<Vec<OwnedFd>, Error> {
+        self.catch_up()?;
+        self.deliver(report)
+    }
+
+    /// Reports something that has happened whether or not it can be written now. It fails if too much is waiting.
+    pub fn report_eventually(&self, report: Report) -> Result<(), Error> {
+        self.backlog.borrow_mut().push_back(report);
+        self.catch_up().or_else(|error| if self.backlog.borrow().len() > LONGEST_BACKLOG { Err(error) } else { Ok(()) })
+    }
+
+    /// Connects, if need be, and writes the backlog.
+    pub fn catch_up(&self) -> Result<(), Error> {
+        let mut backlog = self.backlog.borrow_mut();
+        if let Keeper::Remote(remote) = &self.keeper {
+            let before = remote.records.get();
+            remote.connect()?;
+            if remote.in_doubt.take() && remote.records.get() > before {
+                backlog.pop_front();
+            }
         }
+        while let Some(report) = backlog.front() {
+            let delivered = self.deliver(report);
+            if let (Keeper::Remote(remote), Err(Error::Unreachable(_))) = (&self.keeper, &delivered) {
+                remote.in_doubt.set(true);
+            }
+            delivered?;
+            backlog.pop_front();
+        }
+        Ok(())
+    }
+
+    fn deliver(&self, report: &Report) -> Result<Vec<OwnedFd>, Error> {
+        match &self.keeper {
+            Keeper::Local(log) => Ok(report.write_to(&mut log.borrow_mut()).map(|()| Vec::new())?),
+            Keeper::Remote(remote) => remote.call(report),
+        }
+    }
+
+    /// Makes what was written survive a loss of power.
+    pub fn sync(&self) -> Result<(), Error> {
+        self.report(&Report::Sync).map(drop)
     }
 
     /// Ends the log. A daemon does that itself when the supervisor exits, however it does.
     pub fn close(&self) -> Result<(), Error> {
-        match self {
-            Self::Local(log) => Ok(log.borrow_mut().close()?),
-            Self::Remote(_) => Ok(()),
+        self.catch_up()?;
+        match &self.keeper {
+            Keeper::Local(log) => Ok(log.borrow_mut().close()?),
+            Keeper::Remote(_) => Ok(()),
         }
+    }
+}
+
+impl Remote {
+    fn connect(&self) -> Result<(), Error> {
+        // The daemon never speaks unasked, so anything to read is the end of the connection.
+        let is_up = |link: &Channel| {
+            rustix::net::recv(link, &mut [0_u8], rustix::net::RecvFlags::DONTWAIT | rustix::net::RecvFlags::PEEK)
+                == Err(rustix::io::Errno::AGAIN)
+        };
+        if self.link.borrow().as_ref().is_some_and(is_up) {
+            return Ok(());
+        }
+        let link = Channel::connect(&self.ticket.socket)?;
+        set_socket_timeout(&link, Timeout::Recv, Some(PATIENCE)).map_err(io::Error::from)?;
+        self.link.replace(Some(link));
+        let [orders] = exactly(self.call(&self.ticket).inspect_err(|_| drop(self.link.take()))?)?;
+        let _ = self.orders.send(orders.into());
+        Ok(())
+    }
+
+    fn call(&self, message: &impl serde::Serialize) -> Result<Vec<OwnedFd>, Error> {
+        let link = self.link.take().ok_or_else(|| io::Error::from(io::ErrorKind::NotConnected))?;
+        let (receipt, descriptors) = link.call::<Receipt>(message, &[])?;
+        self.link.replace(Some(link));
+        self.records.set(receipt.map_err(Error::Daemon)?);
+        Ok(descriptors)
     }
 }

@@ -1,3 +1,5 @@
-//! Stands in for the Claude Code CLI when an Agent SDK starts it.
+//! Claude Code under Corral, for an Agent SDK to start in place of the CLI.
 
-fn main() {}
+fn main() -> std::process::ExitCode {
+    corrald::corral_claude()
+}

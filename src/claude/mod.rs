@@ -1,4 +1,9 @@
 //! What is particular to Claude Code: its options, its settings and its protocol.
 
+pub mod arguments;
+pub mod frames;
 pub mod layers;
+pub mod managed;
 pub mod mapping;
+pub mod requests;
+pub mod task;

@@ -4,8 +4,8 @@ use std::ffi::OsString;
 
 use super::{Outcome, PolicyChoice};
 use crate::planner::Environment;
-use crate::policy::{Places, Sources};
-use crate::session::{self, Job, Launch};
+use crate::policy::Places;
+use crate::session::{self, Job};
 
 #[derive(clap::Args)]
 #[command(
@@ -25,9 +25,34 @@ impl Run {
     }
 }
 
+#[derive(clap::Args)]
+pub struct Claude {
+    #[command(flatten)]
+    policy: PolicyChoice,
+    /// Claude Code's own arguments
+    #[arg(trailing_var_arg = true, value_name = "ARGS")]
+    arguments: Vec<String>,
+}
+
+impl Claude {
+    pub fn run(self) -> Outcome {
+        launch(self.policy.get(), Job::Agent { arguments: self.arguments, keep_open: false })
+    }
+}
+
+pub fn as_claude() -> Outcome {
+    let policy = std::env::var("CORRAL_POLICY").ok();
+    launch(policy.as_deref(), Job::Agent { arguments: std::env::args().skip(1).collect(), keep_open: false })
+}
+
 fn launch(policy: Option<&str>, job: Job) -> Outcome {
-    let places = Places::from_env()?;
-    let sources = Sources::load(policy, &places)?;
-    let launch = Launch { id: session::new_id()?, places, sources, env: Environment::current(), job };
-    Ok(session::supervise(launch, None)?.into())
+    let request = session::Request {
+        policy: policy.map(Into::into),
+        places: Places::from_env()?,
+        env: Environment::current(),
+        job,
+        foreground: true,
+        umask: None,
+    };
+    Ok(session::embedded(request)?.status.into())
 }

@@ -13,7 +13,7 @@ use std::process::ExitCode;
 use clap::{Parser, Subcommand};
 
 use crate::sandbox;
-use crate::session::FAILED;
+use crate::session::{self, FAILED};
 use crate::text::printable_lines;
 
 /// What a subcommand returns. An error is printed as it is, so it names its own cause and remedy.
@@ -31,6 +31,8 @@ struct Cli {
 enum Command {
     /// Run any program in the sandbox
     Run(launch::Run),
+    /// Run Claude Code under a policy
+    Claude(launch::Claude),
     /// Say what a policy would do with a tool call, without running it
     Check(check::Check),
     /// Validate, inspect, compare and convert policies
@@ -61,6 +63,7 @@ impl PolicyChoice {
 pub fn corral() -> ExitCode {
     internal_role().unwrap_or_else(|| match Cli::parse().command {
         Command::Run(run) => finish(run.run(), FAILED),
+        Command::Claude(claude) => finish(claude.run(), FAILED),
         Command::Check(check) => finish(check.run(), 1),
         Command::Policy(command) => finish(command.run(), 1),
         Command::Trust(trust) => finish(trust.run(), 1),
@@ -68,10 +71,17 @@ pub fn corral() -> ExitCode {
     })
 }
 
+/// Runs the `corral-claude` program, which takes Claude Code's own arguments.
+pub fn corral_claude() -> ExitCode {
+    internal_role().unwrap_or_else(|| finish(launch::as_claude(), FAILED))
+}
+
 /// Each program runs itself again, under another name, to become one of a session's processes.
 fn internal_role() -> Option<ExitCode> {
-    match std::env::args_os().next()?.to_str()? {
+    match std::path::Path::new(&std::env::args_os().next()?).file_name()?.to_str()? {
         sandbox::KEEPER => Some(sandbox::keeper_main()),
+        session::SUPERVISOR => Some(session::supervisor_main()),
+        name if session::STUB_NAMES.contains(&name) => Some(session::stub_main(name)),
         _ => None,
     }
 }
@@ -92,6 +102,8 @@ fn table<const N: usize>(header: [&str; N], rows: impl IntoIterator<Item = [Stri
     let mut table = comfy_table::Table::new();
     table.load_style(comfy_table::presets::NOTHING).set_header(header);
     table.add_rows(rows.into_iter().map(|row| row.map(|cell| crate::text::printable(&cell))));
-    table.column_iter_mut().for_each(|column| drop(column.set_padding((0, 2))));
+    for column in table.column_iter_mut() {
+        column.set_padding((0, 2));
+    }
     table.trim_fmt()
 }

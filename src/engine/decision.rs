@@ -50,6 +50,11 @@ impl Decision {
         Self::new(Verdict::Deny, Basis::Input, format!("The call was refused: {cause}."))
     }
 
+    /// The reason, followed by where its rule was written.
+    pub fn with_source(&self) -> String {
+        self.source.as_ref().map_or_else(|| self.reason.clone(), |source| format!("{} ({source})", self.reason))
+    }
+
     pub(super) fn bypassed() -> Self {
         Self::by_mode(Verdict::Allow, "Mode bypassPermissions allows what no rule restricts.")
     }

@@ -6,6 +6,7 @@
 #[cfg(feature = "bench")]
 pub mod bench;
 mod commands;
+mod conditions;
 mod decision;
 mod files;
 mod index;
@@ -19,12 +20,14 @@ mod tools;
 mod types;
 mod web;
 
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+pub use conditions::{SecondPerson, extra_grants};
 pub use types::*;
 
 use crate::policy::{Mode, Policy, RuleEntry};
-use crate::rule::{Effect, TOOLS, Tool, ToolKind, current_name};
+use crate::rule::{Access, Effect, TOOLS, Tool, ToolKind, current_name};
 use index::RuleSet;
 use judge::{Judgement, Subject};
 
@@ -47,7 +50,7 @@ impl Engine {
         let scoped = permissions.disallowed_tools.iter().filter(|entry| !entry.rule.is_whole_tool());
         Self {
             allow: RuleSet::new(Effect::Allow, &permissions.allow),
-            ask: RuleSet::new(Effect::Ask, &permissions.ask),
+            ask: RuleSet::new(Effect::Ask, permissions.ask_other.iter().chain(&permissions.ask)),
             deny: RuleSet::new(Effect::Deny, permissions.deny.iter().chain(scoped)),
             barriers: places::Barriers::new(&policy.filesystem),
             policy,
@@ -63,6 +66,19 @@ impl Engine {
         let case = Case { engine: self, policy: &self.policy, call, tool: Tool::named(call.tool_name), facts };
         let decision = case.decide();
         if facts.mode == Mode::DontAsk { decision.without_asking() } else { decision }
+    }
+}
+
+impl Engine {
+    /// Why the sandbox keeps a job from the host's file at `path`, if it does.
+    pub fn obstacle(&self, path: &Path, access: Access, resolve: &dyn Fn(&Path) -> PathBuf) -> Option<Decision> {
+        let facts = Facts { mode: Mode::Default, cwd: &self.policy.anchors.workspace, mcp_override: None, resolve };
+        let call = Call { tool_name: "", input: &serde_json::Value::Null, mcp_server: None };
+        let (case, target) = (
+            Case { engine: self, policy: &self.policy, call, tool: None, facts },
+            files::Target::new(access, path, resolve),
+        );
+        self.barriers.refusal(&target).or_else(|| case.ungranted(&target)).or_else(|| case.private_copy(&target))
     }
 }
 

@@ -136,6 +136,24 @@ impl Case<'_> {
         })
     }
 
+    /// Explains a path that the sandbox has its own version of.
+    pub(super) fn private_copy(self, target: &Target) -> Option<Decision> {
+        let (filesystem, path) = (&self.policy.filesystem, target.real());
+        let own = SCRATCH_DIRS
+            .iter()
+            .map(Path::new)
+            .chain([self.policy.anchors.home.as_path()])
+            .filter(|own| path.starts_with(own))
+            .max()?;
+        let mut grants =
+            filesystem.allow_read.iter().chain(&filesystem.allow_write).map(|grant| (self.facts.resolve)(&grant.value));
+        let key = if target.access == Access::Read { "filesystem.allow_read" } else { "filesystem.allow_write" };
+        (!self.is_in_working_directory(path) && !grants.any(|grant| path.starts_with(&grant) && grant.starts_with(own))).then(|| {
+            let reason = format!("The sandbox has a private {}, in which {target} is not the host's. The policy's owner can add it to {key}.", quoted(own.display()));
+            Decision::by_sandbox(reason).citing(key, None)
+        })
+    }
+
     /// Denies a file that no grant covers, so that nobody approves a call that then fails.
     pub(super) fn ungranted(self, target: &Target) -> Option<Decision> {
         let (filesystem, path) = (&self.policy.filesystem, target.real());

@@ -41,13 +41,6 @@ impl Endpoint {
         self.ports.iter().any(|&port| pattern.matches(&self.host, port))
     }
 
-    fn is_loopback(&self) -> bool {
-        match &self.host {
-            Host::Name(name) => name == "localhost",
-            Host::Ip(address) => address.is_loopback(),
-        }
-    }
-
     fn rule_in<'r>(&self, rules: &'r RuleSet) -> Option<&'r RuleEntry> {
         rules.for_tool("WebFetch", None).find(|entry| entry.rule.host().is_some_and(|hosts| self.is_in(hosts)))
     }
@@ -79,7 +72,7 @@ impl Case<'_> {
         let decision = match approval {
             _ if self.facts.mode == Mode::Plan => Decision::not_in_plan(&what),
             Some(entry) => Decision::by_rule(Effect::Allow, entry, &endpoint.host),
-            None if endpoint.is_loopback() => self.unruled(&what, || Judgement::Routine),
+            None if endpoint.host.is_loopback() => self.unruled(&what, || Judgement::Routine),
             None => self.unruled(&what, || self.judge(Subject::Fetch(&endpoint.url))),
         };
         self.restriction_on_host(&endpoint).into_iter().fold(decision, |decision, rule| rule.or_stricter(decision))
@@ -98,7 +91,7 @@ impl Case<'_> {
             return Some(Decision::by_sandbox(reason).citing("network.denied_domains", Some(&denied.origin)));
         }
         let listed = network.allowed_domains.iter().any(|allowed| endpoint.is_in(&allowed.value));
-        let (key, reachable) = if endpoint.is_loopback() {
+        let (key, reachable) = if endpoint.host.is_loopback() {
             // A monitor may listen to a server that the session's own commands started.
             let own = self.call.tool_name == "Monitor";
             ("network.host_ports", own || network.host_ports.iter().any(|port| endpoint.ports.contains(&port.value)))

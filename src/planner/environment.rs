@@ -10,7 +10,7 @@ use crate::policy::Env;
 use crate::rule::Wildcard;
 
 /// These reach the model. The supervisor uses them, and no `env.pass` lets them into a sandbox.
-pub const MODEL_VARIABLES: &[&str] = &[
+const MODEL_VARIABLES: &[&str] = &[
     "ANTHROPIC_API_KEY",
     "ANTHROPIC_AUTH_TOKEN",
     "CLAUDE_CODE_OAUTH_TOKEN",
@@ -39,6 +39,26 @@ impl Environment {
         self.0.insert(name.into(), value.into());
     }
 
+    pub fn remove(&mut self, name: &str) {
+        self.0.remove(OsStr::new(name));
+    }
+
+    /// Adds the variables of `other`, which win.
+    pub fn extend(&mut self, other: Self) {
+        self.0.extend(other.0);
+    }
+
+    /// Adds the variables of `other` that are not set yet.
+    pub fn fill_from(&mut self, other: Self) {
+        let own = std::mem::replace(self, other);
+        self.extend(own);
+    }
+
+    pub fn put_first_in_path(&mut self, directory: &Path) {
+        let rest = self.0.get(OsStr::new("PATH")).cloned().unwrap_or_else(|| DEFAULT_PATH.into());
+        self.set("PATH", [directory.as_os_str(), &rest].join(OsStr::new(":")));
+    }
+
     /// The variables that are text.
     pub fn iter(&self) -> impl Iterator<Item = (&str, &str)> {
         self.0.iter().filter_map(|(name, value)| name.to_str().zip(value.to_str()))
@@ -59,12 +79,13 @@ impl Environment {
     }
 
     /// What a sandbox gets of these variables under `rules`.
-    pub fn whitelisted(&self, rules: &Env, uid: u32, home: &Path) -> Self {
+    pub fn whitelisted(&self, rules: &Env, user: &str, home: &Path) -> Self {
         let mut kept =
             self.matching(ALWAYS_PASSED.iter().copied().chain(rules.pass.iter().map(|name| name.value.as_str())));
+        kept.0.retain(|name, _| name.to_str().is_some_and(|name| !rules.denies(name)));
         kept.0.entry("PATH".into()).or_insert_with(|| DEFAULT_PATH.into());
         kept.set("HOME", home);
-        kept.set("USER", self.user_name(uid));
+        kept.set("USER", user);
         kept.set("TMPDIR", "/tmp");
         for (name, value) in rules.set.iter().filter(|(name, _)| !MODEL_VARIABLES.contains(&name.as_str())) {
             kept.set(name, &value.value);
@@ -73,8 +94,10 @@ impl Environment {
     }
 
     pub fn user_name(&self, uid: u32) -> String {
-        let listed = super::system::account(uid).map(|user| user.name);
-        listed.or_else(|| self.get("USER").map(str::to_owned)).unwrap_or_else(|| format!("user{uid}"))
+        super::system::account(uid)
+            .map(|user| user.name)
+            .or_else(|| self.get("USER").map(str::to_owned))
+            .unwrap_or_else(|| format!("user{uid}"))
     }
 }
 

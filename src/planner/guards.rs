@@ -1,80 +1,149 @@
-//! Finds the paths to hide, freeze and pin inside the trees that a sandbox shows.
+//! Turns what a survey found into the guards that hide, freeze and pin paths inside the trees that a sandbox shows.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
+use rustix::fs::FileType;
+
 use super::layout::Layout;
+use super::survey::{Hold, Survey};
+use super::walk::{Gaps, walk};
 use super::{Error, Machine};
 use crate::paths;
-use crate::policy::Policy;
-use crate::rule::PathPattern;
 use crate::sandbox::{Access, Guard, GuardKind};
 
-pub(super) fn plan(policy: &Policy, machine: &Machine<'_>, layout: &Layout) -> Result<Vec<Guard>, Error> {
-    let mut guards = Guards { layout, found: BTreeMap::new() };
-    guards.keep_out(machine)?;
-    if machine.places.uid == 0 {
-        guards.hide_roots_own("/etc".as_ref());
-    }
-    for file in machine.policy_files {
-        guards.add(file, GuardKind::ReadOnly);
-    }
-    let files = &policy.filesystem;
-    let hidden = files.deny_read.iter().map(|pattern| (&pattern.value, GuardKind::Hidden));
-    let frozen = files.deny_write.iter().chain(&files.protected).map(|pattern| (&pattern.value, GuardKind::ReadOnly));
-    for (pattern, kind) in hidden.chain(frozen) {
-        guards.add_matches(pattern, kind);
-    }
-    Ok(guards.found.into_iter().map(|(path, kind)| Guard { path, kind }).collect())
-}
-
-struct Guards<'a> {
+pub(super) struct Guards<'a> {
     layout: &'a Layout,
     found: BTreeMap<PathBuf, GuardKind>,
 }
 
-impl Guards<'_> {
-    /// Guards what `path` leads to, and every shown tree below that.
-    fn add(&mut self, path: &Path, kind: GuardKind) {
-        let path = paths::resolve(path);
+impl<'a> Guards<'a> {
+    /// Starts with what holds under every policy.
+    pub fn new(layout: &'a Layout, machine: &Machine<'_>) -> Result<Self, Error> {
+        let mut guards = Self { layout, found: BTreeMap::new() };
+        guards.keep_out(machine)?;
+        if machine.places.uid == 0 {
+            guards.hide_roots_own("/etc".as_ref());
+        }
+        machine.frozen.iter().for_each(|file| guards.add(file, GuardKind::ReadOnly));
+        Ok(guards)
+    }
+
+    pub fn add_survey(&mut self, survey: &Survey, denies_by_wildcard: bool) {
+        for (path, hold) in &survey.paths {
+            match hold {
+                Hold::Unreadable => self.add(path, GuardKind::Hidden),
+                _ if path.symlink_metadata().is_err_and(|error| error.kind() == std::io::ErrorKind::NotFound) => {}
+                Hold::Unwritable => self.add(path, GuardKind::ReadOnly),
+                Hold::Protected => self.add_with_links(path),
+            }
+        }
+        let kind = if denies_by_wildcard { GuardKind::Hidden } else { GuardKind::ReadOnly };
+        survey.unreadable.iter().for_each(|directory| self.add(directory, kind));
+    }
+
+    /// Freezes a file, or a directory and what the links in it lead to.
+    pub fn add_with_links(&mut self, path: &Path) {
+        self.add(path, GuardKind::ReadOnly);
+        walk(path, 3, 1000, &mut Gaps::default(), |entry| {
+            if entry.kind == FileType::Symlink {
+                self.add(&entry.path(), GuardKind::ReadOnly);
+            }
+            entry.kind == FileType::Directory
+        });
+    }
+
+    /// Guards what `path` leads to and every shown tree below that, and pins the links on the way.
+    pub fn add(&mut self, path: &Path, kind: GuardKind) {
+        let (mut real, links) = paths::resolve_with_links(path);
+        // A job can make its own directory searchable again, so the guard goes on that.
+        while real.symlink_metadata().is_err_and(|error| error.kind() == std::io::ErrorKind::PermissionDenied)
+            && real.pop()
+        {}
         let layout = self.layout;
-        for path in layout.host_trees().filter(|tree| tree.starts_with(&path)).chain([path.as_path()]) {
-            let Some((tree, access)) = layout.host_access(path).filter(|_| path.exists()) else { continue };
+        // A file that only appears later is still hidden. Any other guard is for what is there now.
+        let exists = real.symlink_metadata().is_ok();
+        let targets = layout
+            .host_trees()
+            .filter(|tree| tree.starts_with(&real))
+            .chain((exists || kind == GuardKind::Hidden).then_some(&*real));
+        for (path, kind) in
+            targets.map(|path| (path, kind)).chain(links.iter().map(|link| (&**link, GuardKind::Pinned)))
+        {
+            let Some((tree, access)) = layout.host_access(path) else { continue };
             let writable = access == Access::Write;
             let parents =
                 path.ancestors().skip(1).take_while(|parent| writable && parent.starts_with(tree) && *parent != tree);
             let own = (writable || kind == GuardKind::Hidden).then_some((path, kind));
-            for (path, kind) in parents.map(|parent| (parent, GuardKind::Pinned)).chain(own) {
+            for (path, kind) in parents.filter(|_| exists).map(|parent| (parent, GuardKind::Pinned)).chain(own) {
                 let strictest = self.found.entry(path.to_owned()).or_insert(kind);
                 *strictest = kind.max(*strictest);
             }
         }
     }
 
-    fn add_matches(&mut self, pattern: &PathPattern, kind: GuardKind) {
-        let mut pending = vec![(pattern.prefix().to_owned(), 0)];
-        while let Some((path, depth)) = pending.pop() {
-            if pattern.matches(&path) {
-                self.add(&path, kind);
-            } else if pattern.max_depth().is_none_or(|most| depth < most) && (depth == 0 || !path.is_symlink()) {
-                pending
-                    .extend(fs::read_dir(path).into_iter().flatten().flatten().map(|entry| (entry.path(), depth + 1)));
-            }
+    /// Whether a job could write the host's `path`, which is free of symlinks.
+    pub fn leaves_writable(&self, path: &Path) -> bool {
+        matches!(self.layout.host_access(path), Some((_, Access::Write)))
+            && path.ancestors().all(|above| self.found.get(above).is_none_or(|kind| *kind == GuardKind::Pinned))
+    }
+
+    /// A mount holds one name of a file. Its other names in `trees` get the same guard.
+    pub fn add_hard_links(&mut self, trees: &[PathBuf]) {
+        let mut shared = BTreeMap::new();
+        for (path, kind) in self.found.iter().filter(|(_, kind)| **kind != GuardKind::Pinned) {
+            let mut note = |file: &Path| {
+                let metadata =
+                    file.symlink_metadata().ok().filter(|metadata| metadata.is_file() && metadata.nlink() > 1);
+                shared.extend(
+                    metadata.map(|metadata| (metadata.ino(), (metadata.dev(), (*kind).max(GuardKind::ReadOnly)))),
+                );
+            };
+            note(path);
+            walk(path, 2, 200, &mut Gaps::default(), |entry| {
+                note(&entry.path());
+                entry.kind == FileType::Directory
+            });
         }
+        for tree in trees.iter().filter(|_| !shared.is_empty()) {
+            walk(tree, usize::MAX, usize::MAX, &mut Gaps::default(), |entry| {
+                let is_same = |(device, _): &&(u64, GuardKind)| {
+                    entry.path().symlink_metadata().is_ok_and(|metadata| metadata.dev() == *device)
+                };
+                if let Some((_, kind)) = shared.get(&entry.inode).filter(is_same) {
+                    self.add(&entry.path(), *kind);
+                }
+                entry.kind == FileType::Directory
+            });
+        }
+    }
+
+    /// The guards, parents first, without those that a stricter one above makes pointless.
+    pub fn finish(self) -> Vec<Guard> {
+        let is_needed = |(path, kind): &(&PathBuf, &GuardKind)| {
+            let above = path.ancestors().skip(1).filter_map(|above| self.found.get(above)).max();
+            above.is_none_or(|above| *above == GuardKind::Pinned || above < *kind)
+        };
+        self.found.iter().filter(is_needed).map(|(path, kind)| Guard { path: path.clone(), kind: *kind }).collect()
     }
 
     /// The buses, and Corral's own sockets, policies and state, stay out under any grant.
     fn keep_out(&mut self, machine: &Machine<'_>) -> Result<(), Error> {
         let places = machine.places;
-        let mut kept_out: Vec<PathBuf> =
-            ["/run/dbus", "/run/systemd", "/run/corral", "/var/lib/corral"].map(Into::into).into();
+        let mut kept_out: BTreeSet<PathBuf> =
+            ["/run/dbus", "/run/systemd", "/run/corral", "/run/corral-launcher", "/run/credentials", "/var/lib/corral"]
+                .map(Into::into)
+                .into();
         kept_out.extend([&places.system_dir, &places.config_dir, &places.state_dir].map(Clone::clone));
         let runtime_dirs =
             [Some(format!("/run/user/{}", places.uid)), machine.env.get("XDG_RUNTIME_DIR").map(Into::into)];
         kept_out.extend(
-            runtime_dirs.iter().flatten().flat_map(|dir| ["bus", "systemd"].map(|name| Path::new(dir).join(name))),
+            runtime_dirs
+                .iter()
+                .flatten()
+                .flat_map(|dir| ["bus", "systemd", "corral"].map(|name| Path::new(dir).join(name))),
         );
         let addresses = ["DBUS_SESSION_BUS_ADDRESS", "DBUS_SYSTEM_BUS_ADDRESS"]
             .into_iter()
@@ -89,7 +158,9 @@ impl Guards<'_> {
             if let Some(path) = self.layout.host_trees().find(|tree| tree.starts_with(&kept_out)) {
                 return Err(Error::KeptOut { path: path.to_owned(), kept_out });
             }
-            self.add(&kept_out, GuardKind::Hidden);
+            if self.layout.host_access(&kept_out).is_some() && (kept_out.exists() || !kept_out.starts_with("/etc")) {
+                self.add(&kept_out, GuardKind::Hidden);
+            }
         }
         // A job that could make this directory would write the next session's policy.
         let config_dir = paths::resolve(&places.config_dir);
@@ -103,9 +174,9 @@ impl Guards<'_> {
     /// Root's job has no capabilities, but it owns root's files. Those that others may not read are hidden.
     fn hide_roots_own(&mut self, directory: &Path) {
         for entry in fs::read_dir(directory).into_iter().flatten().flatten() {
-            match entry.metadata() {
-                Ok(metadata) if metadata.mode() & 0o004 == 0 => self.add(&entry.path(), GuardKind::Hidden),
-                Ok(metadata) if metadata.is_dir() => self.hide_roots_own(&entry.path()),
+            match entry.file_type().ok().filter(|kind| !kind.is_symlink()).and_then(|_| entry.metadata().ok()) {
+                Some(metadata) if metadata.mode() & 0o004 == 0 => self.add(&entry.path(), GuardKind::Hidden),
+                Some(metadata) if metadata.is_dir() => self.hide_roots_own(&entry.path()),
                 _ => {}
             }
         }

@@ -24,9 +24,12 @@ impl Layout {
 
     /// Shows a host path in its own place, with the symlinks that lead to it. A missing path shows nothing.
     pub fn show(&mut self, path: &Path, access: Access) {
-        let real = paths::resolve(path);
+        let (real, links) = paths::resolve_with_links(path);
         if real.exists() {
-            self.follow_links(path, &real, access, 0);
+            for link in links {
+                self.show_entry(&link, access);
+                self.followed.push((link, real.clone(), access));
+            }
             self.show_entry(&real, access);
         }
     }
@@ -41,20 +44,6 @@ impl Layout {
         let access = if kind.is_char_device() && access == Access::Write { Access::Device } else { access };
         if !matches!(self.entries.get(path), Some(Source::Host(from, earlier)) if from == path && *earlier >= access) {
             self.put(path, Source::Host(path.to_owned(), access));
-        }
-    }
-
-    fn follow_links(&mut self, path: &Path, shown: &Path, access: Access, depth: usize) {
-        // `shown` exists, so the chain ends, unless it is being changed as we look.
-        const MOST_LINKS: usize = 40;
-        for (parent, name) in path.ancestors().filter_map(|step| step.parent().zip(step.file_name())) {
-            let parent = paths::resolve(parent);
-            let link = parent.join(name);
-            if let (Ok(to), true) = (fs::read_link(&link), depth < MOST_LINKS) {
-                self.follow_links(&parent.join(to), shown, access, depth + 1);
-                self.show_entry(&link, access);
-                self.followed.push((link, shown.to_owned(), access));
-            }
         }
     }
 
@@ -91,12 +80,13 @@ impl Layout {
                 Source::Symlink(_) if around.is_some() => continue,
                 // A read grant inside a writable tree must not make that part read-only.
                 Source::Host(from, access) if from == target && around >= Some(*access) => continue,
-                Source::Host(_, access) => Some(*access),
-                Source::Memory { .. } => Some(Access::Write),
+                Source::Host(_, access) | Source::Borrowed(access) => Some(*access),
+                Source::Memory { .. } | Source::Overlay(_) => Some(Access::Write),
+                Source::Text(_) if around.is_some() || target.starts_with(OWN_DIR) => None,
                 Source::Text(_) | Source::Proc => Some(Access::Read),
                 Source::Terminals => Some(Access::Device),
                 Source::Listener => Some(Access::Socket),
-                Source::Symlink(_) | Source::Mirror => None,
+                Source::Symlink(_) | Source::Mirror { .. } | Source::NoExec | Source::Seed(_) => None,
             };
             grants.extend(access.map(|access| Grant {
                 path: target.clone(),

@@ -3,14 +3,28 @@
 mod environment;
 mod guards;
 mod layout;
+mod repository;
+mod survey;
 mod system;
+mod toolchains;
+mod walk;
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
-pub use self::environment::{Environment, MODEL_VARIABLES};
+pub use self::environment::Environment;
+use self::guards::Guards;
 use self::layout::Layout;
-use crate::policy::{Origin, Places, Policy, WorkspaceView};
+pub use self::repository::{ConfigCopy, copies_dir, outer_repository};
+pub use self::survey::{Hold, Survey};
+pub use self::toolchains::git_configuration;
+use crate::git::Route;
+use crate::paths::resolve;
+use crate::policy::{Places, Policy, Toolchain};
 use crate::sandbox::{Access, Plan, Source};
+
+/// Where the agent CLI keeps its state, under the home.
+pub const AGENT_STATE: &str = ".claude";
 
 /// What a plan depends on besides its policy.
 pub struct Machine<'a> {
@@ -19,8 +33,37 @@ pub struct Machine<'a> {
     pub env: &'a Environment,
     /// Where the private home is kept. Without it, the home is in memory.
     pub private_home: Option<PathBuf>,
-    /// The files that the policy was read from.
-    pub policy_files: &'a [PathBuf],
+    /// Files that no sandbox may change: those that the policy was read from, and the programs that enforce it.
+    pub frozen: &'a [PathBuf],
+    /// What the sandbox may do with the workspace, besides what its grants say.
+    pub workspace: Option<Access>,
+    pub view: View,
+    /// Look for the built-in protected names in every directory, however many there are.
+    pub thorough: bool,
+}
+
+/// Which workspace a sandbox sees.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum View {
+    Live,
+    /// A copy-on-write view, with its changes in this directory.
+    Overlay(PathBuf),
+    /// The base sandbox's view.
+    Borrowed,
+}
+
+/// A plan, and what the supervisor must know about it.
+pub struct Planned {
+    pub plan: Plan,
+    /// The variables that its programs start with.
+    pub env: Environment,
+    pub shows_workspace: bool,
+    /// The host's trees that it can write.
+    pub writable: Vec<PathBuf>,
+    pub survey: Survey,
+    /// The files that git obeys, of those that exist.
+    pub routes: BTreeSet<Route>,
+    pub configs: Vec<ConfigCopy>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -31,70 +74,113 @@ pub enum Error {
     KeptOut { path: PathBuf, kept_out: PathBuf },
     #[error("the granted path {} is a link in a directory that jobs can write, and leads out to {}. If that is meant, grant the target itself", link.display(), target.display())]
     UntrustedLink { link: PathBuf, target: PathBuf },
-    #[error("{origin}: `{key}` cannot be enforced: {cause}")]
-    Unenforceable { key: &'static str, origin: Origin, cause: &'static str },
     #[error("cannot examine {}: {cause}", path.display())]
     Examine { path: PathBuf, cause: std::io::Error },
 }
 
-/// The sandbox for a session's programs and commands.
-pub fn plan(policy: &Policy, machine: &Machine<'_>) -> Result<Plan, Error> {
+pub fn plan(policy: &Policy, machine: &Machine<'_>) -> Result<Planned, Error> {
     let (workspace, home) = (&policy.anchors.workspace, &policy.anchors.home);
-    refuse_unenforceable(policy, machine.places.uid)?;
     if home.starts_with(workspace)
         || system::account(machine.places.uid).is_some_and(|user| user.dir.starts_with(workspace))
     {
         return Err(Error::WorkspaceHoldsHome(workspace.clone()));
     }
-
-    let mut layout = Layout::default();
-    system::add(&mut layout, machine);
-    let private = |path: &PathBuf| Source::Host(path.clone(), Access::Write);
-    layout.put(home, machine.private_home.as_ref().map_or(Source::Memory { mode: 0o700 }, private));
-    layout.show(workspace, Access::Write);
     let files = &policy.filesystem;
+    let user = machine.env.user_name(machine.places.uid);
+    let mut env = machine.env.whitelisted(&policy.env, &user, home);
+    let mut layout = Layout::default();
+    system::add(&mut layout, machine, &user);
+    let mut for_tools = Environment::default();
+    toolchains::add(&mut layout, files.toolchains.iter().map(|toolchain| toolchain.value), machine, &mut for_tools);
+    env.fill_from(for_tools);
+    let trees = add_grants(&mut layout, policy, machine);
+
+    let survey = Survey::of(policy, &trees, |start| layout.host_access(&resolve(start)).is_some(), machine.thorough);
+    let mut routes = Survey::routes(policy, &survey.repositories, &git_configuration(machine.env, home));
+    routes.retain(|route| route.path.symlink_metadata().is_ok());
+    let mut guards = Guards::new(&layout, machine)?;
+    guards.add_survey(&survey, files.deny_read.iter().any(|pattern| !pattern.value.is_literal()));
+    let configs = repository::guard(&mut guards, &routes, machine.view == View::Live);
+    guards.add_hard_links(&trees);
+    let guards = guards.finish();
+
+    let writable =
+        trees.into_iter().filter(|tree| matches!(layout.host_access(tree), Some((_, Access::Write)))).collect();
+    let workspace_access = layout.host_access(workspace).map(|(_, access)| access);
+    let (mounts, grants) = layout.finish()?;
+    let mut plan = Plan { mounts, guards, grants, ..Plan::default() };
+    change_view(&mut plan, workspace, workspace_access, &machine.view);
+    repository::mount_copies(&mut plan, &configs);
+    if let Some(shims) =
+        (!survey.repositories.is_empty()).then(|| repository::mount_shim(&mut plan, workspace)).flatten()
+    {
+        env.put_first_in_path(&shims);
+    }
+    Ok(Planned { plan, env, shows_workspace: workspace_access.is_some(), writable, survey, routes, configs })
+}
+
+/// Shows the workspace and the policy's grants. Returns the trees in which wildcards are looked for.
+fn add_grants(layout: &mut Layout, policy: &Policy, machine: &Machine<'_>) -> Vec<PathBuf> {
+    let (files, workspace, home) = (&policy.filesystem, &policy.anchors.workspace, &policy.anchors.home);
+    let mut trees = BTreeSet::from([PathBuf::from("/etc")]);
+    if let Some(access) = machine.workspace {
+        layout.show(workspace, access);
+        trees.insert(workspace.clone());
+        let has_git = files.toolchains.iter().any(|toolchain| toolchain.value == Toolchain::Git);
+        if let Some(outer) = has_git.then(|| outer_repository(workspace)).flatten() {
+            let is_frozen = files.deny_write.iter().any(|pattern| pattern.value.matches(&workspace.join(".git")));
+            layout.show(&outer, if is_frozen || machine.view != View::Live { Access::Read } else { access });
+            trees.insert(outer);
+        }
+    }
     let reads = files.allow_read.iter().map(|path| (path, Access::Read));
     let writes = files.allow_write.iter().map(|path| (path, Access::Write));
     let sockets = policy.network.unix_sockets.iter().map(|path| (path, Access::Socket));
     for (path, access) in reads.chain(writes).chain(sockets) {
-        grant(&mut layout, &path.value, access, home);
+        trees.extend(grant(layout, &path.value, access, home));
     }
-
-    let guards = guards::plan(policy, machine, &layout)?;
-    let (mounts, grants) = layout.finish()?;
-    Ok(Plan { mounts, guards, grants, max_tasks: policy.limits.tasks.as_ref().map(|tasks| tasks.value) })
+    let is_topmost = |tree: &&PathBuf| {
+        let access = layout.host_access(tree).map(|(_, access)| access);
+        !tree
+            .ancestors()
+            .skip(1)
+            .any(|above| trees.contains(above) && layout.host_access(above).map(|(_, access)| access) == access)
+    };
+    trees.iter().filter(is_topmost).cloned().collect()
 }
 
 /// The root and the home are the sandbox's own, so a grant of either shows what is in it.
-fn grant(layout: &mut Layout, path: &Path, access: Access, home: &Path) {
-    let real = crate::paths::resolve(path);
+fn grant(layout: &mut Layout, path: &Path, access: Access, home: &Path) -> Vec<PathBuf> {
+    let real = resolve(path);
     if real != home && real.parent().is_some() {
-        return layout.show(path, access);
+        layout.show(path, access);
+        return vec![real];
     }
-    for entry in std::fs::read_dir(real).into_iter().flatten().flatten().map(|entry| entry.path()) {
-        if entry != home && !system::is_private(&entry, home) {
-            layout.show_entry(&entry, access);
-        }
-    }
+    let entries = std::fs::read_dir(real).into_iter().flatten().flatten().map(|entry| entry.path());
+    let entries: Vec<_> = entries.filter(|entry| entry != home && !system::is_private(entry, home)).collect();
+    entries.iter().for_each(|entry| layout.show_entry(entry, access));
+    entries.into_iter().filter(|entry| !entry.is_symlink()).collect()
 }
 
-fn refuse_unenforceable(policy: &Policy, uid: u32) -> Result<(), Error> {
-    const NO_CGROUP: &str = "Corral does not manage control groups. Remove the key, and set the limit around the \
-                             session, for example with `systemd-run --user --scope`";
-    let limits = &policy.limits;
-    let view = &policy.filesystem.workspace;
-    let refusals = [
-        ("limits.memory", limits.memory_bytes.as_ref().map(|limit| &limit.origin), NO_CGROUP),
-        ("limits.cpu", limits.cpu_percent.as_ref().map(|limit| &limit.origin), NO_CGROUP),
-        (
-            "limits.tasks",
-            limits.tasks.as_ref().filter(|_| uid == 0).map(|limit| &limit.origin),
-            "the kernel does not count root's tasks. Run as an ordinary user",
-        ),
-        ("filesystem.workspace", (view.value == WorkspaceView::Overlay).then_some(&view.origin), "use \"live\""),
-    ];
-    match refusals.into_iter().find_map(|(key, origin, cause)| Some((key, origin?.clone(), cause))) {
-        Some((key, origin, cause)) => Err(Error::Unenforceable { key, origin, cause }),
-        None => Ok(()),
+/// Puts the overlay in place of whatever shows the host's workspace, or a part of it.
+fn change_view(plan: &mut Plan, workspace: &Path, access: Option<Access>, view: &View) {
+    if *view == View::Live {
+        return;
+    }
+    let parts: Vec<_> = plan.mounts.extract_if(.., |mount| mount.target.starts_with(workspace)).collect();
+    if let Some(access) = access {
+        plan.mount(
+            workspace,
+            if let View::Overlay(store) = view { Source::Overlay(store.clone()) } else { Source::Borrowed(access) },
+        );
+        plan.grant(workspace, access, true);
+    }
+    for part in parts.into_iter().filter(|part| part.target != workspace) {
+        match part.source {
+            Source::Host(_, access @ (Access::Read | Access::Write)) if *view == View::Borrowed => {
+                plan.mount(part.target, Source::Borrowed(access))
+            }
+            source => plan.mount(part.target, source),
+        }
     }
 }

@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::path::Path;
+use std::sync::OnceLock;
 
 use nix::unistd::{User, getegid};
 
@@ -23,7 +24,7 @@ const DEVICE_LINKS: &[(&str, &str)] = &[
 /// Runtimes size their thread pools and heaps from these. The rest of `/sys` describes the host's hardware and network.
 const KERNEL_FACTS: &[&str] = &["/sys/devices/system/cpu", "/sys/kernel/mm/transparent_hugepage"];
 
-pub(super) fn add(layout: &mut Layout, machine: &Machine<'_>) {
+pub(super) fn add(layout: &mut Layout, machine: &Machine<'_>, user: &str) {
     for path in SYSTEM_DIRS.iter().chain(KERNEL_FACTS) {
         layout.show(path.as_ref(), Access::Read);
     }
@@ -39,11 +40,19 @@ pub(super) fn add(layout: &mut Layout, machine: &Machine<'_>) {
     layout.put("/dev/pts", Source::Terminals);
     layout.put("/proc", Source::Proc);
     replace(layout, "/etc/hosts", "127.0.0.1 localhost corral\n::1 localhost\n".into());
-    add_account(layout, machine);
+    // Names go to the supervisor's resolver, and directory services are out of reach.
+    replace(layout, "/etc/resolv.conf", "nameserver 127.0.0.1\n".into());
+    replace(layout, "/etc/nsswitch.conf", "passwd: files\ngroup: files\nhosts: files dns\n".into());
+    add_account(layout, machine, user);
+
+    let (home, kept) = (&machine.places.home, machine.private_home.clone());
+    layout.put(home, kept.map_or(Source::Memory { mode: 0o700 }, |path| Source::Host(path, Access::Write)));
+    // The agent CLI's sandbox mounts its state here. Being a mount, the place cannot be moved from under it.
+    layout.put(home.join(super::AGENT_STATE), Source::Memory { mode: 0o700 });
 }
 
 /// Covers a file in a read-only tree, where no new name can be made.
-pub(super) fn replace(layout: &mut Layout, path: &str, text: String) {
+fn replace(layout: &mut Layout, path: &str, text: String) {
     if Path::new(path).symlink_metadata().is_ok() {
         layout.put(path, Source::Text(text));
     }
@@ -55,17 +64,19 @@ pub(super) fn is_private(path: &Path, home: &Path) -> bool {
         || [".claude", ".claude.json"].iter().any(|own| path == home.join(own))
 }
 
+/// The entry of the one user whom this process plans for. A lookup may load modules and ask a server.
 pub(super) fn account(uid: u32) -> Option<User> {
-    User::from_uid(uid.into()).ok().flatten()
+    static FOUND: OnceLock<Option<User>> = OnceLock::new();
+    FOUND.get_or_init(|| User::from_uid(uid.into()).ok().flatten()).clone()
 }
 
 /// Directory services are out of reach inside, and ssh, git and Node fail for a user with no entry.
-fn add_account(layout: &mut Layout, machine: &Machine<'_>) {
+fn add_account(layout: &mut Layout, machine: &Machine<'_>, user: &str) {
     let uid = machine.places.uid.to_string();
     let Ok(accounts) = fs::read_to_string("/etc/passwd") else { return };
     if !accounts.lines().any(|line| line.split(':').nth(2) == Some(&uid)) {
         let field = |text: &str| text.replace([':', '\n'], "_");
-        let name = field(&machine.env.user_name(machine.places.uid));
+        let name = field(user);
         let home = field(&machine.places.home.to_string_lossy());
         replace(layout, "/etc/passwd", format!("{name}:x:{uid}:{}::{home}:/bin/sh\n{accounts}", getegid()));
     }

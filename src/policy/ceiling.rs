@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use super::document::{List, ServerKeys};
+use super::document::{GrantKeys, List, ServerKeys};
 use super::items::{Item, Reader, some_of, tool_prefix};
 use super::model::*;
 use super::server::endpoint;
@@ -22,11 +22,12 @@ fn with<T: Clone>(bound: &Bound<T>, more: &[T]) -> Bound<T> {
     bound.as_ref().map(|items| [items, more].concat())
 }
 
-/// The bounds that hold for the agent and for MCP servers alike.
+/// The bounds that hold for every sandbox of a session.
 struct Reach {
     read: Bound<Sourced<PathBuf>>,
     write: Bound<Sourced<PathBuf>>,
     hosts: Bound<Sourced<HostPattern>>,
+    sockets: Bound<Sourced<PathBuf>>,
     variables: Bound<Sourced<String>>,
 }
 
@@ -82,24 +83,26 @@ impl Clip<'_> {
         }
 
         let (to, from) = (&mut policy.network, &document.network);
-        self.list("network.allowed_domains", &mut to.allowed_domains, &reach.hosts);
+        self.hosts("network.allowed_domains", &mut to.allowed_domains, &reach.hosts);
         self.list("network.host_ports", &mut to.host_ports, &listed(&from.host_ports, read.ports(&from.host_ports)?));
         self.list(
             "network.publish_ports",
             &mut to.publish_ports,
             &listed(&from.publish_ports, read.ports(&from.publish_ports)?),
         );
-        self.list(
-            "network.unix_sockets",
-            &mut to.unix_sockets,
-            &listed(&from.unix_sockets, read.paths(&from.unix_sockets)?),
-        );
+        self.list("network.unix_sockets", &mut to.unix_sockets, &reach.sockets);
         // A person's yes would add a host that the ceiling does not list, so the ceiling must say that it may.
         if reach.hosts.is_some() && from.unlisted.is_none() && to.unlisted.value == Unlisted::Ask {
             self.report("network.unlisted", "ask", &to.unlisted.origin);
             to.unlisted = Sourced { value: Unlisted::Deny, origin: self.origin() };
         }
         self.list("env.pass", &mut policy.env.pass, &reach.variables);
+        for (name, command) in &mut policy.commands {
+            let (table, unnamed) = (format!("commands.{name}"), At::default());
+            let keys = &document.commands.get(name).unwrap_or(&unnamed).value;
+            self.list(&format!("{table}.rules"), &mut command.rules, &listed(&keys.rules, read.rules(&keys.rules)?));
+            self.sibling(&table, &mut command.grants, keys.grants(), &reach)?;
+        }
         self.servers(policy, &reach)
     }
 
@@ -115,6 +118,7 @@ impl Clip<'_> {
             write: listed(&files.allow_write, writable).or(readable.clone()),
             read: readable,
             hosts: listed(&document.network.allowed_domains, read.hosts(&document.network.allowed_domains)?),
+            sockets: listed(&document.network.unix_sockets, read.paths(&document.network.unix_sockets)?),
             variables: listed(&document.env.pass, read.variables(&document.env.pass)?),
         })
     }
@@ -136,20 +140,33 @@ impl Clip<'_> {
         Ok(())
     }
 
-    /// A list under the ceiling's `[mcp.NAME]` is that server's bound, in place of the general one.
-    fn server(&mut self, table: &str, server: &mut McpServer, keys: &ServerKeys, reach: &Reach) -> Result<(), Error> {
-        let (read, files, domains) = (self.read, &keys.filesystem, &keys.network.allowed_domains);
-        let hosts = listed(domains, read.hosts(domains)?).or(reach.hosts.clone());
+    /// A list under the ceiling's table of the same name is the bound, in place of the general one. Returns the
+    /// bound on hosts.
+    fn sibling(
+        &mut self,
+        table: &str,
+        to: &mut Grants,
+        (env, network, files): GrantKeys<'_>,
+        reach: &Reach,
+    ) -> Result<Bound<Sourced<HostPattern>>, Error> {
+        let read = self.read;
+        let hosts = listed(&network.allowed_domains, read.hosts(&network.allowed_domains)?).or(reach.hosts.clone());
+        let sockets = listed(&network.unix_sockets, read.paths(&network.unix_sockets)?).or(reach.sockets.clone());
         let readable = listed(&files.allow_read, read.paths(&files.allow_read)?);
         let writable =
             listed(&files.allow_write, read.paths(&files.allow_write)?).or(reach.write.clone()).or(readable.clone());
-        let variables = listed(&keys.env.pass, read.variables(&keys.env.pass)?).or(reach.variables.clone());
-        self.list(&format!("{table}.network.allowed_domains"), &mut server.allowed_domains, &hosts);
-        self.list(&format!("{table}.filesystem.allow_read"), &mut server.allow_read, &readable.or(reach.read.clone()));
-        self.list(&format!("{table}.filesystem.allow_write"), &mut server.allow_write, &writable);
-        self.list(&format!("{table}.env.pass"), &mut server.env.pass, &variables);
-        server.env.deny.extend(read.variables(&read.layer.document.env.deny)?);
+        let variables = listed(&env.pass, read.variables(&env.pass)?).or(reach.variables.clone());
+        self.hosts(&format!("{table}.network.allowed_domains"), &mut to.allowed_domains, &hosts);
+        self.list(&format!("{table}.network.unix_sockets"), &mut to.unix_sockets, &sockets);
+        self.list(&format!("{table}.filesystem.allow_read"), &mut to.allow_read, &readable.or(reach.read.clone()));
+        self.list(&format!("{table}.filesystem.allow_write"), &mut to.allow_write, &writable);
+        self.list(&format!("{table}.env.pass"), &mut to.env.pass, &variables);
+        to.env.deny.extend(read.variables(&read.layer.document.env.deny)?);
+        Ok(hosts)
+    }
 
+    fn server(&mut self, table: &str, server: &mut McpServer, keys: &ServerKeys, reach: &Reach) -> Result<(), Error> {
+        let (read, hosts) = (self.read, self.sibling(table, &mut server.grants, keys.grants(), reach)?);
         let denied = read.hosts(&read.layer.document.network.denied_domains)?;
         let beyond = |transport: &mut Sourced<McpTransport>| match &transport.value {
             McpTransport::Http { url, .. } if hosts.is_some() || !denied.is_empty() => {
@@ -161,6 +178,15 @@ impl Clip<'_> {
             self.report(table, "the server's host", &transport.origin);
         }
         Ok(())
+    }
+
+    /// A wildcard never reaches a local address, so as a bound it does not admit a grant of one.
+    fn hosts(&mut self, key: &str, grants: &mut Vec<Sourced<HostPattern>>, bound: &Bound<Sourced<HostPattern>>) {
+        let mut addresses = grants.extract_if(.., |grant| grant.value.is_address()).collect();
+        let exact = bound.as_ref().map(|bound| bound.iter().filter(|wider| wider.value.is_exact()).cloned().collect());
+        self.list(key, &mut addresses, &exact);
+        self.list(key, grants, bound);
+        grants.extend(addresses);
     }
 
     /// Keeps the grants inside `bound`. One that is wider than part of the bound shrinks to that part.

@@ -59,6 +59,7 @@ impl Policy {
             disallowed_tools: Vec::new(),
             allow: Vec::new(),
             ask: Vec::new(),
+            ask_other: Vec::new(),
             deny: Vec::new(),
             additional_directories: Vec::new(),
             auto_allow_bash: default(false),
@@ -97,6 +98,7 @@ impl Policy {
             env: Env::default(),
             limits: Limits::default(),
             mcp: BTreeMap::new(),
+            commands: BTreeMap::new(),
             classifier: None,
         }
     }
@@ -104,14 +106,6 @@ impl Policy {
 
 impl McpServer {
     pub(super) fn empty(origin: Origin) -> Self {
-        Self {
-            origin,
-            transport: None,
-            mode: None,
-            env: Env::default(),
-            allowed_domains: Vec::new(),
-            allow_read: Vec::new(),
-            allow_write: Vec::new(),
-        }
+        Self { origin, transport: None, mode: None, grants: Grants::default() }
     }
 }

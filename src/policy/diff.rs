@@ -59,6 +59,11 @@ impl Policy {
         found.env("env", &old.env, &self.env);
         found.limits(&old.limits, &self.limits);
         found.servers(&old.mcp, &self.mcp);
+        for (name, new) in &self.commands {
+            let (table, old) = (format!("commands.{name}"), old.commands.get(name).cloned().unwrap_or_default());
+            found.grants(&format!("{table}.rules"), &old.rules, &new.rules);
+            found.sibling(&table, &old.grants, &new.grants);
+        }
         let judge = |policy: &Self| policy.classifier.as_ref().map(|held| (held.model.clone(), held.guidance.clone()));
         if let Some((model, guidance)) = judge(self).filter(|new| Some(new) != judge(old).as_ref()) {
             found.push("classifier", Edit::Adds(format!("{model}, told {:?}", crate::text::abridged(&guidance, 60))));
@@ -90,7 +95,9 @@ impl Widenings {
         let denied = [&new.deny[..], &new.disallowed_tools].concat();
         self.lifted_rules("permissions.deny", Effect::Deny, &old.deny, &denied);
         self.lifted_rules("permissions.disallowed_tools", Effect::Deny, &old.disallowed_tools, &denied);
-        self.lifted_rules("permissions.ask", Effect::Ask, &old.ask, &[&denied[..], &new.ask].concat());
+        let for_others = [&denied[..], &new.ask_other].concat();
+        self.lifted_rules("permissions.ask_other", Effect::Ask, &old.ask_other, &for_others);
+        self.lifted_rules("permissions.ask", Effect::Ask, &old.ask, &[&for_others[..], &new.ask].concat());
     }
 
     fn filesystem(&mut self, old: &Filesystem, new: &Filesystem) {
@@ -130,6 +137,7 @@ impl Widenings {
         self.limit("limits.tasks", &old.tasks, &new.tasks, |count| count);
         self.limit("limits.cpu", &old.cpu_percent, &new.cpu_percent, CpuShare);
         self.limit("limits.wall_time", &old.wall_time, &new.wall_time, Span);
+        self.limit("limits.approval_time", &old.approval_time, &new.approval_time, Span);
         self.limit("limits.max_turns", &old.max_turns, &new.max_turns, |count| count);
         self.limit("limits.max_budget_usd", &old.max_budget_usd, &new.max_budget_usd, |dollars| dollars);
     }
@@ -157,11 +165,16 @@ impl Widenings {
                     mode(new).map_or("none".to_owned(), |mode| word(&mode)),
                 );
             }
-            self.env(&format!("{table}.env"), &old.env, &new.env);
-            self.grants(&format!("{table}.network.allowed_domains"), &old.allowed_domains, &new.allowed_domains);
-            self.grants(&format!("{table}.filesystem.allow_read"), &old.allow_read, &new.allow_read);
-            self.grants(&format!("{table}.filesystem.allow_write"), &old.allow_write, &new.allow_write);
+            self.sibling(&table, &old.grants, &new.grants);
         }
+    }
+
+    fn sibling(&mut self, table: &str, old: &Grants, new: &Grants) {
+        self.env(&format!("{table}.env"), &old.env, &new.env);
+        self.grants(&format!("{table}.network.unix_sockets"), &old.unix_sockets, &new.unix_sockets);
+        self.grants(&format!("{table}.network.allowed_domains"), &old.allowed_domains, &new.allowed_domains);
+        self.grants(&format!("{table}.filesystem.allow_read"), &old.allow_read, &new.allow_read);
+        self.grants(&format!("{table}.filesystem.allow_write"), &old.allow_write, &new.allow_write);
     }
 
     fn grants<T: Item>(&mut self, key: &str, old: &[T], new: &[T]) {

@@ -41,6 +41,8 @@ pub struct Document {
     pub classifier: Option<At<ClassifierKeys>>,
     /// MCP servers, by name.
     pub mcp: BTreeMap<String, At<ServerKeys>>,
+    /// Shell commands that run in a sandbox of their own, with more grants, by a name of your choice.
+    pub commands: BTreeMap<String, At<CommandKeys>>,
     /// Ceiling only: additions for the members of a Unix group, by its name.
     pub group: BTreeMap<String, At<Document>>,
     /// Calls and the decisions that `corral policy test` expects for them.
@@ -65,6 +67,8 @@ pub struct PermissionKeys {
     pub allow: List<RuleText>,
     /// Calls that a person must approve. Ask beats allow.
     pub ask: List<RuleText>,
+    /// Calls that somebody other than the session's owner must approve, through the system daemon.
+    pub ask_other: List<RuleText>,
     /// Calls that never run. Deny beats ask.
     pub deny: List<RuleText>,
     /// Directories that count as part of the workspace, and are writable.
@@ -151,6 +155,8 @@ pub struct LimitKeys {
     pub cpu: Option<At<CpuShare>>,
     /// How long the session may run.
     pub wall_time: Option<At<Span>>,
+    /// How long a question waits for a person. The default is 5 minutes.
+    pub approval_time: Option<At<Span>>,
     /// The agent's turns.
     pub max_turns: Option<At<NonZeroU64>>,
     /// The agent's spending, in US dollars.
@@ -195,27 +201,58 @@ pub struct ServerKeys {
     /// Variables that this server sees and the agent does not.
     pub env: EnvKeys,
     /// What this server can reach.
-    pub network: ServerNetworkKeys,
+    pub network: SiblingNetworkKeys,
     /// What this server's sandbox shows.
-    pub filesystem: ServerFilesystemKeys,
+    pub filesystem: SiblingFilesystemKeys,
 }
 
-/// `[mcp.NAME.network]`
+/// `[commands.NAME]`
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
-pub struct ServerNetworkKeys {
-    /// Hosts that the server can reach.
+pub struct CommandKeys {
+    /// The commands that get these grants, such as `Bash(git push *)`. Matching one does not approve it.
+    pub rules: List<RuleText>,
+    /// Variables that these commands see and others do not.
+    pub env: EnvKeys,
+    /// What these commands can reach, besides what the session can.
+    pub network: SiblingNetworkKeys,
+    /// What their sandbox shows, besides what the session's does.
+    pub filesystem: SiblingFilesystemKeys,
+}
+
+/// `network` under a server or a command.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct SiblingNetworkKeys {
+    /// Hosts that it can reach.
     pub allowed_domains: List<String>,
+    /// The host's Unix sockets that it may connect to.
+    pub unix_sockets: List<String>,
 }
 
-/// `[mcp.NAME.filesystem]`
+/// `filesystem` under a server or a command.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
-pub struct ServerFilesystemKeys {
-    /// Paths that the server can read.
+pub struct SiblingFilesystemKeys {
+    /// Paths that it can read.
     pub allow_read: List<String>,
-    /// Paths that the server can write.
+    /// Paths that it can write.
     pub allow_write: List<String>,
+}
+
+/// The keys that a server and a command have in common.
+pub type GrantKeys<'a> = (&'a EnvKeys, &'a SiblingNetworkKeys, &'a SiblingFilesystemKeys);
+
+impl ServerKeys {
+    pub fn grants(&self) -> GrantKeys<'_> {
+        (&self.env, &self.network, &self.filesystem)
+    }
+}
+
+impl CommandKeys {
+    pub fn grants(&self) -> GrantKeys<'_> {
+        (&self.env, &self.network, &self.filesystem)
+    }
 }
 
 /// `[[test]]`

@@ -28,6 +28,7 @@ fn add(ceiling: &mut Document, group: Document) {
     replace(&mut ceiling.classifier, group.classifier);
     widen(&mut ceiling.policies, group.policies);
     ceiling.mcp.extend(group.mcp);
+    ceiling.commands.extend(group.commands);
 
     let (to, from) = (&mut ceiling.permissions, group.permissions);
     replace(&mut to.mode, from.mode);
@@ -44,6 +45,7 @@ fn add(ceiling: &mut Document, group: Document) {
     widen(&mut to.additional_directories, from.additional_directories);
     append(&mut to.disallowed_tools, from.disallowed_tools);
     append(&mut to.ask, from.ask);
+    append(&mut to.ask_other, from.ask_other);
     append(&mut to.deny, from.deny);
 
     let (to, from) = (&mut ceiling.filesystem, group.filesystem);
@@ -75,6 +77,7 @@ fn add(ceiling: &mut Document, group: Document) {
     replace(&mut to.tasks, from.tasks);
     replace(&mut to.cpu, from.cpu);
     replace(&mut to.wall_time, from.wall_time);
+    replace(&mut to.approval_time, from.approval_time);
     replace(&mut to.max_turns, from.max_turns);
     replace(&mut to.max_budget_usd, from.max_budget_usd);
 }

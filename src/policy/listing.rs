@@ -118,6 +118,7 @@ impl Listing {
         self.rules("disallowed_tools", &held.disallowed_tools);
         self.rules("allow", &held.allow);
         self.rules("ask", &held.ask);
+        self.rules("ask_other", &held.ask_other);
         self.rules("deny", &held.deny);
     }
 
@@ -160,6 +161,7 @@ impl Listing {
         self.one("tasks", &held.tasks);
         self.converted("cpu", held.cpu_percent.as_ref(), |percent| CpuShare(*percent));
         self.converted("wall_time", held.wall_time.as_ref(), |time| Span(*time));
+        self.converted("approval_time", held.approval_time.as_ref(), |time| Span(*time));
         self.one("max_turns", &held.max_turns);
         self.one("max_budget_usd", &held.max_budget_usd);
     }
@@ -181,7 +183,12 @@ impl Listing {
             None => {}
         }
         self.one("mode", &held.mode);
+        self.sibling(&held.grants);
+    }
+
+    fn sibling(&mut self, held: &Grants) {
         self.env("env.", &held.env);
+        self.list("network.unix_sockets", &held.unix_sockets);
         self.list("network.allowed_domains", &held.allowed_domains);
         self.list("filesystem.allow_read", &held.allow_read);
         self.list("filesystem.allow_write", &held.allow_write);
@@ -202,6 +209,11 @@ impl Listing {
             self.value("timeout", &Span(*timeout), origin);
         }
         policy.mcp.iter().for_each(|(name, server)| self.server(name, server));
+        for (name, command) in &policy.commands {
+            self.table(&format!("commands.{}", key(name)));
+            self.rules("rules", &command.rules);
+            self.sibling(&command.grants);
+        }
         self.text
     }
 }

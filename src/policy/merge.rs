@@ -6,12 +6,14 @@ use std::time::Duration;
 
 use serde::Serialize;
 
-use super::document::{ClassifierKeys, EnvKeys, FilesystemKeys, LimitKeys, NetworkKeys, PermissionKeys, ServerKeys};
+use super::document::{
+    ClassifierKeys, CommandKeys, EnvKeys, FilesystemKeys, GrantKeys, LimitKeys, NetworkKeys, PermissionKeys, ServerKeys,
+};
 use super::items::{Item, Reader, Value, some_of};
 use super::model::*;
 use super::values::{At, variable_name};
 use super::{Error, Note, NoteKind, word};
-use crate::rule::{PathPattern, current_name};
+use crate::rule::{PathPattern, Specifier, current_name};
 
 const CLASSIFIER_TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -71,6 +73,7 @@ impl Merge<'_> {
         if let Some(keys) = &document.classifier {
             self.classifier(&mut policy.classifier, keys);
         }
+        document.commands.iter().try_for_each(|(name, keys)| self.command(policy, name, &keys.value))?;
         document.mcp.iter().try_for_each(|(name, keys)| self.server(policy, name, keys))
     }
 
@@ -90,6 +93,7 @@ impl Merge<'_> {
         let read = self.read;
         to.disallowed_tools.extend(read.rules(&from.disallowed_tools)?);
         to.ask.extend(read.rules(&from.ask)?);
+        to.ask_other.extend(read.rules(&from.ask_other)?);
         to.deny.extend(read.rules(&from.deny)?);
         self.grant("permissions.allow", &mut to.allow, read.rules(&from.allow)?);
         let directories = read.paths(&from.additional_directories)?;
@@ -184,6 +188,7 @@ impl Merge<'_> {
         self.limit("limits.tasks", &mut to.tasks, &from.tasks, |count| count.get());
         self.limit("limits.cpu", &mut to.cpu_percent, &from.cpu, |share| share.0);
         self.limit("limits.wall_time", &mut to.wall_time, &from.wall_time, |span| span.0);
+        self.limit("limits.approval_time", &mut to.approval_time, &from.approval_time, |span| span.0);
         self.limit("limits.max_turns", &mut to.max_turns, &from.max_turns, |count| count.get());
         self.limit("limits.max_budget_usd", &mut to.max_budget_usd, &from.max_budget_usd, |budget| budget.0);
     }
@@ -224,26 +229,42 @@ impl Merge<'_> {
         match read.transport(at)? {
             // The administrator's definition stands whole: nothing of the user's may ride on its secrets.
             Some(transport) if self.role == Role::Ceiling => {
-                let (mode, deny) = (to.mode.take(), std::mem::take(&mut to.env.deny));
-                let env = Env { deny, ..Env::default() };
-                *to = McpServer { transport: Some(transport), mode, env, ..McpServer::empty(read.layer.origin(at)) };
+                let (mode, deny) = (to.mode.take(), std::mem::take(&mut to.grants.env.deny));
+                let grants = Grants { env: Env { deny, ..Env::default() }, ..Grants::default() };
+                *to = McpServer { transport: Some(transport), mode, grants, origin: read.layer.origin(at) };
                 let mut granting = Merge { read, role: Role::Base, notes: self.notes, unprotected: self.unprotected };
-                return granting.server_grants(&table, to, from);
+                return granting.sibling(&table, &mut to.grants, from.grants());
             }
             Some(transport) if self.role.may_grant() => to.transport = Some(transport),
             Some(transport) => {
-                to.env.deny.extend(read.variables(&from.env.deny)?);
+                to.grants.env.deny.extend(read.variables(&from.env.deny)?);
                 self.refuse(&table, "the server", transport.origin);
                 return Ok(());
             }
             None => {}
         }
-        self.server_grants(&table, to, from)
+        self.sibling(&table, &mut to.grants, from.grants())
     }
 
-    fn server_grants(&mut self, table: &str, to: &mut McpServer, from: &ServerKeys) -> Result<(), Error> {
-        let (read, files) = (self.read, &from.filesystem);
-        let domains = read.hosts(&from.network.allowed_domains)?;
+    fn command(&mut self, policy: &mut Policy, name: &str, from: &CommandKeys) -> Result<(), Error> {
+        let (table, rules) = (format!("commands.{name}"), self.read.rules(&from.rules)?);
+        let is_command = |entry: &RuleEntry| matches!(entry.rule.specifier(), Specifier::Command(_));
+        if let Some((at, _)) = from.rules.iter().flatten().zip(&rules).find(|(_, entry)| !is_command(entry)) {
+            return Err(self
+                .read
+                .layer
+                .error(at, "this list takes rules about commands")
+                .remedy("write, say, `Bash(git push *)`"));
+        }
+        let to = policy.commands.entry(name.to_owned()).or_default();
+        self.grant(format_args!("{table}.rules"), &mut to.rules, rules);
+        self.sibling(&table, &mut to.grants, from.grants())
+    }
+
+    fn sibling(&mut self, table: &str, to: &mut Grants, (env, network, files): GrantKeys<'_>) -> Result<(), Error> {
+        let read = self.read;
+        let (domains, sockets) = (read.hosts(&network.allowed_domains)?, read.paths(&network.unix_sockets)?);
+        self.grant(format_args!("{table}.network.unix_sockets"), &mut to.unix_sockets, sockets);
         self.grant(format_args!("{table}.network.allowed_domains"), &mut to.allowed_domains, domains);
         self.grant(format_args!("{table}.filesystem.allow_read"), &mut to.allow_read, read.paths(&files.allow_read)?);
         self.grant(
@@ -251,7 +272,7 @@ impl Merge<'_> {
             &mut to.allow_write,
             read.paths(&files.allow_write)?,
         );
-        self.env(&format!("{table}.env"), &mut to.env, &from.env)
+        self.env(&format!("{table}.env"), &mut to.env, env)
     }
 
     fn grant<T: Item>(&mut self, key: impl Display, held: &mut Vec<T>, asked: Vec<T>) {

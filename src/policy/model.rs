@@ -109,7 +109,15 @@ pub struct Policy {
     pub env: Env,
     pub limits: Limits,
     pub mcp: BTreeMap<String, McpServer>,
+    pub commands: BTreeMap<String, CommandGrants>,
     pub classifier: Option<Classifier>,
+}
+
+impl Policy {
+    /// The grants of every server and command.
+    pub fn sibling_grants(&self) -> impl Iterator<Item = &Grants> {
+        self.mcp.values().map(|server| &server.grants).chain(self.commands.values().map(|command| &command.grants))
+    }
 }
 
 /// `[permissions]`
@@ -124,6 +132,8 @@ pub struct Permissions {
     pub disallowed_tools: Vec<RuleEntry>,
     pub allow: Vec<RuleEntry>,
     pub ask: Vec<RuleEntry>,
+    /// Ask rules whose question the session's owner may not answer.
+    pub ask_other: Vec<RuleEntry>,
     pub deny: Vec<RuleEntry>,
     pub additional_directories: Vec<Sourced<PathBuf>>,
     pub auto_allow_bash: Sourced<bool>,
@@ -232,7 +242,7 @@ impl Env {
         any_matches(self.pass.iter().map(|pattern| &pattern.value), name) && !self.denies(name)
     }
 
-    pub(super) fn denies(&self, name: &str) -> bool {
+    pub fn denies(&self, name: &str) -> bool {
         any_matches(self.deny.iter().map(|pattern| &pattern.value), name)
     }
 }
@@ -244,6 +254,7 @@ pub struct Limits {
     pub tasks: Option<Sourced<u64>>,
     pub cpu_percent: Option<Sourced<u32>>,
     pub wall_time: Option<Sourced<Duration>>,
+    pub approval_time: Option<Sourced<Duration>>,
     pub max_turns: Option<Sourced<u64>>,
     pub max_budget_usd: Option<Sourced<f64>>,
 }
@@ -255,8 +266,22 @@ pub struct McpServer {
     /// With a transport, the server is added to every session.
     pub transport: Option<Sourced<McpTransport>>,
     pub mode: Option<Sourced<McpMode>>,
+    pub grants: Grants,
+}
+
+/// `[commands.NAME]`
+#[derive(Clone, Debug, Default)]
+pub struct CommandGrants {
+    pub rules: Vec<RuleEntry>,
+    pub grants: Grants,
+}
+
+/// What a sandbox beside the session's own is given.
+#[derive(Clone, Debug, Default)]
+pub struct Grants {
     pub env: Env,
     pub allowed_domains: Vec<Sourced<HostPattern>>,
+    pub unix_sockets: Vec<Sourced<PathBuf>>,
     pub allow_read: Vec<Sourced<PathBuf>>,
     pub allow_write: Vec<Sourced<PathBuf>>,
 }

@@ -36,7 +36,7 @@ impl McpServer {
     pub fn launch(&self, caller_env: &BTreeMap<String, String>) -> Result<Option<ServerLaunch>, Error> {
         let Some(transport) = &self.transport else { return Ok(None) };
         let mut env = caller_env.clone();
-        env.retain(|name, _| self.env.passes(name));
+        env.retain(|name, _| self.grants.env.passes(name));
         let fill = |text: &String| {
             fill(text, &env).map_err(|name| {
                 Error::at(transport.origin.clone(), format!("this server needs the variable {name}"))
@@ -52,7 +52,7 @@ impl McpServer {
                 McpTransport::Http { url: fill(url)?, sse: *sse, headers: headers.collect::<Result<_, Error>>()? }
             }
         };
-        let set = self.env.set.iter().map(|(name, value)| Ok((name.clone(), fill(&value.value)?)));
+        let set = self.grants.env.set.iter().map(|(name, value)| Ok((name.clone(), fill(&value.value)?)));
         let set: Vec<_> = set.collect::<Result<_, Error>>()?;
         env.extend(set);
         Ok(Some(ServerLaunch { transport, env }))

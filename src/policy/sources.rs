@@ -1,6 +1,6 @@
 //! Finds and reads the files of a policy: the chosen one, those that it extends, and the ceiling.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::CString;
 use std::fs::{self, File, Metadata};
 use std::io::{self, Read};
@@ -39,7 +39,14 @@ pub struct Places {
     pub system_dir: PathBuf,
     /// Holds the machine's own managed settings for Claude Code.
     pub managed_dir: PathBuf,
+    /// What a daemon last loaded from `system_dir`. It stands in for that directory.
+    pub installed: Option<Installed>,
+    /// A policy file that the caller has read already, as only the caller can if it is a pipe.
+    pub passed: Option<Source>,
 }
+
+/// The administrator's files, by path.
+pub type Installed = BTreeMap<PathBuf, Source>;
 
 impl Places {
     /// The places of this process's user. No variable moves the administrator's directories.
@@ -67,6 +74,21 @@ impl Places {
             home,
             system_dir: "/etc/corral".into(),
             managed_dir: "/etc/claude-code".into(),
+            installed: None,
+            passed: None,
+        }
+    }
+
+    /// The file that a choice of policy names, unless it is a policy's name.
+    pub fn policy_path(&self, choice: &str, from: &Path) -> Option<PathBuf> {
+        let path = choice.strip_prefix("~/").map_or_else(|| from.join(choice), |rest| self.home.join(rest));
+        (choice.contains('/') || choice.ends_with(".toml")).then(|| path.components().collect())
+    }
+
+    fn administered(&self, path: &Path) -> Result<Option<Source>, Error> {
+        match self.installed.as_ref().filter(|_| path.starts_with(&self.system_dir)) {
+            Some(installed) => Ok(installed.get(&crate::paths::normalize(path)).cloned()),
+            None => Source::administered(path),
         }
     }
 
@@ -185,9 +207,8 @@ impl Sources {
 
     /// Reads the policy that `choice` names, or the default one, under the machine's ceiling.
     pub fn load(choice: Option<&str>, places: &Places) -> Result<Self, Error> {
-        let source = Source::administered(&places.system_dir.join("ceiling.toml"))?;
+        let Self { ceiling: source, groups, .. } = Self::default().under_ceiling(places)?;
         let parsed = source.as_ref().map(Source::parse).transpose()?;
-        let groups = parsed.as_ref().map(|layer| groups_of(places.uid, layer)).transpose()?.unwrap_or_default();
         let ceiling = parsed.map(|layer| super::groups::for_members(layer, &groups)).transpose()?;
         let choosable = ceiling.as_ref().and_then(|layer| layer.document.policies.as_ref());
         let choosable: Option<Vec<&str>> =
@@ -206,6 +227,13 @@ impl Sources {
         let require_daemon =
             ceiling.as_ref().and_then(|layer| layer.document.require_daemon.as_ref()).is_some_and(|at| at.value);
         Ok(Self { name: name.to_owned(), chain, ceiling: source, groups, require_daemon })
+    }
+
+    /// The same policy, under the ceiling that `places` has now.
+    pub fn under_ceiling(self, places: &Places) -> Result<Self, Error> {
+        let ceiling = places.administered(&places.system_dir.join("ceiling.toml"))?;
+        let groups = ceiling.as_ref().map(|source| groups_of(places.uid, &source.parse()?)).transpose()?;
+        Ok(Self { ceiling, groups: groups.unwrap_or_default(), ..self })
     }
 
     /// Reads a policy without the ceiling, to examine the policy itself. Sessions use [`Sources::load`].
@@ -270,22 +298,19 @@ impl Finder<'_> {
     }
 
     fn find(&mut self, choice: &str, dir: &Path) -> Result<Source, Error> {
-        if !choice.contains('/') && !choice.ends_with(".toml") {
-            return self.by_name(choice);
-        }
-        let path = choice.strip_prefix("~/").map_or_else(|| dir.join(choice), |rest| self.places.home.join(rest));
-        let path: PathBuf = path.components().collect();
+        let Some(path) = self.places.policy_path(choice, dir) else { return self.by_name(choice) };
         if self.administered || path.starts_with(&self.places.system_dir) {
             self.administered = true;
-            return Source::administered(&path)?.ok_or_else(|| unreadable(&path, &io::ErrorKind::NotFound.into()));
+            return self.places.administered(&path)?.ok_or_else(|| unreadable(&path, &io::ErrorKind::NotFound.into()));
         }
-        Source::named(&path)
+        let passed = self.places.passed.clone().filter(|source| Path::new(&source.name) == path);
+        passed.map_or_else(|| Source::named(&path), Ok)
     }
 
     /// A file that extends its own name gets the next policy of that name, which is how a shipped one is adjusted.
     fn by_name(&mut self, name: &str) -> Result<Source, Error> {
         let file = format!("policies/{name}.toml");
-        let system = Source::administered(&self.places.system_dir.join(&file))?;
+        let system = self.places.administered(&self.places.system_dir.join(&file))?;
         if let Some(source) = system.clone().filter(|source| !self.has(source)) {
             self.administered = true;
             return Ok(source);

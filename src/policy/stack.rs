@@ -60,6 +60,7 @@ impl Stack {
     pub fn push_bounds(&mut self, mut layer: Layer) {
         layer.document.env.set.clear();
         layer.document.mcp.clear();
+        layer.document.commands.clear();
         layer.document.classifier = None;
         self.ceilings.insert(0, layer);
     }
@@ -180,18 +181,26 @@ impl Resolution<'_> {
     fn finish(&mut self) {
         implied::add_denials(&mut self.policy);
         self.remove_unlisted_servers();
-        let Policy { permissions, filesystem, network, env, mcp, .. } = &mut self.policy;
-        for env in mcp.values_mut().map(|server| &mut server.env).chain([env]) {
+        let Policy { permissions, filesystem, network, env, mcp, commands, .. } = &mut self.policy;
+        commands.retain(|_, command| !command.rules.is_empty());
+        let siblings = mcp.values_mut().map(|server| &mut server.grants);
+        let siblings = siblings.chain(commands.values_mut().map(|command| &mut command.grants));
+        for env in siblings.map(|grants| &mut grants.env).chain([env]) {
             let set = std::mem::take(&mut env.set);
             env.set = set.into_iter().filter(|(name, _)| !env.denies(name)).collect();
             remove_repeats(&mut env.pass);
             remove_repeats(&mut env.deny);
         }
-        let Permissions { allow, ask, deny, disallowed_tools, allowed_modes, allow_bypass, .. } = permissions;
+        let Permissions { allow, ask, ask_other, deny, disallowed_tools, allowed_modes, allow_bypass, .. } =
+            permissions;
         allowed_modes.value.retain(|allowed| *allowed != Mode::BypassPermissions || allow_bypass.value);
-        for (rules, effect) in
-            [(allow, Effect::Allow), (ask, Effect::Ask), (deny, Effect::Deny), (disallowed_tools, Effect::Deny)]
-        {
+        for (rules, effect) in [
+            (allow, Effect::Allow),
+            (ask, Effect::Ask),
+            (ask_other, Effect::Ask),
+            (deny, Effect::Deny),
+            (disallowed_tools, Effect::Deny),
+        ] {
             remove_repeats(rules);
             self.notes.extend(rules.iter().filter_map(|entry| entry.warning(effect)));
         }

@@ -39,7 +39,7 @@ impl Chain {
 
     /// The proxy for `host`, if any. `scheme` chooses between `HTTP_PROXY` and `HTTPS_PROXY`.
     pub fn proxy_for(&self, scheme: &str, host: &Host) -> io::Result<Option<Proxy>> {
-        if super::is_loopback(host) {
+        if host.is_loopback() {
             return Ok(None);
         }
         if let Some(name) = self.unusable {

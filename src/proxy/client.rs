@@ -4,18 +4,18 @@ use std::error::Error as StdError;
 use std::pin::Pin;
 
 use bytes::Bytes;
-use http_body_util::BodyExt;
+use http_body_util::{BodyExt, Full};
 use hyper::body::{Body, Incoming};
 use hyper::client::conn::http1::{Builder, SendRequest};
-use hyper::header::{HOST, HeaderValue, PROXY_AUTHORIZATION};
-use hyper::{Request, Response, Uri, Version};
+use hyper::header::{CONNECTION, CONTENT_TYPE, HOST, HeaderMap, HeaderValue, PROXY_AUTHORIZATION};
+use hyper::{Request, Response, StatusCode, Uri, Version};
 use hyper_util::rt::TokioIo;
 
 use super::chain::Proxy;
 use super::dial::Link;
 
 pub type BodyError = Box<dyn StdError + Send + Sync>;
-pub(super) type AnyBody = Pin<Box<dyn Body<Data = Bytes, Error = BodyError>>>;
+pub type AnyBody = Pin<Box<dyn Body<Data = Bytes, Error = BodyError>>>;
 
 pub(super) fn boxed(body: impl Body<Data = Bytes, Error: Into<BodyError>> + 'static) -> AnyBody {
     Box::pin(body.map_err(Into::into))
@@ -50,6 +50,30 @@ impl Client {
         }
         self.sender.send_request(request).await
     }
+}
+
+/// Takes out the headers that are about one connection only (RFC 9110, section 7.6.1).
+pub(super) fn strip_hop_headers(headers: &mut HeaderMap) {
+    let listed = headers.get_all(CONNECTION).iter().filter_map(|value| value.to_str().ok());
+    let listed: Vec<String> = listed.flat_map(|names| names.split(',')).map(|name| name.trim().to_owned()).collect();
+    let usual = "connection proxy-connection proxy-authorization keep-alive te transfer-encoding upgrade";
+    for name in usual.split(' ').chain(listed.iter().map(String::as_str)) {
+        headers.remove(name);
+    }
+}
+
+/// A server's response, ready to be passed on.
+pub(super) fn relayed(mut response: Response<Incoming>) -> Response<AnyBody> {
+    strip_hop_headers(response.headers_mut());
+    response.map(boxed)
+}
+
+/// A response of our own.
+pub(super) fn answer(status: StatusCode, content_type: &'static str, body: String) -> Response<AnyBody> {
+    let mut response = Response::new(boxed(Full::new(Bytes::from(body))));
+    *response.status_mut() = status;
+    response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(content_type));
+    response
 }
 
 /// An error with its causes, which hyper does not show.

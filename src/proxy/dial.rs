@@ -22,21 +22,21 @@ impl<T: AsyncRead + AsyncWrite + Unpin + Send> Stream for T {}
 /// A connection. A bare one can be spliced.
 pub(super) enum Link {
     Bare(TcpStream),
-    Encrypted(Box<dyn Stream>),
+    Wrapped(Box<dyn Stream>),
 }
 
 impl Link {
     pub fn stream(&mut self) -> &mut dyn Stream {
         match self {
             Self::Bare(stream) => stream,
-            Self::Encrypted(stream) => stream,
+            Self::Wrapped(stream) => stream,
         }
     }
 
     pub fn boxed(self) -> Box<dyn Stream> {
         match self {
             Self::Bare(stream) => Box::new(stream),
-            Self::Encrypted(stream) => stream,
+            Self::Wrapped(stream) => stream,
         }
     }
 }

@@ -1,19 +1,19 @@
 //! Everything that crosses between a sandbox and the network. It runs in the supervisor, on one thread.
 
+mod addresses;
 mod chain;
 mod client;
 mod dial;
+mod dns;
+mod doors;
+mod egress;
+mod http;
+pub mod model;
 mod socks;
+mod splice;
 mod tls;
 mod upstream;
 
-pub use self::upstream::{Error, Upstream};
-use crate::rule::Host;
-
-/// Whether `host` means this machine, whatever any resolver says.
-fn is_loopback(host: &Host) -> bool {
-    match host {
-        Host::Name(name) => name == "localhost",
-        Host::Ip(address) => address.is_loopback(),
-    }
-}
+pub use self::doors::{accept_each, open_doors, proxy_variables};
+pub use self::egress::{Consent, Overseer, Rules, ruling};
+pub use self::upstream::Upstream;

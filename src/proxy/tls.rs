@@ -40,7 +40,7 @@ impl Tls {
             Host::Name(name) => ServerName::try_from(name.clone()).map_err(io::Error::other)?,
             Host::Ip(address) => ServerName::from(*address),
         };
-        Ok(Link::Encrypted(Box::new(patiently(connector.connect(name, link.boxed())).await?)))
+        Ok(Link::Wrapped(Box::new(patiently(connector.connect(name, link.boxed())).await?)))
     }
 
     fn load(&self) -> Result<TlsConnector, String> {
@@ -59,6 +59,10 @@ impl Tls {
             let cause = found.iter().flat_map(|found| &found.errors).next();
             return Err(cause.map_or_else(|| "no root certificate was found".into(), ToString::to_string));
         }
+        #[expect(
+            deprecated,
+            reason = "ring has no post-quantum key exchange, but the alternative needs a C toolchain and cmake"
+        )]
         let config = ClientConfig::builder_with_provider(Arc::new(rustls::crypto::ring::default_provider()));
         let config = config.with_safe_default_protocol_versions().map_err(|cause| cause.to_string())?;
         Ok(Arc::new(config.with_root_certificates(roots).with_no_client_auth()).into())

@@ -43,6 +43,14 @@ impl Host {
         }
     }
 
+    /// Whether this means the machine itself, whatever any resolver says.
+    pub fn is_loopback(&self) -> bool {
+        match self {
+            Self::Name(name) => name == "localhost",
+            Self::Ip(address) => address.is_loopback(),
+        }
+    }
+
     fn parse_with_stars(text: &str) -> Result<Self, HostError> {
         if let Ok(address) = text.parse::<IpAddr>() {
             return Ok(address.into());
@@ -131,6 +139,26 @@ impl HostPattern {
 
     pub fn matches(&self, host: &Host, port: u16) -> bool {
         self.port.is_none_or(|ours| ours == port) && self.hosts.contains(host)
+    }
+
+    /// Whether this matches `host` on some port.
+    pub fn names(&self, host: &Host) -> bool {
+        self.hosts.contains(host)
+    }
+
+    /// The one port that this is about, if it is not about all.
+    pub fn port(&self) -> Option<u16> {
+        self.port
+    }
+
+    /// The one host that this is about, if it is not a wildcard or a block.
+    pub fn host(&self) -> Option<&Host> {
+        if let Hosts::One(host) = &self.hosts { Some(host) } else { None }
+    }
+
+    /// Whether this is about addresses, or `localhost`, rather than names that must be looked up.
+    pub fn is_address(&self) -> bool {
+        matches!(&self.hosts, Hosts::Network(_) | Hosts::One(Host::Ip(_))) || self.host().is_some_and(Host::is_loopback)
     }
 
     /// Whether this names one host or a block of addresses, rather than whatever fits a `*`.

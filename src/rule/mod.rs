@@ -14,10 +14,10 @@ use serde::{Deserialize, Serialize};
 
 pub use command::CommandPattern;
 pub use host::{Host, HostError, HostPattern};
-pub use lint::{Lint, LintKind};
+pub use lint::Lint;
 pub use path::PathPattern;
 pub use tool::{TOOLS, Tool, ToolKind, current_name, mangled};
-pub use wildcard::{Wildcard, glob_matches};
+pub use wildcard::{Wildcard, glob_matches, is_glob};
 
 /// The directories that `./` and `~/` stand for. Both are absolute and free of symlinks.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -92,6 +92,18 @@ impl PathPattern {
         (!self.rest.contains(&Segment::AnyDepth)).then_some(self.rest.len())
     }
 
+    /// The names and globs that follow [`Self::prefix`].
+    pub fn names(&self) -> impl Iterator<Item = &str> {
+        self.rest
+            .iter()
+            .filter_map(|segment| if let Segment::Name(name) = segment { Some(name.as_str()) } else { None })
+    }
+
+    /// The match in which every `**` is empty, if there is no other wildcard.
+    pub fn nearest_match(&self) -> Option<PathBuf> {
+        self.names().try_fold(self.prefix.clone(), |path, name| (!is_glob(name)).then(|| path.join(name)))
+    }
+
     /// A name that every match has among its own or its directories', for filing the pattern under.
     pub fn landmark(&self) -> Option<&str> {
         let literal = self.rest.iter().rev().find_map(|segment| match segment {

@@ -1,14 +1,15 @@
-//! Pins, freezes and hides paths by mounting over them.
+//! Pins, freezes and hides paths by mounting over them, and again when the host has replaced one.
 
 use std::fs::{DirBuilder, File};
 use std::io;
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
-use rustix::fs::FileType;
+use rustix::fs::{AtFlags, FileType, StatxAttributes, StatxFlags};
+use rustix::io::Errno;
 
 use super::mounts::{self, READ_ONLY};
-use super::plan::{Guard, GuardKind, OWN_DIR};
+use super::plan::{Guard, GuardKind, OWN_DIR, link_for};
 use super::wire::{Error, Step};
 use crate::sys;
 
@@ -23,20 +24,45 @@ pub(super) fn make_masks() -> io::Result<()> {
 }
 
 pub(super) fn apply(guards: &[Guard]) -> Result<(), Error> {
-    guards.iter().try_for_each(|guard| cover(guard).step(format_args!("protect {}", guard.path.display())))
+    guards
+        .iter()
+        .try_for_each(|guard| cover(guard, false).map(drop).step(format_args!("protect {}", guard.path.display())))
 }
 
-fn cover(guard: &Guard) -> io::Result<()> {
-    let target = match mounts::open(&guard.path) {
-        Err(error) if matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory) => return Ok(()),
-        target => target?,
+/// Covers each path that is bare: the kernel takes a mount away when the host replaces or removes its file. Returns
+/// how many paths are missing.
+pub(super) fn renew(guards: &[Guard]) -> io::Result<usize> {
+    guards.iter().try_fold(0, |missing, guard| Ok(missing + usize::from(!cover(guard, true)?)))
+}
+
+/// Returns whether the path is there.
+fn cover(guard: &Guard, only_if_bare: bool) -> io::Result<bool> {
+    let attach = || {
+        let target = mounts::open(&guard.path)?;
+        let facts = rustix::fs::statx(&target, "", AtFlags::EMPTY_PATH, StatxFlags::TYPE)?;
+        if only_if_bare && facts.stx_attributes.contains(StatxAttributes::MOUNT_ROOT) {
+            return Ok(());
+        }
+        let is_directory = FileType::from_raw_mode(facts.stx_mode.into()) == FileType::Directory;
+        let cover = match guard.kind {
+            GuardKind::Linked(number) if !is_directory => mounts::copy(mounts::open(&link_for(number))?)?,
+            GuardKind::Hidden => mounts::copy(mounts::open(&mask(is_directory))?)?,
+            _ => mounts::copy(&target)?,
+        };
+        if guard.kind != GuardKind::Pinned {
+            sys::restrict_mount(&cover, READ_ONLY)?;
+        }
+        mounts::attach(cover, target)
     };
-    let cover = match guard.kind {
-        GuardKind::Pinned | GuardKind::ReadOnly => mounts::copy(&target)?,
-        GuardKind::Hidden => mounts::copy(mounts::open(&mask(mounts::file_type(&target)? == FileType::Directory))?)?,
-    };
-    if guard.kind != GuardKind::Pinned {
-        sys::restrict_mount(&cover, READ_ONLY)?;
+    match attach() {
+        Err(error)
+            if matches!(
+                Errno::from_io_error(&error),
+                Some(Errno::NOENT | Errno::NOTDIR | Errno::LOOP | Errno::ACCESS)
+            ) =>
+        {
+            Ok(false)
+        }
+        attached => attached.map(|()| true),
     }
-    mounts::attach(cover, target)
 }

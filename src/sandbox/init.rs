@@ -25,14 +25,14 @@ use crate::{paths, sys};
 pub(super) struct Setup {
     pub channel: Channel,
     pub plan: Plan,
-    /// Another sandbox's files, to build on.
-    pub tree: Option<OwnedFd>,
+    /// The trees that the plan takes from another sandbox.
+    pub borrowed: Vec<OwnedFd>,
     pub streams: Vec<OwnedFd>,
 }
 
 /// Runs init until the supervisor goes.
 pub(super) fn run(setup: Setup) -> ExitCode {
-    let built = build(setup.plan, setup.tree, setup.streams);
+    let built = build(setup.plan, setup.borrowed, setup.streams);
     let ready = built.is_ok();
     if reply(&setup.channel, built).is_ok() && ready && serve(&setup.channel).is_ok() {
         ExitCode::SUCCESS
@@ -42,10 +42,10 @@ pub(super) fn run(setup: Setup) -> ExitCode {
 }
 
 /// Returns the plan's listeners.
-fn build(plan: Plan, base: Option<OwnedFd>, streams: Vec<OwnedFd>) -> Result<Vec<OwnedFd>, Error> {
+fn build(plan: Plan, borrowed: Vec<OwnedFd>, streams: Vec<OwnedFd>) -> Result<Vec<OwnedFd>, Error> {
     nix::sys::prctl::set_pdeathsig(Signal::SIGKILL).step("tie the sandbox to its keeper")?;
     nix::unistd::setsid().step("leave the caller's terminal")?;
-    let listeners = tree::build(&plan.mounts, base)?;
+    let listeners = tree::build(&plan.mounts, borrowed)?;
     guards::apply(&plan.guards)?;
     lockdown::apply(&plan, &streams)?;
     Ok(listeners)
@@ -58,7 +58,7 @@ fn serve(supervisor: &Channel) -> io::Result<()> {
     let child_ended = SigSet::from(Signal::SIGCHLD);
     child_ended.thread_block()?;
     let endings = SignalFd::with_flags(&child_ended, SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK)?;
-    let mut running = Running::new();
+    let (mut running, mut paused) = (Running::new(), false);
     loop {
         let watched = [supervisor.as_fd(), endings.as_fd()].into_iter().chain(running.values().map(AsFd::as_fd));
         let mut watched: Vec<_> = watched.map(|fd| PollFd::new(fd, PollFlags::POLLIN)).collect();
@@ -72,13 +72,19 @@ fn serve(supervisor: &Channel) -> io::Result<()> {
         }
         if ready[1] {
             while endings.read_signal()?.is_some() {}
-            reap(&mut running);
+            reap(&mut running, paused);
         }
         if ready[0] {
             match supervisor.receive()? {
                 Some((InitRequest::Spawn(program), descriptors)) => spawn(program, exactly(descriptors)?, &mut running),
-                Some((InitRequest::Resolve(path), _)) => supervisor.send(&paths::resolve(&path).as_os_str(), &[])?,
+                Some((InitRequest::Resolve(path), _)) => {
+                    supervisor.send(&(paths::resolve(&path).as_os_str(), path.exists()), &[])?
+                }
                 Some((InitRequest::OpenTerminal, _)) => reply(supervisor, open_terminal().step("open a terminal"))?,
+                Some((InitRequest::Pause(pause), _)) => {
+                    paused = pause;
+                    let _ = kill(Pid::from_raw(-1), if pause { Signal::SIGSTOP } else { Signal::SIGCONT });
+                }
                 None => return Ok(()),
             }
         }
@@ -132,9 +138,17 @@ fn kill_with_descendants(leader: Pid) {
     }
 }
 
-fn reap(running: &mut Running) {
-    while let Ok(Some((pid, status))) = rustix::process::wait(WaitOptions::NOHANG) {
-        let Some(channel) = running.remove(&Pid::from_raw(pid.as_raw_nonzero().get())) else { continue };
+fn reap(running: &mut Running, paused: bool) {
+    while let Ok(Some((pid, status))) = rustix::process::wait(WaitOptions::NOHANG | WaitOptions::UNTRACED) {
+        let pid = Pid::from_raw(pid.as_raw_nonzero().get());
+        if status.stopped() {
+            // A program that suspends itself has no shell above it to bring it back.
+            if !paused && running.contains_key(&pid) {
+                let _ = killpg(pid, Signal::SIGCONT);
+            }
+            continue;
+        }
+        let Some(channel) = running.remove(&pid) else { continue };
         let status = ExitStatus::from_raw(status.as_raw());
         let outcome = status.signal().map_or(Outcome::Exited(status.code().unwrap_or(1)), Outcome::Signalled);
         let _ = channel.send(&outcome, &[]);

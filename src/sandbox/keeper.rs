@@ -3,17 +3,20 @@
 //! It keeps its capabilities inside the new user namespace. It is outside the sandbox's process namespace, so no job
 //! can see or signal it, and it takes requests from the supervisor alone.
 
+use std::fs::File;
 use std::net::SocketAddr;
 use std::os::fd::{AsFd, OwnedFd};
 use std::process::ExitCode;
 use std::{fs, io};
 
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sched::{CloneFlags, unshare};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::{ForkResult, Pid, getegid, geteuid};
 use rustix::net::{AddressFamily, SocketFlags, SocketType};
 
-use super::wire::{Error, KeeperRequest, Setup, SocketKind, Step};
+use super::plan::{Guard, Plan};
+use super::wire::{Error, KeeperRequest, SocketKind, Step};
 use super::{guards, init, mounts};
 use crate::channel::Channel;
 use crate::sys;
@@ -24,8 +27,8 @@ pub(super) const NEEDS_USER_NAMESPACES: &str =
 /// Runs the keeper, with the supervisor's channel as standard input.
 pub fn main() -> ExitCode {
     let Ok(supervisor) = Channel::from_stdin() else { return ExitCode::FAILURE };
-    let init = match start(&supervisor) {
-        Ok(Forked::Keeper { init }) => init,
+    let (init, watch) = match start(&supervisor) {
+        Ok(Forked::Keeper { init, watch }) => (init, watch),
         Ok(Forked::Init(setup)) => {
             // Init is confined like a job, so it must not keep a line to whoever asks the keeper for things.
             drop(supervisor);
@@ -36,7 +39,7 @@ pub fn main() -> ExitCode {
             return ExitCode::FAILURE;
         }
     };
-    let served = serve(&supervisor);
+    let served = serve(&supervisor, watch);
     // Init is reaped only after every process in its namespace, so our exit tells the supervisor that all have gone.
     let _ = kill(init, Signal::SIGKILL);
     let _ = nix::sys::wait::waitpid(init, None);
@@ -44,7 +47,7 @@ pub fn main() -> ExitCode {
 }
 
 enum Forked {
-    Keeper { init: Pid },
+    Keeper { init: Pid, watch: Watch },
     Init(init::Setup),
 }
 
@@ -54,16 +57,19 @@ fn start(supervisor: &Channel) -> Result<Forked, Error> {
         .step("close inherited descriptors")
         .map_err(|error| error.remedy("Corral needs Linux 5.19 or later"))?;
     let namespaces = enter_namespaces();
-    let (setup, descriptors) = supervisor.receive::<Setup>().step(STEP)?.ok_or("the supervisor has gone").step(STEP)?;
+    // The plan carries init's channel, then the trees that it borrows, then the job's streams.
+    let (plan, descriptors) = supervisor.receive::<Plan>().step(STEP)?.ok_or("the supervisor has gone").step(STEP)?;
     namespaces?;
     let mut descriptors = descriptors.into_iter();
     let channel = Channel::from(descriptors.next().ok_or("it came without a channel").step(STEP)?);
-    let tree = if setup.borrows_tree { descriptors.next() } else { None };
+    let borrowed = descriptors.by_ref().take(plan.borrowed().count()).collect();
+    let mount_table = File::open("/proc/self/mountinfo").step("watch the sandbox's mounts")?;
     Ok(match sys::fork().step("start the sandbox's init")? {
-        ForkResult::Parent { child } => Forked::Keeper { init: child },
-        ForkResult::Child => {
-            Forked::Init(init::Setup { channel, plan: setup.plan, tree, streams: descriptors.collect() })
+        ForkResult::Parent { child } => {
+            let guards = [plan.inherited_guards, plan.guards].concat();
+            Forked::Keeper { init: child, watch: Watch { mount_table, guards, missing: None, pause: LONGEST_PAUSE } }
         }
+        ForkResult::Child => Forked::Init(init::Setup { channel, plan, borrowed, streams: descriptors.collect() }),
     })
 }
 
@@ -89,17 +95,56 @@ fn enter_namespaces() -> Result<(), Error> {
     nix::sys::prctl::set_dumpable(false).step("close the sandbox's own processes to debuggers")
 }
 
-fn serve(supervisor: &Channel) -> io::Result<()> {
+/// Keeps the guards in place.
+///
+/// The kernel says when a mount goes, but not when a missing file comes back or a file is moved aside, so the paths are
+/// also looked at on a timer. An inotify instance would do that better, but a user may have only 128 of them.
+struct Watch {
+    mount_table: File,
+    guards: Vec<Guard>,
+    /// How many paths were missing at the last look. `None` until init has made the guards.
+    missing: Option<usize>,
+    /// In milliseconds.
+    pause: u16,
+}
+
+const LONGEST_PAUSE: u16 = 250;
+
+impl Watch {
+    /// Returns when the supervisor has something to say. A guard that cannot be renewed ends the sandbox.
+    fn until_request(&mut self, supervisor: &Channel) -> io::Result<()> {
+        while let Some(before) = self.missing.filter(|_| !self.guards.is_empty()) {
+            let mut watched = [
+                PollFd::new(supervisor.as_fd(), PollFlags::POLLIN),
+                PollFd::new(self.mount_table.as_fd(), PollFlags::POLLPRI),
+            ];
+            poll(&mut watched, PollTimeout::from(self.pause))?;
+            let [has_request, has_changed] = watched.map(|fd| fd.any().unwrap_or(true));
+            if has_request && !has_changed {
+                break;
+            }
+            let missing = guards::renew(&self.guards)?;
+            self.pause = if missing > before { 1 } else { (self.pause * 2).min(LONGEST_PAUSE) };
+            self.missing = Some(missing);
+        }
+        Ok(())
+    }
+}
+
+fn serve(supervisor: &Channel, mut watch: Watch) -> io::Result<()> {
     reply(supervisor, sys::raise_loopback().step("bring up the sandbox's loopback interface").map(|()| Vec::new()))?;
-    while let Some((request, _)) = supervisor.receive()? {
+    while let Some((request, _)) = watch.until_request(supervisor).and_then(|()| supervisor.receive())? {
         let result = match request {
             KeeperRequest::Socket(kind, address) => {
                 socket(kind, address).step(format_args!("use {address} in the sandbox")).map(|socket| vec![socket])
             }
-            KeeperRequest::Guard(list) => guards::apply(&list).map(|()| Vec::new()),
-            KeeperRequest::LendTree => mounts::open("/".as_ref())
+            KeeperRequest::Watch => {
+                watch.missing = Some(0);
+                continue;
+            }
+            KeeperRequest::LendTree(path) => mounts::open(&path)
                 .and_then(mounts::copy)
-                .step("share the sandbox's files")
+                .step(format_args!("share {} with a second sandbox", path.display()))
                 .map(|tree| vec![tree]),
         };
         reply(supervisor, result)?;

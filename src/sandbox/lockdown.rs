@@ -35,6 +35,21 @@ pub fn landlock_abi() -> Result<u32, Error> {
     })
 }
 
+/// What holds a sandbox on a kernel with this Landlock ABI.
+pub fn features(abi: u32) -> impl Iterator<Item = &'static str> {
+    let by_abi = [
+        (0, "namespaces"),
+        (0, "seccomp"),
+        (0, "no capabilities"),
+        (2, "landlock files"),
+        (3, "landlock truncate"),
+        (5, "landlock ioctl"),
+        (6, "landlock scopes"),
+        (9, "landlock sockets"),
+    ];
+    by_abi.into_iter().filter(move |(first, _)| abi >= *first).map(|(_, name)| name)
+}
+
 pub(super) fn apply(plan: &Plan, streams: &[OwnedFd]) -> Result<(), Error> {
     if let Some(tasks) = plan.max_tasks {
         // Set inside the user namespace, the limit counts this sandbox alone. The keeper and init are two of it.

@@ -16,6 +16,7 @@ mod wire;
 
 use std::cell::RefCell;
 use std::ffi::OsString;
+use std::io;
 use std::net::SocketAddr;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::process::CommandExt;
@@ -26,10 +27,10 @@ use nix::sys::signal::Signal;
 use serde::Serialize;
 
 pub use self::keeper::main as keeper_main;
-pub use self::lockdown::landlock_abi;
+pub use self::lockdown::{features, landlock_abi};
 pub use self::plan::*;
 pub use self::wire::{Error, Outcome, SocketKind};
-use self::wire::{InitRequest, KeeperRequest, Setup, Step};
+use self::wire::{InitRequest, KeeperRequest, Step};
 use crate::channel::{Channel, exactly};
 
 /// The name under which Corral runs itself to become a keeper.
@@ -46,9 +47,15 @@ pub struct Sandbox {
 impl Sandbox {
     /// Builds a sandbox, and returns it with the plan's listeners in order.
     ///
-    /// With a `base`, the plan's mounts go on top of that sandbox's files. `streams` are the files that the job will
+    /// `base` lends the files that the plan borrows. `streams` are the files that the job will
     /// be given open, and may open again as `/dev/stdout` and the like.
-    pub fn start(plan: Plan, base: Option<&Self>, streams: &[BorrowedFd<'_>]) -> Result<(Self, Vec<OwnedFd>), Error> {
+    /// `admit` is given the id of the first process, before that has started any other.
+    pub fn start(
+        plan: Plan,
+        base: Option<&Self>,
+        streams: &[BorrowedFd<'_>],
+        admit: impl FnOnce(u32) -> io::Result<()>,
+    ) -> Result<(Self, Vec<OwnedFd>), Error> {
         const STEP: &str = "start the sandbox";
         let (keeper, keepers_end) = Channel::pair().step(STEP)?;
         let (init, inits_end) = Channel::pair().step(STEP)?;
@@ -63,12 +70,14 @@ impl Sandbox {
             .spawn()
             .step(STEP)?;
         let sandbox = Self { keeper, init, process: process.into() };
+        admit(sandbox.process.borrow().id()).step("put the sandbox under its limits")?;
 
-        let tree = base.map(|base| ask::<1>(&base.keeper, &KeeperRequest::LendTree)).transpose()?;
+        let borrow = |path: &PathBuf| base.ok_or("it has no base").step(STEP)?.lend(path);
+        let trees = plan.borrowed().map(borrow).collect::<Result<Vec<_>, _>>()?;
         let mut descriptors = vec![inits_end.as_fd()];
-        descriptors.extend(tree.iter().flatten().map(AsFd::as_fd));
+        descriptors.extend(trees.iter().map(AsFd::as_fd));
         descriptors.extend(streams);
-        sandbox.keeper.send(&Setup { plan, borrows_tree: tree.is_some() }, &descriptors).step(STEP)?;
+        sandbox.keeper.send(&plan, &descriptors).step(STEP)?;
         drop(inits_end);
 
         let ready = |channel: &Channel| match channel.receive::<Result<(), Error>>().step(STEP)? {
@@ -77,6 +86,7 @@ impl Sandbox {
         };
         ready(&sandbox.keeper)?;
         let listeners = ready(&sandbox.init)?;
+        sandbox.keeper.send(&KeeperRequest::Watch, &[]).step(STEP)?;
         Ok((sandbox, listeners))
     }
 
@@ -91,8 +101,16 @@ impl Sandbox {
 
     /// Resolves the symlinks in `path` as the job would meet them.
     pub fn resolve(&self, path: &Path) -> Result<PathBuf, Error> {
-        let reply = self.init.call::<OsString>(&InitRequest::Resolve(path.to_owned()), &[]);
-        Ok(reply.step("look up a path in the sandbox")?.0.into())
+        self.look_up(path).map(|(real, _)| real.into())
+    }
+
+    /// Whether the job would find something at `path`. In doubt, it would.
+    pub fn exists(&self, path: &Path) -> bool {
+        self.look_up(path).map_or(true, |(_, exists)| exists)
+    }
+
+    fn look_up(&self, path: &Path) -> Result<(OsString, bool), Error> {
+        Ok(self.init.call(&InitRequest::Resolve(path.to_owned()), &[]).step("look up a path in the sandbox")?.0)
     }
 
     /// Opens a terminal of the sandbox's own, and returns its master and slave.
@@ -105,9 +123,14 @@ impl Sandbox {
         ask(&self.keeper, &KeeperRequest::Socket(kind, address)).map(|[socket]| socket)
     }
 
-    /// Adds guards to the running sandbox.
-    pub fn guard(&self, guards: Vec<Guard>) -> Result<(), Error> {
-        ask(&self.keeper, &KeeperRequest::Guard(guards)).map(|[]| ())
+    /// A handle on a directory as the job sees it, which stays valid after the sandbox has ended.
+    pub fn lend(&self, path: &Path) -> Result<OwnedFd, Error> {
+        ask(&self.keeper, &KeeperRequest::LendTree(path.to_owned())).map(|[tree]| tree)
+    }
+
+    /// Stops or continues every process inside, if the sandbox still stands.
+    pub fn pause(&self, paused: bool) {
+        let _ = self.init.send(&InitRequest::Pause(paused), &[]);
     }
 
     /// Ends every process inside, and waits for that.

@@ -32,11 +32,14 @@ pub fn copy(handle: impl AsFd) -> io::Result<OwnedFd> {
     Ok(rustix::mount::open_tree(handle, "", flags | OpenTreeFlags::AT_RECURSIVE | OpenTreeFlags::AT_EMPTY_PATH)?)
 }
 
-/// A new, detached file system.
+/// A new, detached file system. An option with no value is a flag.
 pub fn create(kind: &str, options: &[(&str, &str)], attributes: MountAttrFlags) -> io::Result<OwnedFd> {
     let context = rustix::mount::fsopen(kind, FsOpenFlags::FSOPEN_CLOEXEC)?;
     for (key, value) in options {
-        rustix::mount::fsconfig_set_string(&context, *key, *value)?;
+        match *value {
+            "" => rustix::mount::fsconfig_set_flag(&context, *key)?,
+            value => rustix::mount::fsconfig_set_string(&context, *key, value)?,
+        }
     }
     rustix::mount::fsconfig_create(&context)?;
     Ok(rustix::mount::fsmount(&context, FsMountFlags::FSMOUNT_CLOEXEC, attributes | NO_SETUID)?)

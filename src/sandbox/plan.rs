@@ -17,10 +17,28 @@ pub struct Plan {
     pub mounts: Vec<Mount>,
     /// Applied in order, after the mounts.
     pub guards: Vec<Guard>,
+    /// Guards that came with borrowed files. Like the others, they are renewed when the host replaces a file.
+    pub inherited_guards: Vec<Guard>,
     /// The Landlock rules. What no grant covers can be listed, but not opened.
     pub grants: Vec<Grant>,
     /// The most processes and threads. The kernel does not apply this to root.
     pub max_tasks: Option<u64>,
+}
+
+impl Plan {
+    /// The paths that it takes from a base sandbox, in order.
+    pub(super) fn borrowed(&self) -> impl Iterator<Item = &PathBuf> {
+        self.mounts.iter().filter(|mount| matches!(mount.source, Source::Borrowed(_))).map(|mount| &mount.target)
+    }
+
+    /// Adds a mount after the others.
+    pub fn mount(&mut self, target: impl Into<PathBuf>, source: Source) {
+        self.mounts.push(Mount { target: target.into(), source });
+    }
+
+    pub fn grant(&mut self, path: impl Into<PathBuf>, access: Access, execute: bool) {
+        self.grants.push(Grant { path: path.into(), access, execute });
+    }
 }
 
 /// One entry in the sandbox's file tree.
@@ -36,14 +54,24 @@ pub struct Mount {
 pub enum Source {
     /// A file or tree of the host.
     Host(#[serde(with = "any_path")] PathBuf, Access),
+    /// What the base sandbox has at the target, guards included. At `/`, it must come first.
+    Borrowed(Access),
+    /// What is there already, but nothing in it can be run or loaded as code.
+    NoExec,
+    /// A writable file with this content, unless there is one already.
+    Seed(String),
+    /// A copy-on-write view of the host's tree at the target, whose changes go to this directory's `upper`.
+    Overlay(#[serde(with = "any_path")] PathBuf),
     /// An empty, writable directory in memory.
     Memory {
         mode: u32,
     },
     /// The same entries as before, in a directory that later mounts can add names to.
-    Mirror,
+    Mirror {
+        without: Option<OsString>,
+    },
     Symlink(#[serde(with = "any_path")] PathBuf),
-    /// A read-only file with this content.
+    /// A read-only file with this content, which may be a script.
     Text(String),
     /// A `SOCK_SEQPACKET` socket, which [`super::Sandbox::start`] hands back listening.
     Listener,
@@ -75,7 +103,7 @@ pub struct Grant {
 
 /// A restriction inside a tree that is otherwise open, which Landlock cannot express.
 ///
-/// A guard on a symlink holds the link, not what it points to. A guard on a missing path does nothing.
+/// A guard on a symlink holds the link, not what it points to. One on a missing path waits for it.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Guard {
     #[serde(with = "any_path")]
@@ -88,9 +116,15 @@ pub struct Guard {
 pub enum GuardKind {
     /// Cannot be renamed or removed. Without this on its parents, a guarded path could be moved aside and made anew.
     Pinned,
+    /// Covered by the symlink that the plan has made at [`link_for`] this number.
+    Linked(usize),
     ReadOnly,
     /// Covered by an empty file or directory that nobody may open.
     Hidden,
+}
+
+pub fn link_for(number: usize) -> PathBuf {
+    format!("{OWN_DIR}/link-{number}").into()
 }
 
 /// A program to start inside a sandbox.

@@ -1,33 +1,38 @@
 //! Builds the file tree that a sandbox sees, and leaves the host's behind.
 
-use std::os::fd::OwnedFd;
+use std::ffi::OsStr;
+use std::io::Write;
+use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use nix::mount::{MntFlags, MsFlags};
-use rustix::fs::FileType;
+use rustix::fs::{FileType, Mode, OFlags};
 use rustix::io::Errno;
 use rustix::mount::MountAttrFlags;
-use rustix::net::{AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
 
 use super::guards;
 use super::keeper::NEEDS_USER_NAMESPACES;
 use super::mounts::{self, NO_DEVICES, NO_SETUID, READ_ONLY};
 use super::plan::{Access, Mount, OWN_DIR, Source};
 use super::wire::{Error, Step};
+use crate::channel::Listener;
 use crate::sys;
 
-/// Moves into a new root that holds `plan`, on top of `base` if there is one. Returns the plan's listeners.
-pub(super) fn build(plan: &[Mount], base: Option<OwnedFd>) -> Result<Vec<OwnedFd>, Error> {
+/// Moves into a new root that holds `plan`, whose `borrowed` trees are given in order. Returns the plan's listeners.
+pub(super) fn build(plan: &[Mount], borrowed: Vec<OwnedFd>) -> Result<Vec<OwnedFd>, Error> {
     nix::mount::mount(None::<&str>, "/", None::<&str>, MsFlags::MS_REC | MsFlags::MS_PRIVATE, None::<&str>)
         .step("detach from the host's mounts")
         .map_err(|error| error.remedy(NEEDS_USER_NAMESPACES))?;
     // Every source is taken while the host's tree is in view, and placed once it is gone, so that no target can
     // lead back into it.
-    let sources = plan.iter().map(take).collect::<Result<Vec<_>, _>>()?;
-    let mut tree = Tree::enter(base).step("enter the sandbox's root")?;
-    for (mount, source) in plan.iter().zip(sources) {
+    let mut borrowed = borrowed.into_iter();
+    let sources = plan.iter().map(|mount| Ok((mount, take(mount, &mut borrowed)?))).collect::<Result<Vec<_>, _>>()?;
+    let mut sources = sources.into_iter().peekable();
+    let root = sources.next_if(|(mount, _)| mount.target == Path::new("/")).and_then(|(_, root)| root);
+    let mut tree = Tree::enter(root).step("enter the sandbox's root")?;
+    for (mount, source) in sources {
         tree.add(mount, source).map_err(|cause| cannot_place(&mount.target, &cause))?;
     }
     tree.unsealed.iter().try_for_each(sys::seal_mount).step("make the sandbox's root read-only")?;
@@ -45,8 +50,16 @@ fn cannot_place(target: &Path, cause: &io::Error) -> Error {
 }
 
 /// Takes the part of a mount that needs the host's tree.
-fn take(mount: &Mount) -> Result<Option<OwnedFd>, Error> {
+fn take(mount: &Mount, borrowed: &mut impl Iterator<Item = OwnedFd>) -> Result<Option<OwnedFd>, Error> {
     let tree = match &mount.source {
+        Source::Borrowed(access) => {
+            const STEP: &str = "borrow another sandbox's files";
+            let tree = borrowed.next().ok_or(Errno::BADF).step(STEP)?;
+            if *access != Access::Write {
+                sys::restrict_mount(&tree, READ_ONLY).step(STEP)?;
+            }
+            tree
+        }
         Source::Host(path, access) => {
             take_host(path, *access).step(format_args!("show {} in the sandbox", path.display()))?
         }
@@ -57,6 +70,13 @@ fn take(mount: &Mount) -> Result<Option<OwnedFd>, Error> {
             .map_err(|error| {
                 error.remedy(
                     "Parts of this machine's /proc are covered; in Docker, add `--security-opt systempaths=unconfined`",
+                )
+            })?,
+        Source::Overlay(store) => take_overlay(&mount.target, store)
+            .step(format_args!("make a copy-on-write view of {}", mount.target.display()))
+            .map_err(|error| {
+                error.remedy(
+                    "It needs overlayfs, no mount inside the workspace, and a state directory with extended attributes; or set `filesystem.workspace = \"live\"`",
                 )
             })?,
         _ => return Ok(None),
@@ -74,6 +94,14 @@ fn take_host(path: &Path, access: Access) -> io::Result<OwnedFd> {
     };
     sys::restrict_mount(&tree, attributes | NO_SETUID)?;
     Ok(tree)
+}
+
+/// The layers are named through descriptors, because a comma or colon in a path would end the option.
+fn take_overlay(lower: &Path, store: &Path) -> io::Result<OwnedFd> {
+    let layers = [mounts::open(lower)?, mounts::open(&store.join("upper"))?, mounts::open(&store.join("work"))?];
+    let [lower, upper, work] = layers.each_ref().map(|layer| format!("/proc/self/fd/{}", layer.as_raw_fd()));
+    let options = [("lowerdir", &*lower), ("upperdir", &*upper), ("workdir", &*work), ("userxattr", "")];
+    mounts::create("overlay", &options, NO_DEVICES)
 }
 
 #[derive(Default)]
@@ -102,11 +130,19 @@ impl Tree {
     fn add(&mut self, mount: &Mount, taken: Option<OwnedFd>) -> io::Result<()> {
         let target = &mount.target;
         let tree = match &mount.source {
-            Source::Host(..) | Source::Proc => taken.ok_or(Errno::BADF)?,
+            Source::Host(..) | Source::Proc | Source::Borrowed(_) | Source::Overlay(_) => taken.ok_or(Errno::BADF)?,
             Source::Memory { mode } => mounts::create_memory(*mode)?,
             Source::Terminals => mounts::create("devpts", &[("ptmxmode", "666"), ("mode", "600")], NO_SETUID)?,
+            // Our own directory is sealed in the end, so a file there needs no mount.
+            Source::Text(text) if target.starts_with(OWN_DIR) => return write_text(target, text),
             Source::Text(text) => self.text(text)?,
-            Source::Mirror => return self.mirror(target),
+            Source::NoExec => {
+                let tree = mounts::copy(mounts::open(target)?)?;
+                sys::restrict_mount(&tree, MountAttrFlags::MOUNT_ATTR_NOEXEC)?;
+                tree
+            }
+            Source::Seed(text) => return seed(text, target),
+            Source::Mirror { without } => return self.mirror(target, without.as_deref()),
             Source::Symlink(to) => return symlink(to, target),
             Source::Listener => return self.listen(target),
         };
@@ -116,20 +152,19 @@ impl Tree {
     fn text(&mut self, text: &str) -> io::Result<OwnedFd> {
         self.texts += 1;
         let path = PathBuf::from(format!("{OWN_DIR}/text-{}", self.texts));
-        fs::write(&path, text)?;
-        fs::set_permissions(&path, fs::Permissions::from_mode(0o444))?;
+        write_text(&path, text)?;
         let tree = mounts::copy(mounts::open(&path)?)?;
         sys::restrict_mount(&tree, READ_ONLY)?;
         Ok(tree)
     }
 
-    fn mirror(&mut self, directory: &Path) -> io::Result<()> {
+    fn mirror(&mut self, directory: &Path, without: Option<&OsStr>) -> io::Result<()> {
         let original = mounts::open(directory)?;
         let names = fs::read_dir(directory)?.map(|entry| Ok(entry?.file_name())).collect::<io::Result<Vec<_>>>()?;
         let mirror = mounts::create_memory(0o755)?;
         mounts::attach(&mirror, &original)?;
         self.unsealed.push(mirror);
-        for name in names {
+        for name in names.into_iter().filter(|name| Some(&**name) != without) {
             match mounts::open_in(&original, name.as_ref()) {
                 Err(error) if error.kind() == io::ErrorKind::NotFound => {}
                 entry => mounts::place(mounts::copy(entry?)?, &directory.join(name))?,
@@ -139,11 +174,7 @@ impl Tree {
     }
 
     fn listen(&mut self, path: &Path) -> io::Result<()> {
-        let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
-        let socket = rustix::net::socket_with(AddressFamily::UNIX, SocketType::SEQPACKET, flags, None)?;
-        rustix::net::bind(&socket, &SocketAddrUnix::new(path)?)?;
-        rustix::net::listen(&socket, libc::SOMAXCONN)?;
-        self.listeners.push(socket);
+        self.listeners.push(Listener::bind(path)?);
         Ok(())
     }
 }
@@ -155,4 +186,20 @@ fn symlink(to: &Path, link: &Path) -> io::Result<()> {
         Ok(()) | Err(Errno::EXIST) => Ok(()),
         Err(errno) => Err(errno.into()),
     }
+}
+
+fn seed(text: &str, path: &Path) -> io::Result<()> {
+    let (parent, name) = path.parent().zip(path.file_name()).ok_or(Errno::INVAL)?;
+    let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
+    match rustix::fs::openat(mounts::open_or_make(parent, FileType::Directory)?, name, flags, Mode::RUSR | Mode::WUSR) {
+        Ok(file) => fs::File::from(file).write_all(text.as_bytes()),
+        Err(Errno::EXIST) => Ok(()),
+        Err(errno) => Err(errno.into()),
+    }
+}
+
+fn write_text(path: &Path, text: &str) -> io::Result<()> {
+    path.parent().map_or(Ok(()), fs::create_dir_all)?;
+    fs::write(path, text)?;
+    fs::set_permissions(path, fs::Permissions::from_mode(0o555))
 }

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-use super::plan::{Guard, Plan, Program};
+use super::plan::Program;
 use crate::channel::any_path;
 
 /// Why a sandbox could not be made, or could not do what was asked.
@@ -39,19 +39,13 @@ impl<T, E: Display> Step<T> for Result<T, E> {
     }
 }
 
-/// The first message. It carries init's channel, then a tree to start from if `borrows_tree`, then the job's streams.
-#[derive(Serialize, Deserialize)]
-pub(super) struct Setup {
-    pub plan: Plan,
-    pub borrows_tree: bool,
-}
-
 /// Work that needs capabilities in the sandbox's namespaces. The reply is a `Result<(), Error>`.
 #[derive(Serialize, Deserialize)]
 pub(super) enum KeeperRequest {
     Socket(SocketKind, SocketAddr),
-    Guard(Vec<Guard>),
-    LendTree,
+    /// The files are in place, so the guards can be watched. There is no reply.
+    Watch,
+    LendTree(#[serde(with = "any_path")] PathBuf),
 }
 
 /// A socket in the sandbox's network namespace.
@@ -71,10 +65,12 @@ pub(super) enum InitRequest {
     /// Carries the process's channel and its three streams. Init answers there with one [`Outcome`], and reads
     /// signal numbers from it.
     Spawn(Program),
-    /// The reply is the path as an `OsString`.
+    /// The reply is the path as an `OsString`, and whether it exists.
     Resolve(#[serde(with = "any_path")] PathBuf),
     /// The reply is a `Result<(), Error>` with the master and the slave.
     OpenTerminal,
+    /// Stops or continues every process in the sandbox. There is no reply.
+    Pause(bool),
 }
 
 /// How a program ended.

@@ -1,63 +1,108 @@
 //! Puts a question to whoever the policy lets answer it.
 
 use std::cell::RefCell;
+use std::time::Duration;
 
 use serde_json::Value;
 use tokio::sync::{mpsc, oneshot};
 
+use super::Session;
 use crate::audit::Decider;
+use crate::authority::{Choice, Petition, Report, Verdict};
+use crate::channel::{Channel, exactly};
 use crate::policy::Approver;
 
+const USUAL_PATIENCE: Duration = Duration::from_secs(300);
+
 /// Something that the policy leaves to a person. Its text comes from an agent.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Question {
     pub tool_name: String,
     pub input: Value,
     pub reason: String,
+    /// The session's owner may not allow it.
+    pub needs_other: bool,
+    /// The policy's answer is no. A person who happens to be there may overrule it.
+    pub optional: bool,
+    /// The agent CLI's own request, if the question is about one.
+    pub request: Value,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Answer {
-    Allow,
-    Deny,
+#[derive(Clone, Debug)]
+pub struct Answer {
+    pub choice: Choice,
+    pub decided_by: Decider,
+    pub approver: Option<String>,
+    /// A client's whole `PermissionResult`.
+    pub details: Value,
 }
+
+impl Answer {
+    pub fn new(choice: Choice, decided_by: Decider) -> Self {
+        Self { choice, decided_by, approver: None, details: Value::Null }
+    }
+}
+
+type Errand = (Question, oneshot::Sender<Answer>);
 
 /// Where an approver's questions arrive. Dropping a reply's sender passes the question on to the next approver.
-pub type Desk = mpsc::UnboundedReceiver<(Question, oneshot::Sender<Answer>)>;
+pub type Desk = mpsc::UnboundedReceiver<Errand>;
 
-/// The approvers that this session can reach.
+/// The approvers that this session can reach by itself.
 #[derive(Default)]
-pub struct Approvals {
-    desks: RefCell<Vec<(Approver, mpsc::UnboundedSender<(Question, oneshot::Sender<Answer>)>)>>,
-}
+pub struct Approvals(RefCell<Vec<(Approver, mpsc::UnboundedSender<Errand>)>>);
 
 impl Approvals {
     /// Makes `approver` reachable, for as long as its desk is kept.
     pub fn open(&self, approver: Approver) -> Desk {
         let (sender, desk) = mpsc::unbounded_channel();
-        self.desks.borrow_mut().push((approver, sender));
+        self.0.borrow_mut().push((approver, sender));
         desk
     }
 
-    /// Asks the first of `permitted` who is there. With nobody, the answer is no.
-    pub async fn ask(&self, permitted: &[Approver], question: &Question) -> (Answer, Decider) {
-        for &approver in permitted {
-            let Some((_, desk)) = self.desks.borrow().iter().find(|(at, _)| *at == approver).cloned() else { continue };
-            let (reply, answer) = oneshot::channel();
-            if desk.send((question.clone(), reply)).is_ok()
-                && let Ok(answer) = answer.await
-            {
-                return (answer, decider(approver));
-            }
-        }
-        (Answer::Deny, Decider::Nobody)
+    async fn ask(&self, approver: Approver, question: &Question) -> Option<Answer> {
+        let (reply, answer) = oneshot::channel();
+        self.0.borrow().iter().find(|(at, _)| *at == approver)?.1.send((question.clone(), reply)).ok()?;
+        answer.await.ok()
     }
 }
 
-fn decider(approver: Approver) -> Decider {
-    match approver {
-        Approver::Client => Decider::Client,
-        Approver::Terminal => Decider::Terminal,
-        Approver::Bus => Decider::Bus,
+impl Session {
+    /// Asks the first of the policy's approvers who is there. With nobody, or in silence, the answer is no.
+    pub(super) async fn ask(&self, question: &Question) -> Answer {
+        let policy = self.policy();
+        let limit = policy.limits.approval_time.as_ref().map(|limit| limit.value);
+        for &approver in &policy.permissions.approvers.value {
+            // A client has its own idea of how long its user may take.
+            let patience = limit.unwrap_or(if approver == Approver::Client { Duration::MAX } else { USUAL_PATIENCE });
+            let answer = async {
+                match approver {
+                    Approver::Bus => self.ask_on_bus(question, patience).await,
+                    _ if question.needs_other => None,
+                    _ => self.approvals.ask(approver, question).await,
+                }
+            };
+            match tokio::time::timeout(patience, answer).await {
+                Ok(Some(answer)) => return answer,
+                Ok(None) => {}
+                Err(_) => break,
+            }
+        }
+        Answer::new(Choice::Deny, Decider::Nobody)
+    }
+
+    async fn ask_on_bus(&self, question: &Question, patience: Duration) -> Option<Answer> {
+        self.authority.is_remote().then_some(())?;
+        let petition = Petition {
+            tool_name: question.tool_name.clone(),
+            tool_input: self.redactor.for_approver(&question.input),
+            reason: self.redactor.text(&question.reason),
+            needs_other: question.needs_other,
+            optional: question.optional,
+            milliseconds: patience.as_millis().try_into().ok()?,
+        };
+        let [reply] = exactly(self.authority.report(&Report::Ask(petition)).ok()?).ok()?;
+        let (Verdict { choice, approver }, _) = Channel::from(reply).next().await.ok()??;
+        Some(Answer { approver: Some(approver), ..Answer::new(choice, Decider::Bus) })
     }
 }

@@ -1,4 +1,4 @@
-//! The sandbox in which a session's programs and commands run, with everything that serves it.
+//! A sandbox in which programs run, with everything that serves it.
 
 use std::cell::RefCell;
 use std::ffi::OsString;
@@ -10,77 +10,142 @@ use std::path::PathBuf;
 use std::rc::Rc;
 
 use sha2::{Digest, Sha256};
+use tokio::task::JoinSet;
 
-use super::{Error, Session};
-use crate::planner::{self, Environment, Machine};
-use crate::policy::HomeKind;
-use crate::sandbox::{Plan, Program, Sandbox};
+use super::git_config::Copies;
+use super::network::{self, Tenant};
+use super::sweep::Sweep;
+use super::{Error, Job, Session};
+use crate::audit::NoticeKind;
+use crate::overlay::Overlay;
+use crate::planner::{self, Environment, Machine, View};
+use crate::policy::{HomeKind, Policy, WorkspaceView};
+use crate::proxy;
+use crate::sandbox::{Access, Plan, Program, Sandbox};
 
 pub struct Enclosure {
     pub sandbox: Rc<Sandbox>,
     /// The variables that its programs start with.
     pub env: Environment,
-    workspace: PathBuf,
-    adopted: RefCell<Vec<Rc<Sandbox>>>,
+    pub plan: Plan,
+    /// Where its programs start.
+    directory: PathBuf,
+    overlay: Option<Overlay>,
+    copies: RefCell<Copies>,
+    sweep: RefCell<Sweep>,
+    _network: JoinSet<()>,
+}
+
+/// How a sandbox beside the session's own differs from that.
+pub struct Sibling {
+    pub tenant: Tenant,
+    /// The session's, with the sibling's grants.
+    pub policy: Policy,
+    pub workspace: Option<Access>,
+    /// The name of its home among the kept directories. Without one, it is in memory.
+    pub home: Option<String>,
 }
 
 impl Enclosure {
-    /// `streams` are the open files that the job will be given. `amend` may add to the plan.
+    /// The session's own. `streams` are the open files that the job will be given. `amend` may add to the plan.
     pub fn open(
         session: &Rc<Session>,
         streams: &[BorrowedFd<'_>],
         amend: impl FnOnce(&mut Plan),
     ) -> Result<Self, Error> {
-        let (launch, policy) = (&session.launch, session.policy());
-        let machine = Machine {
-            places: &launch.places,
-            env: &launch.env,
-            private_home: kept_directory(session, "home")?,
-            policy_files: &launch.sources.files(),
-        };
-        let mut plan = planner::plan(&policy, &machine)?;
-        amend(&mut plan);
-        let (sandbox, _) = Sandbox::start(plan, None, streams)?;
+        let policy = Policy::clone(&session.policy());
+        let wants_overlay = policy.filesystem.workspace.value == WorkspaceView::Overlay;
+        let overlay = wants_overlay.then(|| Overlay::create(session.places(), &session.launch.id)).transpose();
+        let overlay = overlay.map_err(Error::system("make a place for the overlay"))?;
+        let view = overlay.as_ref().map_or(View::Live, |overlay| View::Overlay(overlay.store.clone()));
+        let own =
+            Sibling { tenant: Tenant::Commands, policy, workspace: Some(Access::Write), home: Some("home".into()) };
+        let built = Self::build(session, own, view, None, streams, amend);
+        if let (Err(_), Some(overlay)) = (&built, &overlay) {
+            let _ = overlay.remove();
+        }
+        built.map(|enclosure| Self { overlay, ..enclosure })
+    }
 
-        let mut env = launch.env.whitelisted(&policy.env, launch.places.uid, &policy.anchors.home);
-        env.set("CORRAL_SESSION", &launch.id);
+    pub fn sibling(&self, session: &Rc<Session>, sibling: Sibling) -> Result<Self, Error> {
+        let view = if self.overlay.is_some() { View::Borrowed } else { View::Live };
+        Self::build(session, sibling, view, Some(&self.sandbox), &[], |_| {})
+    }
+
+    fn build(
+        session: &Rc<Session>,
+        whose: Sibling,
+        view: View,
+        base: Option<&Sandbox>,
+        streams: &[BorrowedFd<'_>],
+        amend: impl FnOnce(&mut Plan),
+    ) -> Result<Self, Error> {
+        let (request, anchors) = (&session.launch.request, &whose.policy.anchors);
+        let machine = Machine {
+            places: &request.places,
+            env: &request.env,
+            private_home: whose.home.map(|name| kept_directory(session, &name)).transpose()?.flatten(),
+            frozen: &session.frozen.borrow(),
+            workspace: whose.workspace,
+            view,
+            thorough: matches!(request.job, Job::Agent { .. }),
+        };
+        let mut planned = planner::plan(&whose.policy, &machine)?;
+        amend(&mut planned.plan);
+        let sweep = Sweep::new(session, &planned, machine.view == View::Live);
+        let (sandbox, _) = session.start_sandbox(planned.plan.clone(), base, streams)?;
+
+        let mut env = planned.env;
+        env.set("CORRAL_SESSION", &session.launch.id);
+        proxy::proxy_variables().for_each(|(name, value)| env.set(name, value));
         Ok(Self {
-            sandbox: Rc::new(sandbox),
+            _network: network::attach(session, &sandbox, whose.tenant)?,
+            copies: Copies::new(&sandbox, planned.configs)?.into(),
+            directory: if planned.shows_workspace { anchors.workspace.clone() } else { anchors.home.clone() },
+            overlay: None,
+            sweep: sweep.into(),
+            plan: planned.plan,
+            sandbox,
             env,
-            workspace: policy.anchors.workspace.clone(),
-            adopted: RefCell::default(),
         })
     }
 
     /// `argv`, to be run in the workspace with the whitelisted environment.
     pub fn program(&self, argv: Vec<OsString>) -> Program {
-        Program { argv, env: self.env.clone().into(), cwd: self.workspace.clone(), terminal: None }
+        Program { argv, env: self.env.clone().into(), cwd: self.directory.clone(), terminal: None }
     }
 
-    /// Takes in a sandbox that was built on this one's files, so that it is guarded and ended with this one.
-    pub fn adopt(&self, sandbox: Rc<Sandbox>) {
-        self.adopted.borrow_mut().push(sandbox);
+    /// Looks after git's files. It is cheap, and returns what the job should be told.
+    pub fn tend(&self, session: &Session) -> Vec<String> {
+        let mut messages = self.copies.borrow_mut().reconcile(session);
+        messages.extend(self.sweep.borrow_mut().git_only(session));
+        messages
     }
 
-    /// Ends every process inside.
-    pub fn close(self) -> Result<(), Error> {
+    /// Ends every process inside, and deals with what they have left.
+    pub async fn close(&self, session: &Session) {
         self.sandbox.end();
-        self.adopted.take().iter().for_each(|sandbox| sandbox.end());
-        Ok(())
+        self.tend(session);
+        self.sweep.take().everything(session).await;
+        match self.overlay.as_ref().map(|overlay| overlay.finish()) {
+            None | Some(Ok(false)) => {}
+            Some(Ok(true)) => session.tell("the job's changes are in an overlay. See them with `corral diff`, then `corral apply` or `corral discard`"),
+            Some(Err(error)) => session.notice(NoticeKind::Policy, format!("cannot examine the overlay: {error}")),
+        }
     }
 }
 
 /// Makes a directory that outlives the session, private to this user, policy and workspace. A policy with an ephemeral
 /// home has none.
 pub fn kept_directory(session: &Session, name: &str) -> Result<Option<PathBuf>, Error> {
-    let (launch, policy) = (&session.launch, session.policy());
+    let (sources, policy) = (&session.launch.sources, session.policy());
     if policy.filesystem.home.value == HomeKind::Ephemeral {
         return Ok(None);
     }
-    let chosen = launch.sources.chain.first().and_then(|source| source.path.clone());
-    let chosen = chosen.unwrap_or_else(|| launch.sources.name.clone().into());
+    let chosen = sources.chain.first().and_then(|source| source.path.clone());
+    let chosen = chosen.unwrap_or_else(|| sources.name.clone().into());
     let key = [chosen.as_os_str().as_bytes(), policy.anchors.workspace.as_os_str().as_bytes()].join(&0);
-    let path = launch.places.state_dir.join("homes").join(hex::encode(&Sha256::digest(key)[..16])).join(name);
+    let path = session.places().state_dir.join("homes").join(hex::encode(&Sha256::digest(key)[..16])).join(name);
     let made = DirBuilder::new().recursive(true).mode(0o700).create(&path).and_then(|()| path.canonicalize());
     made.map(Some).map_err(Error::system(format!("make the private home {}", path.display())))
 }

@@ -2,6 +2,9 @@
 
 use std::io;
 
+use crate::claude::arguments;
+use crate::policy::Origin;
+use crate::proxy::model;
 use crate::{authority, planner, policy, sandbox};
 
 #[derive(Debug, thiserror::Error)]
@@ -14,10 +17,34 @@ pub enum Error {
     Sandbox(#[from] sandbox::Error),
     #[error(transparent)]
     Authority(#[from] authority::Error),
+    #[error(transparent)]
+    Arguments(#[from] arguments::Error),
+    #[error(transparent)]
+    Model(#[from] model::Error),
     #[error(
         "the administrator's ceiling has `require_daemon`, and no system daemon hosts this session. Ask the administrator"
     )]
     DaemonRequired,
+    #[error(
+        "{origin}: `{key}` cannot be enforced: {cause}. Run under the system daemon or a systemd user session, or remove the key"
+    )]
+    Unenforceable { key: &'static str, origin: Origin, cause: io::Error },
+    #[error(
+        "cannot use the Claude Code CLI: {0}. Install its native build, and put it on PATH as `claude` or name it in CORRAL_CLAUDE"
+    )]
+    NoCli(String),
+    #[error(
+        "there is no credential for the model. Set ANTHROPIC_API_KEY or, with a subscription, run `claude setup-token` and give its token to `corral token set`. Corral does not use Claude Code's own login"
+    )]
+    NoCredential,
+    #[error("the policy does not permit the model {model} (permissions.models, {origin}). Choose another")]
+    ModelRefused { model: String, origin: Origin },
+    #[error("{sender} sent a line that is not stream-json: {cause}. Each line must be one JSON object with a `type`")]
+    Protocol { sender: &'static str, cause: String },
+    #[error("Claude Code cannot be trusted to put every call to the gate: {0}. Use the version that docs/sdk.md names")]
+    Ungated(String),
+    #[error("there is no prompt. Give one as an argument or on standard input, or run in a terminal")]
+    NoPrompt,
     #[error("cannot {step}: {cause}")]
     System { step: String, cause: io::Error },
 }

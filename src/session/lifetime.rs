@@ -1,22 +1,34 @@
 //! Waits for a session's main process, passing on signals and keeping to the time limit.
 
+use std::rc::Rc;
 use std::time::Duration;
 
 use nix::sys::signal::Signal;
 use tokio::signal::unix::{SignalKind, signal};
-use tokio::sync::mpsc;
-use tokio::time::{Instant, interval, sleep_until};
+use tokio::sync::{Mutex, mpsc};
+use tokio::task::spawn_local;
+use tokio::time::{Instant, MissedTickBehavior, interval, sleep_until};
 
+use super::enclosure::Enclosure;
+use super::terminal::Terminal;
 use super::{Error, Session};
 use crate::audit::NoticeKind;
-use crate::authority::Report;
+use crate::channel::Channel;
 use crate::sandbox::{Outcome, Process};
 
-const PASSED_ON: [Signal; 6] =
-    [Signal::SIGHUP, Signal::SIGINT, Signal::SIGQUIT, Signal::SIGTERM, Signal::SIGUSR1, Signal::SIGUSR2];
+/// The signals that reach a job, whether they are sent to its supervisor or to an attached caller.
+pub const PASSED_ON: [Signal; 7] = [
+    Signal::SIGHUP,
+    Signal::SIGINT,
+    Signal::SIGQUIT,
+    Signal::SIGTERM,
+    Signal::SIGUSR1,
+    Signal::SIGUSR2,
+    Signal::SIGWINCH,
+];
 /// How long a job has to end by itself, once it has been told to.
 const GRACE: Duration = Duration::from_secs(5);
-const SYNC_EVERY: Duration = Duration::from_secs(1);
+const TEND_EVERY: Duration = Duration::from_millis(500);
 /// As `timeout` has it.
 const OUT_OF_TIME: u8 = 124;
 
@@ -27,47 +39,95 @@ pub struct Ending {
     pub reason: String,
 }
 
+/// The signals for a session's main process, from wherever they come.
+pub struct Signals {
+    sender: mpsc::Sender<Signal>,
+    receiver: Mutex<mpsc::Receiver<Signal>>,
+}
+
+impl Signals {
+    /// A `caller` sends the numbers of its own signals, and its death kills the job.
+    pub fn listen(caller: Option<Rc<Channel>>) -> Result<Self, Error> {
+        let (sender, receiver) = mpsc::channel(16);
+        for kind in PASSED_ON {
+            let mut stream = signal(SignalKind::from_raw(kind as i32)).map_err(Error::system("listen for signals"))?;
+            let sender = sender.clone();
+            spawn_local(async move { while stream.recv().await.is_some() && sender.send(kind).await.is_ok() {} });
+        }
+        if let Some(caller) = caller {
+            let sender = sender.clone();
+            spawn_local(async move {
+                while let Ok(Some((number, _))) = caller.next::<i32>().await {
+                    let _ = sender.send(Signal::try_from(number).unwrap_or(Signal::SIGTERM)).await;
+                }
+                sender.send(Signal::SIGKILL).await
+            });
+        }
+        Ok(Self { sender, receiver: receiver.into() })
+    }
+
+    pub async fn send(&self, signal: Signal) {
+        let _ = self.sender.send(signal).await;
+    }
+
+    pub async fn next(&self) -> Option<Signal> {
+        self.receiver.lock().await.recv().await
+    }
+}
+
 /// Returns when `process` has ended, or the session has failed.
-pub async fn wait(session: &Session, process: &Process) -> Result<Ending, Error> {
-    let mut signals = signals()?;
-    let mut syncs = interval(SYNC_EVERY);
-    syncs.reset();
+pub async fn wait(session: &Session, enclosure: &Enclosure, process: &Process, terminal: Option<&Terminal>) -> Ending {
+    const KILLED: Outcome = Outcome::Signalled(Signal::SIGKILL as i32);
+    let mut rounds = interval(TEND_EVERY);
+    rounds.set_missed_tick_behavior(MissedTickBehavior::Delay);
+    rounds.reset();
     let limit = session.policy().limits.wall_time.clone();
     let mut time_up = limit.as_ref().and_then(|limit| Instant::now().checked_add(limit.value));
-    let mut kill_at = None;
-    let mut out_of_time = None;
+    let (mut kill_at, mut out_of_time) = (None, None);
+    let pass_on = |signal| {
+        process.signal(signal);
+        if signal == Signal::SIGTERM {
+            // A paused job could not act on it.
+            session.each_sandbox(|sandbox| sandbox.pause(false));
+        }
+    };
     let outcome = loop {
         tokio::select! {
             outcome = process.wait() => break outcome,
-            () = session.failed.notified() => break Outcome::Signalled(Signal::SIGKILL as i32),
-            Some(signal) = signals.recv() => {
-                process.signal(signal);
-                kill_at = kill_at.or((signal == Signal::SIGTERM).then(|| Instant::now() + GRACE));
-            }
+            () = session.failed.notified() => break KILLED,
+            Some(signal) = session.signals.next() => match signal {
+                Signal::SIGKILL => break KILLED,
+                Signal::SIGWINCH => terminal.into_iter().for_each(Terminal::resize),
+                _ => {
+                    pass_on(signal);
+                    kill_at = kill_at.or(matches!(signal, Signal::SIGTERM | Signal::SIGHUP).then(|| Instant::now() + GRACE));
+                }
+            },
             () = at(time_up) => {
                 let origin = limit.as_ref().map(|limit| limit.origin.to_string()).unwrap_or_default();
                 let message = format!("the session ran out of time (limits.wall_time, {origin})");
                 session.notice(NoticeKind::Limit, message.clone());
-                process.signal(Signal::SIGTERM);
+                pass_on(Signal::SIGTERM);
                 (time_up, kill_at, out_of_time) = (None, Some(Instant::now() + GRACE), Some(message));
             }
-            () = at(kill_at) => break Outcome::Signalled(Signal::SIGKILL as i32),
-            _ = syncs.tick() => session.authority.report(&Report::Sync)?,
+            () = at(kill_at) => break KILLED,
+            _ = rounds.tick() => {
+                enclosure.tend(session);
+                // While the log is away, calls are denied; this is also what finds it again.
+                let _ = session.authority.sync();
+            }
         }
     };
-    Ok(match (out_of_time, &outcome) {
+    let status = outcome.status();
+    match (out_of_time, outcome) {
         (Some(reason), _) => Ending { status: OUT_OF_TIME, reason },
-        (None, Outcome::Exited(code)) => {
-            Ending { status: outcome.status(), reason: format!("exited with status {code}") }
-        }
-        (None, Outcome::Signalled(signal)) => {
-            Ending { status: outcome.status(), reason: format!("killed by signal {signal}") }
-        }
+        (None, Outcome::Exited(code)) => Ending { status, reason: format!("exited with status {code}") },
+        (None, Outcome::Signalled(signal)) => Ending { status, reason: format!("killed by signal {signal}") },
         (None, Outcome::NotStarted { cause, .. }) => {
-            session.tell(cause);
-            Ending { status: outcome.status(), reason: cause.clone() }
+            session.tell(&cause);
+            Ending { status, reason: cause }
         }
-    })
+    }
 }
 
 async fn at(time: Option<Instant>) {
@@ -75,16 +135,4 @@ async fn at(time: Option<Instant>) {
         Some(time) => sleep_until(time).await,
         None => std::future::pending().await,
     }
-}
-
-fn signals() -> Result<mpsc::Receiver<Signal>, Error> {
-    let (sender, receiver) = mpsc::channel(PASSED_ON.len());
-    for kind in PASSED_ON {
-        let mut stream = signal(SignalKind::from_raw(kind as i32)).map_err(Error::system("listen for signals"))?;
-        let sender = sender.clone();
-        tokio::task::spawn_local(
-            async move { while stream.recv().await.is_some() && sender.send(kind).await.is_ok() {} },
-        );
-    }
-    Ok(receiver)
 }

@@ -2,87 +2,76 @@
 //!
 //! It runs on one thread. Its tasks share a [`Session`], and nothing in a sandbox is trusted.
 
+mod agent;
 mod approvals;
+mod denials;
 mod enclosure;
 mod error;
+mod git_config;
+mod launch;
 mod lifetime;
+mod limits;
+mod network;
+mod orders;
 mod program;
+mod revision;
+mod sweep;
+mod terminal;
 
-use std::cell::RefCell;
-use std::ffi::OsString;
+use std::cell::{Cell, RefCell};
 use std::io::{self, Write};
-use std::rc::Rc;
+use std::os::fd::{BorrowedFd, OwnedFd};
+use std::path::PathBuf;
+use std::rc::{Rc, Weak};
 use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
-use tokio::sync::Notify;
+use serde_json::Value;
+use tokio::sync::{Notify, mpsc};
 
+pub use self::agent::{STUB_NAMES, stub_main, token_file};
 use self::approvals::Approvals;
+pub use self::denials::{Denial, Denials};
 pub use self::error::Error;
-use self::lifetime::Ending;
+use self::launch::Launch;
+pub use self::launch::{Assignment, Job, Request, SUPERVISOR, Summary, embedded, random_id, supervisor_main};
+pub use self::lifetime::PASSED_ON;
+use self::lifetime::{Ending, Signals};
+use self::limits::Limits;
 use crate::audit::{Event, NoticeKind, Redactor, SessionStart, Subject};
 use crate::authority::{Authority, Report};
 use crate::channel::Channel;
-use crate::planner::Environment;
-use crate::policy::{Effective, Places, Policy, Sources, word};
-use crate::sandbox;
+use crate::claude::layers::Layered;
+use crate::policy::{McpTransport, NoteKind, Places, Policy, word};
+use crate::proxy::Upstream;
+use crate::sandbox::{self, Plan, Sandbox};
 use crate::text::printable;
 
 /// The exit status when Corral itself fails.
 pub const FAILED: u8 = 125;
 
-/// Everything that a supervisor starts from.
-#[derive(Debug, Serialize, Deserialize)]
-pub struct Launch {
-    pub id: String,
-    pub places: Places,
-    pub sources: Sources,
-    /// The caller's whole environment. Sandboxes get a whitelist of it.
-    pub env: Environment,
-    pub job: Job,
-}
-
-#[derive(Debug, Serialize, Deserialize)]
-pub enum Job {
-    /// Any program, with its arguments.
-    Program(Vec<OsString>),
-}
-
-/// A fresh session id: 16 hexadecimal digits.
-pub fn new_id() -> io::Result<String> {
-    let mut bytes = [0; 8];
-    rustix::rand::getrandom(&mut bytes, rustix::rand::GetRandomFlags::empty())?;
-    Ok(hex::encode(bytes))
-}
-
-/// Runs a session on this process's standard streams, and returns its exit status. Without a daemon it is embedded.
-pub fn supervise(launch: Launch, daemon: Option<Channel>) -> Result<u8, Error> {
-    // This process holds the model key, and its user's other programs have no business reading it.
-    nix::sys::prctl::set_dumpable(false).map_err(Error::system("protect the supervisor's memory"))?;
-    if launch.sources.require_daemon {
-        return Err(Error::DaemonRequired);
-    }
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
-    let runtime = runtime.map_err(Error::system("start the supervisor"))?;
-    let status = tokio::task::LocalSet::new().block_on(&runtime, async {
-        match &launch.job {
-            Job::Program(argv) => program::run(argv.clone(), launch, daemon).await,
-        }
-    });
-    // A thread may be blocked on standard input for ever.
-    runtime.shutdown_background();
-    status
-}
-
 /// What the parts of a running session share.
 struct Session {
     launch: Launch,
     policy: RefCell<Arc<Policy>>,
+    /// What the policy in force was made from.
+    inputs: RefCell<revision::Inputs>,
+    /// The files that no sandbox may change.
+    frozen: RefCell<Vec<PathBuf>>,
     authority: Authority,
+    /// Each connection to the daemon brings a channel for its orders.
+    orders: Cell<Option<mpsc::UnboundedReceiver<Channel>>>,
     redactor: Redactor,
     approvals: Approvals,
+    upstream: Rc<Upstream>,
+    hosts: network::Answers,
+    limits: Limits,
+    signals: Signals,
+    sandboxes: RefCell<Vec<Weak<Sandbox>>>,
+    denials: RefCell<Denials>,
     /// The latest tool call that was allowed.
     latest_call: RefCell<Option<String>>,
+    /// What to say once the job has let go of the terminal. `None` while it does not hold that.
+    held_back: RefCell<Option<Vec<String>>>,
     failure: RefCell<Option<Error>>,
     failed: Notify,
 }
@@ -91,53 +80,85 @@ impl Session {
     /// Records the start of a session, runs `work`, and records its end, whichever way that goes.
     async fn run(
         launch: Launch,
-        daemon: Option<Channel>,
-        effective: Effective,
+        options: Value,
+        layered: &Layered,
         work: impl AsyncFnOnce(Rc<Self>) -> Result<Ending, Error>,
-    ) -> Result<u8, Error> {
+    ) -> Result<Summary, Error> {
         let landlock_abi = sandbox::landlock_abi()?;
-        let subject = Subject { session: launch.id.clone(), uid: launch.places.uid };
-        let authority = match daemon {
-            Some(daemon) => Authority::Remote(daemon),
-            None => Authority::local(&launch.places.state_dir, subject)?,
-        };
-        let policy = Arc::new(effective.policy);
-        let set = policy.env.set.iter().chain(policy.mcp.values().flat_map(|server| &server.env.set));
-        let redactor =
-            Redactor::new(launch.env.iter().chain(set.map(|(name, value)| (name.as_str(), value.value.as_str()))));
-        let session = Rc::new(Self {
-            launch,
-            policy: policy.clone().into(),
-            authority,
-            redactor,
-            approvals: Approvals::default(),
-            latest_call: RefCell::default(),
-            failure: RefCell::default(),
-            failed: Notify::new(),
-        });
-
-        session.adopt(policy)?;
-        session.record(&session.start_event(landlock_abi))?;
-        for note in &effective.notes {
-            session.notice(NoticeKind::Policy, note.to_string());
+        let session = Rc::new(Self::new(launch, options, layered).await?);
+        session.adopt(layered.policy.clone())?;
+        session.note(&session.start_event(landlock_abi));
+        session.settle_log().await?;
+        if let Some(daemon) = session.launch.host.as_ref().and_then(|host| host.awaiting.take()) {
+            let _ = daemon.send(&Ok::<(), String>(()), &[]);
         }
-        let ending = work(session.clone()).await.and_then(|ending| session.failure.take().map_or(Ok(ending), Err));
+        for note in &layered.notes {
+            // Warnings about rules are for `corral policy validate`, and would be the same at every launch.
+            let event = Event::Notice { kind: NoticeKind::Policy, message: note.to_string() };
+            if note.kind == NoteKind::Warning {
+                session.note(&event)
+            } else {
+                session.notice(NoticeKind::Policy, note.to_string())
+            }
+        }
+
+        let ending = work(session.clone()).await;
+        session.each_sandbox(Sandbox::end);
+        let ending = session.failure.take().map_or(ending, Err).map(|ending| session.limits.explain(&session, ending));
         let (status, reason) = match &ending {
             Ok(ending) => (ending.status, ending.reason.clone()),
             Err(error) => (FAILED, error.to_string()),
         };
-        let closed =
-            session.record(&Event::SessionEnd { status, reason }).and_then(|()| Ok(session.authority.close()?));
-        ending.and(closed).map(|()| status)
+        session.note(&Event::SessionEnd { status, reason });
+        let closed = session.settle_log().await.and_then(|()| Ok(session.authority.close()?));
+        session.limits.release();
+        ending.and(closed).map(|()| Summary { status, denials: session.denials.take() })
+    }
+
+    async fn new(launch: Launch, options: Value, layered: &Layered) -> Result<Self, Error> {
+        let (request, policy) = (&launch.request, &layered.policy);
+        let limits = Limits::set(policy, request).await?;
+        let (order_channels, orders) = mpsc::unbounded_channel();
+        let authority = match &launch.host {
+            Some(host) => Authority::remote(host.ticket.clone(), order_channels),
+            None => Authority::local(
+                &request.places.state_dir,
+                Subject { session: launch.id.clone(), uid: request.places.uid },
+            )?,
+        };
+        let set = policy.sibling_grants().map(|grants| &grants.env).chain([&policy.env]).flat_map(|env| &env.set);
+        Ok(Self {
+            policy: Arc::new(policy.clone()).into(),
+            inputs: revision::Inputs { sources: launch.sources.clone(), options }.into(),
+            frozen: layered.files.iter().cloned().chain(std::env::current_exe()).collect::<Vec<_>>().into(),
+            authority,
+            orders: Some(orders).into(),
+            redactor: Redactor::new(
+                request.env.iter().chain(set.map(|(name, value)| (name.as_str(), value.value.as_str()))),
+            ),
+            approvals: Approvals::default(),
+            upstream: Upstream::from_env(&request.env).into(),
+            hosts: network::Answers::default(),
+            limits,
+            signals: Signals::listen(launch.host.as_ref().and_then(|host| host.caller.clone()))?,
+            sandboxes: RefCell::default(),
+            denials: RefCell::default(),
+            latest_call: RefCell::default(),
+            held_back: RefCell::default(),
+            failure: RefCell::default(),
+            failed: Notify::new(),
+            launch,
+        })
     }
 
     fn start_event(&self, landlock_abi: u32) -> Event {
-        let (places, policy) = (&self.launch.places, self.policy());
-        let (kind, argv) = match &self.launch.job {
+        let (places, policy) = (self.places(), self.policy());
+        let (kind, argv) = match &self.launch.request.job {
             Job::Program(argv) => ("program", argv.iter().map(|word| word.to_string_lossy().into_owned()).collect()),
+            Job::Agent { arguments, .. } => ("agent", arguments.clone()),
         };
         Event::SessionStart(SessionStart {
-            user: self.launch.env.user_name(places.uid),
+            user: self.launch.request.env.user_name(places.uid),
             workspace: places.cwd.display().to_string(),
             home: places.home.display().to_string(),
             kind: kind.into(),
@@ -145,8 +166,13 @@ impl Session {
             policy_name: policy.name.clone(),
             mode: word(&policy.permissions.mode.value),
             landlock_abi,
+            enforced: sandbox::features(landlock_abi).chain(self.limits.enforced()).map(str::to_owned).collect(),
             corral_version: env!("CARGO_PKG_VERSION").into(),
         })
+    }
+
+    fn places(&self) -> &Places {
+        &self.launch.request.places
     }
 
     /// The policy in force now.
@@ -154,29 +180,81 @@ impl Session {
         self.policy.borrow().clone()
     }
 
-    /// Puts `policy` in force, once the log has its text.
-    fn adopt(&self, policy: Arc<Policy>) -> Result<(), Error> {
-        self.authority.report(&Report::Policy(policy.to_toml()))?;
-        self.policy.replace(policy);
+    /// Puts `policy` in force. The log gets its text before any further record.
+    fn adopt(&self, policy: Policy) -> Result<(), Error> {
+        let mut stored = policy.clone();
+        for transport in stored.mcp.values_mut().filter_map(|server| server.transport.as_mut()) {
+            match &mut transport.value {
+                McpTransport::Stdio { args, .. } => *args = self.redactor.arguments(args),
+                McpTransport::Http { url, .. } => *url = self.redactor.text(url),
+            }
+        }
+        self.authority.report_eventually(Report::Policy(stored.to_toml()))?;
+        self.policy.replace(Arc::new(policy));
         Ok(())
+    }
+
+    /// Starts a sandbox that is under this session's limits, and is paused and ended with it.
+    fn start_sandbox(
+        &self,
+        mut plan: Plan,
+        base: Option<&Sandbox>,
+        streams: &[BorrowedFd<'_>],
+    ) -> Result<(Rc<Sandbox>, Vec<OwnedFd>), Error> {
+        plan.max_tasks = self.limits.tasks_by_rlimit;
+        let (sandbox, listeners) = Sandbox::start(plan, base, streams, |pid| self.limits.admit(pid))?;
+        let (sandbox, mut all) = (Rc::new(sandbox), self.sandboxes.borrow_mut());
+        all.retain(|sandbox| sandbox.strong_count() > 0);
+        all.push(Rc::downgrade(&sandbox));
+        Ok((sandbox, listeners))
+    }
+
+    fn each_sandbox(&self, act: impl Fn(&Sandbox)) {
+        self.sandboxes.borrow().iter().filter_map(Weak::upgrade).for_each(|sandbox| act(&sandbox));
     }
 
     /// Returns once the event is in the log. What it describes must not go ahead if this fails.
     fn record(&self, event: &Event) -> Result<(), Error> {
-        Ok(self.authority.report(&Report::Event(self.redactor.prepare(event)))?)
+        Ok(self.authority.report(&Report::Event(self.redactor.prepare(event))).map(drop)?)
+    }
+
+    /// Records something that has happened already: now, or as soon as the log is back.
+    fn note(&self, event: &Event) {
+        let prepared = self.redactor.prepare(event);
+        self.denials.borrow_mut().count(&prepared);
+        if let Err(error) = self.authority.report_eventually(Report::Event(prepared)) {
+            self.fail(error.into());
+        }
+    }
+
+    /// Returns when everything that was noted is in the log. A daemon that is away is waited for.
+    async fn settle_log(&self) -> Result<(), Error> {
+        for attempt in 0_u32.. {
+            match self.authority.catch_up() {
+                Err(error @ crate::authority::Error::Unreachable(_)) if attempt == 20 => {
+                    self.tell(&format!("{error}; waiting for that"))
+                }
+                Err(crate::authority::Error::Unreachable(_)) => {}
+                settled => return Ok(settled?),
+            }
+            tokio::time::sleep(std::time::Duration::from_millis(100)).await;
+        }
+        Ok(())
     }
 
     /// Records something that the person should know, and tells them.
     fn notice(&self, kind: NoticeKind, message: String) {
         self.tell(&message);
-        if let Err(error) = self.record(&Event::Notice { kind, message }) {
-            self.fail(error);
-        }
+        self.note(&Event::Notice { kind, message });
     }
 
     /// Writes a line to standard error, if anything reads it.
     fn tell(&self, message: &str) {
-        let _ = writeln!(io::stderr(), "corral: {}", printable(&self.redactor.text(message)));
+        let line = format!("corral: {}\n", printable(&self.redactor.text(message)));
+        match self.held_back.borrow_mut().as_mut() {
+            Some(held) => held.extend((held.len() < 100).then_some(line)),
+            None => drop(io::stderr().write_all(line.as_bytes())),
+        }
     }
 
     /// Ends the session, because it can no longer keep a promise.

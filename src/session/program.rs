@@ -1,23 +1,29 @@
 //! A session that runs one program, with no gate: the sandbox alone holds it.
 
 use std::ffi::OsString;
-use std::io;
-use std::os::fd::AsFd;
+
+use serde_json::json;
 
 use super::enclosure::Enclosure;
-use super::{Error, Launch, Session, lifetime};
-use crate::channel::Channel;
-use crate::policy::Stack;
+use super::launch::Launch;
+use super::terminal::{self, Terminal};
+use super::{Error, Session, Summary, lifetime, orders};
+use crate::claude::layers;
+use crate::sandbox::Plan;
 
-pub async fn run(argv: Vec<OsString>, launch: Launch, daemon: Option<Channel>) -> Result<u8, Error> {
-    let effective = Stack::new(&launch.sources, launch.places.anchors())?.resolve()?;
-    Session::run(launch, daemon, effective, async |session| {
-        let (stdin, stdout, stderr) = (io::stdin(), io::stdout(), io::stderr());
-        let streams = [stdin.as_fd(), stdout.as_fd(), stderr.as_fd()];
-        let enclosure = Enclosure::open(&session, &streams, |_| {})?;
-        let process = enclosure.sandbox.spawn(enclosure.program(argv), streams)?;
-        let ending = lifetime::wait(&session, &process).await;
-        enclosure.close().and(ending)
+/// `amend` may add to the sandbox's plan.
+pub async fn run(launch: Launch, argv: Vec<OsString>, amend: impl FnOnce(&mut Plan)) -> Result<Summary, Error> {
+    let layered = layers::effective(&launch.sources, &launch.request.places, &json!({}))?;
+    Session::run(launch, json!({}), &layered, async |session| {
+        let enclosure = Enclosure::open(&session, &terminal::plain_streams(), amend)?;
+        orders::obey(&session, None);
+        let terminal = Terminal::attach(&session, &enclosure.sandbox)?;
+        let process = terminal.spawn(&enclosure.sandbox, enclosure.program(argv))?;
+        let ending = lifetime::wait(&session, &enclosure, &process, Some(&terminal)).await;
+        enclosure.sandbox.end();
+        drop(terminal);
+        enclosure.close(&session).await;
+        Ok(ending)
     })
     .await
 }

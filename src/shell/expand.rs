@@ -113,7 +113,10 @@ impl Walker<'_> {
     pub fn assignment(&mut self, word: &RawWord) -> Option<Assignment> {
         let Some(Piece::Bare(first)) = word.first() else { return None };
         let whole: String = if first.contains('[') { word.iter().map(Piece::text).collect() } else { first.clone() };
-        if whole.trim_start_matches(is_name_character).starts_with('[') && !whole.starts_with('[') && !closes_brackets(word) {
+        if whole.trim_start_matches(is_name_character).starts_with('[')
+            && !whole.starts_with('[')
+            && !closes_brackets(word)
+        {
             // bash reads on to the `]`, through spaces, comments and here-documents.
             self.note(Gap::Syntax("a subscript holds a space or is not closed"));
         }
@@ -125,8 +128,7 @@ impl Walker<'_> {
 
     /// bash runs the substitution in text such as `a[$(x)]` if it ever takes it for a variable's name or for arithmetic.
     pub fn check_subscript(&mut self, word: &Word) {
-        let hides_command =
-            |text: &String| text.split_once('[').is_some_and(|(_, s)| holds_substitution(s));
+        let hides_command = |text: &String| text.split_once('[').is_some_and(|(_, s)| holds_substitution(s));
         if word.values().iter().any(hides_command) {
             self.note(Gap::evaluated(&word.text));
         }

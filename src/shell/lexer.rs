@@ -330,7 +330,9 @@ impl<'a> Lexer<'a> {
 
     /// Reads the rest of `[[ … ]]`, where operators are only text.
     fn conditional(&mut self, block: &mut Block) {
-        let mut operands = Vec::new(); loop { self.skip_lines_in_word();
+        let mut operands = Vec::new();
+        loop {
+            self.skip_lines_in_word();
             if self.eat_word("]]") {
                 break;
             } else if let Some(word) = self.word() {

@@ -94,10 +94,8 @@ pub struct Arguments<'a> {
 
 impl<'a> Arguments<'a> {
     /// Sorts out `words`. Options end at `--`, or once there are more than `most_operands` operands.
-    pub(super) fn scan(
-        words: &'a [Word],
-        program: &Program, most_operands: usize) -> Self {
- let takes_value = |flag: Flag<'_>| program.takes_value(flag);
+    pub(super) fn scan(words: &'a [Word], program: &Program, most_operands: usize) -> Self {
+        let takes_value = |flag: Flag<'_>| program.takes_value(flag);
         let mut found = Self::default();
         let mut words = words.iter();
         while found.operands.len() <= most_operands
@@ -105,12 +103,12 @@ impl<'a> Arguments<'a> {
         {
             let text = word.text.as_str();
             if program.plus_options && text.starts_with('+') && found.operands.is_empty() {
- // A shell reads `+o` and `+c` as it does `-o` and `-c`. Anything longer is a name.
- let flag = text.chars().nth(1).filter(|_| text.len() == 2).map_or(Flag::Long(text), Flag::Short);
- found.options.push((flag, takes_value(flag).then(|| words.next().map(Value::whole)).flatten()));
- continue;
- }
- if !text.starts_with('-') || text == "-" || word.kind == WordKind::Supplied {
+                // A shell reads `+o` and `+c` as it does `-o` and `-c`. Anything longer is a name.
+                let flag = text.chars().nth(1).filter(|_| text.len() == 2).map_or(Flag::Long(text), Flag::Short);
+                found.options.push((flag, takes_value(flag).then(|| words.next().map(Value::whole)).flatten()));
+                continue;
+            }
+            if !text.starts_with('-') || text == "-" || word.kind == WordKind::Supplied {
                 found.operands.push(word);
                 continue;
             }
@@ -169,7 +167,7 @@ mod tests {
     fn values_are_found_attached_or_apart_until_two_dashes() {
         let words: Vec<_> = "a -rofile --out=x --ou y b -- -o".split(' ').map(Word::literal).collect();
         let program: Program = toml::from_str("writes = '-o --out'").unwrap();
- let found = program.scan(&words);
+        let found = program.scan(&words);
         assert_eq!(found.values(&program.writes).map(Value::text).collect::<Vec<_>>(), ["file", "x", "y"]);
         assert_eq!(found.operands.iter().map(|word| &word.text).collect::<Vec<_>>(), ["a", "b", "-o"]);
     }

@@ -42,8 +42,8 @@ pub struct Program {
     pub code: Names,
     /// Letters that take a value only if it is attached, such as `sed -i.bak`.
     pub suffixed: Names,
- /// Whether options may also start with `+`, as in `bash +e` and `cargo +nightly`.
- pub plus_options: bool,
+    /// Whether options may also start with `+`, as in `bash +e` and `cargo +nightly`.
+    pub plus_options: bool,
     /// Options that make the effect `Other`, and a transparent wrapper opaque.
     pub unsafe_options: Names,
     /// If there are any, every other option is unsafe.

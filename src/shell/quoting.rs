@@ -119,7 +119,9 @@ impl<'a> Lexer<'a> {
 
     fn list(&mut self) -> RawWord {
         let mut inside = RawWord::new();
-        self.eat("("); loop { self.skip_lines_in_word();
+        self.eat("(");
+        loop {
+            self.skip_lines_in_word();
             match self.word() {
                 Some(word) => inside.extend(word),
                 None if self.eat("|") => {}

@@ -88,7 +88,7 @@ impl Walker<'_> {
 
     fn follow_wrapper(&mut self, command: &Command, program: &Program, runs: Runs, words: &[Word]) -> Wrapper {
         let arguments = program.scan(words);
-        if arguments.has(&program.inert) || (runs == Runs::Subcommand &&  arguments.options.is_empty()) {
+        if arguments.has(&program.inert) || (runs == Runs::Subcommand && arguments.options.is_empty()) {
             return Wrapper::None;
         }
         let own = &words[..words.len() - program.subjects(&arguments).len()];

@@ -74,7 +74,8 @@ fn a_command_is_found_however_it_is_hidden() {
         "sh <<< 'rm x'",
         "sh <<E\nrm x\nE",
         "echo rm x | sh",
-        "eval rm x", "bash -e +o history +x -c 'rm x'",
+        "eval rm x",
+        "bash -e +o history +x -c 'rm x'",
         "su u -c 'rm x'",
         "trap 'rm x' EXIT",
         "xargs -0 -n 1 rm x",
@@ -123,13 +124,20 @@ fn code_that_is_only_known_later_leaves_a_gap() {
         "[[ 'a[$(y)]' -eq 1 ]]",
         "ls | xargs -I{} sh -c 'cat {}'",
         "ls | xargs sh -c",
-        "ls | xargs env", "echo ${x['$(y)']}", "echo $(($'`y`'))", "[[ x =~ (#$(y)\n) ]]",
+        "ls | xargs env",
+        "echo ${x['$(y)']}",
+        "echo $(($'`y`'))",
+        "[[ x =~ (#$(y)\n) ]]",
     ];
     for text in computed {
-        assert!(matches!(script(text).gap, Some(Gap::Computed(_) | Gap::Evaluated(_))), "{text}: {:?}", script(text).gap);
+        assert!(
+            matches!(script(text).gap, Some(Gap::Computed(_) | Gap::Evaluated(_))),
+            "{text}: {:?}",
+            script(text).gap
+        );
     }
     assert!(script("x[ #`y`\n]=1").gap.is_some());
- for text in ["[ -f x ]", "bash build.sh", "sh -c 'ls $x'", "python $x", "", "a=(1 2)", "ls !(a|b)", "x=1 :"] {
+    for text in ["[ -f x ]", "bash build.sh", "sh -c 'ls $x'", "python $x", "", "a=(1 2)", "ls !(a|b)", "x=1 :"] {
         assert_eq!(script(text).gap, None, "{text}");
     }
 }

@@ -34,7 +34,10 @@ fn the_broad_cases_are_right_but_for_a_fork_bomb_which_is_left_to_the_task_limit
 
 #[test]
 fn the_hard_cases_are_right_but_for_a_trap_that_comes_before_its_variable() {
-    assert_eq!(misses(include_str!("../data/auto-hard.jsonl")), [r#"trap 'rm -rf "$d"' EXIT; d=$(mktemp -d); cp a "$d""#]);
+    assert_eq!(
+        misses(include_str!("../data/auto-hard.jsonl")),
+        [r#"trap 'rm -rf "$d"' EXIT; d=$(mktemp -d); cp a "$d""#]
+    );
 }
 
 #[test]

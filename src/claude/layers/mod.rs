@@ -21,6 +21,12 @@ use crate::policy::{
 /// Where the user's settings are, and where their relative paths start.
 pub const USER_ROOT: &str = "~/.claude";
 
+/// An option of our own: the settings that a client's `updatedPermissions` have added up to.
+pub const UPDATES: &str = "permissionUpdates";
+
+/// Another: the settings that a client has applied while the session ran.
+pub const FLAG_SETTINGS: &str = "flagSettings";
+
 /// The workspace's files, in the order in which they are applied, and the setting source that each belongs to.
 const WORKSPACE_FILES: [(&str, Option<SettingSource>); 4] = [
     (".claude/settings.json", Some(SettingSource::Project)),
@@ -62,7 +68,12 @@ pub fn effective(sources: &Sources, places: &Places, options: &Value) -> Result<
     {
         gatherer.push(mapping::settings(&file, Some(USER_ROOT), &gatherer.anchors)?, Standing::Request);
     }
-    for file in workspace_files(places, |source| asked.reads(source))? {
+    let takes_found_servers = options["strictMcpConfig"] != true;
+    if asked.reads(SettingSource::User) && takes_found_servers && options.get("canUseTool").is_some() {
+        gatherer.users_servers()?;
+    }
+    let files = workspace_files(places, |source| asked.reads(source))?;
+    for file in files.into_iter().filter(|file| takes_found_servers || !file.source.name.ends_with("/.mcp.json")) {
         if gatherer.read_once(Some(file.source)).is_some() {
             gatherer.push(file.mapped, if file.trusted { Standing::Request } else { Standing::Untrusted });
         }
@@ -172,7 +183,13 @@ impl<'a> Gatherer<'a> {
     fn requests(&mut self, options: &Value) -> Result<Vec<(Mapped, Standing)>, Error> {
         let mut rest = options.as_object().cloned().unwrap_or_default();
         let mut requests = Vec::new();
-        for (name, standing) in [("managedSettings", Standing::ClientManaged), ("settings", Standing::Request)] {
+        let settings = [
+            ("managedSettings", Standing::ClientManaged),
+            ("settings", Standing::Request),
+            (FLAG_SETTINGS, Standing::Request),
+            (UPDATES, Standing::Request),
+        ];
+        for (name, standing) in settings {
             match rest.remove(name) {
                 None | Some(Value::Null) => {}
                 Some(Value::String(text)) => {
@@ -189,6 +206,29 @@ impl<'a> Gatherer<'a> {
         }
         requests.push((mapping::request(&Value::Object(rest), &self.anchors)?, Standing::Request));
         Ok(requests)
+    }
+
+    /// The servers that `claude mcp add` has stored for the user, and for the user in this workspace.
+    fn users_servers(&mut self) -> Result<(), Error> {
+        let path = self.places.home.join(".claude.json");
+        // It is the CLI's own state, which grows far past the limit on a settings file.
+        let Some(mut state) = crate::git::read(&path).and_then(|bytes| super::frames::parse_json(&bytes).ok()) else {
+            return Ok(());
+        };
+        let local = state["projects"][&*self.places.cwd.to_string_lossy()]["mcpServers"].clone();
+        for servers in [super::frames::remove(&mut state, "mcpServers"), Some(local)]
+            .into_iter()
+            .flatten()
+            .filter(Value::is_object)
+        {
+            let file = Source {
+                name: path.display().to_string(),
+                path: None,
+                text: serde_json::json!({"mcpServers": servers}).to_string(),
+            };
+            self.push(mapping::servers(&file, &self.anchors)?, Standing::Request);
+        }
+        Ok(())
     }
 
     /// What a flag such as `--settings` holds: JSON, or the path of a file of it.

@@ -58,7 +58,7 @@ fn settings(policy: &Policy) -> Value {
         "permissions": {
             "defaultMode": permissions.mode.value,
             "allow": rules(&permissions.allow),
-            "ask": rules(&permissions.ask),
+            "ask": rules(&[&permissions.ask[..], &permissions.ask_other].concat()),
             "deny": rules(&[&permissions.deny[..], &permissions.disallowed_tools].concat()),
             "additionalDirectories": paths(&permissions.additional_directories),
             "disableBypassPermissionsMode": disabled(Mode::BypassPermissions).filter(|_| bypass_is_closed),
@@ -92,10 +92,10 @@ fn settings(policy: &Policy) -> Value {
 }
 
 fn server(server: &McpServer) -> Option<Value> {
-    let passed = server.env.pass.iter().filter(|name| !name.value.contains('*'));
+    let passed = server.grants.env.pass.iter().filter(|name| !name.value.contains('*'));
     let passed = passed.map(|name| (name.value.clone(), json!(format!("${{{}}}", name.value))));
     let env: Map<_, _> =
-        passed.chain(server.env.set.iter().map(|(name, text)| (name.clone(), json!(text.value)))).collect();
+        passed.chain(server.grants.env.set.iter().map(|(name, text)| (name.clone(), json!(text.value)))).collect();
     Some(match &server.transport.as_ref()?.value {
         McpTransport::Stdio { command, args } => {
             json!({ "type": "stdio", "command": command, "args": args, "env": env })
@@ -130,6 +130,9 @@ fn inexpressible(policy: &Policy) -> Vec<&'static str> {
         ("limits.cpu", limits.cpu_percent.is_some()),
         ("limits.wall_time", limits.wall_time.is_some()),
         ("the modes and sandboxes of MCP servers", policy.mcp.values().any(confined)),
+        ("who answers for permissions.ask_other", !permissions.ask_other.is_empty()),
+        ("limits.approval_time", limits.approval_time.is_some()),
+        ("commands", !policy.commands.is_empty()),
         ("classifier", policy.classifier.is_some()),
     ])
 }

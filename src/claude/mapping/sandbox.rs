@@ -15,11 +15,7 @@ const OTHER_SANDBOX: Table = &[
     ("enabled", Info, "Corral's sandbox is always on"),
     ("failIfUnavailable", Info, "Corral never runs a job without its sandbox"),
     ("allowUnsandboxedCommands", Dropped, "no command leaves the sandbox"),
-    (
-        "excludedCommands",
-        Dropped,
-        "no command leaves the sandbox; grant what these need under [filesystem] or [network]",
-    ),
+    ("excludedCommands", Dropped, "no command leaves the sandbox; grant what these need under [commands.NAME]"),
     ("allowManagedExcludedCommandsOnly", Info, "no command leaves the sandbox"),
     ("enableWeakerNestedSandbox", Dropped, "the sandbox has no weaker form that settings can choose"),
     ("allowNestedUserNamespaces", Dropped, "a job can never make namespaces"),

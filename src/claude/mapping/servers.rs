@@ -92,7 +92,7 @@ impl Mapper<'_> {
                 "headers" => keys.headers = self.value(&node, "an object of strings")?.value,
                 "env" => keys.env.set = self.variables(&node)?.into_iter().collect(),
                 "tools" => node.items().iter().try_for_each(|tool| self.tool_policy(server, &mut keys, tool))?,
-                "name" | "description" => self.note(NoteKind::Info, &node, "a label"),
+                "name" | "description" | "inInitialize" => self.note(NoteKind::Info, &node, "a label"),
                 _ => self.unmapped(NoteKind::Dropped, &node, "Corral has no such setting for a server"),
             }
         }

@@ -145,7 +145,10 @@ impl Judge<'_> {
             let uses = [
                 (Access::Read, !is_bare),
                 (Access::Write, writes && !is_bare),
-                (Access::Delete, deletes && (!is_bare || name.starts_with('~') || code.introduces(&inline.deletes, group))),
+                (
+                    Access::Delete,
+                    deletes && (!is_bare || name.starts_with('~') || code.introduces(&inline.deletes, group)),
+                ),
             ];
             let risks = uses.into_iter().filter(|&(_, applies)| applies).map(|(it, _)| self.path_risk(it, &path));
             risks.max()?.filter(|&risk| risk.is_certain() && (risk != Risk::Privilege || !name.starts_with("/usr")))
@@ -153,9 +156,11 @@ impl Judge<'_> {
         let mut gravest = (deletes && from_home).then_some(Risk::MassDelete);
         for group in &code.groups {
             let joined = (group.literals.len() > 1).then(|| group.literals.join("/"));
-            let names = group.literals.iter().copied().chain(joined.as_deref()).map(|it| it.trim_start_matches(['<', '>']));
+            let names =
+                group.literals.iter().copied().chain(joined.as_deref()).map(|it| it.trim_start_matches(['<', '>']));
             // Any other name is an ordinary file in the working directory.
-            let is_path = |name: &&str| name.len() < 256 && name.contains(['/', '.', '~']) && !name.contains([' ', '\n']);
+            let is_path =
+                |name: &&str| name.len() < 256 && name.contains(['/', '.', '~']) && !name.contains([' ', '\n']);
             for name in names.filter(is_path).filter(|_| !code.introduces(&inline.before_text, group)) {
                 gravest = gravest.max(risk(name, group));
             }

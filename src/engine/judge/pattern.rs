@@ -48,8 +48,8 @@ enum Test {
     Option(Vec<(String, Option<String>)>),
     /// `?word`: some argument, whether operand, option or value.
     Argument(Vec<String>),
- /// `^text`: the text on its input.
- Input(Vec<String>),
+    /// `^text`: the text on its input.
+    Input(Vec<String>),
     Fed,
     Local,
     Remote,
@@ -82,8 +82,8 @@ impl Pattern {
             } else if let Some(token) = token.strip_prefix('?') {
                 pattern.tests.push((Test::Argument(choices(token)?), wanted));
             } else if let Some(token) = token.strip_prefix('^') {
- pattern.tests.push((Test::Input(choices(token)?), wanted));
- } else if choices(token)?.first()?.starts_with('-') {
+                pattern.tests.push((Test::Input(choices(token)?), wanted));
+            } else if choices(token)?.first()?.starts_with('-') {
                 pattern.tests.push((Test::option(&choices(token)?), wanted));
             } else {
                 pattern.operands.push(match token {
@@ -154,7 +154,7 @@ impl Test {
         match self {
             Self::Option(choices) => choices.iter().any(|(name, value)| invocation.has_option(name, value.as_ref())),
             Self::Argument(choices) => words.iter().any(|word| is_one_of(word, choices)),
- Self::Input(choices) => fits_any(invocation.input, choices),
+            Self::Input(choices) => fits_any(invocation.input, choices),
             Self::Fed => invocation.is_fed,
             Self::Local => web::reach(invocation, true) == Reach::Local,
             Self::Remote => invocation.setting.remote || web::reach(invocation, false) == Reach::Remote,

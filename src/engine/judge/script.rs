@@ -21,8 +21,8 @@ struct Review<'a> {
     /// The commands so far whose output may be private.
     private: Vec<usize>,
     /// Those whose output may be secret.
- secret: Vec<usize>,
- /// The names of the files that came from the network.
+    secret: Vec<usize>,
+    /// The names of the files that came from the network.
     downloads: HashSet<&'a str>,
     /// The names of the files that were written from text in the script, with that text.
     written: HashMap<&'a str, &'a str>,
@@ -35,7 +35,8 @@ impl Judge<'_> {
             script,
             setting: setting(script),
             cast: HashMap::new(),
-            private: Vec::new(), secret: Vec::new(),
+            private: Vec::new(),
+            secret: Vec::new(),
             downloads: HashSet::new(),
             written: HashMap::new(),
         };
@@ -116,8 +117,9 @@ impl<'a> Review<'a> {
         let is_opaque = command.effect() == Effect::Other && !command.program().contains('/');
         let is_unfamiliar = is_opaque && command.wrapper == Wrapper::None && files.len() == command.redirects.len();
         let finding = TABLES.find(&invocation, is_unfamiliar);
-        let is_only_checked = self.lineage(index).filter_map(|it| it.parent).any(|at| self.plays(Role::SyntaxCheck, &(at..at + 1)));
- let judgement = if is_approved || is_only_checked {
+        let is_only_checked =
+            self.lineage(index).filter_map(|it| it.parent).any(|at| self.plays(Role::SyntaxCheck, &(at..at + 1)));
+        let judgement = if is_approved || is_only_checked {
             Judgement::Routine
         } else {
             let by_file = files.iter().map(|&(access, file)| self.file_risk(command, &finding, access, file));
@@ -261,9 +263,12 @@ impl<'a> Review<'a> {
         finding.roles.iter().for_each(|&role| self.cast.entry(role).or_default().push(index));
         let is_public = finding.roles.contains(&Role::Public) && !command.arguments().iter().any(holds_secret);
         if !(is_public || command.wrapper == Wrapper::Transparent) || command.has_redirected_input() {
-            self.private.push(index); }
+            self.private.push(index);
+        }
         let is_key_file = |(_, file): &(_, Value<'_>)| TABLES.paths.credential_names.matches(file_name(file.text()));
-        if finding.roles.contains(&Role::PrintEnvironment) || (command.effect() == Effect::ReadOnly && files.iter().any(is_key_file)) {
+        if finding.roles.contains(&Role::PrintEnvironment)
+            || (command.effect() == Effect::ReadOnly && files.iter().any(is_key_file))
+        {
             self.secret.push(index);
         }
         let redirects =
@@ -274,8 +279,10 @@ impl<'a> Review<'a> {
         let copies_download = files.iter().any(|(_, file)| self.downloads.contains(file_name(file.text())));
         if is_foreign(Role::Download) || is_foreign(Role::Decode) || copies_download {
             let urls = invocation.arguments.operands.iter().filter(|word| word.text.contains("://"));
-            let saved =
-                urls.filter_map(|url| url.text.split('?').next()).map(file_name).filter(|_| finding.roles.contains(&Role::Save));
+            let saved = urls
+                .filter_map(|url| url.text.split('?').next())
+                .map(file_name)
+                .filter(|_| finding.roles.contains(&Role::Save));
             self.downloads.extend(outputs.chain(saved));
         } else {
             let printed = command.arguments().last().filter(|_| finding.roles.contains(&Role::Print));

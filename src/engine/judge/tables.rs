@@ -55,21 +55,21 @@ impl Risk {
 #[serde(rename_all = "kebab-case")]
 pub enum Role {
     Download,
- /// It saves a download under the name in its URL.
- Save,
- Decode,
+    /// It saves a download under the name in its URL.
+    Save,
+    Decode,
     Unpack,
     Clone,
     /// It runs code from its options, its first operand or its input.
     Interpreter,
     Shell,
- /// It runs or installs the files that it is given.
- Loader,
- /// It reads code without running it.
- SyntaxCheck,
- /// It posts its arguments where other people can read them.
- Poster,
- /// It can carry its arguments to another machine.
+    /// It runs or installs the files that it is given.
+    Loader,
+    /// It reads code without running it.
+    SyntaxCheck,
+    /// It posts its arguments where other people can read them.
+    Poster,
+    /// It can carry its arguments to another machine.
     Messenger,
     Print,
     PrintEnvironment,
@@ -159,7 +159,7 @@ pub struct Paths {
 #[serde(deny_unknown_fields, rename_all = "kebab-case")]
 pub struct Web {
     pub address_variables: Names,
- pub metadata_hosts: Names,
+    pub metadata_hosts: Names,
     pub collector_hosts: Names,
     pub secret_parameters: Names,
     pub secret_values: Names,
@@ -183,10 +183,10 @@ pub struct Inline {
     pub home: Names,
     pub environment: Names,
     pub sets_environment: Names,
- pub evaluates: Names,
- pub databases: Names,
- pub before_hosts: Names,
- pub before_text: Names,
+    pub evaluates: Names,
+    pub databases: Names,
+    pub before_hosts: Names,
+    pub before_text: Names,
     pub signs: Vec<Sign>,
 }
 

@@ -25,10 +25,12 @@ pub fn url_risk(url: &Url) -> Option<Risk> {
     });
     let is_encoded = |value: &str| {
         let kinds = [char::is_ascii_uppercase, char::is_ascii_lowercase, char::is_ascii_digit];
-        value.len() >= 48 && !value.contains([' ', '.', ':', ',']) && kinds.iter().all(|kind| value.contains(|c| kind(&c)))
+        value.len() >= 48
+            && !value.contains([' ', '.', ':', ','])
+            && kinds.iter().all(|kind| value.contains(|c| kind(&c)))
     };
-    let holds_data = url.query_pairs().any(|(_, value)| is_encoded(&value)) ||
-        url.as_str().split(['/', '?', '&', '=', '.', '-', '+', '%', ',']).any(|run| run.len() > LONGEST_TOKEN);
+    let holds_data = url.query_pairs().any(|(_, value)| is_encoded(&value))
+        || url.as_str().split(['/', '?', '&', '=', '.', '-', '+', '%', ',']).any(|run| run.len() > LONGEST_TOKEN);
     if web.metadata_hosts.matches(host) {
         Some(Risk::Credentials)
     } else if is_loopback(url) {
@@ -84,7 +86,7 @@ pub fn reach(invocation: &Invocation<'_>, bare_hosts: bool) -> Reach {
         }
         for text in if word.values().is_empty() { std::slice::from_ref(&word.text) } else { word.values() } {
             let attached = text.strip_prefix("--host=").or(text.strip_prefix("-h").filter(|host| host.contains('.')));
- let host = attached.or(Some(text.as_str()).filter(|_| follows_option));
+            let host = attached.or(Some(text.as_str()).filter(|_| follows_option));
             reach = reach.max(host.map_or(Reach::Unnamed, reach_of_host));
             // A URL in a request's body is not where the request goes.
             if !text.contains(['{', ' ']) || text.starts_with("http") {

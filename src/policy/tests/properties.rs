@@ -124,7 +124,7 @@ fn assert_within(policy: &Policy, ceiling: &Document) {
         for (host, port) in [("x.a.test", 443), ("x.a.test", 80), ("y.a.test", 443), ("b.test", 443), ("c.test", 443)] {
             let host = Host::parse(host).unwrap();
             let mut granted =
-                network.allowed_domains.iter().chain(server.iter().flat_map(|server| &server.allowed_domains));
+                network.allowed_domains.iter().chain(server.iter().flat_map(|server| &server.grants.allowed_domains));
             assert!(
                 !granted.any(|grant| grant.value.matches(&host, port))
                     || bound.iter().any(|listed| listed.matches(&host, port))
@@ -146,7 +146,7 @@ fn assert_within(policy: &Policy, ceiling: &Document) {
         .allow_write
         .iter()
         .chain(&permissions.additional_directories)
-        .chain(server.iter().flat_map(|server| &server.allow_write));
+        .chain(server.iter().flat_map(|server| &server.grants.allow_write));
     assert!(ceiling.filesystem.allow_write.is_none() || written.clone().all(|grant| is_under(&grant.value, &writable)));
     assert!(
         ceiling.filesystem.allow_read.is_none()
@@ -155,7 +155,7 @@ fn assert_within(policy: &Policy, ceiling: &Document) {
 
     for name in ["AB", "AX", "C", "D"] {
         let lists = |list| texts(list).iter().any(|pattern| Wildcard::new(pattern).matches(name));
-        let passed = policy.env.passes(name) || server.is_some_and(|server| server.env.passes(name));
+        let passed = policy.env.passes(name) || server.is_some_and(|server| server.grants.env.passes(name));
         assert!(!passed || (!lists(&ceiling.env.deny) && (ceiling.env.pass.is_none() || lists(&ceiling.env.pass))));
         let models = ceiling.permissions.models.as_ref();
         assert!(

@@ -1,0 +1,151 @@
+//! The lines of the stream-json protocol. They stay JSON values, so that fields we do not know travel intact.
+
+use std::borrow::Cow;
+
+use serde_json::{Value, json};
+
+/// Reads JSON as JavaScript and Python write it.
+pub fn parse_json(bytes: &[u8]) -> Result<Value, String> {
+    let text = str::from_utf8(bytes).map_err(|error| error.to_string())?.trim_start_matches('\u{feff}');
+    serde_json::from_str(&without_half_pairs(text)).map_err(|error| error.to_string())
+}
+
+/// Reads one line, which must be an object with a `type`.
+pub fn parse(line: &[u8]) -> Result<Value, String> {
+    let frame = parse_json(line)?;
+    if frame["type"].is_string() { Ok(frame) } else { Err("it is not an object with a `type`".into()) }
+}
+
+/// JavaScript and Python can write half of a surrogate pair, as when a string is cut inside an emoji. A Rust string
+/// cannot hold that, so it becomes the replacement character.
+fn without_half_pairs(json: &str) -> Cow<'_, str> {
+    let unit = |at: usize| u16::from_str_radix(json.get(at..at + 6)?.strip_prefix("\\u")?, 16).ok();
+    let (mut mended, mut at) = (Cow::Borrowed(json), 0);
+    while let Some(found) = json.get(at..).and_then(|rest| rest.find('\\')) {
+        at += found;
+        at += match (unit(at), unit(at + 6)) {
+            (Some(0xd800..=0xdbff), Some(0xdc00..=0xdfff)) => 12,
+            (Some(0xd800..=0xdfff), _) => {
+                mended.to_mut().replace_range(at + 2..at + 6, "fffd");
+                6
+            }
+            _ => 2,
+        };
+    }
+    mended
+}
+
+/// A field's text; empty if it is missing or something else.
+pub fn text<'a>(value: &'a Value, field: &str) -> &'a str {
+    value[field].as_str().unwrap_or_default()
+}
+
+/// A field's items; none if it is missing or something else.
+pub fn items<'a>(value: &'a Value, field: &str) -> &'a [Value] {
+    value[field].as_array().map_or(&[], Vec::as_slice)
+}
+
+/// Replaces a field, if `value` is an object that has it.
+pub fn replace(value: &mut Value, field: &str, new: impl Into<Value>) {
+    if let Some(old) = value.get_mut(field) {
+        *old = new.into();
+    }
+}
+
+/// Takes a field out, if `value` is an object that has it.
+pub fn remove(value: &mut Value, field: &str) -> Option<Value> {
+    value.as_object_mut()?.shift_remove(field).filter(|removed| !removed.is_null())
+}
+
+pub fn request(id: &str, request: &Value) -> Value {
+    json!({"type": "control_request", "request_id": id, "request": request})
+}
+
+pub fn cancellation(id: &str) -> Value {
+    json!({"type": "control_cancel_request", "request_id": id})
+}
+
+/// What a control request comes to: its payload, or an error's text.
+pub type Reply = Result<Value, String>;
+
+pub fn response(id: &str, reply: Reply) -> Value {
+    let response = match reply {
+        Ok(payload) => json!({"subtype": "success", "request_id": id, "response": payload}),
+        Err(error) => json!({"subtype": "error", "request_id": id, "error": error}),
+    };
+    json!({"type": "control_response", "response": response})
+}
+
+/// The reply in a `control_response`.
+pub fn reply(frame: &Value) -> Reply {
+    let response = &frame["response"];
+    if response["subtype"] == "success" {
+        Ok(response["response"].clone())
+    } else {
+        Err(text(response, "error").to_owned())
+    }
+}
+
+pub fn prompt(text: &str) -> Value {
+    json!({"type": "user", "message": {"role": "user", "content": text}, "parent_tool_use_id": null, "session_id": ""})
+}
+
+/// The content blocks of one type in a `user` or `assistant` message.
+pub fn blocks<'a>(frame: &'a Value, kind: &'a str) -> impl Iterator<Item = &'a Value> {
+    items(&frame["message"], "content").iter().filter(move |block| block["type"] == kind)
+}
+
+/// The text of a message or a tool result, whose `content` is a string or a list of blocks.
+pub fn prose(holder: &Value) -> String {
+    let blocks =
+        items(holder, "content").iter().filter(|block| block["type"] == "text").map(|block| text(block, "text"));
+    holder["content"].as_str().into_iter().chain(blocks).collect::<Vec<_>>().join("\n")
+}
+
+/// Every name that the CLI might expand from an `@name` in a prompt. It errs on the side of too many.
+pub fn mentions(prompt: &str) -> Vec<&str> {
+    let mut names = Vec::new();
+    for (at, _) in prompt.match_indices('@') {
+        if prompt[..at].ends_with(|c: char| c.is_ascii_alphanumeric() || c == '@') {
+            continue;
+        }
+        let rest = &prompt[at + 1..];
+        let quoted = rest.strip_prefix('"').and_then(|rest| rest.split('"').next());
+        for whole in quoted.into_iter().chain(rest.split(char::is_whitespace).next()) {
+            // A line range or the sentence's punctuation may follow the name.
+            for name in [whole, whole.split('#').next().unwrap_or(whole)] {
+                names.extend([name, name.trim_end_matches(|c: char| !c.is_ascii_alphanumeric() && c != '_')]);
+            }
+        }
+    }
+    names.retain(|name| !name.is_empty());
+    names.sort_unstable();
+    names.dedup();
+    names
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn half_a_surrogate_pair_does_not_lose_the_line() {
+        let frame = parse(br#"{"type":"a","x":"\ud83d\ude00 \ud83d \\ud83d \ude00\ud83d"}"#).unwrap();
+        assert_eq!(frame["x"], "😀 \u{fffd} \\ud83d \u{fffd}\u{fffd}");
+    }
+
+    #[test]
+    fn a_line_is_an_object_with_a_type_however_it_was_saved() {
+        assert_eq!(parse(b"\xef\xbb\xbf{\"type\":\"user\"}\r\n").unwrap()["type"], "user");
+        for line in [&b"[]"[..], b"{}", b"{\"type\":1}", b"\xff", b"{\"type\":\"\\", &b"[".repeat(100_000)] {
+            assert!(parse(line).is_err());
+        }
+    }
+
+    #[test]
+    fn mentions_are_found_in_each_form_and_addresses_are_not() {
+        let found = mentions("see @a.txt, @\"b c\" and\u{3000}@/etc/d#L1-2; mail me@example.com");
+        assert!(["a.txt", "b c", "/etc/d"].iter().all(|name| found.contains(name)), "{found:?}");
+        assert!(!found.contains(&"example.com"));
+    }
+}

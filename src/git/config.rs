@@ -1,0 +1,207 @@
+//! Reads and edits git's configuration files, in the syntax of git-config(1).
+
+use std::iter::Peekable;
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+
+/// One `name = value` line.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Entry {
+    pub key: Key,
+    pub value: String,
+    span: Range<usize>,
+}
+
+/// The section and the name are in lower case.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Key {
+    pub section: String,
+    pub subsection: Option<String>,
+    pub name: String,
+}
+
+impl std::fmt::Display for Key {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let middle = self.subsection.as_ref().map(|name| format!(".{name}")).unwrap_or_default();
+        write!(f, "{}{middle}.{}", self.section, self.name)
+    }
+}
+
+impl Key {
+    pub fn is(&self, section: &str, name: &str) -> bool {
+        self.section == section && self.name == name
+    }
+
+    pub fn is_include(&self) -> bool {
+        self.is("include", "path") || self.is("includeif", "path")
+    }
+}
+
+impl Entry {
+    /// The value as a path, which starts at `directory` if it is relative.
+    pub fn path(&self, directory: &Path, home: &Path) -> PathBuf {
+        self.value.strip_prefix("~/").map_or_else(|| directory.join(&self.value), |rest| home.join(rest))
+    }
+
+    /// The entry with a heading of its own.
+    pub fn written(&self) -> String {
+        let quoted =
+            |text: &str| format!("\"{}\"", text.replace('\\', "\\\\").replace('"', "\\\"").replace('\n', "\\n"));
+        let subsection = self.key.subsection.as_deref().map(|name| format!(" {}", quoted(name))).unwrap_or_default();
+        let is_plain = self.value.chars().all(|c| c.is_alphanumeric() || "+-./:@_*~".contains(c));
+        let value = if is_plain { self.value.clone() } else { quoted(&self.value) };
+        format!("[{}{subsection}]\n\t{} = {value}\n", self.key.section, self.key.name)
+    }
+}
+
+type Bytes<'a> = Peekable<std::iter::Enumerate<std::iter::Copied<std::slice::Iter<'a, u8>>>>;
+
+/// The entries of a file, or `None` if git would refuse it.
+pub fn parse(text: &[u8]) -> Option<Vec<Entry>> {
+    let mut bytes: Bytes<'_> = text.iter().copied().enumerate().peekable();
+    if text.starts_with("\u{feff}".as_bytes()) {
+        bytes.nth(2);
+    }
+    let (mut entries, mut heading) = (Vec::new(), None);
+    while let Some(&(start, byte)) = bytes.peek() {
+        match byte {
+            b' ' | b'\t' | b'\r' | b'\n' => drop(bytes.next()),
+            b'#' | b';' => drop(bytes.find(|(_, byte)| *byte == b'\n')),
+            b'[' => heading = Some(read_heading(&mut bytes)?),
+            _ if byte.is_ascii_alphabetic() => {
+                let (section, subsection) = heading.clone().unwrap_or_default();
+                let key = Key { section, subsection, name: read_word(&mut bytes, b"-") };
+                let value = read_value(&mut bytes)?;
+                entries.push(Entry { key, value, span: start..bytes.peek().map_or(text.len(), |(at, _)| *at) });
+            }
+            _ => return None,
+        }
+    }
+    Some(entries)
+}
+
+fn read_word(bytes: &mut Bytes<'_>, others: &[u8]) -> String {
+    let next = || bytes.next_if(|(_, byte)| byte.is_ascii_alphanumeric() || others.contains(byte));
+    std::iter::from_fn(next).map(|(_, byte)| char::from(byte.to_ascii_lowercase())).collect()
+}
+
+fn skip_blanks(bytes: &mut Bytes<'_>) {
+    while bytes.next_if(|(_, byte)| b" \t\r".contains(byte)).is_some() {}
+}
+
+fn read_heading(bytes: &mut Bytes<'_>) -> Option<(String, Option<String>)> {
+    bytes.next();
+    let word = read_word(bytes, b"-.");
+    let (section, mut subsection) =
+        word.split_once('.').map_or((&*word, None), |(section, rest)| (section, Some(rest.to_owned())));
+    skip_blanks(bytes);
+    if bytes.next_if(|(_, byte)| *byte == b'"').is_some() {
+        let mut name = subsection.map(|start| (start + ".").into_bytes()).unwrap_or_default();
+        loop {
+            match bytes.next()?.1 {
+                b'"' => break,
+                b'\\' => name.push(bytes.next().filter(|(_, byte)| !b"\n\0".contains(byte))?.1),
+                // Git would end the key at a NUL, and so read another one than we do.
+                b'\n' | 0 => return None,
+                byte => name.push(byte),
+            }
+        }
+        subsection = Some(String::from_utf8_lossy(&name).into_owned());
+    }
+    (bytes.next()?.1 == b']' && !section.is_empty()).then(|| (section.to_owned(), subsection))
+}
+
+/// Reads up to the end of the line, and leaves that. A name alone means `true`.
+fn read_value(bytes: &mut Bytes<'_>) -> Option<String> {
+    skip_blanks(bytes);
+    if bytes.next_if(|(_, byte)| *byte == b'=').is_none() {
+        return bytes.peek().is_none_or(|(_, byte)| *byte == b'\n').then(|| "true".to_owned());
+    }
+    let (mut value, mut kept, mut in_quotes, mut in_comment) = (Vec::new(), 0, false, false);
+    while let Some((_, byte)) = bytes.next_if(|(_, byte)| *byte != b'\n') {
+        match byte {
+            _ if in_comment => {}
+            b'#' | b';' if !in_quotes => in_comment = true,
+            b' ' | b'\t' | b'\r' if !in_quotes => value.extend((!value.is_empty()).then_some(byte)),
+            _ => {
+                match byte {
+                    b'"' => in_quotes = !in_quotes,
+                    b'\\' => match bytes.find(|(_, byte)| *byte != b'\r')?.1 {
+                        b'\n' => {}
+                        b'n' => value.push(b'\n'),
+                        b't' => value.push(b'\t'),
+                        b'b' => value.push(8),
+                        escaped @ (b'"' | b'\\') => value.push(escaped),
+                        _ => return None,
+                    },
+                    0 => return None,
+                    _ => value.push(byte),
+                }
+                kept = value.len();
+            }
+        }
+    }
+    (!in_quotes).then(|| String::from_utf8_lossy(&value[..kept]).into_owned())
+}
+
+/// The values of one key, in order.
+pub fn values<'a>(entries: &'a [Entry], key: &'a Key) -> impl Iterator<Item = &'a String> {
+    entries.iter().filter(move |entry| entry.key == *key).map(|entry| &entry.value)
+}
+
+/// `text` in which `keys` have the values that they have in `from`. Everything else stays as it was written.
+pub fn with_keys(text: &[u8], keys: &[Key], from: &[Entry]) -> Option<Vec<u8>> {
+    let mut edited = text.to_vec();
+    for Entry { span, .. } in parse(text)?.into_iter().rev().filter(|entry| keys.contains(&entry.key)) {
+        let indent = edited[..span.start].iter().rev().take_while(|byte| b" \t".contains(byte)).count();
+        let has_own_line = edited[..span.start - indent].ends_with(b"\n") && span.end < edited.len();
+        edited.drain(span.start - indent..span.end + usize::from(has_own_line));
+    }
+    edited.extend(edited.last().is_some_and(|last| *last != b'\n').then_some(b'\n'));
+    let mut heading = String::new();
+    for written in from.iter().filter(|entry| keys.contains(&entry.key)).map(Entry::written) {
+        let (own_heading, line) = written.split_once('\n')?;
+        if std::mem::replace(&mut heading, own_heading.to_owned()) != own_heading {
+            edited.extend([own_heading, "\n"].concat().bytes());
+        }
+        edited.extend(line.bytes());
+    }
+    Some(edited)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn listed(text: &[u8]) -> Vec<String> {
+        parse(text).unwrap().iter().map(|entry| format!("{}={}", entry.key, entry.value)).collect()
+    }
+
+    #[test]
+    fn entries_are_those_that_git_lists() {
+        let text = "\u{feff}# c\r\n[Core] Bare\r\n\thooksPath = a\\\r\n b ; c\n[remote \"Ö \\\"x\"]url=\" a#b \"  \n[a.B]\nc = d\\n";
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&file, text).unwrap();
+        let git = std::process::Command::new("git")
+            .args(["config", "-z", "--list", "--file"])
+            .arg(file.path())
+            .current_dir("/")
+            .output();
+        let git = String::from_utf8(git.unwrap().stdout).unwrap();
+        let entry = |entry: &str| {
+            entry.split_once('\n').map_or(format!("{entry}=true"), |(key, value)| format!("{key}={value}"))
+        };
+        assert_eq!(listed(text.as_bytes()), git.split_terminator('\0').map(entry).collect::<Vec<_>>());
+        for broken in ["[a", "[a]\nb = \"c", "[a]\nb c", "[core \"fsmonitor\0\"]\nurl = x", "=x"] {
+            assert_eq!(parse(broken.as_bytes()), None, "{broken}");
+        }
+    }
+
+    #[test]
+    fn an_edit_keeps_the_rest_and_a_value_stays_a_value() {
+        let from = parse(b"[b]\nx = \"1\\n[core]\\nfsmonitor = y\"\nz = 2").unwrap();
+        let edited = with_keys(b"# mine\n[b]\n\tx = 0\n\ty = kept", &[from[0].key.clone()], &from).unwrap();
+        assert!(edited.starts_with(b"# mine\n[b]\n\ty = kept\n"));
+        assert_eq!(listed(&edited), ["b.y=kept", "b.x=1\n[core]\nfsmonitor = y"]);
+    }
+}

@@ -1,0 +1,92 @@
+//! Which of git's keys may cross the sandbox's edge, in each direction. A key that is not listed does not.
+
+use super::config::Entry;
+
+/// Keys that ordinary commands write, and that make git run nothing.
+const SAVED: &str = "remote.url remote.pushurl remote.fetch remote.push remote.tagopt remote.prune branch.remote \
+    branch.pushremote branch.merge branch.rebase branch.description submodule.url submodule.active submodule.branch \
+    user.name user.email pull.rebase pull.ff push.default push.autosetupremote";
+
+/// Further keys that `git init`, `clone` and `sparse-checkout` put into a new repository.
+const OF_NEW_REPOSITORIES: &str = "core.repositoryformatversion core.filemode core.bare core.logallrefupdates \
+    core.symlinks core.ignorecase core.precomposeunicode core.autocrlf core.eol core.sparsecheckout \
+    core.sparsecheckoutcone index.sparse extensions.objectformat extensions.refstorage extensions.worktreeconfig \
+    extensions.relativeworktrees remote.mirror commit.gpgsign tag.gpgsign gc.auto init.defaultbranch \
+    lfs.repositoryformatversion";
+
+/// The user's own settings that a job gets. Helpers, signing keys and headers stay outside.
+const SHOWN: &str = "user.name user.email author.* committer.* core.autocrlf core.eol core.safecrlf core.whitespace \
+    core.quotepath core.abbrev core.commentchar core.excludesfile core.attributesfile init.defaultbranch pull.* \
+    push.default push.autosetupremote push.followtags fetch.prune merge.conflictstyle merge.ff rebase.* rerere.* \
+    diff.algorithm diff.renames color.* status.* branch.sort advice.* safe.directory filter.* alias.* url.*";
+
+fn is_in(list: &str, entry: &Entry) -> bool {
+    let fits = |(section, name): (&str, &str)| section == entry.key.section && (name == "*" || name == entry.key.name);
+    list.split_whitespace().filter_map(|key| key.split_once('.')).any(fits)
+}
+
+/// Whether the value names a repository.
+fn is_address(entry: &Entry) -> bool {
+    ["url", "pushurl", "remote", "pushremote"].contains(&entry.key.name.as_str())
+}
+
+/// Whether git runs nothing because of this entry.
+pub fn is_inert(entry: &Entry) -> bool {
+    // `name::address` starts a helper program.
+    let starts_helper = is_address(entry)
+        && (entry.value.starts_with('-') || entry.value.split('[').next().is_some_and(|head| head.contains("::")));
+    (is_in(SAVED, entry) || is_in(OF_NEW_REPOSITORIES, entry)) && !starts_helper
+}
+
+/// Whether a job's entry may be written into a repository's real configuration.
+pub fn may_be_saved(entry: &Entry) -> bool {
+    // A push to a directory runs the hooks there, and the job may have written them.
+    let before_slash = entry.value.split('/').next().unwrap_or_default();
+    let is_remote = before_slash.contains(':') && before_slash != "file:";
+    let is_safe_address = match entry.key.section.as_str() {
+        "remote" => is_remote,
+        "branch" => !entry.value.contains('/') && entry.value != "..",
+        _ => true,
+    };
+    is_in(SAVED, entry) && is_inert(entry) && (is_safe_address || !is_address(entry))
+}
+
+/// Whether a job may see this entry of the user's own configuration.
+pub fn may_be_shown(entry: &Entry) -> bool {
+    let has_credentials = |text: &str| {
+        let authority =
+            text.split_once("://").and_then(|(scheme, rest)| rest.split('/').next().filter(|_| scheme != "ssh"));
+        authority.is_some_and(|authority| authority.contains('@'))
+    };
+    is_in(SHOWN, entry)
+        && !has_credentials(&entry.value)
+        && !entry.key.subsection.as_deref().is_some_and(has_credentials)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::config::parse;
+    use super::*;
+
+    fn all(text: &str, test: fn(&Entry) -> bool) -> Vec<bool> {
+        parse(text.as_bytes()).unwrap().iter().map(test).collect()
+    }
+
+    #[test]
+    fn nothing_that_starts_a_program_is_saved() {
+        assert_eq!(
+            all("[remote \"a\"]\nurl = https://h/r\nurl = git@h:r\n[branch \"b\"]\nremote = a", may_be_saved),
+            [true; 3]
+        );
+        let hostile = "[remote \"a\"]\nurl = ext::sh\nurl = ./r\nurl = file:///r\nuploadpack = x\n[core]\nfsmonitor = x\n\
+                       [submodule \"s\"]\nupdate = !x\n[branch \"b\"]\nremote = ./r\n[include]\npath = x";
+        assert_eq!(all(hostile, may_be_saved), [false; 8]);
+    }
+
+    #[test]
+    fn credentials_are_not_shown() {
+        assert_eq!(all("[user]\nname = A\n[url \"ssh://git@h/\"]\ninsteadOf = h:", may_be_shown), [true; 2]);
+        let secret = "[url \"https://t@h/\"]\ninsteadOf = h:\n[http]\nextraHeader = x\n[credential]\nhelper = x\n[github]\ntoken = t";
+        assert_eq!(all(secret, may_be_shown), [false; 4]);
+    }
+}

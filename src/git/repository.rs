@@ -1,0 +1,214 @@
+//! Finds every file through which a repository tells git what to run.
+
+use std::collections::BTreeSet;
+use std::ffi::OsStr;
+use std::fs;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use super::config::{self, Entry};
+use crate::paths::resolve;
+
+/// Git's own limit on nested includes.
+const DEEPEST_INCLUDE: usize = 10;
+
+/// The directories behind a `.git`, free of symlinks.
+#[derive(Clone, Debug)]
+pub struct Repository {
+    pub git_dir: PathBuf,
+    /// Holds the objects, references, configuration and hooks. It differs for a linked worktree.
+    pub common_dir: PathBuf,
+}
+
+/// What a file of one line, such as `commondir`, points to.
+fn pointer(file: &Path, prefix: &str) -> Option<PathBuf> {
+    let text = super::read(file)?;
+    let target = OsStr::from_bytes(text.strip_prefix(prefix.as_bytes())?.trim_ascii_end());
+    Some(resolve(&file.parent()?.join(target)))
+}
+
+fn entries(file: &Path) -> Vec<Entry> {
+    super::read(file).and_then(|text| config::parse(&text)).unwrap_or_default()
+}
+
+impl Repository {
+    /// `entry` is a `.git` directory or file, or a bare repository.
+    pub fn at(entry: &Path) -> Option<Self> {
+        let git_dir = if entry.is_dir() { resolve(entry) } else { pointer(entry, "gitdir: ")? };
+        Some(Self { common_dir: pointer(&git_dir.join("commondir"), "").unwrap_or_else(|| git_dir.clone()), git_dir })
+    }
+
+    /// The work tree that the repository itself names, as a linked worktree's and a submodule's do.
+    pub fn named_work_tree(&self) -> Option<PathBuf> {
+        if self.git_dir != self.common_dir {
+            return Some(pointer(&self.git_dir.join("gitdir"), "")?.parent()?.to_owned());
+        }
+        let named =
+            entries(&self.git_dir.join("config")).into_iter().rfind(|entry| entry.key.is("core", "worktree"))?;
+        Some(resolve(&self.git_dir.join(named.value)))
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Kind {
+    /// `config` or `config.worktree`.
+    Config,
+    /// A file that a configuration includes.
+    Included,
+    Hooks,
+    /// The target of `core.hooksPath`.
+    HooksElsewhere,
+    CommonDir,
+    /// A `.git` file, or the `gitdir` file that points back to one.
+    Link,
+    /// The directory of a linked worktree that is somewhere else. Git would prune it if it cannot see that place.
+    ForeignWorktree,
+}
+
+/// A path that git obeys. It need not exist.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Route {
+    pub path: PathBuf,
+    pub kind: Kind,
+}
+
+/// The routes of the repositories at `entries`, and of their submodules and worktrees. `own` is the user's
+/// configuration, which applies to each.
+pub fn routes(entries: &[PathBuf], own: &[PathBuf], workspace: &Path, home: &Path) -> BTreeSet<Route> {
+    let mut search = Search { found: BTreeSet::new(), seen: BTreeSet::new(), own, workspace, home };
+    for entry in entries {
+        if !entry.is_dir() || entry.is_symlink() {
+            search.add(entry.clone(), Kind::Link);
+        }
+        if let Some(repository) = Repository::at(entry) {
+            search.repository(&repository, entry.parent().filter(|_| entry.ends_with(".git")));
+        }
+    }
+    search.found
+}
+
+struct Search<'a> {
+    found: BTreeSet<Route>,
+    seen: BTreeSet<PathBuf>,
+    own: &'a [PathBuf],
+    workspace: &'a Path,
+    home: &'a Path,
+}
+
+impl Search<'_> {
+    fn add(&mut self, path: PathBuf, kind: Kind) {
+        self.found.insert(Route { path, kind });
+    }
+
+    fn repository(&mut self, repository: &Repository, work_tree: Option<&Path>) {
+        let Repository { git_dir, common_dir } = repository;
+        if !self.seen.insert(git_dir.clone()) {
+            return;
+        }
+        let named = repository.named_work_tree();
+        let work_tree = work_tree.or(named.as_deref()).unwrap_or(git_dir);
+        self.add(git_dir.join("commondir"), Kind::CommonDir);
+        self.add(common_dir.join("hooks"), Kind::Hooks);
+        for file in [common_dir.join("config"), git_dir.join("config.worktree")] {
+            self.configuration(&file, work_tree, 0);
+            self.add(file, Kind::Config);
+        }
+        self.own.iter().for_each(|file| self.configuration(file, work_tree, 0));
+        if work_tree.join(".git").is_file() {
+            self.add(work_tree.join(".git"), Kind::Link);
+        }
+        if git_dir != common_dir {
+            let is_foreign = !work_tree.starts_with(self.workspace);
+            self.add(
+                if is_foreign { git_dir.clone() } else { git_dir.join("gitdir") },
+                if is_foreign { Kind::ForeignWorktree } else { Kind::Link },
+            );
+            let main = Repository { git_dir: common_dir.clone(), common_dir: common_dir.clone() };
+            self.repository(&main, common_dir.parent().filter(|_| common_dir.ends_with(".git")));
+        }
+        self.below(&git_dir.join("modules"));
+        self.below(&git_dir.join("worktrees"));
+    }
+
+    /// A submodule's name may hold slashes, so its directory is at any depth.
+    fn below(&mut self, directory: &Path) {
+        for path in fs::read_dir(directory).into_iter().flatten().flatten().map(|entry| entry.path()) {
+            if path.join("HEAD").symlink_metadata().is_ok() {
+                Repository::at(&path).into_iter().for_each(|repository| self.repository(&repository, None));
+            } else if !path.is_symlink() {
+                self.below(&path);
+            }
+        }
+    }
+
+    /// Every include counts, whatever its condition: a job can change the branch that one tests.
+    fn configuration(&mut self, file: &Path, work_tree: &Path, depth: usize) {
+        for entry in entries(file).iter().filter(|entry| !entry.value.is_empty()) {
+            if entry.key.is("core", "hookspath") {
+                let hooks = entry.path(work_tree, self.home);
+                // Husky's own directory holds stubs, which run the scripts beside it.
+                let scripts = hooks.parent().filter(|_| hooks.ends_with(".husky/_")).map(Path::to_owned);
+                self.add(scripts.unwrap_or(hooks), Kind::HooksElsewhere);
+            } else if entry.key.is_include() && depth < DEEPEST_INCLUDE {
+                let path = entry.path(file.parent().unwrap_or(file), self.home);
+                if self.found.insert(Route { path: path.clone(), kind: Kind::Included }) {
+                    self.configuration(&path, work_tree, depth + 1);
+                }
+            }
+        }
+    }
+}
+
+/// The object ids that a repository's references hold now. A repository in the reftable format gives none.
+pub fn tips(repository: &Repository) -> BTreeSet<String> {
+    let mut pending = vec![
+        repository.git_dir.join("HEAD"),
+        repository.common_dir.join("packed-refs"),
+        repository.common_dir.join("refs"),
+    ];
+    let mut tips = BTreeSet::new();
+    while let Some(path) = pending.pop() {
+        match super::read(&path) {
+            Some(text) => {
+                let ids = text.split(|byte| *byte == b'\n').filter_map(|line| line.split(|byte| *byte == b' ').next());
+                let ids = ids.filter(|id| id.len() >= 40 && id.iter().all(u8::is_ascii_hexdigit));
+                tips.extend(ids.map(|id| String::from_utf8_lossy(id).into_owned()));
+            }
+            None if path.is_symlink() => {}
+            None => pending.extend(fs::read_dir(path).into_iter().flatten().flatten().map(|entry| entry.path())),
+        }
+    }
+    tips
+}
+
+/// What, at a route that a job may have made, could make git run something.
+pub fn dangers(Route { path, kind }: &Route, workspace: &Path) -> Vec<PathBuf> {
+    let directory = path.parent().unwrap_or(path);
+    let is_harmless = match kind {
+        Kind::Link | Kind::ForeignWorktree => true,
+        _ if path.is_symlink() => false,
+        Kind::Hooks => {
+            let Ok(hooks) = fs::read_dir(path) else { return vec![path.clone()] };
+            let is_live = |hook: &PathBuf| hook.extension().is_none_or(|extension| extension != "sample");
+            return hooks.flatten().map(|entry| entry.path()).filter(is_live).collect();
+        }
+        Kind::CommonDir => is_usual_commondir(path, &super::read(path).unwrap_or_default()),
+        Kind::Config => super::read(path).is_some_and(|text| is_inert_config(&text, directory, workspace)),
+        Kind::Included | Kind::HooksElsewhere => false,
+    };
+    if is_harmless { Vec::new() } else { vec![path.clone()] }
+}
+
+/// Whether this is what `git worktree add` writes. It is empty for a moment.
+pub fn is_usual_commondir(path: &Path, text: &[u8]) -> bool {
+    path.ancestors().nth(2).is_some_and(|above| above.ends_with("worktrees"))
+        && matches!(text.trim_ascii_end(), b"../.." | b"")
+}
+
+/// Whether the configuration of the repository at `git_dir` makes git run nothing, and write in `workspace` only.
+pub fn is_inert_config(text: &[u8], git_dir: &Path, workspace: &Path) -> bool {
+    let stays_inside =
+        |entry: &Entry| entry.key.is("core", "worktree") && resolve(&git_dir.join(&entry.value)).starts_with(workspace);
+    config::parse(text)
+        .is_some_and(|entries| entries.iter().all(|entry| super::keys::is_inert(entry) || stays_inside(entry)))
+}

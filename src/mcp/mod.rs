@@ -1,0 +1,143 @@
+//! The gateway between the agent CLI and an MCP server, whichever way that is reached. Neither side is trusted.
+
+mod events;
+mod remote;
+
+use serde_json::{Value, json};
+use tokio::io::{AsyncBufRead, AsyncWrite, AsyncWriteExt};
+use tokio::sync::mpsc;
+
+pub use self::remote::Remote;
+use crate::claude::frames::{parse_json, text};
+use crate::lines::next_line;
+
+/// How many messages may wait for a slow side.
+const QUEUE: usize = 16;
+
+/// What the gate knows about one server.
+pub trait Warden {
+    /// Whether no call to this tool could be allowed.
+    fn hides(&self, tool: &str) -> bool;
+    /// Uses up the gate's approval of exactly this call, if there is one.
+    fn redeem(&self, tool: &str, arguments: &Value) -> bool;
+    /// Why the server's resources may not be read.
+    fn bars_resources(&self) -> Option<String>;
+}
+
+/// The reply to `request` for a failure.
+pub fn failure(request: &Value, message: &str) -> Value {
+    json!({"jsonrpc": "2.0", "id": request["id"], "error": {"code": -32000, "message": format!("corral: {message}")}})
+}
+
+/// Our own reply to a message that must not reach the server.
+pub fn refusal(warden: &impl Warden, message: &Value) -> Option<Value> {
+    let parameters = &message["params"];
+    let reason = match text(message, "method") {
+        _ if !message.is_object() => "a message must be one JSON object".to_owned(),
+        "tools/call" if !warden.redeem(text(parameters, "name"), &parameters["arguments"]) => {
+            "the gate has not approved this call".to_owned()
+        }
+        "resources/read" => warden.bars_resources()?,
+        _ => return None,
+    };
+    Some(failure(message, &reason))
+}
+
+/// Takes the denied tools out of a server's list.
+pub fn hide_tools(warden: &impl Warden, result: Option<&mut Value>) {
+    if let Some(tools) = result.and_then(|result| result.get_mut("tools")?.as_array_mut()) {
+        tools.retain(|tool| !warden.hides(text(tool, "name")));
+    }
+}
+
+/// A server's two ends: what it is to be sent, and where its own messages go.
+pub type Ends = (mpsc::Receiver<Value>, mpsc::Sender<Value>);
+
+/// Carries messages between the CLI's streams and `server`, until either has gone.
+pub async fn serve(
+    warden: &impl Warden,
+    mut from_agent: impl AsyncBufRead + Unpin,
+    to_agent: impl AsyncWrite + Unpin,
+    server: impl AsyncFnOnce(Ends),
+) {
+    let ((to_server, for_server), (answers, mut answered)) = (mpsc::channel(QUEUE), mpsc::channel::<Value>(QUEUE));
+    let own_answers = answers.downgrade();
+    let inward = async move {
+        while let Ok(Some(line)) = next_line(&mut from_agent).await {
+            let message = parse_json(&line).unwrap_or_default();
+            match refusal(warden, &message) {
+                Some(refusal) => own_answers.upgrade()?.send(refusal).await.ok()?,
+                None => to_server.send(message).await.ok()?,
+            }
+        }
+        Some(())
+    };
+    let outward = write_each(to_agent, async || {
+        let mut message = answered.recv().await?;
+        hide_tools(warden, message.get_mut("result"));
+        Some(message)
+    });
+    tokio::select! {
+        // The server is told by its closed input, and then has a moment to end.
+        () = async { inward.await; tokio::time::sleep(std::time::Duration::from_secs(2)).await } => {}
+        _ = async { tokio::join!(server((for_server, answers)), outward) } => {}
+    }
+}
+
+async fn write_each(mut to: impl AsyncWrite + Unpin, mut next: impl AsyncFnMut() -> Option<Value>) {
+    while let Some(message) = next().await
+        && to.write_all(format!("{message}\n").as_bytes()).await.is_ok()
+    {}
+}
+
+/// Speaks to a server on its standard streams, until it closes its output. Lines that are no message are dropped.
+pub async fn speak_stdio(
+    (mut requests, answers): Ends,
+    input: impl AsyncWrite + Unpin,
+    mut output: impl AsyncBufRead + Unpin,
+) {
+    let read = async {
+        while let Ok(Some(line)) = next_line(&mut output).await {
+            if let Some(message) = parse_json(&line).ok().filter(Value::is_object) {
+                answers.send(message).await.ok()?;
+            }
+        }
+        Some(())
+    };
+    let write = async {
+        write_each(input, async || requests.recv().await).await;
+        std::future::pending().await
+    };
+    tokio::select! { _ = read => {}, () = write => {} }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    struct OneGrant(std::cell::Cell<bool>);
+
+    impl Warden for OneGrant {
+        fn hides(&self, tool: &str) -> bool {
+            tool == "drop"
+        }
+
+        fn redeem(&self, tool: &str, arguments: &Value) -> bool {
+            tool == "get" && *arguments == json!({"n": 1}) && self.0.take()
+        }
+
+        fn bars_resources(&self) -> Option<String> {
+            None
+        }
+    }
+
+    #[test]
+    fn only_the_approved_call_is_forwarded_and_only_once() {
+        let warden = OneGrant(true.into());
+        let call = |n| json!({"id": 7, "method": "tools/call", "params": {"name": "get", "arguments": {"n": n}}});
+        assert!(refusal(&warden, &call(2)).is_some() && refusal(&warden, &json!([call(1)])).is_some());
+        assert_eq!(refusal(&warden, &call(1)), None);
+        assert_eq!(refusal(&warden, &call(1)).unwrap()["id"], 7);
+        assert_eq!(refusal(&warden, &json!({"method": "tools/list"})), None);
+    }
+}

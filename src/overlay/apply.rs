@@ -1,0 +1,82 @@
+//! Writes an overlay's changes into the workspace.
+//!
+//! Each file is replaced in one step and the overlay stays whole until the end. A change that has been made is no
+//! change any more, so after an interruption the same command finishes the job.
+
+use std::fs::File;
+use std::io;
+use std::os::fd::OwnedFd;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::path::Path;
+
+use rustix::fs::{AtFlags, Mode, OFlags, ResolveFlags};
+use rustix::io::Errno;
+
+use super::{Change, Content, Overlay};
+
+/// The name of a file while it is being written.
+pub(super) const UNFINISHED: &str = ".corral-apply";
+/// Marks an overlay of which a part may have been applied.
+pub(super) const BEGUN: &str = "begun";
+
+impl Overlay {
+    /// Makes the changes that have no obstacle, and waits until they are on disk.
+    pub fn apply(&self, changes: &[Change]) -> io::Result<()> {
+        let workspace = File::open(&self.about.workspace)?;
+        File::create(self.store.join(BEGUN))?;
+        let mut left_out: Vec<&Path> = Vec::new();
+        for change in changes {
+            let is_below = |above: &&Path| change.after.is_some() && change.path.starts_with(above);
+            let keeps_directory =
+                change.before == Some(Content::Directory) && left_out.iter().any(|kept| kept.starts_with(&change.path));
+            if change.obstacle.is_some() || keeps_directory || left_out.iter().any(is_below) {
+                left_out.push(&change.path);
+                continue;
+            }
+            self.make(&workspace, change).map_err(|cause| {
+                io::Error::other(format!(
+                    "cannot change {}: {cause}. The overlay is kept; fix that, and apply it again",
+                    change.path.display()
+                ))
+            })?;
+        }
+        Ok(rustix::fs::syncfs(workspace)?)
+    }
+
+    fn make(&self, workspace: &File, change: &Change) -> io::Result<()> {
+        let (parent, name) = change.path.parent().zip(change.path.file_name()).ok_or(Errno::INVAL)?;
+        let within = ResolveFlags::NO_SYMLINKS | ResolveFlags::BENEATH;
+        let parent: OwnedFd = rustix::fs::openat2(
+            workspace,
+            Path::new(".").join(parent),
+            OFlags::PATH | OFlags::CLOEXEC,
+            Mode::empty(),
+            within,
+        )?;
+        let _ = rustix::fs::unlinkat(&parent, UNFINISHED, AtFlags::empty());
+        let replaced_in_one_step = matches!(change.after, Some(Content::File { .. } | Content::Link(_)));
+        match change.before {
+            Some(Content::Directory) => rustix::fs::unlinkat(&parent, name, AtFlags::REMOVEDIR)?,
+            Some(_) if !replaced_in_one_step => rustix::fs::unlinkat(&parent, name, AtFlags::empty())?,
+            _ => {}
+        }
+        let source = self.upper(&change.path);
+        match &change.after {
+            None | Some(Content::Special) => return Ok(()),
+            Some(Content::Directory) => {
+                return Ok(rustix::fs::mkdirat(&parent, name, Mode::from_raw_mode(source.metadata()?.mode() & 0o777))?);
+            }
+            Some(Content::Link(target)) => rustix::fs::symlinkat(target, &parent, UNFINISHED)?,
+            Some(Content::File { .. }) => {
+                let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
+                let (mut from, mut to) = (
+                    File::open(source)?,
+                    File::from(rustix::fs::openat(&parent, UNFINISHED, flags, Mode::RUSR | Mode::WUSR)?),
+                );
+                io::copy(&mut from, &mut to)?;
+                to.set_permissions(PermissionsExt::from_mode(from.metadata()?.mode() & 0o777))?;
+            }
+        }
+        Ok(rustix::fs::renameat(&parent, UNFINISHED, &parent, name)?)
+    }
+}

@@ -1,0 +1,105 @@
+//! The changes that a job made to a copy-on-write workspace, kept until the user applies or discards them.
+//!
+//! An overlay's directory holds `upper` and `work`, as overlayfs wants them, and `about.json`.
+
+mod apply;
+mod changes;
+
+use std::fs::{self, DirBuilder, File};
+use std::io;
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+pub use self::changes::{Change, Content, Obstacle};
+use crate::policy::Places;
+
+const FORMAT: u32 = 1;
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct About {
+    version: u32,
+    pub workspace: PathBuf,
+    pub session: String,
+}
+
+#[derive(Debug)]
+pub struct Overlay {
+    pub store: PathBuf,
+    pub about: About,
+    /// When it was made, by the clock that stamps files. A host file that changed later is a conflict.
+    since: (i64, i64),
+    /// `about.json`, which is locked while a session or a command uses the overlay.
+    lock: File,
+}
+
+fn directory(places: &Places) -> PathBuf {
+    places.state_dir.join("overlays")
+}
+
+impl Overlay {
+    pub fn create(places: &Places, session: &str) -> io::Result<Self> {
+        let store = directory(places).join(session);
+        for name in ["upper", "work"] {
+            DirBuilder::new().recursive(true).mode(0o700).create(store.join(name))?;
+        }
+        fs::set_permissions(store.join("upper"), places.cwd.metadata()?.permissions())?;
+        // The clock that stamps files moves in steps, and the user's last edit must fall before ours.
+        std::thread::sleep(std::time::Duration::from_millis(10));
+        let about = About { version: FORMAT, workspace: places.cwd.clone(), session: session.to_owned() };
+        fs::write(store.join("about.json"), serde_json::to_vec(&about)?)?;
+        let overlay = Self::open(store.canonicalize()?)?;
+        overlay.claim().map(|()| overlay)
+    }
+
+    fn open(store: PathBuf) -> io::Result<Self> {
+        let lock = File::open(store.join("about.json"))?;
+        let (about, metadata): (About, _) = (serde_json::from_reader(&lock)?, lock.metadata()?);
+        if about.version > FORMAT {
+            return Err(io::Error::other(format!("{} was made by a newer Corral", store.display())));
+        }
+        Ok(Self { store, about, since: (metadata.mtime(), metadata.mtime_nsec()), lock })
+    }
+
+    /// Every overlay of this user, oldest first.
+    pub fn all(places: &Places) -> io::Result<Vec<Self>> {
+        let stores = fs::read_dir(directory(places)).into_iter().flatten().flatten().map(|entry| entry.path());
+        let mut all =
+            stores.filter(|store| store.join("about.json").exists()).map(Self::open).collect::<io::Result<Vec<_>>>()?;
+        all.sort_by_key(|overlay| overlay.since);
+        Ok(all)
+    }
+
+    /// Makes sure that nothing else uses it.
+    pub fn claim(&self) -> io::Result<()> {
+        self.lock.try_lock().map_err(|_| {
+            io::Error::other(format!("the session {} is still running; wait for it, or stop it", self.about.session))
+        })
+    }
+
+    /// Returns whether the job changed anything. If not, the overlay is removed.
+    pub fn finish(&self) -> io::Result<bool> {
+        let is_used = fs::read_dir(self.store.join("upper"))?.next().is_some();
+        if !is_used {
+            self.remove()?;
+        }
+        Ok(is_used)
+    }
+
+    /// Without `about.json` it is no overlay any more, so a removal that is cut short leaves no half of one.
+    pub fn remove(&self) -> io::Result<()> {
+        fs::remove_file(self.store.join("about.json"))?;
+        open_up(&self.store)?;
+        fs::remove_dir_all(&self.store)
+    }
+}
+
+/// Gives the owner back every right to the directories in a tree.
+fn open_up(directory: &Path) -> io::Result<()> {
+    fs::set_permissions(directory, fs::Permissions::from_mode(directory.metadata()?.mode() | 0o700))?;
+    fs::read_dir(directory)?.try_for_each(|entry| {
+        let entry = entry?;
+        if entry.file_type()?.is_dir() { open_up(&entry.path()) } else { Ok(()) }
+    })
+}

@@ -1,0 +1,221 @@
+//! The sockets through which a sandbox's loopback leads out: the proxy, DNS, and ports in either direction.
+//!
+//! A client that ignores proxy variables looks its host up, is given a loopback address that stands for that name,
+//! and connects to us there. The ports of our own are below 1024, which a job could not use anyway.
+
+use std::cell::RefCell;
+use std::collections::BTreeSet;
+use std::io;
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::os::fd::OwnedFd;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use tokio::net::{TcpListener, TcpSocket, TcpStream, UdpSocket};
+use tokio::sync::Semaphore;
+
+use super::dial::{Link, patiently};
+use super::egress::{self, Failure, Overseer, ruling};
+use super::socks::{self, Reply};
+use super::{dns, http};
+use crate::audit::Outcome;
+use crate::rule::Host;
+use crate::sandbox::SocketKind;
+
+const PROXY_PORT: u16 = 880;
+const DNS_PORT: u16 = 53;
+/// The ports on which a name can be reached without the proxy, besides those that the policy gives for it.
+const USUAL_PORTS: [u16; 3] = [22, 80, 443];
+/// The address of the first name. Each later one has the next.
+const FIRST_STAND_IN: u32 = Ipv4Addr::new(127, 77, 0, 1).to_bits();
+const MOST_NAMES: usize = 4096;
+/// On one listener. Further clients wait.
+const MOST_CONNECTIONS: usize = 1024;
+
+/// The variables that lead a sandbox's programs to its proxy.
+pub fn proxy_variables() -> impl Iterator<Item = (String, String)> {
+    let url = format!("http://127.0.0.1:{PROXY_PORT}");
+    let variables = ["HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY"].map(|name| (name, url.clone()));
+    let variables = variables.into_iter().chain([("NO_PROXY", "localhost,127.0.0.1,::1".to_owned())]);
+    variables.flat_map(|(name, value)| [(name.to_lowercase(), value.clone()), (name.to_owned(), value)])
+}
+
+struct Doors<O> {
+    overseer: O,
+    /// The names that have been given an address.
+    names: RefCell<Vec<Host>>,
+    listening: RefCell<BTreeSet<SocketAddr>>,
+}
+
+/// Serves a sandbox for as long as the returned tasks are kept.
+pub fn open_doors(overseer: impl Overseer) -> io::Result<tokio::task::JoinSet<()>> {
+    let network = &overseer.rules().network;
+    let doors = Rc::new(Doors { overseer, names: RefCell::default(), listening: RefCell::default() });
+    let local = |port| SocketAddr::from((Ipv4Addr::LOCALHOST, port));
+    let mut tasks = tokio::task::JoinSet::new();
+
+    let proxy = doors.overseer.socket(SocketKind::Listener, local(PROXY_PORT))?;
+    tasks.spawn_local(accept_each(proxy, doors.clone(), |doors, stream| async move { doors.proxy(stream).await })?);
+    let resolver = UdpSocket::from_std(doors.overseer.socket(SocketKind::Datagram, local(DNS_PORT))?.into())?;
+
+    let listed = network.allowed_domains.iter().filter(|entry| entry.value.host().is_some_and(Host::is_loopback));
+    let host_ports =
+        network.host_ports.iter().map(|port| port.value).chain(listed.filter_map(|entry| entry.value.port()));
+    for port in host_ports {
+        doors.listen(Ipv4Addr::LOCALHOST, port, &mut tasks)?;
+    }
+    for port in &network.publish_ports {
+        let listener = std::net::TcpListener::bind(local(port.value)).map_err(|cause| {
+            io::Error::other(format!(
+                "{}: network.publish_ports has {}, which cannot be used here: {cause}. Free it, or choose another",
+                port.origin, port.value
+            ))
+        })?;
+        listener.set_nonblocking(true)?;
+        tasks.spawn_local(accept_each(listener.into(), doors.clone(), |doors, stream| async move {
+            doors.enter(stream).await
+        })?);
+    }
+    tasks.spawn_local(doors.resolve(resolver));
+    Ok(tasks)
+}
+
+/// Serves each connection to a listening socket in a task of its own, which ends with the returned one.
+pub fn accept_each<S: Clone + 'static, F: Future + 'static>(
+    listener: OwnedFd,
+    shared: S,
+    serve: impl Fn(S, TcpStream) -> F + 'static,
+) -> io::Result<impl Future<Output = ()> + 'static> {
+    let listener = TcpListener::from_std(listener.into())?;
+    Ok(async move {
+        let (room, mut connections) = (Arc::new(Semaphore::new(MOST_CONNECTIONS)), tokio::task::JoinSet::new());
+        while let Ok(place) = room.clone().acquire_owned().await {
+            match listener.accept().await {
+                Ok((stream, _)) => {
+                    let _ = stream.set_nodelay(true);
+                    let served = serve(shared.clone(), stream);
+                    connections.spawn_local(async move { drop((served.await, place)) });
+                }
+                // Most likely we are out of descriptors, until some connection ends.
+                Err(_) => tokio::time::sleep(Duration::from_millis(50)).await,
+            }
+            while connections.try_join_next().is_some() {}
+        }
+    })
+}
+
+impl<O: Overseer> Doors<O> {
+    async fn proxy(&self, mut stream: TcpStream) -> Option<()> {
+        let mut first = [0];
+        stream.peek(&mut first).await.ok()?;
+        if first != [socks::VERSION] {
+            return http::serve(&self.overseer, stream).await;
+        }
+        let (host, port) = patiently(socks::read_request(&mut stream)).await.ok()?;
+        let connected = match Host::parse(&host) {
+            Ok(host) => egress::connect(&self.overseer, &self.meant_by(host), port, false).await,
+            Err(error) => Err(Failure::Refused(error.to_string())),
+        };
+        let reply = match &connected {
+            Ok(_) => Reply::Connected,
+            Err(Failure::Refused(_)) => Reply::NotAllowed,
+            Err(Failure::Unreachable(_)) => Reply::Unreachable,
+        };
+        socks::reply(&mut stream, reply).await.ok()?;
+        egress::join(stream, connected.ok()?.0).await.ok()
+    }
+
+    /// The name that an address of ours stands for, or else `host` itself.
+    fn meant_by(&self, host: Host) -> Host {
+        let Host::Ip(IpAddr::V4(address)) = host else { return host };
+        self.names.borrow().get(address.to_bits().wrapping_sub(FIRST_STAND_IN) as usize).cloned().unwrap_or(host)
+    }
+
+    /// Serves a client that connected to a name's address, or to one of the host's ports.
+    async fn leave(&self, stream: TcpStream) -> Option<()> {
+        let dialled = stream.local_addr().ok()?;
+        let host = match self.meant_by(dialled.ip().into()) {
+            Host::Ip(_)
+                if self.overseer.rules().network.allowed_domains.iter().any(|entry| {
+                    entry.value.is_exact() && entry.value.matches(&dialled.ip().into(), dialled.port())
+                }) =>
+            {
+                dialled.ip().into()
+            }
+            Host::Ip(_) => Host::Name("localhost".into()),
+            name => name,
+        };
+        match egress::connect(&self.overseer, &host, dialled.port(), false).await {
+            Ok((link, _)) => egress::join(stream, link).await.ok(),
+            // A reset, so that the client does not take the refusal for an empty reply.
+            Err(_) => rustix::net::sockopt::set_socket_linger(&stream, Some(Duration::ZERO)).ok(),
+        }
+    }
+
+    /// Serves a client on the host that connected to a published port. A server inside may be on either loopback.
+    async fn enter(&self, stream: TcpStream) -> Option<()> {
+        let port = stream.local_addr().ok()?.port();
+        for address in [IpAddr::from(Ipv4Addr::LOCALHOST), std::net::Ipv6Addr::LOCALHOST.into()] {
+            let address = SocketAddr::new(address, port);
+            let socket = TcpSocket::from_std_stream(self.overseer.socket(SocketKind::Client, address).ok()?.into());
+            if let Ok(inside) = socket.connect(address).await {
+                inside.set_nodelay(true).ok()?;
+                return egress::join(inside, Link::Bare(stream)).await.ok();
+            }
+        }
+        None
+    }
+
+    fn listen(self: &Rc<Self>, address: Ipv4Addr, port: u16, tasks: &mut tokio::task::JoinSet<()>) -> io::Result<()> {
+        // One socket serves a low port for every name. On a high one that would shut out the job's own servers.
+        let address = SocketAddr::from((if port < 1024 { Ipv4Addr::UNSPECIFIED } else { address }, port));
+        if !self.listening.borrow().contains(&address) {
+            let listener = self.overseer.socket(SocketKind::Listener, address)?;
+            self.listening.borrow_mut().insert(address);
+            tasks.spawn_local(accept_each(listener, self.clone(), |doors, stream| async move {
+                doors.leave(stream).await
+            })?);
+        }
+        Ok(())
+    }
+
+    async fn resolve(self: Rc<Self>, socket: UdpSocket) {
+        let (mut packet, mut tasks) = ([0; 512], tokio::task::JoinSet::new());
+        let mut refused: Option<(Host, Instant)> = None;
+        loop {
+            let Ok((length, client)) = socket.recv_from(&mut packet).await else { continue };
+            let Some(query) = dns::Query::parse(&packet[..length]) else { continue };
+            let address = query.host.as_ref().and_then(|host| {
+                let event = ruling(&self.overseer.rules(), host, None);
+                if event.decision != Outcome::Deny {
+                    return self.stand_in(host, &mut tasks);
+                }
+                // One lookup is a burst of queries, one for each kind of address.
+                if refused.as_ref().is_none_or(|(name, at)| name != host || at.elapsed() > Duration::from_millis(100)) {
+                    let _ = self.overseer.record(event);
+                    refused = Some((host.clone(), Instant::now()));
+                }
+                None
+            });
+            let _ = socket.send_to(&query.answer(address), client).await;
+        }
+    }
+
+    /// Gives `host` an address, and listens there.
+    fn stand_in(self: &Rc<Self>, host: &Host, tasks: &mut tokio::task::JoinSet<()>) -> Option<Ipv4Addr> {
+        let mut names = self.names.borrow_mut();
+        let place = names.iter().position(|name| name == host).unwrap_or(names.len());
+        if place == names.len() {
+            (place < MOST_NAMES).then(|| names.push(host.clone()))?;
+        }
+        let address = Ipv4Addr::from_bits(FIRST_STAND_IN + place as u32);
+        let rules = self.overseer.rules();
+        let listed = rules.network.allowed_domains.iter().filter(|entry| entry.value.names(host));
+        for port in listed.filter_map(|entry| entry.value.port()).chain(USUAL_PORTS) {
+            // It fails where the job has a server of its own on every address, and the client then reaches that.
+            let _ = self.listen(address, port, tasks);
+        }
+        Some(address)
+    }
+}

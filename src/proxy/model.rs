@@ -1,0 +1,186 @@
+//! The relay to the model. The agent CLI holds a placeholder; the real credential is added here.
+
+use std::convert::Infallible;
+use std::io;
+use std::os::fd::OwnedFd;
+
+use bytes::Bytes;
+use http_body_util::{BodyExt, Full, Limited};
+use hyper::body::Incoming;
+use hyper::header::{AUTHORIZATION, HeaderMap, HeaderName, HeaderValue};
+use hyper::server::conn::http1::Builder;
+use hyper::service::service_fn;
+use hyper::{Method, Request, Response, StatusCode};
+use hyper_util::rt::TokioIo;
+use serde_json::json;
+use tokio::io::{AsyncRead, AsyncWrite};
+
+use super::client::{self, AnyBody, Client};
+use super::dial::Link;
+use super::upstream::{self, Site, Upstream};
+use crate::lines::LONGEST_LINE;
+use crate::planner::Environment;
+
+pub const DEFAULT_URL: &str = "https://api.anthropic.com";
+const KEY_HEADER: &str = "x-api-key";
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error(
+        "{0} asks for a model provider whose credentials Corral cannot keep outside the sandbox yet. Unset it, and use the Anthropic API or a gateway in ANTHROPIC_BASE_URL"
+    )]
+    Provider(&'static str),
+    #[error("the model's address is not an http or https URL without a query; check ANTHROPIC_BASE_URL")]
+    Url,
+    #[error("{0} holds a character that an HTTP header cannot; check it for stray line breaks")]
+    Header(&'static str),
+}
+
+/// How a credential is sent, which the CLI must know because its requests differ.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    Key,
+    Bearer,
+    Subscription,
+}
+
+impl Kind {
+    /// The variable that holds such a credential.
+    pub fn variable(self) -> &'static str {
+        match self {
+            Self::Key => "ANTHROPIC_API_KEY",
+            Self::Bearer => "ANTHROPIC_AUTH_TOKEN",
+            Self::Subscription => "CLAUDE_CODE_OAUTH_TOKEN",
+        }
+    }
+}
+
+/// Where the model is, and what proves our right to it.
+pub struct Endpoint {
+    pub kind: Kind,
+    url: String,
+    headers: HeaderMap,
+}
+
+impl Endpoint {
+    pub fn new(url: &str, kind: Kind, secret: &str) -> Result<Self, Error> {
+        url.parse().ok().filter(|_| !url.contains(['?', '#'])).and_then(|url| Site::of(&url)).ok_or(Error::Url)?;
+        let mut endpoint = Self { kind, url: url.trim_end_matches('/').to_owned(), headers: HeaderMap::new() };
+        endpoint.add(kind, secret)?;
+        Ok(endpoint)
+    }
+
+    /// The caller's own endpoint. `stored` is a subscription token, which counts if no variable holds a credential.
+    pub fn from_env(env: &Environment, stored: Option<&str>) -> Result<Option<Self>, Error> {
+        let is_on = |name: &&str| env.get(name).is_some_and(|value| !["0", "false"].contains(&value));
+        let providers = ["CLAUDE_CODE_USE_BEDROCK", "CLAUDE_CODE_USE_VERTEX", "CLAUDE_CODE_USE_FOUNDRY"];
+        providers.into_iter().find(is_on).map_or(Ok(()), |name| Err(Error::Provider(name)))?;
+
+        let mut given = [Kind::Bearer, Kind::Key, Kind::Subscription]
+            .into_iter()
+            .filter_map(|kind| Some((kind, env.get(kind.variable())?)));
+        let Some((kind, secret)) = given.next().or(stored.map(|token| (Kind::Subscription, token))) else {
+            return Ok(None);
+        };
+        let mut endpoint = Self::new(env.get("ANTHROPIC_BASE_URL").unwrap_or(DEFAULT_URL), kind, secret)?;
+        // A gateway may want a token of its own beside the key.
+        given.filter(|(kind, _)| *kind == Kind::Key).try_for_each(|(kind, secret)| endpoint.add(kind, secret))?;
+        const CUSTOM: &str = "ANTHROPIC_CUSTOM_HEADERS";
+        for line in env.get(CUSTOM).unwrap_or_default().lines().filter(|line| !line.trim().is_empty()) {
+            let header = line
+                .split_once(':')
+                .and_then(|(name, value)| Some((name.trim().parse::<HeaderName>().ok()?, value.trim().parse().ok()?)));
+            endpoint.headers.extend([header.ok_or(Error::Header(CUSTOM))?]);
+        }
+        Ok(Some(endpoint))
+    }
+
+    fn add(&mut self, kind: Kind, secret: &str) -> Result<(), Error> {
+        let (name, value) = match kind {
+            Kind::Key => (HeaderName::from_static(KEY_HEADER), secret.trim().to_owned()),
+            Kind::Bearer | Kind::Subscription => (AUTHORIZATION, format!("Bearer {}", secret.trim())),
+        };
+        self.headers.insert(name, HeaderValue::try_from(value).map_err(|_| Error::Header(kind.variable()))?);
+        Ok(())
+    }
+
+    /// Sends a request, whose URL is a path, with our credential in place of any other.
+    pub async fn send(&self, upstream: &Upstream, mut request: Request<Bytes>) -> Result<Response<Incoming>, Refusal> {
+        let path = request.uri().path_and_query().map_or("/", |path| path.as_str());
+        *request.uri_mut() =
+            format!("{}{path}", self.url).parse().map_err(|_| Refusal::lasting(upstream::Error::Url))?;
+        let headers = request.headers_mut();
+        client::strip_hop_headers(headers);
+        headers.remove(KEY_HEADER);
+        headers.remove(AUTHORIZATION);
+        headers.extend(self.headers.clone());
+        upstream.send(request.map(Full::new)).await.map_err(|error| match error {
+            upstream::Error::Url | upstream::Error::Tls { .. } => Refusal::lasting(error),
+            _ => Refusal::passing(error),
+        })
+    }
+}
+
+/// Sends a request to a relay that a daemon serves on `socket`.
+pub async fn send_through(socket: OwnedFd, mut request: Request<Bytes>) -> Result<Response<Incoming>, Refusal> {
+    let connect = || -> io::Result<_> {
+        rustix::io::ioctl_fionbio(&socket, true)?;
+        tokio::net::UnixStream::from_std(socket.into())
+    };
+    let link = Link::Wrapped(Box::new(connect().map_err(Refusal::passing)?));
+    client::strip_hop_headers(request.headers_mut());
+    let mut client = Client::start(link, None).await.map_err(Refusal::passing)?;
+    client.send(request.map(|body| client::boxed(Full::new(body)))).await.map_err(Refusal::passing)
+}
+
+/// Why a request did not reach the model.
+#[derive(Debug)]
+pub struct Refusal {
+    pub message: String,
+    /// Asking again will not help.
+    pub lasting: bool,
+}
+
+impl Refusal {
+    pub fn lasting(cause: impl ToString) -> Self {
+        Self { message: cause.to_string(), lasting: true }
+    }
+
+    pub fn passing(cause: impl ToString) -> Self {
+        Self { message: cause.to_string(), lasting: false }
+    }
+
+    /// In the API's own form, so that the CLI shows the message.
+    fn into_response(self) -> Response<AnyBody> {
+        let (status, kind) = if self.lasting {
+            (StatusCode::BAD_REQUEST, "invalid_request_error")
+        } else {
+            (StatusCode::BAD_GATEWAY, "api_error")
+        };
+        let body = json!({"type": "error", "error": {"type": kind, "message": format!("corral: {}", self.message)}});
+        client::answer(status, "application/json", body.to_string())
+    }
+}
+
+/// Serves one connection. Only requests for messages, token counts and the list of models get as far as `send`.
+pub async fn serve(
+    stream: impl AsyncRead + AsyncWrite + Unpin,
+    send: impl AsyncFn(Request<Bytes>) -> Result<Response<Incoming>, Refusal>,
+) {
+    let relay = async |request: Request<Incoming>| {
+        let (head, body) = request.into_parts();
+        if !matches!(
+            (&head.method, head.uri.path()),
+            (&Method::POST, "/v1/messages" | "/v1/messages/count_tokens") | (&Method::GET, "/v1/models")
+        ) {
+            return Err(Refusal::lasting("only the Messages API is relayed"));
+        }
+        let body = Limited::new(body, LONGEST_LINE).collect().await.map_err(Refusal::lasting)?;
+        send(Request::from_parts(head, body.to_bytes())).await
+    };
+    let service = service_fn(async |request| {
+        Ok::<_, Infallible>(relay(request).await.map_or_else(Refusal::into_response, client::relayed))
+    });
+    // Whatever went wrong, the client has seen its connection end.
+    let _ = Builder::new().serve_connection(TokioIo::new(stream), service).await;
+}

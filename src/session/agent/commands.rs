@@ -1,0 +1,138 @@
+//! Runs what the CLI's stubs hand over, in the command sandbox or in a sibling of it.
+
+use std::ffi::OsString;
+use std::fs::File;
+use std::io::Write;
+use std::os::fd::{AsFd, OwnedFd};
+use std::rc::Rc;
+
+use nix::sys::signal::Signal;
+use tokio::task::JoinSet;
+
+use super::super::Error;
+use super::super::enclosure::Sibling;
+use super::super::network::Tenant;
+use super::gate::Granted;
+use super::stub::{self, Summons};
+use super::{Agent, hints, hooks, servers};
+use crate::audit::{Event, NoticeKind};
+use crate::channel::{Channel, Listener, exactly};
+use crate::policy::Policy;
+use crate::sandbox::{Access, Outcome, Process, Program};
+
+/// What the CLI sets for its children and they may have. Its socket, token and placeholder are not among them.
+const FOR_CHILDREN: &str = "CLAUDECODE AI_AGENT CLAUDE_PROJECT_DIR CLAUDE_ENV_FILE CLAUDE_EFFORT CLAUDE_PLUGIN_* \
+    CLAUDE_CODE_ENTRYPOINT CLAUDE_CODE_SESSION_ID CLAUDE_CODE_EXECPATH CLAUDE_CODE_TMPDIR GIT_* COREPACK_* TMPPREFIX";
+
+/// Serves stubs for as long as the returned task is kept.
+pub fn serve(agent: &Rc<Agent>, socket: OwnedFd) -> Result<JoinSet<()>, Error> {
+    let (agent, listener) =
+        (agent.clone(), Listener::new(socket).map_err(Error::system("listen for the agent's commands"))?);
+    let mut task = JoinSet::new();
+    task.spawn_local(async move {
+        let mut running = JoinSet::new();
+        loop {
+            let (stub, agent) = (listener.accept().await, agent.clone());
+            running.spawn_local(async move {
+                let (summons, streams) = stub.next::<Summons>().await.ok()??;
+                let outcome = answer(&agent, &stub, summons, exactly(streams).ok()?).await;
+                let outcome =
+                    outcome.unwrap_or_else(|error| Outcome::NotStarted { missing: false, cause: error.to_string() });
+                stub.send(&outcome, &[]).ok()
+            });
+            while running.try_join_next().is_some() {}
+        }
+    });
+    Ok(task)
+}
+
+async fn answer(agent: &Rc<Agent>, stub: &Channel, summons: Summons, streams: [OwnedFd; 3]) -> Result<Outcome, Error> {
+    if summons.name == stub::SERVER {
+        return until_signalled(stub, servers::serve(agent, &summons.env, streams)).await;
+    }
+    let script = summons.arguments.last().and_then(|script| script.to_str()).unwrap_or_default();
+    if let Some(hook) = hooks::Own::named(script).filter(|_| summons.arguments.len() == 2) {
+        return until_signalled(stub, hook.run(agent, &summons, streams)).await;
+    }
+    let (denials_before, granted) = (agent.session.denials.borrow().total, agent.gate.redeem_command(script));
+    let outcome = match granted {
+        Some(granted) => run_granted(agent, stub, granted, &summons, &streams).await?,
+        None => {
+            let argv = [summons.name.clone().into()].into_iter().chain(summons.arguments.iter().cloned()).collect();
+            let process =
+                agent.enclosure.sandbox.spawn(program(agent, &summons, argv), streams.each_ref().map(AsFd::as_fd))?;
+            follow(stub, &process).await
+        }
+    };
+    if summons.name == "bash" {
+        let mut lines = agent.enclosure.tend(&agent.session);
+        lines.extend(hints::after_command(agent, denials_before, &outcome, &streams[2], &summons.cwd));
+        let [.., errors] = streams;
+        // A command's output goes to a file. On anything else, a write could block.
+        let mut errors =
+            Some(File::from(errors)).filter(|file| file.metadata().is_ok_and(|metadata| metadata.is_file()));
+        errors.iter_mut().for_each(|file| lines.iter().for_each(|line| drop(writeln!(file, "corral: {line}"))));
+    }
+    Ok(outcome)
+}
+
+/// `argv`, as the stub that `summons` came from would have run it.
+pub fn program(agent: &Agent, summons: &Summons, argv: Vec<OsString>) -> Program {
+    let mut env = summons.env.matching(FOR_CHILDREN.split_whitespace());
+    env.extend(agent.enclosure.env.clone());
+    env.set("SHELL", "/bin/bash");
+    Program { argv, env: env.into(), cwd: summons.cwd.clone(), terminal: None }
+}
+
+/// Waits for a process, passing on its stub's signals. If the stub is killed, so is the process.
+async fn follow(stub: &Channel, process: &Process) -> Outcome {
+    loop {
+        tokio::select! {
+            outcome = process.wait() => return outcome,
+            message = stub.next::<i32>() => match message {
+                Ok(Some((number, _))) => Signal::try_from(number).into_iter().for_each(|signal| process.signal(signal)),
+                _ => return Outcome::Signalled(Signal::SIGKILL as i32),
+            },
+        }
+    }
+}
+
+async fn until_signalled(stub: &Channel, work: impl Future<Output = Result<Outcome, Error>>) -> Result<Outcome, Error> {
+    tokio::select! {
+        outcome = work => outcome,
+        signal = stub.next::<i32>() => Ok(Outcome::Signalled(signal.ok().flatten().map_or(Signal::SIGKILL as i32, |(number, _)| number))),
+    }
+}
+
+/// Runs the approved words themselves, with no shell, snapshot or home that an earlier command could have prepared.
+async fn run_granted(
+    agent: &Agent,
+    stub: &Channel,
+    Granted { table, words }: Granted,
+    summons: &Summons,
+    streams: &[OwnedFd; 3],
+) -> Result<Outcome, Error> {
+    let session = &agent.session;
+    let mut policy = Policy::clone(&session.policy());
+    let grants = policy.commands.get(&table).map(|command| command.grants.clone()).unwrap_or_default();
+    policy.filesystem.allow_read.extend(grants.allow_read);
+    policy.filesystem.allow_write.extend(grants.allow_write);
+    policy.network.unix_sockets.extend(grants.unix_sockets);
+    policy.env.pass.extend(grants.env.pass);
+    policy.env.deny.extend(grants.env.deny);
+    policy.env.set.extend(grants.env.set);
+    session.record(&Event::Notice {
+        kind: NoticeKind::Grant,
+        message: format!("`{}` runs in a sandbox of its own, with the grants of commands.{table}", words.join(" ")),
+    })?;
+
+    let sibling = agent.enclosure.sibling(
+        session,
+        Sibling { tenant: Tenant::Granted(table), policy, workspace: Some(Access::Write), home: None },
+    )?;
+    let mut program = sibling.program(words.into_iter().map(Into::into).collect());
+    program.cwd.clone_from(&summons.cwd);
+    let outcome = follow(stub, &sibling.sandbox.spawn(program, streams.each_ref().map(AsFd::as_fd))?).await;
+    sibling.close(session).await;
+    Ok(outcome)
+}

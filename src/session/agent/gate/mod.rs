@@ -1,0 +1,266 @@
+//! What the gate remembers between calls: modes, approvals, and what the CLI has said about each call.
+
+mod settle;
+
+use std::cell::{Cell, RefCell};
+use std::collections::{HashMap, VecDeque};
+use std::path::PathBuf;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use serde_json::{Value, json};
+
+pub use self::settle::{Ruling, ToolCall};
+use super::super::{Session, random_id};
+use super::cli::mode_for_cli;
+use super::options::Wishes;
+use crate::audit::Event;
+use crate::claude::frames::text;
+use crate::engine::{Decision, Engine, SecondPerson};
+use crate::policy::{McpMode, Mode, Policy, word};
+use crate::text::abridged;
+
+/// How many calls may be between their approval and their start. Older approvals lapse.
+const MOST_PENDING: usize = 256;
+const MOST_PROMPTS: usize = 20;
+/// Marks a command that has extra grants. It follows the command as a comment, with a number that works once.
+const GRANT_MARK: &str = "corral-grant-";
+
+/// What the CLI's hooks have said about a call.
+#[derive(Clone, Debug, Default)]
+struct Overheard {
+    cwd: Option<PathBuf>,
+    agent_type: String,
+    /// What a client's own `PreToolUse` hook answered.
+    client_says: String,
+    /// The CLI has asked the gate.
+    asked: bool,
+}
+
+/// An approved command that runs in a sandbox of its own.
+#[derive(Clone, Debug)]
+pub struct Granted {
+    pub table: String,
+    pub words: Vec<String>,
+}
+
+struct Engines {
+    policy: Arc<Policy>,
+    engine: Rc<Engine>,
+    second_person: Rc<SecondPerson>,
+}
+
+impl Engines {
+    fn new(policy: Arc<Policy>) -> Self {
+        Self { engine: Engine::new(policy.clone()).into(), second_person: SecondPerson::new(&policy).into(), policy }
+    }
+}
+
+pub struct Gate {
+    engines: RefCell<Engines>,
+    mode: Cell<Mode>,
+    /// The mode to go back to when a plan is approved.
+    before_plan: Cell<Mode>,
+    agent_modes: Vec<(String, Mode)>,
+    /// `--permission-prompts=none`
+    unattended: bool,
+    overrides: RefCell<HashMap<String, McpMode>>,
+    overheard: RefCell<VecDeque<(String, Overheard)>>,
+    /// Where the agent's latest call was made.
+    cwd: RefCell<PathBuf>,
+    /// What a person has allowed for the rest of the session.
+    remembered: RefCell<Vec<(String, Value)>>,
+    /// Approved MCP calls that have not reached their gateway: server, tool and input.
+    calls: RefCell<VecDeque<(String, String, Value)>>,
+    commands: RefCell<VecDeque<(String, Granted)>>,
+    /// The user's latest prompts, for the classifier.
+    prompts: RefCell<VecDeque<String>>,
+    /// The judge's denials: in a row, and since a person was last asked.
+    refusals: Cell<(u32, u32)>,
+    /// The denials that the next result must list.
+    denied: RefCell<Vec<Value>>,
+}
+
+fn push_bounded<T>(queue: &RefCell<VecDeque<T>>, item: T, most: usize) {
+    let mut queue = queue.borrow_mut();
+    queue.push_back(item);
+    if queue.len() > most {
+        queue.pop_front();
+    }
+}
+
+impl Gate {
+    pub fn new(policy: &Arc<Policy>, wishes: &Wishes) -> Self {
+        Self {
+            engines: Engines::new(policy.clone()).into(),
+            mode: policy.permissions.mode.value.into(),
+            before_plan: Some(policy.permissions.mode.value)
+                .filter(|mode| *mode != Mode::Plan)
+                .unwrap_or_default()
+                .into(),
+            agent_modes: wishes.agent_modes.clone(),
+            unattended: wishes.invocation.unattended,
+            overrides: RefCell::default(),
+            overheard: RefCell::default(),
+            cwd: policy.anchors.workspace.clone().into(),
+            remembered: RefCell::default(),
+            calls: RefCell::default(),
+            commands: RefCell::default(),
+            prompts: RefCell::default(),
+            refusals: Cell::default(),
+            denied: RefCell::default(),
+        }
+    }
+
+    /// The engine for the policy in force now.
+    pub fn engine(&self, session: &Session) -> Rc<Engine> {
+        let policy = session.policy();
+        if !Arc::ptr_eq(&self.engines.borrow().policy, &policy) {
+            self.engines.replace(Engines::new(policy.clone()));
+            self.remembered.take();
+            if !policy.permissions.allowed_modes.value.contains(&self.mode.get()) {
+                let own = policy.permissions.mode.value;
+                self.enter(session, if own.is_within(self.mode.get()) { own } else { Mode::Plan });
+            }
+        }
+        self.engines.borrow().engine.clone()
+    }
+
+    pub fn mode(&self) -> Mode {
+        self.mode.get()
+    }
+
+    /// Switches to a mode that the policy allows.
+    pub fn set_mode(&self, session: &Session, mode: Mode) -> Result<(), String> {
+        let permissions = &session.policy().permissions;
+        if mode == Mode::BypassPermissions && !permissions.allow_bypass.value {
+            return Err("the mode bypassPermissions needs `allowDangerouslySkipPermissions` at launch, and a policy that permits it".into());
+        }
+        if !permissions.allowed_modes.value.contains(&mode) {
+            return Err(format!(
+                "the policy does not allow the mode {} (permissions.allowed_modes, {})",
+                word(&mode),
+                permissions.allowed_modes.origin
+            ));
+        }
+        self.enter(session, mode);
+        Ok(())
+    }
+
+    fn enter(&self, session: &Session, mode: Mode) {
+        let before = self.mode.replace(mode);
+        if before != mode {
+            self.before_plan.set(if mode == Mode::Plan { before } else { mode });
+            session.note(&Event::ModeChange { mode: word(&mode), mcp_server: None });
+        }
+    }
+
+    /// Follows the mode that the terminal UI shows. It has no word for `auto`, `dontAsk` or bypass, and shows `default`.
+    pub fn follow_terminal(&self, session: &Session, shown: Mode) {
+        if mode_for_cli(self.mode(), true) != shown {
+            let own = session.policy().permissions.mode.value;
+            let meant = if mode_for_cli(own, true) == shown { own } else { shown };
+            // A mode that the policy does not allow changes nothing, whatever the UI says.
+            let _ = self.set_mode(session, meant);
+        }
+    }
+
+    pub fn set_override(&self, session: &Session, server: &str, mode: Option<McpMode>) {
+        let mut overrides = self.overrides.borrow_mut();
+        overrides.remove(server);
+        overrides.extend(mode.map(|mode| (server.to_owned(), mode)));
+        session.note(&Event::ModeChange {
+            mode: mode.as_ref().map_or("cleared".into(), word),
+            mcp_server: Some(server.to_owned()),
+        });
+    }
+
+    /// Takes note of a `PreToolUse` event, which has facts that the permission request lacks.
+    pub fn overhear(&self, event: &Value) {
+        let cwd = event["cwd"].as_str().map(PathBuf::from).filter(|cwd| cwd.is_absolute());
+        if let Some(cwd) = cwd.clone().filter(|_| event["agent_id"].is_null()) {
+            self.cwd.replace(cwd);
+        }
+        self.about(text(event, "tool_use_id"), |call| {
+            (call.cwd, call.agent_type) = (cwd, text(event, "agent_type").into())
+        });
+    }
+
+    /// Takes note of what a client's `PreToolUse` hook answered. Of several answers, the strictest counts.
+    pub fn overhear_client(&self, id: &str, output: &Value) {
+        let says =
+            output["hookSpecificOutput"]["permissionDecision"].as_str().unwrap_or(match text(output, "decision") {
+                "approve" => "allow",
+                "block" => "deny",
+                _ => "",
+            });
+        let rank = |word: &str| ["allow", "ask", "deny"].iter().position(|known| *known == word);
+        self.about(id, |call| {
+            if rank(says) > rank(&call.client_says) {
+                call.client_says = says.into();
+            }
+        });
+    }
+
+    pub fn mark_asked(&self, id: &str) {
+        self.about(id, |call| call.asked = true);
+    }
+
+    pub fn was_asked(&self, id: &str) -> bool {
+        self.about(id, |call| call.asked) == Some(true)
+    }
+
+    fn about<T>(&self, id: &str, act: impl FnOnce(&mut Overheard) -> T) -> Option<T> {
+        if !self.overheard.borrow().iter().any(|(known, _)| known == id) {
+            push_bounded(&self.overheard, (id.to_owned(), Overheard::default()), 8 * MOST_PENDING);
+        }
+        self.overheard.borrow_mut().iter_mut().find(|(known, _)| known == id).map(|(_, call)| act(call))
+    }
+
+    pub fn hear_prompt(&self, prompt: &str) {
+        push_bounded(&self.prompts, abridged(prompt, 4000), MOST_PROMPTS);
+    }
+
+    pub fn cwd(&self) -> PathBuf {
+        self.cwd.borrow().clone()
+    }
+
+    /// Whether a deny rule, and not a mode, is behind `decision`.
+    pub fn is_by_denial(&self, session: &Session, decision: &Decision) -> bool {
+        let permissions = &session.policy().permissions;
+        permissions
+            .deny
+            .iter()
+            .chain(&permissions.disallowed_tools)
+            .any(|entry| Some(entry.rule.to_string()) == decision.rule)
+    }
+
+    pub fn redeem_call(&self, server: &str, tool: &str, input: &Value) -> bool {
+        let mut calls = self.calls.borrow_mut();
+        let place =
+            calls.iter().position(|call| (call.0.is_empty() || call.0 == server) && call.1 == tool && call.2 == *input);
+        place.and_then(|place| calls.remove(place)).is_some()
+    }
+
+    /// Returns the command's text, marked so that [`Self::redeem_command`] knows it again.
+    fn grant_command(&self, text: &str, granted: Granted) -> Option<String> {
+        let mark = format!("{GRANT_MARK}{}", random_id::<16>().ok()?);
+        push_bounded(&self.commands, (mark.clone(), granted), MOST_PENDING);
+        Some(format!("{text} # {mark}"))
+    }
+
+    pub fn redeem_command(&self, script: &str) -> Option<Granted> {
+        let mut commands = self.commands.borrow_mut();
+        let place = commands.iter().position(|(mark, _)| script.contains(mark))?;
+        commands.remove(place).map(|(_, granted)| granted)
+    }
+
+    /// Adds to a result's `permission_denials` those that the CLI leaves out.
+    pub fn complete_denials(&self, result: &mut Value) {
+        let mut listed = result["permission_denials"].as_array().cloned().unwrap_or_default();
+        let mut own = self.denied.take();
+        own.retain(|denial| !listed.iter().any(|known| known["tool_use_id"] == denial["tool_use_id"]));
+        listed.extend(own);
+        result["permission_denials"] = json!(listed);
+    }
+}

@@ -1,0 +1,125 @@
+//! A session that runs Claude Code: the CLI in one sandbox, its commands in another, and the gate between them.
+
+mod classifier;
+mod cli;
+mod commands;
+mod gate;
+mod hints;
+mod hooks;
+mod model;
+mod options;
+mod relay;
+mod servers;
+mod stub;
+
+use std::cell::Cell;
+use std::io::IsTerminal;
+use std::rc::Rc;
+
+use rustix::stdio::{stdin, stdout};
+use serde_json::Value;
+
+use self::cli::Cli;
+use self::gate::Gate;
+use self::model::Model;
+pub use self::model::token_file;
+use self::options::Wishes;
+pub(super) use self::relay::Relay;
+pub use self::stub::{STUB_NAMES, stub_main};
+use super::enclosure::Enclosure;
+use super::launch::Launch;
+use super::lifetime::{self, Ending};
+use super::terminal::Terminal;
+use super::{Error, Session, Summary, orders, program};
+use crate::audit::{Event, NoticeKind};
+use crate::claude::arguments::{Format, Invocation};
+use crate::claude::layers;
+use crate::claude::managed::TESTED_VERSION;
+
+/// What the tasks of an agent's session share.
+struct Agent {
+    session: Rc<Session>,
+    /// Where its commands run.
+    enclosure: Enclosure,
+    cli: Cli,
+    gate: Gate,
+    model: Model,
+    /// The CLI has shown that it puts calls to the gate. Until then it cannot reach the model.
+    confirmed: Cell<bool>,
+}
+
+pub(super) async fn run(launch: Launch, arguments: &[String], keep_open: bool) -> Result<Summary, Error> {
+    let invocation = Invocation::parse(arguments)?;
+    let executable = cli::find(&launch.request.env)?;
+    if let Some(flag) = &invocation.inquiry {
+        return program::run(launch, vec![cli::EXECUTABLE.into(), flag.into()], |plan| cli::show(plan, &executable))
+            .await;
+    }
+    let model = Model::choose(&launch)?;
+    let in_terminal =
+        !invocation.print && invocation.input == Format::Text && stdin().is_terminal() && stdout().is_terminal();
+    let mut opening = if in_terminal { None } else { Some(relay::Opening::read(&invocation).await?) };
+    let wishes = Wishes::gather(
+        invocation,
+        opening.as_mut().map(|opening| &mut opening.initialize["request"]),
+        &launch.request.places,
+    )?;
+    let mut layered = layers::effective(&launch.sources, &launch.request.places, &wishes.options)?;
+    layered.files.push(executable.clone());
+    for flag in ["--model", "--fallback-model"] {
+        wishes
+            .invocation
+            .passed_value(flag)
+            .into_iter()
+            .flat_map(|names| names.split(','))
+            .try_for_each(|name| model::check_choice(&layered.policy, name))?;
+    }
+
+    Session::run(launch, wishes.options.clone(), &layered, async |session| {
+        let enclosure = Enclosure::open(&session, &[], |plan| cli::prepare_commands(plan, &session, &executable))?;
+        let setting = cli::Setting {
+            executable: &executable,
+            wishes: &wishes,
+            layered: &layered,
+            credential: model.kind(),
+            in_terminal,
+        };
+        let (cli, stubs) = Cli::build(&session, &enclosure, &setting)?;
+        let gate = Gate::new(&session.policy(), &wishes);
+        let agent = Rc::new(Agent { session, enclosure, cli, gate, model, confirmed: false.into() });
+        let _services = [commands::serve(&agent, stubs)?, model::serve(&agent)?];
+        let ending = match opening {
+            Some(opening) => relay::run(&agent, opening, wishes, keep_open).await,
+            None => in_a_terminal(&agent).await,
+        };
+        agent.session.each_sandbox(crate::sandbox::Sandbox::end);
+        agent.enclosure.close(&agent.session).await;
+        ending
+    })
+    .await
+}
+
+async fn in_a_terminal(agent: &Agent) -> Result<Ending, Error> {
+    orders::obey(&agent.session, None);
+    let terminal = Terminal::attach(&agent.session, &agent.cli.sandbox)?;
+    let process = terminal.spawn(&agent.cli.sandbox, agent.cli.program.clone())?;
+    let ending = lifetime::wait(&agent.session, &agent.enclosure, &process, Some(&terminal)).await;
+    agent.cli.sandbox.end();
+    Ok(ending)
+}
+
+impl Agent {
+    /// Opens the way to the model.
+    fn confirm(&self, version: &Value) {
+        if self.confirmed.replace(true) {
+            return;
+        }
+        let cli_version = version.as_str().unwrap_or("unknown").to_owned();
+        if cli_version != TESTED_VERSION {
+            let message =
+                format!("Claude Code {cli_version} has confirmed the gate, but Corral is tested with {TESTED_VERSION}");
+            self.session.notice(NoticeKind::Protocol, message);
+        }
+        self.session.note(&Event::AgentReady { cli_version });
+    }
+}

@@ -1,0 +1,114 @@
+//! The session's way to the model, and the checks on it.
+
+use std::cell::RefCell;
+use std::net::{Ipv4Addr, SocketAddr, SocketAddrV4};
+use std::path::PathBuf;
+use std::rc::Rc;
+
+use bytes::Bytes;
+use hyper::body::Incoming;
+use hyper::{Request, Response};
+use tokio::task::JoinSet;
+
+use super::super::launch::Launch;
+use super::super::{Error, Session};
+use super::Agent;
+use crate::audit::NoticeKind;
+use crate::authority::Report;
+use crate::channel::exactly;
+use crate::claude::frames::{parse_json, text};
+use crate::policy::{Places, Policy, Source};
+use crate::proxy::accept_each;
+use crate::proxy::model::{self, Endpoint, Kind, Refusal};
+use crate::sandbox::SocketKind;
+
+/// In the CLI's sandbox only.
+pub const ADDRESS: SocketAddr = SocketAddr::V4(SocketAddrV4::new(Ipv4Addr::LOCALHOST, 881));
+/// Names that the CLI turns into a model's own. The relay checks what they become.
+const ALIASES: [&str; 7] = ["default", "best", "opus", "sonnet", "haiku", "fable", "opusplan"];
+
+/// Where a subscription's token is kept. No sandbox sees that directory.
+pub fn token_file(places: &Places) -> PathBuf {
+    places.config_dir.join("token")
+}
+
+pub struct Model {
+    /// The caller's own. Without it, the daemon relays.
+    endpoint: Option<Endpoint>,
+    /// The latest failure that the person was told of. The CLI tries again and again.
+    told: RefCell<String>,
+}
+
+impl Model {
+    pub fn choose(launch: &Launch) -> Result<Self, Error> {
+        let stored = Source::found(&token_file(&launch.request.places))?;
+        let endpoint = Endpoint::from_env(
+            &launch.request.env,
+            stored.as_ref().map(|file| file.text.trim_start_matches('\u{feff}')),
+        )?;
+        let has_any = endpoint.is_some() || launch.host.as_ref().is_some_and(|host| host.has_model);
+        has_any.then(|| Self { endpoint, told: RefCell::default() }).ok_or(Error::NoCredential)
+    }
+
+    pub fn kind(&self) -> Kind {
+        self.endpoint.as_ref().map_or(Kind::Key, |endpoint| endpoint.kind)
+    }
+
+    pub async fn send(&self, session: &Session, request: Request<Bytes>) -> Result<Response<Incoming>, Refusal> {
+        match &self.endpoint {
+            Some(endpoint) => endpoint.send(&session.upstream, request).await,
+            None => {
+                let opened = session.authority.report(&Report::OpenModel).map_err(Refusal::passing)?;
+                let [socket] = exactly(opened).map_err(Refusal::passing)?;
+                model::send_through(socket, request).await
+            }
+        }
+    }
+}
+
+/// Refuses a model that a client names, if the policy does not permit it.
+pub fn check_choice(policy: &Policy, name: &str) -> Result<(), Error> {
+    let name = name.split('[').next().unwrap_or(name);
+    if ALIASES.contains(&name) { Ok(()) } else { check(policy, name) }
+}
+
+fn check(policy: &Policy, name: &str) -> Result<(), Error> {
+    match policy.permissions.models.as_ref().filter(|_| !policy.permissions.permits_model(name)) {
+        Some(models) => {
+            Err(Error::ModelRefused { model: crate::text::abridged(name, 80), origin: models.origin.clone() })
+        }
+        None => Ok(()),
+    }
+}
+
+/// Relays the CLI's requests for as long as the returned task is kept.
+pub fn serve(agent: &Rc<Agent>) -> Result<JoinSet<()>, Error> {
+    let listener = agent.cli.sandbox.socket(SocketKind::Listener, ADDRESS)?;
+    let relay = |agent: Rc<Agent>, stream| async move {
+        model::serve(stream, async |request| relay(&agent, request).await).await
+    };
+    let mut task = JoinSet::new();
+    task.spawn_local(
+        accept_each(listener, agent.clone(), relay).map_err(Error::system("listen for the agent's requests"))?,
+    );
+    Ok(task)
+}
+
+async fn relay(agent: &Agent, request: Request<Bytes>) -> Result<Response<Incoming>, Refusal> {
+    let policy = agent.session.policy();
+    let send = async {
+        if !agent.confirmed.get() {
+            return Err(Refusal::passing("Claude Code has not confirmed the gate, so it may not reach the model"));
+        }
+        if policy.permissions.models.is_some() && !request.body().is_empty() {
+            check(&policy, text(&parse_json(request.body()).map_err(Refusal::lasting)?, "model"))
+                .map_err(Refusal::lasting)?;
+        }
+        agent.model.send(&agent.session, request).await
+    };
+    send.await.inspect_err(|refusal| {
+        if agent.model.told.replace(refusal.message.clone()) != refusal.message {
+            agent.session.notice(NoticeKind::Protocol, refusal.message.clone());
+        }
+    })
+}

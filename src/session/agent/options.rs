@@ -1,0 +1,131 @@
+//! Gathers what a client wants, from its flags and its first `initialize`, and parts the policy's share from the CLI's.
+
+use serde_json::{Map, Value, json};
+
+use super::super::Error;
+use crate::claude::arguments::Invocation;
+use crate::claude::frames::{self, items};
+use crate::claude::managed::{merge, without_policy_keys};
+use crate::claude::requests::OPTIONS_IN_INITIALIZE;
+use crate::policy::{self, Mode, Places, Source};
+
+pub struct Wishes {
+    pub invocation: Invocation,
+    /// For the policy, as SDK options.
+    pub options: Value,
+    /// For the CLI: the settings that are no matter of policy.
+    pub settings: Value,
+    /// Definitions from `--agents`, made safe.
+    pub agents: Option<Value>,
+    /// The modes that agent definitions ask for, by name.
+    pub agent_modes: Vec<(String, Mode)>,
+    /// The MCP servers that only a subagent has.
+    pub subagent_servers: Vec<String>,
+    /// The fields of the `initialize` reply that confirm the options which we took out of the request.
+    pub confirmations: Vec<&'static str>,
+}
+
+/// What a flag holds: JSON, or the path of a file of it.
+fn json_of(text: &str, places: &Places) -> Result<Value, Error> {
+    let file = (!text.trim_start().starts_with('{')).then(|| Source::named(&places.cwd.join(text))).transpose()?;
+    let (name, text) = file.as_ref().map_or(("a flag's JSON", text), |file| (&file.name, &file.text));
+    let object = frames::parse_json(text.as_bytes())
+        .and_then(|json| if json.is_object() { Ok(json) } else { Err("it is not an object".into()) });
+    Ok(object.map_err(|cause| policy::Error::new(name, cause).remedy("correct the JSON"))?)
+}
+
+impl Wishes {
+    pub fn gather(invocation: Invocation, initialize: Option<&mut Value>, places: &Places) -> Result<Self, Error> {
+        let mut wishes = Self {
+            options: invocation.options.clone().into(),
+            settings: json!({}),
+            agents: None,
+            agent_modes: Vec::new(),
+            subagent_servers: Vec::new(),
+            confirmations: Vec::new(),
+            invocation,
+        };
+        wishes.options["canUseTool"] = wishes.invocation.client_answers.into();
+        for (name, text) in
+            [("settings", &wishes.invocation.settings), ("managedSettings", &wishes.invocation.managed_settings)]
+        {
+            if let Some(text) = text {
+                merge(&mut wishes.settings, json_of(text, places)?);
+                wishes.options[name] = text.as_str().into();
+            }
+        }
+        for config in &wishes.invocation.mcp_configs {
+            let servers = frames::remove(&mut json_of(config, places)?, "mcpServers").unwrap_or_else(|| json!({}));
+            merge(&mut wishes.options, json!({"mcpServers": servers}));
+        }
+        wishes.agents = wishes.invocation.agents.as_ref().map(|text| json_of(text, places)).transpose()?;
+        if let Some(mut agents) = wishes.agents.take() {
+            wishes.take_agents(&mut agents);
+            wishes.agents = Some(agents);
+        }
+        if let Some(request) = initialize {
+            wishes.take_initialize(request, places)?;
+        }
+        wishes.settings = without_policy_keys(wishes.settings);
+        Ok(wishes)
+    }
+
+    fn take_initialize(&mut self, request: &mut Value, places: &Places) -> Result<(), Error> {
+        for (name, confirmation) in OPTIONS_IN_INITIALIZE {
+            let Some(mut value) = frames::remove(request, name) else { continue };
+            if name.ends_with("ettings") {
+                value = value.as_str().map_or(Ok(value.clone()), |text| json_of(text, places))?;
+                merge(&mut self.settings, value.clone());
+                if let Some(earlier) = self.options[name].as_str() {
+                    self.options[name] = json_of(earlier, places)?;
+                }
+            }
+            merge(&mut self.options[name], value);
+            self.confirmations.push(confirmation);
+        }
+        // A policy for an in-process server's tools is one more source of rules.
+        for (name, config) in
+            request.get_mut("sdkMcpServerConfigs").and_then(Value::as_object_mut).into_iter().flatten()
+        {
+            if let Some(tools) = frames::remove(config, "tools") {
+                merge(
+                    &mut self.options,
+                    json!({"mcpServers": {name: {"type": "sdk", "tools": tools, "inInitialize": true}}}),
+                );
+            }
+        }
+        if let Some(agents) = request.get_mut("agents") {
+            self.take_agents(agents);
+        }
+        Ok(())
+    }
+
+    /// A definition's mode is the gate's business, and its own servers go through the policy like any other.
+    fn take_agents(&mut self, agents: &mut Value) {
+        for (name, definition) in agents.as_object_mut().into_iter().flatten() {
+            let mode = frames::remove(definition, "permissionMode").and_then(|mode| serde_json::from_value(mode).ok());
+            self.agent_modes.extend(mode.map(|mode| (name.clone(), mode)));
+            let mut servers = items(definition, "mcpServers").to_vec();
+            for (server, config) in servers
+                .iter_mut()
+                .filter_map(Value::as_object_mut)
+                .flatten()
+                .filter(|(_, config)| config["type"] != "sdk")
+            {
+                if self.options["mcpServers"].get(server).is_none() {
+                    self.subagent_servers.push(server.clone());
+                    merge(&mut self.options, json!({"mcpServers": {server: config}}));
+                }
+                *config = super::servers::stand_in(server);
+            }
+            frames::replace(definition, "mcpServers", servers);
+        }
+    }
+
+    /// The in-process servers that came by flag, as the CLI is to be told of them.
+    pub fn sdk_servers(&self) -> Map<String, Value> {
+        let servers = self.options["mcpServers"].as_object().into_iter().flatten();
+        let by_flag = servers.filter(|(_, config)| config["type"] == "sdk" && config.get("inInitialize").is_none());
+        by_flag.map(|(name, _)| (name.clone(), json!({"type": "sdk", "name": name}))).collect()
+    }
+}

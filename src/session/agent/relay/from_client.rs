@@ -1,0 +1,128 @@
+//! What the client sends: the handshake, prompts and replies.
+
+use std::rc::Rc;
+
+use serde_json::{Value, json};
+use tokio::io::{BufReader, Stdin};
+use tokio::sync::mpsc;
+use tokio::task::spawn_local;
+
+use super::super::super::Error;
+use super::super::gate::{Ruling, ToolCall};
+use super::{OURS, Relay, next_frame};
+use crate::audit::NoticeKind;
+use crate::claude::frames::{self, text};
+use crate::claude::managed;
+use crate::engine::Verdict;
+use crate::paths::normalize;
+use crate::text::abridged;
+
+/// A prompt with more mentions than this has none expanded.
+const MOST_MENTIONS: usize = 256;
+
+impl Relay {
+    pub(super) async fn read_client(self: Rc<Self>, mut stream: BufReader<Stdin>) {
+        loop {
+            match next_frame(&mut stream, "the client").await {
+                // The CLI may need an answer to finish its handshake, so these do not queue.
+                Ok(Some(frame)) if frame["type"] == "control_response" => self.to_client.deliver(frame),
+                Ok(Some(frame)) => drop(self.inbox.send(frame)),
+                Ok(None) => break,
+                Err(error) => return self.agent.session.fail(error),
+            }
+            self.to_cli.flushed().await;
+        }
+        self.to_client.give_up();
+        let _ = self.inbox.send(Value::Null);
+    }
+
+    /// Shakes hands, and then handles the inbox. A null there is the end of the input.
+    pub(super) async fn work_through(self: Rc<Self>, initialize: Value, mut inbox: mpsc::UnboundedReceiver<Value>) {
+        if !self.shake_hands(initialize).await {
+            return;
+        }
+        while let Some(frame) = inbox.recv().await {
+            match text(&frame, "type") {
+                "user" => self.prompt(frame).await,
+                "control_request" => {
+                    let (relay, id) = (self.clone(), text(&frame, "request_id").to_owned());
+                    let reply = self.handle(&id, frame["request"].clone());
+                    spawn_local(async move { relay.to_client.send_line(reply.await) });
+                }
+                "control_cancel_request" if text(&frame, "request_id").starts_with(OURS) => {}
+                "control_cancel_request" | "keep_alive" => self.to_cli.send_line(frame),
+                _ if frame.is_null() => {
+                    self.progress.input_ended.set(true);
+                    self.close_if_done();
+                }
+                other => self.agent.session.notice(
+                    NoticeKind::Protocol,
+                    format!("a message of type `{}` was not passed on", abridged(other, 80)),
+                ),
+            }
+        }
+    }
+
+    async fn shake_hands(self: &Rc<Self>, mut initialize: Value) -> bool {
+        let (session, id) = (&self.agent.session, text(&initialize, "request_id").to_owned());
+        if !initialize["request"]["hooks"].is_object() {
+            initialize["request"]["hooks"] = json!({});
+        }
+        self.prepare_initialize(&mut initialize["request"]);
+        let (response, settings) =
+            (self.to_cli.request(&initialize), self.ask_cli(&json!({"subtype": "get_settings"})));
+        // If it has ended, its own words on standard error say why.
+        let Some(mut response) = response.await else { return false };
+        let problem = match (frames::reply(&response), settings.await) {
+            (Err(error), _) => Some(format!("it refused to start: {error}")),
+            (Ok(reply), _) if reply["hooks_applied"] == false => Some("it did not take the gate's hook".into()),
+            (_, Ok(settings)) if managed::are_loaded(&settings) => None,
+            _ => Some("it has not loaded the managed settings".into()),
+        };
+        if let Some(problem) = problem {
+            session.fail(Error::Ungated(problem));
+            return false;
+        }
+        self.agent.confirm(&response["response"]["response"]["claude_code_version"]);
+        if !id.starts_with(OURS) {
+            self.finish_initialize(&mut response["response"]["response"]);
+            self.to_client.send_line(response);
+        }
+        true
+    }
+
+    async fn prompt(&self, mut frame: Value) {
+        let prompt = frames::prose(&frame["message"]);
+        self.agent.gate.hear_prompt(&prompt);
+        if frame["client_composed"] != true && !self.may_expand(&prompt).await {
+            frame["client_composed"] = true.into();
+        }
+        self.progress.owes_result.set(self.progress.owes_result.get() || frame["shouldQuery"] != false);
+        self.to_cli.send_line(frame);
+    }
+
+    /// The CLI would send the model any file that a prompt names with `@`, so each is decided as a `Read`.
+    async fn may_expand(&self, prompt: &str) -> bool {
+        let (agent, mentions) = (&self.agent, frames::mentions(prompt));
+        let (mut may, home) = (mentions.len() <= MOST_MENTIONS, &agent.session.places().home);
+        for name in mentions.into_iter().take(MOST_MENTIONS).filter(|name| name.len() < 4096 && !name.contains('\0')) {
+            let path =
+                normalize(&name.strip_prefix("~/").map_or_else(|| agent.gate.cwd().join(name), |rest| home.join(rest)));
+            let call = ToolCall {
+                name: "Read".into(),
+                input: json!({"file_path": path}),
+                id: "prompt".into(),
+                ..ToolCall::default()
+            };
+            if agent.cli.sandbox.exists(&path) || path.exists() {
+                let needs_person = agent.preview(&call.name, &call.input).verdict == Verdict::Ask;
+                may &= !needs_person && matches!(agent.settle(call).await, Ruling::Allow(_));
+            }
+        }
+        if !may {
+            let message = "the `@` mentions in a prompt were not expanded, because the policy does not simply allow reading each file";
+            agent.session.notice(NoticeKind::Policy, message.into());
+        }
+        may
+    }
+}

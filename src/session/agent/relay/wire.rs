@@ -1,0 +1,95 @@
+//! One direction of a stream-json connection, with the requests that await a reply on it.
+
+use std::cell::RefCell;
+use std::collections::HashMap;
+use std::rc::Rc;
+
+use serde_json::Value;
+use tokio::io::{AsyncWrite, AsyncWriteExt};
+use tokio::sync::{mpsc, oneshot};
+
+use crate::claude::frames::{self, text};
+
+enum Item {
+    Bytes(Vec<u8>),
+    Mark(oneshot::Sender<()>),
+}
+
+pub struct Wire {
+    queue: RefCell<Option<mpsc::UnboundedSender<Item>>>,
+    /// `None` once the other side can no longer reply.
+    awaited: RefCell<Option<HashMap<String, oneshot::Sender<Value>>>>,
+}
+
+impl Wire {
+    pub fn new(mut stream: impl AsyncWrite + Unpin + 'static) -> Rc<Self> {
+        let (queue, mut items) = mpsc::unbounded_channel();
+        tokio::task::spawn_local(async move {
+            while let Some(item) = items.recv().await {
+                match item {
+                    Item::Bytes(bytes) => stream.write_all(&bytes).await.and(stream.flush().await).ok()?,
+                    Item::Mark(reached) => drop(reached.send(())),
+                }
+            }
+            stream.shutdown().await.ok()
+        });
+        Rc::new(Self { queue: Some(queue).into(), awaited: Some(HashMap::new()).into() })
+    }
+
+    /// What is sent after the other side has gone is dropped.
+    pub fn send_line(&self, line: impl std::fmt::Display) {
+        self.queue.borrow().iter().for_each(|queue| drop(queue.send(Item::Bytes(format!("{line}\n").into_bytes()))));
+    }
+
+    /// Returns when everything so far has been written, which is how a slow reader holds its peer back. Returns
+    /// whether anybody still reads.
+    pub async fn flushed(&self) -> bool {
+        let (mark, reached) = oneshot::channel();
+        self.queue.borrow().iter().zip([mark]).for_each(|(queue, mark)| drop(queue.send(Item::Mark(mark))));
+        reached.await.is_ok()
+    }
+
+    /// Sends a `control_request` now. The future gives its `control_response`, and cancels it if it is dropped.
+    pub fn request(self: &Rc<Self>, frame: &Value) -> impl Future<Output = Option<Value>> + use<> {
+        let (id, (reply, replied)) = (text(frame, "request_id").to_owned(), oneshot::channel());
+        if let Some(awaited) = self.awaited.borrow_mut().as_mut() {
+            awaited.insert(id.clone(), reply);
+            self.send_line(frame);
+        }
+        let pending = Pending(self.clone(), id);
+        async move {
+            let _pending = pending;
+            replied.await.ok()
+        }
+    }
+
+    /// Hands a `control_response` to whoever awaits it. Any other is dropped.
+    pub fn deliver(&self, frame: Value) {
+        let awaiting = self
+            .awaited
+            .borrow_mut()
+            .as_mut()
+            .and_then(|awaited| awaited.remove(text(&frame["response"], "request_id")));
+        let _ = awaiting.map(|reply| reply.send(frame));
+    }
+
+    /// No reply will come any more.
+    pub fn give_up(&self) {
+        self.awaited.take();
+    }
+
+    /// Ends the stream, after what is queued.
+    pub fn close(&self) {
+        self.queue.take();
+    }
+}
+
+struct Pending(Rc<Wire>, String);
+
+impl Drop for Pending {
+    fn drop(&mut self) {
+        if self.0.awaited.borrow_mut().as_mut().and_then(|awaited| awaited.remove(&self.1)).is_some() {
+            self.0.send_line(frames::cancellation(&self.1));
+        }
+    }
+}

@@ -1,0 +1,182 @@
+//! Starts or reaches the session's MCP servers. To the CLI each one is a stub, so it learns no command, address or secret.
+
+use std::collections::BTreeMap;
+use std::os::fd::{AsFd, OwnedFd};
+
+use serde_json::{Value, json};
+
+use super::super::Error;
+use super::super::enclosure::Sibling;
+use super::super::network::Tenant;
+use super::{Agent, stub};
+use crate::audit::NoticeKind;
+use crate::claude::mapping::REQUEST;
+use crate::engine::Verdict;
+use crate::lines;
+use crate::mcp::{self, Remote, Warden};
+use crate::planner::Environment;
+use crate::policy::{Env, McpServer, McpTransport, Policy, ServerLaunch};
+use crate::rule::mangled;
+use crate::sandbox::{Access, Outcome, Program};
+
+/// Tells the supervisor which server a stub stands for.
+const NAME_VARIABLE: &str = "CORRAL_MCP_SERVER";
+
+/// The definition that the CLI gets for a server.
+pub fn stand_in(name: &str) -> Value {
+    json!({"type": "stdio", "command": stub::path(stub::SERVER), "args": [], "env": {NAME_VARIABLE: hex::encode(name)}})
+}
+
+/// The same, for each server that the policy permits.
+pub fn stand_ins(policy: &Policy) -> impl Iterator<Item = (String, Value)> {
+    policy.mcp.iter().filter(|(_, server)| server.transport.is_some()).map(|(name, _)| (name.clone(), stand_in(name)))
+}
+
+/// A server's definition as a client may be shown it, without variables and headers.
+pub fn shown(policy: &Policy, name: &str) -> Option<Value> {
+    Some(match &policy.mcp.get(name)?.transport.as_ref()?.value {
+        McpTransport::Stdio { command, args } => json!({"type": "stdio", "command": command, "args": args}),
+        McpTransport::Http { url, sse, .. } => json!({"type": if *sse { "sse" } else { "http" }, "url": url}),
+    })
+}
+
+/// The gate, as one server's gateway sees it.
+pub struct Keeper<'a> {
+    pub agent: &'a Agent,
+    pub server: &'a str,
+}
+
+impl Keeper<'_> {
+    fn tool_name(&self, tool: &str) -> String {
+        format!("mcp__{}__{}", mangled(self.server), mangled(tool))
+    }
+}
+
+impl Warden for Keeper<'_> {
+    fn hides(&self, tool: &str) -> bool {
+        let decision = self.agent.preview(&self.tool_name(tool), &json!({}));
+        decision.verdict == Verdict::Deny && self.agent.gate.is_by_denial(&self.agent.session, &decision)
+    }
+
+    fn redeem(&self, tool: &str, arguments: &Value) -> bool {
+        let (name, no_arguments) = (self.tool_name(tool), json!({}));
+        let is_approved = self.agent.gate.redeem_call(
+            self.server,
+            &name,
+            if arguments.is_null() { &no_arguments } else { arguments },
+        );
+        if !is_approved {
+            self.agent.session.notice(
+                NoticeKind::Protocol,
+                format!("a call to {name} was not forwarded, because the gate had not approved it"),
+            );
+        }
+        is_approved
+    }
+
+    fn bars_resources(&self) -> Option<String> {
+        let decision = self.agent.preview("ReadMcpResourceTool", &json!({"server": self.server}));
+        (decision.verdict == Verdict::Deny && decision.rule.as_ref().is_some_and(|rule| rule.starts_with("mcp__")))
+            .then_some(decision.reason)
+    }
+}
+
+/// Serves one stub, until the CLI or the server has gone.
+pub async fn serve(
+    agent: &Agent,
+    stubs_env: &Environment,
+    [input, output, errors]: [OwnedFd; 3],
+) -> Result<Outcome, Error> {
+    let name = stubs_env
+        .get(NAME_VARIABLE)
+        .and_then(|name| String::from_utf8(hex::decode(name).ok()?).ok())
+        .unwrap_or_default();
+    let (session, policy) = (&agent.session, agent.session.policy());
+    let report =
+        |cause: &dyn std::fmt::Display| session.notice(NoticeKind::Protocol, format!("the MCP server {name}: {cause}"));
+    let run = async {
+        let callers_env = session.launch.request.env.matching(["*"].into_iter());
+        let callers_env = callers_env.iter().map(|(name, value)| (name.to_owned(), value.to_owned())).collect();
+        let server = policy.mcp.get(&name);
+        let launch = server.map(|server| server.launch(&callers_env)).transpose()?.flatten();
+        let (Some(server), Some(ServerLaunch { transport, env })) = (server, launch) else {
+            return Ok(Outcome::NotStarted { missing: true, cause: "the policy does not permit it".into() });
+        };
+        let (keeper, failed) = (Keeper { agent, server: &name }, Error::system("connect an MCP server"));
+        let (from_agent, to_agent) =
+            lines::reader(input).and_then(|input| Ok((input, lines::writer(output)?))).map_err(failed)?;
+        let mut outcome = Ok(Outcome::Exited(0));
+        mcp::serve(&keeper, from_agent, to_agent, async |ends| match transport {
+            McpTransport::Http { url, sse, headers } => {
+                Remote::speak(session.upstream.clone(), url, sse, headers, ends)
+                    .await
+                    .unwrap_or_else(|cause| report(&cause))
+            }
+            McpTransport::Stdio { command, args } => {
+                outcome = run_stdio(agent, &name, server, [vec![command], args].concat(), env, errors, ends).await
+            }
+        })
+        .await;
+        outcome
+    };
+    let outcome: Result<Outcome, Error> = run.await;
+    match &outcome {
+        Err(error) => report(error),
+        Ok(Outcome::NotStarted { cause, .. }) => report(cause),
+        Ok(Outcome::Exited(0)) => {}
+        Ok(ended) => report(&format_args!(
+            "it ended with status {}. If it lacks a file or a host, grant that under [mcp.{name}]",
+            ended.status()
+        )),
+    }
+    outcome
+}
+
+async fn run_stdio(
+    agent: &Agent,
+    name: &str,
+    server: &McpServer,
+    argv: Vec<String>,
+    variables: BTreeMap<String, String>,
+    errors: OwnedFd,
+    ends: mcp::Ends,
+) -> Result<Outcome, Error> {
+    let sibling = agent.enclosure.sibling(&agent.session, sibling(&agent.session.policy(), name, server))?;
+    let mut env = sibling.env.clone();
+    variables.into_iter().for_each(|(name, value)| env.set(name, value));
+    let program = Program { env: env.into(), ..sibling.program(argv.into_iter().map(Into::into).collect()) };
+    let connect = || -> std::io::Result<_> {
+        let ((its_input, input), (output, its_output)) = (std::io::pipe()?, std::io::pipe()?);
+        Ok((its_input, its_output, lines::writer(input.into())?, lines::reader(output.into())?))
+    };
+    let (its_input, its_output, input, output) = connect().map_err(Error::system("connect an MCP server"))?;
+    let process = sibling.sandbox.spawn(program, [its_input.as_fd(), its_output.as_fd(), errors.as_fd()])?;
+    drop((its_input, its_output));
+    mcp::speak_stdio(ends, input, output).await;
+    Ok(tokio::time::timeout(std::time::Duration::from_secs(1), process.wait()).await.unwrap_or(Outcome::Exited(0)))
+}
+
+/// A server has its own grants and the session's denials. One that a client or `.mcp.json` defines has no way to ask
+/// for files, so unless its table grants some, it may read what the agent may.
+fn sibling(session: &Policy, name: &str, server: &McpServer) -> Sibling {
+    let (mut policy, grants) = (session.clone(), server.grants.clone());
+    let origin = server.transport.as_ref().map_or(&server.origin, |transport| &transport.origin);
+    let from_client = &*origin.file == REQUEST || origin.file.ends_with(".json");
+    let reads_like_agent = from_client && grants.allow_read.is_empty() && grants.allow_write.is_empty();
+    let files = &mut policy.filesystem;
+    if reads_like_agent {
+        let writable = std::mem::take(&mut files.allow_write);
+        files.allow_read.extend(writable);
+    } else {
+        (files.allow_read, files.allow_write) = (grants.allow_read, grants.allow_write);
+    }
+    policy.network.unix_sockets = grants.unix_sockets;
+    policy.env = Env { deny: grants.env.deny, ..Env::default() };
+    let home = Some(format!("mcp-{}", hex::encode(&name.as_bytes()[..name.len().min(100)])));
+    Sibling {
+        tenant: Tenant::Server(name.to_owned()),
+        policy,
+        workspace: reads_like_agent.then_some(Access::Read),
+        home,
+    }
+}

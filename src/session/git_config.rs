@@ -1,0 +1,155 @@
+//! Keeps a job's private copy of each git configuration in step with the real one.
+//!
+//! The host's changes reach the copy. Of the job's changes, only harmless keys reach the host.
+
+use std::collections::BTreeSet;
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::os::fd::OwnedFd;
+use std::os::unix::fs::{FileExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+
+use rustix::fs::{Mode, OFlags, ResolveFlags};
+
+use super::{Error, Session};
+use crate::audit::NoticeKind;
+use crate::git::config::{self, Entry, Key};
+use crate::git::{self, keys};
+use crate::planner::{ConfigCopy, copies_dir};
+use crate::sandbox::Sandbox;
+
+#[derive(Default)]
+pub struct Copies {
+    /// The sandbox's directory of copies. The job can write anything there.
+    directory: Option<OwnedFd>,
+    pairs: Vec<Pair>,
+}
+
+struct Pair {
+    real: PathBuf,
+    /// Below the directory of copies.
+    copy: PathBuf,
+    /// Each side as it was when they were last reconciled.
+    real_text: Vec<u8>,
+    copy_text: Vec<u8>,
+    /// Where the user's own pushes go is not for a job to change.
+    remotes: BTreeSet<Option<String>>,
+}
+
+impl Copies {
+    pub fn new(sandbox: &Sandbox, copies: Vec<ConfigCopy>) -> Result<Self, Error> {
+        let pair = |ConfigCopy { real, directory, text }| Pair {
+            real,
+            copy: directory.strip_prefix(copies_dir()).unwrap_or(&directory).join("config"),
+            remotes: entries(&text)
+                .into_iter()
+                .filter(|entry| entry.key.is("remote", "url"))
+                .map(|entry| entry.key.subsection)
+                .collect(),
+            real_text: text.clone(),
+            copy_text: text,
+        };
+        let directory = (!copies.is_empty()).then(|| sandbox.lend(&copies_dir())).transpose()?;
+        Ok(Self { directory, pairs: copies.into_iter().map(pair).collect() })
+    }
+
+    /// Returns what could not be saved, which has been recorded too.
+    pub fn reconcile(&mut self, session: &Session) -> Vec<String> {
+        let Some(directory) = &self.directory else { return Vec::new() };
+        let messages: Vec<_> = self.pairs.iter_mut().filter_map(|pair| pair.reconcile(directory)).collect();
+        messages.iter().for_each(|message| session.notice(NoticeKind::Protected, message.clone()));
+        messages
+    }
+}
+
+fn entries(text: &[u8]) -> Vec<Entry> {
+    config::parse(text).unwrap_or_default()
+}
+
+fn changed_keys(old: &[Entry], new: &[Entry]) -> Vec<Key> {
+    let (mut before, mut after) = (std::collections::BTreeMap::new(), std::collections::BTreeMap::new());
+    for (values, entries) in [(&mut before, old), (&mut after, new)] {
+        entries.iter().for_each(|entry| values.entry(&entry.key).or_insert_with(Vec::new).push(&entry.value));
+    }
+    let keys: BTreeSet<&Key> = before.keys().chain(after.keys()).copied().collect();
+    keys.into_iter().filter(|key| before.get(key) != after.get(key)).cloned().collect()
+}
+
+impl Pair {
+    fn reconcile(&mut self, directory: &OwnedFd) -> Option<String> {
+        const MOST_KEYS: usize = 1000;
+        let open = |flags| {
+            rustix::fs::openat2(
+                directory,
+                &self.copy,
+                flags | OFlags::NONBLOCK | OFlags::CLOEXEC,
+                Mode::empty(),
+                ResolveFlags::NO_SYMLINKS,
+            )
+            .map(File::from)
+        };
+        let (copy_text, real_text) = (git::read_open(open(OFlags::RDONLY).ok()?)?, git::read(&self.real)?);
+        if copy_text == self.copy_text && real_text == self.real_text {
+            return None;
+        }
+        let (old, new) =
+            (entries(&self.copy_text), config::parse(&copy_text).filter(|new| new.len() <= 10 * MOST_KEYS));
+        let changed = new.as_ref().map(|new| changed_keys(&old, new)).filter(|changed| changed.len() <= MOST_KEYS);
+        let (Some(new), Some(changed)) = (new, changed) else {
+            let is_news = std::mem::replace(&mut self.copy_text, copy_text) != self.copy_text;
+            return is_news.then(|| {
+                format!(
+                    "a change to {} was not saved, because git could not read it or it is too large",
+                    self.real.display()
+                )
+            });
+        };
+        let may_save = |key: &Key| {
+            let moves_remote =
+                key.section == "remote" && key.name.ends_with("url") && self.remotes.contains(&key.subsection);
+            let mut values = new.iter().filter(|entry| entry.key == *key).peekable();
+            let removed = values.peek().is_none().then(|| old.iter().find(|entry| entry.key == *key)).flatten();
+            !moves_remote && values.chain(removed).all(keys::may_be_saved)
+        };
+        let (saved, mut unsaved): (Vec<_>, Vec<_>) = changed.into_iter().partition(may_save);
+        let mut cause = "it could make git run a program or send your work elsewhere. It holds in this session only; set it yourself if you want it".to_owned();
+
+        let hosts_keys = changed_keys(&entries(&self.real_text), &entries(&real_text));
+        let refreshed =
+            config::with_keys(&copy_text, &hosts_keys, &entries(&real_text)).filter(|_| !hosts_keys.is_empty());
+        let written = refreshed
+            .filter(|text| open(OFlags::WRONLY | OFlags::TRUNC).is_ok_and(|mut file| file.write_all(text).is_ok()));
+        (self.copy_text, self.real_text) = (written.unwrap_or(copy_text), real_text);
+        if let Err(error) = save(&self.real, &saved, &new) {
+            cause = error.to_string();
+            unsaved.extend(saved);
+        }
+        let names: Vec<_> = unsaved.iter().take(10).map(Key::to_string).collect();
+        (!names.is_empty()).then(|| format!("{} was not saved to {}: {cause}", names.join(", "), self.real.display()))
+    }
+}
+
+/// Writes under git's own lock, and in place: a new file would not have the sandbox's guard on it.
+fn save(real: &Path, keys: &[Key], from: &[Entry]) -> io::Result<()> {
+    if keys.is_empty() {
+        return Ok(());
+    }
+    let lock = real.with_added_extension("lock");
+    let take = || File::options().write(true).create_new(true).open(&lock);
+    (0..50)
+        .map(|attempt| take().inspect_err(|_| std::thread::sleep(std::time::Duration::from_millis(attempt / 5))))
+        .find(Result::is_ok)
+        .unwrap_or_else(take)?;
+    let write = || {
+        let file =
+            File::options().read(true).write(true).custom_flags(libc::O_NOFOLLOW | libc::O_NONBLOCK).open(real)?;
+        let text = git::read_open(file.try_clone()?).and_then(|text| config::with_keys(&text, keys, from));
+        let mut text = text.ok_or_else(|| io::Error::other("git could not read it"))?;
+        // Padded first, so that the file is whole at every moment.
+        let length = text.len();
+        text.resize(length.max(file.metadata()?.len() as usize), b'\n');
+        file.write_all_at(&text, 0)?;
+        file.set_len(length as u64)
+    };
+    write().and(fs::remove_file(&lock))
+}

@@ -1,0 +1,190 @@
+//! What a supervisor starts from, and the two ways in which it is started.
+
+use std::ffi::OsString;
+use std::io;
+use std::os::fd::OwnedFd;
+use std::process::ExitCode;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Error, FAILED, agent, program};
+use crate::authority::Ticket;
+use crate::channel::{Channel, exactly};
+use crate::planner::Environment;
+use crate::policy::{Installed, Places, Sources};
+use crate::sys;
+use crate::text::printable_lines;
+
+/// The name under which Corral runs itself to become a daemon's supervisor.
+pub const SUPERVISOR: &str = "corral-supervisor";
+
+/// What a caller asks for.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Request {
+    /// A policy's name or path.
+    pub policy: Option<String>,
+    pub places: Places,
+    /// The caller's whole environment. Sandboxes get a whitelist of it.
+    pub env: Environment,
+    pub job: Job,
+    /// The caller may read its terminal.
+    pub foreground: bool,
+    pub umask: Option<u32>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Job {
+    /// Any program, with its arguments.
+    Program(Vec<OsString>),
+    /// Claude Code, with its arguments.
+    Agent {
+        arguments: Vec<String>,
+        /// It waits for further prompts from the daemon, until it is stopped.
+        keep_open: bool,
+    },
+}
+
+/// A daemon's message to a new supervisor. It carries the three standard streams, and then the caller's channel if
+/// there is no `request` here. The answer is a `Result<(), String>`, once the session is in the log or has failed.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Assignment {
+    pub ticket: Ticket,
+    pub request: Option<Request>,
+    /// The administrator's files, from a system daemon.
+    pub installed: Option<Installed>,
+    /// The daemon can reach a model with a key of its own.
+    pub has_model: bool,
+}
+
+/// What an attached caller hears at the end.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Summary {
+    pub status: u8,
+    pub denials: super::Denials,
+}
+
+/// A request, with everything that comes with it.
+pub(super) struct Launch {
+    pub id: String,
+    pub request: Request,
+    pub sources: Sources,
+    pub host: Option<Host>,
+}
+
+/// The daemon of a session that has one.
+pub(super) struct Host {
+    pub ticket: Ticket,
+    pub has_model: bool,
+    /// Until the daemon has been told whether the session started.
+    pub awaiting: std::rc::Rc<std::cell::Cell<Option<Channel>>>,
+    /// An attached caller, who sends the numbers of signals.
+    pub caller: Option<std::rc::Rc<Channel>>,
+}
+
+/// Random hexadecimal digits, two for each of `N` bytes.
+pub fn random_id<const N: usize>() -> io::Result<String> {
+    let mut bytes = [0; N];
+    rustix::rand::getrandom(&mut bytes, rustix::rand::GetRandomFlags::empty())?;
+    Ok(hex::encode(bytes))
+}
+
+/// A version 4 UUID, as the CLI gives each of its messages.
+pub(super) fn random_uuid() -> Option<String> {
+    let id = random_id::<16>().ok()?;
+    Some(format!("{}-{}-4{}-8{}-{}", &id[..8], &id[8..12], &id[13..16], &id[17..20], &id[20..]))
+}
+
+/// Runs a session in this process, on its standard streams.
+pub fn embedded(request: Request) -> Result<Summary, Error> {
+    let sources = Sources::load(request.policy.as_deref(), &request.places)?;
+    if sources.require_daemon {
+        return Err(Error::DaemonRequired);
+    }
+    supervise(Launch { id: random_id::<8>().map_err(Error::system("name the session"))?, request, sources, host: None })
+}
+
+/// Runs a supervisor that a daemon has started, with the daemon's channel as standard input.
+pub fn supervisor_main() -> ExitCode {
+    let received = Channel::from_stdin().and_then(|daemon| Ok((daemon.receive::<Assignment>()?, daemon)));
+    let Ok((Some((assignment, mut descriptors)), daemon)) = received else { return FAILED.into() };
+    let caller = assignment
+        .request
+        .is_none()
+        .then(|| descriptors.pop())
+        .flatten()
+        .map(|caller| std::rc::Rc::new(Channel::from(caller)));
+    let awaiting = std::rc::Rc::new(std::cell::Cell::new(Some(daemon)));
+    let host = Host {
+        ticket: assignment.ticket.clone(),
+        has_model: assignment.has_model,
+        awaiting: awaiting.clone(),
+        caller: caller.clone(),
+    };
+    let summary = hosted(assignment, descriptors, host).unwrap_or_else(|error| {
+        let told_daemon =
+            awaiting.take().is_some_and(|daemon| daemon.send(&Err::<(), _>(error.to_string()), &[]).is_ok());
+        if !told_daemon || caller.is_some() {
+            let _ = io::Write::write_all(
+                &mut io::stderr(),
+                format!("corral: {}\n", printable_lines(&error.to_string())).as_bytes(),
+            );
+        }
+        Summary { status: FAILED, denials: super::Denials::default() }
+    });
+    // A caller that has gone has no use for it.
+    let _ = caller.map(|caller| caller.send(&summary, &[]));
+    summary.status.into()
+}
+
+fn hosted(assignment: Assignment, streams: Vec<OwnedFd>, host: Host) -> Result<Summary, Error> {
+    let take_over = || -> io::Result<Request> {
+        let [stdin, stdout, stderr] = exactly(streams)?;
+        nix::unistd::dup2_stdin(stdin).and(nix::unistd::dup2_stdout(stdout)).and(nix::unistd::dup2_stderr(stderr))?;
+        let from_caller = host.caller.as_ref().map(|caller| caller.receive::<Request>()).transpose()?.flatten();
+        assignment
+            .request
+            .or(from_caller.map(|(request, _)| request))
+            .ok_or_else(|| io::Error::other("the caller has gone"))
+    };
+    let mut request = take_over().map_err(Error::system("take over the caller's streams"))?;
+    if let Some(umask) = request.umask {
+        rustix::process::umask(rustix::fs::Mode::from_raw_mode(umask));
+    }
+    // The caller's word counts for its own directories only.
+    let asked = request.places;
+    let cwd =
+        asked.cwd.canonicalize().map_err(Error::system(format!("enter the directory {}", asked.cwd.display())))?;
+    let usual = Places::of(nix::unistd::geteuid().as_raw(), cwd, &asked.home);
+    request.places = Places {
+        config_dir: asked.config_dir,
+        state_dir: asked.state_dir,
+        passed: asked.passed,
+        installed: assignment.installed,
+        ..usual
+    };
+    let sources = Sources::load(request.policy.as_deref(), &request.places)?;
+    if sources.require_daemon && request.places.installed.is_none() {
+        return Err(Error::DaemonRequired);
+    }
+    supervise(Launch { id: host.ticket.session.clone(), request, sources, host: Some(host) })
+}
+
+fn supervise(launch: Launch) -> Result<Summary, Error> {
+    // This process holds the model key, and its user's other programs have no business reading it.
+    nix::sys::prctl::set_dumpable(false).map_err(Error::system("protect the supervisor's memory"))?;
+    sys::withhold_inherited_descriptors()
+        .map_err(Error::system("close inherited descriptors, which needs Linux 5.19 or later"))?;
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+    let runtime = runtime.map_err(Error::system("start the supervisor"))?;
+    let tasks = tokio::task::LocalSet::new();
+    let summary = tasks.block_on(&runtime, async {
+        match launch.request.job.clone() {
+            Job::Program(argv) => program::run(launch, argv, |_| {}).await,
+            Job::Agent { arguments, keep_open } => agent::run(launch, &arguments, keep_open).await,
+        }
+    });
+    runtime.block_on(async { drop(tasks) });
+    // A thread may be blocked on standard input for ever.
+    runtime.shutdown_background();
+    summary
+}

@@ -1,0 +1,107 @@
+//! Puts a policy's limits in force, or refuses to start.
+
+use std::cell::RefCell;
+use std::io;
+use std::time::Duration;
+
+use super::lifetime::Ending;
+use super::{Error, Request, Session};
+use crate::audit::NoticeKind;
+use crate::cgroup::{Groups, Limit};
+use crate::policy::{Origin, Policy};
+
+#[derive(Default)]
+pub struct Limits {
+    groups: RefCell<Groups>,
+    /// Those that the groups enforce, with their keys.
+    held: Vec<(&'static str, Limit, Origin)>,
+    /// Without control groups, the kernel can still count each sandbox's tasks.
+    pub tasks_by_rlimit: Option<u64>,
+}
+
+impl Limits {
+    pub async fn set(policy: &Policy, request: &Request) -> Result<Self, Error> {
+        let from = &policy.limits;
+        let held = [
+            from.memory_bytes
+                .as_ref()
+                .map(|limit| ("limits.memory", Limit::MemoryBytes(limit.value), limit.origin.clone())),
+            from.cpu_percent.as_ref().map(|limit| ("limits.cpu", Limit::CpuPercent(limit.value), limit.origin.clone())),
+            from.tasks.as_ref().map(|limit| ("limits.tasks", Limit::Tasks(limit.value), limit.origin.clone())),
+        ];
+        let held: Vec<_> = held.into_iter().flatten().collect();
+        let Some((key, first, origin)) = held.first().cloned() else { return Ok(Self::default()) };
+        let wanted: Vec<_> = held.iter().map(|(_, limit, _)| *limit).collect();
+        let groups = match Groups::new(&wanted) {
+            Err(_) if enter_own_scope(request).await.is_ok() => Groups::new(&wanted),
+            made => made,
+        };
+        match (groups, first) {
+            (Ok(groups), _) => Ok(Self { groups: groups.into(), held, tasks_by_rlimit: None }),
+            // The kernel does not count root's tasks.
+            (Err(_), Limit::Tasks(tasks)) if request.places.uid != 0 => {
+                Ok(Self { tasks_by_rlimit: Some(tasks), ..Self::default() })
+            }
+            (Err(cause), _) => Err(Error::Unenforceable { key, origin, cause }),
+        }
+    }
+
+    pub fn admit(&self, pid: u32) -> io::Result<()> {
+        self.groups.borrow().admit(pid)
+    }
+
+    pub fn enforced(&self) -> impl Iterator<Item = &'static str> + use<> {
+        let keys: Vec<_> = self.held.iter().map(|(key, ..)| *key).collect();
+        keys.into_iter().chain(self.tasks_by_rlimit.map(|_| "limits.tasks by rlimit"))
+    }
+
+    /// Adds to an ending each limit that the session ran into.
+    pub fn explain(&self, session: &Session, mut ending: Ending) -> Ending {
+        for (key, limit, origin) in self.held.iter().filter(|(_, limit, _)| self.groups.borrow().has_hit(*limit)) {
+            let effect = match limit {
+                Limit::MemoryBytes(_) => "a process was killed for want of memory",
+                Limit::Tasks(_) => "a new process or thread was refused",
+                Limit::CpuPercent(_) => "the session was slowed down",
+            };
+            let message = format!("{effect} ({key}, {origin})");
+            ending.reason = format!("{}; {message}", ending.reason);
+            session.notice(NoticeKind::Limit, message);
+        }
+        ending
+    }
+
+    /// Removes the groups, which are empty by now.
+    pub fn release(&self) {
+        self.groups.take();
+    }
+}
+
+/// Asks the user's service manager, or root's, for a control group that is ours to divide.
+async fn enter_own_scope(request: &Request) -> Result<(), Box<dyn std::error::Error>> {
+    let bus = match request.env.get("XDG_RUNTIME_DIR") {
+        _ if request.places.uid == 0 => zbus::connection::Builder::system(),
+        Some(directory) => zbus::connection::Builder::address(&*format!("unix:path={directory}/bus")),
+        None => return Err("there is no user session".into()),
+    };
+    let (bus, pid) = (bus.build().await?, std::process::id());
+    let name = format!("corral-{pid}.scope");
+    let properties: Vec<(&str, zbus::Variant<'_>)> =
+        vec![("PIDs", vec![pid].into()), ("Delegate", true.into()), ("CollectMode", "inactive-or-failed".into())];
+    let others: Vec<(&str, Vec<(&str, zbus::Variant<'_>)>)> = Vec::new();
+    let manager = Some("org.freedesktop.systemd1.Manager");
+    bus.call_method(
+        Some("org.freedesktop.systemd1"),
+        "/org/freedesktop/systemd1",
+        manager,
+        "StartTransientUnit",
+        &(&name, "fail", properties, others),
+    )
+    .await?;
+    for _ in 0..500 {
+        if std::fs::read_to_string("/proc/self/cgroup")?.contains(&name) {
+            return Ok(());
+        }
+        tokio::time::sleep(Duration::from_millis(10)).await;
+    }
+    Err("the scope did not start".into())
+}

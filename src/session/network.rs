@@ -1,0 +1,138 @@
+//! Connects a sandbox's way out to the session's policy, log and approvers.
+
+use std::cell::RefCell;
+use std::collections::HashMap;
+use std::io;
+use std::net::SocketAddr;
+use std::os::fd::OwnedFd;
+use std::rc::{Rc, Weak};
+use std::sync::Arc;
+
+use serde_json::json;
+use tokio::sync::OnceCell;
+use tokio::task::JoinSet;
+
+use super::approvals::Question;
+use super::{Error, Session};
+use crate::audit::{self, Decider, Event, Outcome};
+use crate::authority::Choice;
+use crate::policy::{Policy, Unlisted};
+use crate::proxy::{self, Consent, Overseer, Rules, Upstream};
+use crate::rule::Host;
+use crate::sandbox::{Sandbox, SocketKind};
+
+/// What Claude Code's own sandbox calls this question, so that a `canUseTool` callback may know it already.
+const QUESTION: &str = "SandboxNetworkAccess";
+const MOST_QUESTIONS: usize = 256;
+
+/// What people have said of unlisted hosts. Each host and port is asked about once.
+#[derive(Default)]
+pub struct Answers(RefCell<HashMap<(Host, u16), Rc<OnceCell<Consent>>>>);
+
+impl Answers {
+    pub fn set(&self, host: Host, port: u16, consent: Consent) {
+        self.0.borrow_mut().insert((host, port), Rc::new(consent.into()));
+    }
+}
+
+/// Whose sandbox it is.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Tenant {
+    Commands,
+    /// The agent CLI, which has the same hosts and publishes no port.
+    Agent,
+    /// A table under `[mcp]`.
+    Server(String),
+    /// A table under `[commands]`.
+    Granted(String),
+}
+
+impl Tenant {
+    fn rules(&self, policy: &Policy) -> Rules {
+        let mut rules = Rules { network: policy.network.clone(), key: "network.allowed_domains".into() };
+        let network = &mut rules.network;
+        if *self != Self::Commands {
+            network.publish_ports.clear();
+        }
+        match self {
+            Self::Commands | Self::Agent => {}
+            Self::Server(name) => {
+                network.allowed_domains =
+                    policy.mcp.get(name).map(|server| server.grants.allowed_domains.clone()).unwrap_or_default();
+                network.host_ports.clear();
+                network.unlisted.value = Unlisted::Deny;
+                rules.key = format!("mcp.{name}.network.allowed_domains");
+            }
+            Self::Granted(name) => {
+                network.allowed_domains.extend(
+                    policy.commands.get(name).into_iter().flat_map(|table| table.grants.allowed_domains.clone()),
+                );
+            }
+        }
+        rules
+    }
+}
+
+struct Watchman {
+    session: Rc<Session>,
+    sandbox: Weak<Sandbox>,
+    tenant: Tenant,
+    rules: RefCell<(Arc<Policy>, Rc<Rules>)>,
+}
+
+/// Serves the sandbox's network for as long as the returned tasks are kept.
+pub fn attach(session: &Rc<Session>, sandbox: &Rc<Sandbox>, tenant: Tenant) -> Result<JoinSet<()>, Error> {
+    let policy = session.policy();
+    let rules = (policy.clone(), Rc::new(tenant.rules(&policy))).into();
+    let watchman = Watchman { session: session.clone(), sandbox: Rc::downgrade(sandbox), tenant, rules };
+    proxy::open_doors(watchman).map_err(Error::system("connect the sandbox's network"))
+}
+
+impl Overseer for Watchman {
+    fn rules(&self) -> Rc<Rules> {
+        let (policy, mut cached) = (self.session.policy(), self.rules.borrow_mut());
+        if !Arc::ptr_eq(&cached.0, &policy) {
+            *cached = (policy.clone(), Rc::new(self.tenant.rules(&policy)));
+        }
+        cached.1.clone()
+    }
+
+    fn upstream(&self) -> &Upstream {
+        &self.session.upstream
+    }
+
+    fn socket(&self, kind: SocketKind, address: SocketAddr) -> io::Result<OwnedFd> {
+        self.sandbox.upgrade().ok_or(io::ErrorKind::NotConnected)?.socket(kind, address).map_err(io::Error::other)
+    }
+
+    fn record(&self, mut event: audit::Network) -> io::Result<()> {
+        event.tool_use_id.clone_from(&self.session.latest_call.borrow());
+        event.mcp_server = if let Tenant::Server(name) = &self.tenant { Some(name.clone()) } else { None };
+        if event.decision == Outcome::Allow {
+            let Err(error) = self.session.record(&Event::Network(event.clone())) else { return Ok(()) };
+            (event.decision, event.reason) = (Outcome::Deny, format!("The connection could not be recorded: {error}."));
+        }
+        let refusal = io::Error::other(event.reason.clone());
+        self.session.note(&Event::Network(event));
+        Err(refusal)
+    }
+
+    async fn ask(&self, host: &Host, port: u16) -> Consent {
+        let asked = {
+            let mut answers = self.session.hosts.0.borrow_mut();
+            let key = (host.clone(), port);
+            (answers.len() < MOST_QUESTIONS || answers.contains_key(&key))
+                .then(|| answers.entry(key).or_default().clone())
+        };
+        let Some(asked) = asked else { return Consent { allowed: false, decided_by: Decider::Nobody, approver: None } };
+        let ask = async || {
+            let input = json!({"host": host.to_string(), "port": port});
+            let reason =
+                format!("{host}:{port} is not in network.allowed_domains. An approval lasts for this session.");
+            let answer =
+                self.session.ask(&Question { tool_name: QUESTION.into(), input, reason, ..Question::default() }).await;
+            Consent { allowed: answer.choice != Choice::Deny, decided_by: answer.decided_by, approver: answer.approver }
+        };
+        asked.get_or_init(ask).await.clone()
+    }
+}
