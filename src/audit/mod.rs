@@ -8,6 +8,7 @@ mod fields;
 mod journal;
 mod reader;
 mod redact;
+mod store;
 mod writer;
 
 use std::io;
@@ -17,6 +18,7 @@ pub use self::event::*;
 pub use self::fields::{is_denial, subject, text};
 pub use self::reader::{Record, records};
 pub use self::redact::Redactor;
+pub use self::store::{Directory, Store};
 pub use self::writer::{Subject, Writer};
 
 /// The version of the record format.

@@ -1,12 +1,12 @@
 //! Reads records back, one line at a time.
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use serde_json::{Map, Value};
 
-use super::{Error, FORMAT};
+use super::{Error, FORMAT, Store};
 
 /// Far above what redaction leaves of any event.
 const LONGEST_LINE: u64 = 4 << 20;
@@ -14,16 +14,12 @@ const LONGEST_LINE: u64 = 4 << 20;
 /// A record as it was stored, with any fields that a later version added.
 pub type Record = Map<String, Value>;
 
-/// Every record in an audit directory, session by session, oldest session first.
-pub fn records(directory: &Path) -> Result<impl Iterator<Item = Result<Record, Error>>, Error> {
-    let listed = fs::read_dir(directory).and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());
-    let mut logs: Vec<PathBuf> = match listed {
-        Err(cause) if cause.kind() == io::ErrorKind::NotFound => Vec::new(),
-        listed => listed.map_err(|cause| Error::Read { path: directory.to_owned(), cause })?,
-    };
-    logs.retain(|path| path.extension().is_some_and(|extension| extension == "jsonl"));
-    logs.sort_by_cached_key(|path| Some(Log::new(path.clone()).next()?.ok()?.get("time")?.as_str()?.to_owned()));
-    Ok(logs.into_iter().flat_map(Log::new))
+/// Every record in a store, session by session, oldest session first.
+pub fn records(store: &dyn Store) -> Result<impl Iterator<Item = Result<Record, Error>>, Error> {
+    let mut logs = store.names().map_err(|cause| Error::Read { path: store.path(""), cause })?;
+    logs.retain(|name| name.ends_with(".jsonl"));
+    logs.sort_by_cached_key(|name| Some(Log::new(store, name).next()?.ok()?.get("time")?.as_str()?.to_owned()));
+    Ok(logs.into_iter().flat_map(|name| Log::new(store, &name)))
 }
 
 /// The records of one file. A malformed line is an error, and reading goes on after it.
@@ -34,8 +30,8 @@ struct Log {
 }
 
 impl Log {
-    fn new(path: PathBuf) -> Self {
-        Self { file: Some(File::open(&path).map(BufReader::new)), path, line: 0 }
+    fn new(store: &dyn Store, name: &str) -> Self {
+        Self { file: Some(store.open(name).map(BufReader::new)), path: store.path(name), line: 0 }
     }
 
     /// A last line without its end is still being written, or was never acknowledged.

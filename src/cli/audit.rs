@@ -24,6 +24,11 @@ impl Command {
     }
 }
 
+/// The logs that the caller may read.
+fn store() -> Result<Box<dyn audit::Store>, Box<dyn std::error::Error>> {
+    Ok(Box::new(audit::Directory(audit::directory(&Places::from_env()?.state_dir))))
+}
+
 #[derive(clap::Args)]
 pub struct List {
     /// Only what was denied
@@ -45,7 +50,7 @@ impl List {
         let mut out = BufWriter::new(io::stdout().lock());
         let mut status = ExitCode::SUCCESS;
         let mut rows = Vec::new();
-        for record in audit::records(&audit::directory(&Places::from_env()?.state_dir))? {
+        for record in audit::records(&*store()?)? {
             match record {
                 Ok(record) if !self.wants(&record) => {}
                 Ok(record) if self.json => writeln!(out, "{}", Value::Object(record))?,
