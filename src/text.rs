@@ -28,6 +28,11 @@ pub fn abridged(text: &str, most: usize) -> String {
     }
 }
 
+/// `1 record`, `2 records`.
+pub fn counted(count: u64, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

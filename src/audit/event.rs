@@ -86,6 +86,8 @@ pub struct Decision {
     pub tool_use_id: String,
     pub tool_input: Value,
     pub decision: Outcome,
+    /// What the policy said, before a classifier, a hook or a person had their say.
+    pub verdict: Outcome,
     pub decided_by: Decider,
     /// The user who answered over the bus.
     pub approver: Option<String>,

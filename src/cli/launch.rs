@@ -2,6 +2,7 @@
 
 use std::ffi::OsString;
 
+use super::closing::Closing;
 use super::{Outcome, PolicyChoice};
 use crate::planner::Environment;
 use crate::policy::Places;
@@ -14,14 +15,16 @@ use crate::session::{self, Job};
 pub struct Run {
     #[command(flatten)]
     policy: PolicyChoice,
+    #[command(flatten)]
+    closing: Closing,
     /// The program and its arguments
-    #[arg(required = true, trailing_var_arg = true, value_name = "COMMAND")]
+    #[arg(help_heading = None, required = true, trailing_var_arg = true, value_name = "COMMAND")]
     argv: Vec<OsString>,
 }
 
 impl Run {
     pub fn run(self) -> Outcome {
-        launch(self.policy.get(), Job::Program(self.argv))
+        launch(self.policy.get(), self.closing, Job::Program(self.argv))
     }
 }
 
@@ -29,23 +32,29 @@ impl Run {
 pub struct Claude {
     #[command(flatten)]
     policy: PolicyChoice,
+    #[command(flatten)]
+    closing: Closing,
     /// Claude Code's own arguments
-    #[arg(trailing_var_arg = true, value_name = "ARGS")]
+    #[arg(help_heading = None, trailing_var_arg = true, value_name = "ARGS")]
     arguments: Vec<String>,
 }
 
 impl Claude {
     pub fn run(self) -> Outcome {
-        launch(self.policy.get(), Job::Agent { arguments: self.arguments, keep_open: false })
+        launch(self.policy.get(), self.closing, Job::Agent { arguments: self.arguments, keep_open: false })
     }
 }
 
 pub fn as_claude() -> Outcome {
     let policy = std::env::var("CORRAL_POLICY").ok();
-    launch(policy.as_deref(), Job::Agent { arguments: std::env::args().skip(1).collect(), keep_open: false })
+    launch(
+        policy.as_deref(),
+        Closing::from_env()?,
+        Job::Agent { arguments: std::env::args().skip(1).collect(), keep_open: false },
+    )
 }
 
-fn launch(policy: Option<&str>, job: Job) -> Outcome {
+fn launch(policy: Option<&str>, closing: Closing, job: Job) -> Outcome {
     let request = session::Request {
         policy: policy.map(Into::into),
         places: Places::from_env()?,
@@ -54,5 +63,5 @@ fn launch(policy: Option<&str>, job: Job) -> Outcome {
         foreground: true,
         umask: None,
     };
-    Ok(session::embedded(request)?.status.into())
+    closing.around(|| session::embedded(request))
 }

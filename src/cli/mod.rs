@@ -2,6 +2,7 @@
 
 mod audit;
 mod check;
+mod closing;
 mod launch;
 mod policy;
 mod trust;

@@ -87,6 +87,16 @@ impl Decision {
     }
 }
 
+impl From<Verdict> for crate::audit::Outcome {
+    fn from(verdict: Verdict) -> Self {
+        match verdict {
+            Verdict::Allow => Self::Allow,
+            Verdict::Ask => Self::Ask,
+            Verdict::Deny => Self::Deny,
+        }
+    }
+}
+
 impl From<Judgement> for Decision {
     fn from(judgement: Judgement) -> Self {
         match judgement {

@@ -14,6 +14,8 @@ pub struct Denial {
     pub what: String,
     pub reason: String,
     pub rule: Option<String>,
+    /// The file and line of `rule`.
+    pub source: Option<String>,
     pub times: u64,
     /// For a connection or a lookup: which of the session's denials was its latest.
     latest: Option<u64>,
@@ -38,8 +40,8 @@ impl Denials {
         if let Some(known) = self.kinds.iter_mut().find(|known| known.what == what && known.reason == reason) {
             (known.times, known.latest) = (known.times + 1, latest);
         } else if self.kinds.len() < MOST_KEPT {
-            let rule = Some(abridged(audit::text(event, &["rule"]), 200)).filter(|rule| !rule.is_empty());
-            self.kinds.push(Denial { what, reason, rule, times: 1, latest });
+            let field = |name| Some(abridged(audit::text(event, &[name]), 200)).filter(|text| !text.is_empty());
+            self.kinds.push(Denial { what, reason, rule: field("rule"), source: field("source"), times: 1, latest });
         }
     }
 

@@ -91,6 +91,7 @@ impl Agent {
             Call { tool_name: &call.name, input: &call.input, mcp_server },
         );
         let mut decision = engine.decide(engines_call, facts);
+        let verdict = decision.verdict.into();
         let needs_other =
             decision.verdict != Verdict::Allow && gate.engines.borrow().second_person.is_needed(engines_call, facts);
         if call.name == "ExitPlanMode" && mode == Mode::Plan && self.mode_after_plan().is_none() {
@@ -109,6 +110,7 @@ impl Agent {
             tool_use_id: call.id.clone(),
             tool_input: call.input.clone(),
             decision: Outcome::Deny,
+            verdict,
             decided_by: Decider::Policy,
             approver: None,
             reason: decision.reason.clone(),
