@@ -159,15 +159,17 @@ impl Resolution<'_> {
         merge.bound_modes(&mut self.policy.permissions.allowed_modes);
     }
 
-    /// Moves a mode that is no longer allowed to one that is, and never to a looser one.
+    /// Moves a mode that is looser than every allowed one to one of those.
     fn settle_mode(&mut self) {
         let Permissions { mode, allow_bypass, allowed_modes, .. } = &mut self.policy.permissions;
         let is_barred = |choice: Mode| choice == Mode::BypassPermissions && !allow_bypass.value;
         let allowed: Vec<_> = allowed_modes.value.iter().copied().filter(|choice| !is_barred(*choice)).collect();
-        let mut choices = [mode.value, Mode::Default].into_iter().chain(Mode::ALL.into_iter().rev());
-        let settled = choices.find(|choice| allowed.contains(choice) && choice.is_within(mode.value));
-        // Without a choice, either nothing is allowed or the mode is stricter than everything that is.
-        let settled = settled.unwrap_or(if allowed.is_empty() { Mode::Plan } else { mode.value });
+        let settled = if allowed.iter().any(|choice| mode.value.is_within(*choice)) {
+            mode.value
+        } else {
+            let mut choices = [Mode::Default].into_iter().chain(Mode::ALL.into_iter().rev());
+            choices.find(|choice| allowed.contains(choice)).unwrap_or(Mode::Plan)
+        };
         allowed_modes.value.extend((!allowed.contains(&settled)).then_some(settled));
         if settled != mode.value {
             let limit = if is_barred(mode.value) { &allow_bypass.origin } else { &allowed_modes.origin };

@@ -318,7 +318,7 @@ const SCRAPS: &[&str] = &[
 ];
 
 proptest! {
-    #![proptest_config(ProptestConfig { cases: 4000, failure_persistence: None, ..ProptestConfig::default() })]
+    #![proptest_config(crate::seeded(4000))]
 
     #[test]
     fn no_text_causes_a_panic_or_a_stray_index(scraps in prop::collection::vec(prop::sample::select(SCRAPS), 0..24)) {

@@ -2,7 +2,6 @@
 
 use proptest::prelude::*;
 use proptest::sample::{select, subsequence};
-use proptest::test_runner::RngSeed;
 
 use super::*;
 
@@ -41,9 +40,7 @@ fn gate_with(mode: Mode, allow: &[&str], ask: &[&str], deny: &[&str]) -> Gate {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig {
-        cases: 400, rng_seed: RngSeed::Fixed(3), failure_persistence: None, ..ProptestConfig::default()
-    })]
+    #![proptest_config(crate::seeded(400))]
 
     #[test]
     fn adding_a_deny_rule_never_loosens_a_decision(

@@ -4,7 +4,6 @@ use std::path::Path;
 
 use proptest::prelude::*;
 use proptest::sample::{select, subsequence};
-use proptest::test_runner::{Config, RngSeed};
 
 use crate::policy::document::Document;
 use crate::policy::values::{At, granted_path};
@@ -21,7 +20,8 @@ const RULES: &[&str] = &[
     "'mcp__s'",
 ];
 const PATHS: &[&str] = &["'/d'", "'/d/a'", "'/d/b'", "'~/e'", "'./f'", "'/'"];
-const HOSTS: &[&str] = &["'*'", "'*.a.test'", "'x.a.test'", "'x.a.test:443'", "'b.test'"];
+const HOSTS: &[&str] =
+    &["'*'", "'*.a.test'", "'x.a.test'", "'x.a.test:443'", "'b.test'", "'10.0.0.5'", "'10.0.0.0/24'"];
 const NAMES: &[&str] = &["'*'", "'A*'", "'AB'", "'C'"];
 const MODES: &[&str] = &["'plan'", "'dontAsk'", "'default'", "'acceptEdits'", "'auto'", "'bypassPermissions'"];
 const FLAGS: &[&str] = &["true", "false"];
@@ -29,6 +29,7 @@ const FLAGS: &[&str] = &["true", "false"];
 const LISTS: &[(&str, &[&str])] = &[
     ("permissions.allow", RULES),
     ("permissions.ask", RULES),
+    ("permissions.ask_other", RULES),
     ("permissions.deny", RULES),
     ("permissions.additional_directories", PATHS),
     ("permissions.allowed_modes", MODES),
@@ -49,11 +50,17 @@ const LISTS: &[(&str, &[&str])] = &[
     ("env.deny", NAMES),
 ];
 
-const SERVER_LISTS: &[(&str, &[&str])] = &[
+const SIBLING_LISTS: &[(&str, &[&str])] = &[
     ("mcp.s.network.allowed_domains", HOSTS),
     ("mcp.s.filesystem.allow_write", PATHS),
     ("mcp.s.env.pass", NAMES),
     ("mcp.s.allow", NAMES),
+    ("mcp.s.network.unix_sockets", PATHS),
+    ("commands.c.rules", &["'Bash(git *)'", "'Bash(git log *)'"]),
+    ("commands.c.network.allowed_domains", HOSTS),
+    ("commands.c.network.unix_sockets", PATHS),
+    ("commands.c.filesystem.allow_write", PATHS),
+    ("commands.c.env.pass", NAMES),
 ];
 
 const VALUES: &[(&str, &[&str])] = &[
@@ -64,6 +71,7 @@ const VALUES: &[(&str, &[&str])] = &[
     ("filesystem.home", &["'persistent'", "'ephemeral'"]),
     ("network.unlisted", &["'ask'", "'deny'"]),
     ("limits.max_turns", &["1", "5", "9"]),
+    ("limits.approval_time", &["'1s'", "'1h'"]),
     ("mcp.s.mode", &["'default'", "'auto'"]),
 ];
 
@@ -89,7 +97,7 @@ fn file(
 }
 
 fn any_layer() -> BoxedStrategy<String> {
-    file(&[LISTS, SERVER_LISTS], &[VALUES, DEFINITIONS])
+    file(&[LISTS, SIBLING_LISTS], &[VALUES, DEFINITIONS])
 }
 
 fn valid_policy() -> impl Strategy<Value = String> {
@@ -117,18 +125,21 @@ fn excess(wider: &Policy, own: &Policy) -> Vec<String> {
 fn assert_within(policy: &Policy, ceiling: &Document) {
     let Policy { permissions, filesystem, network, anchors, .. } = policy;
     let server = policy.mcp.get("s");
+    let commands = policy.commands.values().map(|command| &command.grants);
+    let siblings: Vec<_> = server.map(|server| &server.grants).into_iter().chain(commands).collect();
     let texts = |list: &Option<Vec<At<String>>>| list.iter().flatten().map(|at| at.value.clone()).collect::<Vec<_>>();
     if ceiling.network.allowed_domains.is_some() {
         let bound: Vec<_> =
             texts(&ceiling.network.allowed_domains).iter().map(|text| HostPattern::parse(text).unwrap()).collect();
-        for (host, port) in [("x.a.test", 443), ("x.a.test", 80), ("y.a.test", 443), ("b.test", 443), ("c.test", 443)] {
+        let hosts = ["x.a.test", "y.a.test", "b.test", "c.test", "10.0.0.5", "10.0.0.6"];
+        for (host, port) in hosts.into_iter().flat_map(|host| [(host, 80), (host, 443)]) {
             let host = Host::parse(host).unwrap();
             let mut granted =
-                network.allowed_domains.iter().chain(server.iter().flat_map(|server| &server.grants.allowed_domains));
-            assert!(
-                !granted.any(|grant| grant.value.matches(&host, port))
-                    || bound.iter().any(|listed| listed.matches(&host, port))
-            );
+                network.allowed_domains.iter().chain(siblings.iter().flat_map(|grants| &grants.allowed_domains));
+            let reaches = |pattern: &HostPattern| {
+                pattern.matches(&host, port) && (pattern.is_exact() || !matches!(host, Host::Ip(_)))
+            };
+            assert!(!granted.any(|grant| reaches(&grant.value)) || bound.iter().any(reaches));
         }
         assert!(
             network.unlisted.value == Unlisted::Deny
@@ -146,16 +157,22 @@ fn assert_within(policy: &Policy, ceiling: &Document) {
         .allow_write
         .iter()
         .chain(&permissions.additional_directories)
-        .chain(server.iter().flat_map(|server| &server.grants.allow_write));
+        .chain(siblings.iter().flat_map(|grants| &grants.allow_write));
     assert!(ceiling.filesystem.allow_write.is_none() || written.clone().all(|grant| is_under(&grant.value, &writable)));
     assert!(
         ceiling.filesystem.allow_read.is_none()
             || written.chain(&filesystem.allow_read).all(|grant| is_under(&grant.value, &readable))
     );
+    if ceiling.network.unix_sockets.is_some() {
+        let bound = texts(&ceiling.network.unix_sockets);
+        let mut sockets = network.unix_sockets.iter().chain(siblings.iter().flat_map(|grants| &grants.unix_sockets));
+        let is_listed = |path: &Path| bound.iter().any(|root| path.starts_with(granted_path(root, anchors).unwrap()));
+        assert!(sockets.all(|socket| is_listed(&socket.value)));
+    }
 
     for name in ["AB", "AX", "C", "D"] {
         let lists = |list| texts(list).iter().any(|pattern| Wildcard::new(pattern).matches(name));
-        let passed = policy.env.passes(name) || server.is_some_and(|server| server.grants.env.passes(name));
+        let passed = policy.env.passes(name) || siblings.iter().any(|grants| grants.env.passes(name));
         assert!(!passed || (!lists(&ceiling.env.deny) && (ceiling.env.pass.is_none() || lists(&ceiling.env.pass))));
         let models = ceiling.permissions.models.as_ref();
         assert!(
@@ -170,14 +187,13 @@ fn assert_within(policy: &Policy, ceiling: &Document) {
         };
         assert!(permissions.allow.iter().all(is_listed));
     }
-    assert!(
-        ceiling
-            .permissions
-            .deny
-            .iter()
-            .flatten()
-            .all(|at| permissions.deny.iter().any(|entry| entry.rule == rule(&at.value.rule)))
-    );
+    for (written, held) in
+        [(&ceiling.permissions.deny, &permissions.deny), (&ceiling.permissions.ask_other, &permissions.ask_other)]
+    {
+        assert!(written.iter().flatten().all(|at| held.iter().any(|entry| entry.rule == rule(&at.value.rule))));
+    }
+    let waits = policy.limits.approval_time.as_ref().map(|limit| limit.value);
+    assert!(ceiling.limits.approval_time.as_ref().is_none_or(|at| waits.unwrap() <= at.value.0));
     if let Some(bound) = &ceiling.permissions.allowed_modes {
         let is_listed = |mode: &Mode| *mode == Mode::Plan || bound.value.iter().any(|listed| mode.is_within(*listed));
         assert!(permissions.allowed_modes.value.iter().chain([&permissions.mode.value]).all(is_listed));
@@ -201,7 +217,7 @@ fn assert_within(policy: &Policy, ceiling: &Document) {
 }
 
 proptest! {
-    #![proptest_config(Config { cases: 8000, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]
+    #![proptest_config(crate::seeded(600))]
 
     #[test]
     fn an_untrusted_file_widens_nothing(

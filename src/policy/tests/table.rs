@@ -43,13 +43,13 @@ const GRANTS: &str = r#"
     filesystem = { allow_read = ["/r"], allow_write = ["/w"], toolchains = ["go"], unprotect = ["**/.envrc"] }
     network = { allowed_domains = ["a.test"], host_ports = [1], publish_ports = [2], unix_sockets = ["/s"] }
     env.pass = ["A"]
-    mcp.s = { command = "s", env.pass = ["T"], network.allowed_domains = ["s.test"] }
+    mcp.s = { command = "s", env.pass = ["T"], network = { allowed_domains = ["s.test"], unix_sockets = ["/m"] } }
 "#;
 
 #[test]
 fn denials_are_added_by_every_layer() {
     let denials = r#"
-        permissions = { deny = ["Bash(rm *)"], ask = ["Edit"], disallowed_tools = ["WebSearch"] }
+        permissions = { deny = ["Bash(rm *)"], ask = ["Edit"], ask_other = ["Skill"], disallowed_tools = ["WebSearch"] }
         filesystem = { deny_read = ["./a"], deny_write = ["~/*.b"], protect = ["./Makefile"] }
         network.denied_domains = ["*.test"]
         env.deny = ["AWS_*"]
@@ -81,7 +81,7 @@ fn a_ceiling_bounds_only_the_grants_that_it_lists() {
         &[As::Ceiling],
         "permissions.mcp_servers = []\nfilesystem = { unprotect = ['**/.envrc'], protect = ['**/.envrc'] }",
     );
-    assert_eq!(notes.len(), 14, "{notes:#?}");
+    assert_eq!(notes.len(), 15, "{notes:#?}");
     assert_eq!(
         notes[0].to_string(),
         "policy.toml:2: clipped: permissions.allow: `Bash(make *)`, which the ceiling at ceiling.toml does not allow"
@@ -113,6 +113,32 @@ fn writing_is_no_way_round_a_bound_on_reading_nor_asking_round_a_bound_on_hosts(
         &[As::Ceiling],
         "network.unlisted = 'ask'",
     );
+}
+
+#[test]
+fn a_wildcard_in_a_ceiling_admits_no_address() {
+    let granted = "network.allowed_domains = ['a.test', '10.0.0.5']";
+    check(granted, "network.allowed_domains = ['*']", &[As::Ceiling], "network.allowed_domains = ['a.test']");
+    check(granted, "network.allowed_domains = ['*', '10.0.0.0/8']", &[As::Ceiling], granted);
+}
+
+#[test]
+fn a_commands_grants_merge_like_the_sessions_and_can_have_a_bound_of_their_own() {
+    let bare = "commands.c.rules = ['Bash(gh *)']";
+    let granted = format!("{bare}\ncommands.c.env.pass = ['T']\ncommands.c.network.unix_sockets = ['/s']");
+    check("", &granted, &[As::Request], &granted);
+    assert_eq!(check("", &granted, NARROWING, "").len(), 3);
+    let general = "env.pass = []\nnetwork.unix_sockets = []";
+    check(&granted, general, &[As::Ceiling], bare);
+    check(&granted, &format!("{general}\n{granted}"), &[As::Ceiling], &granted);
+    check(&granted, "commands.c.rules = []", &[As::Ceiling], "");
+}
+
+#[test]
+fn a_request_can_shorten_the_wait_for_a_person_but_not_lengthen_it() {
+    let [short, long] = ["'10s'", "'1m'"].map(|time| format!("limits.approval_time = {time}"));
+    check(&long, &short, EVERY, &short);
+    check(&short, &long, EVERY, &short);
 }
 
 #[test]
@@ -162,6 +188,8 @@ fn a_mode_is_granted_by_the_list_or_by_being_stricter() {
         ("mode = 'auto'", "mode = 'dontAsk'", As::Untrusted, DontAsk),
         ("mode = 'auto'", "allowed_modes = ['plan', 'default']", As::Ceiling, Default),
         ("mode = 'plan'", "allowed_modes = ['auto']", As::Ceiling, Plan),
+        ("mode = 'dontAsk'", "allowed_modes = ['plan', 'auto']", As::Request, DontAsk),
+        ("mode = 'auto'\nallowed_modes = ['plan', 'auto']", "mode = 'dontAsk'", As::Ceiling, DontAsk),
         ("mode = 'bypassPermissions'\nallow_bypass = true", "allow_bypass = false", As::Ceiling, Default),
     ] {
         let permissions =
@@ -250,6 +278,7 @@ fn a_bad_value_is_refused_at_its_line() {
         ("network.host_ports = [0]", "from 1 to 65535"),
         ("env.pass = ['A=b']", "not the name of a variable"),
         ("mcp.s = { command = 'a', url = 'https://a.test' }", "remove one"),
+        ("commands.c.rules = ['Read(a)']", "rules about commands"),
         ("mcp.s.deny = ['mcp__s__drop']", "own tool names"),
     ] {
         let error = Stack::example(&format!("\n{text}"), None).resolve().unwrap_err().to_string();
