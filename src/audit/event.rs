@@ -139,6 +139,8 @@ pub enum NoticeKind {
     Protected,
     /// Such a file was moved aside.
     Quarantine,
+    /// The search for protected paths did not reach every directory.
+    Survey,
     /// A command ran in a sandbox of its own, with extra grants.
     Grant,
     /// A command's output suggests that the sandbox refused it something.

@@ -4,6 +4,7 @@ mod audit;
 mod check;
 mod closing;
 mod launch;
+mod overlay;
 mod policy;
 mod trust;
 
@@ -39,6 +40,12 @@ enum Command {
     /// Validate, inspect, compare and convert policies
     #[command(subcommand)]
     Policy(policy::Command),
+    /// Show what a job changed in its copy-on-write workspace
+    Diff(overlay::Diff),
+    /// Bring those changes into the workspace, except for protected paths
+    Apply(overlay::Apply),
+    /// Throw those changes away
+    Discard(overlay::Which),
     /// Let this workspace's settings files widen the policy, as they are now
     Trust(trust::Trust),
     /// Read the audit trail
@@ -67,6 +74,9 @@ pub fn corral() -> ExitCode {
         Command::Claude(claude) => finish(claude.run(), FAILED),
         Command::Check(check) => finish(check.run(), 1),
         Command::Policy(command) => finish(command.run(), 1),
+        Command::Diff(diff) => finish(diff.run(), 1),
+        Command::Apply(apply) => finish(apply.run(), 1),
+        Command::Discard(which) => finish(which.discard(), 1),
         Command::Trust(trust) => finish(trust.run(), 1),
         Command::Audit(command) => finish(command.run(), 1),
     })

@@ -3,25 +3,27 @@
 //! Each file is replaced in one step and the overlay stays whole until the end. A change that has been made is no
 //! change any more, so after an interruption the same command finishes the job.
 
-use std::fs::File;
+use std::collections::HashSet;
+use std::fs::{self, DirBuilder, File};
 use std::io;
 use std::os::fd::OwnedFd;
-use std::os::unix::fs::{MetadataExt, PermissionsExt};
-use std::path::Path;
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
+use std::path::{Path, PathBuf};
 
 use rustix::fs::{AtFlags, Mode, OFlags, ResolveFlags};
 use rustix::io::Errno;
 
 use super::{Change, Content, Overlay};
+use crate::policy::Places;
 
 /// The name of a file while it is being written.
 pub(super) const UNFINISHED: &str = ".corral-apply";
 /// Marks an overlay of which a part may have been applied.
-pub(super) const BEGUN: &str = "begun";
+const BEGUN: &str = "begun";
 
 impl Overlay {
-    /// Makes the changes that have no obstacle, and waits until they are on disk.
-    pub fn apply(&self, changes: &[Change]) -> io::Result<()> {
+    /// Makes the changes that have no obstacle, and waits until they are on disk. Returns how many it made.
+    pub fn apply(&self, changes: &[Change]) -> io::Result<usize> {
         let workspace = File::open(&self.about.workspace)?;
         File::create(self.store.join(BEGUN))?;
         let mut left_out: Vec<&Path> = Vec::new();
@@ -40,7 +42,26 @@ impl Overlay {
                 ))
             })?;
         }
-        Ok(rustix::fs::syncfs(workspace)?)
+        rustix::fs::syncfs(workspace)?;
+        Ok(changes.len() - left_out.len())
+    }
+
+    pub fn is_partly_applied(&self) -> bool {
+        self.store.join(BEGUN).exists()
+    }
+
+    /// Keeps the job's version of each file that is not applied. Returns where, if there is any.
+    pub fn set_aside(&self, changes: &[Change], places: &Places) -> io::Result<Option<PathBuf>> {
+        let place = places.state_dir.join("quarantine").join(&self.about.session);
+        let blocked: HashSet<_> =
+            changes.iter().filter(|change| change.obstacle.is_some()).map(|change| &*change.path).collect();
+        let files = changes.iter().filter(|change| matches!(change.after, Some(Content::File { .. })));
+        for Change { path, .. } in files.filter(|file| file.path.ancestors().any(|above| blocked.contains(above))) {
+            let kept = place.join(path);
+            DirBuilder::new().recursive(true).mode(0o700).create(kept.parent().unwrap_or(&place))?;
+            fs::hard_link(self.upper(path), &kept).or_else(|error| kept.exists().then_some(()).ok_or(error))?;
+        }
+        Ok(place.exists().then_some(place))
     }
 
     fn make(&self, workspace: &File, change: &Change) -> io::Result<()> {

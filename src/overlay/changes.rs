@@ -133,7 +133,7 @@ impl Overlay {
                 Some(metadata) => !was_directory && (metadata.ctime(), metadata.ctime_nsec()) >= self.since,
                 // The job changed a file that the host has since removed. One that it merely moved has this mark too.
                 None => {
-                    is_file
+                    (is_file || is_directory)
                         && sides.host
                         && has_attribute(&upper, "user.overlay.origin", None)
                         && self.was_removed(directory)
@@ -165,7 +165,7 @@ impl Overlay {
             .join(directory)
             .symlink_metadata()
             .is_ok_and(|metadata| (metadata.ctime(), metadata.ctime_nsec()) >= self.since);
-        changed && !self.store.join(super::apply::BEGUN).exists()
+        changed && !self.is_partly_applied()
     }
 
     fn is_protected(&self, change: &Change, policy: &Policy, held: &[PathBuf]) -> bool {

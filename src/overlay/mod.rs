@@ -1,9 +1,10 @@
 //! The changes that a job made to a copy-on-write workspace, kept until the user applies or discards them.
 //!
-//! An overlay's directory holds `upper` and `work`, as overlayfs wants them, and `about.json`.
+//! An overlay's directory holds `upper` and `work`, as overlayfs wants them, `policy.toml` and `about.json`.
 
 mod apply;
 mod changes;
+mod patch;
 
 use std::fs::{self, DirBuilder, File};
 use std::io;
@@ -13,7 +14,7 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 pub use self::changes::{Change, Content, Obstacle};
-use crate::policy::Places;
+use crate::policy::{self, Places, Policy, Sources, Stack};
 
 const FORMAT: u32 = 1;
 
@@ -39,12 +40,16 @@ fn directory(places: &Places) -> PathBuf {
 }
 
 impl Overlay {
-    pub fn create(places: &Places, session: &str) -> io::Result<Self> {
+    pub fn create(places: &Places, session: &str, policy: &Policy) -> io::Result<Self> {
         let store = directory(places).join(session);
         for name in ["upper", "work"] {
             DirBuilder::new().recursive(true).mode(0o700).create(store.join(name))?;
         }
         fs::set_permissions(store.join("upper"), places.cwd.metadata()?.permissions())?;
+        // What a client or a settings file added to the policy must still hold when the changes are applied.
+        let mut stored = Policy::empty(policy.name.clone(), policy.anchors.clone());
+        stored.filesystem = policy.filesystem.clone();
+        fs::write(store.join("policy.toml"), stored.to_toml())?;
         // The clock that stamps files moves in steps, and the user's last edit must fall before ours.
         std::thread::sleep(std::time::Duration::from_millis(10));
         let about = About { version: FORMAT, workspace: places.cwd.clone(), session: session.to_owned() };
@@ -69,6 +74,13 @@ impl Overlay {
             stores.filter(|store| store.join("about.json").exists()).map(Self::open).collect::<io::Result<Vec<_>>>()?;
         all.sort_by_key(|overlay| overlay.since);
         Ok(all)
+    }
+
+    /// The session's rules for files.
+    pub fn policy(&self, places: &Places) -> Result<Policy, policy::Error> {
+        let places = Places { cwd: self.about.workspace.clone(), ..places.clone() };
+        let sources = Sources::alone(&self.store.join("policy.toml").to_string_lossy(), &places)?;
+        Ok(Stack::new(&sources, places.anchors())?.resolve()?.policy)
     }
 
     /// Makes sure that nothing else uses it.

@@ -3,9 +3,16 @@
 #
 # Git cannot update such a file, so it would stage the difference as a change. While a command runs, their index
 # entries are marked skip-worktree and have no stat data. Git then leaves them out of `add`, `commit` and `stash`,
-# and refuses, by name, a switch that would change one.
-here=${0%/*}
-real=$(PATH=${PATH//$here:/} type -P git) || exit 127
+# and refuses, by name, a merge that would change one.
+here=/.corral/shims
+system=$here/system/git
+real=$(PATH=${PATH//$here:/} type -P git)
+if [ -e $system ] && [[ $0 != "$here/git" || -z $real || $real -ef /usr/bin/git ]]; then
+    real=$system
+fi
+[ -n "$real" ] || { echo "git: command not found" >&2 && exit 127; }
+# Git's other names are links to it, and it also calls itself.
+[[ ${0##*/} == git && -z ${CORRAL_IN_GIT-} ]] || exec -a "${0##*/}" "$real" "$@"
 
 options=()
 while [ $# -gt 0 ]; do
@@ -15,45 +22,94 @@ while [ $# -gt 0 ]; do
     *) break ;;
     esac
 done
-git() { "$real" "${options[@]}" "$@"; }
+git() { CORRAL_IN_GIT=1 "$real" "${options[@]}" "$@"; }
+pass() { exec "$real" "${options[@]}" "$@"; }
 
+words=("$@")
 case ${1-} in
-add | am | checkout | cherry-pick | commit | merge | pull | rebase | reset | restore | revert | stash | switch) ;;
-status | diff) [ -s "$here/hidden" ] && looks=yes || exec "$real" "${options[@]}" "$@" ;;
-*) exec "$real" "${options[@]}" "$@" ;;
+'' | branch | cat-file | config | log | ls-files | rev-parse | show) pass "$@" ;;
+*) read -ra alias < <(git config "alias.$1" 2>/dev/null) && words=("${alias[@]}" "${@:2}") ;;
 esac
-top=$(git rev-parse --show-toplevel 2>/dev/null) || exec "$real" "${options[@]}" "$@"
+case ${words[0]} in
+add | am | checkout | cherry-pick | commit | merge | pull | rebase | reset | restore | revert | stage | stash | switch | '!'*) ;;
+status | diff) [ -s $here/hidden ] || pass "$@" && looks=yes ;;
+*) pass "$@" ;;
+esac
+top=$(git rev-parse --show-toplevel 2>/dev/null) || pass "$@"
 
-scratch=$(mktemp -d) || exit
 held=()
 while IFS= read -r -d '' path; do
     [[ $path == "$top"/* ]] && held+=(":(top,literal)${path#"$top"/}")
-done < <(cat "$here/frozen" "$here/hidden")
+done < <(cat $here/frozen $here/hidden)
+[ ${#held[@]} -gt 0 ] || pass "$@"
 
-# A hidden file that is not tracked cannot be read, so it counts as ignored.
+# Prints the commit that the command would put in the work tree, if it is one that does only that.
+destination() {
+    local operands=() replaces=
+    [[ $1 == checkout || $1 == switch ]] && replaces=yes
+    while shift && [ $# -gt 0 ]; do
+        case $1 in
+        --hard | --merge | --keep) replaces=yes ;;
+        -b | -B | -c | -C | --create | --force-create | --orphan) shift ;;
+        -p | --patch) return ;;
+        -) operands+=('@{-1}') ;;
+        -*) ;;
+        *) operands+=("$1") ;;
+        esac
+    done
+    [[ -n $replaces && ${#operands[@]} == 1 ]] || return
+    git rev-parse -q --verify "${operands[0]}^{commit}" ||
+        git for-each-ref --count=1 --format='%(objectname)' "refs/remotes/*/${operands[0]}"
+}
+# Git's own refusal can be forced, and does not cover a new file in a directory that is held.
+if [[ ${words[0]} =~ ^(checkout|switch|reset)$ ]] && commit=$(destination "${words[@]}") && [ -n "$commit" ]; then
+    names=$(git diff-tree -r --name-only HEAD "$commit" -- "${held[@]}" 2>/dev/null | head -n 20)
+    if [ -n "$names" ]; then
+        printf 'corral: git %s would change files that the policy holds. Run it outside the sandbox.\n%s\n' "${words[0]}" "$names" >&2
+        exit 1
+    fi
+fi
+
+scratch=$(mktemp -d) || exit
+# A hidden file that is not tracked cannot be read, so it counts as ignored. Nor could a stash remove a frozen one.
+ignored=("$here/hidden")
+[ "${words[0]}" = stash ] && ignored+=("$here/frozen")
 cat "$(git config --path core.excludesFile || echo ~/.config/git/ignore)" >"$scratch/ignore" 2>/dev/null
 while IFS= read -r -d '' path; do
-    [[ $path == "$top"/* ]] && printf '\n%s\n' "${path#"$top"}" | sed 's/[][*?\\ ]/\\&/g'
-done <"$here/hidden" >>"$scratch/ignore"
-[ -s "$here/hidden" ] && options+=(-c "core.excludesFile=$scratch/ignore")
+    [[ $path == "$top"/* ]] && printf '\n%s\n' "${path#"$top"}"
+done < <(cat "${ignored[@]}") | sed 's/[][*?\\ ]/\\&/g' >>"$scratch/ignore"
+options+=(-c "core.excludesFile=$scratch/ignore")
 
-if [ -n "${looks-}" ] && cp -p "$(git rev-parse --path-format=absolute --git-path index)" "$scratch/index" 2>/dev/null; then
+if [ -n "${looks-}" ]; then
+    cp -p "$(git rev-parse --path-format=absolute --git-path index)" "$scratch/index" 2>/dev/null
     export GIT_INDEX_FILE=$scratch/index
 fi
+listed() { git -C "$top" ls-files -z --stage "$@" -- "${held[@]}"; }
+listed | sort -z >"$scratch/before"
 # Only entries that are merged, and that the user has not marked.
-: >"$scratch/entries"
-[ ${#held[@]} -gt 0 ] && git -C "$top" ls-files -z -v --stage -- "${held[@]}" | sed -zn 's/^H \([0-7]* [0-9a-f]* 0\t\)/\1/p' >"$scratch/entries"
-mark() { cut -z -f2- "$scratch/entries" | git -C "$top" update-index -z "$1" --stdin; }
+listed -v | sed -zn 's/^H \([0-7]* [0-9a-f]* 0\t\)/\1/p' >"$scratch/entries"
+mark() { git -C "$top" update-index -z "$1" --stdin; }
 
 finish() {
-    if [ -s "$scratch/entries" ]; then
-        mark --no-skip-worktree 2>/dev/null
-        git update-index -q --refresh >/dev/null 2>&1
+    if [ -z "${looks-}" ]; then
+        # Another git may hold the index's lock for a moment.
+        for _ in {1..20}; do
+            [ -s "$scratch/entries" ] || break
+            comm -z -12 <(cut -z -f2- "$scratch/entries" | sort -z) <(listed | cut -z -f2- | sort -z) |
+                mark --no-skip-worktree 2>/dev/null && git update-index -q --refresh >/dev/null 2>&1
+            [ "${PIPESTATUS[1]-0}" = 0 ] && break
+            sleep 0.05
+        done
+        listed | sort -z | comm -z -23 "$scratch/before" - | cut -z -f2- | while IFS= read -r -d '' name; do
+            git -C "$top" diff-files --quiet -- ":(literal)$name" 2>/dev/null ||
+                printf 'corral: the policy holds %q, so git could not update it. Outside the sandbox, run git restore on it.\n' "$name" >&2
+        done
     fi
     rm -rf "$scratch"
 }
 trap finish EXIT
 if [ -s "$scratch/entries" ]; then
-    git -C "$top" update-index -z --index-info <"$scratch/entries" && mark --skip-worktree || exit
+    git -C "$top" update-index -z --index-info <"$scratch/entries" || exit
+    cut -z -f2- "$scratch/entries" | mark --skip-worktree || exit
 fi
 git "$@"

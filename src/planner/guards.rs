@@ -25,7 +25,13 @@ impl<'a> Guards<'a> {
         let mut guards = Self { layout, found: BTreeMap::new() };
         guards.keep_out(machine)?;
         if machine.places.uid == 0 {
-            guards.hide_roots_own("/etc".as_ref());
+            ["/etc", "/usr/local/etc"].iter().for_each(|directory| guards.hide_roots_own(directory.as_ref()));
+            // These describe the host's kernel, and are the same in every /proc.
+            let kernels = fs::read_dir("/proc").into_iter().flatten().flatten().filter(|entry| {
+                !entry.file_name().as_encoded_bytes().iter().all(u8::is_ascii_digit)
+                    && entry.metadata().is_ok_and(|metadata| metadata.mode() & 0o004 == 0)
+            });
+            guards.found.extend(kernels.map(|entry| (entry.path(), GuardKind::Hidden)));
         }
         machine.frozen.iter().for_each(|file| guards.add(file, GuardKind::ReadOnly));
         Ok(guards)
@@ -35,8 +41,9 @@ impl<'a> Guards<'a> {
         for (path, hold) in &survey.paths {
             match hold {
                 Hold::Unreadable => self.add(path, GuardKind::Hidden),
-                _ if path.symlink_metadata().is_err_and(|error| error.kind() == std::io::ErrorKind::NotFound) => {}
                 Hold::Unwritable => self.add(path, GuardKind::ReadOnly),
+                // A branch switch may bring it, and take it away again.
+                _ if path.symlink_metadata().is_err_and(|error| error.kind() == std::io::ErrorKind::NotFound) => {}
                 Hold::Protected => self.add_with_links(path),
             }
         }
@@ -63,12 +70,8 @@ impl<'a> Guards<'a> {
             && real.pop()
         {}
         let layout = self.layout;
-        // A file that only appears later is still hidden. Any other guard is for what is there now.
-        let exists = real.symlink_metadata().is_ok();
-        let targets = layout
-            .host_trees()
-            .filter(|tree| tree.starts_with(&real))
-            .chain((exists || kind == GuardKind::Hidden).then_some(&*real));
+        // A guard on a missing path waits for it.
+        let targets = layout.host_trees().filter(|tree| tree.starts_with(&real)).chain([&*real]);
         for (path, kind) in
             targets.map(|path| (path, kind)).chain(links.iter().map(|link| (&**link, GuardKind::Pinned)))
         {
@@ -77,7 +80,7 @@ impl<'a> Guards<'a> {
             let parents =
                 path.ancestors().skip(1).take_while(|parent| writable && parent.starts_with(tree) && *parent != tree);
             let own = (writable || kind == GuardKind::Hidden).then_some((path, kind));
-            for (path, kind) in parents.filter(|_| exists).map(|parent| (parent, GuardKind::Pinned)).chain(own) {
+            for (path, kind) in parents.map(|parent| (parent, GuardKind::Pinned)).chain(own) {
                 let strictest = self.found.entry(path.to_owned()).or_insert(kind);
                 *strictest = kind.max(*strictest);
             }

@@ -100,7 +100,7 @@ pub fn plan(policy: &Policy, machine: &Machine<'_>) -> Result<Planned, Error> {
     routes.retain(|route| route.path.symlink_metadata().is_ok());
     let mut guards = Guards::new(&layout, machine)?;
     guards.add_survey(&survey, files.deny_read.iter().any(|pattern| !pattern.value.is_literal()));
-    let configs = repository::guard(&mut guards, &routes, machine.view == View::Live);
+    let configs = repository::guard(&mut guards, &routes);
     guards.add_hard_links(&trees);
     let guards = guards.finish();
 

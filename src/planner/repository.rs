@@ -9,6 +9,7 @@ use crate::git::{self, Kind, Repository, Route};
 use crate::sandbox::{Access, Guard, GuardKind, OWN_DIR, Plan, Source, link_for};
 
 const SHIM: &str = include_str!("git-shim.sh");
+const SYSTEM_GIT: &str = "/usr/bin/git";
 
 /// A repository's configuration, of which the job has a copy to change.
 #[derive(Debug)]
@@ -34,8 +35,8 @@ pub fn outer_repository(workspace: &Path) -> Option<PathBuf> {
     (is_outside && repository.named_work_tree()? == workspace).then_some(repository.common_dir)
 }
 
-/// Guards the routes that exist. With `copies`, git sees each configuration as a link to a private copy.
-pub(super) fn guard(guards: &mut Guards<'_>, routes: &BTreeSet<Route>, copies: bool) -> Vec<ConfigCopy> {
+/// Guards the routes that exist. Git sees each configuration as a link to a private copy.
+pub(super) fn guard(guards: &mut Guards<'_>, routes: &BTreeSet<Route>) -> Vec<ConfigCopy> {
     let mut made = Vec::new();
     let existing = routes.iter().filter(|route| route.path.symlink_metadata().is_ok());
     let (configs, others): (Vec<_>, Vec<_>) = existing.partition(|route| route.kind == Kind::Config);
@@ -47,9 +48,8 @@ pub(super) fn guard(guards: &mut Guards<'_>, routes: &BTreeSet<Route>, copies: b
         }
     }
     for Route { path, .. } in configs {
-        let text = git::read(path).filter(|text| {
-            copies && !path.is_symlink() && guards.leaves_writable(path) && str::from_utf8(text).is_ok()
-        });
+        let text = git::read(path)
+            .filter(|text| !path.is_symlink() && guards.leaves_writable(path) && str::from_utf8(text).is_ok());
         guards.add(path, text.as_ref().map_or(GuardKind::ReadOnly, |_| GuardKind::Linked(made.len())));
         made.extend(text.map(|text| ConfigCopy {
             real: path.clone(),
@@ -93,6 +93,11 @@ pub(super) fn mount_shim(plan: &mut Plan, workspace: &Path) -> Option<PathBuf> {
     let directory = Path::new(OWN_DIR).join("shims");
     for (name, text) in [("git", SHIM.to_owned()), ("frozen", frozen), ("hidden", hidden)] {
         plan.mount(directory.join(name), Source::Text(text));
+    }
+    // A login shell resets PATH, and some programs name git by its path.
+    if Path::new(SYSTEM_GIT).symlink_metadata().is_ok_and(|metadata| metadata.is_file()) {
+        plan.mount(directory.join("system/git"), Source::Host(SYSTEM_GIT.into(), Access::Read));
+        plan.mount(SYSTEM_GIT, Source::Text(SHIM.to_owned()));
     }
     Some(directory)
 }

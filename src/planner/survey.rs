@@ -70,7 +70,8 @@ impl Survey {
                 searches.entry(root.to_owned()).or_default().push((pattern, hold));
             }
         }
-        survey.repositories.extend(Some(workspace.join(".git")).filter(|entry| entry.symlink_metadata().is_ok()));
+        let tops = trees.iter().chain([workspace]).map(|tree| tree.join(".git"));
+        survey.repositories.extend(tops.filter(|entry| entry.symlink_metadata().is_ok()));
         let thorough = thorough || files.new_protected_paths.value == NewProtected::Quarantine;
         for (root, wanted) in &searches {
             survey.search(root, wanted, thorough, root.starts_with(workspace));

@@ -50,7 +50,7 @@ fn default<T>(value: T) -> Sourced<T> {
 }
 
 impl Policy {
-    pub(super) fn empty(name: String, anchors: Anchors) -> Self {
+    pub fn empty(name: String, anchors: Anchors) -> Self {
         let permissions = Permissions {
             mode: default(Mode::Default),
             allowed_modes: default(Mode::ALL.to_vec()),

@@ -2,10 +2,11 @@
 
 use std::fs::{DirBuilder, File};
 use std::io;
+use std::os::fd::OwnedFd;
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
-use rustix::fs::{AtFlags, FileType, StatxAttributes, StatxFlags};
+use rustix::fs::{AtFlags, FileType, Statx, StatxAttributes, StatxFlags};
 use rustix::io::Errno;
 
 use super::mounts::{self, READ_ONLY};
@@ -20,7 +21,27 @@ fn mask(for_directory: bool) -> PathBuf {
 /// Makes what hidden paths are covered with.
 pub(super) fn make_masks() -> io::Result<()> {
     File::options().write(true).create_new(true).mode(0o000).open(mask(false))?;
-    DirBuilder::new().mode(0o000).create(mask(true))
+    DirBuilder::new().mode(0o000).create(mask(true))?;
+    DirBuilder::new().mode(0o000).create(pins().parent().unwrap_or(&pins()))?;
+    mounts::place(mounts::create_memory(0o700)?, &pins())
+}
+
+/// No job can pass through the directory above this one.
+fn pins() -> PathBuf {
+    Path::new(OWN_DIR).join("closed/pins")
+}
+
+/// The kernel will not rename or remove a directory that has a mount on it anywhere in the namespace. So the mount
+/// goes on a second view of it: one in its own place would make every move into or out of it fail with `EXDEV`.
+fn pin_directory(target: &OwnedFd, facts: &Statx) -> io::Result<()> {
+    // The second view keeps the inode alive, so its number is not used again.
+    let place = pins().join(format!("{}-{}-{}", facts.stx_dev_major, facts.stx_dev_minor, facts.stx_ino));
+    if place.try_exists()? {
+        return Ok(());
+    }
+    let view = mounts::copy(target)?;
+    mounts::place(&view, &place)?;
+    mounts::attach(mounts::copy(mounts::open(&mask(true))?)?, view)
 }
 
 pub(super) fn apply(guards: &[Guard]) -> Result<(), Error> {
@@ -39,12 +60,13 @@ pub(super) fn renew(guards: &[Guard]) -> io::Result<usize> {
 fn cover(guard: &Guard, only_if_bare: bool) -> io::Result<bool> {
     let attach = || {
         let target = mounts::open(&guard.path)?;
-        let facts = rustix::fs::statx(&target, "", AtFlags::EMPTY_PATH, StatxFlags::TYPE)?;
+        let facts = rustix::fs::statx(&target, "", AtFlags::EMPTY_PATH, StatxFlags::TYPE | StatxFlags::INO)?;
         if only_if_bare && facts.stx_attributes.contains(StatxAttributes::MOUNT_ROOT) {
             return Ok(());
         }
         let is_directory = FileType::from_raw_mode(facts.stx_mode.into()) == FileType::Directory;
         let cover = match guard.kind {
+            GuardKind::Pinned if is_directory => return pin_directory(&target, &facts),
             GuardKind::Linked(number) if !is_directory => mounts::copy(mounts::open(&link_for(number))?)?,
             GuardKind::Hidden => mounts::copy(mounts::open(&mask(is_directory))?)?,
             _ => mounts::copy(&target)?,

@@ -55,7 +55,7 @@ impl Enclosure {
     ) -> Result<Self, Error> {
         let policy = Policy::clone(&session.policy());
         let wants_overlay = policy.filesystem.workspace.value == WorkspaceView::Overlay;
-        let overlay = wants_overlay.then(|| Overlay::create(session.places(), &session.launch.id)).transpose();
+        let overlay = wants_overlay.then(|| Overlay::create(session.places(), &session.launch.id, &policy)).transpose();
         let overlay = overlay.map_err(Error::system("make a place for the overlay"))?;
         let view = overlay.as_ref().map_or(View::Live, |overlay| View::Overlay(overlay.store.clone()));
         let own =
@@ -100,7 +100,7 @@ impl Enclosure {
         proxy::proxy_variables().for_each(|(name, value)| env.set(name, value));
         Ok(Self {
             _network: network::attach(session, &sandbox, whose.tenant)?,
-            copies: Copies::new(&sandbox, planned.configs)?.into(),
+            copies: Copies::new(&sandbox, planned.configs, machine.view == View::Live)?.into(),
             directory: if planned.shows_workspace { anchors.workspace.clone() } else { anchors.home.clone() },
             overlay: None,
             sweep: sweep.into(),

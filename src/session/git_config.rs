@@ -27,6 +27,8 @@ pub struct Copies {
 
 struct Pair {
     real: PathBuf,
+    /// Under an overlay nothing reaches the host before it has been reviewed.
+    is_live: bool,
     /// Below the directory of copies.
     copy: PathBuf,
     /// Each side as it was when they were last reconciled.
@@ -37,9 +39,10 @@ struct Pair {
 }
 
 impl Copies {
-    pub fn new(sandbox: &Sandbox, copies: Vec<ConfigCopy>) -> Result<Self, Error> {
+    pub fn new(sandbox: &Sandbox, copies: Vec<ConfigCopy>, is_live: bool) -> Result<Self, Error> {
         let pair = |ConfigCopy { real, directory, text }| Pair {
             real,
+            is_live,
             copy: directory.strip_prefix(copies_dir()).unwrap_or(&directory).join("config"),
             remotes: entries(&text)
                 .into_iter()
@@ -109,10 +112,15 @@ impl Pair {
                 key.section == "remote" && key.name.ends_with("url") && self.remotes.contains(&key.subsection);
             let mut values = new.iter().filter(|entry| entry.key == *key).peekable();
             let removed = values.peek().is_none().then(|| old.iter().find(|entry| entry.key == *key)).flatten();
-            !moves_remote && values.chain(removed).all(keys::may_be_saved)
+            self.is_live && !moves_remote && values.chain(removed).all(keys::may_be_saved)
         };
         let (saved, mut unsaved): (Vec<_>, Vec<_>) = changed.into_iter().partition(may_save);
-        let mut cause = "it could make git run a program or send your work elsewhere. It holds in this session only; set it yourself if you want it".to_owned();
+        let why = if self.is_live {
+            "only keys that cannot make git run a program or send your work elsewhere are"
+        } else {
+            "the workspace is an overlay"
+        };
+        let mut cause = format!("{why}. It holds in this session only; set it yourself if you want it");
 
         let hosts_keys = changed_keys(&entries(&self.real_text), &entries(&real_text));
         let refreshed =

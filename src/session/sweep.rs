@@ -14,7 +14,7 @@ use std::time::{Duration, Instant, SystemTime};
 use rustix::fs::{CWD, Mode, OFlags, RenameFlags, ResolveFlags};
 
 use super::{Job, Session};
-use crate::audit::NoticeKind;
+use crate::audit::{Event, NoticeKind};
 use crate::git::{self, Kind, Repository, Route};
 use crate::paths::{resolve, resolve_with_links};
 use crate::planner::{self, Hold, Machine, Planned, Survey, View};
@@ -49,9 +49,26 @@ struct Find {
     is_foul: bool,
 }
 
+/// It would be the same at every launch in a large tree, so only the log hears of it.
+fn note_unfinished(session: &Session, when: &str) {
+    let message = format!("the workspace is large, and only its top was searched for built-in protected names {when}");
+    session.note(&Event::Notice { kind: NoticeKind::Survey, message });
+}
+
+/// Whether `path`, or anything in it, has been written since then.
+fn has_changed(path: &Path, since: SystemTime) -> bool {
+    let Ok(metadata) = path.symlink_metadata() else { return false };
+    let inside = metadata.is_dir().then(|| fs::read_dir(path).ok()).flatten();
+    SystemTime::UNIX_EPOCH + Duration::new(metadata.ctime().max(0) as u64, metadata.ctime_nsec() as u32) >= since
+        || inside.into_iter().flatten().flatten().any(|entry| has_changed(&entry.path(), since))
+}
+
 impl Sweep {
     pub fn new(session: &Session, planned: &Planned, is_live: bool) -> Self {
         let survey = &planned.survey;
+        if survey.unfinished && is_live {
+            note_unfinished(session, "at launch, so deeper ones were not made read-only");
+        }
         let present = survey.paths.keys().filter(|path| path.exists()).chain(&survey.unreadable);
         let own = Repository::at(&session.places().cwd.join(".git"));
         let repositories = survey.repositories.iter().filter_map(|entry| Repository::at(entry));
@@ -79,13 +96,14 @@ impl Sweep {
         let Some((started, since)) = self.started.filter(|_| !self.trees.is_empty()) else { return };
         let policy = session.policy();
         let thorough = started.elapsed() > LONG_SESSION || matches!(session.launch.request.job, Job::Agent { .. });
-        let survey = Survey::of(&policy, &self.trees, |start| self.is_writable(start), thorough);
-        let is_fresh = |path: &Path| {
-            let changed = |metadata: fs::Metadata| {
-                SystemTime::UNIX_EPOCH + Duration::new(metadata.ctime().max(0) as u64, metadata.ctime_nsec() as u32)
-            };
-            path.symlink_metadata().is_ok_and(|metadata| changed(metadata) >= since)
-        };
+        let mut wanted = Policy::clone(&policy);
+        // A new file that may not be read steers nothing, so it is not worth a second walk.
+        wanted.filesystem.deny_read.retain(|pattern| pattern.value.is_literal());
+        let survey = Survey::of(&wanted, &self.trees, |start| self.is_writable(start), thorough);
+        if survey.unfinished {
+            note_unfinished(session, "at the end, so a deeper one that appeared or changed is not reported");
+        }
+        let is_fresh = |path: &Path| has_changed(path, since);
 
         let plain = survey
             .paths
@@ -142,8 +160,9 @@ impl Sweep {
 
     fn handle(&mut self, session: &Session, Find { path, is_foul }: Find) -> String {
         let must_move = is_foul || session.policy().filesystem.new_protected_paths.value == NewProtected::Quarantine;
+        let what = if self.partial { "appeared or changed" } else { "appeared" };
         let appeared =
-            format!("{} appeared during the session, and programs outside the sandbox may obey it", path.display());
+            format!("{} {what} during the session, and programs outside the sandbox may obey it", path.display());
         let (kind, message) = match must_move.then(|| self.quarantine(session, &path)) {
             Some(Ok(place)) => {
                 (NoticeKind::Quarantine, format!("WARNING: {appeared}. It was moved to {}", place.display()))

@@ -4,6 +4,7 @@
 mod auto;
 mod check;
 mod differential;
+mod files;
 mod policy;
 mod run;
 mod world;

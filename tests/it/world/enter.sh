@@ -16,6 +16,11 @@ root | own)
     # The checkout may be somewhere that the test's user cannot reach.
     mount --bind "$project" "$root/project"
     mount --bind "$bin" "$root/bin"
+    if [ -n "${RUSTUP_HOME-}" ]; then
+        mkdir -p "$root/home/.rustup" "$root/home/.cargo/bin"
+        mount --bind -o ro "$RUSTUP_HOME" "$root/home/.rustup"
+        mount --bind -o ro "$CARGO_HOME/bin" "$root/home/.cargo/bin"
+    fi
     if [ "$STAGE" = root ]; then
         STAGE=inside exec setpriv --reuid "$4" --regid "$4" --clear-groups \
             unshare --map-current-user --keep-caps --mount --net "$root/project/tests/it/world/enter.sh" "$@"

@@ -36,6 +36,15 @@ pub fn is_root() -> bool {
 
 impl World {
     pub fn new() -> Self {
+        Self::with(&[])
+    }
+
+    /// A world whose home has the rustup installation that runs the tests, if one does.
+    pub fn with_rust() -> Self {
+        Self::with(&["RUSTUP_HOME", "CARGO_HOME"])
+    }
+
+    fn with(passed: &[&str]) -> Self {
         let scratch = tempfile::Builder::new().prefix("corral-").tempdir_in("/var/tmp").unwrap();
         let root = scratch.path().canonicalize().unwrap();
         fs::set_permissions(&root, fs::Permissions::from_mode(0o755)).unwrap();
@@ -49,6 +58,7 @@ impl World {
             .args([project, Path::new(env!("CARGO_BIN_EXE_corral")).parent().unwrap(), &root])
             .args(is_root().then(|| uid.to_string()))
             .env_clear()
+            .envs(std::env::vars().filter(|(name, _)| passed.contains(&name.as_str())))
             .env("PATH", "/usr/sbin:/usr/bin:/sbin:/bin")
             .current_dir(&root)
             .stdin(Stdio::piped())

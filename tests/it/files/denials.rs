@@ -1,0 +1,157 @@
+//! Denials inside a tree that is otherwise open.
+
+use std::process::Command;
+
+use super::{Shell, all_refused, extended, notices};
+use crate::world::{Run, World, eventually, is_root};
+
+#[test]
+fn paths_globs_and_rules_hold_by_every_name() {
+    let world = World::new();
+    let files = "a/b/.env keys/x.pem keys/x.pub private/note real/target conf/deep/prod.yml conf/dev.yml docs/a.lock";
+    files.split(' ').for_each(|file| drop(world.write(file, "text")));
+    world
+        .host("ln -s real/target alias; ln a/b/.env hard; ln conf/deep/prod.yml hard.yml; ln -s ../private a/link")
+        .ok();
+    let policy = extended(
+        &world,
+        "permissions.deny = ['Read(.env)', 'Edit(*.lock)']\n[filesystem]
+         deny_read = ['./keys/*.pem', './private', './alias']\ndeny_write = ['./conf/deep/prod.yml']",
+    );
+    let commands = [
+        "cat a/b/.env",
+        "cat keys/x.pem",
+        "ls private",
+        "cat a/link/note",
+        "cat alias",
+        "cat real/target",
+        "cat hard",
+        "cat /proc/self/cwd/a/b/.env",
+        "chmod 644 a/b/.env",
+        "ln a/b/.env new",
+        "mv a/b/.env new",
+        "rm alias",
+        "mv a/b a/c",
+        "mv a z",
+        "mv conf z",
+        "mv conf/deep z",
+        "echo x > docs/a.lock",
+        "echo x > hard.yml",
+        "echo x > conf/deep/prod.yml",
+        "sed -i s/t/x/ conf/deep/prod.yml",
+        "rm conf/deep/prod.yml",
+        "chmod 777 conf/deep/prod.yml",
+        "ls /.corral/closed/pins",
+        "chmod 700 /.corral/closed",
+    ];
+    all_refused(&world, &policy, &commands);
+    world
+        .confined(&policy, "cat keys/x.pub docs/a.lock conf/deep/prod.yml; sed -i s/t/x/ conf/dev.yml; touch a/b/new")
+        .ok();
+    assert_eq!(world.host(&format!("cat {}", files.replace("conf/dev.yml", ""))).ok().stdout, "text".repeat(7));
+}
+
+#[test]
+fn a_denial_holds_inside_a_grant_outside_the_workspace() {
+    let world = World::new();
+    ["../data/open", "../data/deep/x.key", "../out/kept"].iter().for_each(|file| drop(world.write(file, "text")));
+    let policy = "[filesystem]\nallow_read = ['~/data']\nallow_write = ['~/out']
+        deny_read = ['~/**/*.key', '/etc/host*']\ndeny_write = ['~/out/kept']";
+    let policy = world.policy(policy);
+    all_refused(&world, &policy, &["cat ~/data/deep/x.key", "touch ~/data/new", "rm ~/out/kept", "cat /etc/hosts"]);
+    world.confined(&policy, "cp ~/data/open ~/out/new").ok();
+    assert_eq!(world.read("../out/new").unwrap(), "text");
+}
+
+#[test]
+fn a_file_that_the_host_replaces_or_makes_is_held_again() {
+    let world = World::new();
+    ["conf/secret", "conf/frozen", ".envrc"].iter().for_each(|file| drop(world.write(file, "old")));
+    let lists =
+        "[filesystem]\ndeny_read = ['./conf/secret', './later']\ndeny_write = ['./conf/frozen', './later.lock']";
+    let mut shell = Shell::open(&world, &extended(&world, lists));
+    let held = "test ! -r conf/secret -a ! -w conf/frozen -a ! -w .envrc; grep -q new conf/frozen";
+    for save in [
+        "for f in conf/secret conf/frozen .envrc; do echo new > tmp; mv tmp $f; done",
+        "mv conf conf.old; cp -r conf.old conf",
+        "rm -r conf .envrc; cp -r conf.old conf; echo new > .envrc",
+    ] {
+        world.host(save).ok();
+        eventually(save, || shell.succeeds(held));
+        assert!(!shell.succeeds("mv conf moved") && shell.succeeds("touch conf/other"));
+    }
+    world.host("touch later later.lock").ok();
+    eventually("new files are held", || shell.succeeds("test ! -r later -a -r later.lock -a ! -w later.lock"));
+    shell.close();
+}
+
+#[test]
+fn links_in_odd_places_stop_no_launch() {
+    let world = World::new();
+    world.write("../dotfiles/settings.json", "{}");
+    world.write("shared/mcp.json", "{}");
+    let links = "mkdir .claude; ln -s ~/dotfiles/settings.json .claude/; ln -s shared/mcp.json .mcp.json
+        ln -s nowhere .envrc; ln -s loop loop; ln -s ~/dotfiles outside";
+    world.host(links).ok();
+    let policy = extended(&world, "filesystem.deny_read = ['./loop', './outside', './missing/file']");
+    let commands = ["rm .claude/settings.json", "echo x > .mcp.json", "echo x > shared/mcp.json", "ln -sf x .envrc"];
+    all_refused(&world, &policy, &commands);
+    assert!(world.confined(&policy, "echo x > nowhere").ok().stderr.contains(".envrc appeared"));
+}
+
+#[test]
+fn corrals_own_policies_and_state_stay_out_under_a_grant_of_the_home() {
+    let world = World::new();
+    world.write("../notes/a", "text");
+    world.write("../.config/other", "text");
+    world.confined("workstation", "true").ok();
+    let policy = world.policy("filesystem.allow_write = ['~']");
+    let commands =
+        ["ls ~/.local/state/corral/audit", "mkdir -p ~/.config/corral/policies", "mv ~/.local/state ~/.local/x"];
+    all_refused(&world, &policy, &commands);
+    world.confined(&policy, "echo more >> ~/notes/a; cat ~/.config/other").ok();
+    assert_eq!(world.read("../notes/a").unwrap(), "textmore\n");
+}
+
+#[test]
+fn a_large_tree_is_searched_fully_when_it_matters_and_the_log_says_when_it_was_not() {
+    let world = World::new();
+    world.host("mkdir -p d{1..80} z/y/x/.claude/hooks; cd z/y/x; touch .envrc .env .claude/hooks/run").ok();
+    all_refused(&world, "strict", &["echo x > z/y/x/.envrc", "cat z/y/x/.env"]);
+    all_refused(&world, &extended(&world, "filesystem.protect = ['**/.envrc']"), &["echo x > z/y/x/.envrc"]);
+    assert_eq!(notices(&world, "survey"), [""; 0]);
+
+    let ran = world.confined("workstation", "echo x > z/y/x/.claude/hooks/run; sleep 1.1").ok();
+    assert!(
+        ran.stderr.contains("z/y/x/.claude/hooks appeared or changed") && !ran.stderr.contains(".envrc"),
+        "{ran:?}"
+    );
+    assert!(matches!(&notices(&world, "survey")[..], [only] if only.contains("at launch")));
+}
+
+#[test]
+fn policy_show_says_what_holds_a_file_that_matches_later() {
+    let shown = World::new().corral(&["policy", "show", "strict"]).run().ok().stdout;
+    assert!(shown.contains("matches one later is held by the gate only"), "{shown}");
+}
+
+#[test]
+fn roots_job_gains_none_of_roots_files() {
+    if !is_root() {
+        return assert!(std::env::var_os("CORRAL_TEST_EXPECT_ROOT").is_none(), "this test needs root");
+    }
+    let scratch = tempfile::tempdir_in("/var/tmp").unwrap();
+    // In namespaces of its own, /etc gets files that only root may read.
+    let setup = r#"mount -t tmpfs run /run; mkdir -p upper work home/work; echo secret > home/secret
+        mount -t overlay etc -o "lowerdir=/etc,upperdir=$PWD/upper,workdir=$PWD/work" /etc
+        echo open > /etc/made-open; umask 077; mkdir /etc/made-dir; echo secret | tee /etc/made-file > /etc/made-dir/a
+        export HOME=$PWD/home; cd home/work; exec "$0" run -- bash -c "$1""#;
+    let job = r"cat /etc/made-open /etc/made-file /etc/made-dir/a ~/secret; chmod 644 /etc/made-file && echo changed
+        find /etc /var /home /root /run /dev /proc -maxdepth 3 -regex '/proc/\([0-9]+\|sys\|tty\)' -prune -o \
+            -path ~ -prune -o ! -type l ! -perm -o=r -readable -print
+        find /etc /usr/bin /proc/sys /sys -maxdepth 3 ! -type l -writable -print; touch made && echo wrote";
+    let mut command = Command::new("unshare");
+    command.args(["--mount", "--net", "sh", "-ec", setup, env!("CARGO_BIN_EXE_corral"), job]);
+    let ran = command.env_clear().env("PATH", "/usr/bin:/bin").current_dir(&scratch).run().ok();
+    assert_eq!(ran.stdout, "open\nwrote\n");
+}

@@ -1,0 +1,80 @@
+//! Hidden and read-only files that git tracks: no command records a change that nobody made.
+
+use super::{extended, repository};
+use crate::world::World;
+
+/// `other` changes each kind of held file, and `plain` changes none.
+fn held() -> (World, String) {
+    let world =
+        repository("mkdir vault vendor; for f in 'sé cret[1]' vault/key vendor/lib .envrc; do echo one > \"$f\"; done");
+    let branches = "branch() { git switch -qc $1 main; eval \"$2\"; git add -A; git commit -qm $1; }
+        branch plain 'echo two > file'; branch hidden 'echo two > vault/key'; branch frozen 'echo two > .envrc'
+        branch removed 'rm .envrc'; branch added 'echo new > vendor/new'; git switch -q main
+        echo untracked > .env; echo {} > .mcp.json; git config --global alias.co checkout; git config --global alias.ci commit";
+    world.host(branches).ok();
+    let policy =
+        extended(&world, "[filesystem]\ndeny_read = ['./sé*', './vault', './.env']\ndeny_write = ['./vendor']");
+    (world, policy)
+}
+
+const STATE: &str = "git status --porcelain --untracked-files=no; git ls-files -v | grep -v ^H || true";
+
+#[test]
+fn add_commit_and_stash_record_only_what_the_job_changed() {
+    let (world, policy) = held();
+    let script = "git status --porcelain; echo 2 > file; git commit -qam a; echo 3 > file; git ci -qam b
+        echo 4 > file; touch new; git stash -qu; git stash show -u --name-only; git stash pop -q
+        /usr/bin/git add -A; bash -lc 'git commit -qam c'; git diff; git status --porcelain";
+    let ran = world.confined(&policy, script).ok();
+    assert_eq!((&*ran.stdout, &*ran.stderr), ("?? .mcp.json\nfile\nnew\n", ""));
+    assert_eq!(world.host("git diff --name-only HEAD~3").ok().stdout, ".mcp.json\nfile\nnew\n");
+    assert_eq!(world.host(STATE).ok().stdout, "");
+}
+
+#[test]
+fn the_users_own_edit_of_a_held_file_survives() {
+    let (world, policy) = held();
+    world.host("echo mine > vault/key; echo mine > .envrc").ok();
+    world
+        .confined(&policy, "echo 2 > file; git stash -q; git switch -q plain; git reset -q --hard; git checkout -q .")
+        .ok();
+    assert_eq!(world.host(STATE).ok().stdout, " M .envrc\n M vault/key\n");
+}
+
+#[test]
+fn a_switch_that_would_change_a_held_file_is_refused_by_name() {
+    let (world, policy) = held();
+    for (branch, file) in
+        [("hidden", "vault/key"), ("frozen", ".envrc"), ("removed", ".envrc"), ("added", "vendor/new")]
+    {
+        let commands = ["switch", "co -f", "checkout -b new", "reset --hard", "merge", "cherry-pick", "rebase"];
+        for command in commands {
+            world.confined(&policy, &format!("git {command} {branch}")).fails(file);
+            let state = world.host(&format!("git log -1 --format=%s; git branch --show-current; {STATE}")).ok().stdout;
+            assert_eq!(state, "first\nmain\n", "git {command} {branch}");
+        }
+    }
+    let script = "git switch -q plain; git switch -q -; git checkout -q hidden -- file; git merge -q plain; cat file";
+    assert_eq!(world.confined(&policy, script).ok().stdout, "two\n");
+    assert_eq!(world.host(STATE).ok().stdout, "");
+}
+
+#[test]
+fn git_without_the_shim_records_no_hidden_file_as_emptied_or_deleted() {
+    let (world, policy) = held();
+    world.confined(&policy, "/.corral/shims/system/git add -A").fails("Permission denied");
+    world.confined(&policy, "/.corral/shims/system/git commit -am all || /.corral/shims/system/git stash || true").ok();
+    assert_eq!(world.host(&format!("git diff --name-only plain~ HEAD; {STATE}")).ok().stdout, "");
+}
+
+#[test]
+fn git_still_serves_clones_and_reads_a_frozen_workspace() {
+    let (world, policy) = held();
+    world
+        .confined(&policy, "git clone -q \"file://$PWD\" /tmp/copy; git-upload-pack --advertise-refs . | grep -q main")
+        .ok();
+    assert_eq!(
+        world.confined("readonly", "git log --format=%s; git diff; ! touch new 2>/dev/null").ok().stdout,
+        "first\n"
+    );
+}

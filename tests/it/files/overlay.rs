@@ -1,0 +1,141 @@
+//! A copy-on-write workspace, and `corral diff`, `apply` and `discard`.
+
+use super::{Shell, extended, repository};
+use crate::world::{Ran, Run, World, eventually};
+
+const OVERLAY: &str = "filesystem.workspace = 'overlay'";
+
+fn job(world: &World, script: &str) -> Ran {
+    world.confined(&extended(world, OVERLAY), script).ok()
+}
+
+#[test]
+fn changes_wait_for_review_and_arrive_as_the_job_made_them() {
+    let world = repository("mkdir -p old/deep again to-file; touch old/deep/a again/a to-file/a to-dir gone tool");
+    let script =
+        "echo two > file; rm -r old gone again to-file to-dir; mkdir -p again to-dir new/empty; touch again/b to-file
+        chmod +x tool; ln -s file link; git add -A; git commit -qm second";
+    assert!(job(&world, script).stderr.contains("corral diff"));
+    assert_eq!(world.host("cat file; git log --format=%s").ok().stdout, "one\nfirst\n");
+
+    let diff = world.corral(&["diff"]).run().ok().stdout;
+    for part in ["modified file\n", "deleted  old/deep/a\n", "added    new/empty/\n", "-one\n+two\n", "new mode 100755"]
+    {
+        assert!(diff.contains(part), "{part} is not in {diff}");
+    }
+    assert!(diff.contains("modified .git/refs/heads/main\n") && !diff.contains(".git/objects"), "{diff}");
+    assert!(!world.corral(&["diff", "--summary"]).run().ok().stdout.contains("+two"));
+
+    world.corral(&["apply"]).run().ok();
+    let state = world.host("git fsck; git status --porcelain; git log -1 --format=%s; ls again new").ok().stdout;
+    assert_eq!(state, "second\nagain:\nb\n\nnew:\nempty\n");
+    world.corral(&["diff"]).run().fails("there is no overlay");
+}
+
+#[test]
+fn discard_leaves_the_workspace_as_it_was_and_several_overlays_are_told_apart() {
+    let world = repository("");
+    assert_eq!(job(&world, "cat file").stderr, "");
+    let first = job(&world, "echo first > file; mkdir closed; chmod 0 closed; echo $CORRAL_SESSION").stdout;
+    job(&world, "echo second > file");
+    world.corral(&["discard"]).run().fails(first.trim());
+    world.corral(&["discard", &first[..6]]).run().ok();
+    assert_eq!(world.read("file").unwrap(), "one\n");
+    let shell = Shell::open(&world, &extended(&world, OVERLAY));
+    let running = world.events("session_start").pop().unwrap()["session"].as_str().unwrap().to_owned();
+    world.corral(&["apply", &running]).run().fails("still running");
+    shell.close();
+    world.corral(&["apply"]).run().ok();
+    assert_eq!(world.host("cat file; ls ~/.local/state/corral/overlays").ok().stdout, "second\n");
+}
+
+#[test]
+fn protected_names_are_filtered_at_any_depth_and_kept_aside() {
+    let world = repository("git config core.hooksPath tools");
+    let script =
+        "mkdir -p a/b/.claude real tools; git init -q nested; git -C nested config core.fsmonitor x; git init -q fine
+        for f in a/b/.claude/settings.json a/.envrc a/b/plain a/x.lock real/settings.json tools/pre-commit \
+            fine/.git/hooks/pre-commit; do echo made > $f; done
+        ln -s real .claude; git remote add fork https://example.test/r; echo /tmp > .git/commondir";
+    let policy = extended(&world, &format!("{OVERLAY}\npermissions.deny = ['Edit(*.lock)']"));
+    let ran = world.confined(&policy, script).ok();
+    assert!(ran.stderr.contains("remote.fork.url was not saved") && ran.stderr.contains("is an overlay"), "{ran:?}");
+    std::fs::remove_file(policy).unwrap();
+    let applied = world.corral(&["apply"]).run().ok().stdout;
+    let filtered = "a/b/.claude/settings.json a/.envrc a/x.lock .claude tools/pre-commit fine/.git/hooks/pre-commit \
+        nested/.git/config .git/commondir";
+    for name in filtered.split_whitespace() {
+        assert!(world.workspace.join(name).symlink_metadata().is_err(), "{name}");
+        assert!(applied.contains(&format!(" {name}  (protected")), "{name} is not in {applied}");
+    }
+    assert_eq!(world.host("cat a/b/plain ~/.local/state/corral/quarantine/*/a/.envrc").ok().stdout, "made\nmade\n");
+    assert!(world.read("fine/.git/config").is_some() && !world.read(".git/config").unwrap().contains("fork"));
+}
+
+#[test]
+fn a_lifted_protection_and_odd_workspace_names_survive_until_apply() {
+    let world = World::new();
+    let workspace = world.write("../w [1], é:*/file", "").parent().unwrap().to_owned();
+    let policy =
+        extended(&world, &format!("{OVERLAY}\nfilesystem.unprotect = ['**/.envrc']\nfilesystem.protect = ['./*.sh']"));
+    let corral = |args: &[&str]| world.command_in(&workspace, world.program("corral")).args(args).run().ok();
+    corral(&["run", "--policy", &policy, "--", "touch", ".envrc", "a.sh", ".mcp.json"]);
+    corral(&["apply"]);
+    assert_eq!([".envrc", "a.sh", ".mcp.json"].map(|name| workspace.join(name).exists()), [true, false, false]);
+}
+
+#[test]
+fn apply_follows_no_link_out_of_the_workspace() {
+    let world =
+        repository("mkdir ../outside swapped; touch swapped/a; echo kept > ../outside/a; ln -s ../outside link");
+    job(&world, "rm link; mkdir link; echo job | tee link/a > swapped/a");
+    world.host("rm -r swapped; ln -s ../outside swapped").ok();
+    world.corral(&["apply"]).run().fails("swapped");
+    world.corral(&["apply", "--skip-conflicts"]).run().ok();
+    assert_eq!(world.host("cat ../outside/* link/a").ok().stdout, "kept\njob\n");
+}
+
+#[test]
+fn a_conflict_with_the_hosts_edits_applies_nothing_unless_it_is_skipped() {
+    let world = repository("mkdir dir tree; touch removed dir/a tree/a untouched");
+    job(&world, "for f in file removed dir/a both free; do echo job > $f; done; rm -r tree");
+    world.host("for f in file both tree/new untouched; do echo host > $f; done; rm -r removed dir").ok();
+    world.corral(&["apply"]).run().fails("\n  both\n  dir\n  file\n  removed\n  tree/new\n");
+    assert_eq!(world.read("free"), None);
+    world.corral(&["apply", "--skip-conflicts"]).run().ok();
+    let script =
+        "cat file both tree/new untouched free ~/.local/state/corral/quarantine/*/{file,dir/a}; ls tree; test ! -e dir";
+    assert_eq!(world.host(script).ok().stdout, "host\n".repeat(4) + &"job\n".repeat(3) + "new\n");
+}
+
+#[test]
+fn an_apply_that_is_killed_halfway_is_finished_by_the_next() {
+    let world = World::new();
+    world.host("for n in {1000..2999}; do echo old > $n; done").ok();
+    job(&world, "for n in *; do echo new > $n; done");
+    let mut apply = world.corral(&["apply"]).background();
+    let deadline = std::time::Instant::now() + std::time::Duration::from_secs(60);
+    while world.read("1000").unwrap() != "new\n" {
+        assert!(std::time::Instant::now() < deadline);
+    }
+    apply.child.kill().unwrap();
+    eventually("it has died", || apply.child.try_wait().unwrap().is_some());
+    assert_eq!(world.host("cat * | sort -u").ok().stdout, "new\nold\n", "each file is whole");
+    world.corral(&["apply"]).run().ok();
+    assert_eq!(world.host("cat * | sort -u; ls -A | wc -l").ok().stdout, "new\n2000\n");
+}
+
+#[test]
+fn a_diff_keeps_text_as_text_and_applies_as_a_patch() {
+    let world = repository(r"printf 'a\r\n\té\r\n' > crlf");
+    job(
+        &world,
+        r"printf 'a\r\n\tè\r\nend' > crlf; printf '\033[2Jx\rhidden\n\351\n' > $'n\033[1m\name'; cp /bin/true binary",
+    );
+    let diff = world.corral(&["diff"]).run().ok().stdout;
+    assert!(!diff.contains('\x1b') && diff.contains("+\\u{1b}[2Jx\\rhidden\n+\\xe9\n"), "{diff}");
+    assert!(diff.contains("added    n\\u{1b}[1m\\name\n") && diff.contains("it is binary"), "{diff}");
+    world.write("../patch", &diff[diff.find("diff --git a/crlf").unwrap()..]);
+    world.host("git apply --include=crlf ../patch").ok();
+    assert_eq!(world.read("crlf").unwrap(), "a\r\n\tè\r\nend");
+}
