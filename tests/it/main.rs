@@ -1,6 +1,7 @@
 //! The integration tests. `scripts/test` fetches what they need.
 #![expect(clippy::unwrap_used, reason = "a test's helpers fail the test by panicking")]
 
+mod agent;
 mod auto;
 mod check;
 mod differential;

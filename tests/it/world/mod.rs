@@ -1,6 +1,7 @@
 //! A place for one test: an unprivileged user with a scratch home and workspace, in network and mount namespaces of
 //! its own. Nothing that runs here can reach the machine's network, buses or journal.
 
+mod model;
 mod ran;
 
 use std::cell::RefCell;
@@ -14,6 +15,7 @@ use std::time::{Duration, Instant};
 use serde_json::Value;
 use tempfile::TempDir;
 
+pub use self::model::{KEY, Model, bash, call};
 pub use self::ran::{Background, Ran, Run};
 
 /// Who the tests run as when root starts them.

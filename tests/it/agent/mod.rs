@@ -1,0 +1,3 @@
+//! The real Claude Code CLI under Corral, with a scripted model.
+
+mod gate;
