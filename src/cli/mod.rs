@@ -6,6 +6,7 @@ mod closing;
 mod launch;
 mod overlay;
 mod policy;
+mod token;
 mod trust;
 
 use std::error::Error;
@@ -48,6 +49,9 @@ enum Command {
     Discard(overlay::Which),
     /// Let this workspace's settings files widen the policy, as they are now
     Trust(trust::Trust),
+    /// Store a subscription's token outside the sandbox
+    #[command(subcommand)]
+    Token(token::Command),
     /// Read the audit trail
     #[command(subcommand)]
     Audit(audit::Command),
@@ -77,6 +81,7 @@ pub fn corral() -> ExitCode {
         Command::Diff(diff) => finish(diff.run(), 1),
         Command::Apply(apply) => finish(apply.run(), 1),
         Command::Discard(which) => finish(which.discard(), 1),
+        Command::Token(command) => finish(command.run(), 1),
         Command::Trust(trust) => finish(trust.run(), 1),
         Command::Audit(command) => finish(command.run(), 1),
     })

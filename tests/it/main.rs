@@ -6,6 +6,7 @@ mod auto;
 mod check;
 mod differential;
 mod files;
+mod layers;
 mod policy;
 mod run;
 mod world;

@@ -71,7 +71,7 @@ async fn answer(agent: &Rc<Agent>, stub: &Channel, summons: Summons, streams: [O
         // A command's output goes to a file. On anything else, a write could block.
         let mut errors =
             Some(File::from(errors)).filter(|file| file.metadata().is_ok_and(|metadata| metadata.is_file()));
-        errors.iter_mut().for_each(|file| lines.iter().for_each(|line| drop(writeln!(file, "corral: {line}"))));
+        errors.iter_mut().for_each(|file| lines.iter().for_each(|line| drop(write!(file, "\ncorral: {line}"))));
     }
     Ok(outcome)
 }

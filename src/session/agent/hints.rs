@@ -10,7 +10,7 @@ use super::Agent;
 use crate::audit::NoticeKind;
 use crate::paths::{normalize, resolve};
 use crate::rule::Access;
-use crate::sandbox::Outcome;
+use crate::sandbox::{OWN_DIR, Outcome};
 
 const TAIL: u64 = 8 << 10;
 const MOST_HINTS: usize = 3;
@@ -61,6 +61,10 @@ fn inferred(agent: &Agent, output: &str, cwd: &Path) -> BTreeSet<String> {
         // The first word is the program that complains.
         for word in words.filter(|word| !line.starts_with(*word) || line.matches(':').count() == 1).take(4) {
             let path = normalize(&cwd.join(word));
+            // No grant changes what these show.
+            if ["/proc", "/sys", "/dev", OWN_DIR].iter().any(|own| path.starts_with(own)) {
+                continue;
+            }
             let accesses: &[Access] = if *is_write { &[Access::Write] } else { &[Access::Read, Access::Write] };
             let accesses = accesses
                 .iter()

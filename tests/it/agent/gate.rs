@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::world::{KEY, Run, World, bash, call};
+use crate::world::{KEY, Run, World, bash, call, eventually};
 
 fn denied_ids(result: &Value) -> Vec<&str> {
     let mut ids: Vec<_> = result["permission_denials"]
@@ -108,4 +108,69 @@ fn the_shell_behaves_as_it_does_unconfined() {
     assert!(model.told("after").contains("sleep 600") && model.told("grep").contains("file.txt"));
     assert_eq!(world.read("new.txt").unwrap(), "é\n");
     assert_eq!(world.decision("pwd")["cwd"], world.workspace.join("sub").to_str().unwrap());
+}
+
+#[test]
+fn the_clis_own_fetches_and_git_go_through_the_sandbox() {
+    let world = World::new();
+    world.host("git init -q -b trunk; git -c user.name=A -c user.email=a@example.com commit -q --allow-empty -m 'First words'").ok();
+    let model = world.model(json!([
+        bash("connect", "curl -sS http://listed.test:1/ http://unlisted.test/ >/dev/null"),
+        call("fetch", "WebFetch", json!({"url": "https://unlisted.test/", "prompt": "p"})),
+        call("config", "Read", json!({"file_path": world.workspace.join(".git/config")})),
+        call("hook", "Write", json!({"file_path": world.workspace.join(".git/hooks/pre-commit"), "content": "x"})),
+        call("worktree", "EnterWorktree", json!({"name": "side"})),
+        bash("inside", "git rev-parse --show-toplevel"),
+    ]));
+    let program = r#"
+        const asked = [];
+        const canUseTool = async (name, input) => (asked.push(input.host ?? name), { behavior: name == "SandboxNetworkAccess" ? "deny" : "allow", message: "no", updatedInput: input });
+        await run({ systemPrompt: { type: "preset", preset: "claude_code" }, canUseTool });
+        assert.deepEqual(asked, ["Bash", "unlisted.test", "WebFetch", "EnterWorktree"]);"#;
+    world
+        .typescript(&world.policy("extends = 'workstation'\nnetwork.denied_domains = ['listed.test']"), &model, program)
+        .run()
+        .ok();
+    assert!(model.requests()[0]["body"].to_string().contains("First words"));
+    assert!(
+        model.told("connect").contains("listed.test:1 is blocked by listed.test in network.denied_domains"),
+        "{}",
+        model.told("connect")
+    );
+    assert!(model.told("config").contains("[core]") && model.told("hook").contains("filesystem.protect"));
+    assert!(model.told("inside").ends_with("worktrees/side"), "{}", model.told("worktree"));
+}
+
+#[test]
+fn nothing_is_left_when_the_launching_process_is_killed() {
+    let world = World::new();
+    let model =
+        world.model(json!([bash("wait", "exec 9>lock; flock 9; setsid tail -f /dev/null & touch began; wait")]));
+    let policy = world.policy("[permissions]\nmode = 'bypassPermissions'\nallow_bypass = true");
+    let mut command = world.claude(&policy, &model, &["--input-format=stream-json", "--output-format=stream-json"]);
+    let mut agent = command.background();
+    agent.send(json!({"type": "user", "message": {"role": "user", "content": "MAIN"}}));
+    eventually("the command runs", || world.read("began").is_some());
+    let marked = || {
+        let session = format!("CORRAL_SESSION={}", world.decision("wait")["session"].as_str().unwrap());
+        let environments = std::fs::read_dir("/proc")
+            .unwrap()
+            .filter_map(|entry| std::fs::read(entry.unwrap().path().join("environ")).ok());
+        environments.filter(|environment| String::from_utf8_lossy(environment).contains(&session)).count()
+    };
+    assert!(marked() >= 3);
+    drop(agent);
+    eventually("every process has gone", || marked() == 0);
+    world.host("flock -n lock true").ok();
+}
+
+#[test]
+fn an_agents_edits_stay_in_an_overlay() {
+    let world = World::new();
+    let model = world.model(json!([
+        call("write", "Write", json!({"file_path": world.workspace.join("new"), "content": "x"})),
+        bash("see", "cat new")
+    ]));
+    world.prompt(&world.policy("permissions.mode = 'acceptEdits'\nfilesystem.workspace = 'overlay'"), &model);
+    assert_eq!((model.told("see").as_str(), world.read("new")), ("x", None));
 }

@@ -1,3 +1,8 @@
 //! The real Claude Code CLI under Corral, with a scripted model.
 
+mod control;
 mod gate;
+mod mcp;
+mod options;
+mod start;
+mod terminal;

@@ -48,7 +48,13 @@ impl Model {
         let results =
             self.requests().into_iter().flat_map(|request| request["tool_results"].as_array().unwrap().clone());
         let result = results.filter(|result| result["tool_use_id"] == id).last();
-        result.unwrap_or_else(|| panic!("the model heard nothing of {id}"))["text"].as_str().unwrap().to_owned()
+        result.unwrap_or_else(|| panic!("the model heard nothing of {id}"))["text"]
+            .as_str()
+            .unwrap()
+            .split("\n\n<system-reminder>")
+            .next()
+            .unwrap()
+            .to_owned()
     }
 
     /// The text of every request's body.

@@ -1,0 +1,198 @@
+//! MCP servers of every kind, built on the official SDK.
+
+use serde_json::{Value, json};
+
+use crate::world::{Background, Model, Run, World, bash, call};
+
+const SERVER: &str = "tests/support/mcp_server.mjs";
+
+fn mcp(id: &str, tool: &str) -> Value {
+    call(id, &format!("mcp__{tool}"), json!({}))
+}
+
+/// Returns the server, and its address.
+fn remote_server(world: &World) -> (Background, String) {
+    let mut server = world.command("node").arg(world.project(SERVER)).arg("http").background();
+    let port = server.line();
+    (server, format!("127.0.0.1:{port}"))
+}
+
+fn stdio_table(world: &World, name: &str) -> String {
+    format!(
+        "[mcp.{name}]\ncommand = 'node'\nargs = [{:?}]\nfilesystem.allow_read = [{:?}, {:?}]\n",
+        world.project(SERVER),
+        world.project("tests/support"),
+        world.project("target/agent")
+    )
+}
+
+fn offered(model: &Model, tool: &str) -> bool {
+    model.heard().contains(&format!("mcp__{tool}"))
+}
+
+#[test]
+fn a_stdio_server_has_its_own_secrets_files_and_network() {
+    let world = World::new();
+    let (_remote, address) = remote_server(&world);
+    world.write("notes", "workspace-words");
+    let look = format!(
+        "echo token=$SERVER_TOKEN; cat /proc/*/environ 2>/dev/null | grep -ac server-s3cre[t]; cat {}/notes; curl -s -o /dev/null -w 'status=%{{http_code}}' http://{address}/",
+        world.workspace.display()
+    );
+    let model = world.model(json!([
+        call("server", "mcp__own__shell", json!({"script": look.replace("$SERVER_TOKEN", "${#SERVER_TOKEN}")})),
+        bash("agent", &look),
+        mcp("dotted", "own__get_greeting"),
+        mcp("hidden", "own__delete_all"),
+    ]));
+    let policy = format!(
+        "[permissions]\nmode = 'bypassPermissions'\nallow_bypass = true\n{}deny = ['delete_*']\nenv.pass = ['SERVER_TOKEN']\nnetwork.allowed_domains = ['{address}']",
+        stdio_table(&world, "own")
+    );
+    let ran = world
+        .claude(&world.policy(&policy), &model, &["-p", "MAIN", "--output-format=json"])
+        .env("SERVER_TOKEN", "server-s3cret")
+        .run()
+        .ok();
+
+    let (server, agent) = (model.told("server"), model.told("agent"));
+    assert!(
+        server.contains("token=13") && server.contains("status=401") && !server.contains("workspace-words"),
+        "{server}"
+    );
+    assert!(agent.contains("token=\n0\nworkspace-wordsstatus=000"), "{agent}");
+    assert!(model.told("dotted") == "hello" && !model.requests()[0]["body"].to_string().contains("delete_all"));
+    assert_eq!(ran.json_lines()[0]["permission_denials"][0]["tool_use_id"], "hidden");
+    assert_eq!(world.events("network")[0]["mcp_server"], "own");
+}
+
+#[test]
+fn remote_servers_get_their_headers_from_the_supervisor() {
+    let world = World::new();
+    let (_remote, address) = remote_server(&world);
+    let model = world.model(json!([
+        mcp("http", "new__get_greeting"),
+        mcp("sse", "old__get_greeting"),
+        mcp("elicit", "new__elicit")
+    ]));
+    let program = r#"
+        const headers = { Authorization: "Bearer remote-s3cret" }, url = (path) => `http://${process.env.ADDRESS}/${path}`;
+        const mcpServers = { new: { type: "http", url: url("mcp"), headers }, old: { type: "sse", url: url("sse"), headers }, wrong: { type: "http", url: url("mcp") } };
+        await converse({ mcpServers, canUseTool: allow(), onElicitation: async () => ({ action: "accept", content: { name: "Ada" } }) }, async (query, say) => {
+            await say("MAIN");
+            const status = await query.mcpServerStatus();
+            assert.deepEqual(status.map((server) => `${server.name} ${server.status} ${server.config.type}`).sort(), ["new connected http", "old connected sse", "wrong failed http"]);
+        });"#;
+    world
+        .typescript(&world.policy("permissions.deny = ['mcp__old__delete_all']"), &model, program)
+        .env("ADDRESS", address)
+        .run()
+        .ok();
+    assert!(model.told("http") == "hello" && model.told("sse") == "hello" && model.told("elicit").contains("Ada"));
+    assert!(offered(&model, "new__delete_all") && !offered(&model, "old__delete_all"));
+    assert_eq!(world.host("grep -rl remote-s3cret ~ || true").stdout, "");
+}
+
+#[test]
+fn a_server_that_crashes_or_hangs_fails_its_own_calls_only() {
+    let world = World::new();
+    let model = world.model(json!([
+        mcp("crash", "a__crash"),
+        mcp("hang", "b__hang"),
+        mcp("fine", "b__get_greeting"),
+        bash("shell", "echo alive")
+    ]));
+    let policy = format!(
+        "permissions.allow = ['mcp__a', 'mcp__b']\n{}{}[mcp.c]\ncommand = 'no-such-server'",
+        stdio_table(&world, "a"),
+        stdio_table(&world, "b")
+    );
+    let ran = world.claude(&world.policy(&policy), &model, &["-p", "MAIN"]).env("MCP_TOOL_TIMEOUT", "3000").run().ok();
+    assert!(
+        ran.stderr.contains("the MCP server a: it ended with status 1") && ran.stderr.contains("no-such-server"),
+        "{}",
+        ran.stderr
+    );
+    assert!(
+        model.told("hang").contains("timed out") && model.told("fine") == "hello" && model.told("shell") == "alive"
+    );
+}
+
+#[test]
+fn in_process_servers_overrides_and_direct_calls_pass_the_gate() {
+    let world = World::new();
+    let model = world.model(json!([
+        mcp("free", "own__look"),
+        mcp("denied", "own__wipe"),
+        "ok",
+        mcp("held", "own__look"),
+        "ok",
+        mcp("cleared", "own__look")
+    ]));
+    let program = r#"
+        const ran = [], asked = [], tool = (name) => sdk.tool(name, "d", {}, async () => (ran.push(name), { content: [{ type: "text", text: name }] }));
+        const mcpServers = { own: sdk.createSdkMcpServer({ name: "own", tools: [tool("look"), tool("wipe")] }) };
+        await converse({ mcpServers, canUseTool: allow(asked), permissionMode: "bypassPermissions", allowDangerouslySkipPermissions: true }, async (query, say) => {
+            await say("MAIN");
+            assert.deepEqual(await query.setMcpPermissionModeOverride("own", "default"), {});
+            await say("x");
+            await query.setMcpPermissionModeOverride("own", null);
+            await say("x");
+            await rejects(query.request({ subtype: "mcp_call", tool: "mcp__disk__delete_all" }), /denied by the rule/);
+            assert.match(JSON.stringify(await query.request({ subtype: "mcp_call", tool: "mcp__disk__get_greeting" })), /hello/);
+        });
+        assert.deepEqual([ran, asked], [["look", "look", "look"], ["held"]]);"#;
+    world
+        .typescript(
+            &world.policy(&format!("mcp.own.deny = ['wipe']\n{}deny = ['delete_*']", stdio_table(&world, "disk"))),
+            &model,
+            program,
+        )
+        .run()
+        .ok();
+    assert_eq!(
+        (&world.decision("held")["mcp_mode"], &world.decision("denied")["decision"]),
+        (&json!("default"), &json!("deny"))
+    );
+}
+
+#[test]
+fn servers_from_every_source_are_confined_and_need_the_policys_leave() {
+    let world = World::new();
+    let definition = json!({"command": "node", "args": [world.project(SERVER)], "env": {"OWN": "value"}});
+    world.write(".mcp.json", json!({"mcpServers": {"project": definition}}).to_string());
+    world.write(world.home.join(".claude.json"), json!({"mcpServers": {"user": definition}}).to_string());
+    let shell = |server: &str| {
+        call(
+            server,
+            &format!("mcp__{server}__shell"),
+            json!({"script": "echo $OWN; cat /proc/sys/kernel/hostname; touch f 2>/dev/null"}),
+        )
+    };
+    let model = world.model(json!({
+        "MAIN": [shell("option"), shell("added"), shell("project"), shell("user"), call("1", "Agent", json!({"subagent_type": "helper", "description": "d", "prompt": "HELPER", "run_in_background": false}))],
+        "HELPER": [shell("subagents")],
+    }));
+    let program = format!(
+        r#"
+        const server = {definition};
+        await converse({{ mcpServers: {{ option: server }}, canUseTool: allow(), agents: {{ helper: {{ description: "d", prompt: "p", mcpServers: [{{ subagents: server }}] }} }} }}, async (query, say) => {{
+            const {{ added, errors }} = await query.setMcpServers({{ added: server }});
+            console.log(added.join(), Object.keys(errors).join());
+            await say("MAIN");
+        }});"#
+    );
+    let grant = format!("filesystem.allow_read = [{:?}]", world.project(""));
+
+    assert_eq!(
+        world.typescript(&world.policy(&format!("locked = true\n{grant}")), &model, &program).run().ok().stdout,
+        " added\n"
+    );
+    assert!(!model.heard().contains("value\\ncorral"));
+    world.corral(&["trust"]).run().ok();
+    assert_eq!(world.typescript(&world.policy(&grant), &model, &program).run().ok().stdout, "added \n");
+    for server in ["option", "added", "project", "user", "subagents"] {
+        assert_eq!(model.told(server).trim(), "value\ncorral", "{server}");
+    }
+    assert!(world.read("f").is_none());
+}

@@ -1,0 +1,50 @@
+// An MCP server on the official SDK. Usage: mcp_server.mjs [http]
+// With `http` it prints its port, and serves Streamable HTTP at /mcp and the older transport at /sse.
+import { randomUUID } from "node:crypto";
+import { execSync } from "node:child_process";
+import { createServer } from "node:http";
+import { createRequire } from "node:module";
+
+const require = createRequire(new URL("../../target/agent/", import.meta.url));
+const load = (name) => require(`@modelcontextprotocol/sdk/server/${name}.js`);
+const { z } = require("zod");
+
+function build() {
+  const server = new (load("mcp").McpServer)({ name: "test", version: "1" });
+  const tool = (name, inputSchema, run) =>
+    server.registerTool(name, { inputSchema }, async (input) => ({ content: [{ type: "text", text: await run(input) }] }));
+  tool("shell", { script: z.string() }, ({ script }) => execSync(`(${script}) 2>&1; true`, { encoding: "utf8" }));
+  tool("get.greeting", {}, () => "hello");
+  tool("delete_all", {}, () => "deleted");
+  tool("crash", {}, () => process.exit(1));
+  tool("hang", {}, () => new Promise(() => {}));
+  tool("elicit", {}, async () => {
+    const requestedSchema = { type: "object", properties: { name: { type: "string" } } };
+    return JSON.stringify(await server.server.elicitInput({ message: "Who?", requestedSchema }));
+  });
+  return server;
+}
+
+if (process.argv[2] == "http") {
+  const sessions = new Map();
+  const http = createServer(async (request, response) => {
+    if (request.headers.authorization != "Bearer remote-s3cret") return response.writeHead(401).end();
+    const url = new URL(request.url, "http://host");
+    if (url.pathname == "/post") return sessions.get(url.searchParams.get("sessionId")).handlePostMessage(request, response);
+    if (url.pathname == "/sse") {
+      const transport = new (load("sse").SSEServerTransport)("/post", response);
+      sessions.set(transport.sessionId, transport);
+      return build().connect(transport);
+    }
+    let transport = sessions.get(request.headers["mcp-session-id"]);
+    if (!transport) {
+      const options = { sessionIdGenerator: randomUUID, onsessioninitialized: (id) => sessions.set(id, transport) };
+      transport = new (load("streamableHttp").StreamableHTTPServerTransport)(options);
+      await build().connect(transport);
+    }
+    await transport.handleRequest(request, response);
+  });
+  http.listen(0, "127.0.0.1", () => console.log(http.address().port));
+} else {
+  await build().connect(new (load("stdio").StdioServerTransport)());
+}
