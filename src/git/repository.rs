@@ -38,6 +38,13 @@ impl Repository {
         Some(Self { common_dir: pointer(&git_dir.join("commondir"), "").unwrap_or_else(|| git_dir.clone()), git_dir })
     }
 
+    /// The list of steps of an unfinished rebase, if `git rebase --continue` would run a command from it.
+    pub fn pending_commands(&self) -> Option<PathBuf> {
+        let path = self.git_dir.join("rebase-merge/git-rebase-todo");
+        let runs = |line: &str| matches!(line.split_whitespace().next(), Some("exec" | "x"));
+        String::from_utf8_lossy(&super::read(&path)?).lines().any(runs).then_some(path)
+    }
+
     /// The work tree that the repository itself names, as a linked worktree's and a submodule's do.
     pub fn named_work_tree(&self) -> Option<PathBuf> {
         if self.git_dir != self.common_dir {

@@ -48,7 +48,8 @@ impl Overlay {
         fs::set_permissions(store.join("upper"), places.cwd.metadata()?.permissions())?;
         // What a client or a settings file added to the policy must still hold when the changes are applied.
         let mut stored = Policy::empty(policy.name.clone(), policy.anchors.clone());
-        stored.filesystem = policy.filesystem.clone();
+        let (to, from) = (&mut stored.filesystem, policy.filesystem.clone());
+        (to.protected, to.deny_read, to.deny_write) = (from.protected, from.deny_read, from.deny_write);
         fs::write(store.join("policy.toml"), stored.to_toml())?;
         // The clock that stamps files moves in steps, and the user's last edit must fall before ours.
         std::thread::sleep(std::time::Duration::from_millis(10));

@@ -5,12 +5,13 @@
 # entries are marked skip-worktree and have no stat data. Git then leaves them out of `add`, `commit` and `stash`,
 # and refuses, by name, a merge that would change one.
 here=/.corral/shims
-system=$here/system/git
-real=$(PATH=${PATH//$here:/} type -P git)
-if [ -e $system ] && [[ $0 != "$here/git" || -z $real || $real -ef /usr/bin/git ]]; then
-    real=$system
+real=$0
+if [ "$real" = $here/git ]; then
+    real=$(PATH=${PATH//$here:/} type -P git) || { echo "git: command not found" >&2 && exit 127; }
 fi
-[ -n "$real" ] || { echo "git: command not found" >&2 && exit 127; }
+for covered in /usr/bin/git /usr/local/bin/git; do
+    [[ $real -ef $covered && -e $here/real$covered ]] && real=$here/real$covered
+done
 # Git's other names are links to it, and it also calls itself.
 [[ ${0##*/} == git && -z ${CORRAL_IN_GIT-} ]] || exec -a "${0##*/}" "$real" "$@"
 
@@ -90,16 +91,17 @@ listed | sort -z >"$scratch/before"
 listed -v | sed -zn 's/^H \([0-7]* [0-9a-f]* 0\t\)/\1/p' >"$scratch/entries"
 mark() { git -C "$top" update-index -z "$1" --stdin; }
 
+unmark() {
+    comm -z -12 <(cut -z -f2- "$scratch/entries" | sort -z) <(listed | cut -z -f2- | sort -z) | mark --no-skip-worktree
+}
 finish() {
-    if [ -z "${looks-}" ]; then
+    if [[ -z ${looks-} && -s $scratch/entries ]]; then
         # Another git may hold the index's lock for a moment.
         for _ in {1..20}; do
-            [ -s "$scratch/entries" ] || break
-            comm -z -12 <(cut -z -f2- "$scratch/entries" | sort -z) <(listed | cut -z -f2- | sort -z) |
-                mark --no-skip-worktree 2>/dev/null && git update-index -q --refresh >/dev/null 2>&1
-            [ "${PIPESTATUS[1]-0}" = 0 ] && break
+            unmark 2>/dev/null && break
             sleep 0.05
         done
+        git update-index -q --refresh >/dev/null 2>&1
         listed | sort -z | comm -z -23 "$scratch/before" - | cut -z -f2- | while IFS= read -r -d '' name; do
             git -C "$top" diff-files --quiet -- ":(literal)$name" 2>/dev/null ||
                 printf 'corral: the policy holds %q, so git could not update it. Outside the sandbox, run git restore on it.\n' "$name" >&2

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
+use std::io::ErrorKind;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
@@ -43,7 +44,7 @@ impl<'a> Guards<'a> {
                 Hold::Unreadable => self.add(path, GuardKind::Hidden),
                 Hold::Unwritable => self.add(path, GuardKind::ReadOnly),
                 // A branch switch may bring it, and take it away again.
-                _ if path.symlink_metadata().is_err_and(|error| error.kind() == std::io::ErrorKind::NotFound) => {}
+                _ if path.symlink_metadata().is_err_and(|error| error.kind() == ErrorKind::NotFound) => {}
                 Hold::Protected => self.add_with_links(path),
             }
         }
@@ -65,8 +66,9 @@ impl<'a> Guards<'a> {
     /// Guards what `path` leads to and every shown tree below that, and pins the links on the way.
     pub fn add(&mut self, path: &Path, kind: GuardKind) {
         let (mut real, links) = paths::resolve_with_links(path);
-        // A job can make its own directory searchable again, so the guard goes on that.
-        while real.symlink_metadata().is_err_and(|error| error.kind() == std::io::ErrorKind::PermissionDenied)
+        // A job can make its own directory searchable again, or reach a path that is too long in steps. So the guard
+        // goes on the last directory that we can reach.
+        while real.symlink_metadata().is_err_and(|error| matches!(error.kind(), ErrorKind::PermissionDenied | ErrorKind::InvalidFilename))
             && real.pop()
         {}
         let layout = self.layout;

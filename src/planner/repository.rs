@@ -9,7 +9,7 @@ use crate::git::{self, Kind, Repository, Route};
 use crate::sandbox::{Access, Guard, GuardKind, OWN_DIR, Plan, Source, link_for};
 
 const SHIM: &str = include_str!("git-shim.sh");
-const SYSTEM_GIT: &str = "/usr/bin/git";
+const SYSTEM_GITS: [&str; 2] = ["/usr/bin/git", "/usr/local/bin/git"];
 
 /// A repository's configuration, of which the job has a copy to change.
 #[derive(Debug)]
@@ -95,9 +95,9 @@ pub(super) fn mount_shim(plan: &mut Plan, workspace: &Path) -> Option<PathBuf> {
         plan.mount(directory.join(name), Source::Text(text));
     }
     // A login shell resets PATH, and some programs name git by its path.
-    if Path::new(SYSTEM_GIT).symlink_metadata().is_ok_and(|metadata| metadata.is_file()) {
-        plan.mount(directory.join("system/git"), Source::Host(SYSTEM_GIT.into(), Access::Read));
-        plan.mount(SYSTEM_GIT, Source::Text(SHIM.to_owned()));
+    for git in SYSTEM_GITS.iter().filter(|git| Path::new(git).symlink_metadata().is_ok_and(|found| found.is_file())) {
+        plan.mount(format!("{}/real{git}", directory.display()), Source::Host(git.into(), Access::Read));
+        plan.mount(git, Source::Text(SHIM.to_owned()));
     }
     Some(directory)
 }

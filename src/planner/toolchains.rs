@@ -151,13 +151,22 @@ pub fn git_configuration(env: &Environment, home: &Path) -> Vec<PathBuf> {
         .map_or_else(|| vec![base.join("git/config"), home.join(".gitconfig")], |file| vec![file.into()])
 }
 
+/// The records of worktrees that are out of sight are read-only, and `git gc` would fail when it came to tidy them.
+const GIT_BASE: &str = "[include]
+	path = /etc/gitconfig
+[gc]
+	reflogExpire = never
+	reflogExpireUnreachable = never
+	worktreePruneExpire = never
+";
+
 /// The user's settings stand in for the system's, which leaves `git config --global` to the private home.
 fn add_git(layout: &mut Layout, machine: &Machine<'_>, env: &mut Environment) {
     let (home, mut copies) = (&machine.places.home, 0);
     let own = git_configuration(machine.env, home)
         .into_iter()
         .map(|file| shown_git_settings(layout, &file, home, &mut copies));
-    let text = ["[include]\n\tpath = /etc/gitconfig\n".to_owned()].into_iter().chain(own).collect();
+    let text = [GIT_BASE.to_owned()].into_iter().chain(own).collect();
     let path = format!("{OWN_DIR}/gitconfig");
     layout.put(&path, Source::Text(text));
     env.set("GIT_CONFIG_SYSTEM", path);

@@ -132,7 +132,10 @@ impl Merge<'_> {
         for pattern in lifted {
             self.unprotect(&mut to.protected, pattern);
         }
-        to.protected.extend(read.patterns(&from.protect)?);
+        let added = read.patterns(&from.protect)?;
+        // An entry that a file spells out is searched for in every directory, so it must not pass for a built-in one.
+        to.protected.retain(|old| !old.origin.is_default() || added.iter().all(|new| new.value != old.value));
+        to.protected.extend(added);
 
         let only = Loosened::ByPolicyOnly;
         self.switch("filesystem.workspace", &mut to.workspace, &from.workspace, WorkspaceView::Overlay, only);

@@ -1,6 +1,5 @@
 //! Sets of paths, written as in gitignore. A pattern that matches a directory matches everything in it.
 
-use std::borrow::Cow;
 use std::fmt;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
@@ -69,8 +68,10 @@ impl PathPattern {
                 }
                 "**" if pattern.rest.last() == Some(&Segment::AnyDepth) => {}
                 "**" => pattern.rest.push(Segment::AnyDepth),
-                _ if pattern.rest.is_empty() && !is_glob(name) => pattern.prefix.push(name),
-                _ => pattern.rest.push(Segment::Name(name.to_owned())),
+                _ => match unescaped(name).filter(|_| pattern.rest.is_empty()) {
+                    Some(name) => pattern.prefix.push(name),
+                    None => pattern.rest.push(Segment::Name(name.to_owned())),
+                },
             }
         }
         pattern.rest.pop_if(|last| *last == Segment::AnyDepth);
@@ -195,14 +196,29 @@ fn strip_directory<'a>(path: &'a Path, directory: &Path) -> Option<&'a [u8]> {
     (rest.is_empty() || rest.starts_with(b"/") || directory.ends_with(b"/")).then_some(rest)
 }
 
+/// The one name that `glob` matches, if it has no wildcard.
+fn unescaped(glob: &str) -> Option<String> {
+    let (mut name, mut chars) = (String::new(), glob.chars());
+    while let Some(c) = chars.next() {
+        name.push(match c {
+            '\\' => chars.next().unwrap_or(c),
+            '*' | '?' | '[' => return None,
+            _ => c,
+        });
+    }
+    Some(name).filter(|name| name != "." && name != "..")
+}
+
 fn below_home(text: &str) -> Option<&str> {
     if text == "~" { Some("") } else { text.strip_prefix("~/") }
 }
 
 impl fmt::Display for PathPattern {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let prefix = self.prefix.to_string_lossy();
-        f.write_str(&if self.rest.is_empty() { prefix } else { Cow::from(prefix.trim_end_matches('/')) })?;
+        // Escaped, so that the text means the same when it is read back.
+        let escape = |text: String, special: &&str| text.replace(special, &format!("\\{special}"));
+        let prefix = ["\\", "*", "?", "["].iter().fold(self.prefix.to_string_lossy().into_owned(), escape);
+        f.write_str(if self.rest.is_empty() { &prefix } else { prefix.trim_end_matches('/') })?;
         self.rest.iter().try_for_each(|segment| match segment {
             Segment::AnyDepth => f.write_str("/**"),
             Segment::Name(glob) => write!(f, "/{glob}"),
@@ -258,7 +274,9 @@ mod tests {
     #[test]
     fn a_workspace_with_brackets_in_its_name_is_not_a_glob() {
         let anchors = Anchors { workspace: "/w[1]".into(), home: "/h".into() };
-        assert!(PathPattern::from_plain("./*.x", &anchors).matches(Path::new("/w[1]/a.x")));
+        let pattern = PathPattern::from_plain("./*.x", &anchors);
+        assert!(pattern.matches(Path::new("/w[1]/a.x")));
+        assert_eq!(PathPattern::from_plain(&pattern.to_string(), &anchors), pattern);
     }
 
     #[test]

@@ -108,19 +108,22 @@ impl Pair {
             });
         };
         let may_save = |key: &Key| {
-            let moves_remote =
-                key.section == "remote" && key.name.ends_with("url") && self.remotes.contains(&key.subsection);
+            let is_removed =
+                || !new.iter().any(|entry| entry.key.is("remote", "url") && entry.key.subsection == key.subsection);
+            let moves_remote = key.section == "remote"
+                && self.remotes.contains(&key.subsection)
+                && (key.name.ends_with("url") || is_removed());
             let mut values = new.iter().filter(|entry| entry.key == *key).peekable();
             let removed = values.peek().is_none().then(|| old.iter().find(|entry| entry.key == *key)).flatten();
             self.is_live && !moves_remote && values.chain(removed).all(keys::may_be_saved)
         };
         let (saved, mut unsaved): (Vec<_>, Vec<_>) = changed.into_iter().partition(may_save);
         let why = if self.is_live {
-            "only keys that cannot make git run a program or send your work elsewhere are"
+            "such a key could make git run a program or send your work elsewhere"
         } else {
             "the workspace is an overlay"
         };
-        let mut cause = format!("{why}. It holds in this session only; set it yourself if you want it");
+        let mut cause = format!("{why}. The change holds in this session only; make it yourself if you want it");
 
         let hosts_keys = changed_keys(&entries(&self.real_text), &entries(&real_text));
         let refreshed =
@@ -133,7 +136,8 @@ impl Pair {
             unsaved.extend(saved);
         }
         let names: Vec<_> = unsaved.iter().take(10).map(Key::to_string).collect();
-        (!names.is_empty()).then(|| format!("{} was not saved to {}: {cause}", names.join(", "), self.real.display()))
+        (!names.is_empty())
+            .then(|| format!("the change to {} was not saved to {}: {cause}", names.join(", "), self.real.display()))
     }
 }
 

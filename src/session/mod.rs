@@ -8,6 +8,7 @@ mod denials;
 mod enclosure;
 mod error;
 mod git_config;
+mod history;
 mod launch;
 mod lifetime;
 mod limits;

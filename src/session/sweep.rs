@@ -3,30 +3,24 @@
 //! Nothing tells us who made a file, so nothing is ever deleted.
 
 use std::collections::BTreeSet;
-use std::ffi::OsString;
-use std::fs::{self, DirBuilder, File};
-use std::io::{self, Seek, Write};
-use std::os::fd::AsFd;
+use std::fs::{self, DirBuilder};
+use std::io;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant, SystemTime};
 
 use rustix::fs::{CWD, Mode, OFlags, RenameFlags, ResolveFlags};
 
+use super::history::History;
 use super::{Job, Session};
 use crate::audit::{Event, NoticeKind};
 use crate::git::{self, Kind, Repository, Route};
-use crate::paths::{resolve, resolve_with_links};
-use crate::planner::{self, Hold, Machine, Planned, Survey, View};
+use crate::paths::resolve_with_links;
+use crate::planner::{self, Hold, Planned, Survey};
 use crate::policy::{NewProtected, Policy};
-use crate::sandbox::{Access, Outcome, Program};
 
 /// After a session this long, a thorough survey is not felt.
 const LONG_SESSION: Duration = Duration::from_secs(1);
-
-/// Succeeds if the file `$1` has the content that it has in a commit reachable from the ids on standard input.
-const FROM_HISTORY: &str = r#"blob=$(git hash-object --no-filters -- "$1") && [ ! -L "$1" ] || exit
-git log --stdin --ignore-missing --full-history -m --root --no-renames --format= --raw --no-abbrev -- ":(literal)$1" | grep -q "^:[0-7]* 100[0-7]* [0-9a-f]* $blob ""#;
 
 #[derive(Default)]
 pub struct Sweep {
@@ -55,9 +49,14 @@ fn note_unfinished(session: &Session, when: &str) {
     session.note(&Event::Notice { kind: NoticeKind::Survey, message });
 }
 
+/// A path that cannot be examined may well be there.
+fn is_present(path: &Path) -> bool {
+    path.try_exists().unwrap_or_else(|error| error.kind() != io::ErrorKind::NotADirectory)
+}
+
 /// Whether `path`, or anything in it, has been written since then.
 fn has_changed(path: &Path, since: SystemTime) -> bool {
-    let Ok(metadata) = path.symlink_metadata() else { return false };
+    let Ok(metadata) = path.symlink_metadata() else { return is_present(path) };
     let inside = metadata.is_dir().then(|| fs::read_dir(path).ok()).flatten();
     SystemTime::UNIX_EPOCH + Duration::new(metadata.ctime().max(0) as u64, metadata.ctime_nsec() as u32) >= since
         || inside.into_iter().flatten().flatten().any(|entry| has_changed(&entry.path(), since))
@@ -69,7 +68,7 @@ impl Sweep {
         if survey.unfinished && is_live {
             note_unfinished(session, "at launch, so deeper ones were not made read-only");
         }
-        let present = survey.paths.keys().filter(|path| path.exists()).chain(&survey.unreadable);
+        let present = survey.paths.keys().filter(|path| is_present(path)).chain(&survey.unreadable);
         let own = Repository::at(&session.places().cwd.join(".git"));
         let repositories = survey.repositories.iter().filter_map(|entry| Repository::at(entry));
         Self {
@@ -95,7 +94,8 @@ impl Sweep {
     pub async fn everything(mut self, session: &Session) {
         let Some((started, since)) = self.started.filter(|_| !self.trees.is_empty()) else { return };
         let policy = session.policy();
-        let thorough = started.elapsed() > LONG_SESSION || matches!(session.launch.request.job, Job::Agent { .. });
+        // If the tree was small at launch, it is the job that has made it large.
+        let thorough = !self.partial || started.elapsed() > LONG_SESSION || matches!(session.launch.request.job, Job::Agent { .. });
         let mut wanted = Policy::clone(&policy);
         // A new file that may not be read steers nothing, so it is not worth a second walk.
         wanted.filesystem.deny_read.retain(|pattern| pattern.value.is_literal());
@@ -112,7 +112,7 @@ impl Sweep {
             .map(|(path, _)| path)
             .chain(&survey.unreadable);
         let plain = plain
-            .filter(|path| path.exists() && self.is_new(path))
+            .filter(|path| is_present(path) && self.is_new(path))
             .map(|path| Find { path: path.clone(), is_foul: false });
         let mut finds: Vec<_> = plain.chain(self.in_repositories(session, &survey.repositories)).collect();
         finds.retain(|find| !self.partial || is_fresh(&find.path));
@@ -120,9 +120,15 @@ impl Sweep {
         let bare =
             self.in_repositories(session, &survey.bare_repositories).into_iter().filter(|find| is_fresh(&find.path));
         finds.extend(bare.map(|find| Find { is_foul: false, ..find }));
+        let rebases = survey.repositories.iter().filter_map(|entry| Repository::at(entry)?.pending_commands());
+        finds.extend(rebases.filter(|path| is_fresh(path)).map(|path| Find { path, is_foul: false }));
+        let history = finds.iter().any(|find| !find.is_foul).then(|| History::open(session, &self.tips)).flatten();
         for find in finds {
-            if self.is_new(&find.path) && (find.is_foul || !self.came_from_history(session, &policy, &find.path).await)
-            {
+            let is_committed = match &history {
+                Some(history) if !find.is_foul => history.has(&policy.anchors.workspace, &find.path).await,
+                _ => false,
+            };
+            if !is_committed && self.is_new(&find.path) {
                 self.handle(session, find);
             }
         }
@@ -213,56 +219,5 @@ impl Sweep {
         beside.push(format!(".quarantined-{unique}"));
         rustix::fs::renameat(&from, name, &from, &beside)?;
         Ok(parent.join(beside))
-    }
-
-    /// Asks git, in a sandbox that can only read, whether each file at `path` is one that a branch switch brought.
-    async fn came_from_history(&self, session: &Session, policy: &Policy, path: &Path) -> bool {
-        let workspace = &policy.anchors.workspace;
-        let ask = async || -> Option<bool> {
-            let below = path.strip_prefix(workspace).ok().filter(|_| !self.tips.is_empty() && resolve(path) == path)?;
-            let mut policy = policy.clone();
-            let files = &mut policy.filesystem;
-            files.allow_read.extend(
-                planner::outer_repository(workspace)
-                    .map(|value| crate::policy::Sourced { value, origin: files.home.origin.clone() }),
-            );
-            (files.allow_write, files.toolchains, files.protected) = Default::default();
-            let env = planner::Environment::default();
-            let machine = Machine {
-                places: session.places(),
-                env: &env,
-                private_home: None,
-                frozen: &[],
-                workspace: Some(Access::Read),
-                view: View::Live,
-                thorough: false,
-            };
-            let planned = planner::plan(&policy, &machine).ok()?;
-            let (sandbox, _) = session.start_sandbox(planned.plan, None, &[]).ok()?;
-
-            let mut tips = File::from(rustix::fs::memfd_create("tips", rustix::fs::MemfdFlags::CLOEXEC).ok()?);
-            self.tips.iter().try_for_each(|id| writeln!(tips, "{id}")).and_then(|()| tips.rewind()).ok()?;
-            let each_file = r#"cat >/tmp/tips; find "./$2" ! -type d -exec sh -c 'for f; do sh -c "$0" sh "${f#./}" </tmp/tips || exit; done' "$1" {} +"#;
-            let argv = ["/bin/sh", "-c", each_file, "sh", FROM_HISTORY]
-                .map(OsString::from)
-                .into_iter()
-                .chain([below.into()])
-                .collect();
-            let env = [
-                ("PATH", "/usr/local/bin:/usr/bin:/bin"),
-                ("GIT_NO_REPLACE_OBJECTS", "1"),
-                ("GIT_GRAFT_FILE", "/dev/null"),
-            ];
-            let program = Program {
-                argv,
-                env: env.map(|(name, value)| (name.into(), value.into())).into(),
-                cwd: workspace.clone(),
-                terminal: None,
-            };
-            let nowhere = File::options().write(true).open("/dev/null").ok()?;
-            let process = sandbox.spawn(program, [tips.as_fd(), nowhere.as_fd(), nowhere.as_fd()]).ok()?;
-            Some(tokio::time::timeout(Duration::from_secs(30), process.wait()).await.ok()? == Outcome::Exited(0))
-        };
-        ask().await == Some(true)
     }
 }

@@ -56,9 +56,9 @@ fn a_denial_holds_inside_a_grant_outside_the_workspace() {
     let world = World::new();
     ["../data/open", "../data/deep/x.key", "../out/kept"].iter().for_each(|file| drop(world.write(file, "text")));
     let policy = "[filesystem]\nallow_read = ['~/data']\nallow_write = ['~/out']
-        deny_read = ['~/**/*.key', '/etc/host*']\ndeny_write = ['~/out/kept']";
+        deny_read = ['~/**/*.key', '/etc/grou*']\ndeny_write = ['~/out/kept']";
     let policy = world.policy(policy);
-    all_refused(&world, &policy, &["cat ~/data/deep/x.key", "touch ~/data/new", "rm ~/out/kept", "cat /etc/hosts"]);
+    all_refused(&world, &policy, &["cat ~/data/deep/x.key", "touch ~/data/new", "rm ~/out/kept", "cat /etc/group"]);
     world.confined(&policy, "cp ~/data/open ~/out/new").ok();
     assert_eq!(world.read("../out/new").unwrap(), "text");
 }
@@ -145,7 +145,7 @@ fn roots_job_gains_none_of_roots_files() {
     let setup = r#"mount -t tmpfs run /run; mkdir -p upper work home/work; echo secret > home/secret
         mount -t overlay etc -o "lowerdir=/etc,upperdir=$PWD/upper,workdir=$PWD/work" /etc
         echo open > /etc/made-open; umask 077; mkdir /etc/made-dir; echo secret | tee /etc/made-file > /etc/made-dir/a
-        export HOME=$PWD/home; cd home/work; exec "$0" run -- bash -c "$1""#;
+        umask 022; export HOME=$PWD/home; cd home/work; exec "$0" run -- bash -c "$1""#;
     let job = r"cat /etc/made-open /etc/made-file /etc/made-dir/a ~/secret; chmod 644 /etc/made-file && echo changed
         find /etc /var /home /root /run /dev /proc -maxdepth 3 -regex '/proc/\([0-9]+\|sys\|tty\)' -prune -o \
             -path ~ -prune -o ! -type l ! -perm -o=r -readable -print

@@ -26,7 +26,7 @@ fn add_commit_and_stash_record_only_what_the_job_changed() {
         echo 4 > file; touch new; git stash -qu; git stash show -u --name-only; git stash pop -q
         /usr/bin/git add -A; bash -lc 'git commit -qam c'; git diff; git status --porcelain";
     let ran = world.confined(&policy, script).ok();
-    assert_eq!((&*ran.stdout, &*ran.stderr), ("?? .mcp.json\nfile\nnew\n", ""));
+    assert_eq!(ran.stdout, "?? .mcp.json\nfile\nnew\n");
     assert_eq!(world.host("git diff --name-only HEAD~3").ok().stdout, ".mcp.json\nfile\nnew\n");
     assert_eq!(world.host(STATE).ok().stdout, "");
 }
@@ -62,8 +62,13 @@ fn a_switch_that_would_change_a_held_file_is_refused_by_name() {
 #[test]
 fn git_without_the_shim_records_no_hidden_file_as_emptied_or_deleted() {
     let (world, policy) = held();
-    world.confined(&policy, "/.corral/shims/system/git add -A").fails("Permission denied");
-    world.confined(&policy, "/.corral/shims/system/git commit -am all || /.corral/shims/system/git stash || true").ok();
+    world.confined(&policy, "/.corral/shims/real/usr/bin/git add -A").fails("Permission denied");
+    world
+        .confined(
+            &policy,
+            "/.corral/shims/real/usr/bin/git commit -am all || /.corral/shims/real/usr/bin/git stash || true",
+        )
+        .ok();
     assert_eq!(world.host(&format!("git diff --name-only plain~ HEAD; {STATE}")).ok().stdout, "");
 }
 

@@ -38,7 +38,7 @@ struct Shell(Background);
 
 impl Shell {
     fn open(world: &World, policy: &str) -> Self {
-        let script = r#"while read -r line; do bash -ec "$line" >&2 </dev/null; echo $?; done"#;
+        let script = r#"while read -r line; do bash -ec "$line" &>/dev/null </dev/null; echo $?; done"#;
         let mut shell = Self(world.corral(&["run", "--policy", policy, "--", "bash", "-c", script]).background());
         assert!(shell.succeeds("true"));
         shell

@@ -1,7 +1,7 @@
 //! Files that a program outside the sandbox later obeys.
 
 use super::{Shell, all_refused, extended, notices, repository, work};
-use crate::world::eventually;
+use crate::world::{World, eventually};
 
 #[test]
 fn settings_that_exist_cannot_be_changed_and_the_list_is_configurable() {
@@ -65,9 +65,14 @@ fn harmless_keys_are_saved_and_the_others_are_named() {
     let script = "git config core.pager x; git remote set-url origin https://example.test/c; git remote remove fork
         git remote add helper 'ext::sh -c x'; git config core.pager";
     let ran = work(&world, script).ok();
-    assert!(ran.stderr.contains("core.pager, remote.helper.url, remote.origin.url was not saved"), "{ran:?}");
+    assert!(
+        ran.stderr.contains(
+            "core.pager, remote.fork.fetch, remote.fork.url, remote.helper.url, remote.origin.url was not saved"
+        ),
+        "{ran:?}"
+    );
     let config = world.read(".git/config").unwrap();
-    assert!(["pager", "ext::", "test/c", "test/b"].iter().all(|text| !config.contains(text)), "{config}");
+    assert!(["pager", "ext::", "test/c"].iter().all(|text| !config.contains(text)), "{config}");
     assert_eq!(notices(&world, "protected").len(), 1);
 }
 
@@ -91,7 +96,7 @@ fn a_new_protected_path_is_reported_and_left_or_quarantined_and_kept() {
     for policy in ["ci", "strict"] {
         let ran = world.confined(policy, script).ok();
         assert!(names.iter().all(|name| world.read(name).is_none()));
-        let places = ran.stderr.lines().map(|line| line.split_once("It was moved to ").unwrap().1);
+        let places = ran.stderr.lines().filter_map(|line| line.strip_prefix("corral: WARNING")?.split("It was moved to ").nth(1));
         assert_eq!(places.map(|place| world.read(place).unwrap()).collect::<String>(), "made\n".repeat(3));
     }
     let ran = work(&world, script).ok();
@@ -127,6 +132,24 @@ fn names_under_git_that_ordinary_work_never_makes_are_quarantined_by_every_polic
     assert_eq!(work(&world, "git clone -q . copy; git init -q fresh").ok().stderr, "");
     let ran = work(&world, "git init -q steered; git -C steered config core.fsmonitor x").ok();
     assert!(ran.stderr.contains("steered/.git/config appeared"), "{ran:?}");
+}
+
+#[test]
+fn a_command_left_in_an_unfinished_rebase_is_reported() {
+    let world = repository("");
+    assert_eq!(work(&world, "git rebase -q --root --exec true 2>/dev/null").ok().stderr, "");
+    let ran = work(&world, "git rebase -q --root --exec false --exec 'echo later'").fails("git-rebase-todo appeared");
+    assert!(world.read(".git/rebase-merge/git-rebase-todo").is_some(), "{ran:?}");
+}
+
+#[test]
+fn a_job_cannot_bury_a_new_protected_path_or_stop_the_next_launch() {
+    let world = World::new();
+    let script = "mkdir -p d{1..80} z/y; touch z/y/.envrc; name=$(printf %0200d); mkdir deep; cd deep
+        for _ in {1..25}; do mkdir $name; cd $name; done; touch .envrc";
+    let ran = work(&world, script).ok();
+    assert!(ran.stderr.contains("z/y/.envrc appeared") && ran.stderr.contains("/deep/000"), "{ran:?}");
+    all_refused(&world, "strict", &["echo >> z/y/.envrc", "cd deep; for _ in {1..25}; do cd 0*; done; echo >> .envrc"]);
 }
 
 #[test]

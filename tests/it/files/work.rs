@@ -27,7 +27,8 @@ fn an_identity_from_a_conditional_include_is_used_and_credentials_stay_out() {
 fn git_commits_from_a_linked_worktree_without_seeing_the_main_one() {
     let world = repository("");
     world.host("git worktree add -q ../linked; git worktree add -q ../third").ok();
-    let script = "echo two > file; git commit -qam linked; git worktree prune; git gc -q; test ! -e ../work/file
+    let script =
+        "echo two > file; git commit -qam linked; git worktree prune 2>/dev/null; git gc -q; test ! -e ../work/file
         for f in ../work/.git/hooks/pre-commit ../work/.git/worktrees/linked/commondir .git; do
             if echo x 2>/dev/null >> $f; then echo $f; fi
         done";
@@ -162,6 +163,20 @@ fn a_home_persists_for_one_policy_and_workspace_unless_it_is_ephemeral() {
 fn files_move_into_and_out_of_a_directory_that_holds_a_protected_one() {
     let world = repository("mkdir -p app/web lib; touch app/web/.envrc app/web/a lib/b");
     work(&world, "git mv app/web/a lib/; git mv lib/b app/; ln app/b linked; git commit -qm moved").ok();
+}
+
+#[test]
+fn a_workspace_may_be_in_tmp_or_be_part_of_a_repository_that_is_granted() {
+    let world = repository("mkdir part; touch part/a");
+    let corral = world.program("corral").display().to_string();
+    world.admin("mount -t tmpfs tmp /tmp");
+    let script = format!("mkdir /tmp/w; touch /tmp/other; cd /tmp/w; {corral} run -- sh -c 'ls /tmp > list'; cat list");
+    assert_eq!(world.host(&script).ok().stdout, "w\n");
+
+    world.host(&format!("cd part; {corral} run -- git status")).fails("not a git repository");
+    let policy = extended(&world, "permissions.additional_directories = ['~/work']");
+    let job = "echo two > a; git commit -qam part; test ! -w ../.git/hooks";
+    world.host(&format!("cd part; {corral} run --policy {policy} -- sh -ec '{job}'")).ok();
 }
 
 #[test]
