@@ -68,7 +68,9 @@ impl<'a> Guards<'a> {
         let (mut real, links) = paths::resolve_with_links(path);
         // A job can make its own directory searchable again, or reach a path that is too long in steps. So the guard
         // goes on the last directory that we can reach.
-        while real.symlink_metadata().is_err_and(|error| matches!(error.kind(), ErrorKind::PermissionDenied | ErrorKind::InvalidFilename))
+        while real
+            .symlink_metadata()
+            .is_err_and(|error| matches!(error.kind(), ErrorKind::PermissionDenied | ErrorKind::InvalidFilename))
             && real.pop()
         {}
         let layout = self.layout;

@@ -27,8 +27,7 @@ const PATIENCE: Duration = Duration::from_secs(15);
 const ONE_FILE: &str = r#"blob=$(git hash-object --no-filters -- "$1") && [ ! -L "$1" ] || exit
 git log --stdin --ignore-missing --full-history -m --root --no-renames --format= --raw --no-abbrev -- ":(literal)$1" | grep -q "^:[0-7]* 100[0-7]* [0-9a-f]* $blob ""#;
 /// Runs the script `$1` on each file at or below `$2`.
-const EACH_FILE: &str =
-    r#"cat >/tmp/tips; find "./$2" ! -type d -exec sh -c 'for f; do sh -c "$0" sh "${f#./}" </tmp/tips || exit; done' "$1" {} +"#;
+const EACH_FILE: &str = r#"cat >/tmp/tips; find "./$2" ! -type d -exec sh -c 'for f; do sh -c "$0" sh "${f#./}" </tmp/tips || exit; done' "$1" {} +"#;
 const ENV: [(&str, &str); 3] =
     [("PATH", "/usr/local/bin:/usr/bin:/bin"), ("GIT_NO_REPLACE_OBJECTS", "1"), ("GIT_GRAFT_FILE", "/dev/null")];
 
@@ -45,7 +44,8 @@ impl History {
         let mut policy = Policy::clone(&session.policy());
         let files = &mut policy.filesystem;
         let outer = planner::outer_repository(&policy.anchors.workspace);
-        files.allow_read = outer.map(|value| Sourced { value, origin: files.home.origin.clone() }).into_iter().collect();
+        files.allow_read =
+            outer.map(|value| Sourced { value, origin: files.home.origin.clone() }).into_iter().collect();
         (files.allow_write, files.toolchains, files.protected, files.deny_read, files.deny_write) = Default::default();
         let machine = Machine {
             places: session.places(),

@@ -95,7 +95,9 @@ impl Sweep {
         let Some((started, since)) = self.started.filter(|_| !self.trees.is_empty()) else { return };
         let policy = session.policy();
         // If the tree was small at launch, it is the job that has made it large.
-        let thorough = !self.partial || started.elapsed() > LONG_SESSION || matches!(session.launch.request.job, Job::Agent { .. });
+        let thorough = !self.partial
+            || started.elapsed() > LONG_SESSION
+            || matches!(session.launch.request.job, Job::Agent { .. });
         let mut wanted = Policy::clone(&policy);
         // A new file that may not be read steers nothing, so it is not worth a second walk.
         wanted.filesystem.deny_read.retain(|pattern| pattern.value.is_literal());

@@ -96,7 +96,10 @@ fn a_new_protected_path_is_reported_and_left_or_quarantined_and_kept() {
     for policy in ["ci", "strict"] {
         let ran = world.confined(policy, script).ok();
         assert!(names.iter().all(|name| world.read(name).is_none()));
-        let places = ran.stderr.lines().filter_map(|line| line.strip_prefix("corral: WARNING")?.split("It was moved to ").nth(1));
+        let places = ran
+            .stderr
+            .lines()
+            .filter_map(|line| line.strip_prefix("corral: WARNING")?.split("It was moved to ").nth(1));
         assert_eq!(places.map(|place| world.read(place).unwrap()).collect::<String>(), "made\n".repeat(3));
     }
     let ran = work(&world, script).ok();
