@@ -7,7 +7,7 @@ use std::os::unix::process::CommandExt;
 use std::process::Command;
 
 use nix::errno::Errno;
-use nix::sys::signal::{SigHandler, SigSet, Signal};
+use nix::sys::signal::{SaFlags, SigAction, SigHandler, SigSet, Signal, sigaction};
 use nix::unistd::ForkResult;
 use rustix::mount::MountAttrFlags;
 use rustix::net::{AddressFamily, SocketType};
@@ -76,14 +76,18 @@ pub fn raise_loopback() -> io::Result<()> {
     Errno::result(status).map(drop).map_err(Into::into)
 }
 
-/// Makes `command` lead a new session, with default signal handling and, as its controlling terminal, the standard
-/// stream numbered `terminal`.
-pub fn start_in_own_session(command: &mut Command, terminal: Option<u8>) {
+/// Gives `command` default signal handling and a new session. With `terminal`, the number of a standard stream that is
+/// this process's controlling terminal, it becomes the foreground job there instead: Ctrl-Z stops no session's leader.
+pub fn start_apart(command: &mut Command, terminal: Option<u8>) {
     let prepare = move || {
-        nix::unistd::setsid()?;
         if let Some(stream) = terminal {
-            // SAFETY: TIOCSCTTY takes an integer, and fails on a descriptor that is closed or no terminal.
-            Errno::result(unsafe { libc::ioctl(stream.into(), libc::TIOCSCTTY as _, 0) })?;
+            SigSet::from(Signal::SIGTTOU).thread_block()?;
+            rustix::process::setpgid(None, None)?;
+            // SAFETY: the standard streams are open until the program starts.
+            let stream = unsafe { BorrowedFd::borrow_raw(stream.into()) };
+            rustix::termios::tcsetpgrp(stream, rustix::process::getpid())?;
+        } else {
+            nix::unistd::setsid()?;
         }
         for signal in Signal::iterator().filter(|signal| !matches!(signal, Signal::SIGKILL | Signal::SIGSTOP)) {
             // SAFETY: the default action runs none of our code.
@@ -93,6 +97,27 @@ pub fn start_in_own_session(command: &mut Command, terminal: Option<u8>) {
     };
     // SAFETY: `prepare` makes only async-signal-safe calls and does not allocate.
     unsafe { command.pre_exec(prepare) };
+}
+
+/// Whether this process is set to ignore `signal`.
+pub fn is_ignored(signal: Signal) -> bool {
+    let mut action = std::mem::MaybeUninit::<libc::sigaction>::zeroed();
+    // SAFETY: with no new action, the call only writes the current one into `action`, which is valid as zeros too.
+    unsafe {
+        libc::sigaction(signal as libc::c_int, std::ptr::null(), action.as_mut_ptr());
+        action.assume_init().sa_sigaction == libc::SIG_IGN
+    }
+}
+
+/// Stops this process, or its whole group, with `SIGTSTP`. The kernel skips that where no shell could continue it.
+pub fn stop_for_shell(whole_group: bool) {
+    let default = SigAction::new(SigHandler::SigDfl, SaFlags::empty(), SigSet::empty());
+    // SAFETY: the default action runs none of our code.
+    let Ok(handler) = (unsafe { sigaction(Signal::SIGTSTP, &default) }) else { return };
+    let whom = if whole_group { nix::unistd::Pid::from_raw(0) } else { nix::unistd::getpid() };
+    let _ = nix::sys::signal::kill(whom, Signal::SIGTSTP);
+    // SAFETY: this is the action that was in place a moment ago.
+    let _ = unsafe { sigaction(Signal::SIGTSTP, &handler) };
 }
 
 /// Lets the runtime say when `socket` has something to read.

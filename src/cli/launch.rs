@@ -60,7 +60,7 @@ fn launch(policy: Option<&str>, closing: Closing, job: Job) -> Outcome {
         places: Places::from_env()?,
         env: Environment::current(),
         job,
-        foreground: true,
+        foreground: session::is_foreground(),
         umask: None,
     };
     closing.around(|| session::embedded(request))

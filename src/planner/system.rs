@@ -44,6 +44,7 @@ pub(super) fn add(layout: &mut Layout, machine: &Machine<'_>, user: &str) {
     replace(layout, "/etc/resolv.conf", "nameserver 127.0.0.1\n".into());
     replace(layout, "/etc/nsswitch.conf", "passwd: files\ngroup: files\nhosts: files dns\n".into());
     add_account(layout, machine, user);
+    copy_ssh_settings(layout);
 
     let (home, kept) = (&machine.places.home, machine.private_home.clone());
     layout.put(home, kept.map_or(Source::Memory { mode: 0o700 }, |path| Source::Host(path, Access::Write)));
@@ -55,6 +56,16 @@ pub(super) fn add(layout: &mut Layout, machine: &Machine<'_>, user: &str) {
 fn replace(layout: &mut Layout, path: &str, text: String) {
     if Path::new(path).symlink_metadata().is_ok() {
         layout.put(path, Source::Text(text));
+    }
+}
+
+/// ssh refuses an included file that belongs neither to root nor to the user, and inside, root's files are nobody's.
+fn copy_ssh_settings(layout: &mut Layout) {
+    let included = fs::read_dir("/etc/ssh/ssh_config.d").into_iter().flatten().flatten().map(|entry| entry.path());
+    for path in included.chain(["/etc/crypto-policies/back-ends/openssh.config".into()]) {
+        if let Ok(text) = fs::read_to_string(&path) {
+            layout.put(path, Source::Text(text));
+        }
     }
 }
 

@@ -27,7 +27,9 @@ impl<'a> Query<'a> {
             rest = after;
         }
         let [0, _, _, 0, 1, after @ ..] = rest else { return None };
-        let host = Host::parse(&labels.join(".")).ok().filter(|host| matches!(host, Host::Name(_)));
+        let name = labels.join(".");
+        let is_reverse = name.ends_with(".in-addr.arpa") || name.ends_with(".ip6.arpa");
+        let host = Host::parse(&name).ok().filter(|host| matches!(host, Host::Name(_)) && !is_reverse);
         is_plain_query.then(|| Self { packet: &packet[..packet.len() - after.len()], host })
     }
 

@@ -1,7 +1,9 @@
 //! The sockets through which a sandbox's loopback leads out: the proxy, DNS, and ports in either direction.
 //!
 //! A client that ignores proxy variables looks its host up, is given a loopback address that stands for that name,
-//! and connects to us there. The ports of our own are below 1024, which a job could not use anyway.
+//! and connects to us there. An address that the policy lists is put on the loopback as it is.
+//!
+//! The ports of our own are below 1024, which a job could not use anyway.
 
 use std::cell::RefCell;
 use std::collections::BTreeSet;
@@ -18,7 +20,7 @@ use tokio::sync::Semaphore;
 use super::dial::{Link, patiently};
 use super::egress::{self, Failure, Overseer, ruling};
 use super::socks::{self, Reply};
-use super::{dns, http};
+use super::{dns, http, splice};
 use crate::audit::Outcome;
 use crate::rule::Host;
 use crate::sandbox::SocketKind;
@@ -37,7 +39,7 @@ const MOST_CONNECTIONS: usize = 1024;
 pub fn proxy_variables() -> impl Iterator<Item = (String, String)> {
     let url = format!("http://127.0.0.1:{PROXY_PORT}");
     let variables = ["HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY"].map(|name| (name, url.clone()));
-    let variables = variables.into_iter().chain([("NO_PROXY", "localhost,127.0.0.1,::1".to_owned())]);
+    let variables = variables.into_iter().chain([("NO_PROXY", "localhost,127.0.0.1,::1,0.0.0.0,corral".to_owned())]);
     variables.flat_map(|(name, value)| [(name.to_lowercase(), value.clone()), (name.to_owned(), value)])
 }
 
@@ -59,13 +61,32 @@ pub fn open_doors(overseer: impl Overseer) -> io::Result<tokio::task::JoinSet<()
     tasks.spawn_local(accept_each(proxy, doors.clone(), |doors, stream| async move { doors.proxy(stream).await })?);
     let resolver = UdpSocket::from_std(doors.overseer.socket(SocketKind::Datagram, local(DNS_PORT))?.into())?;
 
+    // Where 127.0.0.1 is the only address, the C library fails a lookup that asks for IPv4 alone.
+    doors.overseer.add_address(Ipv4Addr::from_bits(FIRST_STAND_IN))?;
+
     let listed = network.allowed_domains.iter().filter(|entry| entry.value.host().is_some_and(Host::is_loopback));
     let host_ports =
         network.host_ports.iter().map(|port| port.value).chain(listed.filter_map(|entry| entry.value.port()));
-    for port in host_ports {
+    let host_ports: Vec<u16> = host_ports.collect();
+    for &port in &host_ports {
         doors.listen(Ipv4Addr::LOCALHOST, port, &mut tasks)?;
     }
+    for host in network.allowed_domains.iter().filter_map(|entry| entry.value.host()) {
+        match *host {
+            Host::Ip(IpAddr::V4(address)) if !address.is_loopback() && !address.is_multicast() => {
+                doors.overseer.add_address(address)?;
+                doors.listen_for(host, address, &mut tasks);
+            }
+            _ => {}
+        }
+    }
     for port in &network.publish_ports {
+        if host_ports.contains(&port.value) {
+            return Err(io::Error::other(format!(
+                "{}: port {} is in network.publish_ports and is also one of the host's, so it would lead to itself. Keep one",
+                port.origin, port.value
+            )));
+        }
         let listener = std::net::TcpListener::bind(local(port.value)).map_err(|cause| {
             io::Error::other(format!(
                 "{}: network.publish_ports has {}, which cannot be used here: {cause}. Free it, or choose another",
@@ -123,7 +144,8 @@ impl<O: Overseer> Doors<O> {
             Err(Failure::Unreachable(_)) => Reply::Unreachable,
         };
         socks::reply(&mut stream, reply).await.ok()?;
-        egress::join(stream, connected.ok()?.0).await.ok()
+        egress::join(stream, connected.ok()?.0).await;
+        Some(())
     }
 
     /// The name that an address of ours stands for, or else `host` itself.
@@ -132,25 +154,24 @@ impl<O: Overseer> Doors<O> {
         self.names.borrow().get(address.to_bits().wrapping_sub(FIRST_STAND_IN) as usize).cloned().unwrap_or(host)
     }
 
-    /// Serves a client that connected to a name's address, or to one of the host's ports.
+    /// Serves a client that connected to a name's address, to a listed address, or to one of the host's ports.
     async fn leave(&self, stream: TcpStream) -> Option<()> {
         let dialled = stream.local_addr().ok()?;
+        let lists = |host: &Host| {
+            let listed = &self.overseer.rules().network.allowed_domains;
+            listed.iter().any(|entry| entry.value.is_exact() && entry.value.matches(host, dialled.port()))
+        };
         let host = match self.meant_by(dialled.ip().into()) {
-            Host::Ip(_)
-                if self.overseer.rules().network.allowed_domains.iter().any(|entry| {
-                    entry.value.is_exact() && entry.value.matches(&dialled.ip().into(), dialled.port())
-                }) =>
-            {
-                dialled.ip().into()
-            }
-            Host::Ip(_) => Host::Name("localhost".into()),
-            name => name,
+            // The host's server may be on either loopback.
+            host if host.is_loopback() && !lists(&host) => Host::Name("localhost".into()),
+            host => host,
         };
         match egress::connect(&self.overseer, &host, dialled.port(), false).await {
-            Ok((link, _)) => egress::join(stream, link).await.ok(),
+            Ok((link, _)) => egress::join(stream, link).await,
             // A reset, so that the client does not take the refusal for an empty reply.
-            Err(_) => rustix::net::sockopt::set_socket_linger(&stream, Some(Duration::ZERO)).ok(),
+            Err(_) => splice::reset_on_close(&stream),
         }
+        Some(())
     }
 
     /// Serves a client on the host that connected to a published port. A server inside may be on either loopback.
@@ -161,9 +182,11 @@ impl<O: Overseer> Doors<O> {
             let socket = TcpSocket::from_std_stream(self.overseer.socket(SocketKind::Client, address).ok()?.into());
             if let Ok(inside) = socket.connect(address).await {
                 inside.set_nodelay(true).ok()?;
-                return egress::join(inside, Link::Bare(stream)).await.ok();
+                egress::join(inside, Link::Bare(stream)).await;
+                return Some(());
             }
         }
+        splice::reset_on_close(&stream);
         None
     }
 
@@ -210,12 +233,16 @@ impl<O: Overseer> Doors<O> {
             (place < MOST_NAMES).then(|| names.push(host.clone()))?;
         }
         let address = Ipv4Addr::from_bits(FIRST_STAND_IN + place as u32);
+        self.listen_for(host, address, tasks);
+        Some(address)
+    }
+
+    fn listen_for(self: &Rc<Self>, host: &Host, address: Ipv4Addr, tasks: &mut tokio::task::JoinSet<()>) {
         let rules = self.overseer.rules();
         let listed = rules.network.allowed_domains.iter().filter(|entry| entry.value.names(host));
         for port in listed.filter_map(|entry| entry.value.port()).chain(USUAL_PORTS) {
             // It fails where the job has a server of its own on every address, and the client then reaches that.
             let _ = self.listen(address, port, tasks);
         }
-        Some(address)
     }
 }

@@ -1,7 +1,7 @@
 //! Decides whether a sandbox may reach a host, and makes the connection. The address that is checked is the one dialled.
 
 use std::io;
-use std::net::{IpAddr, SocketAddr};
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::os::fd::OwnedFd;
 use std::rc::Rc;
 
@@ -10,6 +10,7 @@ use tokio::net::TcpStream;
 use super::addresses::{self, Scope};
 use super::chain::Proxy;
 use super::dial::{self, Link};
+use super::splice;
 use super::upstream::{Error, Upstream};
 use crate::audit::{self, Decider, Outcome};
 use crate::policy::{Network, Origin, Sourced, Unlisted};
@@ -39,6 +40,8 @@ pub trait Overseer: 'static {
     fn upstream(&self) -> &Upstream;
     /// Makes a socket in the sandbox's network namespace.
     fn socket(&self, kind: SocketKind, address: SocketAddr) -> io::Result<OwnedFd>;
+    /// Makes an address one of the sandbox's own.
+    fn add_address(&self, address: Ipv4Addr) -> io::Result<()>;
     /// Puts an event into the log. A connection that could not be recorded is not made.
     fn record(&self, event: audit::Network) -> io::Result<()>;
     fn ask(&self, host: &Host, port: u16) -> impl Future<Output = Consent>;
@@ -114,7 +117,11 @@ fn objection(rules: &Rules, host: &Host, port: u16, address: IpAddr) -> Option<(
     let is_host_port = host.is_loopback() && network.host_ports.iter().any(|entry| entry.value == port);
     let reach = if lists(host) || is_host_port { addresses::reach_of_listed(host) } else { Scope::Public };
     (addresses::scope(address) > reach && !lists(&literal)).then(|| {
-        let reason = format!("{host} leads to {literal}, which is a local or private address. To allow that, list the address itself in {}.", rules.key);
+        let subject = if *host == literal { host.to_string() } else { format!("{host} leads to {literal}, which") };
+        let reason = format!(
+            "{subject} is a local or private address. To allow that, list the address itself in {}.",
+            rules.key
+        );
         (reason, rules.key.clone())
     })
 }
@@ -131,7 +138,11 @@ pub(super) async fn connect(
 ) -> Result<Connection, Failure> {
     let rules = overseer.rules();
     let mut event = ruling(&rules, host, Some(port));
-    if event.decision == Outcome::Ask {
+    // Nobody is asked about an address that would be refused whatever they said.
+    let is_hopeless = matches!(host, Host::Ip(address) if objection(&rules, host, port, *address).is_some());
+    if event.decision == Outcome::Ask && is_hopeless {
+        event.decision = Outcome::Deny;
+    } else if event.decision == Outcome::Ask {
         let Consent { allowed, decided_by, approver } = overseer.ask(host, port).await;
         (event.decision, event.decided_by, event.approver) =
             (if allowed { Outcome::Allow } else { Outcome::Deny }, decided_by, approver);
@@ -181,12 +192,10 @@ pub(super) async fn connect(
 }
 
 /// Carries bytes both ways until both directions have ended.
-pub(super) async fn join(mut inside: TcpStream, outside: Link) -> io::Result<()> {
+pub(super) async fn join(mut inside: TcpStream, outside: Link) {
     match outside {
-        Link::Bare(outside) => {
-            tokio::try_join!(super::splice::pour(&inside, &outside), super::splice::pour(&outside, &inside)).map(drop)
-        }
-        Link::Wrapped(mut outside) => tokio::io::copy_bidirectional(&mut inside, &mut outside).await.map(drop),
+        Link::Bare(outside) => splice::join(&inside, &outside).await,
+        Link::Wrapped(mut outside) => drop(tokio::io::copy_bidirectional(&mut inside, &mut outside).await),
     }
 }
 

@@ -7,7 +7,7 @@ use std::rc::Rc;
 use hyper::body::Incoming;
 use hyper::server::conn::http1::Builder;
 use hyper::service::service_fn;
-use hyper::{Method, Request, Response, StatusCode};
+use hyper::{Method, Request, Response, StatusCode, Uri};
 use hyper_util::rt::TokioIo;
 use tokio::io::AsyncWriteExt;
 use tokio::net::TcpStream;
@@ -28,6 +28,22 @@ struct Opened {
     tunnel: RefCell<Option<(hyper::upgrade::OnUpgrade, Link)>>,
 }
 
+/// Where a request wants to go. No header has a say in that.
+enum Target {
+    Tunnel(Host, u16),
+    Site(Site),
+}
+
+impl Target {
+    fn of(method: &Method, url: &Uri) -> Option<Self> {
+        if method == Method::CONNECT {
+            Some(Self::Tunnel(Host::parse(url.host()?).ok()?, url.port_u16()?))
+        } else {
+            Site::of(url).map(Self::Site)
+        }
+    }
+}
+
 pub(super) async fn serve(overseer: &impl Overseer, stream: TcpStream) -> Option<()> {
     let opened = Opened::default();
     let service = service_fn(async |request| Ok::<_, Infallible>(respond(overseer, &opened, request).await));
@@ -38,22 +54,21 @@ pub(super) async fn serve(overseer: &impl Overseer, stream: TcpStream) -> Option
     let (upgrade, mut link) = opened.tunnel.take()?;
     let parts = upgrade.await.ok()?.downcast::<TokioIo<TcpStream>>().ok()?;
     link.stream().write_all(&parts.read_buf).await.ok()?;
-    egress::join(parts.io.into_inner(), link).await.ok()
+    egress::join(parts.io.into_inner(), link).await;
+    Some(())
 }
 
 async fn respond(overseer: &impl Overseer, opened: &Opened, mut request: Request<Incoming>) -> Response<AnyBody> {
     let say = |status, text: &dyn std::fmt::Display| {
         client::answer(status, "text/plain; charset=utf-8", format!("corral: {text}\n"))
     };
-    let url = request.uri();
-    let tunnel_to = url.host().and_then(|host| Host::parse(host).ok()).zip(url.port_u16());
-    let served = match (request.method() == Method::CONNECT, tunnel_to, Site::of(url)) {
-        (true, Some((host, port)), _) => egress::connect(overseer, &host, port, false).await.map(|(link, _)| {
+    let served = match Target::of(request.method(), request.uri()) {
+        Some(Target::Tunnel(host, port)) => egress::connect(overseer, &host, port, false).await.map(|(link, _)| {
             opened.tunnel.replace(Some((hyper::upgrade::on(&mut request), link)));
             Response::new(client::boxed(http_body_util::Empty::new()))
         }),
-        (false, _, Some(site)) => forward(overseer, opened, site, request).await,
-        _ => {
+        Some(Target::Site(site)) => forward(overseer, opened, site, request).await,
+        None => {
             return say(StatusCode::BAD_REQUEST, &"this is a proxy: send a whole URL, or CONNECT with a host and port");
         }
     };
@@ -88,4 +103,53 @@ async fn forward(
     let response = client.send(request.map(client::boxed)).await.map_err(Error::exchange(host, port))?;
     opened.server.replace(Some((site, rules, client)));
     Ok(client::relayed(response))
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    fn destination(method: &Method, text: &str) -> Option<(Host, u16)> {
+        Some(match Target::of(method, &text.parse().ok()?)? {
+            Target::Tunnel(host, port) | Target::Site(Site { host, port, .. }) => (host, port),
+        })
+    }
+
+    #[test]
+    fn every_spelling_of_an_address_is_that_address() {
+        for spelling in
+            ["127.0.0.1", "127.1", "0x7f.1", "2130706433", "0177.0.0.1", "[::ffff:7f00:1]", "a.test@127.0.0.1"]
+        {
+            let expected = Some((Host::parse("127.0.0.1").unwrap(), 80));
+            assert_eq!(destination(&Method::GET, &format!("http://{spelling}/")), expected, "{spelling}");
+            assert_eq!(destination(&Method::CONNECT, &format!("{spelling}:80")), expected, "{spelling}");
+        }
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded(20_000))]
+        /// A corporate proxy reads the same URL after us, and must not find another server in it.
+        #[test]
+        fn a_second_parser_finds_the_same_server(
+            pieces in prop::collection::vec(prop::sample::select(vec![
+                "a.test", "B", ".", ":", "@", "80", "99999", "0x7f", "[", "]", "::1", "%2e", "\\", "/", "#", "?", "-", "+",
+            ]), 1..7),
+        ) {
+            let text = format!("http://{}/", pieces.concat());
+            if let Some(ours) = destination(&Method::GET, &text) {
+                let theirs = url::Url::parse(&text).ok();
+                let theirs = theirs.and_then(|url| Host::parse(url.host_str()?).ok().zip(url.port_or_known_default()));
+                prop_assert_eq!(Some(ours), theirs, "{}", text);
+            }
+        }
+
+        #[test]
+        fn a_tunnels_target_can_be_written_into_another_request(text in "[ -~]{0,12}:[0-9]{0,6}") {
+            if let Some((host, port)) = destination(&Method::CONNECT, &text) {
+                prop_assert_eq!(destination(&Method::CONNECT, &format!("{host}:{port}")), Some((host, port)));
+            }
+        }
+    }
 }

@@ -59,3 +59,37 @@ async fn read_counted(stream: &mut dyn Stream) -> io::Result<Vec<u8>> {
     stream.read_exact(&mut bytes).await?;
     Ok(bytes)
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    /// What a client that sent `bytes` is taken to want, what it is told, and what is left for the tunnel.
+    fn read(bytes: &[u8]) -> (Option<(String, u16)>, Vec<u8>, Vec<u8>) {
+        let mut stream = tokio::io::join(bytes, Vec::new());
+        let request = futures_lite::future::block_on(read_request(&mut stream)).ok();
+        let (rest, told) = stream.into_inner();
+        (request, told, rest.to_vec())
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded(4000))]
+        #[test]
+        fn a_request_is_read_to_its_end_and_no_further(
+            name in "[a-z.]{0,255}", port: u16, methods in prop::collection::vec(any::<u8>(), 0..9), rest: Vec<u8>, cut: prop::sample::Index,
+        ) {
+            let greeting = [&[5, methods.len() as u8 + 1], &methods[..], &[0]].concat();
+            let request = [&greeting[..], &[5, 1, 0, 3, name.len() as u8], name.as_bytes(), &port.to_be_bytes()].concat();
+            prop_assert_eq!(read(&[&request[..], &rest].concat()), (Some((name, port)), vec![5, 0], rest));
+            prop_assert_eq!(read(&request[..cut.index(request.len())]).0, None);
+        }
+
+        #[test]
+        fn only_a_connect_is_served(head in prop::array::uniform4(0..6_u8), tail in prop::collection::vec(any::<u8>(), 260)) {
+            let (request, ..) = read(&[&[5, 1, 0], &head[..], &tail].concat());
+            prop_assert_eq!(request.is_some(), matches!(head, [5, 1, _, 1 | 3 | 4]));
+        }
+    }
+}

@@ -1,6 +1,7 @@
 //! Moves a tunnel's bytes from one socket to another.
 
 use std::io;
+use std::time::Duration;
 
 use rustix::net::Shutdown;
 use rustix::pipe::{PipeFlags, SpliceFlags, fcntl_setpipe_size, pipe_with, splice};
@@ -11,19 +12,42 @@ use tokio::net::TcpStream;
 const SMALL: usize = 16 << 10;
 const PIPE_BYTES: usize = 1 << 20;
 
+/// Why one direction of a tunnel ended early.
+enum Broken {
+    Sender,
+    Receiver,
+}
+
+/// Carries bytes both ways until both directions have ended. A reset on one side is a reset on the other, so that
+/// nobody takes a broken transfer for a whole one.
+pub(super) async fn join(a: &TcpStream, b: &TcpStream) {
+    let carry = async |from, to| match pour(from, to).await {
+        Err(Broken::Sender) => Err(()),
+        // What the receiver sent before it went is still to be delivered.
+        Ok(()) | Err(Broken::Receiver) => Ok(()),
+    };
+    if tokio::try_join!(carry(a, b), carry(b, a)).is_err() {
+        [a, b].into_iter().for_each(reset_on_close);
+    }
+}
+
+pub(super) fn reset_on_close(stream: &TcpStream) {
+    let _ = rustix::net::sockopt::set_socket_linger(stream, Some(Duration::ZERO));
+}
+
 /// Passes on everything that `from` sends, and then its end.
-pub(super) async fn pour(from: &TcpStream, to: &TcpStream) -> io::Result<()> {
+async fn pour(from: &TcpStream, to: &TcpStream) -> Result<(), Broken> {
     loop {
-        from.readable().await?;
+        from.readable().await.or(Err(Broken::Sender))?;
         let mut buffer = Vec::with_capacity(SMALL);
         match from.try_read_buf(&mut buffer) {
-            Ok(0) => return Ok(rustix::net::shutdown(to, Shutdown::Write)?),
+            Ok(0) => return rustix::net::shutdown(to, Shutdown::Write).or(Err(Broken::Receiver)),
             Err(error) if error.kind() == io::ErrorKind::WouldBlock => continue,
-            read => read?,
+            read => read.or(Err(Broken::Sender))?,
         };
         let mut rest = buffer.as_slice();
         while !rest.is_empty() {
-            rest = &rest[to.async_io(Interest::WRITABLE, || to.try_write(rest)).await?..];
+            rest = &rest[to.async_io(Interest::WRITABLE, || to.try_write(rest)).await.or(Err(Broken::Receiver))?..];
         }
         if buffer.len() == SMALL {
             pour_bulk(from, to).await?;
@@ -32,9 +56,10 @@ pub(super) async fn pour(from: &TcpStream, to: &TcpStream) -> io::Result<()> {
 }
 
 /// Moves bytes inside the kernel, until `from` ends or has been quiet for a while.
-async fn pour_bulk(from: &TcpStream, to: &TcpStream) -> io::Result<()> {
-    const QUIET: std::time::Duration = std::time::Duration::from_secs(1);
-    let (spout, funnel) = pipe_with(PipeFlags::CLOEXEC | PipeFlags::NONBLOCK)?;
+async fn pour_bulk(from: &TcpStream, to: &TcpStream) -> Result<(), Broken> {
+    const QUIET: Duration = Duration::from_secs(1);
+    // With no descriptors to spare, the caller goes on copying.
+    let Ok((spout, funnel)) = pipe_with(PipeFlags::CLOEXEC | PipeFlags::NONBLOCK) else { return Ok(()) };
     // Past the user's quota of pipe memory, the usual size will do.
     let _ = fcntl_setpipe_size(&funnel, PIPE_BYTES);
     let flags = SpliceFlags::MOVE | SpliceFlags::NONBLOCK;
@@ -42,10 +67,11 @@ async fn pour_bulk(from: &TcpStream, to: &TcpStream) -> io::Result<()> {
         let fill = from.async_io(Interest::READABLE, || Ok(splice(from, None, &funnel, None, PIPE_BYTES, flags)?));
         let mut held = match tokio::time::timeout(QUIET, fill).await {
             Err(_) | Ok(Ok(0)) => return Ok(()),
-            Ok(filled) => filled?,
+            Ok(filled) => filled.or(Err(Broken::Sender))?,
         };
         while held > 0 {
-            held -= to.async_io(Interest::WRITABLE, || Ok(splice(&spout, None, to, None, held, flags)?)).await?;
+            let drain = to.async_io(Interest::WRITABLE, || Ok(splice(&spout, None, to, None, held, flags)?));
+            held -= drain.await.or(Err(Broken::Receiver))?;
         }
     }
 }

@@ -62,7 +62,12 @@ impl Site {
             "https" => (true, 443),
             _ => return None,
         };
-        Some(Self { encrypted, host: Host::parse(url.host()?).ok()?, port: url.port_u16().unwrap_or(usual_port) })
+        // `Uri` takes a port that it cannot read for none at all.
+        let port = match url.authority()?.as_str().rsplit('@').next()?.strip_prefix(url.host()?)? {
+            "" | ":" => usual_port,
+            rest => rest.strip_prefix(':').filter(|digits| !digits.starts_with('+'))?.parse().ok()?,
+        };
+        Some(Self { encrypted, host: Host::parse(url.host()?).ok()?, port })
     }
 }
 

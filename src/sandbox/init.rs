@@ -96,9 +96,11 @@ fn spawn(program: Program, [channel, stdin, stdout, stderr]: [OwnedFd; 4], runni
     let name = program.argv.first().cloned().unwrap_or_default();
     let mut command = Command::new(&name);
     command.args(program.argv.iter().skip(1)).env_clear().envs(program.env).current_dir(&program.cwd);
+    let terminal = program.terminal.and_then(|number| [&stdin, &stdout, &stderr].get(usize::from(number)).copied());
+    let adopted = terminal.map_or(Ok(()), rustix::process::ioctl_tiocsctty);
     command.stdin(stdin).stdout(stdout).stderr(stderr);
-    sys::start_in_own_session(&mut command, program.terminal);
-    match command.spawn() {
+    sys::start_apart(&mut command, program.terminal);
+    match adopted.map_err(io::Error::from).and_then(|()| command.spawn()) {
         Ok(child) => drop(running.insert(Pid::from_raw(child.id() as i32), channel)),
         Err(error) => {
             let missing = error.kind() == io::ErrorKind::NotFound;
@@ -142,9 +144,8 @@ fn reap(running: &mut Running, paused: bool) {
     while let Ok(Some((pid, status))) = rustix::process::wait(WaitOptions::NOHANG | WaitOptions::UNTRACED) {
         let pid = Pid::from_raw(pid.as_raw_nonzero().get());
         if status.stopped() {
-            // A program that suspends itself has no shell above it to bring it back.
-            if !paused && running.contains_key(&pid) {
-                let _ = killpg(pid, Signal::SIGCONT);
+            if let Some(channel) = running.get(&pid).filter(|_| !paused) {
+                let _ = channel.send(&None::<Outcome>, &[]);
             }
             continue;
         }

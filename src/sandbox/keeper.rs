@@ -4,7 +4,6 @@
 //! can see or signal it, and it takes requests from the supervisor alone.
 
 use std::fs::File;
-use std::net::SocketAddr;
 use std::os::fd::{AsFd, OwnedFd};
 use std::process::ExitCode;
 use std::{fs, io};
@@ -13,11 +12,10 @@ use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sched::{CloneFlags, unshare};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::{ForkResult, Pid, getegid, geteuid};
-use rustix::net::{AddressFamily, SocketFlags, SocketType};
 
 use super::plan::{Guard, Plan};
-use super::wire::{Error, KeeperRequest, SocketKind, Step};
-use super::{guards, init, mounts};
+use super::wire::{Error, KeeperRequest, Step};
+use super::{guards, init, mounts, net};
 use crate::channel::Channel;
 use crate::sys;
 
@@ -136,7 +134,10 @@ fn serve(supervisor: &Channel, mut watch: Watch) -> io::Result<()> {
     while let Some((request, _)) = watch.until_request(supervisor).and_then(|()| supervisor.receive())? {
         let result = match request {
             KeeperRequest::Socket(kind, address) => {
-                socket(kind, address).step(format_args!("use {address} in the sandbox")).map(|socket| vec![socket])
+                net::socket(kind, address).step(format_args!("use {address} in the sandbox")).map(|socket| vec![socket])
+            }
+            KeeperRequest::AddAddress(address) => {
+                net::add_address(address).step(format_args!("use {address} in the sandbox")).map(|()| Vec::new())
             }
             KeeperRequest::Watch => {
                 watch.missing = Some(0);
@@ -156,17 +157,4 @@ fn serve(supervisor: &Channel, mut watch: Watch) -> io::Result<()> {
 pub(super) fn reply(channel: &Channel, result: Result<Vec<OwnedFd>, Error>) -> io::Result<()> {
     let descriptors: Vec<_> = result.iter().flatten().map(AsFd::as_fd).collect();
     channel.send(&result.as_ref().map(|_| ()), &descriptors)
-}
-
-fn socket(kind: SocketKind, address: SocketAddr) -> io::Result<OwnedFd> {
-    let family = if address.is_ipv4() { AddressFamily::INET } else { AddressFamily::INET6 };
-    let open = |of| rustix::net::socket_with(family, of, SocketFlags::CLOEXEC | SocketFlags::NONBLOCK, None);
-    let socket = open(if matches!(kind, SocketKind::Datagram) { SocketType::DGRAM } else { SocketType::STREAM })?;
-    if !matches!(kind, SocketKind::Client) {
-        rustix::net::bind(&socket, &address)?;
-    }
-    if matches!(kind, SocketKind::Listener) {
-        rustix::net::listen(&socket, libc::SOMAXCONN)?;
-    }
-    Ok(socket)
 }

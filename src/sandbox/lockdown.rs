@@ -7,7 +7,7 @@ use landlock::{
     ABI, Access as _, AccessFs, BitFlags, CompatLevel, Compatible, PathBeneath, Ruleset, RulesetAttr,
     RulesetCreatedAttr, Scope,
 };
-use nix::sys::resource::{Resource, setrlimit};
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use rustix::fs::{FileType, OFlags};
 use rustix::io::Errno;
 use rustix::thread::{CapabilitySet, CapabilitySets};
@@ -55,6 +55,11 @@ pub(super) fn apply(plan: &Plan, streams: &[OwnedFd]) -> Result<(), Error> {
         // Set inside the user namespace, the limit counts this sandbox alone. The keeper and init are two of it.
         let tasks = tasks.saturating_add(2);
         setrlimit(Resource::RLIMIT_NPROC, tasks, tasks).step("limit the number of tasks")?;
+    }
+    if let Some(files) = plan.open_files {
+        let lowered =
+            getrlimit(Resource::RLIMIT_NOFILE).and_then(|(_, hard)| setrlimit(Resource::RLIMIT_NOFILE, files, hard));
+        lowered.step("set the limit on open files")?;
     }
     nix::sys::prctl::set_no_new_privs().step("forbid new privileges")?;
     restrict_files(&plan.grants, streams)?;

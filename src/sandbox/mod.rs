@@ -9,15 +9,16 @@ mod init;
 mod keeper;
 mod lockdown;
 mod mounts;
+mod net;
 mod plan;
 mod seccomp;
 mod tree;
 mod wire;
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::ffi::OsString;
 use std::io;
-use std::net::SocketAddr;
+use std::net::{Ipv4Addr, SocketAddr};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
@@ -42,6 +43,8 @@ pub struct Sandbox {
     keeper: Channel,
     init: Channel,
     process: RefCell<Child>,
+    paused: Cell<bool>,
+    suspended: Cell<bool>,
 }
 
 impl Sandbox {
@@ -69,7 +72,7 @@ impl Sandbox {
             .stderr(Stdio::null())
             .spawn()
             .step(STEP)?;
-        let sandbox = Self { keeper, init, process: process.into() };
+        let sandbox = Self { keeper, init, process: process.into(), paused: false.into(), suspended: false.into() };
         admit(sandbox.process.borrow().id()).step("put the sandbox under its limits")?;
 
         let borrow = |path: &PathBuf| base.ok_or("it has no base").step(STEP)?.lend(path);
@@ -90,7 +93,7 @@ impl Sandbox {
         Ok((sandbox, listeners))
     }
 
-    /// Starts `program` in a session of its own, with these three streams and no other descriptor.
+    /// Starts `program` in a process group of its own, with these three streams and no other descriptor.
     pub fn spawn(&self, program: Program, streams: [BorrowedFd<'_>; 3]) -> Result<Process, Error> {
         const STEP: &str = "start a program in the sandbox";
         let (ours, inits_end) = Channel::pair().step(STEP)?;
@@ -123,6 +126,11 @@ impl Sandbox {
         ask(&self.keeper, &KeeperRequest::Socket(kind, address)).map(|[socket]| socket)
     }
 
+    /// Gives the sandbox's loopback interface another address, so that what a job sends there arrives at a listener.
+    pub fn add_address(&self, address: Ipv4Addr) -> Result<(), Error> {
+        ask(&self.keeper, &KeeperRequest::AddAddress(address)).map(|[]| ())
+    }
+
     /// A handle on a directory as the job sees it, which stays valid after the sandbox has ended.
     pub fn lend(&self, path: &Path) -> Result<OwnedFd, Error> {
         ask(&self.keeper, &KeeperRequest::LendTree(path.to_owned())).map(|[tree]| tree)
@@ -130,7 +138,14 @@ impl Sandbox {
 
     /// Stops or continues every process inside, if the sandbox still stands.
     pub fn pause(&self, paused: bool) {
-        let _ = self.init.send(&InitRequest::Pause(paused), &[]);
+        self.paused.set(paused);
+        let _ = self.init.send(&InitRequest::Pause(paused || self.suspended.get()), &[]);
+    }
+
+    /// Like [`Self::pause`], for a shell's job control. Neither undoes the other.
+    pub fn suspend(&self, suspended: bool) {
+        self.suspended.set(suspended);
+        self.pause(self.paused.get());
     }
 
     /// Ends every process inside, and waits for that.
@@ -165,11 +180,21 @@ impl Process {
         let _ = self.0.send(&(signal as i32), &[]);
     }
 
-    /// Waits for the end. A program whose sandbox was torn down was killed.
+    /// Waits for the end. A program that stops itself is continued, since it has no shell above it to do that.
     pub async fn wait(&self) -> Outcome {
+        loop {
+            match self.stop_or_end().await {
+                Some(outcome) => return outcome,
+                None => self.signal(Signal::SIGCONT),
+            }
+        }
+    }
+
+    /// `None` when the program has stopped. One whose sandbox was torn down was killed.
+    pub async fn stop_or_end(&self) -> Option<Outcome> {
         match self.0.next().await {
             Ok(Some((outcome, _))) => outcome,
-            Ok(None) | Err(_) => Outcome::Signalled(Signal::SIGKILL as i32),
+            Ok(None) | Err(_) => Some(Outcome::Signalled(Signal::SIGKILL as i32)),
         }
     }
 }

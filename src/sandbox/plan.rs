@@ -23,6 +23,8 @@ pub struct Plan {
     pub grants: Vec<Grant>,
     /// The most processes and threads. The kernel does not apply this to root.
     pub max_tasks: Option<u64>,
+    /// The soft limit on open files, where it is not the supervisor's.
+    pub open_files: Option<u64>,
 }
 
 impl Plan {
@@ -134,6 +136,6 @@ pub struct Program {
     pub env: Vec<(OsString, OsString)>,
     #[serde(with = "any_path")]
     pub cwd: PathBuf,
-    /// The standard stream that becomes its controlling terminal.
+    /// The standard stream that becomes its controlling terminal. A sandbox has only one.
     pub terminal: Option<u8>,
 }

@@ -1,7 +1,7 @@
 //! The messages between a supervisor and the two processes that hold a sandbox open.
 
 use std::fmt::Display;
-use std::net::SocketAddr;
+use std::net::{Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
@@ -43,6 +43,7 @@ impl<T, E: Display> Step<T> for Result<T, E> {
 #[derive(Serialize, Deserialize)]
 pub(super) enum KeeperRequest {
     Socket(SocketKind, SocketAddr),
+    AddAddress(Ipv4Addr),
     /// The files are in place, so the guards can be watched. There is no reply.
     Watch,
     LendTree(#[serde(with = "any_path")] PathBuf),
@@ -62,8 +63,8 @@ pub enum SocketKind {
 /// Work that is done with the job's own rights.
 #[derive(Serialize, Deserialize)]
 pub(super) enum InitRequest {
-    /// Carries the process's channel and its three streams. Init answers there with one [`Outcome`], and reads
-    /// signal numbers from it.
+    /// Carries the process's channel and its three streams. Init sends `None` there whenever the program stops,
+    /// and one [`Outcome`] in the end. It reads signal numbers from it.
     Spawn(Program),
     /// The reply is the path as an `OsString`, and whether it exists.
     Resolve(#[serde(with = "any_path")] PathBuf),

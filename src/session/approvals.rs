@@ -56,6 +56,7 @@ impl Approvals {
     /// Makes `approver` reachable, for as long as its desk is kept.
     pub fn open(&self, approver: Approver) -> Desk {
         let (sender, desk) = mpsc::unbounded_channel();
+        self.0.borrow_mut().retain(|(at, _)| *at != approver);
         self.0.borrow_mut().push((approver, sender));
         desk
     }

@@ -1,31 +1,22 @@
 //! Waits for a session's main process, passing on signals and keeping to the time limit.
 
+use std::cell::Cell;
 use std::rc::Rc;
 use std::time::Duration;
 
 use nix::sys::signal::Signal;
-use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::{Mutex, mpsc};
 use tokio::task::spawn_local;
 use tokio::time::{Instant, MissedTickBehavior, interval, sleep_until};
 
 use super::enclosure::Enclosure;
+use super::shell::{IN_BACKGROUND, IN_FOREGROUND, Shell};
 use super::terminal::Terminal;
-use super::{Error, Session};
+use super::{Error, Session, Summary};
 use crate::audit::NoticeKind;
 use crate::channel::Channel;
 use crate::sandbox::{Outcome, Process};
 
-/// The signals that reach a job, whether they are sent to its supervisor or to an attached caller.
-pub const PASSED_ON: [Signal; 7] = [
-    Signal::SIGHUP,
-    Signal::SIGINT,
-    Signal::SIGQUIT,
-    Signal::SIGTERM,
-    Signal::SIGUSR1,
-    Signal::SIGUSR2,
-    Signal::SIGWINCH,
-];
 /// How long a job has to end by itself, once it has been told to.
 const GRACE: Duration = Duration::from_secs(5);
 const TEND_EVERY: Duration = Duration::from_millis(500);
@@ -43,18 +34,16 @@ pub struct Ending {
 pub struct Signals {
     sender: mpsc::Sender<Signal>,
     receiver: Mutex<mpsc::Receiver<Signal>>,
+    shell: Rc<Shell>,
+    caller: Option<Rc<Channel>>,
 }
 
 impl Signals {
     /// A `caller` sends the numbers of its own signals, and its death kills the job.
-    pub fn listen(caller: Option<Rc<Channel>>) -> Result<Self, Error> {
+    pub fn listen(caller: Option<Rc<Channel>>, foreground: bool) -> Result<Self, Error> {
         let (sender, receiver) = mpsc::channel(16);
-        for kind in PASSED_ON {
-            let mut stream = signal(SignalKind::from_raw(kind as i32)).map_err(Error::system("listen for signals"))?;
-            let sender = sender.clone();
-            spawn_local(async move { while stream.recv().await.is_some() && sender.send(kind).await.is_ok() {} });
-        }
-        if let Some(caller) = caller {
+        let shell = Shell::listen(sender.clone(), foreground).map_err(Error::system("listen for signals"))?;
+        if let Some(caller) = caller.clone() {
             let sender = sender.clone();
             spawn_local(async move {
                 while let Ok(Some((number, _))) = caller.next::<i32>().await {
@@ -63,7 +52,15 @@ impl Signals {
                 sender.send(Signal::SIGKILL).await
             });
         }
-        Ok(Self { sender, receiver: receiver.into() })
+        Ok(Self { sender, receiver: receiver.into(), shell, caller })
+    }
+
+    /// Stops the process that the user's shell waits for. A signal says when that runs again.
+    fn stop_caller(&self) {
+        match &self.caller {
+            Some(caller) => drop(caller.send(&None::<Summary>, &[])),
+            None => self.shell.stop(),
+        }
     }
 
     pub async fn send(&self, signal: Signal) {
@@ -91,13 +88,34 @@ pub async fn wait(session: &Session, enclosure: &Enclosure, process: &Process, t
             session.each_sandbox(|sandbox| sandbox.pause(false));
         }
     };
+    let is_suspended = Cell::new(false);
+    let set_suspended = |suspended| {
+        if is_suspended.replace(suspended) != suspended {
+            session.each_sandbox(|sandbox| sandbox.suspend(suspended));
+        }
+    };
+    let suspend = || {
+        set_suspended(true);
+        terminal.into_iter().for_each(Terminal::release_keyboard);
+        session.signals.stop_caller();
+    };
     let outcome = loop {
         tokio::select! {
-            outcome = process.wait() => break outcome,
+            outcome = process.stop_or_end() => match outcome {
+                Some(outcome) => break outcome,
+                None if terminal.is_some_and(Terminal::is_raw) => suspend(),
+                None => process.signal(Signal::SIGCONT),
+            },
             () = session.failed.notified() => break KILLED,
             Some(signal) = session.signals.next() => match signal {
                 Signal::SIGKILL => break KILLED,
                 Signal::SIGWINCH => terminal.into_iter().for_each(Terminal::resize),
+                Signal::SIGTSTP => suspend(),
+                IN_BACKGROUND => set_suspended(false),
+                IN_FOREGROUND => {
+                    terminal.into_iter().for_each(Terminal::take_keyboard);
+                    set_suspended(false);
+                }
                 _ => {
                     pass_on(signal);
                     kill_at = kill_at.or(matches!(signal, Signal::SIGTERM | Signal::SIGHUP).then(|| Instant::now() + GRACE));

@@ -16,6 +16,7 @@ mod network;
 mod orders;
 mod program;
 mod revision;
+mod shell;
 mod sweep;
 mod terminal;
 
@@ -35,9 +36,9 @@ pub use self::denials::{Denial, Denials};
 pub use self::error::Error;
 use self::launch::Launch;
 pub use self::launch::{Assignment, Job, Request, SUPERVISOR, Summary, embedded, random_id, supervisor_main};
-pub use self::lifetime::PASSED_ON;
 use self::lifetime::{Ending, Signals};
 use self::limits::Limits;
+pub use self::shell::{attend, is_foreground};
 use crate::audit::{Event, NoticeKind, Redactor, SessionStart, Subject};
 use crate::authority::{Authority, Report};
 use crate::channel::Channel;
@@ -66,6 +67,8 @@ struct Session {
     upstream: Rc<Upstream>,
     hosts: network::Answers,
     limits: Limits,
+    /// The soft limit on open files that this process started with. Programs that use `select` fail above it.
+    open_files: u64,
     signals: Signals,
     sandboxes: RefCell<Vec<Weak<Sandbox>>>,
     denials: RefCell<Denials>,
@@ -141,7 +144,8 @@ impl Session {
             upstream: Upstream::from_env(&request.env).into(),
             hosts: network::Answers::default(),
             limits,
-            signals: Signals::listen(launch.host.as_ref().and_then(|host| host.caller.clone()))?,
+            open_files: network::raise_open_files().map_err(Error::system("raise the limit on open files"))?,
+            signals: Signals::listen(launch.host.as_ref().and_then(|host| host.caller.clone()), request.foreground)?,
             sandboxes: RefCell::default(),
             denials: RefCell::default(),
             latest_call: RefCell::default(),
@@ -203,6 +207,7 @@ impl Session {
         streams: &[BorrowedFd<'_>],
     ) -> Result<(Rc<Sandbox>, Vec<OwnedFd>), Error> {
         plan.max_tasks = self.limits.tasks_by_rlimit;
+        plan.open_files = Some(self.open_files);
         let (sandbox, listeners) = Sandbox::start(plan, base, streams, |pid| self.limits.admit(pid))?;
         let (sandbox, mut all) = (Rc::new(sandbox), self.sandboxes.borrow_mut());
         all.retain(|sandbox| sandbox.strong_count() > 0);

@@ -3,11 +3,12 @@
 use std::cell::RefCell;
 use std::collections::HashMap;
 use std::io;
-use std::net::SocketAddr;
+use std::net::{Ipv4Addr, SocketAddr};
 use std::os::fd::OwnedFd;
 use std::rc::{Rc, Weak};
 use std::sync::Arc;
 
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use serde_json::json;
 use tokio::sync::OnceCell;
 use tokio::task::JoinSet;
@@ -80,6 +81,12 @@ struct Watchman {
     rules: RefCell<(Arc<Policy>, Rc<Rules>)>,
 }
 
+/// Lets this process open all the files that it may, since a tunnel takes up to six. Returns the earlier limit.
+pub fn raise_open_files() -> nix::Result<u64> {
+    let (soft, hard) = getrlimit(Resource::RLIMIT_NOFILE)?;
+    setrlimit(Resource::RLIMIT_NOFILE, hard, hard).map(|()| soft)
+}
+
 /// Serves the sandbox's network for as long as the returned tasks are kept.
 pub fn attach(session: &Rc<Session>, sandbox: &Rc<Sandbox>, tenant: Tenant) -> Result<JoinSet<()>, Error> {
     let policy = session.policy();
@@ -103,6 +110,10 @@ impl Overseer for Watchman {
 
     fn socket(&self, kind: SocketKind, address: SocketAddr) -> io::Result<OwnedFd> {
         self.sandbox.upgrade().ok_or(io::ErrorKind::NotConnected)?.socket(kind, address).map_err(io::Error::other)
+    }
+
+    fn add_address(&self, address: Ipv4Addr) -> io::Result<()> {
+        self.sandbox.upgrade().ok_or(io::ErrorKind::NotConnected)?.add_address(address).map_err(io::Error::other)
     }
 
     fn record(&self, mut event: audit::Network) -> io::Result<()> {

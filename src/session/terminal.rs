@@ -1,17 +1,20 @@
 //! Gives a job a terminal of its own. It never holds the user's, so it can neither type into that nor read it later.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::fs::File;
 use std::io::{self, IsTerminal, Read, Write};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::rc::Rc;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::io::retry_on_intr;
 use rustix::stdio::{stderr, stdin, stdout};
-use rustix::termios::{self, LocalModes, OptionalActions, OutputModes, Termios};
+use rustix::termios::{self, LocalModes, OptionalActions, OutputModes, SpecialCodeIndex, Termios};
 use tokio::sync::mpsc;
+use tokio::task::AbortHandle;
 
 use super::approvals::{Answer, Desk, Question};
 use super::{Error, Session};
@@ -33,11 +36,33 @@ pub fn plain_streams() -> Vec<BorrowedFd<'static>> {
     standard_streams().into_iter().filter(|stream| !stream.is_terminal()).collect()
 }
 
-/// While a question is shown, keys go to it and the job's output waits.
+/// Who gets the user's keys.
+#[derive(Clone, Default)]
+enum Keys {
+    /// The user's shell: the session is in the background.
+    #[default]
+    Shell,
+    Job,
+    /// The job's output waits, too.
+    Question(mpsc::UnboundedSender<u8>),
+}
+
 #[derive(Default)]
-struct Interruption {
-    keys: Mutex<Option<mpsc::UnboundedSender<u8>>>,
-    over: std::sync::Condvar,
+struct Switch {
+    keys: Mutex<Keys>,
+    changed: Condvar,
+}
+
+impl Switch {
+    fn set(&self, keys: Keys) {
+        *self.keys.lock().unwrap_or_else(PoisonError::into_inner) = keys;
+        self.changed.notify_all();
+    }
+
+    fn wait_while(&self, condition: impl FnMut(&mut Keys) -> bool) -> MutexGuard<'_, Keys> {
+        let keys = self.keys.lock().unwrap_or_else(PoisonError::into_inner);
+        self.changed.wait_while(keys, condition).unwrap_or_else(PoisonError::into_inner)
+    }
 }
 
 /// Stands between the job and those standard streams that are terminals. Drop it after the sandbox has ended.
@@ -51,21 +76,63 @@ struct Link {
     master: File,
     /// Until the job has it.
     slave: Cell<Option<OwnedFd>>,
-    /// The user's settings, if we have changed them.
-    saved: Option<Termios>,
-    output: JoinHandle<()>,
-    interruption: Arc<Interruption>,
+    /// While the user's terminal is raw: its earlier settings, and the task that puts questions there.
+    raw: RefCell<Option<(Termios, AbortHandle)>>,
+    output: Cell<Option<JoinHandle<()>>>,
+    switch: Arc<Switch>,
+}
+
+/// In a pipeline, a pager may need the terminal as it is.
+fn wants_raw() -> bool {
+    stdin().is_terminal() && stdout().is_terminal()
 }
 
 impl Terminal {
     pub fn attach(session: &Rc<Session>, sandbox: &Sandbox) -> Result<Self, Error> {
+        let foreground = session.launch.request.foreground;
         let outer = [stdout(), stderr(), stdin()].into_iter().find(IsTerminal::is_terminal);
         let link = outer.map(|outer| {
-            Link::open(session, sandbox.open_terminal()?, outer).map_err(Error::system("set up the terminal"))
+            Link::open(sandbox.open_terminal()?, outer, foreground).map_err(Error::system("set up the terminal"))
         });
         let terminal = Self { session: session.clone(), link: link.transpose()? };
-        terminal.resize();
+        if foreground {
+            terminal.take_keyboard()
+        } else {
+            terminal.resize()
+        }
         Ok(terminal)
+    }
+
+    /// Whether every key goes to the job as it is, so that Ctrl-Z stops the job and not us.
+    pub fn is_raw(&self) -> bool {
+        self.link.as_ref().is_some_and(|link| link.raw.borrow().is_some())
+    }
+
+    pub fn take_keyboard(&self) {
+        let Some(link) = self.link.as_ref().filter(|_| !self.is_raw()) else { return };
+        self.resize();
+        // A terminal that takes no settings has hung up, and a signal will say so.
+        if let Some(saved) = termios::tcgetattr(link.outer).ok().filter(|_| wants_raw()) {
+            let mut raw = saved.clone();
+            raw.make_raw();
+            let _ = termios::tcsetattr(link.outer, OptionalActions::Drain, &raw);
+            self.session.held_back.replace(Some(Vec::new()));
+            let questions = answer_questions(self.session.approvals.open(Approver::Terminal), link.switch.clone());
+            link.raw.replace(Some((saved, tokio::task::spawn_local(questions).abort_handle())));
+        }
+        link.switch.set(Keys::Job);
+    }
+
+    /// Leaves the user's terminal as it was found.
+    pub fn release_keyboard(&self) {
+        let Some(link) = &self.link else { return };
+        link.switch.set(Keys::Shell);
+        if let Some((saved, questions)) = link.raw.take() {
+            questions.abort();
+            // This also discards the terminal's replies to any query that the job printed last.
+            let _ = termios::tcsetattr(link.outer, OptionalActions::Flush, &saved);
+            let _ = io::stderr().write_all(self.session.held_back.take().unwrap_or_default().concat().as_bytes());
+        }
     }
 
     pub fn spawn(&self, sandbox: &Sandbox, mut program: Program) -> Result<Process, Error> {
@@ -85,104 +152,88 @@ impl Terminal {
 }
 
 impl Link {
-    fn open(session: &Rc<Session>, [master, slave]: [OwnedFd; 2], outer: BorrowedFd<'static>) -> io::Result<Self> {
-        let (master, settings) = (File::from(master), termios::tcgetattr(outer)?);
-        let reads_keys = session.launch.request.foreground && stdin().is_terminal();
-        // In a pipeline, a pager may need the terminal as it is.
-        let is_raw = reads_keys && stdout().is_terminal();
-        let mut inner = settings.clone();
-        if is_raw {
-            let mut raw = settings.clone();
-            raw.make_raw();
-            termios::tcsetattr(outer, OptionalActions::Drain, &raw)?;
-            session.held_back.replace(Some(Vec::new()));
-        } else {
+    fn open([master, slave]: [OwnedFd; 2], outer: BorrowedFd<'static>, foreground: bool) -> io::Result<Self> {
+        // From the background we would see the settings of the shell's line editor.
+        let mut inner = termios::tcgetattr(if foreground { outer } else { slave.as_fd() })?;
+        if !wants_raw() {
             inner.local_modes -= LocalModes::ECHO;
             inner.output_modes -= OutputModes::OPOST;
         }
         termios::tcsetattr(&slave, OptionalActions::Now, &inner)?;
 
-        let interruption = Arc::new(Interruption::default());
-        let (from_job, screen, shared) =
-            (master.try_clone()?, File::from(outer.try_clone_to_owned()?), interruption.clone());
+        let (master, switch) = (File::from(master), Arc::new(Switch::default()));
+        let (from_job, screen, shared) = (master.try_clone()?, File::from(outer.try_clone_to_owned()?), switch.clone());
         let output = thread::Builder::new().spawn(move || carry_output(from_job, screen, &shared))?;
-        if reads_keys {
+        if stdin().is_terminal() {
             let (to_job, shared, end) =
-                (master.try_clone()?, interruption.clone(), settings.special_codes[termios::SpecialCodeIndex::VEOF]);
-            thread::Builder::new().spawn(move || carry_keys(to_job, &shared, (!is_raw).then_some(end)))?;
+                (master.try_clone()?, switch.clone(), inner.special_codes[SpecialCodeIndex::VEOF]);
+            thread::Builder::new().spawn(move || carry_keys(to_job, &shared, end))?;
         }
-        if is_raw {
-            tokio::task::spawn_local(answer_questions(
-                session.approvals.open(Approver::Terminal),
-                interruption.clone(),
-            ));
-        }
-        Ok(Self { outer, master, slave: Some(slave).into(), saved: is_raw.then_some(settings), output, interruption })
+        Ok(Self { outer, master, slave: Some(slave).into(), raw: None.into(), output: Some(output).into(), switch })
     }
 }
 
 impl Drop for Terminal {
     fn drop(&mut self) {
-        let Some(link) = self.link.take() else { return };
+        let Some(link) = &self.link else { return };
         drop(link.slave.take());
-        link.interruption.end();
-        let _ = link.output.join();
-        if let Some(saved) = link.saved {
-            // This also discards the terminal's replies to any query that the job printed last.
-            let _ = termios::tcsetattr(link.outer, OptionalActions::Flush, &saved);
-        }
-        let _ = io::stderr().write_all(self.session.held_back.take().unwrap_or_default().concat().as_bytes());
+        link.switch.set(Keys::Shell);
+        let _ = link.output.take().map(JoinHandle::join);
+        self.release_keyboard();
     }
 }
 
-impl Interruption {
-    fn keys(&self) -> std::sync::MutexGuard<'_, Option<mpsc::UnboundedSender<u8>>> {
-        self.keys.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
-    fn end(&self) {
-        self.keys().take();
-        self.over.notify_all();
-    }
-}
-
-fn carry_output(mut from_job: File, mut screen: File, interruption: &Interruption) {
+fn carry_output(mut from_job: File, mut screen: File, switch: &Switch) {
     let mut buffer = [0; 8192];
     while let Ok(length @ 1..) = from_job.read(&mut buffer) {
-        drop(interruption.over.wait_while(interruption.keys(), |keys| keys.is_some()));
+        drop(switch.wait_while(|keys| matches!(keys, Keys::Question(_))));
         // Once the user's terminal has gone, the job must still not block on its own.
         let _ = screen.write_all(&buffer[..length]);
     }
 }
 
-/// `end` is the character to send for an end of input, where the user's terminal has consumed it.
-fn carry_keys(mut to_job: File, interruption: &Interruption, end: Option<u8>) -> io::Result<()> {
+/// `end` is the character to send for an end of input, which the user's terminal consumes unless it is raw.
+fn carry_keys(mut to_job: File, switch: &Switch, end: u8) -> io::Result<()> {
     let mut buffer = [0; 4096];
+    let ready = |timeout| {
+        let mut watched = [PollFd::from_borrowed_fd(stdin(), PollFlags::IN)];
+        retry_on_intr(|| poll(&mut watched, timeout)).map(|_| watched[0].revents())
+    };
     loop {
-        let length = rustix::io::retry_on_intr(|| rustix::io::read(stdin(), &mut buffer))?;
-        let question = interruption.keys().clone();
-        match (&buffer[..length], question) {
-            ([], _) => return to_job.write_all(end.as_slice()),
+        // A read that waits could not be called off when the keys become the shell's.
+        ready(None)?;
+        let keys = switch.wait_while(|keys| matches!(keys, Keys::Shell)).clone();
+        match ready(Some(&Timespec { tv_sec: 0, tv_nsec: 0 }))? {
+            PollFlags::IN => {}
+            events if events.is_empty() => continue,
+            _ => return to_job.write_all(&[end]),
+        }
+        let length = retry_on_intr(|| rustix::io::read(stdin(), &mut buffer))?;
+        match (&buffer[..length], keys) {
+            ([key], Keys::Question(question)) => _ = question.send(*key),
             // A terminal's reply to a query comes as a burst, and is no answer.
-            (keys, Some(question)) => keys.iter().filter(|_| keys.len() <= 2).for_each(|key| drop(question.send(*key))),
-            (keys, None) => to_job.write_all(keys)?,
+            ([key, b'\r'], Keys::Question(question)) => _ = question.send(*key),
+            (_, Keys::Question(_)) => {}
+            ([], _) => to_job.write_all(&[end])?,
+            (typed, _) => to_job.write_all(typed)?,
         }
     }
 }
 
-async fn answer_questions(mut desk: Desk, interruption: Arc<Interruption>) {
+async fn answer_questions(mut desk: Desk, switch: Arc<Switch>) {
     while let Some((Question { tool_name, input, reason, .. }, mut reply)) = desk.recv().await {
         let (sender, mut keys) = mpsc::unbounded_channel();
-        *interruption.keys() = Some(sender);
+        switch.set(Keys::Question(sender));
         let show = |text: &str| drop(io::stdout().write_all(text.as_bytes()).and_then(|()| io::stdout().flush()));
         let what = printable(&abridged(&format!("{tool_name} {input}"), 400));
-        show(&format!("\x1b[0m\r\n\x1b[Jcorral: {what}\r\ncorral: {} Allow it? [y/N] ", printable(&reason)));
+        show(&format!("\x1b[0m\r\n\x1b[Jcorral: {what}\r\ncorral: {}", printable(&reason)));
         tokio::time::sleep(TYPING_AHEAD).await;
         while keys.try_recv().is_ok() {}
+        show(" Allow it? [y/N] ");
         let key = tokio::select! { key = keys.recv() => key, () = reply.closed() => None };
         let choice = if matches!(key, Some(b'y' | b'Y')) { Choice::Allow } else { Choice::Deny };
         show(if choice == Choice::Allow { "yes\r\n" } else { "no\r\n" });
-        interruption.end();
+        switch.set(Keys::Job);
         let _ = reply.send(Answer::new(choice, Decider::Terminal));
     }
 }

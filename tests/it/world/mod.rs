@@ -2,6 +2,7 @@
 //! its own. Nothing that runs here can reach the machine's network, buses or journal.
 
 mod model;
+pub mod net;
 mod ran;
 
 use std::cell::RefCell;
@@ -102,7 +103,7 @@ impl World {
         }
         let holder = self.holder.borrow().0.id().to_string();
         command.args(["/usr/bin/nsenter", "--target", &holder, "--user", "--mount", "--net", "--preserve-credentials"]);
-        command.args(["/usr/bin/env", "--chdir"]).arg(directory).arg(program);
+        command.args(["/usr/bin/env", "--default-signal", "--chdir"]).arg(directory).arg(program);
         command.env_clear().env("HOME", &self.home).env("PATH", "/usr/local/bin:/usr/bin:/bin").stdin(Stdio::null());
         command
     }
