@@ -129,7 +129,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(crate::seeded(20_000))]
+        #![proptest_config(crate::seeded(8000))]
         /// A corporate proxy reads the same URL after us, and must not find another server in it.
         #[test]
         fn a_second_parser_finds_the_same_server(

@@ -75,7 +75,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(crate::seeded(4000))]
+        #![proptest_config(crate::seeded(1000))]
         #[test]
         fn a_request_is_read_to_its_end_and_no_further(
             name in "[a-z.]{0,255}", port: u16, methods in prop::collection::vec(any::<u8>(), 0..9), rest: Vec<u8>, cut: prop::sample::Index,

@@ -56,7 +56,8 @@ type Running = HashMap<Pid, Channel>;
 
 fn serve(supervisor: &Channel) -> io::Result<()> {
     let child_ended = SigSet::from(Signal::SIGCHLD);
-    child_ended.thread_block()?;
+    // A job can send process 1 only the signals that it has handlers for, and Rust installs these two.
+    (child_ended | Signal::SIGSEGV | Signal::SIGBUS).thread_block()?;
     let endings = SignalFd::with_flags(&child_ended, SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK)?;
     let (mut running, mut paused) = (Running::new(), false);
     loop {
