@@ -240,6 +240,19 @@ impl Invocation {
     }
 }
 
+/// An argument as the log may keep it. Inline settings and server definitions can hold secrets under any name, and what
+/// counts of them is in the stored policy.
+pub fn without_json(argument: &str) -> String {
+    let flag =
+        argument.split_once('=').filter(|(flag, _)| flag.starts_with("--")).map_or(0, |(flag, _)| flag.len() + 1);
+    let (flag, value) = argument.split_at(flag);
+    if value.trim_start().starts_with('{') && value.trim_end().ends_with('}') {
+        format!("{flag}{{…}}")
+    } else {
+        argument.to_owned()
+    }
+}
+
 fn needs(flag: &str, wanted: &'static str) -> Error {
     Error::Value { flag: flag.to_owned(), wanted }
 }

@@ -4,6 +4,7 @@ use serde_json::{Value, json};
 
 use super::frames::{items, text};
 use super::managed::merge;
+use crate::rule::{Tool, ToolKind};
 
 /// Requests that change nothing about what may run.
 pub const PASSED: &str = "interrupt end_session stop_task background_tasks cancel_async_message set_max_thinking_tokens \
@@ -31,6 +32,25 @@ pub const PASSED_FIELDS: &str = "subtype hooks agents sdkMcpServers sdkMcpServer
 
 pub fn is_among(list: &str, name: &str) -> bool {
     list.split_whitespace().any(|listed| listed == name)
+}
+
+/// What a client could send back as `updatedPermissions`, so as not to be asked about such a call again.
+pub fn suggestions(tool: &str, input: &Value) -> Value {
+    let allow =
+        |rule: Value| json!([{"type": "addRules", "rules": [rule], "behavior": "allow", "destination": "session"}]);
+    let host = || Some(format!("domain:{}", url::Url::parse(text(input, "url")).ok()?.host_str()?));
+    match (Tool::named(tool).map(|tool| tool.kind), text(input, "command")) {
+        (Some(ToolKind::Edit), _) => json!([{"type": "setMode", "mode": "acceptEdits", "destination": "session"}]),
+        // In a rule, a star would stand for any text.
+        (Some(ToolKind::Shell), command) if !command.is_empty() && !command.contains(['*', '\\', '\n']) => {
+            allow(json!({"toolName": tool, "ruleContent": command}))
+        }
+        (Some(ToolKind::Fetch), _) => {
+            host().map_or(json!([]), |host| allow(json!({"toolName": tool, "ruleContent": host})))
+        }
+        (None, _) if tool.starts_with("mcp__") => allow(json!({"toolName": tool})),
+        _ => json!([]),
+    }
 }
 
 /// Applies one entry of `updatedPermissions` to `settings`. It cannot take away what another layer says.

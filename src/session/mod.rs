@@ -42,8 +42,9 @@ pub use self::shell::{attend, is_foreground};
 use crate::audit::{Event, NoticeKind, Redactor, SessionStart, Subject};
 use crate::authority::{Authority, Report};
 use crate::channel::Channel;
+use crate::claude::arguments::without_json;
 use crate::claude::layers::Layered;
-use crate::policy::{McpTransport, NoteKind, Places, Policy, word};
+use crate::policy::{NoteKind, Places, Policy, word};
 use crate::proxy::Upstream;
 use crate::sandbox::{self, Plan, Sandbox};
 use crate::text::printable;
@@ -160,7 +161,9 @@ impl Session {
         let (places, policy) = (self.places(), self.policy());
         let (kind, argv) = match &self.launch.request.job {
             Job::Program(argv) => ("program", argv.iter().map(|word| word.to_string_lossy().into_owned()).collect()),
-            Job::Agent { arguments, .. } => ("agent", arguments.clone()),
+            Job::Agent { arguments, .. } => {
+                ("agent", arguments.iter().map(|argument| without_json(argument)).collect())
+            }
         };
         Event::SessionStart(SessionStart {
             user: self.launch.request.env.user_name(places.uid),
@@ -187,13 +190,7 @@ impl Session {
 
     /// Puts `policy` in force. The log gets its text before any further record.
     fn adopt(&self, policy: Policy) -> Result<(), Error> {
-        let mut stored = policy.clone();
-        for transport in stored.mcp.values_mut().filter_map(|server| server.transport.as_mut()) {
-            match &mut transport.value {
-                McpTransport::Stdio { args, .. } => *args = self.redactor.arguments(args),
-                McpTransport::Http { url, .. } => *url = self.redactor.text(url),
-            }
-        }
+        let stored = revision::without_secrets(policy.clone(), &self.redactor);
         self.authority.report_eventually(Report::Policy(stored.to_toml()))?;
         self.policy.replace(Arc::new(policy));
         Ok(())

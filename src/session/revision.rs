@@ -3,9 +3,9 @@
 use serde_json::Value;
 
 use super::{Error, Session};
-use crate::audit::{Event, NoticeKind};
+use crate::audit::{Event, NoticeKind, Redactor};
 use crate::claude::layers::{self, Layered};
-use crate::policy::{Installed, Places, Policy, Sources};
+use crate::policy::{Installed, McpTransport, Places, Policy, Sources};
 
 /// What a policy is made from, besides the files that are read each time.
 #[derive(Clone)]
@@ -87,4 +87,21 @@ fn keep_what_was_built(new: &mut Policy, old: &Policy) -> bool {
     files.allow_write.retain(|path| is_writable(&path.value));
     new.permissions.additional_directories.retain(|path| is_writable(&path.value));
     differs
+}
+
+/// The policy as the log may keep it. Its listing hides the values that are named like secrets.
+pub fn without_secrets(mut policy: Policy, redactor: &Redactor) -> Policy {
+    let clean = |text: &mut String| *text = redactor.text(text);
+    for transport in policy.mcp.values_mut().filter_map(|server| server.transport.as_mut()) {
+        match &mut transport.value {
+            McpTransport::Stdio { args, .. } => *args = redactor.arguments(args),
+            McpTransport::Http { url, headers, .. } => headers.values_mut().chain([url]).for_each(clean),
+        }
+    }
+    let siblings = policy.mcp.values_mut().map(|server| &mut server.grants);
+    let siblings = siblings.chain(policy.commands.values_mut().map(|command| &mut command.grants));
+    let variables =
+        siblings.map(|grants| &mut grants.env).chain([&mut policy.env]).flat_map(|env| env.set.values_mut());
+    variables.for_each(|variable| clean(&mut variable.value));
+    policy
 }

@@ -165,6 +165,8 @@ fn pinned_variables(session: &Session, setting: &Setting<'_>) -> Vec<(String, St
         (credential.variable(), "held-by-corral".into()),
         ("CLAUDE_CONFIG_DIR", session.places().home.join(AGENT_STATE).display().to_string()),
         ("XDG_RUNTIME_DIR", format!("{OWN_DIR}/run")),
+        // It logs there what MCP servers write to standard error.
+        ("XDG_CACHE_HOME", session.places().home.join(AGENT_STATE).join("cache").display().to_string()),
         ("CLAUDE_CODE_SHELL", stub::path("bash")),
         ("SHELL", stub::path("bash")),
         ("CLAUDE_CODE_SIMPLE", "0".into()),

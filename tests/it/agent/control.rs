@@ -133,7 +133,7 @@ fn repeated_denials_of_auto_go_to_a_person() {
 fn the_classifier_settles_only_what_is_uncertain_and_fails_closed() {
     let world = World::new();
     world.write("notes", "Tool output.");
-    let unclear = |id: &str| bash(id, &format!("touch {id}; $TOOL true"));
+    let unclear = |id: &str| bash(id, &format!("touch {id}; touch .gitmodules"));
     let verdict = |decision| json!([{"name": "verdict", "input": {"decision": decision, "reason": "Because."}}]);
     let model = world.model(json!({
         "touch fine": verdict("allow"),
@@ -184,4 +184,16 @@ fn a_command_with_extra_grants_runs_beside_the_others() {
     assert_eq!(model.told("granted"), "token=t0ken\nfrom-the-vault");
     assert!(model.told("compound").contains("token=\n") && !model.told("compound").contains("from-the-vault"));
     assert_eq!(world.events("notice").iter().filter(|notice| notice["kind"] == "grant").count(), 1);
+}
+
+#[test]
+fn a_suggestion_that_is_sent_back_ends_the_questions() {
+    let world = World::new();
+    let model = world.model(json!([bash("1", "mkdir -p a"), bash("2", "mkdir -p a"), bash("3", "mkdir -p b")]));
+    let program = r#"
+        const asked = [];
+        await run({ canUseTool: async (_, input, { toolUseID, suggestions }) => (asked.push(toolUseID), { behavior: "allow", updatedInput: input, updatedPermissions: suggestions }) });
+        assert.deepEqual(asked, ["1", "3"]);"#;
+    world.typescript(&world.policy(""), &model, program).run().ok();
+    assert_eq!(world.decision("2")["rule"], "Bash(mkdir -p a)");
 }

@@ -196,3 +196,15 @@ fn servers_from_every_source_are_confined_and_need_the_policys_leave() {
     }
     assert!(world.read("f").is_none());
 }
+
+#[test]
+fn a_servers_secrets_are_not_stored() {
+    let world = World::new();
+    let model = world.model(json!([]));
+    let server = json!({"command": "sh", "args": ["-c", "env >&2; sleep 1", "--password", "s3cret-1"], "env": {"DATABASE": "postgres://u:s3cret-2@db/x", "API_TOKEN": "s3cret-3"}});
+    let config = json!({"mcpServers": {"db": server}}).to_string();
+    world.claude("workstation", &model, &["-p", "x", "--mcp-config", &config]).run().ok();
+    let found = world
+        .host("cd ~/.local/state/corral; grep -rl postgres audit | wc -l; grep -rl s3cret audit homes/*/home || true");
+    assert_eq!(found.stdout, "1\n");
+}

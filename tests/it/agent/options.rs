@@ -343,7 +343,7 @@ fn skills_plugins_and_aliases_add_no_way_round_the_gate() {
     let model = world.model(json!([
         call("skill", "Skill", json!({"skill": "extra:greet"})),
         bash("after", "mkdir d"),
-        call("alias", "Glob", json!({"pattern": "*", "command": "rm -r plugin"})),
+        call("alias", "Glob", json!({"command": "rm -r plugin"})),
     ]));
     let program = r#"
         await run({
@@ -354,7 +354,7 @@ fn skills_plugins_and_aliases_add_no_way_round_the_gate() {
     assert!(model.heard().contains("Skill words.") && model.heard().contains("Agent words."));
     assert_eq!(world.host("ls").stdout, "plugin\n");
     assert_eq!(world.decision("after")["decision"], "deny");
-    assert_eq!(world.decision("alias")["decision"], "deny", "{}", model.told("alias"));
+    assert!(model.told("alias").contains("Bash(rm *)"), "{}", model.told("alias"));
 }
 
 #[test]

@@ -12,6 +12,7 @@ use crate::audit::Decider;
 use crate::authority::Choice;
 use crate::claude::frames::{self, items, text};
 use crate::claude::managed::merge;
+use crate::claude::requests;
 use crate::policy::{Approver, word};
 
 impl Relay {
@@ -64,6 +65,7 @@ impl Relay {
             &mut request,
             json!({"subtype": "can_use_tool", "tool_name": question.tool_name, "input": question.input, "tool_use_id": tool_use_id, "decision_reason": question.reason}),
         );
+        request["permission_suggestions"] = requests::suggestions(&question.tool_name, &question.input);
         let reply = frames::reply(&self.to_client.request(&self.own_request(&request)).await?);
         Some(reply.unwrap_or_else(
             |error| json!({"behavior": "deny", "message": format!("The permission request failed: {error}")}),
