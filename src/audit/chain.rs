@@ -26,17 +26,25 @@ pub(super) fn sha256(bytes: &[u8]) -> String {
     hex::encode(Sha256::digest(bytes))
 }
 
-/// Appends `object`, which holds `link`, and moves `link` on. A failed write leaves the file as it was.
+/// Whether `line`, without its line break, ends in `hash` and has that hash.
+pub(super) fn is_sealed(line: &[u8], hash: &str) -> bool {
+    let body = [r#""}"#, hash, r#","hash":""#].iter().try_fold(line, |rest, end| rest.strip_suffix(end.as_bytes()));
+    let mut digest = [0; 32];
+    hex::decode_to_slice(hash, &mut digest).is_ok() && body.is_some_and(|body| Sha256::digest(body)[..] == digest)
+}
+
+/// Appends `object`, which holds `link`, mirrors it, and moves `link` on. A failed write leaves the file as it was.
 pub(super) fn append(mut file: &File, link: &mut Link, object: &impl Serialize) -> io::Result<()> {
-    let mut line = serde_json::to_vec(object)?;
+    let mut line = serde_json::to_string(object)?;
     line.pop();
-    let hash = sha256(&line);
-    writeln!(line, r#","hash":"{hash}"}}"#)?;
+    let hash = sha256(line.as_bytes());
+    line.extend([r#","hash":""#, &hash, "\"}\n"]);
     let length = file.metadata()?.len();
-    if let Err(error) = file.write_all(&line) {
+    if let Err(error) = file.write_all(line.as_bytes()) {
         file.set_len(length)?;
         return Err(error);
     }
     *link = Link { seq: link.seq + 1, prev: hash };
+    super::journal::mirror(&line);
     Ok(())
 }

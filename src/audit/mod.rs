@@ -3,22 +3,31 @@
 //! `docs/audit.md` defines the format.
 
 mod chain;
+mod checkpoint;
 mod event;
 mod fields;
 mod journal;
+mod lines;
 mod reader;
 mod redact;
+mod retention;
 mod store;
+#[cfg(test)]
+mod tests;
+mod verify;
 mod writer;
 
 use std::io;
 use std::path::{Path, PathBuf};
 
+pub use self::checkpoint::Checkpoint;
 pub use self::event::*;
 pub use self::fields::{is_denial, subject, text};
-pub use self::reader::{Record, records};
+pub use self::reader::{Entry, Filter, Reader, Record, records};
 pub use self::redact::Redactor;
+pub use self::retention::prune;
 pub use self::store::{Directory, Store};
+pub use self::verify::{Findings, Problem, verify};
 pub use self::writer::{Subject, Writer};
 
 /// The version of the record format.
@@ -27,6 +36,19 @@ const FORMAT: u32 = 1;
 /// The audit directory under a state directory.
 pub fn directory(state_dir: &Path) -> PathBuf {
     state_dir.join("audit")
+}
+
+/// The events of an index. No log has one of these.
+const INDEX_EVENTS: [&str; 4] = ["opened", "closed", "pruned", "archived"];
+
+/// The prefix of the trail that a file of a [`Store`] is in.
+fn trail_of(name: &str) -> &str {
+    name.rfind('/').map_or("", |slash| &name[..=slash])
+}
+
+/// The session whose log has this name.
+fn session_of(name: &str) -> Option<&str> {
+    name[trail_of(name).len()..].strip_suffix(".jsonl")
 }
 
 #[derive(Debug, thiserror::Error)]

@@ -19,25 +19,68 @@ const LARGEST_FIELD: usize = 64 << 10;
 const SHORTEST_SECRET: usize = 8;
 
 /// How the name of a variable, flag, header or key ends when it holds a secret.
-const SECRET_NAME: &str = "(?:token|secret|password|passwd|passphrase|credentials?|(?:api|access|secret|private)[_-]?key|authorization|cookie)";
+#[rustfmt::skip]
+const SECRET_NAMES: [&str; 21] = [
+    "token", "secret", "password", "passwd", "passphrase", "credential", "credentials", "authorization", "cookie",
+    "apikey", "api_key", "api-key", "accesskey", "access_key", "access-key",
+    "secretkey", "secret_key", "secret-key", "privatekey", "private_key", "private-key",
+];
 
-/// In each, the first group is context that stays, and the rest of the match goes.
-static PATTERNS: LazyLock<[Regex; 6]> = LazyLock::new(|| {
-    // A value that starts with `$` names a secret without showing it.
-    let value = r#"(?:"[^"$][^"]*"|'[^']+'|[^\s"'$&;|=][^\s"'&;|]*)"#;
-    [
-        r"(-----BEGIN [A-Z ]*PRIVATE KEY[A-Z ]*-----)[^-]*(?:-[^-]+)*".to_owned(),
-        r"()\b(?:(?:sk|rk|pk)[-_](?:ant-|proj-|live_|test_)[\w-]{8,}|sk-[A-Za-z0-9]{20,}|(?:gh[pousr]_|github_pat_|glpat-|npm_|pypi-|hf_|xox[abprs]-|AIza)[\w-]{20,}|(?:AKIA|ASIA)[A-Z0-9]{16}|eyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]*)".to_owned(),
-        r"(://[^\s/:@]*:)[^\s/@]+(@)".to_owned(),
-        r#"(?i)(\b(?:bearer|authorization["']?:\s*["']?\w+)\s+)[^\s"'$][^\s"']{5,}"#.to_owned(),
-        format!(r#"(?i)({SECRET_NAME}["']?\s*[=:]\s*|--[\w-]*{SECRET_NAME}\s+){value}"#),
-        r#"(\bcurl\b[^|;&\n]*\s(?:-u|--user)[\s=]*["']?[^\s:"']+:|\bsshpass\s+-p\s*|\bmysql\w*\b[^|;&\n]*\s-p)[^\s"'$]+"#.to_owned(),
-    ]
-    .map(|pattern| Regex::new(&pattern).expect("the patterns are constant, and tested"))
-});
+/// A value that starts with `$` names a secret without showing it.
+const VALUE: &str = r#"(?:"[^"$][^"]*"|'[^']+'|[^\s"'$&;|=][^\s"'&;|]*)"#;
 
-static NAME: LazyLock<Regex> =
-    LazyLock::new(|| Regex::new(&format!("(?i){SECRET_NAME}$")).expect("the pattern is constant, and tested"));
+/// One shape of secret. The first and second groups are context that stays, and the rest of the match goes.
+struct Shape {
+    /// Every match holds one of these, in lower case. Most text holds none, and so costs no compiling or matching.
+    clues: &'static [&'static str],
+    pattern: LazyLock<Regex>,
+}
+
+fn compiled(pattern: &str) -> Regex {
+    Regex::new(pattern).expect("the patterns are constant, and tested")
+}
+
+#[rustfmt::skip]
+static SHAPES: [Shape; 6] = [
+    Shape {
+        clues: &["private key"],
+        pattern: LazyLock::new(|| compiled(r"(-----BEGIN [A-Z ]*PRIVATE KEY[A-Z ]*-----)[^-]*(?:-[^-]+)*")),
+    },
+    Shape {
+        clues: &[
+            "sk-", "ant-", "proj-", "live_", "k_test_", "k-test_", "ghp_", "gho_", "ghu_", "ghs_", "ghr_", "github_pat_",
+            "glpat-", "npm_", "pypi-", "hf_", "xox", "aiza", "akia", "asia", "eyj",
+        ],
+        pattern: LazyLock::new(|| compiled(r"()\b(?:(?:sk|rk|pk)[-_](?:ant-|proj-|live_|test_)[\w-]{8,}|sk-[A-Za-z0-9]{20,}|(?:gh[pousr]_|github_pat_|glpat-|npm_|pypi-|hf_|xox[abprs]-|AIza)[\w-]{20,}|(?:AKIA|ASIA)[A-Z0-9]{16}|eyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]*)")),
+    },
+    Shape { clues: &["@"], pattern: LazyLock::new(|| compiled(r"(://[^\s/:@]*:)[^\s/@]+(@)")) },
+    Shape {
+        clues: &["bearer", "authorization"],
+        pattern: LazyLock::new(|| compiled(r#"(?i)(\b(?:bearer|authorization["']?:\s*["']?\w+)\s+)[^\s"'$][^\s"']{5,}"#)),
+    },
+    Shape {
+        clues: &SECRET_NAMES,
+        pattern: LazyLock::new(|| {
+            let name = SECRET_NAMES.join("|");
+            compiled(&format!(r#"(?i)((?:{name})["']?\s*[=:]\s*|--[\w-]*(?:{name})\s+){VALUE}"#))
+        }),
+    },
+    Shape {
+        clues: &["curl", "sshpass", "mysql"],
+        pattern: LazyLock::new(|| compiled(r#"(\bcurl\b[^|;&\n]*\s(?:-u|--user)[\s=]*["']?[^\s:"']+:|\bsshpass\s+-p\s*|\bmysql\w*\b[^|;&\n]*\s-p)[^\s"'$]+"#)),
+    },
+];
+
+fn is_secret_name(name: &str) -> bool {
+    let name = name.to_ascii_lowercase();
+    SECRET_NAMES.iter().any(|ending| name.ends_with(ending))
+}
+
+/// The shapes that `text` could hold.
+fn candidates(text: &str) -> impl Iterator<Item = &'static Shape> + use<> {
+    let lower = text.to_ascii_lowercase();
+    SHAPES.iter().filter(move |shape| shape.clues.iter().any(|clue| lower.contains(clue)))
+}
 
 /// Knows the usual shapes of secrets, and the exact ones of a session.
 #[derive(Debug, Default)]
@@ -48,7 +91,7 @@ pub struct Redactor {
 impl Redactor {
     /// Takes as secrets the values of those variables whose names say that they are.
     pub fn new<'a>(variables: impl IntoIterator<Item = (&'a str, &'a str)>) -> Self {
-        let secret = |(name, value): &(&str, &str)| value.len() >= SHORTEST_SECRET && NAME.is_match(name);
+        let secret = |(name, value): &(&str, &str)| value.len() >= SHORTEST_SECRET && is_secret_name(name);
         Self { secrets: variables.into_iter().filter(secret).map(|(_, value)| value.to_owned()).collect() }
     }
 
@@ -77,7 +120,7 @@ impl Redactor {
     pub fn text(&self, text: &str) -> String {
         let exact = self.without_own_secrets(text);
         let replacement = format!("${{1}}{MARK}${{2}}");
-        PATTERNS.iter().fold(exact, |text, pattern| pattern.replace_all(&text, &replacement).into_owned())
+        candidates(&exact).fold(exact, |text, shape| shape.pattern.replace_all(&text, &replacement).into_owned())
     }
 
     /// A list of arguments without its secrets.
@@ -108,14 +151,14 @@ impl Redactor {
             Value::Array(items) => {
                 // In a list of arguments, a flag's value is the next item.
                 let flag =
-                    |item: &Value| item.as_str().is_some_and(|flag| flag.starts_with("--") && NAME.is_match(flag));
+                    |item: &Value| item.as_str().is_some_and(|flag| flag.starts_with("--") && is_secret_name(flag));
                 let after_flag = [false].into_iter().chain(items.iter().map(flag));
                 items.iter().zip(after_flag).map(|(item, secret)| self.clean_named(item, secret, changes)).collect()
             }
             Value::Object(fields) => fields
                 .iter()
                 .map(|(name, value)| {
-                    (self.clean_text(name, changes), self.clean_named(value, NAME.is_match(name), changes))
+                    (self.clean_text(name, changes), self.clean_named(value, is_secret_name(name), changes))
                 })
                 .collect(),
             other => other.clone(),
@@ -171,6 +214,25 @@ mod tests {
         ] {
             let clean = Redactor::default().text(&text);
             assert!(!clean.contains(secret) && clean.contains(context), "{text} became {clean}");
+        }
+    }
+
+    #[test]
+    fn every_kind_of_token_has_a_clue() {
+        let prefixes = "sk- sk-ant- rk_live_ pk-test_ sk_test_ pk-proj- ghp_ gho_ ghu_ ghs_ ghr_ github_pat_ glpat- npm_ \
+            pypi- hf_ xoxb- AIza AKIA ASIA eyJabcdefgh.abcdefgh.";
+        for prefix in prefixes.split_whitespace() {
+            assert!(
+                !Redactor::default().text(&format!("x {prefix}{}", "Q7".repeat(12))).contains("Q7Q7Q7Q7Q7"),
+                "{prefix}"
+            );
+        }
+    }
+
+    #[test]
+    fn an_ordinary_launch_needs_no_pattern() {
+        for text in ["/home/me/src/app", "cargo test --workspace", "--output-format", "landlock", "workstation"] {
+            assert_eq!(candidates(text).count(), 0, "{text}");
         }
     }
 

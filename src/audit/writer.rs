@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use super::chain::{self, Link};
-use super::{Error, FORMAT, journal};
+use super::{Error, FORMAT};
 
 /// Whose session a log is about.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -47,9 +47,22 @@ struct Body<'a> {
 
 #[derive(Serialize)]
 #[serde(tag = "event", rename_all = "snake_case")]
-enum IndexEntry<'a> {
+pub(super) enum IndexEntry<'a> {
     Opened,
-    Closed { records: u64, head: &'a str },
+    Closed {
+        records: u64,
+        head: &'a str,
+    },
+    /// The log was taken out of this trail.
+    Pruned {
+        records: u64,
+        head: &'a str,
+    },
+    /// The log was brought here from another trail.
+    Archived {
+        records: u64,
+        head: &'a str,
+    },
 }
 
 /// The open log of one session.
@@ -72,6 +85,8 @@ impl Writer {
             File::options().append(true).create_new(true).mode(0o600).open(&path)
         };
         let file = create().map_err(cannot_write(&path))?;
+        // This only tells pruning that the session still runs.
+        let _ = file.try_lock();
         let directory = directory.to_owned();
         let (link, policy_digest) = (Link::default(), String::new());
         let writer = Self { directory, path, file, subject, link, policy_digest, unsynced: false };
@@ -84,14 +99,17 @@ impl Writer {
         let digest = chain::sha256(text.as_bytes());
         let path = self.directory.join(format!("policies/{digest}.toml"));
         let store = || -> io::Result<()> {
+            // Pruning spares a policy that was used lately.
+            let _lock = lock(&self.directory)?;
+            if let Ok(kept) = File::open(&path) {
+                return kept.set_modified(std::time::SystemTime::now());
+            }
             let mut file = tempfile::NamedTempFile::new_in(self.directory.join("policies"))?;
             file.write_all(text.as_bytes())?;
             file.as_file().sync_data()?;
             file.persist(&path).map(drop).map_err(Into::into)
         };
-        if !path.exists() {
-            store().map_err(cannot_write(&path))?;
-        }
+        store().map_err(cannot_write(&path))?;
         self.policy_digest = digest;
         Ok(())
     }
@@ -101,7 +119,6 @@ impl Writer {
         let line = Line::new(&self.subject, &self.link, Body { policy_digest: &self.policy_digest, event });
         chain::append(&self.file, &mut self.link, &line).map_err(cannot_write(&self.path))?;
         self.unsynced = true;
-        journal::mirror(&self.subject, line.link.seq, &self.link.prev, event);
         Ok(())
     }
 
@@ -121,19 +138,31 @@ impl Writer {
     }
 
     fn index(&self, entry: IndexEntry<'_>) -> Result<(), Error> {
-        let path = self.directory.join("index");
-        let append = || {
-            let file = File::options().read(true).append(true).create(true).mode(0o600).open(&path)?;
-            file.lock()?;
-            let mut link = link_after(&file)?;
-            let line = Line::new(&self.subject, &link, entry);
-            chain::append(&file, &mut link, &line)
-        };
-        append().map_err(cannot_write(&path))
+        add_to_index(&self.directory, &self.subject, entry)
     }
 }
 
-fn cannot_write(path: &Path) -> impl FnOnce(io::Error) -> Error {
+/// Locks a trail. The lock is on its directory, because any reader that is handed a file could hold that file's lock.
+pub(super) fn lock(directory: &Path) -> io::Result<File> {
+    let directory = File::open(directory)?;
+    directory.lock().map(|()| directory)
+}
+
+pub(super) fn add_to_index(directory: &Path, subject: &Subject, entry: IndexEntry<'_>) -> Result<(), Error> {
+    let path = directory.join("index");
+    let precedes_removal = matches!(entry, IndexEntry::Pruned { .. } | IndexEntry::Archived { .. });
+    let append = || {
+        let _lock = lock(directory)?;
+        let file = File::options().read(true).append(true).create(true).mode(0o600).open(&path)?;
+        let mut link = link_after(&file)?;
+        let line = Line::new(subject, &link, entry);
+        chain::append(&file, &mut link, &line)?;
+        if precedes_removal { file.sync_data() } else { Ok(()) }
+    };
+    append().map_err(cannot_write(&path))
+}
+
+pub(super) fn cannot_write(path: &Path) -> impl FnOnce(io::Error) -> Error {
     move |cause| Error::Write { path: path.to_owned(), cause }
 }
 

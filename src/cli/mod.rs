@@ -8,6 +8,7 @@ mod overlay;
 mod policy;
 mod token;
 mod trust;
+mod why;
 
 use std::error::Error;
 use std::io::{self, Write};
@@ -38,6 +39,8 @@ enum Command {
     Claude(launch::Claude),
     /// Say what a policy would do with a tool call, without running it
     Check(check::Check),
+    /// Say which rule holds a path or a host, and what would change that
+    Why(why::Why),
     /// Validate, inspect, compare and convert policies
     #[command(subcommand)]
     Policy(policy::Command),
@@ -77,6 +80,7 @@ pub fn corral() -> ExitCode {
         Command::Run(run) => finish(run.run(), FAILED),
         Command::Claude(claude) => finish(claude.run(), FAILED),
         Command::Check(check) => finish(check.run(), 1),
+        Command::Why(why) => finish(why.run(), 1),
         Command::Policy(command) => finish(command.run(), 1),
         Command::Diff(diff) => finish(diff.run(), 1),
         Command::Apply(apply) => finish(apply.run(), 1),

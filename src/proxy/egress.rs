@@ -100,7 +100,7 @@ pub fn ruling(rules: &Rules, host: &Host, port: Option<u16>) -> audit::Network {
 }
 
 /// Why `host`, which is allowed, may not be reached at `address`.
-fn objection(rules: &Rules, host: &Host, port: u16, address: IpAddr) -> Option<(String, String)> {
+pub fn objection(rules: &Rules, host: &Host, port: u16, address: IpAddr) -> Option<(String, String)> {
     let (network, literal) = (&rules.network, Host::from(address));
     if let Some(entry) =
         network.denied_domains.iter().find(|entry| entry.value.is_exact() && entry.value.matches(&literal, port))

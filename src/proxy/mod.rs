@@ -15,5 +15,5 @@ mod tls;
 mod upstream;
 
 pub use self::doors::{accept_each, open_doors, proxy_variables};
-pub use self::egress::{Consent, Overseer, Rules, ruling};
+pub use self::egress::{Consent, Overseer, Rules, objection, ruling};
 pub use self::upstream::Upstream;

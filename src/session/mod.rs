@@ -38,6 +38,7 @@ use self::launch::Launch;
 pub use self::launch::{Assignment, Job, Request, SUPERVISOR, Summary, embedded, random_id, supervisor_main};
 use self::lifetime::{Ending, Signals};
 use self::limits::Limits;
+pub use self::network::Tenant;
 pub use self::shell::{attend, is_foreground};
 use crate::audit::{Event, NoticeKind, Redactor, SessionStart, Subject};
 use crate::authority::{Authority, Report};

@@ -49,7 +49,7 @@ pub enum Tenant {
 }
 
 impl Tenant {
-    fn rules(&self, policy: &Policy) -> Rules {
+    pub fn rules(&self, policy: &Policy) -> Rules {
         let mut rules = Rules { network: policy.network.clone(), key: "network.allowed_domains".into() };
         let network = &mut rules.network;
         if *self != Self::Commands {

@@ -2,6 +2,7 @@
 
 mod convert;
 mod expectations;
+mod learn;
 mod validate;
 
 use std::io::{self, Write};
@@ -29,6 +30,8 @@ pub enum Command {
     Import(convert::Import),
     /// Print a policy as Claude's settings or as SDK options
     Export(convert::Export),
+    /// Draft the narrowest policy that would have let recorded sessions work
+    Learn(learn::Learn),
     /// Print the JSON Schema of a policy file, for editors
     Schema,
 }
@@ -43,6 +46,7 @@ impl Command {
             Self::Diff(diff) => diff.run(&places),
             Self::Import(import) => import.run(&places),
             Self::Export(export) => export.run(&places),
+            Self::Learn(learn) => learn.run(),
             Self::Schema => print(&format!("{:#}\n", document::json_schema())),
         }
     }

@@ -1,0 +1,126 @@
+//! `corral audit export`
+
+use std::io::Write;
+
+use serde_json::json;
+
+use super::{Outcome, Output, Selection, each, ocsf};
+use crate::audit::{Entry, Filter, Reader, subject, text};
+use crate::text::{abridged, printable};
+
+/// Excel's cells hold 32,767 UTF-16 units.
+const LONGEST_CELL: usize = 16_000;
+
+#[rustfmt::skip]
+const COLUMNS: [&str; 20] = [
+    "time", "session", "seq", "user", "uid", "workspace", "policy_name", "event", "decision", "what", "tool_name",
+    "tool_use_id", "agent_id", "mode", "rule", "source", "decided_by", "approver", "reason", "hash",
+];
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Format {
+    /// Each record as it is stored
+    Jsonl,
+    /// The denied tool calls, as the array in an SDK result
+    #[value(alias = "permission_denials")]
+    PermissionDenials,
+    /// A table that is safe to open in a spreadsheet
+    Csv,
+    /// OCSF 1.3 events, one a line
+    Ocsf,
+}
+
+#[derive(clap::Args)]
+pub struct Export {
+    /// What to write
+    #[arg(long, value_enum, default_value = "jsonl")]
+    format: Format,
+    #[command(flatten)]
+    selection: Selection,
+    #[command(flatten)]
+    output: Output,
+}
+
+impl Export {
+    pub fn run(self) -> Outcome {
+        let (store, filter) = (self.selection.trail.store()?, self.selection.filter());
+        let denied = filter.denied || matches!(self.format, Format::PermissionDenials);
+        let (mut reader, mut out) = (Reader::new(&*store, Filter { denied, ..filter })?, self.output.open()?);
+        let status = match self.format {
+            Format::Jsonl => each(&mut reader, |entry| Ok(writeln!(out, "{}", entry.line)?)),
+            Format::Ocsf => each(&mut reader, |entry| Ok(writeln!(out, "{}", ocsf::event(&entry))?)),
+            Format::PermissionDenials => permission_denials(&mut reader, &mut out),
+            Format::Csv => table(&mut reader, &mut out),
+        }?;
+        out.flush()?;
+        Ok(status)
+    }
+}
+
+fn permission_denials(reader: &mut Reader<'_>, mut out: impl Write) -> Outcome {
+    let mut separator = "";
+    write!(out, "[")?;
+    let status = each(reader, |Entry { record, .. }| {
+        if let Some(input) = record.get("tool_input") {
+            let (name, id) = (text(&record, &["tool_name"]), text(&record, &["tool_use_id"]));
+            write!(out, "{separator}\n{}", json!({"tool_name": name, "tool_use_id": id, "tool_input": input}))?;
+            separator = ",";
+        }
+        Ok(())
+    })?;
+    writeln!(out, "\n]")?;
+    Ok(status)
+}
+
+fn table(reader: &mut Reader<'_>, out: impl Write) -> Outcome {
+    let mut table = csv::WriterBuilder::new().quote_style(csv::QuoteStyle::Always).from_writer(out);
+    table.write_record(COLUMNS)?;
+    let status = each(reader, |Entry { record, start, .. }| {
+        let value = |column: &str| match column {
+            "user" | "workspace" | "policy_name" => text(&start, &[column]).to_owned(),
+            "seq" | "uid" => record.get(column).map(ToString::to_string).unwrap_or_default(),
+            "what" => subject(&record),
+            "reason" => text(&record, &["reason", "message"]).to_owned(),
+            _ => text(&record, &[column]).to_owned(),
+        };
+        // As an `io::Error`, a closed pipe is recognised and not reported.
+        table.write_record(COLUMNS.map(|column| cell(&value(column)))).map_err(|error| match error.into_kind() {
+            csv::ErrorKind::Io(error) => error.into(),
+            other => format!("{other:?}").into(),
+        })
+    })?;
+    table.flush()?;
+    Ok(status)
+}
+
+/// Text that no spreadsheet takes for a formula, even one that splits cells at `;`, as many locales do.
+fn cell(text: &str) -> String {
+    let (mut safe, mut could_start) = (String::new(), true);
+    for c in printable(text).chars() {
+        if could_start && matches!(c, '=' | '+' | '-' | '@' | '＝' | '＋' | '－' | '＠') {
+            safe.push('\'');
+        }
+        could_start = c == ';' || (could_start && (c.is_whitespace() || c == '"'));
+        safe.push(c);
+    }
+    abridged(&safe, LONGEST_CELL)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_cell_starts_a_formula() {
+        for (text, safe) in [
+            ("=1+1", "'=1+1"),
+            (" @SUM(A1)", " '@SUM(A1)"),
+            ("\t-2", "\\t-2"),
+            ("a;\"=1", "a;\"'=1"),
+            ("a\n=1", "a\\n=1"),
+            ("ls -l; é=1", "ls -l; é=1"),
+        ] {
+            assert_eq!(cell(text), safe);
+        }
+    }
+}

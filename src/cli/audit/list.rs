@@ -1,0 +1,60 @@
+//! `corral audit list`
+
+use std::io::{self, BufWriter, Write};
+use std::time::Duration;
+
+use super::{Outcome, Selection, each};
+use crate::audit::{Entry, Filter, Reader, subject, text};
+use crate::text::{abridged, printable};
+
+const POLL: Duration = Duration::from_millis(250);
+
+#[derive(clap::Args)]
+pub struct List {
+    #[command(flatten)]
+    selection: Selection,
+    /// Every kind of record, not only decisions
+    #[arg(long)]
+    all: bool,
+    /// Keep printing records as they are written
+    #[arg(long, short)]
+    follow: bool,
+    /// Print each record as a line of JSON
+    #[arg(long)]
+    json: bool,
+}
+
+impl List {
+    pub fn run(self) -> Outcome {
+        let (store, filter) = (self.selection.trail.store()?, self.selection.filter());
+        let mut reader = Reader::new(&*store, Filter { decided: !self.all && !filter.denied, ..filter })?;
+        let mut out = BufWriter::new(io::stdout().lock());
+        if !self.json {
+            writeln!(out, "{}", row(["TIME", "SESSION", "USER", "DECISION", "WHAT", "WHY"]))?;
+        }
+        loop {
+            let status = each(&mut reader, |entry| {
+                Ok(writeln!(out, "{}", if self.json { entry.line } else { for_people(&entry) })?)
+            })?;
+            out.flush()?;
+            if !self.follow {
+                return Ok(status);
+            }
+            std::thread::sleep(POLL);
+            reader.refresh()?;
+        }
+    }
+}
+
+/// The columns are fixed, so that rows can be printed as they come.
+fn row(cells: [&str; 6]) -> String {
+    let [time, session, user, decision, what, why] = cells.map(printable);
+    let (what, why) = (abridged(&what, 47), abridged(&why, 100));
+    format!("{time:20}  {session:8.8}  {user:10}  {decision:8}  {what:48}  {why}").trim_end().to_owned()
+}
+
+fn for_people(Entry { record, start, .. }: &Entry) -> String {
+    let time: String = text(record, &["time"]).chars().take(19).chain(['Z']).collect();
+    let why = text(record, &["rule", "reason", "message", "policy_name", "mode"]);
+    row([&time, text(record, &["session"]), text(start, &["user"]), text(record, &["decision"]), &subject(record), why])
+}

@@ -1,0 +1,101 @@
+//! `corral audit`
+
+mod export;
+mod integrity;
+mod list;
+mod ocsf;
+mod replay;
+mod report;
+mod selection;
+
+use std::error::Error;
+use std::fs::File;
+use std::io::{self, BufWriter, Write};
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::PathBuf;
+
+pub(super) use self::replay::{Recorded, anchors_of};
+pub(super) use self::selection::{Selection, each};
+use super::Outcome;
+use crate::audit::{self, Directory, Store};
+use crate::policy::Places;
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// List the decisions on tool calls and connections, oldest session first
+    List(list::List),
+    /// Check that no record or file was edited, removed or reordered
+    Verify(integrity::Verify),
+    /// Print hashes that vouch for the trail so far, to be kept on another machine
+    Checkpoint(Trail),
+    /// Write records as JSON Lines, permission_denials, CSV or OCSF
+    Export(export::Export),
+    /// Write one self-contained HTML page about the sessions and their denials
+    Report(report::Report),
+    /// Show which past decisions another policy would change
+    Replay(replay::Replay),
+    /// Remove or archive old sessions, keeping the trail verifiable
+    Prune(integrity::Prune),
+}
+
+impl Command {
+    pub fn run(self) -> Outcome {
+        match self {
+            Self::List(list) => list.run(),
+            Self::Verify(verify) => verify.run(),
+            Self::Checkpoint(trail) => integrity::checkpoint(&trail),
+            Self::Export(export) => export.run(),
+            Self::Report(report) => report.run(),
+            Self::Replay(replay) => replay.run(),
+            Self::Prune(prune) => prune.run(),
+        }
+    }
+}
+
+/// The logs that the caller may read.
+fn store() -> Result<Box<dyn Store>, Box<dyn Error>> {
+    Ok(Box::new(Directory(audit::directory(&Places::from_env()?.state_dir))))
+}
+
+/// The `--dir` option.
+#[derive(clap::Args)]
+pub struct Trail {
+    /// Use this audit directory, such as a copy or an archive
+    #[arg(long, value_name = "DIR")]
+    dir: Option<PathBuf>,
+}
+
+impl Trail {
+    pub fn store(&self) -> Result<Box<dyn Store>, Box<dyn Error>> {
+        let Some(directory) = self.named()? else { return store() };
+        Ok(Box::new(directory))
+    }
+
+    /// A mistyped directory must not pass for a clean trail.
+    fn named(&self) -> Result<Option<Directory>, String> {
+        let Some(path) = &self.dir else { return Ok(None) };
+        let directory = Directory(path.clone());
+        let names = directory.names().map_err(|cause| format!("cannot read {}: {cause}", path.display()))?;
+        if names.iter().any(|name| name.ends_with(".jsonl") || name.ends_with("index")) {
+            return Ok(Some(directory));
+        }
+        Err(format!("{} holds no audit trail; name the directory that has `index` in it", path.display()))
+    }
+}
+
+/// The `--output` option.
+#[derive(clap::Args)]
+struct Output {
+    /// Write to this file instead of standard output
+    #[arg(long, short, value_name = "FILE")]
+    output: Option<PathBuf>,
+}
+
+impl Output {
+    fn open(&self) -> Result<BufWriter<Box<dyn Write>>, String> {
+        let Some(path) = &self.output else { return Ok(BufWriter::new(Box::new(io::stdout().lock()))) };
+        // It is as private as the log that it comes from.
+        let file = File::options().write(true).create(true).truncate(true).mode(0o600).open(path);
+        Ok(BufWriter::new(Box::new(file.map_err(|cause| format!("cannot write {}: {cause}", path.display()))?)))
+    }
+}

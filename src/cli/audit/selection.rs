@@ -1,0 +1,82 @@
+//! The options that choose records.
+
+use std::error::Error;
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use jiff::tz::TimeZone;
+use jiff::{Span, Timestamp, ZonedDateTime, civil};
+
+use super::{Outcome, Trail};
+use crate::audit::{Entry, Filter, Reader};
+use crate::rule::Wildcard;
+use crate::text::printable;
+
+#[derive(clap::Args)]
+pub struct Selection {
+    #[command(flatten)]
+    pub trail: Trail,
+    /// Only this user's sessions: a name or a uid
+    #[arg(long)]
+    user: Option<String>,
+    /// Only the session whose id starts with this; may be repeated
+    #[arg(long, value_name = "ID")]
+    session: Vec<String>,
+    /// Only calls of this tool; `*` stands for any text
+    #[arg(long)]
+    tool: Option<String>,
+    /// Only decisions by a rule that holds this text
+    #[arg(long, value_name = "TEXT")]
+    rule: Option<String>,
+    /// Only decisions with this outcome
+    #[arg(long, value_parser = ["allow", "ask", "deny"])]
+    decision: Option<String>,
+    /// Only what was denied or quarantined
+    #[arg(long)]
+    denied: bool,
+    /// Only from this time on: 2026-03-01, '2026-03-01 14:30', RFC 3339, or an age such as 2h or 7d
+    #[arg(long, value_name = "TIME", value_parser = moment)]
+    since: Option<Timestamp>,
+    /// Only before this time
+    #[arg(long, value_name = "TIME", value_parser = moment)]
+    until: Option<Timestamp>,
+}
+
+impl Selection {
+    pub fn filter(&self) -> Filter {
+        Filter {
+            user: self.user.clone(),
+            sessions: self.session.clone(),
+            tool: self.tool.as_deref().map(Wildcard::new),
+            rule: self.rule.clone(),
+            decision: self.decision.clone(),
+            decided: false,
+            denied: self.denied,
+            since: self.since,
+            until: self.until,
+        }
+    }
+}
+
+/// A time without an offset is local.
+pub fn moment(text: &str) -> Result<Timestamp, &'static str> {
+    let local = || text.parse::<civil::DateTime>().ok()?.to_zoned_datetime(TimeZone::system()).ok();
+    let ago = || ZonedDateTime::now().checked_sub(text.parse::<Span>().ok()?.abs()).ok();
+    let time = text.parse().ok().or_else(|| Some(local().or_else(ago)?.timestamp()));
+    time.ok_or("write a date such as 2026-03-01, a time such as 2026-03-01T14:30:00Z, or an age such as 2h or 7d")
+}
+
+/// Visits what `reader` has. What cannot be read is reported and passed over, and makes the status a failure.
+pub fn each(reader: &mut Reader<'_>, mut visit: impl FnMut(Entry) -> Result<(), Box<dyn Error>>) -> Outcome {
+    let mut status = ExitCode::SUCCESS;
+    for entry in reader {
+        match entry {
+            Ok(entry) => visit(entry)?,
+            Err(error) => {
+                writeln!(io::stderr(), "corral: {}", printable(&error.to_string()))?;
+                status = ExitCode::FAILURE;
+            }
+        }
+    }
+    Ok(status)
+}

@@ -1,0 +1,165 @@
+//! `corral policy learn`: drafts the narrowest policy under which recorded sessions would have worked.
+
+mod needs;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io::{self, Read, Write};
+use std::rc::Rc;
+
+use self::needs::{Learner, Need};
+use crate::audit::{Entry, Reader, Record, Store, subject, text};
+use crate::cli::Outcome;
+use crate::cli::audit::{Selection, anchors_of, each};
+use crate::policy::{Anchors, inline};
+use crate::rule::Tool;
+use crate::text::{abridged, counted, printable};
+
+/// What the draft keeps of the sessions' own policies: their restrictions, and the toolchains that commands ran from.
+const KEPT: [&str; 7] = [
+    "permissions.ask",
+    "permissions.deny",
+    "permissions.disallowed_tools",
+    "filesystem.toolchains",
+    "filesystem.deny_read",
+    "filesystem.deny_write",
+    "network.denied_domains",
+];
+const LARGEST_POLICY: u64 = 16 << 20;
+
+#[derive(clap::Args)]
+#[command(after_help = "The draft goes to standard output. What is risky is left out, and listed at its end.")]
+pub struct Learn {
+    #[command(flatten)]
+    selection: Selection,
+}
+
+#[derive(Default)]
+struct Draft {
+    sessions: u64,
+    /// For each key, its values as TOML, each with what a reviewer should know.
+    lists: BTreeMap<&'static str, BTreeMap<String, Option<String>>>,
+    /// What was left out, and why.
+    flagged: BTreeMap<String, String>,
+}
+
+impl Learn {
+    pub fn run(self) -> Outcome {
+        let store = self.selection.trail.store()?;
+        let (mut draft, mut digests) = (Draft::default(), BTreeSet::new());
+        let mut session: Option<(Rc<Record>, Learner)> = None;
+        let status = each(&mut Reader::new(&*store, self.selection.filter())?, |Entry { record, start, .. }| {
+            let learner = match &mut session {
+                Some((current, learner)) if Rc::ptr_eq(current, &start) => learner,
+                session => {
+                    draft.sessions += 1;
+                    let lost = || format!("session {} has lost its first record", text(&record, &["session"]));
+                    &mut session.insert((start.clone(), Learner::new(anchors_of(&start).ok_or_else(lost)?)?)).1
+                }
+            };
+            if digests.insert(text(&record, &["policy_digest"]).to_owned()) {
+                let digest = text(&record, &["policy_digest"]);
+                draft.keep(
+                    &stored(&*store, digest)
+                        .ok_or_else(|| format!("the policy {digest} cannot be read; run `corral audit verify`"))?,
+                    &learner.anchors,
+                );
+            }
+            draft.add(&record, learner.need(&record));
+            Ok(())
+        })?;
+        if draft.sessions == 0 {
+            return Err("no recorded session matches; `corral audit list --all` shows what there is".into());
+        }
+        io::stdout().write_all(draft.to_toml().as_bytes())?;
+        if !draft.flagged.is_empty() {
+            writeln!(
+                io::stderr(),
+                "corral: {} flagged and not granted; see the end of the draft",
+                counted(draft.flagged.len() as u64, "item")
+            )?;
+        }
+        Ok(status)
+    }
+}
+
+fn stored(store: &dyn Store, digest: &str) -> Option<toml::Table> {
+    let name = store.names().ok()?.into_iter().find(|name| name.ends_with(&format!("policies/{digest}.toml")))?;
+    io::read_to_string(store.open(&name).ok()?.take(LARGEST_POLICY)).ok()?.parse().ok()
+}
+
+impl Draft {
+    fn keep(&mut self, policy: &toml::Table, anchors: &Anchors) {
+        let list = |key: &str| {
+            let (table, name) = key.split_once('.')?;
+            policy.get(table)?.get(name)?.as_array()
+        };
+        for key in KEPT {
+            for value in list(key).into_iter().flatten() {
+                let path = value.as_str().filter(|_| key.starts_with("filesystem.deny"));
+                let value = path.map_or_else(
+                    || inline(value),
+                    |path| inline(&needs::portable(path.as_ref(), anchors, ["./", "~/", "/"])),
+                );
+                self.lists.entry(key).or_default().entry(value).or_default();
+            }
+        }
+        for key in ["filesystem.allow_read", "filesystem.allow_write", "network.unix_sockets", "env.pass"] {
+            if let Some(values) = list(key).filter(|values| !values.is_empty()) {
+                let why = "The sessions had this grant. The log does not show whether their programs used it.";
+                self.flagged.insert(format!("{key} = {}", inline(values)), why.into());
+            }
+        }
+        for name in policy.get("mcp").and_then(|servers| servers.as_table()).into_iter().flat_map(toml::Table::keys) {
+            self.flagged.insert(
+                format!("[mcp.{name}]"),
+                "A server runs code of its own. Copy its table if it is needed.".into(),
+            );
+        }
+    }
+
+    fn add(&mut self, record: &Record, need: Need) {
+        let tool = Tool::named(text(record, &["tool_name"]));
+        match need {
+            Need::Flag(why) => return drop(self.flagged.entry(abridged(&subject(record), 200)).or_insert(why)),
+            Need::Note(what) => {
+                return drop(self.flagged.insert(what, "Grant it only if the command needs it.".into()));
+            }
+            Need::Grants(grants, doubt) => {
+                for (key, value) in grants {
+                    let known = self.lists.entry(key).or_default().entry(inline(&value)).or_default();
+                    *known = known.take().or(doubt.clone());
+                }
+            }
+        }
+        if let Some(tool) = tool {
+            self.lists.entry("permissions.tools").or_default().entry(inline(&tool.name)).or_default();
+        }
+    }
+
+    fn to_toml(&self) -> String {
+        let mut text =
+            format!("# A draft from {}. Read it before you use it.\nversion = 1\n", counted(self.sessions, "session"));
+        for table in ["permissions", "filesystem", "network"] {
+            let mut body = if table == "permissions" { "mode = \"default\"\n".to_owned() } else { String::new() };
+            for (key, values) in &self.lists {
+                let Some(key) = key.strip_prefix(table).map(|rest| &rest[1..]) else { continue };
+                let line = |(value, doubt): (&String, &Option<String>)| {
+                    format!(
+                        "    {value},{}\n",
+                        doubt.as_ref().map(|doubt| format!(" # review: {}", printable(doubt))).unwrap_or_default()
+                    )
+                };
+                body += &format!("{key} = [\n{}]\n", values.iter().map(line).collect::<String>());
+            }
+            if !body.is_empty() {
+                text += &format!("\n[{table}]\n{body}");
+            }
+        }
+        if !self.flagged.is_empty() {
+            text += "\n# Flagged, and not granted:\n";
+        }
+        self.flagged
+            .iter()
+            .fold(text, |text, (what, why)| format!("{text}#\n# {}\n#     {}\n", printable(what), printable(why)))
+    }
+}
