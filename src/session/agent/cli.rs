@@ -171,6 +171,7 @@ fn pinned_variables(session: &Session, setting: &Setting<'_>) -> Vec<(String, St
         ("SHELL", stub::path("bash")),
         ("CLAUDE_CODE_SIMPLE", "0".into()),
         ("CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC", "1".into()),
+        ("CLAUDE_CODE_DISABLE_OFFICIAL_MARKETPLACE_AUTOINSTALL", "1".into()),
         ("CLAUDE_CODE_SDK_READS_SESSION_STATE", "1".into()),
     ];
     let own = own.into_iter().chain(BLANKED.split_whitespace().map(|name| (name, String::new())));
@@ -222,6 +223,8 @@ fn add_state(plan: &mut Plan, session: &Session, setting: &Setting<'_>) -> Resul
     let state = session.places().home.join(AGENT_STATE);
     let kept = kept_directory(session, "agent")?;
     plan.mount(&state, kept.map_or(Source::Memory { mode: 0o700 }, |path| Source::Host(path, Access::Write)));
+    // It lists the running CLIs by process id, and each sandbox numbers its processes anew.
+    plan.mount(state.join("sessions"), Source::Memory { mode: 0o700 });
     plan.mount(&state, Source::NoExec);
     SHARED_STATE.iter().for_each(|name| plan.mount(state.join(name), Source::Borrowed(Access::Write)));
     users_own(session).for_each(|(target, source)| plan.mount(target, source));

@@ -174,3 +174,18 @@ fn an_agents_edits_stay_in_an_overlay() {
     world.prompt(&world.policy("permissions.mode = 'acceptEdits'\nfilesystem.workspace = 'overlay'"), &model);
     assert_eq!((model.told("see").as_str(), world.read("new")), ("x", None));
 }
+
+#[test]
+fn a_fetch_leaves_through_the_proxy_if_its_host_is_allowed() {
+    let world = World::new();
+    world.admin("ip address add 192.0.2.1 dev lo");
+    let fetch = |id, host| call(id, "WebFetch", json!({"url": format!("https://{host}:8443/"), "prompt": "p"}));
+    let model = world.model(json!([fetch("listed", "192.0.2.1"), fetch("unlisted", "192.0.2.2")]));
+    world.prompt(&world.policy("permissions.allow = ['WebFetch(domain:192.0.2.1)']"), &model);
+    let connections = world.events("network");
+    assert!(
+        !connections.is_empty()
+            && connections.iter().all(|event| event["address"] == "192.0.2.1" && event["tool_use_id"] == "listed")
+    );
+    assert!(model.told("unlisted").contains("network.allowed_domains"));
+}

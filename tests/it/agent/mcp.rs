@@ -17,7 +17,7 @@ fn remote_server(world: &World) -> (Background, String) {
     (server, format!("127.0.0.1:{port}"))
 }
 
-fn stdio_table(world: &World, name: &str) -> String {
+pub fn stdio_table(world: &World, name: &str) -> String {
     format!(
         "[mcp.{name}]\ncommand = 'node'\nargs = [{:?}]\nfilesystem.allow_read = [{:?}, {:?}]\n",
         world.project(SERVER),

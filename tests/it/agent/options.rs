@@ -369,3 +369,23 @@ fn each_row_of_the_manual_names_a_test() {
     assert!(names.len() > 30);
     assert_eq!(names.into_iter().filter(|name| !tests.contains(&format!("fn {name}"))).collect::<Vec<_>>(), [""; 0]);
 }
+
+#[test]
+fn python_resumes_from_a_session_store_too() {
+    let world = World::new();
+    let model = world.model(json!(["one", "two"]));
+    let program = r#"
+import asyncio, os
+from claude_agent_sdk import *
+
+async def main():
+    store, session = InMemorySessionStore(), None
+    for _ in range(2):
+        options = ClaudeAgentOptions(cli_path=os.environ["WRAPPER"], session_store=store, resume=session)
+        result = [message async for message in query(prompt="MAIN", options=options)][-1]
+        session = result.session_id
+        print(result.result)
+
+asyncio.run(main())"#;
+    assert_eq!(world.python("ci", &model, program).run().ok().stdout, "one\ntwo\n");
+}

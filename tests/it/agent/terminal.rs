@@ -2,7 +2,52 @@
 
 use serde_json::json;
 
-use crate::world::{Run, World, bash, eventually};
+use crate::world::{Background, Model, Run, World, bash, call, eventually};
+
+struct Screen<'a> {
+    world: &'a World,
+    _server: Background,
+}
+
+impl<'a> Screen<'a> {
+    /// Starts `corral claude`, after the shell words in `prefix`, and waits for its input line.
+    fn start(world: &'a World, model: &Model, prefix: &str, policy: &str) -> Self {
+        let server =
+            world.command("tmux").args(["-D", "-S", "../tmux"]).envs(model.env()).env("LANG", "C.UTF-8").background();
+        eventually("tmux listens", || world.home.join("tmux").exists());
+        let screen = Self { world, _server: server };
+        let line = format!(
+            "{prefix} {} claude --policy {policy}; echo status $?; sleep 600",
+            world.program("corral").display()
+        );
+        screen.tmux(&["new-session", "-d", "-x", "160", "-y", "60", &line]);
+        screen.wait_for("for shortcuts");
+        screen
+    }
+
+    fn tmux(&self, arguments: &[&str]) -> String {
+        self.world.command("tmux").args(["-u", "-S", "../tmux"]).args(arguments).run().ok().stdout
+    }
+
+    fn wait_for(&self, text: &str) -> String {
+        let mut shown = String::new();
+        eventually(text, || {
+            let now = self.tmux(&["capture-pane", "-p"]);
+            if now != shown {
+                println!("{}", now.trim());
+            }
+            shown = now;
+            shown.contains(text)
+        });
+        shown
+    }
+
+    fn enter(&self, text: &str) {
+        self.tmux(&["send-keys", "-l", text]);
+        self.wait_for(text);
+        self.tmux(&["send-keys", "Enter"]);
+    }
+}
 
 #[test]
 fn from_the_first_start_to_a_denial() {
@@ -15,52 +60,19 @@ fn from_the_first_start_to_a_denial() {
     ]));
     let policy =
         world.policy("[permissions]\nallow = ['Bash(touch *)']\ndeny = [{ rule = 'Bash(rm *)', reason = 'Keep it.' }]");
-    let tmux = |arguments: &[&str]| {
-        world
-            .command("tmux")
-            .args(["-S", "../tmux"])
-            .args(arguments)
-            .envs(model.env())
-            .env("LANG", "C.UTF-8")
-            .run()
-            .ok()
-            .stdout
-    };
-    let _server = world.command("tmux").args(["-D", "-S", "../tmux"]).envs(model.env()).background();
-    eventually("tmux listens", || world.home.join("tmux").exists());
-    let start = format!("{} claude --policy {policy}; echo status $?; sleep 600", world.program("corral").display());
-    tmux(&["new-session", "-d", "-x", "160", "-y", "60", &start]);
-    let wait_for = |text: &str| {
-        let mut screen = String::new();
-        eventually(text, || {
-            let now = tmux(&["capture-pane", "-p"]);
-            if now != screen {
-                println!("{}", now.trim());
-            }
-            screen = now;
-            screen.contains(text)
-        });
-        screen
-    };
-    let enter = |text: &str| {
-        tmux(&["send-keys", "-l", text]);
-        wait_for(text);
-        tmux(&["send-keys", "Enter"]);
-    };
-
-    wait_for("for shortcuts");
-    enter("MAIN");
-    let question = wait_for("Do you want to proceed?");
+    let screen = Screen::start(&world, &model, "", &policy);
+    screen.enter("MAIN");
+    let question = screen.wait_for("Do you want to proceed?");
     assert!(
         question.contains("mkdir asked") && world.read("allowed").is_some() && !world.workspace.join("asked").exists()
     );
     eventually("the call is approved", || {
-        tmux(&["send-keys", "Enter"]);
+        screen.tmux(&["send-keys", "Enter"]);
         world.workspace.join("asked").exists()
     });
-    wait_for("All over.");
-    enter("/exit");
-    wait_for("status 0");
+    screen.wait_for("All over.");
+    screen.enter("/exit");
+    screen.wait_for("status 0");
 
     assert!(world.read("allowed").is_some() && model.told("denied").contains("Keep it."));
     assert_eq!(
@@ -68,4 +80,33 @@ fn from_the_first_start_to_a_denial() {
         ["allow", "ask", "deny"]
     );
     assert_eq!(world.events("agent_ready")[0]["cli_version"], "2.1.358");
+    assert_eq!(world.events("network"), [json!(null); 0]);
+}
+
+#[test]
+fn a_subscriber_works_unprompted_in_auto_and_can_switch_to_plan() {
+    let world = World::new();
+    let write = |id: &str| call(id, "Write", json!({"file_path": world.workspace.join(id), "content": "x"}));
+    let model = world.model(json!([
+        write("made"),
+        call("server", "mcp__own__get_greeting", json!({})),
+        "First done.",
+        write("planned"),
+        "Second done."
+    ]));
+    let policy = world.policy(&format!("extends = 'workstation'\n{}", super::mcp::stdio_table(&world, "own")));
+    let screen =
+        Screen::start(&world, &model, "ANTHROPIC_API_KEY= CLAUDE_CODE_OAUTH_TOKEN=sk-ant-oat01-dummy", &policy);
+    screen.enter("MAIN");
+    screen.wait_for("First done.");
+    for mode in ["accept edits on", "plan mode on"] {
+        screen.tmux(&["send-keys", "BTab"]);
+        screen.wait_for(mode);
+    }
+    screen.enter("go on");
+    screen.wait_for("Second done.");
+
+    assert_eq!((world.host("ls").stdout.as_str(), model.told("server").as_str()), ("made\n", "hello"));
+    assert_eq!(["made", "planned"].map(|id| world.decision(id)["mode"].clone()), ["auto", "plan"]);
+    assert_eq!(world.events("network"), [json!(null); 0]);
 }
