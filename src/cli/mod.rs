@@ -3,6 +3,7 @@
 mod audit;
 mod check;
 mod closing;
+mod doctor;
 mod launch;
 mod overlay;
 mod policy;
@@ -55,6 +56,8 @@ enum Command {
     /// Store a subscription's token outside the sandbox
     #[command(subcommand)]
     Token(token::Command),
+    /// Check that this machine has what a sandbox needs
+    Doctor(doctor::Doctor),
     /// Read the audit trail
     #[command(subcommand)]
     Audit(audit::Command),
@@ -86,6 +89,7 @@ pub fn corral() -> ExitCode {
         Command::Apply(apply) => finish(apply.run(), 1),
         Command::Discard(which) => finish(which.discard(), 1),
         Command::Token(command) => finish(command.run(), 1),
+        Command::Doctor(doctor) => finish(doctor.run(), 1),
         Command::Trust(trust) => finish(trust.run(), 1),
         Command::Audit(command) => finish(command.run(), 1),
     })

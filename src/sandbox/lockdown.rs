@@ -19,6 +19,8 @@ use crate::sys;
 
 /// The first ABI under which a file can be moved between directories.
 const OLDEST_ABI: u32 = 2;
+/// The first that keeps a job from a Unix socket that it can see.
+pub const ABI_WITH_SOCKETS: u32 = 9;
 
 /// The kernel's Landlock ABI version, if Corral can work with it.
 pub fn landlock_abi() -> Result<u32, Error> {
@@ -45,7 +47,7 @@ pub fn features(abi: u32) -> impl Iterator<Item = &'static str> {
         (3, "landlock truncate"),
         (5, "landlock ioctl"),
         (6, "landlock scopes"),
-        (9, "landlock sockets"),
+        (ABI_WITH_SOCKETS, "landlock sockets"),
     ];
     by_abi.into_iter().filter(move |(first, _)| abi >= *first).map(|(_, name)| name)
 }

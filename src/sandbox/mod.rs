@@ -28,7 +28,7 @@ use nix::sys::signal::Signal;
 use serde::Serialize;
 
 pub use self::keeper::main as keeper_main;
-pub use self::lockdown::{features, landlock_abi};
+pub use self::lockdown::{ABI_WITH_SOCKETS, features, landlock_abi};
 pub use self::plan::*;
 pub use self::wire::{Error, Outcome, SocketKind};
 use self::wire::{InitRequest, KeeperRequest, Step};

@@ -26,6 +26,16 @@ impl Error {
     pub(super) fn remedy(self, remedy: &str) -> Self {
         Self { remedy: Some(remedy.to_owned()), ..self }
     }
+
+    pub fn is_about_user_namespaces(&self) -> bool {
+        self.remedy.as_deref() == Some(super::keeper::NEEDS_USER_NAMESPACES)
+    }
+
+    /// What went wrong, and the remedy.
+    pub fn into_parts(mut self) -> (String, Option<String>) {
+        let remedy = self.remedy.take();
+        (self.to_string(), remedy)
+    }
 }
 
 /// Names the step that a failure belongs to.

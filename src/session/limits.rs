@@ -8,7 +8,8 @@ use super::lifetime::Ending;
 use super::{Error, Request, Session};
 use crate::audit::NoticeKind;
 use crate::cgroup::{Groups, Limit};
-use crate::policy::{Origin, Policy};
+use crate::planner::Environment;
+use crate::policy::{Origin, Places, Policy};
 
 #[derive(Default)]
 pub struct Limits {
@@ -32,11 +33,7 @@ impl Limits {
         let held: Vec<_> = held.into_iter().flatten().collect();
         let Some((key, first, origin)) = held.first().cloned() else { return Ok(Self::default()) };
         let wanted: Vec<_> = held.iter().map(|(_, limit, _)| *limit).collect();
-        let groups = match Groups::new(&wanted) {
-            Err(_) if enter_own_scope(request).await.is_ok() => Groups::new(&wanted),
-            made => made,
-        };
-        match (groups, first) {
+        match (make_groups(&wanted, &request.places, &request.env).await, first) {
             (Ok(groups), _) => Ok(Self { groups: groups.into(), held, tasks_by_rlimit: None }),
             // The kernel does not count root's tasks.
             (Err(_), Limit::Tasks(tasks)) if request.places.uid != 0 => {
@@ -76,10 +73,23 @@ impl Limits {
     }
 }
 
+async fn make_groups(wanted: &[Limit], places: &Places, env: &Environment) -> io::Result<Groups> {
+    match Groups::new(wanted) {
+        Err(_) if enter_own_scope(places, env).await.is_ok() => Groups::new(wanted),
+        made => made,
+    }
+}
+
+/// Sets a limit on nothing, to learn whether an embedded session could.
+pub fn try_limit(limit: Limit, places: &Places, env: &Environment) -> io::Result<()> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    runtime.block_on(make_groups(&[limit], places, env)).map(drop)
+}
+
 /// Asks the user's service manager, or root's, for a control group that is ours to divide.
-async fn enter_own_scope(request: &Request) -> Result<(), Box<dyn std::error::Error>> {
-    let bus = match request.env.get("XDG_RUNTIME_DIR") {
-        _ if request.places.uid == 0 => zbus::connection::Builder::system(),
+async fn enter_own_scope(places: &Places, env: &Environment) -> Result<(), Box<dyn std::error::Error>> {
+    let bus = match env.get("XDG_RUNTIME_DIR") {
+        _ if places.uid == 0 => zbus::connection::Builder::system(),
         Some(directory) => zbus::connection::Builder::address(&*format!("unix:path={directory}/bus")),
         None => return Err("there is no user session".into()),
     };

@@ -30,7 +30,7 @@ use std::sync::Arc;
 use serde_json::Value;
 use tokio::sync::{Notify, mpsc};
 
-pub use self::agent::{STUB_NAMES, stub_main, token_file};
+pub use self::agent::{STUB_NAMES, find_cli, stub_main, token_file};
 use self::approvals::Approvals;
 pub use self::denials::{Denial, Denials};
 pub use self::error::Error;
@@ -39,6 +39,7 @@ pub use self::launch::{Assignment, Job, Request, SUPERVISOR, Summary, embedded, 
 use self::lifetime::{Ending, Signals};
 use self::limits::Limits;
 pub use self::network::Tenant;
+pub use self::limits::try_limit;
 pub use self::shell::{attend, is_foreground};
 use crate::audit::{Event, NoticeKind, Redactor, SessionStart, Subject};
 use crate::authority::{Authority, Report};

@@ -5,6 +5,7 @@ mod agent;
 mod auto;
 mod check;
 mod differential;
+mod doctor;
 mod files;
 mod kernel;
 mod layers;

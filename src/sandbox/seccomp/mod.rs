@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, HashMap};
 
 use seccompiler::{
     BackendError, BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompCondition, SeccompFilter,
-    SeccompRule,
+    SeccompRule, TargetArch,
 };
 use syscalls::Sysno;
 
@@ -14,12 +14,14 @@ use self::table::{ALLOWED, REFUSED, When};
 
 /// Filters this process and all that it starts.
 pub(super) fn install() -> Result<(), seccompiler::Error> {
-    filters()?.iter().try_for_each(|filter| seccompiler::apply_filter(filter))
+    let numbers = Sysno::iter().map(|call| (call.name(), call.id().into())).collect();
+    filters(std::env::consts::ARCH.try_into()?, &numbers)?
+        .iter()
+        .try_for_each(|filter| seccompiler::apply_filter(filter))
 }
 
 /// A filter has one action for all its matches, so there are two. The kernel runs both, and a failure wins.
-fn filters() -> Result<[BpfProgram; 2], BackendError> {
-    let known: HashMap<&str, i64> = Sysno::iter().map(|call| (call.name(), call.id().into())).collect();
+fn filters(arch: TargetArch, known: &HashMap<&str, i64>) -> Result<[BpfProgram; 2], BackendError> {
     let numbers = |names: &'static str| names.split_whitespace().filter_map(|name| known.get(name).copied());
 
     let mut refused = BTreeMap::new();
@@ -30,7 +32,6 @@ fn filters() -> Result<[BpfProgram; 2], BackendError> {
     let listed = ALLOWED.iter().flat_map(|names| numbers(names)).chain(refused.keys().copied());
     let listed = listed.map(|number| (number, Vec::new())).collect();
 
-    let arch = std::env::consts::ARCH.try_into()?;
     let fail = |errno: libc::c_int| SeccompAction::Errno(errno as u32);
     Ok([
         SeccompFilter::new(listed, fail(libc::ENOSYS), SeccompAction::Allow, arch)?.try_into()?,
@@ -65,6 +66,64 @@ mod tests {
 
     fn names() -> impl Iterator<Item = &'static str> {
         ALLOWED.iter().copied().chain(REFUSED.iter().map(|refusal| refusal.calls)).flat_map(str::split_whitespace)
+    }
+
+    /// Runs a filter as the kernel would, for the few instructions that ours have.
+    fn run(filter: &BpfProgram, call: [u32; 16]) -> u32 {
+        let (mut at, mut held) = (0, 0);
+        loop {
+            let step = &filter[at];
+            let jump = |taken| usize::from(if taken { step.jt } else { step.jf });
+            at += 1;
+            match step.code {
+                0x20 => held = call[step.k as usize / 4],
+                0x54 => held &= step.k,
+                0x05 => at += step.k as usize,
+                0x15 => at += jump(held == step.k),
+                0x06 => return step.k,
+                code => panic!("unknown instruction {code:#x}"),
+            }
+        }
+    }
+
+    #[test]
+    fn the_filters_of_both_architectures_do_what_the_table_says() {
+        const AUDIT_ARCH_I386: u32 = 0x4000_0003;
+        const X32: u32 = 0x4000_0000;
+        let x86_64 = syscalls::x86_64::Sysno::iter().map(|call| (call.name(), call.id().into())).collect();
+        let aarch64 = syscalls::aarch64::Sysno::iter().map(|call| (call.name(), call.id().into())).collect();
+        let [allow, eperm, enosys] = [
+            libc::SECCOMP_RET_ALLOW,
+            libc::SECCOMP_RET_ERRNO | libc::EPERM as u32,
+            libc::SECCOMP_RET_ERRNO | libc::ENOSYS as u32,
+        ];
+        for (arch, mark, known) in
+            [(TargetArch::x86_64, 0xc000_003e, x86_64), (TargetArch::aarch64, 0xc000_00b7, aarch64)]
+        {
+            let filters = filters(arch, &known).unwrap();
+            let verdict = |mark, number, first, second| {
+                let call = [number, mark, 0, 0, first, 0, second, 0, 0, 0, 0, 0, 0, 0, 0, 0];
+                filters.iter().map(|filter| run(filter, call)).min_by_key(|action| *action as i32).unwrap()
+            };
+            let of = |name, first, second| verdict(mark, known[name] as u32, first, second);
+            let always = REFUSED.iter().filter(|refusal| matches!(refusal.when, When::Always));
+            for name in
+                always.flat_map(|refusal| refusal.calls.split_whitespace()).filter(|name| known.contains_key(name))
+            {
+                assert_eq!(of(name, 0, 0), eperm, "{name}");
+            }
+            assert_eq!(
+                [of("read", 0, 0), of("clone", libc::SIGCHLD as u32, 0), of("socket", 2, 0), of("ioctl", 0, 0)],
+                [allow; 4]
+            );
+            assert_eq!(
+                [of("clone", libc::CLONE_NEWUSER as u32, 0), of("socket", 40, 0), of("ioctl", 0, 0x5412)],
+                [eperm; 3]
+            );
+            assert_eq!([of("clone3", 0, 0), verdict(mark, 9999, 0, 0)], [enosys; 2]);
+            assert!((0..600).all(|number| verdict(mark, X32 | number, 0, 0) == enosys));
+            assert_eq!(verdict(AUDIT_ARCH_I386, 0, 0, 0), libc::SECCOMP_RET_KILL_PROCESS);
+        }
     }
 
     #[test]

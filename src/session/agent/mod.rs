@@ -20,6 +20,7 @@ use rustix::stdio::{stdin, stdout};
 use serde_json::Value;
 
 use self::cli::Cli;
+pub use self::cli::find as find_cli;
 use self::gate::Gate;
 use self::model::Model;
 pub use self::model::token_file;
