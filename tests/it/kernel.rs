@@ -145,3 +145,28 @@ c.CFUNCTYPE(c.c_int)(c.addressof(c.c_char.from_buffer(code)))()'";
     // A kernel with no 32-bit entry faults instead.
     assert_eq!(inside.status, if outside.status == 0 { 128 + libc::SIGSYS } else { outside.status });
 }
+
+#[test]
+fn what_landlock_gained_late_is_held_on_every_kernel() {
+    let world = World::new();
+    world.write("../shown/file", "kept");
+    let serve = "import socket; s = socket.create_server('\\0name', family=socket.AF_UNIX); print('ready', flush=True); input()";
+    let mut server = world.command("/usr/bin/python3").args(["-c", serve]).background();
+    assert_eq!(server.line(), "ready");
+    let policy = world.policy("filesystem.allow_read = ['~/shown']");
+    for (code, refusal) in [
+        ("socket.socket(socket.AF_UNIX).connect('\\0name')".into(), "ConnectionRefusedError"),
+        (format!("os.kill({}, 0)", server.child.id()), "ProcessLookupError"),
+        ("os.truncate('../shown/file', 2)".into(), "Read-only"),
+    ] {
+        let script = format!("/usr/bin/python3 -c \"import os, socket; {code}\"");
+        world.confined(&policy, &script).fails(refusal);
+        world.host(&script).ok();
+    }
+
+    // docs/kernels.md has this difference.
+    let truncate = "$0 run -- /usr/bin/python3 -c 'import os; os.truncate(\"/dev/stdin\", 0)' < ../shown/file";
+    world.command("sh").args(["-c", truncate]).arg(world.program("corral")).run();
+    let abi = world.events("session_start")[0]["landlock_abi"].as_u64().unwrap();
+    assert_eq!(world.read("../shown/file").unwrap(), if abi >= 3 { "ke" } else { "" });
+}

@@ -95,3 +95,14 @@ print(socket.socket(socket.AF_INET6).connect_ex(('2001:db8::10', 80)))",
     assert_eq!(net.run("allowed_domains = ['*']", &script).ok().stdout, format!("{}\n", libc::ENETUNREACH).repeat(3));
     assert_eq!(net.world.command("bash").args(["-c", &script]).run().ok().stdout, "0\n0\n0\n");
 }
+
+#[test]
+fn lookups_work_where_resolv_conf_is_a_link_into_run() {
+    let net = Net::new();
+    let etc = net.world.root.join("etc").display().to_string();
+    net.world.admin(&format!(
+        "mkdir {etc}; cp /etc/nsswitch.conf /etc/passwd {etc}; cp /etc/resolv.conf /run/stub.conf; \
+         ln -s ../run/stub.conf {etc}/resolv.conf; mount -n --bind {etc} /etc"
+    ));
+    assert_eq!(net.run(A_TEST, "curl -4sS --noproxy '*' www.a.test").ok().stdout, "hello www.a.test\n");
+}

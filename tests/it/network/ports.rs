@@ -87,4 +87,6 @@ while True: select.select(servers, [], [])[0][0].accept()[0].sendall(b'served')"
     } else {
         ran.ok();
     }
+    let policy = world.policy("[filesystem]\nallow_read = ['~/services']\ndeny_read = ['~/services/other']");
+    world.confined(&policy, &connect("../services/other")).fails("PermissionError");
 }
