@@ -3,7 +3,7 @@
 //! Each file is replaced in one step and the overlay stays whole until the end. A change that has been made is no
 //! change any more, so after an interruption the same command finishes the job.
 
-use std::collections::HashSet;
+use std::collections::BTreeSet;
 use std::fs::{self, DirBuilder, File};
 use std::io;
 use std::os::fd::OwnedFd;
@@ -26,13 +26,14 @@ impl Overlay {
     pub fn apply(&self, changes: &[Change]) -> io::Result<usize> {
         let workspace = File::open(&self.about.workspace)?;
         File::create(self.store.join(BEGUN))?;
-        let mut left_out: Vec<&Path> = Vec::new();
+        let mut left_out: BTreeSet<&Path> = BTreeSet::new();
         for change in changes {
-            let is_below = |above: &&Path| change.after.is_some() && change.path.starts_with(above);
+            let is_below = change.after.is_some() && change.path.ancestors().any(|above| left_out.contains(above));
+            let next = left_out.range(&*change.path..).next();
             let keeps_directory =
-                change.before == Some(Content::Directory) && left_out.iter().any(|kept| kept.starts_with(&change.path));
-            if change.obstacle.is_some() || keeps_directory || left_out.iter().any(is_below) {
-                left_out.push(&change.path);
+                change.before == Some(Content::Directory) && next.is_some_and(|kept| kept.starts_with(&change.path));
+            if change.obstacle.is_some() || keeps_directory || is_below {
+                left_out.insert(&change.path);
                 continue;
             }
             self.make(&workspace, change).map_err(|cause| {
@@ -53,7 +54,7 @@ impl Overlay {
     /// Keeps the job's version of each file that is not applied. Returns where, if there is any.
     pub fn set_aside(&self, changes: &[Change], places: &Places) -> io::Result<Option<PathBuf>> {
         let place = places.state_dir.join("quarantine").join(&self.about.session);
-        let blocked: HashSet<_> =
+        let blocked: BTreeSet<_> =
             changes.iter().filter(|change| change.obstacle.is_some()).map(|change| &*change.path).collect();
         let files = changes.iter().filter(|change| matches!(change.after, Some(Content::File { .. })));
         for Change { path, .. } in files.filter(|file| file.path.ancestors().any(|above| blocked.contains(above))) {

@@ -15,6 +15,7 @@ impl Change {
     pub fn is_gits_bookkeeping(&self) -> bool {
         let mut inside = self.path.iter().skip_while(|name| *name != ".git");
         self.obstacle.is_none()
+            && !self.path.ends_with("info/alternates")
             && (inside.clone().any(|name| BOOKKEEPING.iter().any(|own| name == *own))
                 || (inside.next().is_some() && self.path.extension().is_some_and(|extension| extension == "sample")))
     }

@@ -44,14 +44,15 @@ while IFS= read -r -d '' path; do
 done < <(cat $here/frozen $here/hidden)
 [ ${#held[@]} -gt 0 ] || pass "$@"
 
-# Prints the commit that the command would put in the work tree, if it is one that does only that.
+# Prints the commit that the command would bring into the work tree, if it names exactly one.
 destination() {
     local operands=() replaces=
-    [[ $1 == checkout || $1 == switch ]] && replaces=yes
+    [ "$1" = reset ] || replaces=yes
     while shift && [ $# -gt 0 ]; do
         case $1 in
         --hard | --merge | --keep) replaces=yes ;;
-        -b | -B | -c | -C | --create | --force-create | --orphan) shift ;;
+        -b | -B | -c | -C | -s | -X | --create | --force-create | --orphan) shift ;;
+        -m) [ "${words[0]}" = merge ] && shift ;;
         -p | --patch) return ;;
         -) operands+=('@{-1}') ;;
         -*) ;;
@@ -63,8 +64,10 @@ destination() {
         git for-each-ref --count=1 --format='%(objectname)' "refs/remotes/*/${operands[0]}"
 }
 # Git's own refusal can be forced, and does not cover a new file in a directory that is held.
-if [[ ${words[0]} =~ ^(checkout|switch|reset)$ ]] && commit=$(destination "${words[@]}") && [ -n "$commit" ]; then
-    names=$(git diff-tree -r --name-only HEAD "$commit" -- "${held[@]}" 2>/dev/null | head -n 20)
+if [[ ${words[0]} =~ ^(checkout|switch|reset|merge|rebase)$ ]] && commit=$(destination "${words[@]}") && [ -n "$commit" ]; then
+    base=HEAD
+    [[ ${words[0]} =~ ^(merge|rebase)$ ]] && base=$(git merge-base HEAD "$commit")
+    names=$(git diff-tree -r --name-only "$base" "$commit" -- "${held[@]}" 2>/dev/null | head -n 20)
     if [ -n "$names" ]; then
         printf 'corral: git %s would change files that the policy holds. Run it outside the sandbox.\n%s\n' "${words[0]}" "$names" >&2
         exit 1
@@ -107,10 +110,13 @@ finish() {
                 printf 'corral: the policy holds %q, so git could not update it. Outside the sandbox, run git restore on it.\n' "$name" >&2
         done
     fi
-    rm -rf "$scratch"
+    rm -rf "$scratch" "$marks"
 }
+# The supervisor warns if this is left behind.
+marks=/.corral/git/marks-${scratch##*.}
 trap finish EXIT
 if [ -s "$scratch/entries" ]; then
+    [ -n "${looks-}" ] || : 2>/dev/null >"$marks"
     git -C "$top" update-index -z --index-info <"$scratch/entries" || exit
     cut -z -f2- "$scratch/entries" | mark --skip-worktree || exit
 fi

@@ -35,6 +35,8 @@ pub struct Survey {
     pub unreadable: Vec<PathBuf>,
     /// It was a quick one, and did not reach every directory.
     pub unfinished: bool,
+    /// A quick one would not have.
+    pub is_large: bool,
 }
 
 type Wanted<'a> = (&'a Sourced<PathPattern>, Hold);
@@ -156,6 +158,7 @@ impl Survey {
         });
         self.unreadable.extend(gaps.unreadable);
         self.unfinished |= gaps.unfinished;
+        self.is_large |= gaps.unfinished || gaps.cost > QUICK;
     }
 
     /// Returns whether the entry is a `.git`.

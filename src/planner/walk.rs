@@ -16,6 +16,8 @@ pub(super) struct Gaps {
     pub unreadable: Vec<PathBuf>,
     /// The budget ran out.
     pub unfinished: bool,
+    /// How much of the budget a finished walk used.
+    pub cost: usize,
 }
 
 /// An entry, as the directory lists it.
@@ -40,6 +42,7 @@ pub(super) fn walk(
     gaps: &mut Gaps,
     mut visit: impl FnMut(&Entry<'_>) -> bool,
 ) {
+    let given = budget;
     let mut pending = VecDeque::from([(root.to_owned(), 1)]);
     // Listing costs by what is fetched, so a small budget gets a small buffer.
     let mut buffer = vec![MaybeUninit::uninit(); budget.saturating_mul(8).clamp(1 << 10, 32 << 10)];
@@ -84,4 +87,5 @@ pub(super) fn walk(
             }
         }
     }
+    gaps.cost = given - budget;
 }

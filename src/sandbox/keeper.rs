@@ -122,7 +122,9 @@ impl Watch {
                 break;
             }
             let missing = guards::renew(&self.guards)?;
-            self.pause = if missing > before { 1 } else { (self.pause * 2).min(LONGEST_PAUSE) };
+            // Looking at thousands of paths four times a second would be felt.
+            let longest = LONGEST_PAUSE.max(self.guards.len().min(2000) as u16);
+            self.pause = if missing > before { 1 } else { self.pause.saturating_mul(2).min(longest) };
             self.missing = Some(missing);
         }
         Ok(())

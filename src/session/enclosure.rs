@@ -126,6 +126,11 @@ impl Enclosure {
     pub async fn close(&self, session: &Session) {
         self.sandbox.end();
         self.tend(session);
+        if self.copies.borrow().has_marks_left() {
+            let message = "git was killed while it had held files marked skip-worktree, so it may now ignore your edits to them. \
+                `git ls-files -v | grep ^S` lists them, and `git update-index --no-skip-worktree FILE` clears one";
+            session.notice(NoticeKind::Protected, message.into());
+        }
         self.sweep.take().everything(session).await;
         match self.overlay.as_ref().map(|overlay| overlay.finish()) {
             None | Some(Ok(false)) => {}

@@ -5,7 +5,7 @@
 use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::io::{self, Write};
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
@@ -54,6 +54,13 @@ impl Copies {
         };
         let directory = (!copies.is_empty()).then(|| sandbox.lend(&copies_dir())).transpose()?;
         Ok(Self { directory, pairs: copies.into_iter().map(pair).collect() })
+    }
+
+    /// Whether the stand-in for git was killed while it had marks in an index. The job has ended.
+    pub fn has_marks_left(&self) -> bool {
+        let list = |directory: &OwnedFd| fs::read_dir(format!("/proc/self/fd/{}", directory.as_raw_fd())).ok();
+        let mut entries = self.directory.iter().filter_map(list).flatten().flatten();
+        entries.any(|entry| entry.file_name().as_encoded_bytes().starts_with(b"marks-"))
     }
 
     /// Returns what could not be saved, which has been recorded too.

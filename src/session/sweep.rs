@@ -33,6 +33,7 @@ pub struct Sweep {
     tips: BTreeSet<String>,
     /// The launch's survey did not see everything.
     partial: bool,
+    was_large: bool,
     started: Option<(Instant, SystemTime)>,
 }
 
@@ -78,6 +79,7 @@ impl Sweep {
             repositories: survey.repositories.clone(),
             tips: own.as_ref().map(git::tips).unwrap_or_default(),
             partial: survey.unfinished,
+            was_large: survey.is_large,
             // File times come from a coarser clock.
             started: Some((Instant::now(), SystemTime::now() - Duration::from_millis(10))),
         }
@@ -95,7 +97,7 @@ impl Sweep {
         let Some((started, since)) = self.started.filter(|_| !self.trees.is_empty()) else { return };
         let policy = session.policy();
         // If the tree was small at launch, it is the job that has made it large.
-        let thorough = !self.partial
+        let thorough = !self.was_large
             || started.elapsed() > LONG_SESSION
             || matches!(session.launch.request.job, Job::Agent { .. });
         let mut wanted = Policy::clone(&policy);

@@ -60,6 +60,32 @@ fn a_switch_that_would_change_a_held_file_is_refused_by_name() {
 }
 
 #[test]
+fn a_true_merge_or_a_checkout_of_the_file_itself_leaves_no_silent_change() {
+    let (world, policy) = held();
+    world.host("touch own; git add own; git commit -qm own").ok();
+    for (branch, file) in [("hidden", "vault/key"), ("removed", ".envrc"), ("added", "vendor/new")] {
+        for command in ["merge", "rebase", "pull --no-rebase ."] {
+            world.confined(&policy, &format!("git {command} {branch}")).fails(file);
+            let state = world.host(&format!("git log -1 --format=%s; git branch --show-current; {STATE}")).ok().stdout;
+            assert_eq!(state, "own\nmain\n", "git {command} {branch}");
+        }
+    }
+    let ran = world.confined(&policy, "git checkout frozen -- .envrc");
+    assert!(ran.stderr.contains(".envrc"), "{ran:?}");
+    assert_eq!(world.read(".envrc").unwrap(), "one\n");
+}
+
+#[test]
+fn marks_are_cleared_after_a_signal_and_reported_after_a_kill() {
+    let (world, policy) = held();
+    let commit = |signal| format!("set -m; GIT_EDITOR='kill -{signal} 0;:' git commit --allow-empty || true");
+    assert!(!world.confined(&policy, &commit("TERM")).ok().stderr.contains("skip-worktree"));
+    assert_eq!(world.host(STATE).ok().stdout, "");
+    assert!(world.confined(&policy, &commit("KILL")).ok().stderr.contains("--no-skip-worktree"));
+    assert!(world.host(STATE).ok().stdout.contains("S .envrc"));
+}
+
+#[test]
 fn git_without_the_shim_records_no_hidden_file_as_emptied_or_deleted() {
     let (world, policy) = held();
     world.confined(&policy, "/.corral/shims/real/usr/bin/git add -A").fails("Permission denied");

@@ -1,5 +1,6 @@
 //! Files: ordinary work succeeds under the shipped policy, and what is denied or protected holds.
 
+mod agent;
 mod denials;
 mod history;
 mod overlay;
