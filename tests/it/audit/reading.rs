@@ -1,0 +1,119 @@
+//! What the model and the person are told, and `list`, `export` and `report`.
+
+use serde_json::{Value, json};
+
+use super::{HOSTILE, TOKEN, audit, ids, session};
+use crate::world::{Model, Ran, Run, World};
+
+/// One session serves every reader, as starting the agent takes longer than all of them.
+#[test]
+fn a_session_is_explained_listed_exported_and_reported() {
+    let world = World::new();
+    let (model, ran) = session(&world);
+    world.confined(&world.policy(""), "curl -s http://other.test/ || true").ok();
+    told(&world, &model, &ran);
+    listed(&world);
+    exported(&world, &ran);
+    reported(&world);
+}
+
+fn told(world: &World, model: &Model, ran: &Ran) {
+    let (network, file) = (model.told("fetch"), model.told("install"));
+    assert!(network.contains("corral: files.test:443 is not in network.allowed_domains"), "{network}");
+    assert!(!network.contains("inferred") && !model.told("secret").contains("corral:"), "{network}");
+    for text in [&file, &ran.stderr] {
+        assert!(text.contains("inferred from the error output: The sandbox cannot write `/usr/local/tool`"), "{text}");
+    }
+    for part in ["4 denials", "Deploys go through CI. (", "policy.toml:5)", "files.test:443", "\\u{202e}"] {
+        assert!(ran.stderr.contains(part), "{part}: {}", ran.stderr);
+    }
+    assert_eq!(world.events("network")[0]["tool_use_id"], "fetch");
+    assert_eq!(world.decision("secret")["tool_input"]["command"], "echo [REDACTED]");
+    assert!(world.decision("write")["cut"]["tool_input"].is_string());
+    world.host(&format!("! grep -r {TOKEN} ~/.local/state/corral/audit")).ok();
+}
+
+fn listed(world: &World) {
+    let (uid, second) = (world.uid.to_string(), world.events("session_start").remove(1));
+    let [id, time, user] = ["session", "time", "user"].map(|name| second[name].as_str().unwrap());
+    let cases: [(&[&str], &[&str]); 10] = [
+        (&["--denied"], &["env", "deploy", "files.test", "build", "other.test"]),
+        (&["--tool", "Rea*"], &["link", "env"]),
+        (&["--tool", "Read", "--decision", "allow"], &["link"]),
+        (&["--rule", "terraform"], &["deploy"]),
+        (&["--session", &id[..6], "--user", &uid], &["other.test"]),
+        (&["--since", time, "--user", user], &["other.test"]),
+        (&["--until", time, "--since", "1h", "--rule", "network"], &["files.test"]),
+        (&["--until", "2020-01-01"], &[]),
+        (&["--until", "7d"], &[]),
+        (&["--user", "somebody-else"], &[]),
+    ];
+    for (filter, expected) in cases {
+        assert_eq!(ids(&audit(world, &[&["list", "--json"], filter].concat()).ok().json_lines()), expected, "{filter:?}");
+    }
+    audit(world, &["list", "--since", "lately"]).fails("2h or 7d");
+    let table = audit(world, &["list"]).ok().stdout;
+    assert!(table.contains("Bash(terraform *)") && !table.contains('\u{202e}'), "{table}");
+}
+
+fn exported(world: &World, ran: &Ran) {
+    let export = |format| audit(world, &["export", "--format", format]).ok().stdout;
+    let stored = world.host("cat ~/.local/state/corral/audit/*.jsonl").ok().stdout;
+    assert!(export("jsonl").len() == stored.len() && export("jsonl").lines().all(|line| stored.contains(line)));
+    let denials: Value = serde_json::from_str(&export("permission-denials")).unwrap();
+    let from_sdk = ran.json_lines()[0]["permission_denials"].clone();
+    assert!(denials.as_array().unwrap().iter().all(|denial| from_sdk.as_array().unwrap().contains(denial)), "{from_sdk}");
+    assert_eq!(ids(denials.as_array().unwrap()), ["env", "deploy", "build"]);
+
+    let python = |program: &str, input: String| {
+        let mut python = world.command("/usr/bin/python3");
+        python.env("PYTHONPATH", world.project("target/agent/python")).args(["-c", program]).run_with(input).ok()
+    };
+    let rows = python("import csv, json, sys; print(json.dumps(list(csv.DictReader(sys.stdin))))", export("csv"));
+    let rows = rows.json_lines()[0].as_array().unwrap().clone();
+    let deploy = rows.iter().find(|row| row["tool_use_id"] == "deploy").unwrap();
+    assert!(rows.len() == stored.lines().count() && deploy["what"].as_str().unwrap().ends_with("é ;'=1+1'"), "{deploy}");
+
+    let validate = "
+import json, sys, jsonschema
+from ocsf_json_schema import OcsfJsonSchemaEmbedded, get_ocsf_schema
+ocsf, validators = OcsfJsonSchemaEmbedded(get_ocsf_schema(version='1.3.0')), {}
+for event in map(json.loads, sys.stdin):
+    name = ocsf.lookup_class_name_from_uid(event['class_uid'])
+    if name not in validators:
+        validators[name] = jsonschema.Draft202012Validator(ocsf.get_class_schema(name, event['metadata']['profiles']))
+    validators[name].validate(event)
+    if event['status_id'] == 2:
+        print(name)";
+    let refused = python(validate, export("ocsf")).stdout;
+    assert_eq!((refused.matches("api_activity").count(), refused.matches("network_activity").count()), (3, 2));
+}
+
+fn reported(world: &World) {
+    audit(world, &["report", "--output", "report.html"]).ok();
+    let shown = |filters: &str| {
+        let mut browser = world.command("/usr/bin/timeout");
+        browser.args(["120", "chromium", "--headless", "--disable-gpu", "--enable-logging=stderr", "--dump-dom"]);
+        let ran = browser.arg(format!("file://{}/report.html#{filters}", world.workspace.display())).run().ok();
+        assert!(!ran.stderr.contains(":CONSOLE"), "{}", ran.stderr);
+        assert!(!ran.stdout.contains("<img"));
+        ran.stdout.split_once("<script id").unwrap().0.to_owned()
+    };
+    let all = shown("");
+    for part in ["<b>5</b>Denials", "<b>2</b>Sessions", "<span>network.allowed_domains</span><b>2</b>", "Each bar"] {
+        assert!(all.contains(part), "{part}: {all}");
+    }
+    let some = shown("tool=Bash&decision=deny&search=TERRA");
+    let as_text = HOSTILE.replace('<', "&lt;").replace('>', "&gt;").replace('\u{202e}', "\\u{202e}");
+    assert!(some.contains("<b>1</b>Denials") && some.contains(&as_text) && !some.contains("make all"), "{some}");
+}
+
+#[test]
+fn a_follower_sees_sessions_that_start_later() {
+    let world = World::new();
+    let mut follower = world.corral(&["audit", "list", "--follow", "--denied", "--json"]).background();
+    for host in ["first.test", "second.test"] {
+        world.confined("ci", &format!("curl -s http://{host}/")).ok();
+        assert_eq!(serde_json::from_str::<Value>(&follower.line()).unwrap()["host"], json!(host));
+    }
+}
