@@ -23,7 +23,7 @@ use std::path::{Path, PathBuf};
 pub use self::checkpoint::Checkpoint;
 pub use self::event::*;
 pub use self::fields::{is_denial, subject, text};
-pub use self::reader::{Entry, Filter, Reader, Record, records};
+pub use self::reader::{Entry, Filter, Reader, Record};
 pub use self::redact::Redactor;
 pub use self::retention::prune;
 pub use self::store::{Directory, Store};

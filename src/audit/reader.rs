@@ -81,11 +81,6 @@ struct Log {
     ended: bool,
 }
 
-/// Every record in a store.
-pub fn records(store: &dyn Store) -> Result<impl Iterator<Item = Result<Record, Error>>, Error> {
-    Ok(Reader::new(store, Filter::default())?.map(|entry| Ok(entry?.record)))
-}
-
 impl<'a> Reader<'a> {
     pub fn new(store: &'a dyn Store, filter: Filter) -> Result<Self, Error> {
         let mut reader = Self { store, filter, pending: Vec::new(), current: None, seen: HashMap::new() };

@@ -9,7 +9,8 @@ const REFUSED: &str = "curl -s http://files.test/ >/dev/null";
 #[test]
 fn a_denial_changes_the_status_only_when_asked() {
     let world = World::new();
-    let job = |script: &str| world.corral(&["run", "--policy", "ci", "--fail-on-denial", "--", "sh", "-c", script]).run();
+    let job =
+        |script: &str| world.corral(&["run", "--policy", "ci", "--fail-on-denial", "--", "sh", "-c", script]).run();
     assert_eq!(job("true").ok().stderr, "");
     assert_eq!([job("exit 7").status, job(REFUSED).status, job(&format!("{REFUSED}; exit 7")).status], [7, 123, 123]);
     let told = world.confined("ci", &format!("{REFUSED}; {REFUSED}")).ok().stderr;
@@ -35,7 +36,9 @@ fn an_agents_denials_reach_junit_annotations_and_the_step_summary_as_text() {
     let commands: Vec<_> = ran.stderr.lines().filter(|line| line.starts_with("::") || line.contains("##[")).collect();
     assert!(commands.len() == 1 && commands[0].starts_with("::error title=Corral denied Bash git push"), "{ran:?}");
     let page = world.read(summary).unwrap();
-    assert!(page.starts_with("Earlier\n") && page.matches("### Corral: 1 denial\n").count() == 2 && !page.contains("<a"));
+    assert!(
+        page.starts_with("Earlier\n") && page.matches("### Corral: 1 denial\n").count() == 2 && !page.contains("<a")
+    );
     let parse = "import sys, xml.etree.ElementTree as x; [c] = x.parse(sys.argv[1]).iter('testcase'); print(c.get('name'), c[0].get('type'))";
     let case = world.command("/usr/bin/python3").args(["-c", parse, "reports/corral.xml"]).run().ok().stdout;
     assert_eq!(case, format!("Bash {} Bash(git push *)\n", command.replace('\n', "\\n")));
@@ -45,7 +48,8 @@ fn an_agents_denials_reach_junit_annotations_and_the_step_summary_as_text() {
 fn a_report_is_not_written_through_a_jobs_link() {
     let world = World::new();
     let precious = world.write(world.home.join("keep/corral.xml"), "mine");
-    let job = |script: &str| world.corral(&["run", "-p", "ci", "--junit", "out/corral.xml", "--", "sh", "-c", script]).run();
+    let job =
+        |script: &str| world.corral(&["run", "-p", "ci", "--junit", "out/corral.xml", "--", "sh", "-c", script]).run();
     job("true").ok();
     assert!(world.read("out/corral.xml").unwrap().contains("tests=\"1\" failures=\"0\""));
     for script in ["ln -sf ~/keep/corral.xml out/", "rm -r out; ln -s ~/keep out"] {
@@ -68,7 +72,8 @@ if sys.argv[1] == "mark":
         os.makedirs(place, exist_ok=True)
         open(f"{place}/mark", "w").close()
     listeners = [socket.create_server(address, family=family) for family, address in addresses.values()]
-    child = subprocess.Popen(["sleep", "98765"])
+    child = subprocess.Popen(["sh", "-c", "echo; sleep 600; true", "mark"], stdout=subprocess.PIPE)
+    child.stdout.readline()
 def any_process(file, text):
     def holds(path):
         try:
@@ -78,7 +83,7 @@ def any_process(file, text):
     return any(map(holds, glob.glob(f"/proc/[0-9]*/{file}")))
 seen = [name for name, place in places.items() if os.path.exists(f"{place}/mark")]
 seen += [name for name, (family, address) in addresses.items() if socket.socket(family).connect_ex(address) == 0]
-seen += ["process"] * any_process("cmdline", b"sleep\x0098765") + ["secret"] * any_process("environ", b"first-secret")
+seen += ["process"] * any_process("cmdline", b"\0mark\0") + ["secret"] * any_process("environ", b"first-secret")
 seen += ["audit"] * bool(glob.glob(f"{home}/.local/state/corral/audit/*"))
 print("sees", *seen, flush=True)
 sys.stdin.read()

@@ -2,8 +2,10 @@
 #![expect(clippy::unwrap_used, reason = "a test's helpers fail the test by panicking")]
 
 mod agent;
+mod audit;
 mod auto;
 mod check;
+mod ci;
 mod differential;
 mod doctor;
 mod files;

@@ -45,11 +45,20 @@ fn the_journal_has_stable_fields_and_a_shipped_copy_vouches_for_the_trail() {
     assert!(explained.contains(&format!("denied something in session {}", record["session"].as_str().unwrap())));
 
     let mut collector = world.command("/lib/systemd/systemd-journal-remote");
-    let _collector = collector.args(["--listen-http=127.0.0.1:19532", "--split-mode=none", "--output=/run/far.journal"]).background();
+    let _collector = collector
+        .args(["--listen-http=127.0.0.1:19532", "--split-mode=none", "--output=/run/far.journal"])
+        .background();
     eventually("the collector listens", || world.host("curl -s http://127.0.0.1:19532/").status == 0);
-    world.host("/lib/systemd/systemd-journal-upload --url=http://127.0.0.1:19532 --follow=no --directory=/run/log/journal").ok();
-    let extract = "journalctl --file /run/far.journal -t corral --all -o cat --output-fields=CORRAL_RECORD > shipped.jsonl";
-    eventually("the collector has it all", || world.host(&format!("{extract}; grep -q '\"closed\"' shipped.jsonl")).status == 0);
+    world
+        .host(
+            "/lib/systemd/systemd-journal-upload --url=http://127.0.0.1:19532 --follow=no --directory=/run/log/journal",
+        )
+        .ok();
+    let extract =
+        "journalctl --file /run/far.journal -t corral --all -o cat --output-fields=CORRAL_RECORD > shipped.jsonl";
+    eventually("the collector has it all", || {
+        world.host(&format!("{extract}; grep -q '\"closed\"' shipped.jsonl")).status == 0
+    });
     let shipped = world.read("shipped.jsonl").unwrap();
     assert!(audit(&world, &["export"]).ok().stdout.lines().all(|line| shipped.lines().any(|copy| copy == line)));
 

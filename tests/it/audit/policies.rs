@@ -17,7 +17,9 @@ fn replay_uses_the_recorded_facts_and_guesses_nothing() {
     };
     let changes = |policy: &str, more: &[&str]| -> Vec<String> {
         let lines = replay(policy, more).ok().json_lines();
-        let word = |(line, id): (&serde_json::Value, &str)| format!("{id} {} {}", line["before"], line["after"]).replace('"', "");
+        let word = |(line, id): (&serde_json::Value, &str)| {
+            format!("{id} {} {}", line["before"], line["after"]).replace('"', "")
+        };
         lines.iter().zip(ids(&lines)).map(word).collect()
     };
     let undecidable = ["write allow undecidable", "secret allow undecidable"];
@@ -27,7 +29,10 @@ fn replay_uses_the_recorded_facts_and_guesses_nothing() {
         + "[network]\nallowed_domains = ['files.test']";
     let mut changed = changes(&new, &[]);
     changed.retain(|change| !undecidable.contains(&change.as_str()));
-    assert_eq!(changed, ["link allow deny", "env deny allow", "files.test deny allow", "install allow ask", "build ask allow"]);
+    assert_eq!(
+        changed,
+        ["link allow deny", "env deny allow", "files.test deny allow", "install allow ask", "build ask allow"]
+    );
     assert_eq!(replay(&new, &["--fail-if-changed"]).fails("5 would change and 2 cannot").status, 1);
     assert!(changes(POLICY, &["--mode", "dontAsk"]).contains(&"build ask deny".into()));
 }
@@ -56,11 +61,13 @@ fn a_learned_policy_lets_the_work_through_and_flags_the_rest() {
         write("outside", world.home.join("outside.txt")),
     ]));
     let wide = "permissions = { allow_bypass = true, mode = 'bypassPermissions', deny = ['Bash(terraform *)'] }
-        filesystem.deny_read = ['./**/*.key']";
+        filesystem = { home = 'ephemeral', deny_read = ['./**/*.key'] }";
     world.prompt(&world.policy(wide), &model);
     let draft = world.corral(&["policy", "learn"]).run().ok().stdout;
     let (granted, flagged) = draft.split_once("# Flagged").unwrap();
-    for part in ["\"Bash(make all)\"", "\"Edit(/docs/é.md)\"", "\"files.test:80\", # review", "\"./**/*.key\"", "terraform *"] {
+    for part in
+        ["\"Bash(make all)\"", "\"Edit(/docs/é.md)\"", "\"files.test:80\", # review", "\"./**/*.key\"", "terraform *"]
+    {
         assert!(granted.contains(part), "{part}: {draft}");
     }
     for part in ["| sh", "192.0.2.1", "terraform apply", "outside.txt"] {
@@ -82,12 +89,15 @@ fn why_names_the_line_and_its_advice_works() {
     world.write(world.home.join("data/table.csv"), "rows");
     world.write(".env", "hidden");
     let base = "permissions.deny = ['Read(.env)']\nnetwork.denied_domains = ['*.ads.test']\n";
-    let why = |policy: &str, subject| world.corral(&["why", "--json", "-p", &world.policy(policy), subject]).run().ok().json_lines();
+    let why = |policy: &str, subject| {
+        world.corral(&["why", "--json", "-p", &world.policy(policy), subject]).run().ok().json_lines()
+    };
     for (subject, line) in [(".env", "policy.toml:1"), ("https://x.ads.test/a", "policy.toml:2")] {
         let answer = why(base, subject).remove(0);
         assert!(answer["decision"] == "deny" && answer["change"].as_str().unwrap().ends_with(line), "{answer}");
     }
-    let subjects = [("~/data", 0), ("/opt/tool", 1), (".mcp.json", 1), ("./src", 1), ("db.test:5432", 0), ("localhost:81", 0)];
+    let subjects =
+        [("~/data", 0), ("/opt/tool", 1), (".mcp.json", 1), ("./src", 1), ("db.test:5432", 0), ("localhost:81", 0)];
     for (subject, access) in subjects {
         let before = why(base, subject).remove(access);
         let line = before["change"].as_str().unwrap().strip_prefix("add ").unwrap();

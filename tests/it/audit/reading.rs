@@ -49,7 +49,11 @@ fn listed(world: &World) {
         (&["--user", "somebody-else"], &[]),
     ];
     for (filter, expected) in cases {
-        assert_eq!(ids(&audit(world, &[&["list", "--json"], filter].concat()).ok().json_lines()), expected, "{filter:?}");
+        assert_eq!(
+            ids(&audit(world, &[&["list", "--json"], filter].concat()).ok().json_lines()),
+            expected,
+            "{filter:?}"
+        );
     }
     audit(world, &["list", "--since", "lately"]).fails("2h or 7d");
     let table = audit(world, &["list"]).ok().stdout;
@@ -62,17 +66,27 @@ fn exported(world: &World, ran: &Ran) {
     assert!(export("jsonl").len() == stored.len() && export("jsonl").lines().all(|line| stored.contains(line)));
     let denials: Value = serde_json::from_str(&export("permission-denials")).unwrap();
     let from_sdk = ran.json_lines()[0]["permission_denials"].clone();
-    assert!(denials.as_array().unwrap().iter().all(|denial| from_sdk.as_array().unwrap().contains(denial)), "{from_sdk}");
+    assert!(
+        denials.as_array().unwrap().iter().all(|denial| from_sdk.as_array().unwrap().contains(denial)),
+        "{from_sdk}"
+    );
     assert_eq!(ids(denials.as_array().unwrap()), ["env", "deploy", "build"]);
 
     let python = |program: &str, input: String| {
         let mut python = world.command("/usr/bin/python3");
-        python.env("PYTHONPATH", world.project("target/agent/python")).args(["-c", program]).run_with(input).ok()
+        python
+            .env("PYTHONPATH", format!("{0}/python:{0}/schemas", world.project("target/agent").display()))
+            .args(["-c", program])
+            .run_with(input)
+            .ok()
     };
     let rows = python("import csv, json, sys; print(json.dumps(list(csv.DictReader(sys.stdin))))", export("csv"));
     let rows = rows.json_lines()[0].as_array().unwrap().clone();
     let deploy = rows.iter().find(|row| row["tool_use_id"] == "deploy").unwrap();
-    assert!(rows.len() == stored.lines().count() && deploy["what"].as_str().unwrap().ends_with("é ;'=1+1'"), "{deploy}");
+    assert!(
+        rows.len() == stored.lines().count() && deploy["what"].as_str().unwrap().ends_with("é ;'=1+1'"),
+        "{deploy}"
+    );
 
     let validate = "
 import json, sys, jsonschema

@@ -120,7 +120,7 @@ impl Draft {
     fn add(&mut self, record: &Record, need: Need) {
         let tool = Tool::named(text(record, &["tool_name"]));
         match need {
-            Need::Flag(why) => return drop(self.flagged.entry(abridged(&subject(record), 200)).or_insert(why)),
+            Need::Flag(why) => return drop(self.flagged.insert(abridged(&subject(record), 200), why)),
             Need::Note(what) => {
                 return drop(self.flagged.insert(what, "Grant it only if the command needs it.".into()));
             }
