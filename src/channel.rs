@@ -88,6 +88,11 @@ impl Channel {
         watched.async_io(Interest::READABLE, |_| self.receive_with(RecvFlags::DONTWAIT)).await
     }
 
+    /// Whether a message is waiting, or the peer has gone.
+    pub fn has_news(&self) -> bool {
+        rustix::net::recv(&self.0, &mut [0_u8], RecvFlags::DONTWAIT | RecvFlags::PEEK) != Err(Errno::AGAIN)
+    }
+
     /// Sends a request and blocks for its reply.
     pub fn call<T: DeserializeOwned>(
         &self,

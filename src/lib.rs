@@ -9,6 +9,7 @@ mod cgroup;
 mod channel;
 mod claude;
 mod cli;
+mod daemon;
 mod engine;
 mod git;
 mod lines;
@@ -25,7 +26,7 @@ mod shell;
 mod sys;
 mod text;
 
-pub use cli::{corral, corral_claude};
+pub use cli::{corral, corral_claude, corrald};
 #[cfg(feature = "bench")]
 #[doc(hidden)]
 pub use engine::bench::Decider;

@@ -94,6 +94,35 @@ impl Writer {
         Ok(writer)
     }
 
+    /// Goes on with a log that was not closed, and shows `each` its records. `None` if there is no such log.
+    ///
+    /// A last line that a crash left unfinished was never acknowledged, and is dropped.
+    pub fn reopen(
+        directory: &Path,
+        subject: Subject,
+        mut each: impl FnMut(&Map<String, Value>),
+    ) -> Result<Option<Self>, Error> {
+        let path = directory.join(format!("{}.jsonl", subject.session));
+        let file = match File::options().read(true).append(true).open(&path) {
+            Err(cause) if cause.kind() == io::ErrorKind::NotFound => return Ok(None),
+            opened => opened.map_err(cannot_write(&path))?,
+        };
+        let (mut link, mut policy_digest) = (Link::default(), String::new());
+        let mut replay = || -> io::Result<()> {
+            let (mut reader, mut line, mut length) = (io::BufReader::new(&file), Vec::new(), 0);
+            while io::BufRead::read_until(&mut reader, b'\n', &mut line)? > 0 && line.ends_with(b"\n") {
+                let record = serde_json::from_slice(&line)?;
+                link = Link { seq: link.seq + 1, prev: super::text(&record, &["hash"]).into() };
+                policy_digest = super::text(&record, &["policy_digest"]).into();
+                each(&record);
+                length += std::mem::take(&mut line).len() as u64;
+            }
+            file.set_len(length)
+        };
+        replay().map_err(cannot_write(&path))?;
+        Ok(Some(Self { directory: directory.to_owned(), path, file, subject, link, policy_digest, unsynced: true }))
+    }
+
     /// Keeps the text of the policy that the following records fall under, named by its digest.
     pub fn set_policy(&mut self, text: &str) -> Result<(), Error> {
         let digest = chain::sha256(text.as_bytes());

@@ -9,7 +9,7 @@ use crate::audit::{self, Writer};
 use crate::policy::Installed;
 
 /// What lets a supervisor find its daemon, also after that has been restarted.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Ticket {
     pub socket: PathBuf,
     pub session: String,
@@ -77,6 +77,8 @@ pub enum Choice {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Order {
     Stop,
+    /// Ends the session at once, as a failure with this message.
+    Evict(String),
     Pause(bool),
     /// The answer says whether the session's files or variables would now be different.
     Reload(Installed),

@@ -126,11 +126,7 @@ impl Authority {
 impl Remote {
     fn connect(&self) -> Result<(), Error> {
         // The daemon never speaks unasked, so anything to read is the end of the connection.
-        let is_up = |link: &Channel| {
-            rustix::net::recv(link, &mut [0_u8], rustix::net::RecvFlags::DONTWAIT | rustix::net::RecvFlags::PEEK)
-                == Err(rustix::io::Errno::AGAIN)
-        };
-        if self.link.borrow().as_ref().is_some_and(is_up) {
+        if self.link.borrow().as_ref().is_some_and(|link| !link.has_news()) {
             return Ok(());
         }
         let link = Channel::connect(&self.ticket.socket)?;

@@ -1,12 +1,19 @@
 //! The commands that start a session.
 
+use std::error::Error;
 use std::ffi::OsString;
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use rustix::process::umask;
 
 use super::closing::Closing;
 use super::{Outcome, PolicyChoice};
+use crate::daemon::client::{Bus, Client, system_daemon_is_installed, user_daemon_was_started};
 use crate::planner::Environment;
-use crate::policy::Places;
-use crate::session::{self, Job};
+use crate::policy::{Places, Source};
+use crate::session::{self, Job, Request};
+use crate::text::printable;
 
 #[derive(clap::Args)]
 #[command(
@@ -17,6 +24,9 @@ pub struct Run {
     policy: PolicyChoice,
     #[command(flatten)]
     closing: Closing,
+    /// Leave the session to the daemon, and print its id
+    #[arg(help_heading = None, long, short, conflicts_with = "Closing")]
+    detach: bool,
     /// The program and its arguments
     #[arg(help_heading = None, required = true, trailing_var_arg = true, value_name = "COMMAND")]
     argv: Vec<OsString>,
@@ -24,7 +34,8 @@ pub struct Run {
 
 impl Run {
     pub fn run(self) -> Outcome {
-        launch(self.policy.get(), self.closing, Job::Program(self.argv))
+        let (policy, job) = (self.policy.get(), Job::Program(self.argv));
+        if self.detach { detach(policy, job) } else { launch(policy, self.closing, job) }
     }
 }
 
@@ -34,6 +45,12 @@ pub struct Claude {
     policy: PolicyChoice,
     #[command(flatten)]
     closing: Closing,
+    /// Leave the session to the daemon, and print its id
+    #[arg(help_heading = None, long, short, conflicts_with = "Closing")]
+    detach: bool,
+    /// Wait for more prompts from `corral send`, until stopped
+    #[arg(help_heading = None, long, requires = "detach")]
+    keep_open: bool,
     /// Claude Code's own arguments
     #[arg(help_heading = None, trailing_var_arg = true, value_name = "ARGS")]
     arguments: Vec<String>,
@@ -41,7 +58,8 @@ pub struct Claude {
 
 impl Claude {
     pub fn run(self) -> Outcome {
-        launch(self.policy.get(), self.closing, Job::Agent { arguments: self.arguments, keep_open: false })
+        let (policy, job) = (self.policy.get(), Job::Agent { arguments: self.arguments, keep_open: self.keep_open });
+        if self.detach { detach(policy, job) } else { launch(policy, self.closing, job) }
     }
 }
 
@@ -55,13 +73,46 @@ pub fn as_claude() -> Outcome {
 }
 
 fn launch(policy: Option<&str>, closing: Closing, job: Job) -> Outcome {
-    let request = session::Request {
+    let request = request(policy, job)?;
+    closing.around(|| match daemon(&request.places)? {
+        Some(daemon) => daemon.attach(&request),
+        None => Ok(session::embedded(request)?),
+    })
+}
+
+fn detach(policy: Option<&str>, job: Job) -> Outcome {
+    let request = request(policy, job)?;
+    let daemon = daemon(&request.places)?.ok_or("--detach needs a daemon. Start one with `corrald --user`")?;
+    writeln!(io::stdout(), "{}", daemon.detach(&request)?)?;
+    Ok(ExitCode::SUCCESS)
+}
+
+fn request(policy: Option<&str>, job: Job) -> Result<Request, Box<dyn Error>> {
+    let (mut places, policy) = (Places::from_env()?, policy.filter(|choice| !choice.is_empty()));
+    // A path such as /dev/fd/63 means something to this process only.
+    let path = policy.and_then(|choice| places.policy_path(choice, &places.cwd));
+    let is_private = |path: &std::path::PathBuf| path.starts_with("/dev") || path.starts_with("/proc");
+    places.passed = path.filter(is_private).map(|path| Source::named(&path)).transpose()?;
+    let mask = umask(rustix::fs::Mode::empty());
+    umask(mask);
+    Ok(Request {
         policy: policy.map(Into::into),
-        places: Places::from_env()?,
+        places,
         env: Environment::current(),
         job,
         foreground: session::is_foreground(),
-        umask: None,
-    };
-    closing.around(|| session::embedded(request))
+        umask: Some(mask.bits()),
+    })
+}
+
+/// The daemon that hosts this user's sessions, if there is one. The system daemon starts none for root.
+fn daemon(places: &Places) -> Result<Option<Client>, Box<dyn Error>> {
+    if places.uid != 0 && system_daemon_is_installed() {
+        return Client::connect(Bus::System).map(Some);
+    }
+    match user_daemon_was_started(places).then(|| Client::connect(Bus::Session)).transpose() {
+        Err(error) => writeln!(io::stderr(), "corral: running without your daemon: {}", printable(&error.to_string()))?,
+        found => return found,
+    }
+    Ok(None)
 }

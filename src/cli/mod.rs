@@ -4,12 +4,17 @@ mod audit;
 mod check;
 mod closing;
 mod doctor;
+mod control;
+mod daemon;
 mod launch;
+mod manuals;
+mod notify;
 mod overlay;
 mod policy;
 mod token;
 mod trust;
 mod why;
+mod watch;
 
 use std::error::Error;
 use std::io::{self, Write};
@@ -17,6 +22,7 @@ use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 
+use crate::daemon::launcher;
 use crate::sandbox;
 use crate::session::{self, FAILED};
 use crate::text::printable_lines;
@@ -61,6 +67,10 @@ enum Command {
     /// Read the audit trail
     #[command(subcommand)]
     Audit(audit::Command),
+    #[command(flatten)]
+    Control(control::Command),
+    #[command(flatten)]
+    Manuals(manuals::Command),
 }
 
 /// The `--policy` option.
@@ -90,6 +100,8 @@ pub fn corral() -> ExitCode {
         Command::Discard(which) => finish(which.discard(), 1),
         Command::Token(command) => finish(command.run(), 1),
         Command::Doctor(doctor) => finish(doctor.run(), 1),
+        Command::Control(command) => finish(command.run(), 1),
+        Command::Manuals(command) => finish(command.run(), 1),
         Command::Trust(trust) => finish(trust.run(), 1),
         Command::Audit(command) => finish(command.run(), 1),
     })
@@ -100,11 +112,17 @@ pub fn corral_claude() -> ExitCode {
     internal_role().unwrap_or_else(|| finish(launch::as_claude(), FAILED))
 }
 
+/// Runs the `corrald` program.
+pub fn corrald() -> ExitCode {
+    internal_role().unwrap_or_else(|| finish(daemon::Daemon::parse().run(), 1))
+}
+
 /// Each program runs itself again, under another name, to become one of a session's processes.
 fn internal_role() -> Option<ExitCode> {
     match std::path::Path::new(&std::env::args_os().next()?).file_name()?.to_str()? {
         sandbox::KEEPER => Some(sandbox::keeper_main()),
         session::SUPERVISOR => Some(session::supervisor_main()),
+        launcher::SPAWNER => Some(launcher::spawner_main()),
         name if session::STUB_NAMES.contains(&name) => Some(session::stub_main(name)),
         _ => None,
     }

@@ -65,7 +65,11 @@ impl Places {
 
     /// The usual places of a user with this home.
     pub fn of(uid: u32, cwd: PathBuf, home: &Path) -> Self {
-        let home = crate::paths::resolve(home);
+        Self::unresolved(uid, cwd, crate::paths::resolve(home))
+    }
+
+    /// Like [`Self::of`], without looking at the home, which a daemon may not.
+    pub fn unresolved(uid: u32, cwd: PathBuf, home: PathBuf) -> Self {
         Self {
             uid,
             cwd,

@@ -1,13 +1,18 @@
 //! What a supervisor starts from, and the two ways in which it is started.
 
+use std::cell::RefCell;
 use std::ffi::OsString;
+use std::fs::{DirBuilder, File};
 use std::io;
 use std::os::fd::OwnedFd;
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
+use std::rc::Rc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Error, FAILED, agent, program};
+use super::{Error, FAILED, Query, agent, program};
 use crate::authority::Ticket;
 use crate::channel::{Channel, exactly};
 use crate::planner::Environment;
@@ -44,8 +49,9 @@ pub enum Job {
     },
 }
 
-/// A daemon's message to a new supervisor. It carries the three standard streams, and then the caller's channel if
-/// there is no `request` here. The answer is a `Result<(), String>`, once the session is in the log or has failed.
+/// A daemon's message to a new supervisor. It carries the three standard streams unless there is an `output`, and then
+/// the caller's channel if there is no `request` here. The answer is a `Result`, once the session is in the log or has
+/// failed.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Assignment {
     pub ticket: Ticket,
@@ -54,6 +60,10 @@ pub struct Assignment {
     pub installed: Option<Installed>,
     /// The daemon can reach a model with a key of its own.
     pub has_model: bool,
+    /// The file that a detached session writes to.
+    pub output: Option<PathBuf>,
+    /// Answer this, and start no session.
+    pub query: Option<Query>,
 }
 
 /// What an attached caller hears at the end.
@@ -76,9 +86,9 @@ pub(super) struct Host {
     pub ticket: Ticket,
     pub has_model: bool,
     /// Until the daemon has been told whether the session started.
-    pub awaiting: std::rc::Rc<std::cell::Cell<Option<Channel>>>,
+    pub awaiting: Rc<RefCell<Option<Channel>>>,
     /// An attached caller, who sends the numbers of signals.
-    pub caller: Option<std::rc::Rc<Channel>>,
+    pub caller: Option<Rc<Channel>>,
 }
 
 /// Random hexadecimal digits, two for each of `N` bytes.
@@ -103,70 +113,105 @@ pub fn embedded(request: Request) -> Result<Summary, Error> {
     supervise(Launch { id: random_id::<8>().map_err(Error::system("name the session"))?, request, sources, host: None })
 }
 
+/// Where a detached session's output goes. It is its user's file, so it counts against that user's disk quota.
+pub fn output_file(places: &Places, id: &str) -> PathBuf {
+    places.state_dir.join(format!("output/{id}.log"))
+}
+
 /// Runs a supervisor that a daemon has started, with the daemon's channel as standard input.
 pub fn supervisor_main() -> ExitCode {
     let received = Channel::from_stdin().and_then(|daemon| Ok((daemon.receive::<Assignment>()?, daemon)));
-    let Ok((Some((assignment, mut descriptors)), daemon)) = received else { return FAILED.into() };
-    let caller = assignment
-        .request
-        .is_none()
-        .then(|| descriptors.pop())
-        .flatten()
-        .map(|caller| std::rc::Rc::new(Channel::from(caller)));
-    let awaiting = std::rc::Rc::new(std::cell::Cell::new(Some(daemon)));
+    let Ok((Some((mut assignment, mut descriptors)), daemon)) = received else { return FAILED.into() };
+    if let (Some(query), Some(mut request)) = (assignment.query.take(), assignment.request.clone()) {
+        let answer =
+            settle_in(&mut request, assignment.installed).and_then(|sources| query.answer(&sources, &request.places));
+        return daemon.send(&answer.map_err(|error| error.to_string()), &[]).map_or(FAILED, |()| 0).into();
+    }
+    let caller =
+        assignment.request.is_none().then(|| descriptors.pop()).flatten().map(|caller| Rc::new(Channel::from(caller)));
+    let attached = caller.clone().filter(|_| assignment.output.is_none());
+    let awaiting = Rc::new(RefCell::new(Some(daemon)));
     let host = Host {
         ticket: assignment.ticket.clone(),
         has_model: assignment.has_model,
         awaiting: awaiting.clone(),
-        caller: caller.clone(),
+        caller: attached.clone(),
     };
-    let summary = hosted(assignment, descriptors, host).unwrap_or_else(|error| {
-        let told_daemon =
-            awaiting.take().is_some_and(|daemon| daemon.send(&Err::<(), _>(error.to_string()), &[]).is_ok());
-        if !told_daemon || caller.is_some() {
-            let _ = io::Write::write_all(
-                &mut io::stderr(),
-                format!("corral: {}\n", printable_lines(&error.to_string())).as_bytes(),
-            );
+    let output = assignment.output.clone();
+    let summary = hosted(assignment, descriptors, caller, host).unwrap_or_else(|error| {
+        let daemon = awaiting.take().filter(|_| attached.is_none());
+        if daemon.is_some_and(|daemon| daemon.send(&Err::<(), _>(error.to_string()), &[]).is_ok()) {
+            let _ = output.map(std::fs::remove_file);
+        } else {
+            let line = format!("corral: {}\n", printable_lines(&error.to_string()));
+            let _ = io::Write::write_all(&mut io::stderr(), line.as_bytes());
         }
         Summary { status: FAILED, denials: super::Denials::default() }
     });
     // A caller that has gone has no use for it.
-    let _ = caller.map(|caller| caller.send(&summary, &[]));
+    let _ = attached.map(|caller| caller.send(&summary, &[]));
     summary.status.into()
 }
 
-fn hosted(assignment: Assignment, streams: Vec<OwnedFd>, host: Host) -> Result<Summary, Error> {
+fn hosted(
+    assignment: Assignment,
+    streams: Vec<OwnedFd>,
+    caller: Option<Rc<Channel>>,
+    host: Host,
+) -> Result<Summary, Error> {
+    let streams = match &assignment.output {
+        Some(path) => detached_streams(path).map_err(Error::system(format!("write {}", path.display())))?,
+        None => streams,
+    };
     let take_over = || -> io::Result<Request> {
         let [stdin, stdout, stderr] = exactly(streams)?;
         nix::unistd::dup2_stdin(stdin).and(nix::unistd::dup2_stdout(stdout)).and(nix::unistd::dup2_stderr(stderr))?;
-        let from_caller = host.caller.as_ref().map(|caller| caller.receive::<Request>()).transpose()?.flatten();
+        let from_caller = caller.map(|caller| caller.receive::<Request>()).transpose()?.flatten();
         assignment
             .request
             .or(from_caller.map(|(request, _)| request))
             .ok_or_else(|| io::Error::other("the caller has gone"))
     };
     let mut request = take_over().map_err(Error::system("take over the caller's streams"))?;
-    if let Some(umask) = request.umask {
-        rustix::process::umask(rustix::fs::Mode::from_raw_mode(umask));
-    }
-    // The caller's word counts for its own directories only.
-    let asked = request.places;
-    let cwd =
-        asked.cwd.canonicalize().map_err(Error::system(format!("enter the directory {}", asked.cwd.display())))?;
-    let usual = Places::of(nix::unistd::geteuid().as_raw(), cwd, &asked.home);
-    request.places = Places {
-        config_dir: asked.config_dir,
-        state_dir: asked.state_dir,
-        passed: asked.passed,
-        installed: assignment.installed,
-        ..usual
-    };
-    let sources = Sources::load(request.policy.as_deref(), &request.places)?;
+    let sources = settle_in(&mut request, assignment.installed)?;
     if sources.require_daemon && request.places.installed.is_none() {
         return Err(Error::DaemonRequired);
     }
     supervise(Launch { id: host.ticket.session.clone(), request, sources, host: Some(host) })
+}
+
+fn detached_streams(output: &Path) -> io::Result<Vec<OwnedFd>> {
+    output.parent().map_or(Ok(()), |directory| DirBuilder::new().recursive(true).mode(0o700).create(directory))?;
+    let file = File::options().append(true).create_new(true).mode(0o600).open(output)?;
+    Ok(vec![File::open("/dev/null")?.into(), file.try_clone()?.into(), file.into()])
+}
+
+/// Takes on the caller's directory and umask, and reads the policy. The caller's word counts for its own places only.
+fn settle_in(request: &mut Request, installed: Option<Installed>) -> Result<Sources, Error> {
+    if let Some(umask) = request.umask {
+        rustix::process::umask(rustix::fs::Mode::from_raw_mode(umask));
+    }
+    let asked = request.places.clone();
+    let cwd = std::env::set_current_dir(&asked.cwd).and_then(|()| std::env::current_dir());
+    let cwd = cwd.map_err(Error::system(format!("enter the directory {}", asked.cwd.display())))?;
+    let usual = Places::of(nix::unistd::geteuid().as_raw(), cwd, &asked.home);
+    request.places =
+        Places { config_dir: asked.config_dir, state_dir: asked.state_dir, passed: asked.passed, installed, ..usual };
+    Ok(Sources::load(request.policy.as_deref(), &request.places)?)
+}
+
+/// Returns if an attached caller is signalled or dies before its session has started, as an embedded one would end.
+async fn abandoned(caller: Option<Rc<Channel>>, awaiting: Option<Rc<RefCell<Option<Channel>>>>) -> Summary {
+    while let Some((caller, _)) = caller.as_ref().zip(awaiting.as_ref().filter(|daemon| daemon.borrow().is_some())) {
+        let number = caller
+            .has_news()
+            .then(|| caller.receive::<i32>().ok().flatten().map_or(libc::SIGKILL, |(number, _)| number));
+        if let Some(number) = number.filter(|number| ![libc::SIGWINCH, libc::SIGTSTP, libc::SIGCONT, libc::SIGTTIN].contains(number)) {
+            return Summary { status: 128 | number as u8, denials: super::Denials::default() };
+        }
+        tokio::time::sleep(std::time::Duration::from_millis(100)).await;
+    }
+    std::future::pending().await
 }
 
 fn supervise(launch: Launch) -> Result<Summary, Error> {
@@ -177,12 +222,15 @@ fn supervise(launch: Launch) -> Result<Summary, Error> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
     let runtime = runtime.map_err(Error::system("start the supervisor"))?;
     let tasks = tokio::task::LocalSet::new();
-    let summary = tasks.block_on(&runtime, async {
+    let host = launch.host.as_ref();
+    let abandoned = abandoned(host.and_then(|host| host.caller.clone()), host.map(|host| host.awaiting.clone()));
+    let job = async {
         match launch.request.job.clone() {
             Job::Program(argv) => program::run(launch, argv, |_| {}).await,
             Job::Agent { arguments, keep_open } => agent::run(launch, &arguments, keep_open).await,
         }
-    });
+    };
+    let summary = tasks.block_on(&runtime, futures_lite::future::or(job, async { Ok(abandoned.await) }));
     runtime.block_on(async { drop(tasks) });
     // A thread may be blocked on standard input for ever.
     runtime.shutdown_background();

@@ -15,6 +15,7 @@ mod limits;
 mod network;
 mod orders;
 mod program;
+mod query;
 mod revision;
 mod shell;
 mod sweep;
@@ -35,11 +36,14 @@ use self::approvals::Approvals;
 pub use self::denials::{Denial, Denials};
 pub use self::error::Error;
 use self::launch::Launch;
-pub use self::launch::{Assignment, Job, Request, SUPERVISOR, Summary, embedded, random_id, supervisor_main};
+pub use self::launch::{
+    Assignment, Job, Request, SUPERVISOR, Summary, embedded, output_file, random_id, supervisor_main,
+};
 use self::lifetime::{Ending, Signals};
 use self::limits::Limits;
 pub use self::limits::try_limit;
 pub use self::network::Tenant;
+pub use self::query::Query;
 pub use self::shell::{attend, is_foreground};
 use crate::audit::{Event, NoticeKind, Redactor, SessionStart, Subject};
 use crate::authority::{Authority, Report};

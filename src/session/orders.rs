@@ -32,6 +32,7 @@ async fn carry_out(session: &Session, relay: Option<Rc<Relay>>, order: Order) ->
     let relay = relay.ok_or("only an agent that runs without a terminal takes prompts and control requests");
     match order {
         Order::Stop => session.signals.send(Signal::SIGTERM).await,
+        Order::Evict(message) => session.fail(crate::authority::Error::Daemon(message).into()),
         Order::Pause(paused) => {
             session.each_sandbox(|sandbox| sandbox.pause(paused));
             session.note(&Event::Pause { paused });

@@ -6,6 +6,7 @@ mod audit;
 mod auto;
 mod check;
 mod ci;
+mod daemon;
 mod differential;
 mod doctor;
 mod files;

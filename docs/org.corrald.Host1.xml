@@ -1,0 +1,1 @@
+<interface name="org.corrald.Host1"></interface>

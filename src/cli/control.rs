@@ -1,0 +1,274 @@
+//! The commands that control a daemon's sessions, over D-Bus.
+
+use std::error::Error;
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, IsTerminal, Read, Write};
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::process::ExitCode;
+use std::time::Duration;
+
+use serde_json::{Value, json};
+use zbus::OwnedObjectPath;
+
+use super::{Outcome, notify, table, watch};
+use crate::audit::{self, Record, text};
+use crate::daemon::client::{Bus, Client, system_daemon_is_installed};
+use crate::text::{abridged, printable, printable_lines};
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// List the daemon's sessions
+    Ps {
+        /// Also those that have ended lately
+        #[arg(long, short)]
+        all: bool,
+        #[command(flatten)]
+        how: How,
+    },
+    /// Print a detached session's output
+    Logs {
+        /// Go on until the session ends
+        #[arg(long, short)]
+        follow: bool,
+        #[command(flatten)]
+        target: Target,
+    },
+    /// Show sessions, denials and questions as they come, and answer the questions
+    Watch(How),
+    /// Put questions to the desktop as notifications, until stopped
+    Notify(How),
+    /// List the questions that wait for an answer
+    Approvals(How),
+    /// Allow what a question asks
+    Approve {
+        /// The question's id, from `corral approvals`
+        id: String,
+        /// Also allow the same for the rest of the session
+        #[arg(long)]
+        session: bool,
+        #[command(flatten)]
+        how: How,
+    },
+    /// Deny what a question asks
+    Deny {
+        /// The question's id, from `corral approvals`
+        id: String,
+        #[command(flatten)]
+        how: How,
+    },
+    /// Give an agent another prompt
+    Send {
+        #[command(flatten)]
+        target: Target,
+        prompt: String,
+    },
+    /// End an agent's current turn
+    Interrupt(Target),
+    /// Switch an agent's permission mode
+    Mode {
+        #[command(flatten)]
+        target: Target,
+        mode: String,
+        /// Override the mode for this MCP server only: default, auto, or none to clear it
+        #[arg(long, value_name = "SERVER")]
+        mcp: Option<String>,
+    },
+    /// Freeze every process of a session
+    Pause(Target),
+    /// Let a paused session go on
+    Resume(Target),
+    /// End a session, and wait for that
+    Stop(Target),
+    /// Have the daemon load its policies again
+    Reload(How),
+}
+
+#[derive(clap::Args)]
+pub struct How {
+    /// Talk to `corrald --user`, although the system daemon is installed
+    #[arg(long)]
+    user: bool,
+    /// Print lines of JSON
+    #[arg(long)]
+    json: bool,
+}
+
+#[derive(clap::Args)]
+pub struct Target {
+    /// The session's id, or the start of it
+    session: String,
+    #[command(flatten)]
+    how: How,
+}
+
+impl How {
+    fn connect(&self) -> Result<Client, Box<dyn Error>> {
+        Client::connect(if system_daemon_is_installed() && !self.user { Bus::System } else { Bus::Session })
+    }
+
+    fn print(&self, rows: Vec<Record>, for_people: impl FnOnce(&[Record]) -> String) -> io::Result<()> {
+        if self.json {
+            rows.into_iter().try_for_each(|row| writeln!(io::stdout(), "{}", Value::Object(row)))
+        } else {
+            writeln!(io::stdout(), "{}", for_people(&rows))
+        }
+    }
+
+    fn answer(&self, id: &str, choice: &str) -> Result<(), Box<dyn Error>> {
+        self.connect()?.call::<()>(None, "Answer", &(id, choice))?;
+        if self.json {
+            writeln!(io::stdout(), "{}", json!({"id": id, "choice": choice}))?;
+        }
+        Ok(())
+    }
+}
+
+impl Target {
+    fn find(&self, client: &Client) -> Result<Record, Box<dyn Error>> {
+        let wanted = self.session.rsplit('/').next().unwrap_or_default();
+        let mut sessions = client.runtime.block_on(client.list("ListSessions"))?;
+        sessions.retain(|session| !wanted.is_empty() && text(session, &["id"]).starts_with(wanted));
+        match (sessions.pop(), sessions.is_empty()) {
+            (Some(session), true) => Ok(session),
+            (Some(_), false) => Err(format!("several sessions start with {wanted}; give more of the id").into()),
+            (None, _) => Err(format!("you have no session {wanted}; `corral ps --all` lists them").into()),
+        }
+    }
+
+    fn order(
+        &self,
+        method: &str,
+        arguments: &(impl serde::Serialize + zbus::DynamicType),
+    ) -> Result<(), Box<dyn Error>> {
+        let client = self.how.connect()?;
+        let mut session = self.find(&client)?;
+        client.call::<()>(Some(text(&session, &["id"])), method, arguments)?;
+        session = self.find(&client)?;
+        while method == "Stop" && session["state"] != "ended" {
+            std::thread::sleep(Duration::from_millis(50));
+            session = self.find(&client)?;
+        }
+        if self.how.json {
+            writeln!(io::stdout(), "{}", Value::Object(session))?;
+        }
+        Ok(())
+    }
+
+    fn logs(&self, follow: bool) -> Result<(), Box<dyn Error>> {
+        let client = self.how.connect()?;
+        let session = self.find(&client)?;
+        let path =
+            session.get("output").and_then(Value::as_str).ok_or("that session writes to its caller's streams")?;
+        let file = File::options().read(true).custom_flags(libc::O_NONBLOCK | libc::O_NOCTTY).open(path);
+        let file = file.map_err(|cause| format!("cannot read {path}: {cause}"))?;
+        // The owner can put anything there, and the reader may be root.
+        if file.metadata().map(|metadata| !metadata.is_file() || session["uid"] != metadata.uid())? {
+            return Err(format!("{path} is not a file of the session's owner").into());
+        }
+        let (mut file, mut out) = (BufReader::new(file), io::stdout().lock());
+        loop {
+            let is_last = !follow || self.find(&client)?["state"] == "ended";
+            let mut line = Vec::new();
+            while file.by_ref().take(16 << 20).read_until(b'\n', &mut line)? > 0 {
+                let shown = String::from_utf8_lossy(&line);
+                match (self.how.json, out.is_terminal()) {
+                    (true, _) => writeln!(out, "{}", json!({"text": shown}))?,
+                    (_, true) => writeln!(out, "{}", printable_lines(&shown.replace('\t', "    ")))?,
+                    _ => out.write_all(&line)?,
+                }
+                line.clear();
+            }
+            out.flush()?;
+            if is_last {
+                return Ok(());
+            }
+            std::thread::sleep(Duration::from_millis(250));
+        }
+    }
+}
+
+impl Command {
+    pub fn run(self) -> Outcome {
+        let list = |how: &How, method| how.connect().and_then(|client| client.runtime.block_on(client.list(method)));
+        match self {
+            Self::Ps { all, how } => {
+                let mut sessions = list(&how, "ListSessions")?;
+                sessions.retain(|session| all || session["state"] != "ended");
+                how.print(sessions, session_table)?;
+            }
+            Self::Approvals(how) => how.print(list(&how, "ListApprovals")?, approval_table)?,
+            Self::Logs { follow, target } => target.logs(follow)?,
+            Self::Watch(how) => watch::run(&how.connect()?, how.json)?,
+            Self::Notify(how) => notify::run(&how.connect()?)?,
+            Self::Approve { id, session, how } => how.answer(&id, if session { "allow-session" } else { "allow" })?,
+            Self::Deny { id, how } => how.answer(&id, "deny")?,
+            Self::Send { target, prompt } => target.order("Send", &prompt)?,
+            Self::Interrupt(target) => target.order("Interrupt", &())?,
+            Self::Mode { target, mode, mcp: None } => target.order("SetPermissionMode", &mode)?,
+            Self::Mode { target, mode, mcp: Some(server) } => {
+                target.order("SetMcpPermissionModeOverride", &(server, if mode == "none" { "" } else { &mode }))?;
+            }
+            Self::Pause(target) => target.order("Pause", &())?,
+            Self::Resume(target) => target.order("Resume", &())?,
+            Self::Stop(target) => target.order("Stop", &())?,
+            Self::Reload(how) => {
+                let paths: Vec<OwnedObjectPath> = how.connect()?.call(None, "Reload", &())?;
+                let ids: Vec<_> = paths.iter().filter_map(|path| path.rsplit('/').next()).collect();
+                let report = match (how.json, ids.is_empty()) {
+                    (true, _) => json!({"need_restart": ids}).to_string(),
+                    (_, true) => "Reloaded.".into(),
+                    _ => format!("Reloaded. Until they are restarted, these keep their sandboxes:\n{}", ids.join("\n")),
+                };
+                writeln!(io::stdout(), "{report}")?;
+            }
+        }
+        Ok(ExitCode::SUCCESS)
+    }
+}
+
+fn cell(row: &Record, name: &str) -> String {
+    row.get(name).map(|value| value.as_str().map_or_else(|| value.to_string(), str::to_owned)).unwrap_or_default()
+}
+
+pub fn session_table(sessions: &[Record]) -> String {
+    let row = |session: &Record| {
+        let cell = |name| cell(session, name);
+        let cost = session.get("cost_usd").and_then(Value::as_f64).filter(|cost| *cost > 0.0);
+        [
+            cell("id").chars().take(8).collect(),
+            cell("user"),
+            session.get("exit_status").map_or_else(|| cell("state"), |status| format!("ended ({status})")),
+            abridged(&cell("policy"), 24),
+            if session["kind"] == "agent" { cell("mode") } else { "-".into() },
+            cell("denied"),
+            cost.map_or("-".into(), |cost| format!("${cost:.2}")),
+            abridged(&cell("workspace"), 40),
+            if session["kind"] == "agent" { "claude".into() } else { abridged(&cell("command"), 40) },
+        ]
+    };
+    table(["ID", "USER", "STATE", "POLICY", "MODE", "DENIED", "COST", "WORKSPACE", "COMMAND"], sessions.iter().map(row))
+}
+
+fn approval_table(approvals: &[Record]) -> String {
+    let row = |approval: &Record| {
+        let cell = |name| cell(approval, name);
+        let left = format!("{}s", cell("seconds_left"));
+        [
+            cell("id"),
+            cell("session").chars().take(8).collect(),
+            cell("user"),
+            left,
+            audit::subject(approval),
+            cell("reason"),
+        ]
+    };
+    table(["ID", "SESSION", "USER", "LEFT", "WHAT", "WHY"], approvals.iter().map(row))
+}
+
+/// Everything that a question would allow, a field to a line, safe for a terminal.
+pub fn question_lines(approval: &Record) -> Vec<String> {
+    let input = approval.get("tool_input").and_then(Value::as_object);
+    let fields = input.into_iter().flat_map(|input| input.keys().map(|name| format!("{name}: {}", cell(input, name))));
+    let whole = input.is_none().then(|| cell(approval, "tool_input"));
+    fields.chain(whole).map(|line| printable(&line)).collect()
+}

@@ -1,0 +1,209 @@
+//! `corral watch`
+
+use std::collections::HashSet;
+use std::error::Error;
+use std::io::{self, IsTerminal, Read, Write};
+use std::time::{Duration, Instant};
+
+use rustix::termios::{self, OptionalActions, Termios};
+use serde_json::Value;
+use tokio::signal::unix::{SignalKind, signal};
+
+use super::control::{question_lines, session_table};
+use crate::audit::{Record, text};
+use crate::daemon::client::{Client, Feed};
+use crate::text::{abridged, printable};
+
+/// An answer that comes sooner than this after a question appeared was meant for another.
+const READING_TIME: Duration = Duration::from_millis(400);
+const KEYS: &str = "a allow once   s allow for the session   d deny   n next   space more   q quit";
+
+#[derive(Default)]
+struct View {
+    sessions: Vec<Record>,
+    denials: Vec<Record>,
+    approvals: Vec<Record>,
+    /// The question that the keys answer, and since when it has been shown.
+    shown: Option<(String, Instant)>,
+    /// The first line of it that is on the screen.
+    scrolled: usize,
+    message: String,
+}
+
+pub fn run(client: &Client, json: bool) -> Result<(), Box<dyn Error>> {
+    client.runtime.block_on(async {
+        let feed = client.feed().await?;
+        let is_live = !json && io::stdin().is_terminal() && io::stdout().is_terminal();
+        if is_live { live(client, feed).await } else { stream(client, feed, json).await }
+    })
+}
+
+/// Prints each change as a line. Questions are answered with `corral approve` and `corral deny`.
+async fn stream(client: &Client, mut feed: Feed, json: bool) -> Result<(), Box<dyn Error>> {
+    let (mut view, mut seen) = (View::default(), HashSet::new());
+    loop {
+        if view.refresh(client).await.is_ok() {
+            let earlier = std::mem::take(&mut seen);
+            for (event, rows) in [("session", &view.sessions), ("denial", &view.denials), ("approval", &view.approvals)]
+            {
+                for row in rows {
+                    let key = [text(row, &["id", "session"]), text(row, &["state", "time"])].join(" ");
+                    if !earlier.contains(&key) && json {
+                        let line = [("event".to_owned(), event.into())].into_iter().chain(row.clone());
+                        writeln!(io::stdout(), "{}", Value::Object(line.collect()))?;
+                    } else if !earlier.contains(&key) {
+                        let about = row.get("what").map_or_else(|| question_lines(row).join(", "), Value::to_string);
+                        let line = format!("{event} {key} {about} {}", text(row, &["reason", "command"]));
+                        writeln!(io::stdout(), "{}", printable(&line))?;
+                    }
+                    seen.insert(key);
+                }
+            }
+        }
+        feed.changed().await?;
+    }
+}
+
+/// The alternate screen, with keys read one by one, until this is dropped.
+struct Screen(Termios);
+
+impl Screen {
+    fn take() -> io::Result<Self> {
+        let saved = termios::tcgetattr(io::stdin())?;
+        let mut raw = saved.clone();
+        raw.make_raw();
+        termios::tcsetattr(io::stdin(), OptionalActions::Flush, &raw)?;
+        io::stdout().write_all(b"\x1b[?1049h\x1b[?25l").map(|()| Self(saved))
+    }
+}
+
+impl Drop for Screen {
+    fn drop(&mut self) {
+        let _ = io::stdout().write_all(b"\x1b[?25h\x1b[?1049l").and_then(|()| io::stdout().flush());
+        let _ = termios::tcsetattr(io::stdin(), OptionalActions::Now, &self.0);
+    }
+}
+
+async fn live(client: &Client, mut feed: Feed) -> Result<(), Box<dyn Error>> {
+    let (_screen, mut view) = (Screen::take()?, View::default());
+    let (mut resized, mut terminated) = (signal(SignalKind::window_change())?, signal(SignalKind::terminate())?);
+    let (sender, mut keys) = tokio::sync::mpsc::unbounded_channel();
+    std::thread::spawn(move || {
+        let mut typed = [0; 64];
+        // An escape sequence or a paste is not an answer.
+        while let Ok(count @ 1..) = io::stdin().read(&mut typed) {
+            let _ = sender.send((if count == 1 { typed[0] } else { 0 }, Instant::now()));
+        }
+    });
+    loop {
+        if let Err(error) = view.refresh(client).await {
+            view.message = error.to_string();
+        }
+        view.draw()?;
+        tokio::select! {
+            changed = feed.changed() => changed?,
+            _ = resized.recv() => {}
+            _ = terminated.recv() => return Ok(()),
+            key = keys.recv() => match key {
+                None | Some((b'q' | 3 | 4, _)) => return Ok(()),
+                Some((key, at)) => view.press(client, key, at).await,
+            },
+        }
+    }
+}
+
+fn screen_size() -> (usize, usize) {
+    let size = termios::tcgetwinsize(io::stdout()).ok().filter(|size| size.ws_col > 1 && size.ws_row > 0);
+    size.map_or((80, 24), |size| (size.ws_col.into(), size.ws_row.into()))
+}
+
+/// Breaks a line, taking every character past ASCII for a wide one, so that none can fall off the screen.
+fn wrapped(line: &str, width: usize) -> Vec<String> {
+    let (mut parts, mut part, mut used) = (Vec::new(), String::new(), 0);
+    for c in line.chars() {
+        let wide = if c.is_ascii() { 1 } else { 2 };
+        if used + wide > width {
+            parts.push(std::mem::take(&mut part));
+            used = 0;
+        }
+        part.push(c);
+        used += wide;
+    }
+    parts.push(part);
+    parts
+}
+
+impl View {
+    async fn refresh(&mut self, client: &Client) -> Result<(), Box<dyn Error>> {
+        self.approvals = client.watch().await?;
+        (self.sessions, self.denials) = (client.list("ListSessions").await?, client.list("ListDenials").await?);
+        if self.position().is_none() {
+            self.show(0);
+        }
+        Ok(())
+    }
+
+    fn position(&self) -> Option<usize> {
+        self.approvals.iter().position(|approval| self.shown.as_ref().is_some_and(|(id, _)| approval["id"] == **id))
+    }
+
+    fn show(&mut self, position: usize) {
+        let approval = self.approvals.get(position).or(self.approvals.first());
+        (self.shown, self.scrolled) = (approval.map(|approval| (text(approval, &["id"]).into(), Instant::now())), 0);
+    }
+
+    async fn press(&mut self, client: &Client, key: u8, at: Instant) {
+        let choice = match key {
+            b'a' => "allow",
+            b's' => "allow-session",
+            b'd' => "deny",
+            b'n' | b'\t' => return self.show(self.position().map_or(0, |position| position + 1)),
+            b' ' => return self.scrolled += (screen_size().1 / 2).max(1),
+            _ => return,
+        };
+        if let Some((id, _)) = self.shown.as_ref().filter(|(_, since)| at > *since + READING_TIME) {
+            let answered = client.ask::<()>(None, "Answer", &(id, choice)).await;
+            self.message = answered.map_or_else(|error| error.to_string(), |()| format!("Answered {id}: {choice}"));
+        }
+    }
+
+    fn question(&mut self, width: usize, room: usize) -> Vec<String> {
+        let Some(position) = self.position() else { return vec!["No question is waiting.".into()] };
+        let approval = &self.approvals[position];
+        let field = |name| printable(text(approval, &[name]));
+        let (count, left) = (self.approvals.len(), &approval["seconds_left"]);
+        let mut lines = vec![
+            format!("QUESTION {} of {count}: {} ({left}s left)", position + 1, field("tool_name")),
+            format!("From {} in {}", field("user"), field("workspace")),
+            format!("Why: {}", field("reason")),
+        ];
+        let body: Vec<_> = question_lines(approval).iter().flat_map(|line| wrapped(line, width - 1)).collect();
+        if self.scrolled >= body.len() {
+            self.scrolled = 0;
+        }
+        lines.extend(body.iter().skip(self.scrolled).take(room).map(|line| format!(">{line}")));
+        let hidden = body.len() + 3 - lines.len();
+        lines.extend((hidden > 0).then(|| format!("{hidden} lines are not shown; press space")));
+        lines
+    }
+
+    fn draw(&mut self) -> io::Result<()> {
+        let (width, height) = screen_size();
+        let mut lines = vec![KEYS.to_owned(), printable(&self.message)];
+        lines.extend(self.question(width, (height / 2).max(1)));
+        let running: Vec<_> = self.sessions.iter().filter(|session| session["state"] != "ended").cloned().collect();
+        lines.extend(["", "SESSIONS"].into_iter().chain(session_table(&running).lines()).map(str::to_owned));
+        lines.extend(["", "DENIALS, latest first"].map(str::to_owned));
+        lines.extend(self.denials.iter().rev().take(height).map(|denial| {
+            let [time, session, what, reason] = ["time", "session", "what", "reason"].map(|name| text(denial, &[name]));
+            printable(&format!(
+                "{:.8}Z  {session:.8}  {}: {reason}",
+                time.get(11..).unwrap_or(time),
+                abridged(what, 60)
+            ))
+        }));
+        let fitted = lines.iter().take(height).map(|line| format!("\x1b[2K{}", wrapped(line, width).swap_remove(0)));
+        write!(io::stdout(), "\x1b[H{}\x1b[J", fitted.collect::<Vec<_>>().join("\r\n"))?;
+        io::stdout().flush()
+    }
+}

@@ -1,0 +1,134 @@
+//! The questions that wait for a person, and who is watching for them.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use serde_json::{Value, json};
+
+use super::access::{self, Action, Caller};
+use super::registry::Hosted;
+use super::wire::Signal;
+use super::{Daemon, Error, lock, say};
+use crate::authority::{Choice, Petition, Verdict};
+use crate::channel::Channel;
+use crate::policy::word;
+use crate::session::random_id;
+use crate::text::abridged;
+
+/// How long a question waits while nobody who could answer it is watching.
+const UNWATCHED_PATIENCE: Duration = Duration::from_secs(30);
+/// A listing of one user's questions must fit in a message.
+const LARGEST_INPUT: usize = 256 << 10;
+
+#[derive(Default)]
+pub struct Desk {
+    pending: BTreeMap<String, Arc<Pending>>,
+    /// By unique bus name: the uid, and whether it may answer for everyone.
+    watchers: BTreeMap<String, (u32, bool)>,
+}
+
+struct Pending {
+    session: Arc<Hosted>,
+    petition: Petition,
+    asked: Instant,
+    reply: Channel,
+}
+
+impl Desk {
+    pub fn add_watcher(&mut self, caller: Caller, for_everyone: bool) {
+        self.watchers.insert(caller.name, (caller.uid, for_everyone));
+    }
+
+    pub fn forget_watcher(&mut self, name: &str) {
+        self.watchers.remove(name);
+    }
+
+    fn time_left(&self, pending: &Pending) -> Duration {
+        let (petition, owner) = (&pending.petition, pending.session.entry.uid);
+        let can_answer =
+            |&(uid, for_everyone): &(u32, bool)| if uid == owner { !petition.needs_other } else { for_everyone };
+        let full = Duration::from_millis(petition.milliseconds);
+        let patience = match (self.watchers.values().any(can_answer), petition.optional) {
+            (true, _) => full,
+            (false, false) => full.min(UNWATCHED_PATIENCE),
+            (false, true) => Duration::ZERO,
+        };
+        patience.saturating_sub(pending.asked.elapsed())
+    }
+
+    /// The rows of `ListApprovals`, oldest first: one user's, or everyone's.
+    pub fn describe(&self, only: Option<u32>) -> Vec<Value> {
+        let mut listed: Vec<_> = self
+            .pending
+            .iter()
+            .filter(|(_, pending)| only.is_none_or(|uid| uid == pending.session.entry.uid))
+            .collect();
+        listed.sort_by_key(|(_, pending)| pending.asked);
+        let describe = |(id, pending): (&String, &Arc<Pending>)| {
+            let (entry, petition) = (&pending.session.entry, &pending.petition);
+            json!({
+                "id": id, "session": entry.id, "uid": entry.uid, "user": entry.user,
+                "workspace": lock(&pending.session.status).workspace,
+                "tool_name": abridged(&petition.tool_name, 200), "tool_input": petition.tool_input.to_string(),
+                "reason": abridged(&petition.reason, 2000), "needs_other": petition.needs_other,
+                "seconds_left": self.time_left(pending).as_secs(),
+            })
+        };
+        listed.into_iter().map(describe).collect()
+    }
+}
+
+impl Daemon {
+    /// Lists a question. The channel that is returned gets the verdict, or is closed without one.
+    pub(super) fn petition(self: &Arc<Self>, session: &Arc<Hosted>, petition: Petition) -> io::Result<Channel> {
+        let (reply, theirs) = Channel::pair()?;
+        let pending = Pending { session: session.clone(), petition, asked: Instant::now(), reply: reply.impatient()? };
+        let (id, pending, mut desk) = (random_id::<4>()?, Arc::new(pending), lock(&self.desk));
+        let waiting = desk.pending.values().filter(|other| other.session.entry.uid == session.entry.uid).count();
+        if waiting >= self.loaded().settings.max_approvals {
+            return Err(io::Error::other("too many of your questions are waiting (max_approvals in daemon.toml)"));
+        }
+        if pending.petition.tool_input.to_string().len() > LARGEST_INPUT {
+            return Err(io::Error::other("the call is too long to be shown to a person on the bus"));
+        }
+        if desk.time_left(&pending).is_zero() || desk.pending.contains_key(&id) {
+            return Ok(theirs);
+        }
+        desk.pending.insert(id.clone(), pending.clone());
+        self.announce(Signal::ApprovalRequested(session.entry.id.clone(), id.clone()));
+        let daemon = self.clone();
+        tokio::spawn(async move {
+            loop {
+                let left = lock(&daemon.desk).time_left(&pending).min(Duration::from_secs(1));
+                // The supervisor closes its end once it has an answer, or no longer wants one.
+                if left.is_zero() || tokio::time::timeout(left, pending.reply.next::<()>()).await.is_ok() {
+                    break;
+                }
+            }
+            lock(&daemon.desk).pending.remove(&id);
+            daemon.announce(Signal::ApprovalClosed(pending.session.entry.id.clone(), id));
+        });
+        Ok(theirs)
+    }
+
+    pub(super) async fn answer(&self, caller: &Caller, id: &str, choice: Choice) -> Result<(), Error> {
+        let gone = || Error::NotFound(format!("no question {} is waiting; see `corral approvals`", abridged(id, 40)));
+        let pending = lock(&self.desk).pending.get(id).cloned().ok_or_else(gone)?;
+        let entry = &pending.session.entry;
+        match (caller.uid == entry.uid, choice) {
+            (true, Choice::Deny) => {}
+            (true, _) if pending.petition.needs_other => {
+                return Err(Error::AccessDenied("the policy wants somebody other than the owner to allow this".into()));
+            }
+            (true, _) => self.require(caller, Action::AnswerOwn).await?,
+            (false, _) => self.require(caller, Action::AnswerAny).await?,
+        }
+        let approver = access::user_name(caller.uid).await;
+        lock(&self.desk).pending.remove(id).ok_or_else(gone)?;
+        pending.reply.send(&Verdict { choice, approver: approver.clone() }, &[]).map_err(|_| gone())?;
+        say(format!("{approver} answered {} to question {id} of session {}", word(&choice), entry.id));
+        Ok(())
+    }
+}

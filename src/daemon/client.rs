@@ -1,0 +1,195 @@
+//! How `corral` finds a daemon and talks to it.
+
+use std::collections::{BTreeMap, HashMap};
+use std::fs::File;
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use futures_lite::StreamExt;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use tokio::runtime::Runtime;
+use zbus::proxy::MethodFlags;
+use zbus::{DynamicType, OwnedObjectPath, OwnedVariant, Type, Variant};
+
+use super::{Error, NAME, PATH, SESSION_INTERFACE, SYSTEM_SOCKET, SYSTEM_STATE, session_path, user_socket, wire};
+use crate::audit::{self, Record, Store};
+use crate::channel::Channel;
+use crate::policy::Places;
+use crate::session::{Request, Summary, attend};
+
+type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Bus {
+    System,
+    Session,
+}
+
+/// Decided by files, so that a machine without the daemon never waits for a bus.
+pub fn system_daemon_is_installed() -> bool {
+    let activation = |prefix| Path::new(prefix).join(format!("share/dbus-1/system-services/{NAME}.service"));
+    [activation("/usr"), activation("/usr/local"), SYSTEM_SOCKET.into()].iter().any(|path| path.exists())
+}
+
+pub fn user_daemon_was_started(places: &Places) -> bool {
+    user_socket(places).exists()
+}
+
+pub struct Client {
+    pub connection: zbus::Connection,
+    bus: Bus,
+    pub runtime: Runtime,
+}
+
+fn absent(bus: Bus, cause: &dyn std::fmt::Display) -> String {
+    match bus {
+        Bus::System => {
+            format!("the system daemon is installed and does not answer ({cause}). See `systemctl status corrald`")
+        }
+        Bus::Session => format!("no daemon answers on the session bus ({cause}). Start one with `corrald --user`"),
+    }
+}
+
+impl Client {
+    /// Returns once the daemon has answered, which may start it.
+    pub fn connect(bus: Bus) -> Result<Self> {
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        let greet = async {
+            let builder = match bus {
+                Bus::System => zbus::connection::Builder::system(),
+                Bus::Session => zbus::connection::Builder::session(),
+            };
+            let connection = builder.build().await?;
+            connection.call_method(Some(NAME), PATH, Some("org.freedesktop.DBus.Peer"), "Ping", &()).await?;
+            zbus::Result::Ok(connection)
+        };
+        let greeted = runtime.block_on(async { tokio::time::timeout(Duration::from_secs(25), greet).await });
+        let connection = greeted.map_err(|cause| absent(bus, &cause))?.map_err(|cause| absent(bus, &cause))?;
+        Ok(Self { connection, bus, runtime })
+    }
+
+    /// Calls a method of the host, or of a session.
+    pub async fn ask<R: DeserializeOwned + Type>(
+        &self,
+        session: Option<&str>,
+        method: &str,
+        arguments: &(impl Serialize + DynamicType),
+    ) -> Result<R> {
+        let (path, interface) = match session {
+            Some(id) => (session_path(id).to_string(), SESSION_INTERFACE),
+            None => (PATH.into(), NAME),
+        };
+        let proxy = zbus::Proxy::new(&self.connection, NAME, path, interface).await?;
+        match proxy.call_with_flags(method, MethodFlags::ALLOW_INTERACTIVE_AUTH, arguments).await.map_err(Error::from) {
+            Ok(reply) => Ok(reply.ok_or("the daemon sent no reply")?),
+            Err(Error::Bus(cause)) => Err(absent(self.bus, &cause).into()),
+            Err(error) => Err(error.message().into()),
+        }
+    }
+
+    pub fn call<R: DeserializeOwned + Type>(
+        &self,
+        session: Option<&str>,
+        method: &str,
+        arguments: &(impl Serialize + DynamicType),
+    ) -> Result<R> {
+        self.runtime.block_on(self.ask(session, method, arguments))
+    }
+
+    /// Calls one of the methods that list dictionaries.
+    pub async fn list(&self, method: &str) -> Result<Vec<Record>> {
+        let field = |(name, value): (String, OwnedVariant)| {
+            let value = wire::json(&value)?;
+            let nested =
+                value.as_str().filter(|_| name == "tool_input").and_then(|text| serde_json::from_str(text).ok());
+            Some((name, nested.unwrap_or(value)))
+        };
+        let rows: Vec<BTreeMap<String, OwnedVariant>> = self.ask(None, method, &()).await?;
+        Ok(rows.into_iter().map(|row| row.into_iter().filter_map(field).collect()).collect())
+    }
+
+    /// Says that a person is watching, again in case the daemon is a new one, and lists their questions.
+    pub async fn watch(&self) -> Result<Vec<Record>> {
+        self.ask::<()>(None, "Watch", &()).await?;
+        self.list("ListApprovals").await
+    }
+
+    pub async fn feed(&self) -> Result<Feed> {
+        let rule = format!("type='signal',sender='{NAME}',path_namespace='{PATH}'");
+        let mut signals = zbus::MessageStream::for_match_rule(&*rule, &self.connection, None).await?;
+        let (sender, receiver) = tokio::sync::watch::channel(());
+        // A stream that nobody reads would hold up the replies on its connection.
+        tokio::spawn(async move {
+            while signals.next().await.is_some_and(|signal| signal.is_ok()) && sender.send(()).is_ok() {}
+        });
+        Ok(Feed(receiver))
+    }
+
+    /// The request goes straight to the supervisor, so neither the bus nor the daemon sees the caller's variables.
+    async fn launch(&self, request: &Request, attached: bool) -> Result<(OwnedObjectPath, Channel)> {
+        let (ours, theirs) = Channel::pair()?;
+        ours.send(request, &[])?;
+        let streams = [
+            ("stdin", rustix::stdio::stdin()),
+            ("stdout", rustix::stdio::stdout()),
+            ("stderr", rustix::stdio::stderr()),
+        ];
+        let descriptors = streams.into_iter().filter(|_| attached).chain([("control", theirs.as_fd())]);
+        let options: HashMap<_, _> =
+            descriptors.map(|(name, descriptor)| (name, Variant::Fd(descriptor.into()))).collect();
+        Ok((self.ask(None, "Launch", &("", "/", Vec::<&str>::new(), options)).await?, ours))
+    }
+
+    /// Starts a session that outlives this process, and returns its id.
+    pub fn detach(&self, request: &Request) -> Result<String> {
+        let (path, _) = self.runtime.block_on(self.launch(request, false))?;
+        Ok(path.rsplit('/').next().unwrap_or_default().to_owned())
+    }
+
+    /// Runs a session on this process's standard streams. From its start on, only its supervisor is needed.
+    pub fn attach(self, request: &Request) -> Result<Summary> {
+        let (_, supervisor) = self.runtime.block_on(self.launch(request, true))?;
+        self.runtime.block_on(async {
+            // The system bus allows a user only so many connections.
+            let _ = self.connection.close().await;
+let summary = attend(&supervisor.impatient()?, request.foreground).await?;
+Ok(summary.ok_or("the session's supervisor was killed, and the session with it")?)
+        })
+    }
+}
+
+/// Tells a watcher when to look again.
+pub struct Feed(tokio::sync::watch::Receiver<()>);
+
+impl Feed {
+    /// Returns soon after a signal from the daemon, or after a while without one.
+    pub async fn changed(&mut self) -> Result<()> {
+        tokio::time::sleep(Duration::from_millis(100)).await;
+        let changed = tokio::time::timeout(Duration::from_secs(3), self.0.changed()).await;
+        Ok(changed.unwrap_or(Ok(())).map_err(|_| "the bus has gone")?)
+    }
+}
+
+/// The system daemon's trails, as far as the caller may read them.
+pub struct Trails {
+    pub client: Client,
+    pub everyone: bool,
+}
+
+impl Store for Trails {
+    fn names(&self) -> io::Result<Vec<String>> {
+        self.client.call(None, "ListLogs", &self.everyone).map_err(|error| io::Error::other(error.to_string()))
+    }
+
+    fn open(&self, name: &str) -> io::Result<File> {
+        let opened = self.client.call::<zbus::OwnedFd>(None, "OpenLog", &name);
+        Ok(OwnedFd::from(opened.map_err(|error| io::Error::other(error.to_string()))?).into())
+    }
+
+    fn path(&self, name: &str) -> PathBuf {
+        audit::directory(SYSTEM_STATE.as_ref()).join(name)
+    }
+}

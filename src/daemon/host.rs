@@ -1,0 +1,210 @@
+//! `org.corrald.Host1`
+
+use std::sync::Arc;
+
+use serde_json::{Value, json};
+use zbus::OwnedObjectPath;
+use zbus::message::Header;
+use zbus::object_server::SignalEmitter;
+
+use super::access::Action;
+use super::options::Options;
+use super::registry::Hosted;
+use super::wire::{Row, row};
+use super::{Daemon, Error, Fields, aside, lock, session_path, settings};
+use crate::audit::{self, Directory, Store};
+use crate::claude::task;
+use crate::policy::{Places, Sources};
+use crate::session::{Job, Query};
+use crate::text::abridged;
+
+const MOST_DENIALS: usize = 1000;
+
+pub struct Host(pub Arc<Daemon>);
+
+impl Host {
+    /// The caller's own sessions, or everyone's if the caller has one of these rights.
+    async fn visible(&self, header: &Header<'_>, rights: &[Action]) -> Result<Vec<Arc<Hosted>>, Error> {
+        let (caller, mut all) = (self.0.caller(header).await?, self.0.all());
+        if all.iter().any(|session| session.entry.uid != caller.uid) {
+            for right in rights {
+                if self.0.may(&caller, *right).await {
+                    return Ok(all);
+                }
+            }
+        }
+        all.retain(|session| session.entry.uid == caller.uid);
+        Ok(all)
+    }
+
+    fn trails(&self) -> Directory {
+        Directory(audit::directory(&self.0.state_dir))
+    }
+}
+
+#[zbus::interface(name = "org.corrald.Host1", introspection_docs = false)]
+impl Host {
+    #[zbus(out_args("session"))]
+    async fn launch(
+        &self,
+        #[zbus(header)] header: Header<'_>,
+        policy: &str,
+        cwd: &str,
+        argv: Vec<String>,
+        options: Fields,
+    ) -> Result<OwnedObjectPath, Error> {
+        let (caller, options) = (self.0.caller(&header).await?, Options::read(options)?);
+        if let Some(name) = options.rest.keys().next() {
+            return Err(Error::InvalidArgs(format!("`{}` is not an option that Launch takes", abridged(name, 80))));
+        }
+        if argv.is_empty() && options.control.is_none() {
+            return Err(Error::InvalidArgs("argv is empty; name a program".into()));
+        }
+        let request = self.0.request(&caller, policy, cwd, Job::Program(argv.iter().map(Into::into).collect())).await?;
+        Ok(session_path(&self.0.launch(&caller, request, options).await?))
+    }
+
+    #[zbus(out_args("session"))]
+    async fn launch_agent(
+        &self,
+        #[zbus(header)] header: Header<'_>,
+        policy: &str,
+        cwd: &str,
+        prompt: &str,
+        options: Fields,
+    ) -> Result<OwnedObjectPath, Error> {
+        let (caller, mut options) = (self.0.caller(&header).await?, Options::read(options)?);
+        let keep_open = options.take("keepOpen")?;
+        let arguments =
+            task::arguments(prompt, &options.rest).map_err(|error| Error::InvalidArgs(error.to_string()))?;
+        let request = self.0.request(&caller, policy, cwd, Job::Agent { arguments, keep_open }).await?;
+        Ok(session_path(&self.0.launch(&caller, request, options).await?))
+    }
+
+    #[zbus(out_args("sessions"))]
+    async fn list_sessions(&self, #[zbus(header)] header: Header<'_>) -> Result<Vec<Row>, Error> {
+        let sessions = self.visible(&header, &[Action::ManageSessions, Action::ReadAudit]).await?;
+        Ok(sessions.iter().map(|session| row(&session.describe())).collect())
+    }
+
+    #[zbus(out_args("names"))]
+    async fn list_policies(&self, #[zbus(header)] header: Header<'_>) -> Result<Vec<String>, Error> {
+        let (uid, daemon) = (self.0.caller(&header).await?.uid, self.0.clone());
+        let list = move || {
+            let for_user =
+                || Places { installed: Some(daemon.loaded().installed.clone()), ..settings::bare_places(uid) };
+            let places = daemon.own.clone().unwrap_or_else(for_user);
+            places.policy_names().into_iter().filter(|name| Sources::load(Some(name), &places).is_ok()).collect()
+        };
+        Ok(aside(list).await)
+    }
+
+    #[zbus(out_args("decision"))]
+    async fn check(
+        &self,
+        #[zbus(header)] header: Header<'_>,
+        policy: &str,
+        cwd: &str,
+        tool_name: String,
+        tool_input: &str,
+    ) -> Result<Row, Error> {
+        let caller = self.0.caller(&header).await?;
+        let input = serde_json::from_str(tool_input).ok().filter(Value::is_object);
+        let input = input.ok_or_else(|| Error::InvalidArgs("the tool's input must be a JSON object".into()))?;
+        let request = self.0.request(&caller, policy, cwd, Job::Program(Vec::new())).await?;
+        let answer = self.0.check(&caller, request, Query { tool_name, input }).await?;
+        let known = ["decision", "reason", "rule", "source"].map(|name| (name, answer[name].as_str()));
+        Ok(row(&known.into_iter().collect()))
+    }
+
+    #[zbus(out_args("need_restart"))]
+    async fn reload(&self, #[zbus(header)] header: Header<'_>) -> Result<Vec<OwnedObjectPath>, Error> {
+        self.0.require(&self.0.caller(&header).await?, Action::Reload).await?;
+        Ok(self.0.reload().await?.iter().map(|id| session_path(id)).collect())
+    }
+
+    #[zbus(out_args("denials"))]
+    async fn list_denials(&self, #[zbus(header)] header: Header<'_>) -> Result<Vec<Row>, Error> {
+        let mut denials = Vec::new();
+        for session in self.visible(&header, &[Action::ReadAudit]).await? {
+            for mut denial in lock(&session.status).denials.iter().cloned() {
+                (denial["session"], denial["user"]) = (json!(session.entry.id), json!(session.entry.user));
+                denials.push(denial);
+            }
+        }
+        denials.sort_by(|a, b| a["time"].as_str().cmp(&b["time"].as_str()));
+        Ok(denials[denials.len().saturating_sub(MOST_DENIALS)..].iter().map(row).collect())
+    }
+
+    #[zbus(out_args("approvals"))]
+    async fn list_approvals(&self, #[zbus(header)] header: Header<'_>) -> Result<Vec<Row>, Error> {
+        let caller = self.0.caller(&header).await?;
+        let only = (!self.0.may(&caller, Action::AnswerAny).await).then_some(caller.uid);
+        Ok(lock(&self.0.desk).describe(only).iter().map(row).collect())
+    }
+
+    async fn answer(&self, #[zbus(header)] header: Header<'_>, approval: &str, choice: &str) -> Result<(), Error> {
+        let caller = self.0.caller(&header).await?;
+        let choice = serde_json::from_value(choice.into())
+            .map_err(|_| Error::InvalidArgs("the choice must be allow, allow-session or deny".into()))?;
+        self.0.answer(&caller, approval, choice).await
+    }
+
+    async fn watch(&self, #[zbus(header)] header: Header<'_>) -> Result<(), Error> {
+        let caller = self.0.caller(&header).await?;
+        let (name, for_everyone) = (caller.name.clone(), self.0.may(&caller, Action::AnswerAny).await);
+        lock(&self.0.desk).add_watcher(caller, for_everyone);
+        // It may have left before it was added.
+        self.0.caller(&header).await.map(drop).inspect_err(|_| lock(&self.0.desk).forget_watcher(&name))
+    }
+
+    #[zbus(out_args("names"))]
+    async fn list_logs(&self, #[zbus(header)] header: Header<'_>, everyone: bool) -> Result<Vec<String>, Error> {
+        let (caller, trails) = (self.0.caller(&header).await?, self.trails());
+        if everyone {
+            self.0.require(&caller, Action::ReadAudit).await?;
+        }
+        let mut names = aside(move || trails.names()).await.map_err(Error::failed)?;
+        let own = format!("{}/", caller.uid);
+        names.retain(|name| everyone || self.0.own.is_some() || name.starts_with(&own));
+        Ok(names)
+    }
+
+    #[zbus(out_args("file"))]
+    async fn open_log(&self, #[zbus(header)] header: Header<'_>, name: String) -> Result<zbus::OwnedFd, Error> {
+        let (caller, trails) = (self.0.caller(&header).await?, self.trails());
+        if !name.starts_with(&format!("{}/", caller.uid)) {
+            self.0.require(&caller, Action::ReadAudit).await?;
+        }
+        let file = aside(move || trails.open(&name)).await.map_err(|cause| Error::NotFound(cause.to_string()))?;
+        Ok(std::os::fd::OwnedFd::from(file).into())
+    }
+
+    #[zbus(property(emits_changed_signal = "const"))]
+    fn version(&self) -> &str {
+        env!("CARGO_PKG_VERSION")
+    }
+
+    #[zbus(signal)]
+    pub async fn session_started(emitter: &SignalEmitter<'_>, session: OwnedObjectPath) -> zbus::Result<()>;
+
+    #[zbus(signal)]
+    pub async fn session_ended(emitter: &SignalEmitter<'_>, session: OwnedObjectPath) -> zbus::Result<()>;
+
+    #[zbus(signal)]
+    pub async fn denied(emitter: &SignalEmitter<'_>, session: OwnedObjectPath, seq: u64) -> zbus::Result<()>;
+
+    #[zbus(signal)]
+    pub async fn approval_requested(
+        emitter: &SignalEmitter<'_>,
+        session: OwnedObjectPath,
+        approval: &str,
+    ) -> zbus::Result<()>;
+
+    #[zbus(signal)]
+    pub async fn approval_closed(
+        emitter: &SignalEmitter<'_>,
+        session: OwnedObjectPath,
+        approval: &str,
+    ) -> zbus::Result<()>;
+}

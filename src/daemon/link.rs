@@ -1,0 +1,130 @@
+//! Serves one supervisor's connection. A supervisor has its user's uid, so it is believed about its own session only.
+
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::net::UnixStream;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use tokio::task::JoinSet;
+
+use super::registry::{Hosted, Log};
+use super::{Daemon, aside, lock};
+use crate::audit::Writer;
+use crate::authority::{Order, Receipt, Report, Ticket};
+use crate::channel::Channel;
+use crate::proxy::Upstream;
+use crate::proxy::model::{self, Refusal};
+
+/// The fields that say whose record it is and where it stands in the chain.
+const STAMPS: [&str; 8] = ["v", "session", "uid", "seq", "prev", "time", "policy_digest", "hash"];
+const LARGEST_REPORT: u64 = 2 << 20;
+/// What the stamps add to a record, roughly.
+const STAMP_BYTES: u64 = 360;
+/// How far past a user's quota their sessions may write while they are being stopped.
+const GRACE_BYTES: u64 = 8 << 20;
+const MOST_MODEL_REQUESTS: usize = 64;
+
+pub async fn serve(daemon: Arc<Daemon>, upstream: Rc<Upstream>, channel: Channel) -> io::Result<()> {
+    let channel = channel.impatient()?;
+    let peer = rustix::net::sockopt::socket_peercred(&channel)?;
+    let peer = (peer.uid.as_raw(), peer.pid.as_raw_pid().unsigned_abs());
+    let refuse = || channel.send(&Receipt::Err("the daemon does not know this session. Start a new one".into()), &[]);
+    let Some(session) = daemon.running().into_iter().find(|session| (session.entry.uid, session.entry.pid) == peer)
+    else {
+        return refuse();
+    };
+    let Some((ticket, _)) = channel.next::<Ticket>().await? else { return Ok(()) };
+    if (&ticket.session, &ticket.token) != (&session.entry.id, &session.entry.token) {
+        return refuse();
+    }
+    let receipt = write(&daemon, &session, None).await;
+    let (orders, theirs) = Channel::pair()?;
+    channel.send(&receipt, &[theirs.as_fd()])?;
+    drop(theirs);
+    *lock(&session.orders) = Some(orders.impatient()?);
+    let loaded = daemon.loaded();
+    if session.generation != loaded.generation {
+        let _ = session.post(&Order::Reload(loaded.installed.clone()));
+    }
+
+    let mut relays = JoinSet::new();
+    while let Some((report, _)) = channel.next::<Report>().await? {
+        let opened = match &report {
+            Report::Ask(petition) => daemon.petition(&session, petition.clone()).map(|reply| Some(reply.into())),
+            Report::OpenModel => open_model(&daemon, &session, &upstream, &mut relays).map(Some),
+            _ => Ok(None),
+        };
+        match opened {
+            Err(cause) => channel.send(&Receipt::Err(cause.to_string()), &[])?,
+            Ok(Some(opened)) => channel.send(&Receipt::Ok(lock(&session.status).records), &[opened.as_fd()])?,
+            Ok(None) => channel.send(&write(&daemon, &session, Some(report)).await, &[])?,
+        }
+    }
+    Ok(())
+}
+
+/// Opens the log if need be, and writes `report` to it.
+async fn write(daemon: &Arc<Daemon>, session: &Arc<Hosted>, report: Option<Report>) -> Receipt {
+    let (daemon, session) = (daemon.clone(), session.clone());
+    aside(move || {
+        let mut log = lock(&session.log);
+        if matches!(*log, Log::Unopened) {
+            let writer = Writer::open(&daemon.audit_dir(session.entry.uid), session.subject());
+            *log = Log::Open(writer.map_err(|error| error.to_string())?.into());
+        }
+        let Log::Open(log) = &mut *log else { return Err("the session's log is closed".into()) };
+        if let Some(report) = report {
+            charge(&daemon, &session, &report)?;
+            report.write_to(log).map_err(|error| error.to_string())?;
+            if let Report::Event(event) = &report {
+                daemon.absorb(&session, event);
+            }
+        }
+        Ok(lock(&session.status).records)
+    })
+    .await
+}
+
+/// Counts a report against its user's quota. Past that, the session is stopped, with room for its last records.
+fn charge(daemon: &Daemon, session: &Hosted, report: &Report) -> Result<(), String> {
+    let size = match report {
+        Report::Event(event) if STAMPS.iter().any(|stamp| event.contains_key(*stamp)) => {
+            return Err("an event may not have the fields that the log adds".into());
+        }
+        Report::Event(event) => serde_json::to_vec(event).map_or(0, |line| line.len() as u64) + STAMP_BYTES,
+        Report::Policy(text) => text.len() as u64 + STAMP_BYTES,
+        _ => return Ok(()),
+    };
+    if size > LARGEST_REPORT {
+        return Err(format!("a record of {size} bytes is past the limit of {LARGEST_REPORT}"));
+    }
+    let used = *lock(&daemon.audit_bytes).entry(session.entry.uid).and_modify(|used| *used += size).or_insert(size);
+    if let Err(message) = daemon.check_audit_quota(used) {
+        let _ = session.post(&Order::Evict(message));
+    }
+    daemon.check_audit_quota(used.saturating_sub(GRACE_BYTES))
+}
+
+/// Returns a connection on which the daemon adds the administrator's key to requests for the administrator's endpoint.
+fn open_model(
+    daemon: &Daemon,
+    session: &Hosted,
+    upstream: &Rc<Upstream>,
+    relays: &mut JoinSet<()>,
+) -> io::Result<OwnedFd> {
+    while relays.try_join_next().is_some() {}
+    if !session.entry.may_use_model || relays.len() >= MOST_MODEL_REQUESTS {
+        return Err(io::Error::other(
+            "this session may not use the administrator's key, or has too many requests open",
+        ));
+    }
+    let (ours, theirs) = UnixStream::pair()?;
+    ours.set_nonblocking(true)?;
+    let (ours, loaded, upstream) = (tokio::net::UnixStream::from_std(ours)?, daemon.loaded(), upstream.clone());
+    relays.spawn_local(model::serve(ours, async move |request| match &loaded.model {
+        Some(endpoint) => endpoint.send(&upstream, request).await,
+        None => Err(Refusal::lasting("the daemon no longer has a model key. Ask the administrator")),
+    }));
+    Ok(theirs.into())
+}

@@ -1,0 +1,213 @@
+//! `corrald`: starts sessions for callers on D-Bus, keeps their logs, and puts their questions to people.
+//!
+//! It opens no user's path and waits on no peer. It trusts the bus for who is calling, and a supervisor with its own
+//! session only. `docs/dbus.md` describes the interface.
+
+mod access;
+mod approvals;
+pub mod client;
+mod host;
+pub mod launcher;
+mod link;
+mod object;
+mod options;
+mod registry;
+mod settings;
+mod start;
+mod status;
+mod wire;
+
+use std::collections::BTreeMap;
+use std::error::Error as StdError;
+use std::fs::{self, DirBuilder, File, Permissions};
+use std::io::{self, Write};
+use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use futures_lite::StreamExt;
+use sd_notify::NotifyState;
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::{Semaphore, mpsc};
+use tokio::task::spawn_local;
+use zbus::fdo::{DBusProxy, RequestNameFlags};
+
+use self::launcher::Starter;
+use self::registry::Hosted;
+use self::settings::Loaded;
+use self::wire::Signal;
+pub use self::wire::{Error, Fields, NAME, PATH, SESSION_INTERFACE, session_path};
+use crate::channel::Listener;
+use crate::planner::Environment;
+use crate::policy::Places;
+use crate::proxy::Upstream;
+use crate::text::printable_lines;
+
+const SYSTEM_STATE: &str = "/var/lib/corral";
+const SYSTEM_SOCKET: &str = "/run/corral/daemon";
+
+/// Whom a daemon serves.
+pub enum Scope {
+    /// Every user, on the system bus. Started by root, it becomes this account.
+    System { account: String },
+    /// Its own user, on the session bus.
+    User,
+}
+
+/// Where supervisors reach a user's own daemon.
+fn user_socket(places: &Places) -> PathBuf {
+    let runtime = std::env::var_os("XDG_RUNTIME_DIR").map(PathBuf::from).filter(|path| path.is_absolute());
+    runtime.map_or_else(|| places.state_dir.clone(), |path| path.join("corral")).join("daemon")
+}
+
+struct Daemon {
+    bus: zbus::Connection,
+    /// The places of a user daemon's user. The system daemon has none.
+    own: Option<Places>,
+    state_dir: PathBuf,
+    socket: PathBuf,
+    starter: Starter,
+    model_key: Option<String>,
+    loaded: Mutex<Arc<Loaded>>,
+    sessions: Mutex<BTreeMap<String, Arc<Hosted>>>,
+    /// How many bytes of audit trail each user has.
+    audit_bytes: Mutex<BTreeMap<u32, u64>>,
+    desk: Mutex<approvals::Desk>,
+    /// Taken while a launch is admitted, so that two cannot share the last place in a quota.
+    admission: tokio::sync::Mutex<()>,
+    checks: Semaphore,
+    signals: mpsc::UnboundedSender<Signal>,
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Writes a line to the daemon's own log.
+fn say(message: impl std::fmt::Display) {
+    let _ = writeln!(io::stderr(), "corrald: {}", printable_lines(&message.to_string()));
+}
+
+/// Runs something that waits for a disk, off the thread that serves everybody.
+async fn aside<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
+    tokio::task::spawn_blocking(work).await.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic()))
+}
+
+fn naming(path: &Path) -> impl FnOnce(io::Error) -> String {
+    move |cause| format!("cannot use {}: {cause}", path.display())
+}
+
+/// Serves until SIGTERM or SIGINT. Sessions go on, and the next daemon takes them over.
+pub fn run(scope: &Scope) -> Result<(), Box<dyn StdError>> {
+    let model_key = settings::model_key()?;
+    let (own, starter) = match scope {
+        Scope::User => (Some(Places::from_env()?), Starter::Direct(std::env::current_exe()?)),
+        Scope::System { account } => (None, Starter::for_system(account)?),
+    };
+    // It may hold a model key.
+    nix::sys::prctl::set_dumpable(false)?;
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    tokio::task::LocalSet::new().block_on(&runtime, serve(own, starter, model_key))
+}
+
+async fn serve(own: Option<Places>, starter: Starter, model_key: Option<String>) -> Result<(), Box<dyn StdError>> {
+    let (state_dir, socket, bus, kind) = match &own {
+        Some(places) => {
+            (places.state_dir.clone(), user_socket(places), zbus::connection::Builder::session(), "session")
+        }
+        None => (SYSTEM_STATE.into(), SYSTEM_SOCKET.into(), zbus::connection::Builder::system(), "system"),
+    };
+    let [mut reload, mut terminate, mut interrupt] =
+        [signal(SignalKind::hangup())?, signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?];
+    let _only_one = claim(&state_dir)?;
+    let loaded = Loaded::read(own.as_ref(), model_key.as_deref(), 1)?;
+    let bus = bus.build().await.map_err(|cause| format!("cannot connect to the {kind} bus: {cause}. Start one"))?;
+    let (signals, mut announced) = mpsc::unbounded_channel();
+    let daemon = Arc::new(Daemon {
+        bus: bus.clone(),
+        own,
+        state_dir,
+        socket,
+        starter,
+        model_key,
+        loaded: Arc::new(loaded).into(),
+        sessions: Mutex::default(),
+        audit_bytes: Mutex::default(),
+        desk: Mutex::default(),
+        admission: tokio::sync::Mutex::default(),
+        checks: Semaphore::new(8),
+        signals,
+    });
+    daemon.take_over().await?;
+    bus.object_server().at(PATH, host::Host(daemon.clone())).await?;
+    let mut departures = DBusProxy::new(&bus).await?.receive_name_owner_changed().await?;
+    let listener = listen(&daemon.socket).map_err(naming(&daemon.socket))?;
+    if let Err(cause) = bus.request_name_with_flags(NAME, RequestNameFlags::DO_NOT_QUEUE).await {
+        fs::remove_file(&daemon.socket)?;
+        return Err(format!("cannot own {NAME}: {cause}. Stop any other corrald, and install its bus policy").into());
+    }
+    spawn_local(async move {
+        while let Some(signal) = announced.recv().await {
+            signal.emit(&bus).await.unwrap_or_else(say);
+        }
+    });
+
+    let upstream = Rc::new(Upstream::from_env(&Environment::current()));
+    let watchdog = sd_notify::watchdog_enabled();
+    let mut heartbeat = tokio::time::interval(watchdog.unwrap_or(std::time::Duration::from_secs(60)) / 3);
+    sd_notify::notify(&[NotifyState::Ready])?;
+    loop {
+        tokio::select! {
+            channel = listener.accept() => drop(spawn_local(link::serve(daemon.clone(), upstream.clone(), channel))),
+            _ = heartbeat.tick(), if watchdog.is_some() => sd_notify::notify(&[NotifyState::Watchdog])?,
+            change = departures.next() => {
+                let change = change.ok_or("the bus has gone")?;
+                if let Some(change) = change.args().ok().filter(|change| change.new_owner().is_none()) {
+                    lock(&daemon.desk).forget_watcher(change.name());
+                }
+            }
+            _ = reload.recv() => {
+                let daemon = daemon.clone();
+                spawn_local(async move { daemon.reload().await.map_err(say) });
+            }
+            _ = terminate.recv() => break,
+            _ = interrupt.recv() => break,
+        }
+    }
+    Ok(fs::remove_file(&daemon.socket)?)
+}
+
+/// Makes the state directory, and keeps other daemons out of it.
+fn claim(state_dir: &Path) -> Result<File, String> {
+    let path = state_dir.join("sessions");
+    let open = || DirBuilder::new().recursive(true).mode(0o700).create(&path).and_then(|()| File::open(&path));
+    let directory = open().map_err(naming(&path))?;
+    directory.try_lock().map_err(|_| format!("another corrald is using {}. Stop it first", state_dir.display()))?;
+    Ok(directory)
+}
+
+/// Anybody may connect. Only a supervisor that this daemon knows is heard.
+fn listen(path: &Path) -> io::Result<Listener> {
+    path.parent().map_or(Ok(()), fs::create_dir_all)?;
+    let _ = fs::remove_file(path);
+    let socket = Listener::bind(path)?;
+    fs::set_permissions(path, Permissions::from_mode(0o666))?;
+    Listener::new(socket)
+}
+
+impl Daemon {
+    fn loaded(&self) -> Arc<Loaded> {
+        lock(&self.loaded).clone()
+    }
+
+    fn announce(&self, signal: Signal) {
+        let _ = self.signals.send(signal);
+    }
+
+    /// Where a user's trail is.
+    fn audit_dir(&self, uid: u32) -> PathBuf {
+        let all = crate::audit::directory(&self.state_dir);
+        if self.own.is_some() { all } else { all.join(uid.to_string()) }
+    }
+}

@@ -1,0 +1,151 @@
+//! `org.corrald.Session1`
+
+use std::sync::Arc;
+
+use serde_json::{Value, json};
+use zbus::fdo;
+use zbus::message::Header;
+
+use super::access::Action;
+use super::registry::Hosted;
+use super::{Daemon, Error, wire};
+use crate::authority::Order;
+
+/// The properties that `PropertiesChanged` invalidates.
+pub const CHANGING: &[&str] =
+    &["Kind", "Policy", "Workspace", "State", "Mode", "CostUsd", "Result", "ExitStatus", "EndReason"];
+
+pub struct Object {
+    pub daemon: Arc<Daemon>,
+    pub session: Arc<Hosted>,
+}
+
+impl Object {
+    async fn order(&self, header: &Header<'_>, order: Order) -> Result<(), Error> {
+        let caller = self.daemon.caller(header).await?;
+        self.daemon.require_for(&caller, self.session.entry.uid, Action::ManageSessions).await?;
+        self.session.order(&order).await.map(drop)
+    }
+
+    /// One field of the session's row, if the caller may see that.
+    async fn field(&self, header: Option<Header<'_>>, name: &str) -> fdo::Result<Value> {
+        let denied = |error: Error| fdo::Error::AccessDenied(error.message());
+        let header = header.ok_or_else(|| fdo::Error::AccessDenied("nobody is calling".into()))?;
+        let (caller, owner) = (self.daemon.caller(&header).await.map_err(denied)?, self.session.entry.uid);
+        if caller.uid != owner && !self.daemon.may(&caller, Action::ReadAudit).await {
+            self.daemon.require(&caller, Action::ManageSessions).await.map_err(denied)?;
+        }
+        Ok(self.session.describe()[name].take())
+    }
+
+    async fn text(&self, header: Option<Header<'_>>, name: &str) -> fdo::Result<String> {
+        Ok(wire::string(self.field(header, name).await?.as_str().unwrap_or_default()))
+    }
+}
+
+/// D-Bus has no null, so the empty string stands for it.
+fn or_null(text: &str) -> Option<&str> {
+    Some(text).filter(|text| !text.is_empty())
+}
+
+#[zbus::interface(name = "org.corrald.Session1", introspection_docs = false)]
+impl Object {
+    async fn send(&self, #[zbus(header)] header: Header<'_>, prompt: String) -> Result<(), Error> {
+        self.order(&header, Order::Send(prompt)).await
+    }
+
+    async fn interrupt(&self, #[zbus(header)] header: Header<'_>) -> Result<(), Error> {
+        self.order(&header, Order::Control(json!({"subtype": "interrupt"}))).await
+    }
+
+    async fn set_permission_mode(&self, #[zbus(header)] header: Header<'_>, mode: &str) -> Result<(), Error> {
+        self.order(&header, Order::Control(json!({"subtype": "set_permission_mode", "mode": mode}))).await
+    }
+
+    async fn set_mcp_permission_mode_override(
+        &self,
+        #[zbus(header)] header: Header<'_>,
+        server: &str,
+        mode: &str,
+    ) -> Result<(), Error> {
+        let request =
+            json!({"subtype": "set_mcp_permission_mode_override", "serverName": server, "mode": or_null(mode)});
+        self.order(&header, Order::Control(request)).await
+    }
+
+    async fn set_model(&self, #[zbus(header)] header: Header<'_>, model: &str) -> Result<(), Error> {
+        self.order(&header, Order::Control(json!({"subtype": "set_model", "model": or_null(model)}))).await
+    }
+
+    async fn pause(&self, #[zbus(header)] header: Header<'_>) -> Result<(), Error> {
+        self.order(&header, Order::Pause(true)).await
+    }
+
+    async fn resume(&self, #[zbus(header)] header: Header<'_>) -> Result<(), Error> {
+        self.order(&header, Order::Pause(false)).await
+    }
+
+    async fn stop(&self, #[zbus(header)] header: Header<'_>) -> Result<(), Error> {
+        self.order(&header, Order::Stop).await
+    }
+
+    #[zbus(property(emits_changed_signal = "const"))]
+    async fn id(&self, #[zbus(header)] header: Option<Header<'_>>) -> fdo::Result<String> {
+        self.text(header, "id").await
+    }
+
+    #[zbus(property(emits_changed_signal = "const"))]
+    async fn user(&self, #[zbus(header)] header: Option<Header<'_>>) -> fdo::Result<String> {
+        self.text(header, "user").await
+    }
+
+    #[zbus(property(emits_changed_signal = "const"))]
+    async fn output(&self, #[zbus(header)] header: Option<Header<'_>>) -> fdo::Result<String> {
+        self.text(header, "output").await
+    }
+
+    #[zbus(property(emits_changed_signal = "invalidates"))]
+    async fn kind(&self, #[zbus(header)] header: Option<Header<'_>>) -> fdo::Result<String> {
+        self.text(header, "kind").await
+    }
+
+    #[zbus(property(emits_changed_signal = "invalidates"))]
+    async fn policy(&self, #[zbus(header)] header: Option<Header<'_>>) -> fdo::Result<String> {
+        self.text(header, "policy").await
+    }
+
+    #[zbus(property(emits_changed_signal = "invalidates"))]
+    async fn workspace(&self, #[zbus(header)] header: Option<Header<'_>>) -> fdo::Result<String> {
+        self.text(header, "workspace").await
+    }
+
+    #[zbus(property(emits_changed_signal = "invalidates"))]
+    async fn state(&self, #[zbus(header)] header: Option<Header<'_>>) -> fdo::Result<String> {
+        self.text(header, "state").await
+    }
+
+    #[zbus(property(emits_changed_signal = "invalidates"))]
+    async fn mode(&self, #[zbus(header)] header: Option<Header<'_>>) -> fdo::Result<String> {
+        self.text(header, "mode").await
+    }
+
+    #[zbus(property(emits_changed_signal = "invalidates"))]
+    async fn result(&self, #[zbus(header)] header: Option<Header<'_>>) -> fdo::Result<String> {
+        self.text(header, "result").await
+    }
+
+    #[zbus(property(emits_changed_signal = "invalidates"))]
+    async fn end_reason(&self, #[zbus(header)] header: Option<Header<'_>>) -> fdo::Result<String> {
+        self.text(header, "end_reason").await
+    }
+
+    #[zbus(property(emits_changed_signal = "invalidates"))]
+    async fn cost_usd(&self, #[zbus(header)] header: Option<Header<'_>>) -> fdo::Result<f64> {
+        Ok(self.field(header, "cost_usd").await?.as_f64().unwrap_or_default())
+    }
+
+    #[zbus(property(emits_changed_signal = "invalidates"))]
+    async fn exit_status(&self, #[zbus(header)] header: Option<Header<'_>>) -> fdo::Result<i32> {
+        Ok(self.field(header, "exit_status").await?.as_u64().and_then(|status| status.try_into().ok()).unwrap_or(-1))
+    }
+}

@@ -1,0 +1,159 @@
+//! Loads the administrator's files: all of them or none.
+
+use std::fs;
+use std::io::ErrorKind;
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+use std::sync::Arc;
+
+use serde::Deserialize;
+use tokio::task::JoinSet;
+
+use super::{Daemon, Error, aside, lock, naming, say};
+use crate::authority::Order;
+use crate::policy::{self, Installed, Places, Source, Sources, Stack};
+use crate::proxy::model::{DEFAULT_URL, Endpoint, Kind};
+
+/// The name of the systemd credential that holds the administrator's API key.
+const CREDENTIAL: &str = "corral.model-key";
+const FILE: &str = "daemon.toml";
+
+/// `daemon.toml`. Each quota is for one user.
+#[derive(Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Settings {
+    version: u32,
+    model_url: String,
+    pub max_sessions: usize,
+    pub max_approvals: usize,
+    pub max_audit_mib: u64,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self { version: 1, model_url: DEFAULT_URL.into(), max_sessions: 32, max_approvals: 64, max_audit_mib: 4096 }
+    }
+}
+
+pub struct Loaded {
+    /// Counts the loads since the daemon started.
+    pub generation: u64,
+    pub settings: Settings,
+    pub installed: Installed,
+    pub model: Option<Endpoint>,
+}
+
+pub fn model_key() -> Result<Option<String>, String> {
+    let Some(directory) = std::env::var_os("CREDENTIALS_DIRECTORY") else { return Ok(None) };
+    let path = Path::new(&directory).join(CREDENTIAL);
+    match fs::read_to_string(&path) {
+        Err(cause) if cause.kind() == ErrorKind::NotFound => Ok(None),
+        read => Ok(Some(read.map_err(naming(&path))?.trim_start_matches('\u{feff}').trim().to_owned())
+            .filter(|key| !key.is_empty())),
+    }
+}
+
+/// Stands for any user, where the daemon looks at the administrator's policies by itself.
+pub fn bare_places(uid: u32) -> Places {
+    Places::of(uid, "/nonexistent/workspace".into(), "/nonexistent/home".as_ref())
+}
+
+impl Loaded {
+    /// A user's daemon has settings of its own, and leaves the administrator's files to each session.
+    pub fn read(own: Option<&Places>, model_key: Option<&str>, generation: u64) -> Result<Self, String> {
+        let mut places = bare_places(0);
+        let mut installed = Installed::new();
+        let file = match own {
+            Some(own) => Source::found(&own.config_dir.join(FILE)).map_err(|error| error.to_string())?,
+            None => {
+                collect(&places.system_dir, &mut installed)?;
+                let file = installed.remove(&places.system_dir.join(FILE));
+                places.installed = Some(installed.clone());
+                validate(&places).map_err(|error| error.to_string())?;
+                file
+            }
+        };
+        let (name, text) = file.map(|file| (file.name, file.text)).unwrap_or_default();
+        let settings: Settings = toml::from_str(&text).map_err(|error| format!("{name}: {error}"))?;
+        if settings.version != 1 {
+            return Err(format!("{name}: version {} needs a newer Corral", settings.version));
+        }
+        let model = model_key.map(|key| Endpoint::new(&settings.model_url, Kind::Key, key)).transpose();
+        let model =
+            model.map_err(|_| format!("`model_url` in {FILE}, or the credential {CREDENTIAL}, is malformed"))?;
+        Ok(Self { generation, settings, installed, model })
+    }
+}
+
+fn collect(directory: &Path, installed: &mut Installed) -> Result<(), String> {
+    let metadata = match fs::metadata(directory) {
+        Err(cause) if cause.kind() == ErrorKind::NotFound => return Ok(()),
+        metadata => metadata.map_err(naming(directory))?,
+    };
+    if metadata.uid() != 0 || metadata.mode() & 0o022 != 0 {
+        let remedy = "Give it to root with `chown root`, and run `chmod go-w` on it";
+        return Err(format!("{}: users other than root can change this directory. {remedy}", directory.display()));
+    }
+    for entry in fs::read_dir(directory).map_err(naming(directory))? {
+        let path = entry.map_err(naming(directory))?.path();
+        if path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b".")) {
+            continue;
+        }
+        if path.is_dir() {
+            collect(&path, installed)?;
+        } else if path.extension().is_some_and(|extension| extension == "toml") {
+            let source = Source::administered(&path).map_err(|error| error.to_string())?;
+            installed.extend(source.map(|source| (path, source)));
+        }
+    }
+    Ok(())
+}
+
+/// Resolves the ceiling, with none and with each of its groups, and every policy that has a name.
+fn validate(places: &Places) -> Result<(), policy::Error> {
+    let resolve = |sources: &Sources| Stack::new(sources, places.anchors())?.resolve().map(drop);
+    let bare = Sources::default().under_ceiling(places)?;
+    let mut names = places.policy_names();
+    if let Some(ceiling) = &bare.ceiling {
+        let document = ceiling.parse()?.document;
+        for groups in document.group.into_keys().map(|group| vec![group]).chain([Vec::new()]) {
+            resolve(&Sources { groups, ..bare.clone() })?;
+        }
+        names.extend(document.policies.into_iter().flatten().map(|name| name.value));
+    }
+    names.iter().filter(|name| !name.starts_with('.')).try_for_each(|name| resolve(&Sources::alone(name, places)?))
+}
+
+impl Daemon {
+    /// Validates everything, then swaps. Returns the sessions that only a restart would bring fully into line.
+    pub(super) async fn reload(self: &Arc<Self>) -> Result<Vec<String>, Error> {
+        let (admission, daemon) = (self.admission.lock().await, self.clone());
+        let read = move || {
+            daemon.own.as_ref().map_or(Ok(()), validate).map_err(|error| error.to_string())?;
+            Loaded::read(daemon.own.as_ref(), daemon.model_key.as_deref(), daemon.loaded().generation + 1)
+        };
+        let loaded = aside(read).await;
+        let loaded = Arc::new(loaded.map_err(|cause| Error::InvalidPolicy(format!("{cause}\nNothing was reloaded")))?);
+        *lock(&self.loaded) = loaded.clone();
+        drop(admission);
+
+        let mut outcomes = JoinSet::new();
+        for session in self.running() {
+            let order = Order::Reload(loaded.installed.clone());
+            outcomes.spawn(async move { (session.order(&order).await, session) });
+        }
+        let mut stale = Vec::new();
+        while let Some(Ok((outcome, session))) = outcomes.join_next().await {
+            match outcome {
+                // One that is still starting gets the new files when it connects.
+                Ok(serde_json::Value::Bool(false)) | Err(Error::NotRunning(_)) => continue,
+                Ok(_) => {}
+                Err(error) => say(format!("session {}: {}", session.entry.id, error.message())),
+            }
+            stale.push(session.entry.id.clone());
+        }
+        stale.sort();
+        say(format!("reloaded; sessions that need a restart: [{}]", stale.join(", ")));
+        Ok(stale)
+    }
+}

@@ -1,0 +1,162 @@
+//! Admits a launch, and hands it to a new supervisor.
+
+use std::os::fd::AsFd;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde_json::Value;
+use tokio::time::timeout;
+
+use super::access::{self, Action, Caller};
+use super::options::Options;
+use super::registry::{self, Entry, Hosted, Log};
+use super::status::Status;
+use super::{Daemon, Error, aside, lock, wire};
+use crate::authority::Ticket;
+use crate::channel::Channel;
+use crate::planner::Environment;
+use crate::policy::Places;
+use crate::session::{Assignment, Job, Query, Request, random_id};
+
+const PATIENCE: Duration = Duration::from_secs(60);
+
+fn not_started(cause: impl std::fmt::Display) -> Error {
+    Error::LaunchFailed(wire::string(&format!("cannot start a supervisor: {cause}")))
+}
+
+fn size_of_tree(directory: &Path) -> u64 {
+    let size = |entry: std::fs::DirEntry| {
+        let metadata = entry.metadata().ok()?;
+        Some(if metadata.is_dir() { size_of_tree(&entry.path()) } else { metadata.len() })
+    };
+    std::fs::read_dir(directory).into_iter().flatten().flatten().filter_map(size).sum()
+}
+
+/// What a supervisor says once its session is in the log, or it has failed.
+async fn first_word(supervisor: &Channel) -> Result<Result<Value, String>, Error> {
+    let word = timeout(PATIENCE, supervisor.next::<Result<Value, String>>()).await.map_err(not_started)?;
+    let (word, _) = word.map_err(not_started)?.ok_or_else(|| not_started("it ended at once"))?;
+    Ok(word.map_err(|cause| wire::string(&cause)))
+}
+
+impl Daemon {
+    /// The request of a caller that sends none of its own. Nothing here looks at the caller's files.
+    pub(super) async fn request(&self, caller: &Caller, policy: &str, cwd: &str, job: Job) -> Result<Request, Error> {
+        if !Path::new(cwd).is_absolute() {
+            return Err(Error::InvalidArgs("the directory must be an absolute path".into()));
+        }
+        let (places, env) = match &self.own {
+            Some(places) => (places.clone(), Environment::current()),
+            None => {
+                let unknown = || not_started(format!("uid {} is not in the user database", caller.uid));
+                let user = access::account(caller.uid).await.ok_or_else(unknown)?;
+                let mut env = Environment::default();
+                env.set("PATH", "/usr/local/bin:/usr/bin:/bin");
+                env.set("LANG", "C.UTF-8");
+                env.set("HOME", &user.dir);
+                env.set("USER", user.name);
+                (Places::unresolved(caller.uid, PathBuf::new(), user.dir), env)
+            }
+        };
+        let policy = Some(policy.to_owned()).filter(|policy| !policy.is_empty());
+        Ok(Request { policy, places: Places { cwd: cwd.into(), ..places }, env, job, foreground: false, umask: None })
+    }
+
+    pub(super) fn measure_audit(&self, uid: u32) -> u64 {
+        let size = size_of_tree(&self.audit_dir(uid));
+        lock(&self.audit_bytes).insert(uid, size);
+        size
+    }
+
+    pub(super) fn check_audit_quota(&self, used: u64) -> Result<(), String> {
+        let most = self.loaded().settings.max_audit_mib;
+        let remedy = "Ask the administrator to archive old logs, or to raise the limit";
+        let full = || format!("your audit trail has reached {most} MiB (max_audit_mib in daemon.toml). {remedy}");
+        (used < most.saturating_mul(1 << 20)).then_some(()).ok_or_else(full)
+    }
+
+    /// Starts a session, and returns its id. An attached caller hears of a failure from the supervisor itself.
+    pub(super) async fn launch(
+        self: &Arc<Self>,
+        caller: &Caller,
+        mut request: Request,
+        options: Options,
+    ) -> Result<String, Error> {
+        self.require(caller, Action::Launch).await?;
+        let may_use_model = self.model_key.is_some() && self.may(caller, Action::UseModelKey).await;
+        let (uid, user, daemon) = (caller.uid, access::user_name(caller.uid).await, self.clone());
+        self.check_audit_quota(aside(move || daemon.measure_audit(uid)).await).map_err(Error::QuotaExceeded)?;
+
+        let (admission, loaded) = (self.admission.lock().await, self.loaded());
+        let most = loaded.settings.max_sessions;
+        if self.running().iter().filter(|session| session.entry.uid == uid).count() >= most {
+            let message = format!("you may run {most} sessions at once (max_sessions in daemon.toml). Stop one first");
+            return Err(Error::QuotaExceeded(message));
+        }
+        let (supervisor, pid) = self.new_supervisor(uid).await?;
+        let id = random_id::<8>().map_err(not_started)?;
+        let entry = Entry {
+            v: 1,
+            id: id.clone(),
+            uid,
+            user,
+            started: format!("{:.6}", jiff::Timestamp::now()),
+            token: random_id::<16>().map_err(not_started)?,
+            pid,
+            birth: registry::birth(pid).map_err(not_started)?,
+            may_use_model,
+            output: options.streams.is_empty().then(|| crate::session::output_file(&request.places, &id)),
+            ended: None,
+        };
+        let session = Hosted::new(entry, loaded.generation, Status::default(), Log::Unopened);
+        let (daemon, entry) = (self.clone(), session.entry.clone());
+        let saved = aside(move || daemon.save(&entry)).await;
+        // Even if that failed, so that the supervisor is reaped.
+        self.enrol(session.clone()).await?;
+        drop(admission);
+        saved.map_err(not_started)?;
+
+        options.env.iter().for_each(|(name, value)| request.env.set(name, value));
+        let assignment = Assignment {
+            ticket: Ticket { socket: self.socket.clone(), session: id.clone(), token: session.entry.token.clone() },
+            request: options.control.is_none().then_some(request),
+            installed: self.own.is_none().then(|| loaded.installed.clone()),
+            has_model: may_use_model,
+            output: session.entry.output.clone(),
+            query: None,
+        };
+        let is_attached = options.control.is_some() && !options.streams.is_empty();
+        let descriptors: Vec<_> = options.streams.iter().chain(&options.control).map(AsFd::as_fd).collect();
+        supervisor.send(&assignment, &descriptors).map_err(not_started)?;
+        drop(options);
+        if !is_attached {
+            first_word(&supervisor).await?.map_err(Error::LaunchFailed)?;
+        }
+        Ok(id)
+    }
+
+    async fn new_supervisor(&self, uid: u32) -> Result<(Channel, u32), Error> {
+        timeout(PATIENCE, self.starter.start(uid)).await.map_err(not_started)?.map_err(not_started)
+    }
+
+    /// Has a supervisor decide a call without running it, because only the caller's uid may open the caller's files.
+    pub(super) async fn check(&self, caller: &Caller, request: Request, query: Query) -> Result<Value, Error> {
+        self.require(caller, Action::Launch).await?;
+        let _turn = self.checks.acquire().await.map_err(Error::failed)?;
+        let (supervisor, pid) = self.new_supervisor(caller.uid).await?;
+        if let Some(pid) = rustix::process::Pid::from_raw(pid.cast_signed()).filter(|_| self.own.is_some()) {
+            std::thread::spawn(move || rustix::process::waitpid(Some(pid), rustix::process::WaitOptions::empty()));
+        }
+        let assignment = Assignment {
+            ticket: Ticket::default(),
+            request: Some(request),
+            installed: self.own.is_none().then(|| self.loaded().installed.clone()),
+            has_model: false,
+            output: None,
+            query: Some(query),
+        };
+        supervisor.send(&assignment, &[]).map_err(not_started)?;
+        first_word(&supervisor).await?.map_err(Error::InvalidPolicy)
+    }
+}

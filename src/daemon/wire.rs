@@ -1,0 +1,124 @@
+//! The names, errors, signals and dictionaries of the D-Bus interface.
+
+use std::collections::{BTreeMap, HashMap};
+
+use serde_json::{Map, Value};
+use zbus::{ObjectPath, OwnedObjectPath, OwnedVariant, Variant};
+
+pub const NAME: &str = "org.corrald.Host1";
+pub const PATH: &str = "/org/corrald/Host1";
+pub const SESSION_INTERFACE: &str = "org.corrald.Session1";
+
+/// An `a{sv}`, as a caller sent it.
+pub type Fields = HashMap<String, OwnedVariant>;
+/// An `a{sv}`, as the daemon sends it.
+pub type Row = BTreeMap<String, Variant<'static>>;
+
+#[derive(Debug, zbus::DBusError)]
+#[zbus(prefix = "org.corrald.Error")]
+pub enum Error {
+    #[zbus(error)]
+    Bus(zbus::Error),
+    AccessDenied(String),
+    InvalidArgs(String),
+    InvalidPolicy(String),
+    LaunchFailed(String),
+    NotFound(String),
+    NotRunning(String),
+    QuotaExceeded(String),
+    Refused(String),
+    Failed(String),
+}
+
+impl Error {
+    pub(super) fn failed(cause: impl ToString) -> Self {
+        Self::Failed(cause.to_string())
+    }
+
+    /// The message, without the error's name.
+    pub fn message(&self) -> String {
+        match self {
+            Self::Bus(error) => error.to_string(),
+            _ => zbus::DBusError::description(self).unwrap_or_default().to_owned(),
+        }
+    }
+}
+
+/// A session's id is hexadecimal, so it is a valid part of a path.
+pub fn session_path(id: &str) -> OwnedObjectPath {
+    ObjectPath::from_string_unchecked(format!("{PATH}/session/{id}")).into()
+}
+
+/// A broadcast. Every user hears it, so it carries ids only. The first is always the session's.
+pub enum Signal {
+    Started(String),
+    Ended(String),
+    Changed(String),
+    Denied(String, u64),
+    ApprovalRequested(String, String),
+    ApprovalClosed(String, String),
+}
+
+impl Signal {
+    pub async fn emit(&self, bus: &zbus::Connection) -> zbus::Result<()> {
+        use super::host::Host;
+        let host = zbus::object_server::SignalEmitter::new(bus, PATH)?;
+        match self {
+            Self::Started(id) => Host::session_started(&host, session_path(id)).await,
+            Self::Ended(id) => Host::session_ended(&host, session_path(id)).await,
+            Self::Denied(id, seq) => Host::denied(&host, session_path(id), *seq).await,
+            Self::ApprovalRequested(id, approval) => Host::approval_requested(&host, session_path(id), approval).await,
+            Self::ApprovalClosed(id, approval) => Host::approval_closed(&host, session_path(id), approval).await,
+            Self::Changed(id) => {
+                let body = (SESSION_INTERFACE, Row::new(), super::object::CHANGING);
+                let properties = "org.freedesktop.DBus.Properties";
+                bus.emit_signal(None::<&str>, session_path(id), properties, "PropertiesChanged", &body).await
+            }
+        }
+    }
+}
+
+/// D-Bus strings cannot hold NUL, and a bus drops whoever sends one.
+pub fn string(text: &str) -> String {
+    text.replace('\0', "\u{fffd}")
+}
+
+/// Turns a JSON object into a dictionary. What is null is left out, and what is nested becomes JSON text.
+pub fn row(object: &Value) -> Row {
+    let entry = |(name, value): (&String, &Value)| {
+        let value = match value {
+            Value::Null => return None,
+            Value::Bool(value) => Variant::from(*value),
+            Value::Number(number) => number.as_u64().map(Variant::from).or(number.as_f64().map(Variant::from))?,
+            Value::String(text) => string(text).into(),
+            nested => nested.to_string().into(),
+        };
+        Some((name.clone(), value))
+    };
+    object.as_object().into_iter().flatten().filter_map(entry).collect()
+}
+
+/// A descriptor, a structure or a dictionary whose keys are not text has no JSON form.
+pub fn json(variant: &Variant<'_>) -> Option<Value> {
+    Some(match variant {
+        Variant::Bool(value) => (*value).into(),
+        Variant::U8(value) => (*value).into(),
+        Variant::I16(value) => (*value).into(),
+        Variant::U16(value) => (*value).into(),
+        Variant::I32(value) => (*value).into(),
+        Variant::U32(value) => (*value).into(),
+        Variant::I64(value) => (*value).into(),
+        Variant::U64(value) => (*value).into(),
+        Variant::F64(value) => (*value).into(),
+        Variant::Str(text) => text.as_str().into(),
+        Variant::ObjectPath(path) => path.as_str().into(),
+        Variant::Variant(inner) => json(inner)?,
+        Variant::Array(items) => items.iter().map(json).collect::<Option<_>>()?,
+        Variant::Dict(entries) => entries
+            .iter()
+            .map(|(key, value)| Some((json(key)?.as_str()?.to_owned(), json(value)?)))
+            .collect::<Option<Map<_, _>>>()?
+            .into(),
+        _ => return None,
+    })
+}
