@@ -155,8 +155,8 @@ impl Client {
         self.runtime.block_on(async {
             // The system bus allows a user only so many connections.
             let _ = self.connection.close().await;
-let summary = attend(&supervisor.impatient()?, request.foreground).await?;
-Ok(summary.ok_or("the session's supervisor was killed, and the session with it")?)
+            let summary = attend(&supervisor.impatient()?, request.foreground).await?;
+            Ok(summary.ok_or("the session's supervisor was killed, and the session with it")?)
         })
     }
 }

@@ -12,9 +12,9 @@ use std::process::{Command, ExitCode, Stdio};
 use nix::unistd::{Uid, User, initgroups, setresgid, setresuid};
 
 use super::{SYSTEM_SOCKET, SYSTEM_STATE, naming};
+use crate::cgroup;
 use crate::channel::Channel;
 use crate::session::SUPERVISOR;
-use crate::{cgroup, sys};
 
 /// The name under which `corrald` runs itself to stand in for `corral-launcher.socket`.
 pub const SPAWNER: &str = "corral-spawner";
@@ -82,7 +82,6 @@ fn find_account(name: &str) -> Result<User, Box<dyn StdError>> {
 fn rerun(program: &Path, channel: OwnedFd) -> Command {
     let mut command = Command::new(program);
     command.env_clear().current_dir("/").stdin(channel).stdout(Stdio::null());
-    sys::start_in_own_session(&mut command, None);
     command
 }
 

@@ -120,6 +120,8 @@ pub fn output_file(places: &Places, id: &str) -> PathBuf {
 
 /// Runs a supervisor that a daemon has started, with the daemon's channel as standard input.
 pub fn supervisor_main() -> ExitCode {
+    // It outlives the daemon and its terminal. Under systemd it leads a session already.
+    let _ = rustix::process::setsid();
     let received = Channel::from_stdin().and_then(|daemon| Ok((daemon.receive::<Assignment>()?, daemon)));
     let Ok((Some((mut assignment, mut descriptors)), daemon)) = received else { return FAILED.into() };
     if let (Some(query), Some(mut request)) = (assignment.query.take(), assignment.request.clone()) {
@@ -206,7 +208,9 @@ async fn abandoned(caller: Option<Rc<Channel>>, awaiting: Option<Rc<RefCell<Opti
         let number = caller
             .has_news()
             .then(|| caller.receive::<i32>().ok().flatten().map_or(libc::SIGKILL, |(number, _)| number));
-        if let Some(number) = number.filter(|number| ![libc::SIGWINCH, libc::SIGTSTP, libc::SIGCONT, libc::SIGTTIN].contains(number)) {
+        if let Some(number) =
+            number.filter(|number| ![libc::SIGWINCH, libc::SIGTSTP, libc::SIGCONT, libc::SIGTTIN].contains(number))
+        {
             return Summary { status: 128 | number as u8, denials: super::Denials::default() };
         }
         tokio::time::sleep(std::time::Duration::from_millis(100)).await;

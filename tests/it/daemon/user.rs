@@ -183,7 +183,6 @@ fn the_live_interface_is_the_documented_one() {
     for (path, name) in [(PATH, NAME), (&session, "org.corrald.Session1")] {
         let live =
             desktop.command("busctl").args(["--user", "--xml-interface", "introspect", NAME, path]).run().ok().stdout;
-        std::fs::write(format!("/tmp/daemon-{name}.xml"), &live).unwrap();
         assert_eq!(members(&live, name), members(documented, name));
     }
 }
