@@ -107,6 +107,7 @@ impl Writer {
             Err(cause) if cause.kind() == io::ErrorKind::NotFound => return Ok(None),
             opened => opened.map_err(cannot_write(&path))?,
         };
+        let _ = file.try_lock();
         let (mut link, mut policy_digest) = (Link::default(), String::new());
         let mut replay = || -> io::Result<()> {
             let (mut reader, mut line, mut length) = (io::BufReader::new(&file), Vec::new(), 0);

@@ -3,9 +3,9 @@
 mod audit;
 mod check;
 mod closing;
-mod doctor;
 mod control;
 mod daemon;
+mod doctor;
 mod launch;
 mod manuals;
 mod notify;
@@ -13,8 +13,8 @@ mod overlay;
 mod policy;
 mod token;
 mod trust;
-mod why;
 mod watch;
+mod why;
 
 use std::error::Error;
 use std::io::{self, Write};

@@ -25,6 +25,7 @@ use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
 
 use futures_lite::StreamExt;
 use sd_notify::NotifyState;
@@ -154,8 +155,9 @@ async fn serve(own: Option<Places>, starter: Starter, model_key: Option<String>)
     });
 
     let upstream = Rc::new(Upstream::from_env(&Environment::current()));
+    let mut daily = tokio::time::interval(Duration::from_secs(86_400));
     let watchdog = sd_notify::watchdog_enabled();
-    let mut heartbeat = tokio::time::interval(watchdog.unwrap_or(std::time::Duration::from_secs(60)) / 3);
+    let mut heartbeat = tokio::time::interval(watchdog.unwrap_or(Duration::from_secs(60)) / 3);
     sd_notify::notify(&[NotifyState::Ready])?;
     loop {
         tokio::select! {
@@ -170,6 +172,10 @@ async fn serve(own: Option<Places>, starter: Starter, model_key: Option<String>)
             _ = reload.recv() => {
                 let daemon = daemon.clone();
                 spawn_local(async move { daemon.reload().await.map_err(say) });
+            }
+            _ = daily.tick() => {
+                let daemon = daemon.clone();
+                std::thread::spawn(move || daemon.prune());
             }
             _ = terminate.recv() => break,
             _ = interrupt.recv() => break,

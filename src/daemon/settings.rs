@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::io::ErrorKind;
+use std::num::NonZeroU16;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::sync::Arc;
@@ -10,6 +11,7 @@ use serde::Deserialize;
 use tokio::task::JoinSet;
 
 use super::{Daemon, Error, aside, lock, naming, say};
+use crate::audit;
 use crate::authority::Order;
 use crate::policy::{self, Installed, Places, Source, Sources, Stack};
 use crate::proxy::model::{DEFAULT_URL, Endpoint, Kind};
@@ -27,11 +29,20 @@ pub struct Settings {
     pub max_sessions: usize,
     pub max_approvals: usize,
     pub max_audit_mib: u64,
+    /// Without it, logs are kept for ever.
+    keep_audit_days: Option<NonZeroU16>,
 }
 
 impl Default for Settings {
     fn default() -> Self {
-        Self { version: 1, model_url: DEFAULT_URL.into(), max_sessions: 32, max_approvals: 64, max_audit_mib: 4096 }
+        Self {
+            version: 1,
+            model_url: DEFAULT_URL.into(),
+            max_sessions: 32,
+            max_approvals: 64,
+            max_audit_mib: 4096,
+            keep_audit_days: None,
+        }
     }
 }
 
@@ -125,6 +136,18 @@ fn validate(places: &Places) -> Result<(), policy::Error> {
 }
 
 impl Daemon {
+    /// Removes the logs that are older than `keep_audit_days`.
+    pub(super) fn prune(&self) {
+        let Some(days) = self.loaded().settings.keep_audit_days else { return };
+        let before = jiff::Timestamp::now() - std::time::Duration::from_secs(u64::from(days.get()) * 86_400);
+        match audit::prune(&audit::directory(&self.state_dir), before, None) {
+            Ok(pruned) => {
+                say(format!("pruned {} logs; verification found {} problems", pruned.sessions, pruned.problems.len()))
+            }
+            Err(error) => say(error),
+        }
+    }
+
     /// Validates everything, then swaps. Returns the sessions that only a restart would bring fully into line.
     pub(super) async fn reload(self: &Arc<Self>) -> Result<Vec<String>, Error> {
         let (admission, daemon) = (self.admission.lock().await, self.clone());

@@ -95,6 +95,11 @@ impl Prune {
     pub fn run(self) -> Outcome {
         let directory = match self.trail.named()? {
             Some(directory) => directory.0,
+            None if self.trail.everyone => {
+                return Err(
+                    "the system daemon prunes its own trails; set keep_audit_days in /etc/corral/daemon.toml".into()
+                );
+            }
             None => audit::directory(&Places::from_env()?.state_dir),
         };
         let pruned = audit::prune(&directory, self.older_than, self.archive.as_deref())?;

@@ -18,6 +18,7 @@ pub(super) use self::replay::{Recorded, anchors_of};
 pub(super) use self::selection::{Selection, each};
 use super::Outcome;
 use crate::audit::{self, Directory, Store};
+use crate::daemon::client::{Bus, Client, Trails, system_daemon_is_installed};
 use crate::policy::Places;
 
 #[derive(clap::Subcommand)]
@@ -52,22 +53,32 @@ impl Command {
     }
 }
 
-/// The logs that the caller may read.
-fn store() -> Result<Box<dyn Store>, Box<dyn Error>> {
-    Ok(Box::new(Directory(audit::directory(&Places::from_env()?.state_dir))))
+/// The logs that the caller may read. Root's own sessions are embedded ones.
+fn store(everyone: bool) -> Result<Box<dyn Store>, Box<dyn Error>> {
+    let places = Places::from_env()?;
+    match (system_daemon_is_installed(), everyone) {
+        (false, true) => Err("--everyone needs the system daemon, which is not installed".into()),
+        (true, _) if everyone || places.uid != 0 => {
+            Ok(Box::new(Trails { client: Client::connect(Bus::System)?, everyone }))
+        }
+        _ => Ok(Box::new(Directory(audit::directory(&places.state_dir)))),
+    }
 }
 
-/// The `--dir` option.
+/// The options that choose a trail.
 #[derive(clap::Args)]
 pub struct Trail {
     /// Use this audit directory, such as a copy or an archive
     #[arg(long, value_name = "DIR")]
     dir: Option<PathBuf>,
+    /// Use every user's trail, from the system daemon
+    #[arg(long, conflicts_with = "dir")]
+    everyone: bool,
 }
 
 impl Trail {
     pub fn store(&self) -> Result<Box<dyn Store>, Box<dyn Error>> {
-        let Some(directory) = self.named()? else { return store() };
+        let Some(directory) = self.named()? else { return store(self.everyone) };
         Ok(Box::new(directory))
     }
 
