@@ -144,11 +144,6 @@ fn read_value(bytes: &mut Bytes<'_>) -> Option<String> {
     (!in_quotes).then(|| String::from_utf8_lossy(&value[..kept]).into_owned())
 }
 
-/// The values of one key, in order.
-pub fn values<'a>(entries: &'a [Entry], key: &'a Key) -> impl Iterator<Item = &'a String> {
-    entries.iter().filter(move |entry| entry.key == *key).map(|entry| &entry.value)
-}
-
 /// `text` in which `keys` have the values that they have in `from`. Everything else stays as it was written.
 pub fn with_keys(text: &[u8], keys: &[Key], from: &[Entry]) -> Option<Vec<u8>> {
     let mut edited = text.to_vec();

@@ -1,7 +1,7 @@
 //! A copy-on-write workspace, and `corral diff`, `apply` and `discard`.
 
 use super::{Shell, extended, repository};
-use crate::world::{Ran, Run, World, eventually};
+use crate::world::{Ran, Run, World};
 
 const OVERLAY: &str = "filesystem.workspace = 'overlay'";
 
@@ -111,18 +111,14 @@ fn a_conflict_with_the_hosts_edits_applies_nothing_unless_it_is_skipped() {
 #[test]
 fn an_apply_that_is_killed_halfway_is_finished_by_the_next() {
     let world = World::new();
-    world.host("for n in {1000..2999}; do echo old > $n; done").ok();
-    job(&world, "for n in *; do echo new > $n; done");
-    let mut apply = world.corral(&["apply"]).background();
-    let deadline = std::time::Instant::now() + std::time::Duration::from_secs(60);
-    while world.read("1000").unwrap() != "new\n" {
-        assert!(std::time::Instant::now() < deadline);
-    }
-    apply.child.kill().unwrap();
-    eventually("it has died", || apply.child.try_wait().unwrap().is_some());
-    assert_eq!(world.host("cat * | sort -u").ok().stdout, "new\nold\n", "each file is whole");
+    world.host("echo old | tee a b c").ok();
+    job(&world, "echo new | tee a c; seq 100000 > b");
+    // The kernel kills it in the middle of the large file.
+    let killed = world.host(&format!("ulimit -c 0 -f 64; exec {} apply", world.program("corral").display()));
+    assert_eq!(killed.status, 128 + libc::SIGXFSZ);
+    assert_eq!(world.host("cat a b c").ok().stdout, "new\nold\nold\n");
     world.corral(&["apply"]).run().ok();
-    assert_eq!(world.host("cat * | sort -u; ls -A | wc -l").ok().stdout, "new\n2000\n");
+    assert_eq!(world.host("cat a c; tail -1 b; ls -A").ok().stdout, "new\nnew\n100000\na\nb\nc\n");
 }
 
 #[test]
