@@ -1,6 +1,6 @@
 """Generates an audit trail of a million records, and times `corral audit` on it.
 
-Usage: audit.py CORRAL DIRECTORY [SESSIONS]
+Usage: audit.py CORRAL DIRECTORY [SESSIONS RECORDS_IN_EACH]
 
 It writes the format of docs/audit-format.md by itself, so a passing `verify` also checks that page.
 """
@@ -17,7 +17,6 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import TextIO
 
-RECORDS_IN_A_SESSION = 1000
 RUNS = 5
 POLICY = b"version = 1\n"
 DIGEST = hashlib.sha256(POLICY).hexdigest()
@@ -66,7 +65,7 @@ def decision(chance: random.Random) -> dict[str, object]:
     }
 
 
-def generate(directory: Path, sessions: int) -> None:
+def generate(directory: Path, sessions: int = 1000, records_in_each: int = 1000) -> None:
     (directory / "policies").mkdir(parents=True)
     (directory / "policies" / f"{DIGEST}.toml").write_bytes(POLICY)
     chance, at = random.Random(1), datetime(2026, 1, 1, tzinfo=UTC)
@@ -77,7 +76,7 @@ def generate(directory: Path, sessions: int) -> None:
             subject: dict[str, object] = {"session": name, "uid": 1000 + USERS.index(user)}
             start = {"user": user, "workspace": "/srv/app", "home": f"/home/{user}", "policy_name": "ci"}
             events: list[dict[str, object]] = [{"event": "session_start", "kind": "agent", "mode": "auto", **start}]
-            events += [decision(chance) for _ in range(RECORDS_IN_A_SESSION - 2)]
+            events += [decision(chance) for _ in range(records_in_each - 2)]
             events += [{"event": "session_end", "status": 0, "reason": "it exited"}]
             index.append(subject, at, {"event": "opened"})
             with open(directory / f"{name}.jsonl", "w") as file:
@@ -102,7 +101,7 @@ def main() -> None:
         sys.exit(__doc__)
     corral, directory = sys.argv[1], Path(sys.argv[2])
     if not directory.exists():
-        generate(directory, int(sys.argv[3]) if len(sys.argv) > 3 else 1000)
+        generate(directory, *map(int, sys.argv[3:5]))
     print(f"{sum(log.stat().st_size for log in directory.glob('*.jsonl')) / 1e6:.0f} MB")
     for arguments in ["list --denied --tool Bash", "list --user build --since 2026-02-01 --rule .env", "verify"]:
         runs = [measure([corral, "audit", *arguments.split(), "--dir", str(directory)]) for _ in range(RUNS)]

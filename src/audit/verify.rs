@@ -157,12 +157,12 @@ impl Verifier<'_> {
     }
 
     /// Checks one trail, while sessions and pruning may go on in it. `visit` is shown each log.
-    pub fn trail(&mut self, trail: &str, mut sessions: BTreeSet<String>, mut visit: impl FnMut(&str, &Listing, Found)) {
+    pub fn trail(&mut self, trail: &str, present: BTreeSet<String>, mut visit: impl FnMut(&str, &Listing, Found)) {
         let (name, mut listings) = (format!("{trail}index"), BTreeMap::new());
         let mut index = self.begin(&name);
         let last = index.as_mut().ok().and_then(|walk| self.index(walk, &mut listings));
         self.findings.checkpoint.extend(last);
-        sessions.extend(listings.keys().cloned());
+        let sessions: BTreeSet<_> = present.iter().chain(listings.keys()).cloned().collect();
 
         let (mut strays, mut missing, mut policies) = (Vec::new(), Vec::new(), BTreeSet::new());
         for session in sessions {
@@ -195,7 +195,9 @@ impl Verifier<'_> {
         }
         for (session, cause) in missing {
             let cause = match listings.get(&session) {
-                _ if cause.kind() != io::ErrorKind::NotFound => format!("it cannot be read: {cause}"),
+                _ if cause.kind() != io::ErrorKind::NotFound && present.contains(&session) => {
+                    format!("it cannot be read: {cause}")
+                }
                 Some(listing) if listing.pruned => {
                     self.findings.pruned += 1;
                     continue;

@@ -2,7 +2,7 @@
 
 use std::error::Error;
 use std::io::{self, Write};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::sync::Arc;
 
@@ -11,12 +11,15 @@ use serde_json::json;
 
 use super::{Outcome, PolicyChoice};
 use crate::audit;
-use crate::claude::layers;
-use crate::engine::{Call, Decision, Engine, Facts, Verdict};
+use crate::audit::Outcome::{Allow, Deny};
+use crate::claude::layers::{self, Layered};
+use crate::engine::{Call, Decision, Engine, Facts};
 use crate::paths::{normalize, resolve};
+use crate::planner::{self, Environment, Machine, View};
 use crate::policy::{Places, Policy, Sources, inline, word};
 use crate::proxy;
 use crate::rule::{Access, Host};
+use crate::sandbox::{self, GuardKind, Plan, Source};
 use crate::session::Tenant;
 use crate::text::printable;
 
@@ -48,25 +51,34 @@ struct Answer {
     reason: String,
     rule: Option<String>,
     source: Option<String>,
-    /// The edit to the policy that would reverse the decision.
-    change: String,
+    /// The edit to the policy that would reverse the decision, if any can.
+    change: Option<String>,
 }
 
 impl Why {
     pub fn run(self) -> Outcome {
         let places = Places::from_env()?;
-        let policy =
-            Arc::new(layers::effective(&Sources::load(self.policy.get(), &places)?, &places, &json!({}))?.policy);
+        let Layered { policy, files, .. } =
+            layers::effective(&Sources::load(self.policy.get(), &places)?, &places, &json!({}))?;
+        let policy = Arc::new(policy);
         let answers = match endpoint(&self.subject)? {
             Some((host, port)) => vec![about_host(&policy, &host, port)],
             None => {
                 let subject = Path::new(&self.subject);
                 let path =
                     subject.strip_prefix("~").map_or_else(|_| places.cwd.join(subject), |rest| places.home.join(rest));
-                let engine = Engine::new(policy.clone());
-                [Access::Read, Access::Write]
-                    .map(|access| about_path(&engine, &policy, &normalize(&path), access))
-                    .into()
+                let machine = Machine {
+                    places: &places,
+                    env: &Environment::current(),
+                    private_home: None,
+                    frozen: &files,
+                    workspace: Some(sandbox::Access::Write),
+                    view: View::Live,
+                    thorough: false,
+                };
+                let (plan, kept_out) = (planner::plan(&policy, &machine)?.plan, planner::kept_out(&machine));
+                let walls = Walls { engine: Engine::new(policy.clone()), policy: &policy, plan, kept_out };
+                [Access::Read, Access::Write].map(|access| walls.about(&normalize(&path), access)).into()
             }
         };
         let mut out = io::stdout().lock();
@@ -92,8 +104,8 @@ fn endpoint(subject: &str) -> Result<Option<(Host, u16)>, Box<dyn Error>> {
     Ok(Some(endpoint.ok_or_else(|| format!("`{subject}` is not a host with a port; for a path, write ./{subject}"))?))
 }
 
-fn add(key: &str, value: impl Serialize) -> String {
-    format!("add {key} = [{}]", inline(&value))
+fn add(key: &str, values: impl IntoIterator<Item: Serialize>) -> String {
+    format!("add {key} = {}", inline(&values.into_iter().collect::<Vec<_>>()))
 }
 
 /// A denial survives `extends` and beats every grant, so only its own line can lift it.
@@ -106,49 +118,91 @@ fn about_host(policy: &Policy, host: &Host, port: u16) -> Answer {
         proxy::ruling(&Tenant::Commands.rules(policy), host, Some(port));
     let subject = format!("{host}:{port}");
     let change = match rule.as_deref().unwrap_or_default() {
-        _ if decision == audit::Outcome::Allow => add("network.denied_domains", &subject),
-        key @ "network.host_ports" => add(key, port),
-        key @ "network.allowed_domains" => add(key, &subject),
+        _ if decision == Allow => add("network.denied_domains", [&subject]),
+        key @ "network.host_ports" => add(key, [port]),
+        key @ "network.allowed_domains" => add(key, [&subject]),
         pattern => remove(pattern, source.as_ref()),
     };
-    Answer { access: "connect", subject, decision, reason, rule, source, change }
+    Answer { access: "connect", subject, decision, reason, rule, source, change: Some(change) }
 }
 
-fn about_path(engine: &Engine, policy: &Policy, path: &Path, access: Access) -> Answer {
-    let (verb, tool_name) = if access == Access::Read { ("read", "Read") } else { ("write", "Write") };
-    let written = |path: &Path| {
-        let below = |anchor: &Path, start| Some(Path::new(start).join(path.strip_prefix(anchor).ok()?));
-        let short = below(&policy.anchors.workspace, ".").or_else(|| below(&policy.anchors.home, "~"));
-        short.as_deref().unwrap_or(path).display().to_string()
-    };
-    let facts = Facts {
-        mode: policy.permissions.mode.value,
-        cwd: &policy.anchors.workspace,
-        mcp_override: None,
-        resolve: &resolve,
-    };
-    let gate = engine
-        .decide(Call { tool_name, input: &json!({"file_path": path.to_string_lossy()}), mcp_server: None }, facts);
-    let Decision { verdict, reason, rule, source, .. } = engine.obstacle(path, access, &resolve).unwrap_or_else(|| {
-        let reason = format!(
-            "The sandbox lets programs {verb} it. For the {tool_name} tool, the gate says {}: {}",
-            word(&gate.verdict),
-            gate.reason
+/// What stands between a job and the host's files. The engine knows the policy's rules, and the plan everything else.
+struct Walls<'a> {
+    policy: &'a Policy,
+    engine: Engine,
+    plan: Plan,
+    kept_out: Vec<PathBuf>,
+}
+
+impl Walls<'_> {
+    fn about(&self, path: &Path, access: Access) -> Answer {
+        let (verb, real) = (if access == Access::Read { "read" } else { "write" }, resolve(path));
+        let subject = path.display().to_string();
+        let fixed = |decision, reason: &str| Answer {
+            access: verb,
+            subject: subject.clone(),
+            decision,
+            reason: reason.into(),
+            rule: None,
+            source: None,
+            change: None,
+        };
+        if self.kept_out.iter().any(|place| real.starts_with(place)) {
+            return fixed(Deny, "It is part of a message bus, or of Corral's policies or state. No grant can show it.");
+        }
+        let obstacle = self.engine.obstacle(path, access, &resolve);
+        let lacks_grant =
+            |decision: &Decision| decision.rule.as_ref().is_some_and(|key| key.starts_with("filesystem.allow_"));
+        let shown = self.plan.mounts.iter().rfind(|mount| real.starts_with(&mount.target)).map(|mount| &mount.source);
+        let is_open =
+            matches!(shown, Some(Source::Host(_, given)) if access == Access::Read || *given > sandbox::Access::Read);
+        if matches!(shown, Some(Source::Text(_) | Source::Proc | Source::Terminals)) {
+            return fixed(Deny, "The sandbox has its own version of it, and never the host's.");
+        }
+        if let Some(Decision { reason, rule, source, .. }) =
+            obstacle.filter(|decision| !(is_open && lacks_grant(decision)))
+        {
+            let protected = self.policy.filesystem.protected.iter().map(|entry| &entry.value);
+            let protected = protected.filter(|entry| entry.matches(path) || entry.matches(&real));
+            let change = match rule.as_deref().unwrap_or_default() {
+                key @ ("filesystem.allow_read" | "filesystem.allow_write") => add(key, [self.written(&real)]),
+                "filesystem.protect" => {
+                    add("filesystem.unprotect", protected.map(|entry| self.written(entry.to_string().as_ref())))
+                }
+                key => remove(&format!("what puts it in {key},"), source.as_ref()),
+            };
+            return Answer { rule, source, change: Some(change), ..fixed(Deny, &reason) };
+        }
+        let least = if access == Access::Read { GuardKind::Hidden } else { GuardKind::ReadOnly };
+        if self.plan.guards.iter().any(|guard| guard.kind >= least && real.starts_with(&guard.path)) {
+            return fixed(
+                Deny,
+                "Corral holds it: the policy was read from it, git obeys it, or it is a link to a held file.",
+            );
+        }
+        let tool_name = if access == Access::Read { "Read" } else { "Write" };
+        let Policy { permissions, anchors, .. } = self.policy;
+        let gate = self.engine.decide(
+            Call { tool_name, input: &json!({"file_path": subject}), mcp_server: None },
+            Facts { mode: permissions.mode.value, cwd: &anchors.workspace, mcp_override: None, resolve: &resolve },
         );
-        Decision { verdict: Verdict::Allow, reason, ..gate }
-    });
-    let change = match rule.as_deref().unwrap_or_default() {
-        _ if verdict == Verdict::Allow => add(&format!("filesystem.deny_{verb}"), written(path)),
-        key @ ("filesystem.allow_read" | "filesystem.allow_write") => add(key, written(&resolve(path))),
-        "filesystem.protect" => add("filesystem.unprotect", written(path)),
-        key => remove(&format!("what puts it in {key},"), source.as_ref()),
-    };
-    Answer { access: verb, subject: path.display().to_string(), decision: verdict.into(), reason, rule, source, change }
+        let reason = format!(
+            "Programs in the sandbox can {verb} it. For the {tool_name} tool, the gate says {}.",
+            word(&gate.verdict)
+        );
+        let change = Some(add(&format!("filesystem.deny_{verb}"), [self.written(path)]));
+        Answer { change, ..fixed(Allow, &reason) }
+    }
+
+    /// A path as a policy would have it.
+    fn written(&self, path: &Path) -> String {
+        self.policy.anchors.portable(path, ["./", "~/", "/"])
+    }
 }
 
 fn for_people(Answer { access, subject, decision, reason, rule, source, change }: &Answer) -> String {
-    let opposite = if *decision == audit::Outcome::Allow { "to deny it" } else { "to allow it" };
-    let details = [("rule", rule.as_ref()), ("source", source.as_ref()), (opposite, Some(change))];
+    let opposite = if *decision == Allow { "to deny it" } else { "to allow it" };
+    let details = [("rule", rule.as_ref()), ("source", source.as_ref()), (opposite, change.as_ref())];
     let details = details.into_iter().filter_map(|(label, text)| Some(format!("  {label}: {}", text?)));
     let lines = [format!("{access} {subject}: {}", word(decision)), format!("  {reason}")].into_iter().chain(details);
     lines.map(|line| printable(&line)).collect::<Vec<_>>().join("\n")

@@ -139,29 +139,7 @@ impl<'a> Guards<'a> {
     /// The buses, and Corral's own sockets, policies and state, stay out under any grant.
     fn keep_out(&mut self, machine: &Machine<'_>) -> Result<(), Error> {
         let places = machine.places;
-        let mut kept_out: BTreeSet<PathBuf> =
-            ["/run/dbus", "/run/systemd", "/run/corral", "/run/corral-launcher", "/run/credentials", "/var/lib/corral"]
-                .map(Into::into)
-                .into();
-        kept_out.extend([&places.system_dir, &places.config_dir, &places.state_dir].map(Clone::clone));
-        let runtime_dirs =
-            [Some(format!("/run/user/{}", places.uid)), machine.env.get("XDG_RUNTIME_DIR").map(Into::into)];
-        kept_out.extend(
-            runtime_dirs
-                .iter()
-                .flatten()
-                .flat_map(|dir| ["bus", "systemd", "corral"].map(|name| Path::new(dir).join(name))),
-        );
-        let addresses = ["DBUS_SESSION_BUS_ADDRESS", "DBUS_SYSTEM_BUS_ADDRESS"]
-            .into_iter()
-            .filter_map(|name| machine.env.get(name));
-        kept_out.extend(
-            addresses
-                .flat_map(|address| address.split([';', ':', ',']))
-                .filter_map(|part| Some(part.strip_prefix("path=")?.into())),
-        );
-
-        for kept_out in kept_out.iter().filter(|path| path.is_absolute()).map(|path| paths::resolve(path)) {
+        for kept_out in kept_out(machine) {
             if let Some(path) = self.layout.host_trees().find(|tree| tree.starts_with(&kept_out)) {
                 return Err(Error::KeptOut { path: path.to_owned(), kept_out });
             }
@@ -188,4 +166,30 @@ impl<'a> Guards<'a> {
             }
         }
     }
+}
+
+/// The buses, and Corral's policies and state: what no sandbox sees under any grant.
+pub fn kept_out(machine: &Machine<'_>) -> Vec<PathBuf> {
+    let places = machine.places;
+    let mut kept_out: BTreeSet<PathBuf> =
+        ["/run/dbus", "/run/systemd", "/run/corral", "/run/corral-launcher", "/run/credentials", "/var/lib/corral"]
+            .map(Into::into)
+            .into();
+    kept_out.extend([&places.system_dir, &places.config_dir, &places.state_dir].map(Clone::clone));
+    let runtime_dirs = [Some(format!("/run/user/{}", places.uid)), machine.env.get("XDG_RUNTIME_DIR").map(Into::into)];
+    kept_out.extend(
+        runtime_dirs
+            .iter()
+            .flatten()
+            .flat_map(|dir| ["bus", "systemd", "corral"].map(|name| Path::new(dir).join(name))),
+    );
+    let addresses =
+        ["DBUS_SESSION_BUS_ADDRESS", "DBUS_SYSTEM_BUS_ADDRESS"].into_iter().filter_map(|name| machine.env.get(name));
+    kept_out.extend(
+        addresses
+            .flat_map(|address| address.split([';', ':', ',']))
+            .filter_map(|part| Some(part.strip_prefix("path=")?.into())),
+    );
+
+    kept_out.iter().filter(|path| path.is_absolute()).map(|path| paths::resolve(path)).collect()
 }

@@ -14,6 +14,7 @@ use std::path::{Path, PathBuf};
 
 pub use self::environment::Environment;
 use self::guards::Guards;
+pub use self::guards::kept_out;
 use self::layout::Layout;
 pub use self::repository::{ConfigCopy, copies_dir, outer_repository};
 pub use self::survey::{Hold, Survey};

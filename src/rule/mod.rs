@@ -26,6 +26,16 @@ pub struct Anchors {
     pub home: PathBuf,
 }
 
+impl Anchors {
+    /// `path` from the workspace, the home directory or the root, after the one of `starts` that stands for that.
+    pub fn portable(&self, path: &std::path::Path, starts: [&str; 3]) -> String {
+        let mut bases = [self.workspace.as_path(), &self.home, "/".as_ref()].into_iter().zip(starts);
+        let anchored =
+            bases.find_map(|(base, start)| Some(format!("{start}{}", path.strip_prefix(base).ok()?.display())));
+        anchored.unwrap_or_else(|| path.display().to_string())
+    }
+}
+
 #[cfg(test)]
 impl Anchors {
     pub fn example() -> Self {

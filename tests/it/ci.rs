@@ -15,6 +15,8 @@ fn a_denial_changes_the_status_only_when_asked() {
     assert_eq!([job("exit 7").status, job(REFUSED).status, job(&format!("{REFUSED}; exit 7")).status], [7, 123, 123]);
     let told = world.confined("ci", &format!("{REFUSED}; {REFUSED}")).ok().stderr;
     assert!(told.starts_with("corral: 2 denials in this session:\ncorral:   files.test:80 (2 times): "), "{told}");
+    let off = ["CORRAL_FAIL_ON_DENIAL", "CORRAL_JUNIT", "GITHUB_ACTIONS", "GITHUB_STEP_SUMMARY"].map(|name| (name, ""));
+    assert!(!world.corral(&["run", "-p", "ci", "--", "sh", "-c", REFUSED]).envs(off).run().ok().stderr.contains("::"));
     let mut misspelt = world.corral(&["run", "--policy", "cj", "--fail-on-denial", "--", "true"]);
     assert_eq!(misspelt.run().status, 125);
 }

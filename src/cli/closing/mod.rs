@@ -2,10 +2,11 @@
 
 mod formats;
 
+use std::ffi::OsString;
 use std::fs::{self, File};
 use std::io::{self, Write};
 use std::os::unix::fs::OpenOptionsExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use clap::Parser;
 use clap::builder::FalseyValueParser;
@@ -25,13 +26,13 @@ pub struct Closing {
     fail_on_denial: bool,
     /// Write the denials to this file as JUnit XML
     #[arg(long, env = "CORRAL_JUNIT", value_name = "FILE")]
-    junit: Option<PathBuf>,
+    junit: Option<OsString>,
     /// Print the denials as GitHub annotations, on standard error
     #[arg(long, env = "GITHUB_ACTIONS", value_parser = FalseyValueParser::new())]
     annotations: bool,
     /// Append the denials to this file as Markdown
     #[arg(long, env = "GITHUB_STEP_SUMMARY", value_name = "FILE")]
-    step_summary: Option<PathBuf>,
+    step_summary: Option<OsString>,
 }
 
 impl Closing {
@@ -42,8 +43,10 @@ impl Closing {
 
     /// Runs `session`, and reports what it was denied.
     pub fn around<E: Into<Box<dyn std::error::Error>>>(self, session: impl FnOnce() -> Result<Summary, E>) -> Outcome {
-        let junit = self.junit.as_deref().map(Destination::new).transpose()?;
-        let step_summary = self.step_summary.as_deref().map(Destination::new).transpose()?;
+        // An empty variable turns a report off.
+        let destination =
+            |path: Option<OsString>| path.filter(|path| !path.is_empty()).map(Destination::new).transpose();
+        let (junit, step_summary) = (destination(self.junit)?, destination(self.step_summary)?);
         let Summary { status, denials, .. } = session().map_err(Into::into)?;
 
         let mut told = formats::for_terminal(&denials);
@@ -71,7 +74,7 @@ struct Destination {
 }
 
 impl Destination {
-    fn new(path: &Path) -> io::Result<Self> {
+    fn new(path: OsString) -> io::Result<Self> {
         let workspace = std::env::current_dir()?;
         let path = workspace.join(path);
         let (leads_to, mut trusted_links) = resolve_with_links(&path);

@@ -106,5 +106,16 @@ fn why_names_the_line_and_its_advice_works() {
     let advice = why("", "~/data").remove(0)["change"].as_str().unwrap().replace("add ", "");
     world.confined(&world.policy(""), "cat ~/data/table.csv").fails("No such file");
     assert_eq!(world.confined(&world.policy(&advice), "cat ~/data/table.csv").ok().stdout, "rows");
+    // The kernel agrees about what no rule of the policy speaks of.
+    world.write(world.home.join(".gitconfig"), "");
+    world.write(".corral.toml", "");
+    let own = "filesystem = { toolchains = ['git'], allow_read = ['~/.local'], unprotect = ['/'] }";
+    for path in ["/dev/null", "~/.gitconfig", "~/.local/state/corral/audit/index", ".corral.toml"] {
+        for (answer, redirect) in why(own, path).iter().zip(["<", ">>"]) {
+            let works =
+                world.confined(&world.policy(own), &format!("test -e {path}; true {redirect} {path}")).status == 0;
+            assert_eq!(answer["decision"] == "allow", works, "{answer}");
+        }
+    }
     world.corral(&["why", "a b:c"]).run().fails("write ./a b:c");
 }

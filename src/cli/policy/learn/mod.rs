@@ -96,10 +96,8 @@ impl Draft {
         for key in KEPT {
             for value in list(key).into_iter().flatten() {
                 let path = value.as_str().filter(|_| key.starts_with("filesystem.deny"));
-                let value = path.map_or_else(
-                    || inline(value),
-                    |path| inline(&needs::portable(path.as_ref(), anchors, ["./", "~/", "/"])),
-                );
+                let value = path
+                    .map_or_else(|| inline(value), |path| inline(&anchors.portable(path.as_ref(), ["./", "~/", "/"])));
                 self.lists.entry(key).or_default().entry(value).or_default();
             }
         }

@@ -40,13 +40,6 @@ fn engine(text: String, anchors: &Anchors) -> Result<Engine, Error> {
     Ok(Engine::new(Arc::new(Stack::new(&sources, anchors.clone())?.resolve()?.policy)))
 }
 
-/// `path` from the workspace, the home directory or the root, after the one of `starts` that stands for that.
-pub fn portable(path: &Path, anchors: &Anchors, starts: [&str; 3]) -> String {
-    let mut bases = [&anchors.workspace, &anchors.home, Path::new("/")].into_iter().zip(starts);
-    let anchored = bases.find_map(|(base, start)| Some(format!("{start}{}", path.strip_prefix(base).ok()?.display())));
-    anchored.unwrap_or_else(|| path.display().to_string())
-}
-
 impl Learner {
     pub fn new(anchors: Anchors) -> Result<Self, Error> {
         let open = engine("network.unlisted = 'ask'\nfilesystem.allow_read = ['/']".into(), &anchors)?;
@@ -132,7 +125,7 @@ impl Learner {
                     Ok(format!(
                         "{}({})",
                         if writes { "Edit" } else { "Read" },
-                        portable(path, &self.anchors, ["/", "~/", "//"])
+                        self.anchors.portable(path, ["/", "~/", "//"])
                     ))
                 };
                 [written.as_path()].into_iter().chain(real).map(rule).collect::<Result<_, _>>()?
