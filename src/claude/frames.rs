@@ -148,4 +148,25 @@ mod tests {
         assert!(["a.txt", "b c", "/etc/d"].iter().all(|name| found.contains(name)), "{found:?}");
         assert!(!found.contains(&"example.com"));
     }
+
+    const SCRAPS: &[&str] = &[
+        "\\", "\\\\", "\\u", "\\ud83d", "\\ude00", "d8", "00", "+", "\"", "{", "}", "[", ",", ":", "@", "#", " ", "é",
+        "😀",
+    ];
+
+    proptest::proptest! {
+        #![proptest_config(crate::seeded(4000))]
+
+        #[test]
+        fn mending_leaves_valid_json_as_it_is_and_nothing_causes_a_panic(
+            scraps in proptest::collection::vec(proptest::sample::select(SCRAPS), 0..10),
+        ) {
+            let line = format!(r#"{{"type":"{}"}}"#, scraps.concat());
+            let parsed = parse(line.as_bytes());
+            if let Ok(valid) = serde_json::from_str::<Value>(&line) {
+                proptest::prop_assert_eq!(parsed, Ok(valid));
+            }
+            proptest::prop_assert!(mentions(&line).iter().all(|name| !name.is_empty()));
+        }
+    }
 }

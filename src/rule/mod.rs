@@ -4,6 +4,8 @@ mod command;
 mod host;
 mod lint;
 mod path;
+#[cfg(test)]
+mod properties;
 mod tool;
 mod wildcard;
 

@@ -4,6 +4,8 @@
 //! `expand` for their words and `run` for what they run in turn. What we know of each program is in the TOML
 //! tables that `programs` loads.
 
+#[cfg(test)]
+mod against_bash;
 mod effects;
 mod expand;
 mod filters;
