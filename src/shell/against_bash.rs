@@ -21,14 +21,15 @@ const WORDS: &[&str] = &[
     "\"${V:-p}\"", "\")\"", "é", "q\\\nr", "\"'\"", "2>&1", "\\;", "$\"s\"", "{t}", "=",
 ];
 
-/// Each `@` stands for a further script, and `%` for one in single quotes. No `while`: bent, it might not end.
+/// Each `@` stands for a further script, `%` for one in single quotes, and `^` for a number that none of them uses.
+/// There is no `while`, because once bent it might not end.
 #[rustfmt::skip]
 const FORMS: &[&str] = &[
     "@; @", "@ && @", "{ @; } || @", "@ | { @; }", "@\n@", "{ @; } & wait", "( @ )", "! { @; }", "time { @; }",
     "if @; then @; else @; fi", "for v in a; do @; done", "case a in b) @;; a|c) @;; esac",
     "case a in (a) @;& *) @;; esac", "f() { @; }; f", "m1 $( @ )", "m2 \"$( @ )\"", "V=$( @ )", "m3 <( @ )",
     "m1 ${U:-$( @ )}", "m2 \"${U:-\"$( @ )\"}\"", "m3 $(( $( @ ) + 1 ))", "[[ -n $( @ ) ]]", "a=( $( @ ) )",
-    "m1 <<< \"$( @ )\"", "{ m2 <<E\n$( @ )\nE\n}", "{ m3 <<'Q'\n$(n3) '\nQ\n}; @", "{ m1 # $(n4) '\n}; @", "m2 `m3 a`; @",
+    "m1 <<< \"$( @ )\"", "{ m2 <<E^\n$( @ )\nE^\n}", "{ m3 <<'Q'\n$(n3) '\nQ\n}; @", "{ m1 # $(n4) '\n}; @", "m2 `m3 a`; @",
     "eval %", "bash -c %", "command eval %", "trap % EXIT", "export V=$( @ )",
 ];
 
@@ -44,9 +45,11 @@ fn scripts() -> impl Strategy<Value = String> {
         .prop_map(|(program, words)| [&[program], &words[..]].concat().join(" "));
     simple.prop_recursive(3, 12, 3, |inner| {
         (select(FORMS), prop::collection::vec(inner, 3)).prop_map(|(form, mut parts)| {
+            let unique = parts[0].len();
             let mut filled = |c| match c {
                 '@' => parts.remove(0),
                 '%' => format!("'{}'", parts.remove(0).replace('\'', r"'\''")),
+                '^' => unique.to_string(),
                 _ => c.to_string(),
             };
             form.chars().map(&mut filled).collect()
@@ -90,6 +93,13 @@ fn bash_reports_what_it_runs() {
     assert_eq!(run_by_bash("m1 'a b' $(m2); bash -c m3"), [vec!["m2"], vec!["m1", "a b"], vec!["m3"]]);
 }
 
+#[test]
+fn arithmetic_that_bash_runs_as_a_subshell_has_a_gap() {
+    let text = "m1 $(( $(case a in b) ;; esac); m2 ))";
+    assert!(run_by_bash(text).contains(&vec!["m2".to_owned()]) && analyzed(text).gap.is_some());
+    assert_eq!(analyzed("m1 $(( ($(m2 'a' | m3) + ${#x}) * $((1 + (2))) ))").gap, None);
+}
+
 proptest! {
     #![proptest_config(crate::seeded(300))]
 
@@ -97,7 +107,9 @@ proptest! {
     fn well_formed_text_parses_and_yields_every_command_that_bash_runs(text in scripts()) {
         let script = analyzed(&text);
         prop_assert!(!matches!(script.gap, Some(Gap::Syntax(_))), "{:?}", script.gap);
-        prop_assert_eq!(missed(&script, run_by_bash(&text)), None);
+        if !matches!(script.gap, Some(Gap::Evaluated(_))) {
+            prop_assert_eq!(missed(&script, run_by_bash(&text)), None);
+        }
     }
 
     #[test]

@@ -59,6 +59,18 @@ pub fn holds_substitution(text: &str) -> bool {
     ["$(", "`", "<(", ">("].iter().any(|opener| text.contains(opener))
 }
 
+/// Whether bash might find the parentheses of arithmetic with this piece unbalanced, and so run it all as a subshell.
+/// It counts them without regard to a `case`, a comment or a here-document.
+fn may_unbalance(piece: &Piece) -> bool {
+    match piece {
+        Piece::Expansion(_, Expansion::Arithmetic(_)) | Piece::Bare(_) | Piece::Quoted(_) => false,
+        Piece::Expansion(text, _) => {
+            let inside = text.strip_prefix("$(").and_then(|text| text.strip_suffix(')')).unwrap_or(text);
+            inside.contains(['(', ')']) || (holds_substitution(text) && inside.contains(['#', '\n']))
+        }
+    }
+}
+
 pub fn is_name_character(c: char) -> bool {
     c.is_ascii_alphanumeric() || c == '_'
 }
@@ -304,6 +316,9 @@ impl<'a> Lexer<'a> {
             self.shared.rereads += 1;
             self.rest = start;
             return None;
+        }
+        if let Some(piece) = inside.iter().find(|piece| may_unbalance(piece)) {
+            Gap::evaluated(piece.text()).record(&mut self.shared.gap);
         }
         Some(self.piece(start, Expansion::Arithmetic(inside)))
     }
