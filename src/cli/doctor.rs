@@ -11,6 +11,7 @@ use serde::Serialize;
 use super::Outcome;
 use crate::cgroup::Limit;
 use crate::claude::managed::TESTED_VERSION;
+use crate::daemon::client::{Bus, Client, system_daemon_is_installed, user_daemon_was_started};
 use crate::planner::Environment;
 use crate::policy::Places;
 use crate::sandbox::{self, Plan, Sandbox, Source};
@@ -18,7 +19,7 @@ use crate::session;
 use crate::text::printable;
 
 #[derive(clap::Args)]
-#[command(after_help = "The exit status is 1 if no sandbox can start here. A warning concerns one feature only.")]
+#[command(after_help = "The exit status is 1 if no session can start here. A warning concerns one feature only.")]
 pub struct Doctor {
     /// Print one JSON object for each check
     #[arg(long)]
@@ -92,7 +93,7 @@ fn examine(places: &Places, env: &Environment) -> Vec<Check> {
     };
     add_trial("sandbox", &whole_sandbox);
     add_trial("overlay", &|| overlay(places));
-    checks.extend([("cgroups", cgroups(places, env)), ("claude", claude(env))]);
+    checks.extend([("cgroups", cgroups(places, env)), ("claude", claude(env)), ("daemon", daemon(places))]);
     checks.into_iter().map(|(check, finding)| Check { check, finding }).collect()
 }
 
@@ -205,5 +206,19 @@ fn claude(env: &Environment) -> Finding {
     match session::find_cli(env) {
         Ok(path) => Finding::ok(format_args!("{}; Corral is tested with {TESTED_VERSION}", path.display())),
         Err(error) => Finding::new(Status::Warning, error, "`corral run` works without it."),
+    }
+}
+
+fn daemon(places: &Places) -> Finding {
+    let (bus, whose, if_silent) = if places.uid != 0 && system_daemon_is_installed() {
+        (Bus::System, "the system daemon", Status::Failed)
+    } else if user_daemon_was_started(places) {
+        (Bus::Session, "your own daemon", Status::Warning)
+    } else {
+        return Finding::ok("none is used: sessions run embedded");
+    };
+    match Client::connect(bus) {
+        Ok(_) => Finding::ok(format_args!("{whose} answers, and hosts your sessions")),
+        Err(error) => Finding { status: if_silent, detail: error.to_string(), remedy: None },
     }
 }

@@ -7,7 +7,7 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::rc::Rc;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::thread::{self, JoinHandle};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::retry_on_intr;
@@ -26,6 +26,8 @@ use crate::text::{abridged, printable};
 
 /// Keys that arrive sooner than this after a question were meant for the job.
 const TYPING_AHEAD: Duration = Duration::from_millis(400);
+
+const NOW: Option<&Timespec> = Some(&Timespec { tv_sec: 0, tv_nsec: 0 });
 
 fn standard_streams() -> [BorrowedFd<'static>; 3] {
     [stdin(), stdout(), stderr()]
@@ -51,6 +53,8 @@ enum Keys {
 struct Switch {
     keys: Mutex<Keys>,
     changed: Condvar,
+    /// Held while output is on its way from the job to the screen.
+    showing: Mutex<()>,
 }
 
 impl Switch {
@@ -129,6 +133,7 @@ impl Terminal {
         link.switch.set(Keys::Shell);
         if let Some((saved, questions)) = link.raw.take() {
             questions.abort();
+            link.await_output();
             // This also discards the terminal's replies to any query that the job printed last.
             let _ = termios::tcsetattr(link.outer, OptionalActions::Flush, &saved);
             let _ = io::stderr().write_all(self.session.held_back.take().unwrap_or_default().concat().as_bytes());
@@ -171,6 +176,18 @@ impl Link {
         }
         Ok(Self { outer, master, slave: Some(slave).into(), raw: None.into(), output: Some(output).into(), switch })
     }
+
+    /// A program that stops has just printed what puts the screen back in order.
+    fn await_output(&self) {
+        let deadline = Instant::now() + Duration::from_secs(1);
+        let is_pending = || {
+            let _showing = self.switch.showing.lock();
+            ready(self.master.as_fd(), NOW).is_ok_and(|events| events.contains(PollFlags::IN))
+        };
+        while is_pending() && Instant::now() < deadline {
+            thread::sleep(Duration::from_millis(1));
+        }
+    }
 }
 
 impl Drop for Terminal {
@@ -183,9 +200,17 @@ impl Drop for Terminal {
     }
 }
 
+fn ready(terminal: BorrowedFd<'_>, timeout: Option<&Timespec>) -> io::Result<PollFlags> {
+    let mut watched = [PollFd::from_borrowed_fd(terminal, PollFlags::IN)];
+    retry_on_intr(|| poll(&mut watched, timeout))?;
+    Ok(watched[0].revents())
+}
+
 fn carry_output(mut from_job: File, mut screen: File, switch: &Switch) {
     let mut buffer = [0; 8192];
-    while let Ok(length @ 1..) = from_job.read(&mut buffer) {
+    while ready(from_job.as_fd(), None).is_ok() {
+        let _showing = switch.showing.lock();
+        let Ok(length @ 1..) = from_job.read(&mut buffer) else { return };
         drop(switch.wait_while(|keys| matches!(keys, Keys::Question(_))));
         // Once the user's terminal has gone, the job must still not block on its own.
         let _ = screen.write_all(&buffer[..length]);
@@ -195,15 +220,11 @@ fn carry_output(mut from_job: File, mut screen: File, switch: &Switch) {
 /// `end` is the character to send for an end of input, which the user's terminal consumes unless it is raw.
 fn carry_keys(mut to_job: File, switch: &Switch, end: u8) -> io::Result<()> {
     let mut buffer = [0; 4096];
-    let ready = |timeout| {
-        let mut watched = [PollFd::from_borrowed_fd(stdin(), PollFlags::IN)];
-        retry_on_intr(|| poll(&mut watched, timeout)).map(|_| watched[0].revents())
-    };
     loop {
         // A read that waits could not be called off when the keys become the shell's.
-        ready(None)?;
+        ready(stdin(), None)?;
         let keys = switch.wait_while(|keys| matches!(keys, Keys::Shell)).clone();
-        match ready(Some(&Timespec { tv_sec: 0, tv_nsec: 0 }))? {
+        match ready(stdin(), NOW)? {
             PollFlags::IN => {}
             events if events.is_empty() => continue,
             _ => return to_job.write_all(&[end]),

@@ -5,13 +5,13 @@ use std::time::{Duration, Instant};
 use crate::world::net::Net;
 use crate::world::{Background, Run, World, eventually};
 
-struct Screen<'a> {
+pub struct Screen<'a> {
     world: &'a World,
     _server: Background,
 }
 
 impl<'a> Screen<'a> {
-    fn new(world: &'a World) -> Self {
+    pub fn new(world: &'a World) -> Self {
         let mut server = world.command("tmux");
         server.args(["-S", "/run/tmux", "-f", "/dev/null", "-D"]);
         let server = server.env("PATH", format!("{}:/usr/bin:/bin", world.root.join("bin").display())).background();
@@ -31,7 +31,7 @@ impl<'a> Screen<'a> {
         self.tmux(&["send-keys", key]);
     }
 
-    fn enter(&self, line: &str) {
+    pub fn enter(&self, line: &str) {
         self.tmux(&["send-keys", line, "Enter"]);
     }
 
@@ -88,9 +88,11 @@ fn ctrl_c_interrupts_the_job_in_a_pipeline_too() {
 }
 
 #[test]
-fn ctrl_z_suspends_the_job_and_fg_resumes_it() {
-    let world = World::new();
-    let screen = Screen::new(&world);
+fn the_users_shell_suspends_and_resumes_a_job() {
+    suspend_and_resume(&Screen::new(&World::new()));
+}
+
+pub fn suspend_and_resume(screen: &Screen<'_>) {
     for rest in ["", "| cat"] {
         screen.enter(&format!("clear; corral run -- sh -c 'echo runs$?; read -r word; echo got $word' {rest}"));
         screen.shows("runs0");
@@ -101,6 +103,24 @@ fn ctrl_z_suspends_the_job_and_fg_resumes_it() {
         screen.enter("more");
         screen.shows("got more\nouter>");
     }
+
+    // As an editor does, this one stops itself.
+    screen.enter("clear; corral run -- sh -c 'seq 3000; kill -TSTP 0; echo again$?; read -r word; echo got $word'");
+    screen.shows("3000\n\n[1]+  Stopped");
+    screen.enter("bg");
+    screen.shows("again0");
+    screen.enter("clear; echo shell$?; fg");
+    screen.shows("shell0\ncorral run");
+    screen.enter("last");
+    screen.shows("got last\nouter>");
+}
+
+#[test]
+fn with_no_shell_above_it_a_job_that_stops_is_continued() {
+    let world = World::new();
+    let screen = Screen::new(&world);
+    screen.enter("exec corral run -- sh -c 'kill -TSTP 0; echo again$?; read -r _'");
+    screen.shows("again0");
 }
 
 #[test]

@@ -110,3 +110,19 @@ fn a_subscriber_works_unprompted_in_auto_and_can_switch_to_plan() {
     assert_eq!(["made", "planned"].map(|id| world.decision(id)["mode"].clone()), ["auto", "plan"]);
     assert_eq!(world.events("network"), [json!(null); 0]);
 }
+
+#[test]
+fn ctrl_z_suspends_the_ui_and_fg_brings_it_back() {
+    let world = World::new();
+    let model = world.model(json!(["All over."]));
+    let shell = "set -m; run() { \"$@\"; echo stopped $?; read -r _; fg; }; run";
+    let screen = Screen::start(&world, &model, shell, "workstation");
+    screen.tmux(&["send-keys", "C-z"]);
+    screen.wait_for("stopped 148");
+    screen.tmux(&["send-keys", "Enter"]);
+    eventually("the UI is back", || {
+        screen.wait_for("stopped").rsplit("stopped 148").next().unwrap().contains("for shortcuts")
+    });
+    screen.enter("MAIN");
+    screen.wait_for("All over.");
+}

@@ -1,6 +1,7 @@
 //! `corrald`, on buses that each test starts for itself.
 
 mod approvals;
+mod terminal;
 mod user;
 
 use std::path::PathBuf;
