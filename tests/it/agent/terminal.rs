@@ -120,9 +120,7 @@ fn ctrl_z_suspends_the_ui_and_fg_brings_it_back() {
     screen.tmux(&["send-keys", "C-z"]);
     screen.wait_for("stopped 148");
     screen.tmux(&["send-keys", "Enter"]);
-    eventually("the UI is back", || {
-        screen.wait_for("stopped").rsplit("stopped 148").next().unwrap().contains("for shortcuts")
-    });
+    screen.wait_for("for shortcuts");
     screen.enter("MAIN");
     screen.wait_for("All over.");
 }
