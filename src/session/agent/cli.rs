@@ -172,6 +172,11 @@ fn pinned_variables(session: &Session, setting: &Setting<'_>) -> Vec<(String, St
         ("CLAUDE_CODE_SIMPLE", "0".into()),
         ("CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC", "1".into()),
         ("CLAUDE_CODE_DISABLE_OFFICIAL_MARKETPLACE_AUTOINSTALL", "1".into()),
+        // Every command must reach the stub, whole, and only after its decision.
+        ("CLAUDE_CODE_DISABLE_IN_PROCESS_SHELL_READS", "1".into()),
+        ("CLAUDE_CODE_DISABLE_SHELL_HEAD_START", "1".into()),
+        // It would start further sessions, which end with this one.
+        ("CLAUDE_CODE_DISABLE_AGENT_VIEW", "1".into()),
         ("CLAUDE_CODE_SDK_READS_SESSION_STATE", "1".into()),
     ];
     let own = own.into_iter().chain(BLANKED.split_whitespace().map(|name| (name, String::new())));
