@@ -10,17 +10,19 @@ use std::collections::BTreeSet;
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::os::fd::OwnedFd;
-use std::rc::Rc;
+use std::rc::{Rc, Weak};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use tokio::net::{TcpListener, TcpSocket, TcpStream, UdpSocket};
 use tokio::sync::Semaphore;
+use tokio::task::JoinSet;
 
 use super::dial::{Link, patiently};
 use super::egress::{self, Failure, Overseer, ruling};
 use super::socks::{self, Reply};
-use super::{dns, http, splice};
+use super::splice::{self, Unsent};
+use super::{dns, http};
 use crate::audit::Outcome;
 use crate::rule::Host;
 use crate::sandbox::SocketKind;
@@ -34,6 +36,7 @@ const FIRST_STAND_IN: u32 = Ipv4Addr::new(127, 77, 0, 1).to_bits();
 const MOST_NAMES: usize = 4096;
 /// On one listener. Further clients wait.
 const MOST_CONNECTIONS: usize = 1024;
+const LONGEST_FLUSH: Duration = Duration::from_secs(2);
 
 /// The variables that lead a sandbox's programs to its proxy.
 pub fn proxy_variables() -> impl Iterator<Item = (String, String)> {
@@ -48,14 +51,40 @@ struct Doors<O> {
     /// The names that have been given an address.
     names: RefCell<Vec<Host>>,
     listening: RefCell<BTreeSet<SocketAddr>>,
+    unsent: Unsent,
 }
 
-/// Serves a sandbox for as long as the returned tasks are kept.
-pub fn open_doors(overseer: impl Overseer) -> io::Result<tokio::task::JoinSet<()>> {
+/// Serves a sandbox's connections, until it is dropped.
+pub struct Traffic {
+    _tasks: JoinSet<()>,
+    unsent: Weak<()>,
+}
+
+impl Traffic {
+    /// Passes on what a sandbox sent just before it ended, as the kernel would for a program that is not confined.
+    pub async fn flush(&self) {
+        // A connection may be waiting to be accepted, and then for its task to start. Each takes one turn.
+        for _ in 0..3 {
+            tokio::task::yield_now().await;
+        }
+        let deadline = Instant::now() + LONGEST_FLUSH;
+        // The doors hold one themselves.
+        while self.unsent.strong_count() > 1 && Instant::now() < deadline {
+            tokio::time::sleep(Duration::from_millis(1)).await;
+        }
+    }
+}
+
+pub fn open_doors(overseer: impl Overseer) -> io::Result<Traffic> {
     let network = &overseer.rules().network;
-    let doors = Rc::new(Doors { overseer, names: RefCell::default(), listening: RefCell::default() });
+    let doors = Rc::new(Doors {
+        overseer,
+        names: RefCell::default(),
+        listening: RefCell::default(),
+        unsent: Unsent::default(),
+    });
     let local = |port| SocketAddr::from((Ipv4Addr::LOCALHOST, port));
-    let mut tasks = tokio::task::JoinSet::new();
+    let mut tasks = JoinSet::new();
 
     let proxy = doors.overseer.socket(SocketKind::Listener, local(PROXY_PORT))?;
     tasks.spawn_local(accept_each(proxy, doors.clone(), |doors, stream| async move { doors.proxy(stream).await })?);
@@ -98,8 +127,9 @@ pub fn open_doors(overseer: impl Overseer) -> io::Result<tokio::task::JoinSet<()
             doors.enter(stream).await
         })?);
     }
+    let unsent = Rc::downgrade(&doors.unsent);
     tasks.spawn_local(doors.resolve(resolver));
-    Ok(tasks)
+    Ok(Traffic { _tasks: tasks, unsent })
 }
 
 /// Serves each connection to a listening socket in a task of its own, which ends with the returned one.
@@ -110,7 +140,7 @@ pub fn accept_each<S: Clone + 'static, F: Future + 'static>(
 ) -> io::Result<impl Future<Output = ()> + 'static> {
     let listener = TcpListener::from_std(listener.into())?;
     Ok(async move {
-        let (room, mut connections) = (Arc::new(Semaphore::new(MOST_CONNECTIONS)), tokio::task::JoinSet::new());
+        let (room, mut connections) = (Arc::new(Semaphore::new(MOST_CONNECTIONS)), JoinSet::new());
         while let Ok(place) = room.clone().acquire_owned().await {
             match listener.accept().await {
                 Ok((stream, _)) => {
@@ -131,7 +161,7 @@ impl<O: Overseer> Doors<O> {
         let mut first = [0];
         stream.peek(&mut first).await.ok()?;
         if first != [socks::VERSION] {
-            return http::serve(&self.overseer, stream).await;
+            return http::serve(&self.overseer, stream, &self.unsent).await;
         }
         let (host, port) = patiently(socks::read_request(&mut stream)).await.ok()?;
         let connected = match Host::parse(&host) {
@@ -144,7 +174,7 @@ impl<O: Overseer> Doors<O> {
             Err(Failure::Unreachable(_)) => Reply::Unreachable,
         };
         socks::reply(&mut stream, reply).await.ok()?;
-        egress::join(stream, connected.ok()?.0).await;
+        egress::join(stream, connected.ok()?.0, self.unsent.clone()).await;
         Some(())
     }
 
@@ -156,7 +186,8 @@ impl<O: Overseer> Doors<O> {
 
     /// Serves a client that connected to a name's address, to a listed address, or to one of the host's ports.
     async fn leave(&self, stream: TcpStream) -> Option<()> {
-        let dialled = stream.local_addr().ok()?;
+        // The client takes itself for connected already.
+        let (dialled, unsent) = (stream.local_addr().ok()?, self.unsent.clone());
         let lists = |host: &Host| {
             let listed = &self.overseer.rules().network.allowed_domains;
             listed.iter().any(|entry| entry.value.is_exact() && entry.value.matches(host, dialled.port()))
@@ -167,7 +198,7 @@ impl<O: Overseer> Doors<O> {
             host => host,
         };
         match egress::connect(&self.overseer, &host, dialled.port(), false).await {
-            Ok((link, _)) => egress::join(stream, link).await,
+            Ok((link, _)) => egress::join(stream, link, unsent).await,
             // A reset, so that the client does not take the refusal for an empty reply.
             Err(_) => splice::reset_on_close(&stream),
         }
@@ -176,13 +207,13 @@ impl<O: Overseer> Doors<O> {
 
     /// Serves a client on the host that connected to a published port. A server inside may be on either loopback.
     async fn enter(&self, stream: TcpStream) -> Option<()> {
-        let port = stream.local_addr().ok()?.port();
+        let (port, unsent) = (stream.local_addr().ok()?.port(), self.unsent.clone());
         for address in [IpAddr::from(Ipv4Addr::LOCALHOST), std::net::Ipv6Addr::LOCALHOST.into()] {
             let address = SocketAddr::new(address, port);
             let socket = TcpSocket::from_std_stream(self.overseer.socket(SocketKind::Client, address).ok()?.into());
             if let Ok(inside) = socket.connect(address).await {
                 inside.set_nodelay(true).ok()?;
-                egress::join(inside, Link::Bare(stream)).await;
+                egress::join(inside, Link::Bare(stream), unsent).await;
                 return Some(());
             }
         }
@@ -190,7 +221,7 @@ impl<O: Overseer> Doors<O> {
         None
     }
 
-    fn listen(self: &Rc<Self>, address: Ipv4Addr, port: u16, tasks: &mut tokio::task::JoinSet<()>) -> io::Result<()> {
+    fn listen(self: &Rc<Self>, address: Ipv4Addr, port: u16, tasks: &mut JoinSet<()>) -> io::Result<()> {
         // One socket serves a low port for every name. On a high one that would shut out the job's own servers.
         let address = SocketAddr::from((if port < 1024 { Ipv4Addr::UNSPECIFIED } else { address }, port));
         if !self.listening.borrow().contains(&address) {
@@ -204,7 +235,7 @@ impl<O: Overseer> Doors<O> {
     }
 
     async fn resolve(self: Rc<Self>, socket: UdpSocket) {
-        let (mut packet, mut tasks) = ([0; 512], tokio::task::JoinSet::new());
+        let (mut packet, mut tasks) = ([0; 512], JoinSet::new());
         let mut refused: Option<(Host, Instant)> = None;
         loop {
             let Ok((length, client)) = socket.recv_from(&mut packet).await else { continue };
@@ -226,7 +257,7 @@ impl<O: Overseer> Doors<O> {
     }
 
     /// Gives `host` an address, and listens there.
-    fn stand_in(self: &Rc<Self>, host: &Host, tasks: &mut tokio::task::JoinSet<()>) -> Option<Ipv4Addr> {
+    fn stand_in(self: &Rc<Self>, host: &Host, tasks: &mut JoinSet<()>) -> Option<Ipv4Addr> {
         let mut names = self.names.borrow_mut();
         let place = names.iter().position(|name| name == host).unwrap_or(names.len());
         if place == names.len() {
@@ -237,7 +268,7 @@ impl<O: Overseer> Doors<O> {
         Some(address)
     }
 
-    fn listen_for(self: &Rc<Self>, host: &Host, address: Ipv4Addr, tasks: &mut tokio::task::JoinSet<()>) {
+    fn listen_for(self: &Rc<Self>, host: &Host, address: Ipv4Addr, tasks: &mut JoinSet<()>) {
         let rules = self.overseer.rules();
         let listed = rules.network.allowed_domains.iter().filter(|entry| entry.value.names(host));
         for port in listed.filter_map(|entry| entry.value.port()).chain(USUAL_PORTS) {

@@ -10,7 +10,7 @@ use tokio::net::TcpStream;
 use super::addresses::{self, Scope};
 use super::chain::Proxy;
 use super::dial::{self, Link};
-use super::splice;
+use super::splice::{self, Unsent};
 use super::upstream::{Error, Upstream};
 use crate::audit::{self, Decider, Outcome};
 use crate::policy::{Network, Origin, Sourced, Unlisted};
@@ -192,9 +192,9 @@ pub(super) async fn connect(
 }
 
 /// Carries bytes both ways until both directions have ended.
-pub(super) async fn join(mut inside: TcpStream, outside: Link) {
+pub(super) async fn join(mut inside: TcpStream, outside: Link, unsent: Unsent) {
     match outside {
-        Link::Bare(outside) => splice::join(&inside, &outside).await,
+        Link::Bare(outside) => splice::join(&inside, &outside, unsent).await,
         Link::Wrapped(mut outside) => drop(tokio::io::copy_bidirectional(&mut inside, &mut outside).await),
     }
 }

@@ -15,6 +15,7 @@ use tokio::net::TcpStream;
 use super::client::{self, AnyBody, Client};
 use super::dial::Link;
 use super::egress::{self, Failure, Overseer, Rules};
+use super::splice::Unsent;
 use super::upstream::{Error, Site};
 use crate::rule::Host;
 
@@ -44,7 +45,7 @@ impl Target {
     }
 }
 
-pub(super) async fn serve(overseer: &impl Overseer, stream: TcpStream) -> Option<()> {
+pub(super) async fn serve(overseer: &impl Overseer, stream: TcpStream, unsent: &Unsent) -> Option<()> {
     let opened = Opened::default();
     let service = service_fn(async |request| Ok::<_, Infallible>(respond(overseer, &opened, request).await));
     let mut builder = Builder::new();
@@ -54,7 +55,7 @@ pub(super) async fn serve(overseer: &impl Overseer, stream: TcpStream) -> Option
     let (upgrade, mut link) = opened.tunnel.take()?;
     let parts = upgrade.await.ok()?.downcast::<TokioIo<TcpStream>>().ok()?;
     link.stream().write_all(&parts.read_buf).await.ok()?;
-    egress::join(parts.io.into_inner(), link).await;
+    egress::join(parts.io.into_inner(), link, unsent.clone()).await;
     Some(())
 }
 

@@ -14,6 +14,6 @@ mod splice;
 mod tls;
 mod upstream;
 
-pub use self::doors::{accept_each, open_doors, proxy_variables};
+pub use self::doors::{Traffic, accept_each, open_doors, proxy_variables};
 pub use self::egress::{Consent, Overseer, Rules, objection, ruling};
 pub use self::upstream::Upstream;

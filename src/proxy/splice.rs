@@ -18,16 +18,20 @@ enum Broken {
     Receiver,
 }
 
+/// Held for a connection while the sandbox may have sent bytes on it that have not been passed on.
+pub(super) type Unsent = std::rc::Rc<()>;
+
 /// Carries bytes both ways until both directions have ended. A reset on one side is a reset on the other, so that
 /// nobody takes a broken transfer for a whole one.
-pub(super) async fn join(a: &TcpStream, b: &TcpStream) {
+pub(super) async fn join(inside: &TcpStream, outside: &TcpStream, unsent: Unsent) {
     let carry = async |from, to| match pour(from, to).await {
         Err(Broken::Sender) => Err(()),
         // What the receiver sent before it went is still to be delivered.
         Ok(()) | Err(Broken::Receiver) => Ok(()),
     };
-    if tokio::try_join!(carry(a, b), carry(b, a)).is_err() {
-        [a, b].into_iter().for_each(reset_on_close);
+    let outward = async { carry(inside, outside).await.map(|()| drop(unsent)) };
+    if tokio::try_join!(outward, carry(outside, inside)).is_err() {
+        [inside, outside].into_iter().for_each(reset_on_close);
     }
 }
 

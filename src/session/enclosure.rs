@@ -10,7 +10,6 @@ use std::path::PathBuf;
 use std::rc::Rc;
 
 use sha2::{Digest, Sha256};
-use tokio::task::JoinSet;
 
 use super::git_config::Copies;
 use super::network::{self, Tenant};
@@ -33,7 +32,7 @@ pub struct Enclosure {
     overlay: Option<Overlay>,
     copies: RefCell<Copies>,
     sweep: RefCell<Sweep>,
-    _network: JoinSet<()>,
+    network: proxy::Traffic,
 }
 
 /// How a sandbox beside the session's own differs from that.
@@ -99,7 +98,7 @@ impl Enclosure {
         env.set("CORRAL_SESSION", &session.launch.id);
         proxy::proxy_variables().for_each(|(name, value)| env.set(name, value));
         Ok(Self {
-            _network: network::attach(session, &sandbox, whose.tenant)?,
+            network: network::attach(session, &sandbox, whose.tenant)?,
             copies: Copies::new(&sandbox, planned.configs, machine.view == View::Live)?.into(),
             directory: if planned.shows_workspace { anchors.workspace.clone() } else { anchors.home.clone() },
             overlay: None,
@@ -125,6 +124,7 @@ impl Enclosure {
     /// Ends every process inside, and deals with what they have left.
     pub async fn close(&self, session: &Session) {
         self.sandbox.end();
+        self.network.flush().await;
         self.tend(session);
         if self.copies.borrow().has_marks_left() {
             let message = "git was killed while it had held files marked skip-worktree, so it may now ignore your edits to them. \

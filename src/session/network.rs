@@ -11,14 +11,13 @@ use std::sync::Arc;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use serde_json::json;
 use tokio::sync::OnceCell;
-use tokio::task::JoinSet;
 
 use super::approvals::Question;
 use super::{Error, Session};
 use crate::audit::{self, Decider, Event, Outcome};
 use crate::authority::Choice;
 use crate::policy::{Policy, Unlisted};
-use crate::proxy::{self, Consent, Overseer, Rules, Upstream};
+use crate::proxy::{self, Consent, Overseer, Rules, Traffic, Upstream};
 use crate::rule::Host;
 use crate::sandbox::{Sandbox, SocketKind};
 
@@ -28,7 +27,10 @@ const MOST_QUESTIONS: usize = 256;
 
 /// What people have said of unlisted hosts. Each host and port is asked about once.
 #[derive(Default)]
-pub struct Answers(RefCell<HashMap<(Host, u16), Rc<OnceCell<Consent>>>>);
+pub struct Answers(RefCell<HashMap<(Host, u16), Answer>>);
+
+/// Empty while the question is open.
+type Answer = Rc<OnceCell<Consent>>;
 
 impl Answers {
     pub fn set(&self, host: Host, port: u16, consent: Consent) {
@@ -87,8 +89,8 @@ pub fn raise_open_files() -> nix::Result<u64> {
     setrlimit(Resource::RLIMIT_NOFILE, hard, hard).map(|()| soft)
 }
 
-/// Serves the sandbox's network for as long as the returned tasks are kept.
-pub fn attach(session: &Rc<Session>, sandbox: &Rc<Sandbox>, tenant: Tenant) -> Result<JoinSet<()>, Error> {
+/// Serves the sandbox's network for as long as the result is kept.
+pub fn attach(session: &Rc<Session>, sandbox: &Rc<Sandbox>, tenant: Tenant) -> Result<Traffic, Error> {
     let policy = session.policy();
     let rules = (policy.clone(), Rc::new(tenant.rules(&policy))).into();
     let watchman = Watchman { session: session.clone(), sandbox: Rc::downgrade(sandbox), tenant, rules };

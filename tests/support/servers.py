@@ -10,6 +10,7 @@ import ssl
 import struct
 import sys
 import threading
+import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import BinaryIO
@@ -39,6 +40,8 @@ def resolve(server: socket.socket) -> None:
             labels.append(query[at + 1 : at + 1 + length].decode())
             at += 1 + length
         note(f"dns {'.'.join(labels)}")
+        if labels[0] == "slow":
+            time.sleep(0.1)
         addresses = ADDRESSES.get(labels[0], [PUBLIC])
         answers = addresses if query[at + 2] == 1 else []
         if answers and labels[0] == "flip":

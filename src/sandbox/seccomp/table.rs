@@ -8,6 +8,7 @@
 pub struct Refusal {
     pub calls: &'static str,
     pub when: When,
+    #[cfg_attr(not(test), expect(dead_code, reason = "it is for the reader, and a test keeps the manual in step"))]
     pub reason: &'static str,
 }
 

@@ -9,7 +9,6 @@ use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use serde_json::{Value, json};
-use tokio::task::JoinSet;
 
 use super::super::enclosure::{Enclosure, kept_directory};
 use super::super::network::{self, Tenant};
@@ -117,7 +116,7 @@ pub struct Cli {
     pub program: Program,
     /// The hooks of settings files, by the numbers that the CLI knows them by.
     pub hooks: Vec<CommandHook>,
-    _network: JoinSet<()>,
+    _network: crate::proxy::Traffic,
 }
 
 impl Cli {

@@ -106,3 +106,10 @@ fn lookups_work_where_resolv_conf_is_a_link_into_run() {
     ));
     assert_eq!(net.run(A_TEST, "curl -4sS --noproxy '*' www.a.test").ok().stdout, "hello www.a.test\n");
 }
+
+#[test]
+fn what_a_job_sends_as_its_last_act_arrives() {
+    let net = Net::new();
+    net.run(A_TEST, "printf 'GET /last HTTP/1.0\r\nHost: h\r\n\r\n' > /dev/tcp/slow.a.test/80").ok();
+    eventually("the server has it", || net.log().contains("GET /last"));
+}

@@ -6,6 +6,7 @@ use std::process::Command;
 use super::{Background, Ran, Run, World};
 
 /// Every name leads to 192.0.2.10, unless its first label is `loopback`, `private`, `mixed`, `flip` or `missing`.
+/// One that starts with `slow` takes a while.
 pub struct Net {
     _servers: Background,
     pub world: World,
