@@ -199,8 +199,15 @@ impl<O: Overseer> Doors<O> {
         };
         match egress::connect(&self.overseer, &host, dialled.port(), false).await {
             Ok((link, _)) => egress::join(stream, link, unsent).await,
-            // A reset, so that the client does not take the refusal for an empty reply.
-            Err(_) => splice::reset_on_close(&stream),
+            Err(_) => {
+                drop(unsent);
+                // A reset, so that the client does not take the refusal for an empty reply.
+                splice::reset_on_close(&stream);
+                // Node 20's `fetch` never settles if that comes before it has sent its request.
+                if dialled.port() == 80 {
+                    patiently(stream.peek(&mut [0])).await.ok()?;
+                }
+            }
         }
         Some(())
     }
