@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::io;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
@@ -33,6 +34,8 @@ struct Pending {
     session: Arc<Hosted>,
     petition: Petition,
     asked: Instant,
+    /// The session's question before this one did not go unanswered.
+    is_expected: bool,
     reply: Channel,
 }
 
@@ -50,7 +53,7 @@ impl Desk {
         let can_answer =
             |&(uid, for_everyone): &(u32, bool)| if uid == owner { !petition.needs_other } else { for_everyone };
         let full = Duration::from_millis(petition.milliseconds);
-        let patience = match (self.watchers.values().any(can_answer), petition.optional) {
+        let patience = match (self.watchers.values().any(can_answer), petition.optional || !pending.is_expected) {
             (true, _) => full,
             (false, false) => full.min(UNWATCHED_PATIENCE),
             (false, true) => Duration::ZERO,
@@ -84,7 +87,13 @@ impl Daemon {
     /// Lists a question. The channel that is returned gets the verdict, or is closed without one.
     pub(super) fn petition(self: &Arc<Self>, session: &Arc<Hosted>, petition: Petition) -> io::Result<Channel> {
         let (reply, theirs) = Channel::pair()?;
-        let pending = Pending { session: session.clone(), petition, asked: Instant::now(), reply: reply.impatient()? };
+        let pending = Pending {
+            session: session.clone(),
+            petition,
+            asked: Instant::now(),
+            is_expected: !session.unheeded.load(Relaxed),
+            reply: reply.impatient()?,
+        };
         let (id, pending, mut desk) = (random_id::<4>()?, Arc::new(pending), lock(&self.desk));
         let waiting = desk.pending.values().filter(|other| other.session.entry.uid == session.entry.uid).count();
         if waiting >= self.loaded().settings.max_approvals {
@@ -107,7 +116,8 @@ impl Daemon {
                     break;
                 }
             }
-            lock(&daemon.desk).pending.remove(&id);
+            let is_unanswered = lock(&daemon.desk).pending.remove(&id).is_some();
+            pending.session.unheeded.store(is_unanswered && pending.asked.elapsed() >= UNWATCHED_PATIENCE, Relaxed);
             daemon.announce(Signal::ApprovalClosed(pending.session.entry.id.clone(), id));
         });
         Ok(theirs)

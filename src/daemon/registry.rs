@@ -4,6 +4,7 @@ use std::fs;
 use std::io::{self, Write};
 use std::os::fd::{AsFd, OwnedFd};
 use std::path::PathBuf;
+use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -54,6 +55,8 @@ pub struct Hosted {
     /// Held only off the main thread.
     pub log: Mutex<Log>,
     pub orders: Mutex<Option<Channel>>,
+    /// Its latest question waited in vain, so the next does not wait unless somebody watches.
+    pub unheeded: AtomicBool,
 }
 
 pub enum Log {
@@ -81,7 +84,14 @@ impl Entry {
 
 impl Hosted {
     pub fn new(entry: Entry, generation: u64, status: Status, log: Log) -> Arc<Self> {
-        Arc::new(Self { entry, generation, status: status.into(), log: log.into(), orders: Mutex::default() })
+        Arc::new(Self {
+            entry,
+            generation,
+            status: status.into(),
+            log: log.into(),
+            orders: Mutex::default(),
+            unheeded: false.into(),
+        })
     }
 
     pub fn state(&self) -> State {

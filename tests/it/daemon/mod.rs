@@ -2,6 +2,8 @@
 
 mod approvals;
 mod terminal;
+mod machine;
+mod system;
 mod user;
 
 use std::path::PathBuf;
@@ -16,7 +18,7 @@ const PATH: &str = "/org/corrald/Host1";
 
 /// A user with a daemon to talk to.
 trait Caller {
-    const BUS: &str;
+    const BUS: &'static str;
 
     fn command(&self, program: &str) -> Command;
 
@@ -102,7 +104,7 @@ struct Desktop {
 }
 
 impl Caller for Desktop {
-    const BUS: &str = "--user";
+    const BUS: &'static str = "--user";
 
     fn command(&self, program: &str) -> Command {
         let mut command = self.world.command(program);
