@@ -1,9 +1,9 @@
 //! `corrald`, on buses that each test starts for itself.
 
 mod approvals;
-mod terminal;
 mod machine;
 mod system;
+mod terminal;
 mod user;
 
 use std::path::PathBuf;

@@ -30,7 +30,7 @@ fn a_session_runs_as_its_caller_and_is_nobody_elses() {
 
     assert_eq!([&alice, &bob, &carol].map(|user| user.json(&["ps"]).len()), [1, 0, 1]);
     assert!(alice.session("get-property", &session, &["Workspace"]).ok().stdout.contains("/home/alice/work"));
-    bob.session("get-property", &session, &["Workspace"]).fails("polkit");
+    bob.session("get-property", &session, &["Workspace"]).fails("Access denied");
     let path = format!("{PATH}/session/{session}");
     let all =
         bob.busctl(&["call", NAME, &path, "org.freedesktop.DBus.Properties", "GetAll", "s", "org.corrald.Session1"]);
@@ -78,10 +78,10 @@ fn the_ceiling_binds_by_group_and_a_broken_reload_changes_nothing() {
     carol.corral(&["reload"]).run().fails("typo.toml:2");
     root.shell("cd /etc/corral/policies; : > typo.toml; chmod 666 typo.toml").ok();
     carol.corral(&["reload"]).run().fails("users other than root");
-    bob.shell(read).ok();
+    assert_eq!(bob.shell(read).ok().stdout, "noted\n");
     root.shell("rm /etc/corral/policies/typo.toml").ok();
     assert_eq!(carol.json(&["reload"]), [json!({"need_restart": [session]})]);
-    bob.shell(read).fails("No such file");
+    assert_eq!(bob.shell(read).stdout, "");
 
     machine.signal_daemon("KILL");
     eventually("the daemon has gone", || alice.corral(&["ps"]).run().status != 0);
