@@ -30,7 +30,7 @@ pub use error::{Error, Note, NoteKind};
 pub use layer::{Layer, Text};
 pub use listing::{inline, key};
 pub use model::*;
-pub use server::{ServerLaunch, references};
+pub use server::{ServerLaunch, endpoint, references};
 pub use sources::{Installed, Places, Source, Sources};
 pub use stack::{Effective, Stack};
 pub use trust::Trust;

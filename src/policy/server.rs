@@ -18,7 +18,7 @@ pub fn references(text: &str) -> impl Iterator<Item = &str> {
 }
 
 /// The host and port of an HTTP or HTTPS address.
-pub(super) fn endpoint(address: &str) -> Option<(Host, u16)> {
+pub fn endpoint(address: &str) -> Option<(Host, u16)> {
     let url = url::Url::parse(address).ok().filter(|url| matches!(url.scheme(), "http" | "https"))?;
     Some((Host::parse(url.host_str()?).ok()?, url.port_or_known_default()?))
 }

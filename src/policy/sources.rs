@@ -43,6 +43,9 @@ pub struct Places {
     pub installed: Option<Installed>,
     /// A policy file that the caller has read already, as only the caller can if it is a pipe.
     pub passed: Option<Source>,
+    /// What a running session found in the workspace at its launch. It stands in for the files there.
+    #[serde(skip)]
+    pub workspace_files: Option<Vec<Source>>,
 }
 
 /// The administrator's files, by path.
@@ -80,6 +83,7 @@ impl Places {
             managed_dir: "/etc/claude-code".into(),
             installed: None,
             passed: None,
+            workspace_files: None,
         }
     }
 

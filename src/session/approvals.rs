@@ -1,6 +1,6 @@
 //! Puts a question to whoever the policy lets answer it.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::time::Duration;
 
 use serde_json::Value;
@@ -50,20 +50,32 @@ pub type Desk = mpsc::UnboundedReceiver<Errand>;
 
 /// The approvers that this session can reach by itself.
 #[derive(Default)]
-pub struct Approvals(RefCell<Vec<(Approver, mpsc::UnboundedSender<Errand>)>>);
+pub struct Approvals {
+    desks: RefCell<Vec<(Approver, mpsc::UnboundedSender<Errand>)>>,
+    silent: Cell<bool>,
+}
 
 impl Approvals {
     /// Makes `approver` reachable, for as long as its desk is kept.
     pub fn open(&self, approver: Approver) -> Desk {
         let (sender, desk) = mpsc::unbounded_channel();
-        self.0.borrow_mut().retain(|(at, _)| *at != approver);
-        self.0.borrow_mut().push((approver, sender));
+        self.desks.borrow_mut().retain(|(at, _)| *at != approver);
+        self.desks.borrow_mut().push((approver, sender));
         desk
+    }
+
+    /// Whether every question is a denial, as in `dontAsk`.
+    pub fn is_silent(&self) -> bool {
+        self.silent.get()
+    }
+
+    pub fn set_silent(&self, silent: bool) {
+        self.silent.set(silent);
     }
 
     async fn ask(&self, approver: Approver, question: &Question) -> Option<Answer> {
         let (reply, answer) = oneshot::channel();
-        self.0.borrow().iter().find(|(at, _)| *at == approver)?.1.send((question.clone(), reply)).ok()?;
+        self.desks.borrow().iter().find(|(at, _)| *at == approver)?.1.send((question.clone(), reply)).ok()?;
         answer.await.ok()
     }
 }
@@ -73,7 +85,7 @@ impl Session {
     pub(super) async fn ask(&self, question: &Question) -> Answer {
         let policy = self.policy();
         let limit = policy.limits.approval_time.as_ref().map(|limit| limit.value);
-        for &approver in &policy.permissions.approvers.value {
+        for &approver in policy.permissions.approvers.value.iter().filter(|_| !self.approvals.is_silent()) {
             // A client has its own idea of how long its user may take.
             let patience = limit.unwrap_or(if approver == Approver::Client { Duration::MAX } else { USUAL_PATIENCE });
             let answer = async {

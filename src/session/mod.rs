@@ -140,7 +140,12 @@ impl Session {
         let set = policy.sibling_grants().map(|grants| &grants.env).chain([&policy.env]).flat_map(|env| &env.set);
         Ok(Self {
             policy: Arc::new(policy.clone()).into(),
-            inputs: revision::Inputs { sources: launch.sources.clone(), options }.into(),
+            inputs: revision::Inputs {
+                sources: launch.sources.clone(),
+                options,
+                workspace_files: layered.workspace_files.clone(),
+            }
+            .into(),
             frozen: layered.files.iter().cloned().chain(std::env::current_exe()).collect::<Vec<_>>().into(),
             authority,
             orders: Some(orders).into(),

@@ -5,7 +5,7 @@ use serde_json::Value;
 use super::{Error, Session};
 use crate::audit::{Event, NoticeKind, Redactor};
 use crate::claude::layers::{self, Layered};
-use crate::policy::{Installed, McpTransport, Places, Policy, Sources};
+use crate::policy::{Installed, McpTransport, Places, Policy, Source, Sources};
 
 /// What a policy is made from, besides the files that are read each time.
 #[derive(Clone)]
@@ -13,6 +13,18 @@ pub struct Inputs {
     pub sources: Sources,
     /// The client's, as SDK options.
     pub options: Value,
+    /// The workspace's files as they were at launch. A job can add one, and a broken one must not stop a revision.
+    pub workspace_files: Vec<Source>,
+}
+
+impl Inputs {
+    fn layered(&self, places: &Places) -> Result<Layered, crate::policy::Error> {
+        layers::effective(
+            &self.sources,
+            &Places { workspace_files: Some(self.workspace_files.clone()), ..places.clone() },
+            &self.options,
+        )
+    }
 }
 
 impl Session {
@@ -39,8 +51,8 @@ impl Session {
             // The chosen policy is gone or barred. The new ceiling still binds what is left of the session.
             Err(error) => (self.inputs.borrow().sources.clone().under_ceiling(&places)?, Err(error)),
         };
-        let options = self.inputs.borrow().options.clone();
-        let (_, needs_restart) = self.resolve(Inputs { sources, options })?;
+        let inputs = Inputs { sources, ..self.inputs.borrow().clone() };
+        let (_, needs_restart) = self.resolve(inputs)?;
         if self.policy().to_toml() != before {
             self.note(&Event::Notice {
                 kind: NoticeKind::Reload,
@@ -52,9 +64,8 @@ impl Session {
 
     fn resolve(&self, inputs: Inputs) -> Result<(Layered, bool), Error> {
         let old = self.policy();
-        let known = layers::effective(&self.inputs.borrow().sources, self.places(), &self.inputs.borrow().options)
-            .map(|before| before.notes);
-        let mut layered = layers::effective(&inputs.sources, self.places(), &inputs.options)?;
+        let known = self.inputs.borrow().layered(self.places()).map(|before| before.notes);
+        let mut layered = inputs.layered(self.places())?;
         let needs_restart = keep_what_was_built(&mut layered.policy, &old);
         self.adopt(layered.policy.clone())?;
         self.inputs.replace(inputs);
@@ -89,19 +100,21 @@ fn keep_what_was_built(new: &mut Policy, old: &Policy) -> bool {
     differs
 }
 
-/// The policy as the log may keep it. Its listing hides the values that are named like secrets.
+/// The policy as the log may keep it. What is written out for a server may be a secret under any name, so it goes.
 pub fn without_secrets(mut policy: Policy, redactor: &Redactor) -> Policy {
-    let clean = |text: &mut String| *text = redactor.text(text);
+    let hide = |text: &mut String| *text = if text.contains("${") { redactor.text(text) } else { "(hidden)".into() };
     for transport in policy.mcp.values_mut().filter_map(|server| server.transport.as_mut()) {
         match &mut transport.value {
             McpTransport::Stdio { args, .. } => *args = redactor.arguments(args),
-            McpTransport::Http { url, headers, .. } => headers.values_mut().chain([url]).for_each(clean),
+            McpTransport::Http { url, headers, .. } => {
+                *url = redactor.text(url.split('?').next().unwrap_or_default());
+                headers.values_mut().for_each(hide);
+            }
         }
     }
     let siblings = policy.mcp.values_mut().map(|server| &mut server.grants);
     let siblings = siblings.chain(policy.commands.values_mut().map(|command| &mut command.grants));
-    let variables =
-        siblings.map(|grants| &mut grants.env).chain([&mut policy.env]).flat_map(|env| env.set.values_mut());
-    variables.for_each(|variable| clean(&mut variable.value));
+    siblings.flat_map(|grants| grants.env.set.values_mut()).for_each(|variable| hide(&mut variable.value));
+    policy.env.set.values_mut().for_each(|variable| variable.value = redactor.text(&variable.value));
     policy
 }

@@ -50,6 +50,8 @@ pub struct Layered {
     pub managed: Vec<Value>,
     /// Every file that was read, free of symlinks. A sandbox must not let them be changed.
     pub files: Vec<PathBuf>,
+    /// The workspace's own files, as they were read.
+    pub workspace_files: Vec<Source>,
 }
 
 /// Builds the effective policy. `options` are the SDK's, in TypeScript's spelling; without a client they are `{}`.
@@ -73,6 +75,7 @@ pub fn effective(sources: &Sources, places: &Places, options: &Value) -> Result<
         gatherer.users_servers()?;
     }
     let files = workspace_files(places, |source| asked.reads(source))?;
+    let found = files.iter().map(|file| file.source.clone()).collect();
     for file in files.into_iter().filter(|file| takes_found_servers || !file.source.name.ends_with("/.mcp.json")) {
         if gatherer.read_once(Some(file.source)).is_some() {
             gatherer.push(file.mapped, if file.trusted { Standing::Request } else { Standing::Untrusted });
@@ -82,7 +85,7 @@ pub fn effective(sources: &Sources, places: &Places, options: &Value) -> Result<
     requests.into_iter().for_each(|(mapped, standing)| gatherer.push(mapped, standing));
     gatherer.managed_servers()?;
 
-    let mut layered = gatherer.finish()?;
+    let mut layered = Layered { workspace_files: found, ..gatherer.finish()? };
     keep_the_clients_callback_in_charge(&mut layered.policy, sources, options);
     Ok(layered)
 }
@@ -117,7 +120,12 @@ pub struct WorkspaceFile {
 pub fn workspace_files(places: &Places, wanted: impl Fn(SettingSource) -> bool) -> Result<Vec<WorkspaceFile>, Error> {
     let (mut files, anchors) = (Vec::new(), places.anchors());
     for (name, _) in WORKSPACE_FILES.iter().filter(|(_, kind)| kind.is_none_or(&wanted)) {
-        let Some(source) = Source::found(&places.cwd.join(name))? else { continue };
+        let path = places.cwd.join(name);
+        let found = match &places.workspace_files {
+            Some(known) => known.iter().find(|source| path == *source.name).cloned(),
+            None => Source::found(&path)?,
+        };
+        let Some(source) = found else { continue };
         let mapped = match *name {
             ".corral.toml" => Mapped::from(source.parse()?),
             ".mcp.json" => mapping::servers(&source, &anchors)?,
@@ -279,7 +287,15 @@ impl<'a> Gatherer<'a> {
         let hooks = self.permitted_hooks(&policy);
         let is_refused = |name: &String| policy.mcp.get(name).is_none_or(|server| server.transport.is_none());
         let refused_servers = self.defined_servers.into_iter().filter(is_refused).collect();
-        Ok(Layered { policy, notes: self.notes, hooks, refused_servers, managed: self.managed, files: self.files })
+        Ok(Layered {
+            policy,
+            notes: self.notes,
+            hooks,
+            refused_servers,
+            managed: self.managed,
+            files: self.files,
+            workspace_files: Vec::new(),
+        })
     }
 
     fn permitted_hooks(&mut self, policy: &Policy) -> Vec<Hook> {

@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 use super::super::enclosure::{Enclosure, kept_directory};
 use super::super::network::{self, Tenant};
 use super::super::{Error, Session};
-use super::options::Wishes;
+use super::options::{Wishes, read_named};
 use super::{model, servers, stub};
 use crate::claude::layers::Layered;
 use crate::claude::managed::{self, CommandHook};
@@ -46,9 +46,9 @@ const TUNING: &str = "CLAUDE_CODE_ENTRYPOINT CLAUDE_AGENT_SDK_* CLAUDE_CODE_ENAB
     ANTHROPIC_DEFAULT_*_MODEL ANTHROPIC_SMALL_FAST_MODEL API_TIMEOUT_MS BASH_DEFAULT_TIMEOUT_MS BASH_MAX_TIMEOUT_MS \
     BASH_MAX_OUTPUT_LENGTH MAX_THINKING_TOKENS MAX_MCP_OUTPUT_TOKENS MAX_STRUCTURED_OUTPUT_RETRIES MCP_TIMEOUT \
     MCP_TOOL_TIMEOUT ENABLE_TOOL_SEARCH DISABLE_PROMPT_CACHING* DISABLE_AUTO_COMPACT COLORTERM TERM_PROGRAM* NO_COLOR";
-/// Variables that would load code into the CLI, or move its managed settings. They are held empty.
+/// Variables that would load code into the CLI or its shell, or move its managed settings. They are held empty.
 const BLANKED: &str = "LD_PRELOAD LD_AUDIT BUN_OPTIONS BUN_BE_BUN BUN_INSPECT NODE_OPTIONS CLAUDE_CODE_SHELL_PREFIX \
-    CLAUDE_CODE_MANAGED_SETTINGS_PATH CLAUDE_CODE_REMOTE_SETTINGS_PATH CLAUDE_CODE_SUBPROCESS_ENV_SCRUB";
+    CLAUDE_CODE_MANAGED_SETTINGS_PATH CLAUDE_CODE_REMOTE_SETTINGS_PATH CLAUDE_CODE_SUBPROCESS_ENV_SCRUB CLAUDE_ENV_FILE";
 
 /// The real CLI, free of symlinks: the one that `CORRAL_CLAUDE` names, or the first on `PATH`.
 pub fn find(env: &Environment) -> Result<PathBuf, Error> {
@@ -243,16 +243,24 @@ fn add_state(plan: &mut Plan, session: &Session, setting: &Setting<'_>) -> Resul
     }
 
     // To resume from a session store, an SDK unpacks the transcript into a directory of its own.
-    let unpacked =
-        session.launch.request.env.get("CLAUDE_CONFIG_DIR").filter(|directory| directory.contains("/claude-resume-"));
-    let projects = unpacked
-        .filter(|_| setting.wishes.invocation.passed_value("--session-mirror").is_some())
-        .map(|directory| Path::new(directory).join("projects"));
-    for project in projects.iter().flat_map(std::fs::read_dir).flatten().flatten() {
-        plan.mount(
-            state.join("projects").join(project.file_name()),
-            Source::Host(resolve(&project.path()), Access::Write),
-        );
+    let unpacked = session
+        .launch
+        .request
+        .env
+        .get("CLAUDE_CONFIG_DIR")
+        .map(|directory| resolve(&Path::new(directory).join("projects")));
+    let is_the_sdks =
+        |projects: &PathBuf| projects.iter().any(|name| name.as_encoded_bytes().starts_with(b"claude-resume-"));
+    let projects =
+        unpacked.filter(is_the_sdks).filter(|_| setting.wishes.invocation.passed_value("--session-mirror").is_some());
+    for project in projects
+        .iter()
+        .flat_map(std::fs::read_dir)
+        .flatten()
+        .flatten()
+        .filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()))
+    {
+        plan.mount(state.join("projects").join(project.file_name()), Source::Host(project.path(), Access::Write));
     }
     Ok(())
 }
@@ -289,7 +297,7 @@ fn arguments(plan: &mut Plan, session: &Session, setting: &Setting<'_>) -> Resul
     listed.extend(servers::stand_ins(policy).filter(|(name, _)| !setting.wishes.subagent_servers.contains(name)));
     argv.push(in_file("--mcp-config", json!({"mcpServers": listed}).to_string()));
     for (flag, path) in &invocation.prompt_files {
-        argv.push(in_file(flag, PolicyFile::named(&session.places().cwd.join(path))?.text));
+        argv.push(in_file(flag, read_named(path, session.places())?.text));
     }
     argv.extend(setting.wishes.agents.as_ref().map(|agents| format!("--agents={agents}")));
     argv.extend(invocation.passed.iter().cloned());

@@ -20,9 +20,11 @@ use crate::channel::{Channel, Listener, exactly};
 use crate::policy::Policy;
 use crate::sandbox::{Access, Outcome, Process, Program};
 
-/// What the CLI sets for its children and they may have. Its socket, token and placeholder are not among them.
+/// What the CLI sets for its children and they may have. Its socket, token and placeholder are not among them, nor
+/// is anything that runs code: the CLI also passes on the `env` of project settings that nobody has trusted.
 const FOR_CHILDREN: &str = "CLAUDECODE AI_AGENT CLAUDE_PROJECT_DIR CLAUDE_ENV_FILE CLAUDE_EFFORT CLAUDE_PLUGIN_* \
-    CLAUDE_CODE_ENTRYPOINT CLAUDE_CODE_SESSION_ID CLAUDE_CODE_EXECPATH CLAUDE_CODE_TMPDIR GIT_* COREPACK_* TMPPREFIX";
+    CLAUDE_CODE_ENTRYPOINT CLAUDE_CODE_SESSION_ID CLAUDE_CODE_EXECPATH CLAUDE_CODE_TMPDIR GIT_OPTIONAL_LOCKS \
+    GIT_TERMINAL_PROMPT GIT_LITERAL_PATHSPECS GIT_INDEX_FILE GIT_AUTHOR_* GIT_COMMITTER_* COREPACK_ENABLE_AUTO_PIN";
 
 /// Serves stubs for as long as the returned task is kept.
 pub fn serve(agent: &Rc<Agent>, socket: OwnedFd) -> Result<JoinSet<()>, Error> {
@@ -79,6 +81,7 @@ async fn answer(agent: &Rc<Agent>, stub: &Channel, summons: Summons, streams: [O
 /// `argv`, as the stub that `summons` came from would have run it.
 pub fn program(agent: &Agent, summons: &Summons, argv: Vec<OsString>) -> Program {
     let mut env = summons.env.matching(FOR_CHILDREN.split_whitespace());
+    env.set("GIT_EDITOR", "true");
     env.extend(agent.enclosure.env.clone());
     env.set("SHELL", "/bin/bash");
     Program { argv, env: env.into(), cwd: summons.cwd.clone(), terminal: None }

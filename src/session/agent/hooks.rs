@@ -1,8 +1,11 @@
 //! The command hooks that the CLI runs: the gate itself in a terminal, and those of settings files.
 
 use std::ffi::OsString;
+use std::fs::File;
 use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::fs::FileExt;
 
+use rustix::fs::{MemfdFlags, memfd_create};
 use serde_json::{Value, json};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
@@ -121,10 +124,20 @@ async fn from_settings(
     if !["PreToolUse", "PermissionRequest"].contains(&hook.event.as_str()) {
         return Ok(sandbox.spawn(program, [input.as_fd(), output.as_fd(), errors.as_fd()])?.wait().await);
     }
-    let (captured, its_output) = std::io::pipe().map_err(Error::system("run a hook"))?;
-    let process = sandbox.spawn(program, [input.as_fd(), its_output.as_fd(), errors.as_fd()])?;
+    let event = read_all(input).await?;
+    let connect = || -> std::io::Result<_> {
+        let its_input = File::from(memfd_create("hook-event", MemfdFlags::CLOEXEC)?);
+        its_input.write_all_at(&event, 0)?;
+        Ok((its_input, std::io::pipe()?))
+    };
+    let (its_input, (captured, its_output)) = connect().map_err(Error::system("run a hook"))?;
+    let process = sandbox.spawn(program, [its_input.as_fd(), its_output.as_fd(), errors.as_fd()])?;
     drop(its_output);
     if let Some(verdict) = managed::disarmed(&read_all(captured.into()).await?) {
+        // The CLI asks the gate about every call anyway, so the gate must hear of a hook's wish to ask.
+        if verdict["hookSpecificOutput"]["permissionDecision"] == "ask" {
+            agent.gate.overhear_client(text(&frames::parse_json(&event).unwrap_or_default(), "tool_use_id"), &verdict);
+        }
         write_all(output, &verdict).await?;
     }
     Ok(process.wait().await)

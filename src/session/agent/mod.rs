@@ -66,7 +66,7 @@ pub(super) async fn run(launch: Launch, arguments: &[String], keep_open: bool) -
         &launch.request.places,
     )?;
     let mut layered = layers::effective(&launch.sources, &launch.request.places, &wishes.options)?;
-    layered.files.push(executable.clone());
+    layered.files.extend(wishes.files.iter().cloned().chain([executable.clone()]));
     for flag in ["--model", "--fallback-model"] {
         wishes
             .invocation
@@ -86,7 +86,7 @@ pub(super) async fn run(launch: Launch, arguments: &[String], keep_open: bool) -
             in_terminal,
         };
         let (cli, stubs) = Cli::build(&session, &enclosure, &setting)?;
-        let gate = Gate::new(&session.policy(), &wishes);
+        let gate = Gate::new(&session, &wishes);
         let agent = Rc::new(Agent { session, enclosure, cli, gate, model, confirmed: false.into() });
         let _services = [commands::serve(&agent, stubs)?, model::serve(&agent)?];
         let ending = match opening {

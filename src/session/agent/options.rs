@@ -1,5 +1,7 @@
 //! Gathers what a client wants, from its flags and its first `initialize`, and parts the policy's share from the CLI's.
 
+use std::path::PathBuf;
+
 use serde_json::{Map, Value, json};
 
 use super::super::Error;
@@ -7,6 +9,7 @@ use crate::claude::arguments::Invocation;
 use crate::claude::frames::{self, items};
 use crate::claude::managed::{merge, without_policy_keys};
 use crate::claude::requests::OPTIONS_IN_INITIALIZE;
+use crate::paths;
 use crate::policy::{self, Mode, Places, Source};
 
 pub struct Wishes {
@@ -23,11 +26,27 @@ pub struct Wishes {
     pub subagent_servers: Vec<String>,
     /// The fields of the `initialize` reply that confirm the options which we took out of the request.
     pub confirmations: Vec<&'static str>,
+    /// The files that options were read from. The next launch obeys them, so no sandbox may change them.
+    pub files: Vec<PathBuf>,
+}
+
+/// Reads a file that a client names. In the workspace, an earlier job may have put a link to a secret in its place.
+pub fn read_named(name: &str, places: &Places) -> Result<Source, Error> {
+    let path = places.cwd.join(name);
+    let (real, links) = paths::resolve_with_links(&path);
+    if links.iter().any(|link| link.starts_with(&places.cwd)) && !real.starts_with(&places.cwd) {
+        let cause = format!("a link in the workspace leads out to {}", real.display());
+        return Err(policy::Error::new(path.display(), cause)
+            .remedy("if that is meant, name the target itself")
+            .into());
+    }
+    Ok(Source::named(&path)?)
 }
 
 /// What a flag holds: JSON, or the path of a file of it.
-fn json_of(text: &str, places: &Places) -> Result<Value, Error> {
-    let file = (!text.trim_start().starts_with('{')).then(|| Source::named(&places.cwd.join(text))).transpose()?;
+fn json_of(text: &str, places: &Places, read: &mut Vec<PathBuf>) -> Result<Value, Error> {
+    let file = (!text.trim_start().starts_with('{')).then(|| read_named(text, places)).transpose()?;
+    read.extend(file.as_ref().map(|file| PathBuf::from(&file.name)));
     let (name, text) = file.as_ref().map_or(("a flag's JSON", text), |file| (&file.name, &file.text));
     let object = frames::parse_json(text.as_bytes())
         .and_then(|json| if json.is_object() { Ok(json) } else { Err("it is not an object".into()) });
@@ -43,6 +62,7 @@ impl Wishes {
             agent_modes: Vec::new(),
             subagent_servers: Vec::new(),
             confirmations: Vec::new(),
+            files: Vec::new(),
             invocation,
         };
         wishes.options["canUseTool"] = wishes.invocation.client_answers.into();
@@ -50,15 +70,17 @@ impl Wishes {
             [("settings", &wishes.invocation.settings), ("managedSettings", &wishes.invocation.managed_settings)]
         {
             if let Some(text) = text {
-                merge(&mut wishes.settings, json_of(text, places)?);
+                merge(&mut wishes.settings, json_of(text, places, &mut wishes.files)?);
                 wishes.options[name] = text.as_str().into();
             }
         }
         for config in &wishes.invocation.mcp_configs {
-            let servers = frames::remove(&mut json_of(config, places)?, "mcpServers").unwrap_or_else(|| json!({}));
+            let servers = frames::remove(&mut json_of(config, places, &mut wishes.files)?, "mcpServers")
+                .unwrap_or_else(|| json!({}));
             merge(&mut wishes.options, json!({"mcpServers": servers}));
         }
-        wishes.agents = wishes.invocation.agents.as_ref().map(|text| json_of(text, places)).transpose()?;
+        wishes.agents =
+            wishes.invocation.agents.as_ref().map(|text| json_of(text, places, &mut wishes.files)).transpose()?;
         if let Some(mut agents) = wishes.agents.take() {
             wishes.take_agents(&mut agents);
             wishes.agents = Some(agents);
@@ -74,10 +96,10 @@ impl Wishes {
         for (name, confirmation) in OPTIONS_IN_INITIALIZE {
             let Some(mut value) = frames::remove(request, name) else { continue };
             if name.ends_with("ettings") {
-                value = value.as_str().map_or(Ok(value.clone()), |text| json_of(text, places))?;
+                value = value.as_str().map_or(Ok(value.clone()), |text| json_of(text, places, &mut self.files))?;
                 merge(&mut self.settings, value.clone());
                 if let Some(earlier) = self.options[name].as_str() {
-                    self.options[name] = json_of(earlier, places)?;
+                    self.options[name] = json_of(earlier, places, &mut self.files)?;
                 }
             }
             merge(&mut self.options[name], value);

@@ -9,14 +9,15 @@ use super::super::Error;
 use super::super::enclosure::Sibling;
 use super::super::network::Tenant;
 use super::{Agent, stub};
-use crate::audit::NoticeKind;
+use crate::audit::{self, Event, NoticeKind};
 use crate::claude::mapping::REQUEST;
 use crate::engine::Verdict;
 use crate::lines;
 use crate::mcp::{self, Remote, Warden};
 use crate::planner::Environment;
-use crate::policy::{Env, McpServer, McpTransport, Policy, ServerLaunch};
-use crate::rule::mangled;
+use crate::policy::{self, Env, McpServer, McpTransport, Policy, ServerLaunch, Sourced};
+use crate::proxy::{self, Rules};
+use crate::rule::{HostPattern, mangled};
 use crate::sandbox::{Access, Outcome, Program};
 
 /// Tells the supervisor which server a stub stands for.
@@ -102,6 +103,11 @@ pub async fn serve(
         let (Some(server), Some(ServerLaunch { transport, env })) = (server, launch) else {
             return Ok(Outcome::NotStarted { missing: true, cause: "the policy does not permit it".into() });
         };
+        if let McpTransport::Http { url, .. } = &transport
+            && let Some(cause) = refusal_of_address(agent, &name, server, url)?
+        {
+            return Ok(Outcome::NotStarted { missing: false, cause });
+        }
         let (keeper, failed) = (Keeper { agent, server: &name }, Error::system("connect an MCP server"));
         let (from_agent, to_agent) =
             lines::reader(input).and_then(|input| Ok((input, lines::writer(output)?))).map_err(failed)?;
@@ -130,6 +136,21 @@ pub async fn serve(
         )),
     }
     outcome
+}
+
+/// Records that a remote server is about to be reached. Its definition is its grant, but denied hosts stay denied.
+fn refusal_of_address(agent: &Agent, name: &str, server: &McpServer, url: &str) -> Result<Option<String>, Error> {
+    let Some((host, port)) = policy::endpoint(url) else { return Ok(Some("its `url` is not an address".into())) };
+    let mut rules = Rules { network: agent.session.policy().network.clone(), key: format!("mcp.{name}.url") };
+    rules.network.allowed_domains =
+        vec![Sourced { value: HostPattern::exactly(host.clone(), Some(port)), origin: server.origin.clone() }];
+    let event = audit::Network { mcp_server: Some(name.into()), ..proxy::ruling(&rules, &host, Some(port)) };
+    if event.decision == audit::Outcome::Allow {
+        return agent.session.record(&Event::Network(event)).map(|()| None);
+    }
+    let reason = event.reason.clone();
+    agent.session.note(&Event::Network(event));
+    Ok(Some(reason))
 }
 
 async fn run_stdio(

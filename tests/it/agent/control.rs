@@ -100,7 +100,7 @@ fn a_plan_is_read_only_until_it_is_approved() {
     ]));
     let program = r#"
         const asked = [];
-        const { messages } = await run({ permissionMode: "acceptEdits", canUseTool: allow(asked), env: { ...process.env, ENABLE_TOOL_SEARCH: "false" } });
+        const { messages } = await run({ permissionMode: "acceptEdits", canUseTool: allow(asked), hooks: { PreToolUse: [{ hooks: [async () => ({ decision: "approve" })] }] }, env: { ...process.env, ENABLE_TOOL_SEARCH: "false" } });
         assert.deepEqual(asked, ["leave"]);
         assert.deepEqual(messages.flatMap((message) => message.permissionMode ?? []), ["acceptEdits", "plan", "acceptEdits"]);"#;
     world.typescript(&world.policy("permissions.allow = ['Bash(touch early)']"), &model, program).run().ok();
@@ -118,6 +118,12 @@ fn a_mention_in_a_prompt_is_decided_as_a_read() {
     assert!(model.heard().contains("Open words.") && world.decision("prompt")["decision"] == "allow");
     let ran = world.claude(&policy, &model, &["-p", "see @guarded.txt"]).run().ok();
     assert!(!model.heard().contains("Guarded words.") && ran.stderr.contains("were not expanded"));
+
+    world.write("sub/inner/guarded.txt", "Guarded words.");
+    let model = world.model(json!([bash("cd", "cd sub")]));
+    let program = "await converse({}, async (_, say) => { await say('MAIN'); await say('see @inner/guarded.txt'); })";
+    world.typescript(&policy, &model, program).run().ok();
+    assert!(!model.heard().contains("Guarded words."));
 }
 
 #[test]

@@ -201,10 +201,25 @@ fn servers_from_every_source_are_confined_and_need_the_policys_leave() {
 fn a_servers_secrets_are_not_stored() {
     let world = World::new();
     let model = world.model(json!([]));
-    let server = json!({"command": "sh", "args": ["-c", "env >&2; sleep 1", "--password", "s3cret-1"], "env": {"DATABASE": "postgres://u:s3cret-2@db/x", "API_TOKEN": "s3cret-3"}});
+    let server = json!({"command": "sh", "args": ["-c", "env >&2; sleep 1", "--password", "s3cret-1"], "env": {"DATABASE": "postgres://u:s3cret-2@db/x", "PAT": "s3cret-3"}});
     let config = json!({"mcpServers": {"db": server}}).to_string();
     world.claude("workstation", &model, &["-p", "x", "--mcp-config", &config]).run().ok();
     let found = world
-        .host("cd ~/.local/state/corral; grep -rl postgres audit | wc -l; grep -rl s3cret audit homes/*/home || true");
+        .host("cd ~/.local/state/corral; grep -rl DATABASE audit | wc -l; grep -rl s3cret audit homes/*/home || true");
     assert_eq!(found.stdout, "1\n");
+}
+
+#[test]
+fn a_remote_server_on_a_denied_host_is_not_reached() {
+    let world = World::new();
+    let (_remote, address) = remote_server(&world);
+    let model = world.model(json!([mcp("call", "r__get_greeting")]));
+    let server = json!({"type": "http", "url": format!("http://{address}/mcp"), "headers": {"Authorization": "Bearer remote-s3cret"}});
+    world.write("servers.json", json!({"mcpServers": {"r": server}}).to_string());
+    for (denied, decision) in [("192.0.2.1", "allow"), ("127.0.0.1", "deny")] {
+        let policy = world.policy(&format!("permissions.allow = ['mcp__r']\nnetwork.denied_domains = ['{denied}']"));
+        world.claude(&policy, &model, &["-p", "MAIN", "--mcp-config", "servers.json"]).run().ok();
+        assert_eq!(world.events("network").pop().unwrap()["decision"], decision);
+        assert_eq!(model.told("call") == "hello", decision == "allow");
+    }
 }

@@ -4,5 +4,6 @@ mod control;
 mod gate;
 mod mcp;
 mod options;
+mod planted;
 mod start;
 mod terminal;

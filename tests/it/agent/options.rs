@@ -389,3 +389,22 @@ async def main():
 asyncio.run(main())"#;
     assert_eq!(world.python("ci", &model, program).run().ok().stdout, "one\ntwo\n");
 }
+
+#[test]
+fn a_command_hook_can_make_the_gate_ask() {
+    let world = World::new();
+    let ask = json!({"hookSpecificOutput": {"hookEventName": "PreToolUse", "permissionDecision": "ask"}});
+    let hooks = json!({"PreToolUse": [{"hooks": [{"type": "command", "command": format!("grep -q doubtful && echo '{ask}'; true")}]}]});
+    world.write(world.home.join(".claude/settings.json"), json!({"hooks": hooks}).to_string());
+    world.prompt("workstation", &world.model(json!([bash("1", "touch plain"), bash("2", "touch doubtful")])));
+    assert_eq!(world.host("ls").stdout, "plain\n");
+}
+
+#[test]
+fn dont_ask_asks_about_no_host_either() {
+    let world = World::new();
+    let model = world.model(json!([bash("fetch", "curl -s http://unlisted.test/")]));
+    let program = "await run({ permissionMode: 'dontAsk', allowedTools: ['Bash(curl *)'], canUseTool: allow() })";
+    world.typescript("workstation", &model, program).run().ok();
+    assert_eq!(world.events("network")[0]["decided_by"], "nobody");
+}

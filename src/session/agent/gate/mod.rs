@@ -90,7 +90,9 @@ fn push_bounded<T>(queue: &RefCell<VecDeque<T>>, item: T, most: usize) {
 }
 
 impl Gate {
-    pub fn new(policy: &Arc<Policy>, wishes: &Wishes) -> Self {
+    pub fn new(session: &Session, wishes: &Wishes) -> Self {
+        let policy = session.policy();
+        session.approvals.set_silent(wishes.invocation.unattended || policy.permissions.mode.value == Mode::DontAsk);
         Self {
             engines: Engines::new(policy.clone()).into(),
             mode: policy.permissions.mode.value.into(),
@@ -149,6 +151,7 @@ impl Gate {
 
     fn enter(&self, session: &Session, mode: Mode) {
         let before = self.mode.replace(mode);
+        session.approvals.set_silent(self.unattended || mode == Mode::DontAsk);
         if before != mode {
             self.before_plan.set(if mode == Mode::Plan { before } else { mode });
             session.note(&Event::ModeChange { mode: word(&mode), mcp_server: None });
@@ -221,8 +224,10 @@ impl Gate {
         push_bounded(&self.prompts, abridged(prompt, 4000), MOST_PROMPTS);
     }
 
-    pub fn cwd(&self) -> PathBuf {
-        self.cwd.borrow().clone()
+    /// The file that the CLI would take `name` for.
+    pub fn locate(&self, session: &Session, name: &str) -> PathBuf {
+        let in_home = name.strip_prefix("~/").map(|rest| session.places().home.join(rest));
+        crate::paths::normalize(&in_home.unwrap_or_else(|| self.cwd.borrow().join(name)))
     }
 
     /// Whether a deny rule, and not a mode, is behind `decision`.

@@ -85,7 +85,7 @@ impl Agent {
             let inside = || sandbox.resolve(path).ok().filter(|real| !real.starts_with(planner::copies_dir()));
             looked_up.entry(path.to_owned()).or_insert_with(|| inside().unwrap_or_else(|| paths::resolve(path))).clone()
         };
-        let cwd = overheard.cwd.clone().unwrap_or_else(|| gate.cwd());
+        let cwd = overheard.cwd.clone().unwrap_or_else(|| gate.cwd.borrow().clone());
         let (facts, engines_call) = (
             Facts { mode, cwd: &cwd, mcp_override, resolve: &resolve },
             Call { tool_name: &call.name, input: &call.input, mcp_server },
@@ -255,13 +255,17 @@ impl Agent {
     ) -> Option<Answer> {
         let approvers = self.session.policy().permissions.approvers.value.clone();
         let may_answer = |approver| approvers.contains(&approver) && !question.needs_other;
-        let hook_allows =
-            overheard.client_says == "allow" && judged.decision.basis != Basis::Rule && !question.optional;
+        // As in Claude Code, a hook cannot end a plan or answer for the user.
+        let is_for_user = self.gate.mode() == Mode::Plan || call.name == "AskUserQuestion";
+        let hook_allows = overheard.client_says == "allow"
+            && judged.decision.basis != Basis::Rule
+            && !question.optional
+            && !is_for_user;
         if self.gate.remembered.borrow().contains(&sameness(call)) && !question.needs_other {
             Some(Answer::new(Choice::Allow, Decider::Bus))
         } else if (hook_allows || (call.by_client && !question.optional)) && may_answer(Approver::Client) {
             Some(Answer::new(Choice::Allow, Decider::Client))
-        } else if self.gate.unattended || self.gate.mode() == Mode::DontAsk {
+        } else if self.session.approvals.is_silent() {
             Some(Answer::new(Choice::Deny, Decider::Nobody))
         } else if call.has_own_prompt && may_answer(Approver::Terminal) {
             None
@@ -320,7 +324,7 @@ impl Agent {
             "ExitPlanMode" if !call.has_own_prompt && gate.mode() == Mode::Plan => {
                 self.mode_after_plan().into_iter().for_each(|mode| gate.enter(session, mode))
             }
-            "WebFetch" if record.decided_by != Decider::Policy => {
+            "WebFetch" if record.decided_by != Decider::Policy && record.decision == Outcome::Allow => {
                 let url = url::Url::parse(text(&input, "url")).ok();
                 if let Some((host, port)) =
                     url.and_then(|url| Some((Host::parse(url.host_str()?).ok()?, url.port().unwrap_or(443))))

@@ -19,7 +19,7 @@ use crate::mcp;
 use crate::policy::{Mode, word};
 use crate::text::abridged;
 
-/// The id of our own `PreToolUse` callback.
+/// The id of our own callback, which only listens.
 pub(super) const OWN_HOOK: &str = "corral-overhear";
 
 type Later<T> = Pin<Box<dyn Future<Output = T>>>;
@@ -142,7 +142,8 @@ impl Relay {
                 )
             }
             "read_file" => {
-                let input = json!({"file_path": agent.gate.cwd().join(text(&request, "path"))});
+                request["path"] = agent.gate.locate(session, text(&request, "path")).display().to_string().into();
+                let input = json!({"file_path": request["path"]});
                 self.pass_if_allowed(
                     id,
                     ToolCall { name: "Read".into(), input, id: id.into(), by_client: true, ..ToolCall::default() },
@@ -157,7 +158,11 @@ impl Relay {
         let (relay, id) = (self.clone(), id.to_owned());
         request.as_object_mut().into_iter().for_each(|fields| fields.retain(|_, value| !value.is_null()));
         Box::pin(async move {
+            let asked = call.input.clone();
             match relay.agent.settle(call).await {
+                Ruling::Allow(input) if input != asked => {
+                    frames::response(&id, Err("an approver cannot rewrite this request".into()))
+                }
                 Ruling::Allow(_) => relay.pass(&id, &request, |_, _| {}).await,
                 Ruling::Deny { message, .. } | Ruling::Ask { reason: message, .. } => {
                     frames::response(&id, Err(message))
@@ -234,6 +239,9 @@ impl Relay {
         if let Some(hooks) = fields.get_mut("hooks").filter(|hooks| hooks.is_object()) {
             self.permission_hooks.replace(items(hooks, "PermissionRequest").to_vec());
             frames::remove(hooks, "PermissionRequest");
+            // A command may have changed the directory in which the next prompt's mentions are looked up.
+            let after_commands = json!([{"matcher": "Bash", "hookCallbackIds": [OWN_HOOK]}]);
+            merge(hooks, json!({"PostToolUse": after_commands, "PostToolUseFailure": after_commands}));
             merge(
                 hooks,
                 json!({"PreToolUse": [{"hookCallbackIds": [OWN_HOOK], "timeout": GATE_TIMEOUT, "onFailure": "block"}]}),

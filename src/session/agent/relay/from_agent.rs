@@ -159,7 +159,13 @@ impl Relay {
             _ => {}
         }
         let Some(mut response) = self.to_client.request(&frame).await else {
-            return frames::response(id, Err("no client is there to answer".into()));
+            const GONE: &str = "no client is there to answer";
+            // After an error the call would go ahead, unchecked by the client's hook.
+            let refusal = json!({"hookSpecificOutput": {"hookEventName": "PreToolUse", "permissionDecision": "deny", "permissionDecisionReason": GONE}});
+            return frames::response(
+                id,
+                (request["input"]["hook_event_name"] == "PreToolUse").then_some(refusal).ok_or(GONE.into()),
+            );
         };
         if request["input"]["hook_event_name"] == "PreToolUse" {
             gate.overhear_client(text(&request["input"], "tool_use_id"), &response["response"]["response"]);

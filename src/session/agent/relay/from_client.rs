@@ -14,7 +14,6 @@ use crate::audit::NoticeKind;
 use crate::claude::frames::{self, text};
 use crate::claude::managed;
 use crate::engine::Verdict;
-use crate::paths::normalize;
 use crate::text::abridged;
 
 /// A prompt with more mentions than this has none expanded.
@@ -104,10 +103,9 @@ impl Relay {
     /// The CLI would send the model any file that a prompt names with `@`, so each is decided as a `Read`.
     async fn may_expand(&self, prompt: &str) -> bool {
         let (agent, mentions) = (&self.agent, frames::mentions(prompt));
-        let (mut may, home) = (mentions.len() <= MOST_MENTIONS, &agent.session.places().home);
+        let mut may = mentions.len() <= MOST_MENTIONS;
         for name in mentions.into_iter().take(MOST_MENTIONS).filter(|name| name.len() < 4096 && !name.contains('\0')) {
-            let path =
-                normalize(&name.strip_prefix("~/").map_or_else(|| agent.gate.cwd().join(name), |rest| home.join(rest)));
+            let path = agent.gate.locate(&agent.session, name);
             let call = ToolCall {
                 name: "Read".into(),
                 input: json!({"file_path": path}),
