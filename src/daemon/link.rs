@@ -30,8 +30,7 @@ pub async fn serve(daemon: Arc<Daemon>, upstream: Rc<Upstream>, channel: Channel
     let peer = rustix::net::sockopt::socket_peercred(&channel)?;
     let peer = (peer.uid.as_raw(), peer.pid.as_raw_pid().unsigned_abs());
     let refuse = || channel.send(&Receipt::Err("the daemon does not know this session. Start a new one".into()), &[]);
-    let Some(session) = daemon.running().into_iter().find(|session| (session.entry.uid, session.entry.pid) == peer)
-    else {
+    let Some(session) = daemon.all().into_iter().rfind(|session| (session.entry.uid, session.entry.pid) == peer) else {
         return refuse();
     };
     let Some((ticket, _)) = channel.next::<Ticket>().await? else { return Ok(()) };

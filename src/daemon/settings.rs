@@ -59,6 +59,11 @@ pub fn model_key() -> Result<Option<String>, String> {
     let path = Path::new(&directory).join(CREDENTIAL);
     match fs::read_to_string(&path) {
         Err(cause) if cause.kind() == ErrorKind::NotFound => Ok(None),
+        // In some containers systemd cannot hand over even an empty directory.
+        Err(cause) if cause.kind() == ErrorKind::PermissionDenied => {
+            say(format!("{}; going on without the administrator's key", naming(&path)(cause)));
+            Ok(None)
+        }
         read => Ok(Some(read.map_err(naming(&path))?.trim_start_matches('\u{feff}').trim().to_owned())
             .filter(|key| !key.is_empty())),
     }

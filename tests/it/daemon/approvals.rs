@@ -86,3 +86,19 @@ fn a_notification_escapes_markup_and_its_button_answers() {
     );
     assert!(desktop.world.read("yes").is_some());
 }
+
+#[test]
+fn a_question_past_the_quota_is_denied_at_once() {
+    let desktop = Desktop::new();
+    desktop.world.write(desktop.world.home.join(".config/corral/daemon.toml"), "max_approvals = 1");
+    desktop.corral(&["reload"]).run().ok();
+    let _watcher = desktop.corral(&["watch"]).background();
+    let policy = desktop.world.policy("network.unlisted = 'ask'");
+    let _first = desktop.corral(&["run", "-p", &policy, "--", "curl", "-s", "http://first.invalid"]).background();
+    let question = desktop.question(&Value::Null);
+    desktop
+        .corral(&["run", "-p", &policy, "--", "curl", "-sSf", "-m", "20", "http://second.invalid"])
+        .run()
+        .fails("403");
+    assert_eq!(desktop.json(&["approvals"]).iter().map(id).collect::<Vec<_>>(), [id(&question)]);
+}

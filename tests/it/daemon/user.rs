@@ -208,3 +208,19 @@ fn check_decides_with_the_callers_files_and_a_sandboxed_caller_is_refused() {
         "seen\n"
     );
 }
+
+#[test]
+fn a_reload_closes_a_host_to_a_running_session() {
+    let desktop = Desktop::new();
+    let server = desktop.world.model(json!([]));
+    let policy = desktop.world.policy(&format!("network.allowed_domains = [{:?}]", &server.url["http://".len()..]));
+    let fetch =
+        format!("while read -r _; do curl -s --noproxy '' -o /dev/null -w '%{{http_code}}\\n' {}; done", server.url);
+    let mut session = desktop.corral(&["run", "-p", &policy, "--", "bash", "-c", &fetch]).background();
+    session.send("");
+    assert!(!["403", "000", ""].contains(&&*session.line()) && server.requests().len() == 1);
+    desktop.world.policy("");
+    assert_eq!(desktop.json(&["reload"]), [json!({"need_restart": []})]);
+    session.send("");
+    assert_eq!((&*session.line(), server.requests().len()), ("403", 1));
+}

@@ -30,6 +30,10 @@ esac
 
 # The machine's buses and journal are out of reach.
 mount -n -t tmpfs run /run
+# So is a Corral that is installed on it.
+for installed in /usr/share/dbus-1/system-services/org.corrald.Host1.service /etc/corral/ceiling.toml; do
+    [ ! -e $installed ] || mount -n -t tmpfs hidden "${installed%/*}"
+done
 ip link set lo up
 echo 0
 while read -r line; do
