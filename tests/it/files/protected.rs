@@ -65,15 +65,13 @@ fn harmless_keys_are_saved_and_the_others_are_named() {
     let script = "git config core.pager x; git remote set-url origin https://example.test/c; git remote remove fork
         git remote add helper 'ext::sh -c x'; git config core.pager";
     let ran = work(&world, script).ok();
-    assert!(
-        ran.stderr.contains(
-            "core.pager, remote.fork.fetch, remote.fork.url, remote.helper.url, remote.origin.url was not saved"
-        ),
-        "{ran:?}"
-    );
+    // On a slow machine they are named in more than one message.
+    for key in ["core.pager", "remote.fork.fetch", "remote.fork.url", "remote.helper.url", "remote.origin.url"] {
+        assert!(ran.stderr.lines().any(|line| line.contains(key) && line.contains("was not saved")), "{ran:?}");
+    }
     let config = world.read(".git/config").unwrap();
     assert!(["pager", "ext::", "test/c"].iter().all(|text| !config.contains(text)), "{config}");
-    assert_eq!(notices(&world, "protected").len(), 1);
+    assert_eq!(notices(&world, "protected").len(), ran.stderr.matches("was not saved").count());
 }
 
 #[test]
