@@ -25,7 +25,7 @@ pub struct Run {
     #[command(flatten)]
     closing: Closing,
     /// Leave the session to the daemon, and print its id
-    #[arg(help_heading = None, long, short, conflicts_with = "Closing")]
+    #[arg(help_heading = None, long, short, conflicts_with_all = ["fail_on_denial", "junit"])]
     detach: bool,
     /// The program and its arguments
     #[arg(help_heading = None, required = true, trailing_var_arg = true, value_name = "COMMAND")]
@@ -46,7 +46,7 @@ pub struct Claude {
     #[command(flatten)]
     closing: Closing,
     /// Leave the session to the daemon, and print its id
-    #[arg(help_heading = None, long, short, conflicts_with = "Closing")]
+    #[arg(help_heading = None, long, short, conflicts_with_all = ["fail_on_denial", "junit"])]
     detach: bool,
     /// Wait for more prompts from `corral send`, until stopped
     #[arg(help_heading = None, long, requires = "detach")]

@@ -79,7 +79,9 @@ pub fn checkpoint(trail: &Trail) -> Outcome {
 }
 
 #[derive(clap::Args)]
-#[command(after_help = "Without --dir, this prunes your own trail. A log that is running or damaged stays.")]
+#[command(
+    after_help = "Without --dir, this prunes the trail in your state directory. A log that is running or damaged stays."
+)]
 pub struct Prune {
     #[command(flatten)]
     trail: Trail,
@@ -93,6 +95,12 @@ pub struct Prune {
 
 impl Prune {
     pub fn run(self) -> Outcome {
+        if self.trail.everyone {
+            return Err(
+                "the system daemon prunes its own trails; set `keep_audit_days`, or name its directory with --dir"
+                    .into(),
+            );
+        }
         let directory = match self.trail.named()? {
             Some(directory) => directory.0,
             None if self.trail.everyone => {

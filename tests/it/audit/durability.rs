@@ -28,6 +28,7 @@ fn a_copy_verifies_until_it_is_changed_and_an_archive_verifies_too() {
     }
     audit(&world, &["verify", "--dir", "mistyped"]).fails("holds no audit trail");
 
+    audit(&world, &["prune", "--older-than", "0s", "--everyone"]).fails("keep_audit_days");
     assert!(audit(&world, &["prune", "--older-than", "1d"]).ok().stdout.starts_with("Removed 0 sessions"));
     audit(&world, &["prune", "--older-than", "0s", "--archive", "archive"]).ok();
     world.confined("ci", "true").ok();

@@ -109,7 +109,9 @@ fn reported(world: &World) {
         let mut browser = world.command("/usr/bin/timeout");
         browser.args(["120", "chromium", "--headless", "--disable-gpu", "--enable-logging=stderr", "--dump-dom"]);
         let ran = browser.arg(format!("file://{}/report.html#{filters}", world.workspace.display())).run().ok();
-        assert!(!ran.stderr.contains(":CONSOLE"), "{}", ran.stderr);
+        // The browser's own pages log there too.
+        let complaint = ran.stderr.lines().find(|line| line.contains(":CONSOLE") && !line.contains("source: chrome"));
+        assert_eq!(complaint, None);
         assert!(!ran.stdout.contains("<img"));
         ran.stdout.split_once("<script id").unwrap().0.to_owned()
     };
