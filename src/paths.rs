@@ -4,6 +4,9 @@ use std::ffi::OsString;
 use std::fs;
 use std::path::{Component, Path, PathBuf};
 
+use rustix::fs::{CWD, Mode, OFlags, ResolveFlags, openat2};
+use rustix::io::Errno;
+
 /// The kernel gives up with `ELOOP` after following this many links.
 const MOST_LINKS: usize = 40;
 
@@ -16,6 +19,9 @@ pub fn resolve(path: &Path) -> PathBuf {
 
 /// Like [`resolve`], and also returns each link that was followed.
 pub fn resolve_with_links(path: &Path) -> (PathBuf, Vec<PathBuf>) {
+    if has_no_links(path) {
+        return (path.components().collect(), Vec::new());
+    }
     let mut resolved = PathBuf::from("/");
     let mut pending: Vec<OsString> = steps(path).collect();
     let mut links = Vec::new();
@@ -37,6 +43,15 @@ pub fn resolve_with_links(path: &Path) -> (PathBuf, Vec<PathBuf>) {
         }
     }
     (resolved, links)
+}
+
+/// Whether an absolute path is known to name itself. That takes one system call, where resolving takes one a name.
+fn has_no_links(path: &Path) -> bool {
+    let open = || openat2(CWD, path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty(), ResolveFlags::NO_SYMLINKS);
+    // A link ahead of the missing part would have given `ELOOP`.
+    path.is_absolute()
+        && path.components().all(|part| part != Component::ParentDir)
+        && matches!(open(), Ok(_) | Err(Errno::NOENT))
 }
 
 /// The names and `..` in a path, last first.

@@ -37,6 +37,31 @@ use crate::channel::{Channel, exactly};
 /// The name under which Corral runs itself to become a keeper.
 pub const KEEPER: &str = "corral-sandbox";
 
+/// A process that makes its namespaces and then waits for a plan. Started early, it does that while the plan is made.
+#[derive(Debug)]
+pub struct Keeper {
+    channel: Channel,
+    process: Child,
+}
+
+impl Keeper {
+    pub fn start() -> Result<Self, Error> {
+        const STEP: &str = "start the sandbox";
+        let (channel, keepers_end) = Channel::pair().step(STEP)?;
+        let process = Command::new("/proc/self/exe")
+            .arg0(KEEPER)
+            .env_clear()
+            .current_dir("/")
+            .process_group(0)
+            .stdin(OwnedFd::from(keepers_end))
+            .stdout(Stdio::null())
+            .stderr(Stdio::null())
+            .spawn()
+            .step(STEP)?;
+        Ok(Self { channel, process })
+    }
+}
+
 /// A live sandbox, which ends when it is dropped. Its methods block, briefly, on a reply.
 #[derive(Debug)]
 pub struct Sandbox {
@@ -54,24 +79,14 @@ impl Sandbox {
     /// be given open, and may open again as `/dev/stdout` and the like.
     /// `admit` is given the id of the first process, before that has started any other.
     pub fn start(
+        Keeper { channel: keeper, process }: Keeper,
         plan: Plan,
         base: Option<&Self>,
         streams: &[BorrowedFd<'_>],
         admit: impl FnOnce(u32) -> io::Result<()>,
     ) -> Result<(Self, Vec<OwnedFd>), Error> {
         const STEP: &str = "start the sandbox";
-        let (keeper, keepers_end) = Channel::pair().step(STEP)?;
         let (init, inits_end) = Channel::pair().step(STEP)?;
-        let process = Command::new("/proc/self/exe")
-            .arg0(KEEPER)
-            .env_clear()
-            .current_dir("/")
-            .process_group(0)
-            .stdin(OwnedFd::from(keepers_end))
-            .stdout(Stdio::null())
-            .stderr(Stdio::null())
-            .spawn()
-            .step(STEP)?;
         let sandbox = Self { keeper, init, process: process.into(), paused: false.into(), suspended: false.into() };
         admit(sandbox.process.borrow().id()).step("put the sandbox under its limits")?;
 

@@ -52,7 +52,7 @@ use crate::claude::arguments::without_json;
 use crate::claude::layers::Layered;
 use crate::policy::{NoteKind, Places, Policy, word};
 use crate::proxy::Upstream;
-use crate::sandbox::{self, Plan, Sandbox};
+use crate::sandbox::{self, Keeper, Plan, Sandbox};
 use crate::text::printable;
 
 /// The exit status when Corral itself fails.
@@ -77,6 +77,8 @@ struct Session {
     /// The soft limit on open files that this process started with. Programs that use `select` fail above it.
     open_files: u64,
     signals: Signals,
+    /// It is started once the limits are set, so that it falls under those that this process passes on.
+    first_keeper: Cell<Option<Keeper>>,
     sandboxes: RefCell<Vec<Weak<Sandbox>>>,
     denials: RefCell<Denials>,
     /// The latest tool call that was allowed.
@@ -129,6 +131,7 @@ impl Session {
     async fn new(launch: Launch, options: Value, layered: &Layered) -> Result<Self, Error> {
         let (request, policy) = (&launch.request, &layered.policy);
         let limits = Limits::set(policy, request).await?;
+        let first_keeper = Keeper::start()?;
         let (order_channels, orders) = mpsc::unbounded_channel();
         let authority = match &launch.host {
             Some(host) => Authority::remote(host.ticket.clone(), order_channels),
@@ -158,6 +161,7 @@ impl Session {
             limits,
             open_files: network::raise_open_files().map_err(Error::system("raise the limit on open files"))?,
             signals: Signals::listen(launch.host.as_ref().and_then(|host| host.caller.clone()), request.foreground)?,
+            first_keeper: Some(first_keeper).into(),
             sandboxes: RefCell::default(),
             denials: RefCell::default(),
             latest_call: RefCell::default(),
@@ -214,9 +218,10 @@ impl Session {
         base: Option<&Sandbox>,
         streams: &[BorrowedFd<'_>],
     ) -> Result<(Rc<Sandbox>, Vec<OwnedFd>), Error> {
+        let keeper = self.first_keeper.take().map_or_else(Keeper::start, Ok)?;
         plan.max_tasks = self.limits.tasks_by_rlimit;
         plan.open_files = Some(self.open_files);
-        let (sandbox, listeners) = Sandbox::start(plan, base, streams, |pid| self.limits.admit(pid))?;
+        let (sandbox, listeners) = Sandbox::start(keeper, plan, base, streams, |pid| self.limits.admit(pid))?;
         let (sandbox, mut all) = (Rc::new(sandbox), self.sandboxes.borrow_mut());
         all.retain(|sandbox| sandbox.strong_count() > 0);
         all.push(Rc::downgrade(&sandbox));

@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, HashMap};
 
 use seccompiler::{
     BackendError, BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompCondition, SeccompFilter,
-    SeccompRule, TargetArch,
+    SeccompRule, TargetArch, sock_filter,
 };
 use syscalls::Sysno;
 
@@ -20,23 +20,45 @@ pub(super) fn install() -> Result<(), seccompiler::Error> {
         .try_for_each(|filter| seccompiler::apply_filter(filter))
 }
 
-/// A filter has one action for all its matches, so there are two. The kernel runs both, and a failure wins.
+/// One filter goes by a call's number, and one by its architecture and arguments. The kernel runs both, and a failure wins.
 fn filters(arch: TargetArch, known: &HashMap<&str, i64>) -> Result<[BpfProgram; 2], BackendError> {
     let numbers = |names: &'static str| names.split_whitespace().filter_map(|name| known.get(name).copied());
+    let fail = |errno: libc::c_int| SeccompAction::Errno(errno as u32);
 
-    let mut refused = BTreeMap::new();
+    let allowed = ALLOWED.iter().flat_map(|names| numbers(names));
+    let mut actions: BTreeMap<_, _> = allowed.map(|number| (number, SeccompAction::Allow)).collect();
+    let mut conditional = BTreeMap::new();
     for refusal in REFUSED {
         let rules = rules(&refusal.when)?;
-        refused.extend(numbers(refusal.calls).map(|number| (number, rules.clone())));
+        for number in numbers(refusal.calls) {
+            if rules.is_empty() {
+                actions.insert(number, fail(libc::EPERM));
+            } else {
+                actions.insert(number, SeccompAction::Allow);
+                conditional.insert(number, rules.clone());
+            }
+        }
     }
-    let listed = ALLOWED.iter().flat_map(|names| numbers(names)).chain(refused.keys().copied());
-    let listed = listed.map(|number| (number, Vec::new())).collect();
-
-    let fail = |errno: libc::c_int| SeccompAction::Errno(errno as u32);
     Ok([
-        SeccompFilter::new(listed, fail(libc::ENOSYS), SeccompAction::Allow, arch)?.try_into()?,
-        SeccompFilter::new(refused, SeccompAction::Allow, fail(libc::EPERM), arch)?.try_into()?,
+        by_number(&actions, &fail(libc::ENOSYS)),
+        SeccompFilter::new(conditional, SeccompAction::Allow, fail(libc::EPERM), arch)?.try_into()?,
     ])
+}
+
+/// Tests for each run of numbers that share an action. seccompiler spends five instructions on every number, which
+/// the kernel takes over a millisecond to compile.
+fn by_number(actions: &BTreeMap<i64, SeccompAction>, otherwise: &SeccompAction) -> BpfProgram {
+    let step = |code: u32, jt, k| sock_filter { code: code as u16, jt, jf: 0, k };
+    let answer = |action: &SeccompAction| step(libc::BPF_RET | libc::BPF_K, 0, action.clone().into());
+    let action = |number| actions.get(&number).unwrap_or(otherwise);
+    // The number is the first field of `seccomp_data`.
+    let mut program = vec![step(libc::BPF_LD | libc::BPF_W | libc::BPF_ABS, 0, 0)];
+    let highest = actions.last_key_value().map_or(0, |(number, _)| *number);
+    for last in (0..=highest).filter(|number| action(*number) != action(number + 1)) {
+        program.extend([step(libc::BPF_JMP | libc::BPF_JGT | libc::BPF_K, 1, last as u32), answer(action(last))]);
+    }
+    program.push(answer(otherwise));
+    program
 }
 
 /// A call matches if it meets every condition of any one rule, or if there is no rule.
@@ -80,6 +102,7 @@ mod tests {
                 0x54 => held &= step.k,
                 0x05 => at += step.k as usize,
                 0x15 => at += jump(held == step.k),
+                0x25 => at += jump(held > step.k),
                 0x06 => return step.k,
                 code => panic!("unknown instruction {code:#x}"),
             }
@@ -121,6 +144,10 @@ mod tests {
                 [eperm; 3]
             );
             assert_eq!([of("clone3", 0, 0), verdict(mark, 9999, 0, 0)], [enosys; 2]);
+            let listed: HashSet<_> = names().filter_map(|name| known.get(name)).map(|number| *number as u32).collect();
+            assert!((0..600).all(|number| (verdict(mark, number, 0, 0) != enosys) == listed.contains(&number)));
+            let allowed = ALLOWED.iter().flat_map(|names| names.split_whitespace());
+            assert!(allowed.filter(|name| known.contains_key(name)).all(|name| of(name, 0, 0) == allow));
             assert!((0..600).all(|number| verdict(mark, X32 | number, 0, 0) == enosys));
             assert_eq!(verdict(AUDIT_ARCH_I386, 0, 0, 0), libc::SECCOMP_RET_KILL_PROCESS);
         }
