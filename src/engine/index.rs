@@ -37,23 +37,26 @@ impl<T> Index<T> {
     }
 }
 
-/// Path patterns, each with a value.
-pub type PathIndex<T> = Index<(PathPattern, T)>;
+/// Path patterns, each with its clue and a value.
+pub type PathIndex<T> = Index<(PathPattern, String, T)>;
 
 impl<T> PathIndex<T> {
     pub fn add(&mut self, pattern: &PathPattern, value: T) {
-        self.insert(pattern.landmark(), (pattern.clone(), value));
+        self.insert(pattern.landmark(), (pattern.clone(), pattern.clue().to_owned(), value));
     }
 
     /// The value of a pattern that matches `path`.
     pub fn matching(&self, path: &Path) -> Option<&T> {
         let names = path.iter().filter_map(|name| name.to_str());
-        self.candidates(names).find(|(pattern, _)| pattern.matches(path)).map(|(_, value)| value)
+        let text = path.to_string_lossy();
+        self.candidates(names)
+            .find(|(pattern, clue, _)| text.contains(clue.as_str()) && pattern.matches(path))
+            .map(|(.., value)| value)
     }
 
     /// The value of a pattern that passes `test`, trying every one.
     pub fn scan(&self, test: impl Fn(&PathPattern) -> bool) -> Option<&T> {
-        self.items.iter().find(|(pattern, _)| test(pattern)).map(|(_, value)| value)
+        self.items.iter().find(|(pattern, ..)| test(pattern)).map(|(.., value)| value)
     }
 }
 

@@ -114,6 +114,11 @@ impl PathPattern {
         literal.or_else(|| self.prefix.file_name()?.to_str())
     }
 
+    /// Text that every match holds, for ruling most paths out quickly. It may be empty.
+    pub fn clue(&self) -> &str {
+        self.names().last().and_then(|glob| glob.rsplit(['*', '?', ']', '\\']).next()).unwrap_or_default()
+    }
+
     /// Whether every match is at or below `directory`.
     pub fn is_inside(&self, directory: &Path) -> bool {
         strip_directory(&self.prefix, directory).is_some()

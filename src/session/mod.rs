@@ -131,6 +131,7 @@ impl Session {
     async fn new(launch: Launch, options: Value, layered: &Layered) -> Result<Self, Error> {
         let (request, policy) = (&launch.request, &layered.policy);
         let limits = Limits::set(policy, request).await?;
+        let open_files = network::raise_open_files().map_err(Error::system("raise the limit on open files"))?;
         let first_keeper = Keeper::start()?;
         let (order_channels, orders) = mpsc::unbounded_channel();
         let authority = match &launch.host {
@@ -159,7 +160,7 @@ impl Session {
             upstream: Upstream::from_env(&request.env).into(),
             hosts: network::Answers::default(),
             limits,
-            open_files: network::raise_open_files().map_err(Error::system("raise the limit on open files"))?,
+            open_files,
             signals: Signals::listen(launch.host.as_ref().and_then(|host| host.caller.clone()), request.foreground)?,
             first_keeper: Some(first_keeper).into(),
             sandboxes: RefCell::default(),

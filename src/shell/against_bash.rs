@@ -81,7 +81,8 @@ fn missed(script: &Script, ran: Vec<Vec<String>>) -> Option<Vec<String>> {
         let known: Vec<_> = known.map(|word| word.text.clone()).collect();
         if known.len() == command.words.len() { words == known } else { !known.is_empty() && words.starts_with(&known) }
     };
-    ran.into_iter().find(|words| !script.commands.iter().any(|command| fits(command, words)))
+    // After a wrapper, `a=b` is taken for an assignment. No `PATH` has a program of such a name.
+    ran.into_iter().find(|words| !words[0].contains('=') && !script.commands.iter().any(|command| fits(command, words)))
 }
 
 fn analyzed(text: &str) -> Script {

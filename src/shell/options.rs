@@ -52,7 +52,9 @@ pub fn wildcard(pattern: &str, text: &str) -> bool {
     let Some(star) = pattern.bytes().position(|byte| byte == b'*') else { return pattern == text };
     let (middle, last) = pattern[star + 1..].rsplit_once('*').unwrap_or(("", &pattern[star + 1..]));
     let rest = text.strip_prefix(&pattern[..star]).and_then(|rest| rest.strip_suffix(last));
-    rest.and_then(|rest| middle.split('*').try_fold(rest, |rest, part| Some(rest.split_once(part)?.1))).is_some()
+    rest.filter(|rest| middle.contains('*') || rest.contains(middle))
+        .and_then(|rest| middle.split('*').try_fold(rest, |rest, part| Some(rest.split_once(part)?.1)))
+        .is_some()
 }
 
 /// The name of an option.

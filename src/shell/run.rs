@@ -124,6 +124,11 @@ impl Walker<'_> {
             Runs::Command | Runs::Builtin => {
                 let is_prefix =
                     |word: &&Word| matches!(&*word.text, "-" | "--") || split_assignment(&word.text).is_some();
+                // To most wrappers `CI=bin/x` is no assignment, but the path of a program.
+                let path = words.iter().find(|word| !matches!(&*word.text, "-" | "--"));
+                if command.program() != "env" && path.is_some_and(|word| is_prefix(&word) && word.text.contains('/')) {
+                    self.child(command, Vec::new(), path.into_iter().cloned().collect());
+                }
                 let prefix: Vec<_> = words.drain(..words.iter().take_while(is_prefix).count()).collect();
                 self.child(command, prefix.iter().filter_map(as_assignment).collect(), words);
             }

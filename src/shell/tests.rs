@@ -1,7 +1,6 @@
 //! Tests of the analysis as a whole.
 
 use std::collections::BTreeSet;
-use std::time::{Duration, Instant};
 
 use proptest::prelude::*;
 use serde::Deserialize;
@@ -14,6 +13,11 @@ fn script(text: &str) -> Script {
 
 fn texts(text: &str) -> Vec<String> {
     script(text).commands.iter().map(Command::text).collect()
+}
+
+/// The time that this thread has run for, which a busy machine does not stretch.
+fn processor_seconds() -> i64 {
+    nix::sys::resource::getrusage(nix::sys::resource::UsageWho::RUSAGE_THREAD).unwrap().user_time().tv_sec()
 }
 
 fn last(text: &str) -> Command {
@@ -299,15 +303,21 @@ fn deep_or_explosive_input_is_refused_quickly() {
     ];
     for (open, close) in nests {
         for levels in (1..=MAX_DEPTH + 1).chain([5000]) {
-            let start = Instant::now();
+            let start = processor_seconds();
             let gap = script(&format!("{}x{}", open.repeat(levels), close.repeat(levels))).gap;
             assert!(levels < 5000 || gap.as_ref().is_some_and(Gap::is_limit), "{open}: {gap:?}");
             script(&format!("{}x && && y", open.repeat(levels)));
-            assert!(start.elapsed() < Duration::from_secs(5), "{open} {levels}");
+            assert!(processor_seconds() - start < 5, "{open} {levels}");
         }
     }
     assert_eq!(script(&"x".repeat(MAX_BYTES + 1)).gap, Some(Gap::TooLong));
     assert_eq!(script(&format!("echo {} 99999999999>x ~99999999999999999999", "x".repeat(MAX_BYTES / 2))).gap, None);
+}
+
+#[test]
+fn a_path_that_looks_like_an_assignment_counts_as_a_program_except_to_env() {
+    assert!(texts("nice CI=bin/x ls").contains(&"CI=bin/x".to_owned()));
+    assert_eq!(texts("env CI=bin/x ls"), ["env CI=bin/x ls", "ls"]);
 }
 
 const SCRAPS: &[&str] = &[
