@@ -105,21 +105,29 @@ class Rig:
     """Furnishes the namespaces, and leaves this process as the user, in an empty git repository."""
 
     def __init__(self, root: Path, programs: Path) -> None:
+        if os.getpid() != 1:
+            sys.exit("a rig changes /etc and /run, so it is made only in new namespaces")
         reap_orphans()
         self.root, self.home, self.project = root, root / "home", root / "project"
         self.corral = "/usr/local/bin/corral"
         os.umask(0o022)
         root.chmod(0o755)
-        for directory in (self.home, self.project, root / "bin"):
+        for directory in (self.home, self.project, root / "bin", root / "state"):
             directory.mkdir()
         for name in PROGRAMS:
             shutil.copy(programs / name, root / "bin")
         # The checkout may be somewhere that the user cannot reach.
         self.admin("mount", "--bind", PROJECT, self.project)
         self.admin("mount", "--bind", root / "bin", "/usr/local/bin")
-        for directory in (Path("/run"), Path("/tmp"), Path("/var/lib")):
+        for directory in (Path("/run"), Path("/tmp")):
             self.admin("mount", "-n", "-t", "tmpfs", "rig", directory)
+        # The daemon's log is on a disk, as the user's is.
+        self.admin("mount", "-n", "--bind", root / "state", "/var/lib")
         self.throw_away_changes_to("/etc")
+        # Whatever Corral the machine has installed is out of sight.
+        self.admin("mount", "-n", "-t", "tmpfs", "-o", "mode=755", "rig", "/usr/share/dbus-1/system-services")
+        shutil.rmtree("/etc/corral", ignore_errors=True)
+        self.admin("sed", "-i", r"/^\(corral\|rig\):/d", "/etc/passwd", "/etc/group")
         self.admin("ip", "link", "set", "lo", "up")
         self.admin("useradd", "--no-log-init", "--non-unique", "--uid", str(USER), "--home-dir", self.home, "rig")
         os.chown(self.home, USER, USER)
@@ -174,6 +182,32 @@ class Rig:
 
     def output(self) -> str:
         return Path(self.log.name).read_text(errors="replace")
+
+    def start_daemon(self, settings: str = "") -> int:
+        """Start the system daemon with a bus and polkitd, or only the daemon if they run already. Return its pid."""
+        bus = Path("/run/dbus/system_bus_socket")
+        with as_root():
+            if not bus.exists():
+                self.install_daemon(settings)
+                bus.parent.mkdir()
+                self.start(["dbus-daemon", "--system", "--nofork", "--nopidfile", "--nosyslog"])
+                eventually("the bus is up", bus.exists)
+                self.start(["/usr/lib/polkit-1/polkitd", "--no-debug"])
+                eventually("polkitd is up", lambda: self.succeeds(["busctl", "status", "org.freedesktop.PolicyKit1"]))
+            daemon = self.start(["corrald", "--system"])
+        eventually("the daemon is up", lambda: self.succeeds([self.corral, "ps", "--system"]))
+        return daemon
+
+    def install_daemon(self, settings: str) -> None:
+        self.admin("mount", "-n", "-t", "tmpfs", "-o", "mode=755", "rig", "/usr/share/polkit-1/actions")
+        self.admin("useradd", "--no-log-init", "--non-unique", "--uid", str(USER + 1), "corral")
+        self.admin("install", "-Dt", "/etc/dbus-1/system.d", "-m", "644", PROJECT / "systemd/org.corrald.Host1.conf")
+        shutil.copy(PROJECT / "systemd/org.corrald.policy", "/usr/share/polkit-1/actions")
+        Path("/etc/corral").mkdir()
+        Path("/etc/corral/daemon.toml").write_text(settings)
+
+    def succeeds(self, command: Command) -> bool:
+        return self.wait(self.start(command)) == 0
 
     def serve_model(self, turns: list[object]) -> dict[str, str]:
         """Start a scripted model for the prompt `JOB`, and return the variables that lead an agent to it."""
