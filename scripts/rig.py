@@ -166,7 +166,7 @@ class Rig:
             (os.POSIX_SPAWN_DUP2, self.log.fileno(), 1),
             (os.POSIX_SPAWN_DUP2, self.log.fileno(), 2),
         ]
-        return os.posix_spawnp(command[0], list(command), self.env | variables, file_actions=streams)
+        return os.posix_spawnp(command[0], tuple(command), self.env | variables, file_actions=streams)
 
     def wait(self, pid: int) -> int:
         return os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
