@@ -51,7 +51,7 @@ proptest! {
         paths in prop::collection::vec(joined(&["/a", "/b", "/ab", "/c"], 4), 30),
     ) {
         let [wide, narrow] = patterns.map(|text| PathPattern::from_plain(&format!("/d{text}"), &Anchors::example()));
-        prop_assert!(paths.iter().map(|path| format!("/d{path}")).all(|path| path.contains(wide.clue()) || !wide.matches(path.as_ref())));
+        prop_assert!(paths.iter().map(|path| ["/d", path].concat()).all(|path| path.contains(wide.clue()) || !wide.matches(path.as_ref())));
         let escapes = |path: &Path| narrow.matches(path) && !wide.matches(path);
         prop_assert!(!wide.covers(&narrow) || !paths.iter().any(|path| escapes(&Path::new("/d").join(path.trim_start_matches('/')))));
     }
