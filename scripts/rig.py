@@ -195,7 +195,7 @@ class Rig:
                 self.start(["/usr/lib/polkit-1/polkitd", "--no-debug"])
                 eventually("polkitd is up", lambda: self.succeeds(["busctl", "status", "org.freedesktop.PolicyKit1"]))
             daemon = self.start(["corrald", "--system"])
-        eventually("the daemon is up", lambda: self.succeeds([self.corral, "ps", "--system"]))
+        eventually("the daemon is up", lambda: self.succeeds(["busctl", "status", "org.corrald.Host1"]))
         return daemon
 
     def install_daemon(self, settings: str) -> None:
