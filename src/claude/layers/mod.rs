@@ -7,7 +7,6 @@ mod managed;
 #[cfg(test)]
 mod tests;
 
-use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 use serde_json::Value;
@@ -44,8 +43,6 @@ pub struct Layered {
     pub notes: Vec<Note>,
     /// The command hooks that may run. Those of the machine's managed settings are in `managed` instead.
     pub hooks: Vec<Hook>,
-    /// The servers that some layer defined and that must not be started. A note says why.
-    pub refused_servers: Vec<String>,
     /// The machine's managed settings as they were written, lowest rank first. The CLI must still get their other keys.
     pub managed: Vec<Value>,
     /// Every file that was read, free of symlinks. A sandbox must not let them be changed.
@@ -159,7 +156,6 @@ struct Gatherer<'a> {
     hooks: Vec<(Hook, Standing)>,
     /// The highest standing that has set `allowManagedHooksOnly`.
     hooks_locked_by: Option<Standing>,
-    defined_servers: BTreeSet<String>,
     refusals: Vec<(ServerRefusal, Origin)>,
     managed: Vec<Value>,
     files: Vec<PathBuf>,
@@ -174,7 +170,6 @@ impl<'a> Gatherer<'a> {
             notes: Vec::new(),
             hooks: Vec::new(),
             hooks_locked_by: None,
-            defined_servers: BTreeSet::new(),
             refusals: Vec::new(),
             managed: Vec::new(),
             files: sources.files(),
@@ -255,9 +250,6 @@ impl<'a> Gatherer<'a> {
         let is_kept = |note: &Note| standing == Standing::Machine && note.message.starts_with("hooks.");
         self.notes.extend(notes.into_iter().filter(|note| note.kind != NoteKind::Info && !is_kept(note)));
         self.refusals.extend(refused_servers);
-        let defined =
-            layer.document.mcp.iter().filter(|(_, keys)| keys.value.command.is_some() || keys.value.url.is_some());
-        self.defined_servers.extend(defined.map(|(name, _)| name.clone()));
         if standing != Standing::Machine {
             self.hooks.extend(hooks.into_iter().map(|hook| (hook, standing)));
         }
@@ -285,13 +277,10 @@ impl<'a> Gatherer<'a> {
             }
         }
         let hooks = self.permitted_hooks(&policy);
-        let is_refused = |name: &String| policy.mcp.get(name).is_none_or(|server| server.transport.is_none());
-        let refused_servers = self.defined_servers.into_iter().filter(is_refused).collect();
         Ok(Layered {
             policy,
             notes: self.notes,
             hooks,
-            refused_servers,
             managed: self.managed,
             files: self.files,
             workspace_files: Vec::new(),

@@ -27,6 +27,11 @@ fn trust(scratch: &Scratch) {
     Trust::record(&scratch.places, files.iter().map(|file| &file.source)).unwrap();
 }
 
+/// The servers that some layer names and that will not be started.
+fn refused(layered: &Layered) -> Vec<&str> {
+    layered.policy.mcp.iter().filter(|(_, server)| server.transport.is_none()).map(|(name, _)| name.as_str()).collect()
+}
+
 #[test]
 fn workspace_files_only_narrow_until_their_exact_content_is_trusted() {
     let scratch = Scratch::new();
@@ -38,7 +43,7 @@ fn workspace_files_only_narrow_until_their_exact_content_is_trusted() {
     assert!(permissions.allow.is_empty() && network.allowed_domains.is_empty() && env.set.is_empty());
     assert!(before.hooks.is_empty() && permissions.mode.value == Mode::Default && limits.max_turns.is_some());
     assert_eq!(permissions.deny[0].origin.to_string(), format!("{}:2", settings.display()));
-    assert_eq!(before.refused_servers, ["db"]);
+    assert_eq!(refused(&before), ["db"]);
     assert_eq!(before.notes.iter().filter(|note| note.message.contains("corral trust")).count(), 6);
 
     trust(&scratch);
@@ -119,7 +124,7 @@ fn the_machines_managed_settings_bind_the_policy_and_the_request() {
     assert!(permissions.allowed_modes.value.iter().all(|mode| mode.is_within(Mode::AcceptEdits)));
     assert!(permissions.mode.value.is_within(Mode::AcceptEdits) && !permissions.auto_allow_bash.value);
     assert_eq!((network.allowed_domains.len(), network.unlisted.value), (1, Unlisted::Deny));
-    assert_eq!((layered.hooks.len(), layered.refused_servers, &layered.managed[0]), (0, vec!["db".into()], &managed));
+    assert_eq!((layered.hooks.len(), refused(&layered), &layered.managed[0]), (0, vec!["db"], &managed));
 }
 
 #[test]
@@ -129,7 +134,7 @@ fn managed_servers_are_the_only_ones_and_cannot_be_replaced() {
     let layered =
         session(&scratch, "", json!({ "mcpServers": { "db": { "command": "mine" }, "extra": { "command": "x" } } }));
     assert!(layered.policy.mcp["db"].transport.as_ref().unwrap().origin.file.ends_with("managed-mcp.json"));
-    assert_eq!(layered.refused_servers, ["extra"]);
+    assert_eq!(refused(&layered), ["extra"]);
 }
 
 #[test]

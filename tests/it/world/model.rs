@@ -47,7 +47,7 @@ impl Model {
     pub fn told(&self, id: &str) -> String {
         let results =
             self.requests().into_iter().flat_map(|request| request["tool_results"].as_array().unwrap().clone());
-        let result = results.filter(|result| result["tool_use_id"] == id).last();
+        let result = results.rev().find(|result| result["tool_use_id"] == id);
         result.unwrap_or_else(|| panic!("the model heard nothing of {id}"))["text"]
             .as_str()
             .unwrap()
