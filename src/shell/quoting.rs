@@ -207,7 +207,8 @@ impl<'a> Lexer<'a> {
             'U' => (1, 16, 8),
             '0'..='7' => (0, 8, 3),
             'c' => {
-                let control = self.rest.as_bytes().get(1).copied().filter(|byte| byte.is_ascii() && !b"'\\".contains(byte))?;
+                let control =
+                    self.rest.as_bytes().get(1).copied().filter(|byte| byte.is_ascii() && !b"'\\".contains(byte))?;
                 self.rest = &self.rest[2..];
                 return Some(char::from(control & 0x1f));
             }
