@@ -2,6 +2,7 @@
 
 mod events;
 mod remote;
+mod routing;
 
 use serde_json::{Value, json};
 use tokio::io::{AsyncBufRead, AsyncWrite, AsyncWriteExt};

@@ -3,18 +3,20 @@
 use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::rc::Rc;
+use std::time::Duration;
 
 use bytes::Bytes;
 use http_body_util::{BodyExt, Full, Limited};
 use hyper::body::Incoming;
-use hyper::header::CONTENT_TYPE;
-use hyper::{Method, Request, Response};
-use serde_json::Value;
-use tokio::sync::{mpsc, watch};
+use hyper::header::{CONTENT_TYPE, LOCATION};
+use hyper::{Method, Request, Response, StatusCode};
+use serde_json::{Value, json};
+use tokio::sync::{Mutex, Notify, mpsc, watch};
 use tokio::task::JoinSet;
 use url::Url;
 
 use super::events::Events;
+use super::routing::Routing;
 use super::{Ends, failure};
 use crate::claude::frames::{parse_json, text};
 use crate::lines::LONGEST_LINE;
@@ -22,14 +24,23 @@ use crate::proxy::Upstream;
 
 const SESSION: &str = "mcp-session-id";
 const VERSION: &str = "mcp-protocol-version";
+const INITIALIZED: &str = "notifications/initialized";
+const MOST_REDIRECTS: usize = 5;
 
 pub struct Remote {
     upstream: Rc<Upstream>,
     url: String,
+    /// The older transport, where one stream carries every answer.
+    sse: bool,
     /// The policy's, and those that the server has asked for.
     headers: RefCell<BTreeMap<String, String>>,
+    routing: RefCell<Routing>,
     /// Where messages are posted. An SSE server names the place in its first event.
     inbox: watch::Sender<Option<String>>,
+    /// The CLI's `initialize`, which is sent again when the server has forgotten the session. Locked meanwhile.
+    greeting: Mutex<Value>,
+    /// A session has begun, so the server's own stream can be opened.
+    begun: Notify,
 }
 
 impl Remote {
@@ -41,11 +52,22 @@ impl Remote {
         headers: BTreeMap<String, String>,
         (mut requests, answers): Ends,
     ) -> Result<(), String> {
-        let inbox = watch::Sender::new((!sse).then(|| url.clone()));
-        let remote = Rc::new(Self { upstream, url, headers: headers.into(), inbox });
+        let remote = Rc::new(Self {
+            inbox: watch::Sender::new((!sse).then(|| url.clone())),
+            upstream,
+            url,
+            sse,
+            headers: headers.into(),
+            routing: RefCell::default(),
+            greeting: Mutex::default(),
+            begun: Notify::new(),
+        });
         let post_each = async {
             let mut exchanges = JoinSet::new();
             while let Some(message) = requests.recv().await {
+                if message["method"] == "initialize" {
+                    *remote.greeting.lock().await = message.clone();
+                }
                 let exchange = remote.clone().post(message.clone(), answers.clone());
                 // A notification is delivered before whatever follows it. A request may take as long as it likes.
                 if message.get("id").is_some() {
@@ -53,91 +75,161 @@ impl Remote {
                 } else {
                     exchange.await
                 }
-                if !sse && message["method"] == "notifications/initialized" {
-                    let (remote, answers) = (remote.clone(), answers.clone());
-                    // A server need not offer a stream of its own.
-                    exchanges.spawn_local(async move { drop(remote.listen(&answers).await) });
+                if message["method"] == INITIALIZED {
+                    remote.begun.notify_one();
                 }
                 while exchanges.try_join_next().is_some() {}
             }
         };
+        let listen = async {
+            if sse {
+                return remote.read(remote.get(None).await?, &mut Events::default(), &answers).await.map(drop);
+            }
+            loop {
+                remote.begun.notified().await;
+                // A server need not offer a stream of its own.
+                let _ = remote.listen(&answers).await;
+            }
+        };
         tokio::select! {
             () = post_each => {}
-            ended = remote.listen(&answers), if sse => return ended,
+            ended = listen => return ended,
         }
-        if remote.headers.borrow().contains_key(SESSION) {
-            let _ = remote.send(Method::DELETE, &remote.url, None).await;
+        if remote.session().is_some() {
+            let _ = remote.send(Method::DELETE, &remote.url, Vec::new(), Bytes::new()).await;
         }
         Ok(())
     }
 
-    async fn send(&self, method: Method, url: &str, message: Option<&Value>) -> Result<Response<Incoming>, String> {
-        let mut request =
-            Request::builder().method(method).uri(url).header("accept", "application/json, text/event-stream");
-        for (name, value) in self.headers.borrow().iter() {
-            request = request.header(name, value);
-        }
-        if let Some(message) = message {
-            request = request.header(CONTENT_TYPE, "application/json");
-            // Newer servers route by these, without reading the body.
-            let parameters = &message["params"];
-            let routing = [
-                ("mcp-method", message["method"].as_str()),
-                ("mcp-name", parameters["name"].as_str().or(parameters["uri"].as_str())),
-            ];
-            let version = parameters["_meta"]["io.modelcontextprotocol/protocolVersion"]
-                .as_str()
-                .filter(|_| !self.headers.borrow().contains_key(VERSION));
-            for (name, value) in routing.into_iter().chain([(VERSION, version)]) {
-                if let Some(value) = value.filter(|value| value.bytes().all(|byte| byte.is_ascii_graphic())) {
-                    request = request.header(name, value);
-                }
-            }
-        }
-        let request = request.body(Full::new(Bytes::from(message.map(Value::to_string).unwrap_or_default())));
-        let request = request.map_err(|_| "the server's address or one of its headers is not valid")?;
-        let response = self.upstream.send(request).await.map_err(|error| error.to_string())?;
-        if !response.status().is_success() {
-            return Err(format!("the server answered {}. Check its `url` and `headers`", response.status()));
-        }
-        if let Some(id) = response.headers().get(SESSION).and_then(|id| id.to_str().ok()) {
-            self.headers.borrow_mut().insert(SESSION.into(), id.into());
-        }
-        Ok(response)
+    fn session(&self) -> Option<String> {
+        self.headers.borrow().get(SESSION).cloned()
     }
 
-    async fn listen(&self, answers: &mpsc::Sender<Value>) -> Result<(), String> {
-        self.read(self.send(Method::GET, &self.url, None).await?, answers).await.map(drop)
+    async fn send(
+        &self,
+        method: Method,
+        url: &str,
+        extra: Vec<(String, String)>,
+        body: Bytes,
+    ) -> Result<Response<Incoming>, String> {
+        let mut url = url.to_owned();
+        for _ in 0..=MOST_REDIRECTS {
+            let mut request =
+                Request::builder().method(&method).uri(&url).header("accept", "application/json, text/event-stream");
+            for (name, value) in self.headers.borrow().iter().chain(extra.iter().map(|(name, value)| (name, value))) {
+                request = request.header(name, value);
+            }
+            let request = request.body(Full::new(body.clone()));
+            let request = request.map_err(|_| "the server's address or one of its headers is not valid")?;
+            let response = self.upstream.send(request).await.map_err(|error| error.to_string())?;
+            let header = |name: &str| response.headers().get(name).and_then(|value| value.to_str().ok());
+            if let (307 | 308, Some(location)) = (response.status().as_u16(), header(LOCATION.as_str())) {
+                url = self.on_same_server(location)?;
+                continue;
+            }
+            if let Some(id) = header(SESSION).filter(|_| response.status().is_success()) {
+                self.headers.borrow_mut().insert(SESSION.into(), id.into());
+            }
+            return Ok(response);
+        }
+        Err("the server redirects in a circle. Check its `url`".into())
+    }
+
+    /// Opens the server's own stream, or takes a stream up again after an event.
+    async fn get(&self, after: Option<String>) -> Result<Response<Incoming>, String> {
+        let extra = after.map(|id| ("last-event-id".to_owned(), id)).into_iter().collect();
+        succeeded(self.send(Method::GET, &self.url, extra, Bytes::new()).await?)
+    }
+
+    async fn deliver(&self, message: &Value) -> Result<Response<Incoming>, String> {
+        let inbox =
+            self.inbox.subscribe().wait_for(Option::is_some).await.map(|inbox| inbox.clone().unwrap_or_default());
+        let mut extra = self.routing.borrow().headers(message);
+        extra.push((CONTENT_TYPE.to_string(), "application/json".into()));
+        let version = message["params"]["_meta"]["io.modelcontextprotocol/protocolVersion"].as_str();
+        let version = version.filter(|_| !self.headers.borrow().contains_key(VERSION));
+        extra.extend(version.map(|version| (VERSION.into(), version.into())));
+        self.send(Method::POST, &inbox.map_err(|error| error.to_string())?, extra, message.to_string().into()).await
+    }
+
+    /// Begins a new session in place of `forgotten`, unless another request has done that. The CLI does not notice.
+    async fn renew(&self, forgotten: &str) -> Result<(), String> {
+        let greeting = self.greeting.lock().await;
+        if self.session().is_some_and(|current| current != forgotten) {
+            return Ok(());
+        }
+        self.headers.borrow_mut().retain(|name, _| name != SESSION && name != VERSION);
+        let (unheard, mut answers) = mpsc::channel(1);
+        let greet = async { self.answer(succeeded(self.deliver(&greeting).await?)?, &unheard).await };
+        let greeted = tokio::select! {
+            greeted = greet => greeted,
+            () = async { while answers.recv().await.is_some() {} } => Ok(()),
+        };
+        // The next request is refused in the same way, and so tries again.
+        greeted.inspect_err(|_| drop(self.headers.borrow_mut().insert(SESSION.into(), forgotten.into())))?;
+        succeeded(self.deliver(&json!({"jsonrpc": "2.0", "method": INITIALIZED})).await?)?;
+        self.begun.notify_one();
+        Ok(())
     }
 
     async fn post(self: Rc<Self>, message: Value, answers: mpsc::Sender<Value>) {
+        let is_request = message.get("id").is_some() && message.get("method").is_some();
         let exchange = async {
-            let inbox =
-                self.inbox.subscribe().wait_for(Option::is_some).await.map(|inbox| inbox.clone().unwrap_or_default());
-            let response = self.send(Method::POST, &inbox.map_err(|error| error.to_string())?, Some(&message)).await?;
-            let comes_elsewhere = response.status() == hyper::StatusCode::ACCEPTED;
-            if comes_elsewhere || self.read(response, &answers).await? {
-                Ok(())
-            } else {
-                Err("the server sent no answer".to_owned())
+            drop(self.greeting.lock().await);
+            let session = self.session();
+            let mut response = self.deliver(&message).await?;
+            if let (StatusCode::NOT_FOUND, Some(forgotten)) = (response.status(), session) {
+                self.renew(&forgotten).await?;
+                response = self.deliver(&message).await?;
             }
+            let comes_elsewhere = response.status() == StatusCode::ACCEPTED;
+            if is_request && !comes_elsewhere { self.answer(succeeded(response)?, &answers).await } else { Ok(()) }
         };
-        if let (Err(cause), true) = (exchange.await, message.get("id").is_some() && message.get("method").is_some()) {
+        if let (Err(cause), true) = (exchange.await, is_request) {
             let _ = answers.send(failure(&message, &cause)).await;
         }
     }
 
-    /// Passes on the messages in a response. Returns whether one of them was an answer.
-    async fn read(&self, response: Response<Incoming>, answers: &mpsc::Sender<Value>) -> Result<bool, String> {
-        let is_stream =
-            response.headers().get(CONTENT_TYPE).is_some_and(|kind| kind.as_bytes().starts_with(b"text/event-stream"));
-        let (mut body, mut events, mut answered) = (response.into_body(), Events::default(), false);
-        if !is_stream {
-            let body = Limited::new(body, LONGEST_LINE).collect().await.map_err(|error| error.to_string())?;
+    /// Passes on the response to a request. A server may close its stream before the answer, and be asked for the rest.
+    async fn answer(&self, mut response: Response<Incoming>, answers: &mpsc::Sender<Value>) -> Result<(), String> {
+        let mut events = Events::default();
+        while !self.read(response, &mut events, answers).await? {
+            events.last_id.as_ref().ok_or("the server sent no answer")?;
+            response = self.reconnect(&mut events).await?;
+        }
+        Ok(())
+    }
+
+    /// Passes on what the server says unasked, until it refuses a connection.
+    async fn listen(&self, answers: &mpsc::Sender<Value>) -> Result<(), String> {
+        let (mut response, mut events) = (self.get(None).await?, Events::default());
+        while is_stream(&response) {
+            self.read(response, &mut events, answers).await?;
+            response = self.reconnect(&mut events).await?;
+        }
+        Ok(())
+    }
+
+    async fn reconnect(&self, events: &mut Events) -> Result<Response<Incoming>, String> {
+        events.restart();
+        tokio::time::sleep(Duration::from_millis(events.retry.unwrap_or(1000).max(100))).await;
+        self.get(events.last_id.clone()).await
+    }
+
+    /// Passes on the messages in a response, until it ends or breaks. Returns whether one of them was an answer.
+    async fn read(
+        &self,
+        response: Response<Incoming>,
+        events: &mut Events,
+        answers: &mpsc::Sender<Value>,
+    ) -> Result<bool, String> {
+        if !is_stream(&response) {
+            let body = Limited::new(response, LONGEST_LINE).collect().await.map_err(|error| error.to_string())?;
             return Ok(self.pass_on(&body.to_bytes(), answers).await);
         }
-        while let Some(frame) = body.frame().await {
-            let bytes = frame.map_err(|error| error.to_string())?.into_data().unwrap_or_default();
+        let (mut body, mut answered) = (response.into_body(), false);
+        while let Some(Ok(frame)) = body.frame().await {
+            let bytes = frame.into_data().unwrap_or_default();
             for (name, data) in events.feed(&bytes).ok_or("the server sent an event past the limit of 64 MiB")? {
                 match name.as_str() {
                     "endpoint" => {
@@ -145,6 +237,10 @@ impl Remote {
                     }
                     _ => answered |= self.pass_on(&data, answers).await,
                 }
+            }
+            // A stream that carries one request has done its work, even if the server keeps it open.
+            if answered && !self.sse {
+                break;
             }
         }
         Ok(answered)
@@ -155,6 +251,7 @@ impl Remote {
         if message["result"]["serverInfo"].is_object() && message["result"]["protocolVersion"].is_string() {
             self.headers.borrow_mut().insert(VERSION.into(), text(&message["result"], "protocolVersion").into());
         }
+        self.routing.borrow_mut().learn(&message["result"]);
         let is_answer = message.get("method").is_none();
         answers.send(message).await.is_ok() && is_answer
     }
@@ -164,6 +261,19 @@ impl Remote {
         let joined = Url::parse(&self.url)
             .ok()
             .and_then(|base| base.join(reference).ok().filter(|url| url.origin() == base.origin()));
-        joined.map(String::from).ok_or_else(|| "the server named an endpoint on another host".to_owned())
+        joined.map(String::from).ok_or_else(|| {
+            "the server named an address on another host. If you trust that, make it the `url`".to_owned()
+        })
     }
+}
+
+fn succeeded(response: Response<Incoming>) -> Result<Response<Incoming>, String> {
+    match response.status() {
+        status if status.is_success() => Ok(response),
+        status => Err(format!("the server answered {status}. Check its `url` and `headers`")),
+    }
+}
+
+fn is_stream(response: &Response<Incoming>) -> bool {
+    response.headers().get(CONTENT_TYPE).is_some_and(|kind| kind.as_bytes().starts_with(b"text/event-stream"))
 }

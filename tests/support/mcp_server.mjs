@@ -7,17 +7,21 @@ import { createRequire } from "node:module";
 
 const require = createRequire(new URL("../../target/agent/", import.meta.url));
 const load = (name) => require(`@modelcontextprotocol/sdk/server/${name}.js`);
+const { InMemoryEventStore } = require("@modelcontextprotocol/sdk/examples/shared/inMemoryEventStore.js");
 const { z } = require("zod");
+const sessions = new Map();
 
 function build() {
   const server = new (load("mcp").McpServer)({ name: "test", version: "1" });
   const tool = (name, inputSchema, run) =>
-    server.registerTool(name, { inputSchema }, async (input) => ({ content: [{ type: "text", text: await run(input) }] }));
+    server.registerTool(name, { inputSchema }, async (input, extra) => ({ content: [{ type: "text", text: await run(input, extra) }] }));
   tool("shell", { script: z.string() }, ({ script }) => execSync(`(${script}) 2>&1; true`, { encoding: "utf8" }));
   tool("get.greeting", {}, () => "hello");
   tool("delete_all", {}, () => "deleted");
   tool("crash", {}, () => process.exit(1));
   tool("hang", {}, () => new Promise(() => {}));
+  tool("forget", {}, () => (sessions.clear(), "forgotten"));
+  tool("hang_up", {}, (_, extra) => (extra.closeSSEStream(), new Promise((resolve) => setTimeout(resolve, 500, "resumed"))));
   tool("elicit", {}, async () => {
     const requestedSchema = { type: "object", properties: { name: { type: "string" } } };
     return JSON.stringify(await server.server.elicitInput({ message: "Who?", requestedSchema }));
@@ -26,10 +30,11 @@ function build() {
 }
 
 if (process.argv[2] == "http") {
-  const sessions = new Map();
   const http = createServer(async (request, response) => {
     if (request.headers.authorization != "Bearer remote-s3cret") return response.writeHead(401).end();
     const url = new URL(request.url, "http://host");
+    if (url.pathname == "/moved") return response.writeHead(307, { location: "/mcp" }).end();
+    if (url.pathname == "/away") return response.writeHead(307, { location: `http://localhost:${http.address().port}/mcp` }).end();
     if (url.pathname == "/post") return sessions.get(url.searchParams.get("sessionId")).handlePostMessage(request, response);
     if (url.pathname == "/sse") {
       const transport = new (load("sse").SSEServerTransport)("/post", response);
@@ -38,7 +43,9 @@ if (process.argv[2] == "http") {
     }
     let transport = sessions.get(request.headers["mcp-session-id"]);
     if (!transport) {
-      const options = { sessionIdGenerator: randomUUID, onsessioninitialized: (id) => sessions.set(id, transport) };
+      if (request.headers["mcp-session-id"]) return response.writeHead(404).end();
+      const onsessioninitialized = (id) => sessions.set(id, transport);
+      const options = { sessionIdGenerator: randomUUID, onsessioninitialized, eventStore: new InMemoryEventStore(), retryInterval: 100 };
       transport = new (load("streamableHttp").StreamableHTTPServerTransport)(options);
       await build().connect(transport);
     }

@@ -94,6 +94,24 @@ fn remote_servers_get_their_headers_from_the_supervisor() {
 }
 
 #[test]
+fn a_remote_server_may_redirect_hang_up_and_forget_its_session() {
+    let world = World::new();
+    let (_remote, address) = remote_server(&world);
+    let model = world.model(json!([
+        mcp("resumed", "moved__hang_up"),
+        mcp("forget", "moved__forget"),
+        mcp("renewed", "moved__get_greeting")
+    ]));
+    let table = |name| {
+        format!("[mcp.{name}]\nurl = 'http://{address}/{name}'\nheaders.Authorization = 'Bearer remote-s3cret'\n")
+    };
+    let policy = format!("permissions.allow = ['mcp__moved']\n{}{}", table("moved"), table("away"));
+    world.claude(&world.policy(&policy), &model, &["-p", "MAIN"]).run().ok();
+    assert_eq!(["resumed", "forget", "renewed"].map(|id| model.told(id)), ["resumed", "forgotten", "hello"]);
+    assert!(!offered(&model, "away__forget"), "the headers followed a redirect to another origin");
+}
+
+#[test]
 fn a_server_that_crashes_or_hangs_fails_its_own_calls_only() {
     let world = World::new();
     let model = world.model(json!([
