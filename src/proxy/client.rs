@@ -7,7 +7,9 @@ use bytes::Bytes;
 use http_body_util::{BodyExt, Full};
 use hyper::body::{Body, Incoming};
 use hyper::client::conn::http1::{Builder, SendRequest};
-use hyper::header::{CONNECTION, CONTENT_TYPE, HOST, HeaderMap, HeaderValue, PROXY_AUTHORIZATION};
+use hyper::header::{
+    CONNECTION, CONTENT_LENGTH, CONTENT_TYPE, HOST, HeaderMap, HeaderValue, PROXY_AUTHORIZATION, TRANSFER_ENCODING,
+};
 use hyper::{Request, Response, StatusCode, Uri, Version};
 use hyper_util::rt::TokioIo;
 
@@ -42,6 +44,11 @@ impl Client {
         request.headers_mut().remove(HOST);
         request.headers_mut().extend(site.and_then(|site| Some((HOST, HeaderValue::from_str(site).ok()?))));
         *request.version_mut() = Version::HTTP_11;
+        // Left to itself, hyper takes a GET of unknown length to have no body.
+        if request.body().size_hint().exact().is_none() {
+            request.headers_mut().remove(CONTENT_LENGTH);
+            request.headers_mut().insert(TRANSFER_ENCODING, HeaderValue::from_static("chunked"));
+        }
         match &self.proxy {
             Some(proxy) => {
                 request.headers_mut().extend(proxy.credentials().map(|value| (PROXY_AUTHORIZATION, value.clone())));

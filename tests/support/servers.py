@@ -70,6 +70,8 @@ def web(client: socket.socket) -> None:
         first, headers = head
         note(f"web {client.getsockname()[0].removeprefix('::ffff:')} {first} {' '.join(headers)}")
         body = stream.read(int(headers.get("content-length", 0)))
+        while "transfer-encoding" in headers and (chunk := stream.read(int(stream.readline(), 16) + 2)[:-2]):
+            body += chunk
         respond(client, "200 OK", body or f"hello {headers['host']}\n".encode())
 
 

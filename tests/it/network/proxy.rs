@@ -114,6 +114,15 @@ fn a_large_body_arrives_whole_in_both_directions() {
 }
 
 #[test]
+fn a_chunked_body_arrives_whatever_the_method() {
+    let net = Net::new();
+    let script = "for m in GET POST DELETE; do curl -sf -X $m -H Transfer-Encoding:chunked -d $m, www.a.test; done
+        curl -sf www.a.test";
+    assert_eq!(net.run(A_TEST, script).ok().stdout, "GET,POST,DELETE,hello www.a.test\n");
+    assert_eq!(net.log().matches("transfer-encoding").count(), 3);
+}
+
+#[test]
 fn a_malformed_request_is_refused_and_the_proxy_goes_on() {
     let net = Net::new();
     let script = python(
