@@ -10,7 +10,8 @@ use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use rustix::io::retry_on_intr;
+use rustix::io::{Errno, retry_on_intr};
+use rustix::pty::{OpenptFlags, ioctl_tiocgptpeer};
 use rustix::stdio::{stderr, stdin, stdout};
 use rustix::termios::{self, LocalModes, OptionalActions, OutputModes, SpecialCodeIndex, Termios};
 use tokio::sync::mpsc;
@@ -26,6 +27,8 @@ use crate::text::{abridged, printable};
 
 /// Keys that arrive sooner than this after a question were meant for the job.
 const TYPING_AHEAD: Duration = Duration::from_millis(400);
+/// How often a job whose input is not the terminal is checked for wanting the keys that wait there.
+const ASK_EVERY: Duration = Duration::from_millis(30);
 
 const NOW: Option<&Timespec> = Some(&Timespec { tv_sec: 0, tv_nsec: 0 });
 
@@ -164,16 +167,18 @@ impl Link {
             inner.local_modes -= LocalModes::ECHO;
             inner.output_modes -= OutputModes::OPOST;
         }
+        // A pager in the same pipeline may have changed this already, and `wants_keys` must see the job's own choice.
+        if !stdin().is_terminal() {
+            inner.local_modes |= LocalModes::ICANON;
+        }
         termios::tcsetattr(&slave, OptionalActions::Now, &inner)?;
 
         let (master, switch) = (File::from(master), Arc::new(Switch::default()));
         let (from_job, screen, shared) = (master.try_clone()?, File::from(outer.try_clone_to_owned()?), switch.clone());
         let output = thread::Builder::new().spawn(move || carry_output(from_job, screen, &shared))?;
-        if stdin().is_terminal() {
-            let (to_job, shared, end) =
-                (master.try_clone()?, switch.clone(), inner.special_codes[SpecialCodeIndex::VEOF]);
-            thread::Builder::new().spawn(move || carry_keys(to_job, &shared, end))?;
-        }
+        let (to_job, shared, end) = (master.try_clone()?, switch.clone(), inner.special_codes[SpecialCodeIndex::VEOF]);
+        let keyboard = if stdin().is_terminal() { stdin() } else { outer };
+        thread::Builder::new().spawn(move || carry_keys(keyboard, to_job, &shared, end))?;
         Ok(Self { outer, master, slave: Some(slave).into(), raw: None.into(), output: Some(output).into(), switch })
     }
 
@@ -217,19 +222,35 @@ fn carry_output(mut from_job: File, mut screen: File, switch: &Switch) {
     }
 }
 
+/// Whether a program waits for a line from the job's terminal, or has set it up to take single keys.
+fn wants_keys(master: &File) -> bool {
+    let flags = OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC;
+    // A read of no bytes takes no input, and is turned away only while another read is waiting.
+    let is_being_read = |slave: OwnedFd| {
+        rustix::io::ioctl_fionbio(&slave, true).is_ok() && rustix::io::read(&slave, &mut [0; 0]) == Err(Errno::AGAIN)
+    };
+    termios::tcgetattr(master).is_ok_and(|modes| !modes.local_modes.contains(LocalModes::ICANON))
+        || ioctl_tiocgptpeer(master, flags).is_ok_and(is_being_read)
+}
+
 /// `end` is the character to send for an end of input, which the user's terminal consumes unless it is raw.
-fn carry_keys(mut to_job: File, switch: &Switch, end: u8) -> io::Result<()> {
-    let mut buffer = [0; 4096];
+fn carry_keys(keyboard: BorrowedFd<'_>, mut to_job: File, switch: &Switch, end: u8) -> io::Result<()> {
+    let (mut buffer, is_piped) = ([0; 4096], !stdin().is_terminal());
     loop {
         // A read that waits could not be called off when the keys become the shell's.
-        ready(stdin(), None)?;
+        ready(keyboard, None)?;
         let keys = switch.wait_while(|keys| matches!(keys, Keys::Shell)).clone();
-        match ready(stdin(), NOW)? {
+        match ready(keyboard, NOW)? {
+            // Unless the job asks on `/dev/tty`, the keys are for another program in the pipeline, or for the shell.
+            PollFlags::IN if is_piped && !wants_keys(&to_job) => {
+                thread::sleep(ASK_EVERY);
+                continue;
+            }
             PollFlags::IN => {}
             events if events.is_empty() => continue,
             _ => return to_job.write_all(&[end]),
         }
-        let length = retry_on_intr(|| rustix::io::read(stdin(), &mut buffer))?;
+        let length = retry_on_intr(|| rustix::io::read(keyboard, &mut buffer))?;
         match (&buffer[..length], keys) {
             ([key], Keys::Question(question)) => _ = question.send(*key),
             // A terminal's reply to a query comes as a burst, and is no answer.

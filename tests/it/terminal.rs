@@ -153,6 +153,23 @@ fn redirected_streams_stay_apart_and_no_output_is_lost() {
 }
 
 #[test]
+fn with_piped_input_a_job_gets_keys_only_when_it_asks_its_terminal() {
+    let world = World::new();
+    let screen = Screen::new(&world);
+    screen.enter("echo piped | corral run -- sh -c 'read -r a; echo asks$?; read -r b < /dev/tty; echo got $a $b'");
+    screen.shows("asks0");
+    screen.enter("typed");
+    screen.shows("got piped typed\nouter>");
+    screen.enter("clear; (until [ -e go ]; do sleep 0.1; done; head -1 /dev/tty) | corral run -- sh -c 'echo runs$?; sed s/^/via-/'");
+    screen.shows("runs0");
+    screen.enter("first");
+    screen.shows("first");
+    std::thread::sleep(Duration::from_millis(200));
+    world.write("go", "");
+    screen.shows("via-first\nouter>");
+}
+
+#[test]
 fn a_job_in_the_background_runs_and_leaves_the_keyboard_alone() {
     let world = World::new();
     let screen = Screen::new(&world);
