@@ -94,6 +94,17 @@ listed | sort -z >"$scratch/before"
 listed -v | sed -zn 's/^H \([0-7]* [0-9a-f]* 0\t\)/\1/p' >"$scratch/entries"
 mark() { git -C "$top" update-index -z "$1" --stdin; }
 
+# Prints the entries, less those from `git add -N`. These are listed as empty files, and would be written back as such.
+with_content() {
+    local -A added
+    grep -qzE '^[0-7]+ (e69de29bb2d1|473a0f4c3be8)' "$scratch/entries" || { cat "$scratch/entries" && return; }
+    while IFS= read -r -d '' name; do
+        added[$name]=yes
+    done < <(git -C "$top" diff-index -z --cached --name-only --ita-invisible-in-index "$(git hash-object -t tree /dev/null)" -- "${held[@]}")
+    while IFS= read -r -d '' entry; do
+        [ -z "${added[${entry#*$'\t'}]-}" ] || printf '%s\0' "$entry"
+    done <"$scratch/entries"
+}
 unmark() {
     comm -z -12 <(cut -z -f2- "$scratch/entries" | sort -z) <(listed | cut -z -f2- | sort -z) | mark --no-skip-worktree
 }
@@ -117,7 +128,8 @@ marks=/.corral/git/marks-${scratch##*.}
 trap finish EXIT
 if [ -s "$scratch/entries" ]; then
     [ -n "${looks-}" ] || : 2>/dev/null >"$marks"
-    git -C "$top" update-index -z --index-info <"$scratch/entries" || exit
+    with_content >"$scratch/written"
+    git -C "$top" update-index -z --index-info <"$scratch/written" || exit
     cut -z -f2- "$scratch/entries" | mark --skip-worktree || exit
 fi
 git "$@"

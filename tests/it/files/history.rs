@@ -42,6 +42,15 @@ fn the_users_own_edit_of_a_held_file_survives() {
 }
 
 #[test]
+fn a_held_file_that_the_user_only_means_to_add_is_not_committed() {
+    let (world, policy) = held();
+    world.host("touch vendor/empty; git add vendor; git commit -qm empty; git add -N .env .mcp.json").ok();
+    world.confined(&policy, "echo 2 > file; git commit -qam a; echo 3 > file; git add -A; git commit -qm b").ok();
+    assert_eq!(world.host("git diff --name-only HEAD~2 HEAD").ok().stdout, "file\n");
+    assert_eq!(world.host(STATE).ok().stdout, " A .env\n A .mcp.json\n");
+}
+
+#[test]
 fn a_switch_that_would_change_a_held_file_is_refused_by_name() {
     let (world, policy) = held();
     for (branch, file) in
