@@ -3,16 +3,17 @@
 use super::config::Entry;
 
 /// Keys that ordinary commands write, and that make git run nothing.
-const SAVED: &str = "remote.url remote.pushurl remote.fetch remote.push remote.tagopt remote.prune branch.remote \
-    branch.pushremote branch.merge branch.rebase branch.description submodule.url submodule.active submodule.branch \
-    user.name user.email pull.rebase pull.ff push.default push.autosetupremote";
+const SAVED: &str = "remote.url remote.pushurl remote.fetch remote.tagopt branch.remote branch.merge branch.rebase \
+    branch.description submodule.url submodule.active submodule.branch user.name user.email pull.rebase pull.ff \
+    push.default push.autosetupremote";
 
-/// Further keys that `git init`, `clone` and `sparse-checkout` put into a new repository.
+/// Further keys that make git run nothing, and that ordinary commands put into a new repository.
 const OF_NEW_REPOSITORIES: &str = "core.repositoryformatversion core.filemode core.bare core.logallrefupdates \
     core.symlinks core.ignorecase core.precomposeunicode core.autocrlf core.eol core.sparsecheckout \
     core.sparsecheckoutcone index.sparse extensions.objectformat extensions.refstorage extensions.worktreeconfig \
     extensions.relativeworktrees remote.mirror commit.gpgsign tag.gpgsign gc.auto init.defaultbranch \
-    lfs.repositoryformatversion";
+    lfs.repositoryformatversion remote.push remote.prune remote.promisor remote.partialclonefilter \
+    extensions.partialclone branch.pushremote branch.vscode-merge-base";
 
 /// The user's own settings that a job gets. Helpers, signing keys and headers stay outside.
 const SHOWN: &str = "user.name user.email author.* committer.* core.autocrlf core.eol core.safecrlf core.whitespace \
@@ -43,12 +44,21 @@ pub fn may_be_saved(entry: &Entry) -> bool {
     // A push to a directory runs the hooks there, and the job may have written them.
     let before_slash = entry.value.split('/').next().unwrap_or_default();
     let is_remote = before_slash.contains(':') && before_slash != "file:";
-    let is_safe_address = match entry.key.section.as_str() {
-        "remote" => is_remote,
-        "branch" => !entry.value.contains('/') && entry.value != "..",
+    let (value, name) = (entry.value.as_str(), entry.key.subsection.as_deref().unwrap_or_default());
+    let is_safe = match (entry.key.section.as_str(), entry.key.name.as_str()) {
+        // Git takes an address on its command line for a remote's name, if there is such a remote.
+        ("remote", _) if name.contains(':') || !name.starts_with(char::is_alphanumeric) => false,
+        ("remote", "url" | "pushurl") => is_remote,
+        // Any other destination would let a fetch overwrite the user's branches or tags.
+        ("remote", "fetch") => {
+            value.rsplit_once(':').is_some_and(|(_, to)| to.starts_with(&format!("refs/remotes/{name}/")))
+        }
+        ("branch", "remote") => !value.contains(['/', ':']) && value != "..",
+        // The others push branches that the user did not name, or push to them.
+        ("push", "default") => ["simple", "current", "nothing"].contains(&value),
         _ => true,
     };
-    is_in(SAVED, entry) && is_inert(entry) && (is_safe_address || !is_address(entry))
+    is_in(SAVED, entry) && is_inert(entry) && is_safe
 }
 
 /// Whether a job may see this entry of the user's own configuration.
@@ -80,6 +90,16 @@ mod tests {
         );
         let hostile = "[remote \"a\"]\nurl = ext::sh\nurl = ./r\nurl = file:///r\nuploadpack = x\n[core]\nfsmonitor = x\n\
                        [submodule \"s\"]\nupdate = !x\n[branch \"b\"]\nremote = ./r\n[include]\npath = x";
+        assert_eq!(all(hostile, may_be_saved), [false; 8]);
+    }
+
+    #[test]
+    fn nothing_is_saved_that_makes_a_later_fetch_or_push_destroy_or_divert_work() {
+        let usual = "[remote \"a\"]\nfetch = +refs/heads/*:refs/remotes/a/*\n[push]\ndefault = current";
+        assert_eq!(all(usual, may_be_saved), [true; 2]);
+        let hostile = "[remote \"a\"]\nfetch = +refs/heads/*:refs/heads/*\nfetch = +refs/*:refs/remotes/ab/*\nprune\n\
+                       push = :refs/heads/main\n[branch \"b\"]\npushRemote = a\nremote = h:r\n[push]\ndefault = matching\n\
+                       [remote \"git@h:r\"]\nurl = https://other/r";
         assert_eq!(all(hostile, may_be_saved), [false; 8]);
     }
 

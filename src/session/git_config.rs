@@ -9,7 +9,7 @@ use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
-use rustix::fs::{Mode, OFlags, ResolveFlags};
+use rustix::fs::{AtFlags, Mode, OFlags, ResolveFlags};
 
 use super::{Error, Session};
 use crate::audit::NoticeKind;
@@ -34,7 +34,7 @@ struct Pair {
     /// Each side as it was when they were last reconciled.
     real_text: Vec<u8>,
     copy_text: Vec<u8>,
-    /// Where the user's own pushes go is not for a job to change.
+    /// The user's own. What they fetch and push, and where, is not for a job to change.
     remotes: BTreeSet<Option<String>>,
 }
 
@@ -46,7 +46,7 @@ impl Copies {
             copy: directory.strip_prefix(copies_dir()).unwrap_or(&directory).join("config"),
             remotes: entries(&text)
                 .into_iter()
-                .filter(|entry| entry.key.is("remote", "url"))
+                .filter(|entry| entry.key.section == "remote")
                 .map(|entry| entry.key.subsection)
                 .collect(),
             real_text: text.clone(),
@@ -88,17 +88,7 @@ fn changed_keys(old: &[Entry], new: &[Entry]) -> Vec<Key> {
 impl Pair {
     fn reconcile(&mut self, directory: &OwnedFd) -> Option<String> {
         const MOST_KEYS: usize = 1000;
-        let open = |flags| {
-            rustix::fs::openat2(
-                directory,
-                &self.copy,
-                flags | OFlags::NONBLOCK | OFlags::CLOEXEC,
-                Mode::empty(),
-                ResolveFlags::NO_SYMLINKS,
-            )
-            .map(File::from)
-        };
-        let (copy_text, real_text) = (git::read_open(open(OFlags::RDONLY).ok()?)?, git::read(&self.real)?);
+        let (copy_text, real_text) = (read_below(directory, &self.copy)?, git::read(&self.real)?);
         if copy_text == self.copy_text && real_text == self.real_text {
             return None;
         }
@@ -114,38 +104,69 @@ impl Pair {
                 )
             });
         };
+        let real_entries = entries(&real_text);
+        let mut hosts_keys = changed_keys(&entries(&self.real_text), &real_entries);
+        self.remotes.extend(hosts_keys.iter().filter(|key| key.section == "remote").map(|key| key.subsection.clone()));
         let may_save = |key: &Key| {
-            let is_removed =
-                || !new.iter().any(|entry| entry.key.is("remote", "url") && entry.key.subsection == key.subsection);
-            let moves_remote = key.section == "remote"
-                && self.remotes.contains(&key.subsection)
-                && (key.name.ends_with("url") || is_removed());
+            let is_users = key.section == "remote" && self.remotes.contains(&key.subsection);
             let mut values = new.iter().filter(|entry| entry.key == *key).peekable();
             let removed = values.peek().is_none().then(|| old.iter().find(|entry| entry.key == *key)).flatten();
-            self.is_live && !moves_remote && values.chain(removed).all(keys::may_be_saved)
+            self.is_live && !is_users && values.chain(removed).all(keys::may_be_saved)
         };
         let (saved, mut unsaved): (Vec<_>, Vec<_>) = changed.into_iter().partition(may_save);
         let why = if self.is_live {
-            "such a key could make git run a program or send your work elsewhere"
+            "such a key could make git run a program, overwrite your work or send it elsewhere"
         } else {
             "the workspace is an overlay"
         };
         let mut cause = format!("{why}. The change holds in this session only; make it yourself if you want it");
 
-        let hosts_keys = changed_keys(&entries(&self.real_text), &entries(&real_text));
-        let refreshed =
-            config::with_keys(&copy_text, &hosts_keys, &entries(&real_text)).filter(|_| !hosts_keys.is_empty());
-        let written = refreshed
-            .filter(|text| open(OFlags::WRONLY | OFlags::TRUNC).is_ok_and(|mut file| file.write_all(text).is_ok()));
-        (self.copy_text, self.real_text) = (written.unwrap_or(copy_text), real_text);
-        if let Err(error) = save(&self.real, &saved, &new) {
-            cause = error.to_string();
-            unsaved.extend(saved);
+        hosts_keys.retain(|key| !saved.contains(key));
+        self.copy_text = copy_text;
+        if hosts_keys.is_empty() {
+            self.real_text = real_text;
+        } else if let Some(text) = config::with_keys(&self.copy_text, &hosts_keys, &real_entries)
+            && replace_copy(directory, &self.copy, &self.copy_text, &text).is_some()
+        {
+            (self.copy_text, self.real_text) = (text, real_text);
+        }
+        match save(&self.real, &saved, &new) {
+            Ok(()) if saved.is_empty() => {}
+            // The next round must not take what we wrote for the host's change, and put it over a newer one.
+            Ok(()) => self.real_text = config::with_keys(&self.real_text, &saved, &new).unwrap_or_default(),
+            Err(error) => {
+                cause = error.to_string();
+                unsaved.extend(saved);
+            }
         }
         let names: Vec<_> = unsaved.iter().take(10).map(Key::to_string).collect();
         (!names.is_empty())
             .then(|| format!("the change to {} was not saved to {}: {cause}", names.join(", "), self.real.display()))
     }
+}
+
+fn open_below(directory: &OwnedFd, path: &Path, flags: OFlags) -> Option<OwnedFd> {
+    let flags = flags | OFlags::NONBLOCK | OFlags::CLOEXEC;
+    rustix::fs::openat2(directory, path, flags, Mode::empty(), ResolveFlags::NO_SYMLINKS).ok()
+}
+
+fn read_below(directory: &OwnedFd, path: &Path) -> Option<Vec<u8>> {
+    git::read_open(open_below(directory, path, OFlags::RDONLY)?.into())
+}
+
+/// Replaces a copy as git would, under its lock, unless the job has changed it since it held `old`.
+fn replace_copy(directory: &OwnedFd, copy: &Path, old: &[u8], new: &[u8]) -> Option<()> {
+    let (parent, name) = (open_below(directory, copy.parent()?, OFlags::DIRECTORY)?, Path::new(copy.file_name()?));
+    let (lock, flags) =
+        (name.with_added_extension("lock"), OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC);
+    let mut file = File::from(rustix::fs::openat(&parent, &lock, flags, Mode::RUSR | Mode::WUSR).ok()?);
+    let is_replaced = read_below(&parent, name).is_some_and(|text| text == old)
+        && file.write_all(new).is_ok()
+        && rustix::fs::renameat(&parent, &lock, &parent, name).is_ok();
+    if !is_replaced {
+        let _ = rustix::fs::unlinkat(&parent, &lock, AtFlags::empty());
+    }
+    is_replaced.then_some(())
 }
 
 /// Writes under git's own lock, and in place: a new file would not have the sandbox's guard on it.

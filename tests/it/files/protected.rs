@@ -75,6 +75,37 @@ fn harmless_keys_are_saved_and_the_others_are_named() {
 }
 
 #[test]
+fn no_key_is_saved_that_changes_what_the_users_fetch_or_push_does() {
+    let world = repository("git remote add origin https://example.test/a");
+    let mut shell = Shell::open(&world, "workstation");
+    world.host("git remote add late https://example.test/b").ok();
+    eventually("the remote arrives", || shell.succeeds("git config remote.late.url"));
+    let before = world.read(".git/config").unwrap();
+    let keys = [
+        "remote.origin.fetch '+refs/heads/*:refs/heads/*'",
+        "remote.origin.prune true",
+        "remote.origin.push :refs/heads/main",
+        "remote.late.url https://example.test/c",
+        "remote.new.fetch '+refs/*:refs/*'",
+        "branch.main.pushremote late",
+    ];
+    keys.iter().for_each(|key| assert!(shell.succeeds(&format!("git config {key}"))));
+    shell.close();
+    assert_eq!(world.read(".git/config").unwrap(), before);
+    let said = notices(&world, "protected").concat();
+    assert!(keys.iter().all(|key| said.contains(key.split(' ').next().unwrap())), "{said}");
+}
+
+#[test]
+fn a_saved_value_does_not_come_back_over_the_jobs_next_one() {
+    let world = repository("");
+    let script = "for n in 1 2 3 4; do git config user.name n$n
+        for _ in {1..12}; do sleep 0.05; test $(git config user.name) = n$n; done; done";
+    work(&world, script).ok();
+    assert_eq!(world.host("git config user.name").ok().stdout, "n4\n");
+}
+
+#[test]
 fn the_hosts_changes_to_the_configuration_reach_the_job_and_it_stays_protected() {
     let world = repository("");
     let mut shell = Shell::open(&world, "workstation");
