@@ -35,6 +35,11 @@ impl Key {
     pub fn is_include(&self) -> bool {
         self.is("include", "path") || self.is("includeif", "path")
     }
+
+    /// Whether its value is a file of ignore patterns or attributes.
+    pub fn names_patterns(&self) -> bool {
+        self.is("core", "excludesfile") || self.is("core", "attributesfile")
+    }
 }
 
 impl Entry {

@@ -4,7 +4,9 @@ pub mod config;
 pub mod keys;
 mod repository;
 
-pub use self::repository::{Kind, Repository, Route, dangers, is_inert_config, is_usual_commondir, routes, tips};
+pub use self::repository::{
+    Kind, Repository, Route, dangers, each_name, is_inert_config, is_usual_commondir, routes, tips, written_path,
+};
 
 use std::fs::File;
 use std::io::Read;

@@ -7,7 +7,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use super::config::{self, Entry};
-use crate::paths::resolve;
+use crate::paths::{normalize, resolve, resolve_with_links};
 
 /// Git's own limit on nested includes.
 const DEEPEST_INCLUDE: usize = 10;
@@ -20,11 +20,29 @@ pub struct Repository {
     pub common_dir: PathBuf,
 }
 
-/// What a file of one line, such as `commondir`, points to.
+/// The path in a file of one line, such as `commondir`, exactly as git reads it: blanks count, and a NUL ends it.
+pub fn written_path<'a>(text: &'a [u8], prefix: &str) -> Option<&'a Path> {
+    let line = &text[..text.iter().rposition(|byte| !b"\r\n".contains(byte)).map_or(0, |last| last + 1)];
+    Some(OsStr::from_bytes(line.strip_prefix(prefix.as_bytes())?.split(|byte| *byte == 0).next()?).as_ref())
+}
+
+/// Resolves a path, but stops at a link in `/proc`, which would lead git somewhere else than us.
+fn follow(path: &Path) -> PathBuf {
+    let (real, links) = resolve_with_links(path);
+    links.into_iter().find(|link| link.starts_with("/proc")).unwrap_or(real)
+}
+
+/// What a file of one line points to.
 fn pointer(file: &Path, prefix: &str) -> Option<PathBuf> {
-    let text = super::read(file)?;
-    let target = OsStr::from_bytes(text.strip_prefix(prefix.as_bytes())?.trim_ascii_end());
-    Some(resolve(&file.parent()?.join(target)))
+    Some(follow(&file.parent()?.join(written_path(&super::read(file)?, prefix)?)))
+}
+
+/// `path`, and each name that it stands for on the way to a file.
+pub fn each_name(path: &Path) -> BTreeSet<PathBuf> {
+    const MOST_LINKS: usize = 40;
+    let placed = |path: &Path| Some(resolve(path.parent()?).join(path.file_name()?));
+    let next = |name: &PathBuf| placed(&name.parent()?.join(fs::read_link(name).ok()?));
+    std::iter::successors(placed(path), next).take(MOST_LINKS).chain([path.to_owned()]).collect()
 }
 
 fn entries(file: &Path) -> Vec<Entry> {
@@ -34,7 +52,7 @@ fn entries(file: &Path) -> Vec<Entry> {
 impl Repository {
     /// `entry` is a `.git` directory or file, or a bare repository.
     pub fn at(entry: &Path) -> Option<Self> {
-        let git_dir = if entry.is_dir() { resolve(entry) } else { pointer(entry, "gitdir: ")? };
+        let git_dir = if entry.is_dir() { follow(entry) } else { pointer(entry, "gitdir: ")? };
         Some(Self { common_dir: pointer(&git_dir.join("commondir"), "").unwrap_or_else(|| git_dir.clone()), git_dir })
     }
 
@@ -45,14 +63,32 @@ impl Repository {
         String::from_utf8_lossy(&super::read(&path)?).lines().any(runs).then_some(path)
     }
 
+    /// Whether this is a whole repository, laid out as git does it, that has `work_tree` as a linked worktree or is
+    /// its submodule. No link is followed on the way back, because a job may have made one.
+    pub fn owns(&self, work_tree: &Path) -> bool {
+        let Self { git_dir, common_dir } = self;
+        let names_it = || {
+            if git_dir == common_dir {
+                return Some(normalize(&git_dir.join(self.configured_work_tree()?)) == work_tree);
+            }
+            let back = normalize(&git_dir.join(written_path(&super::read(&git_dir.join("gitdir"))?, "")?));
+            Some(git_dir.parent()? == common_dir.join("worktrees") && back == work_tree.join(".git"))
+        };
+        names_it() == Some(true)
+            && [git_dir, common_dir].iter().all(|directory| directory.join("HEAD").is_file())
+            && common_dir.join("objects").is_dir()
+    }
+
+    fn configured_work_tree(&self) -> Option<String> {
+        Some(entries(&self.git_dir.join("config")).into_iter().rfind(|entry| entry.key.is("core", "worktree"))?.value)
+    }
+
     /// The work tree that the repository itself names, as a linked worktree's and a submodule's do.
-    pub fn named_work_tree(&self) -> Option<PathBuf> {
+    fn named_work_tree(&self) -> Option<PathBuf> {
         if self.git_dir != self.common_dir {
             return Some(pointer(&self.git_dir.join("gitdir"), "")?.parent()?.to_owned());
         }
-        let named =
-            entries(&self.git_dir.join("config")).into_iter().rfind(|entry| entry.key.is("core", "worktree"))?;
-        Some(resolve(&self.git_dir.join(named.value)))
+        Some(resolve(&self.git_dir.join(self.configured_work_tree()?)))
     }
 }
 
@@ -62,11 +98,13 @@ pub enum Kind {
     Config,
     /// A file that a configuration includes.
     Included,
+    /// One of the user's own settings files, or a file that those name.
+    Settings,
     Hooks,
     /// The target of `core.hooksPath`.
     HooksElsewhere,
     CommonDir,
-    /// A `.git` file, or the `gitdir` file that points back to one.
+    /// A `.git` file, the `gitdir` file that points back to one, or a symlink in the place of a repository.
     Link,
     /// The directory of a linked worktree that is somewhere else. Git would prune it if it cannot see that place.
     ForeignWorktree,
@@ -77,6 +115,25 @@ pub enum Kind {
 pub struct Route {
     pub path: PathBuf,
     pub kind: Kind,
+    /// The configuration file that names it, if one does.
+    pub named_by: Option<PathBuf>,
+}
+
+impl Route {
+    pub fn new(path: PathBuf, kind: Kind) -> Self {
+        Self { path, kind, named_by: None }
+    }
+
+    /// The directory to which it sends git for a repository, if it does that.
+    pub fn destination(&self) -> Option<PathBuf> {
+        match self.kind {
+            Kind::CommonDir => pointer(&self.path, ""),
+            Kind::Link => {
+                pointer(&self.path, "gitdir: ").or_else(|| self.path.is_symlink().then(|| follow(&self.path)))
+            }
+            _ => None,
+        }
+    }
 }
 
 /// The routes of the repositories at `entries`, and of their submodules and worktrees. `own` is the user's
@@ -91,6 +148,10 @@ pub fn routes(entries: &[PathBuf], own: &[PathBuf], workspace: &Path, home: &Pat
             search.repository(&repository, entry.parent().filter(|_| entry.ends_with(".git")));
         }
     }
+    if search.seen.is_empty() {
+        own.iter().for_each(|file| search.configuration(file, Kind::Settings, workspace, 0));
+    }
+    search.found.extend(own.iter().flat_map(|file| each_name(file)).map(|name| Route::new(name, Kind::Settings)));
     search.found
 }
 
@@ -104,7 +165,7 @@ struct Search<'a> {
 
 impl Search<'_> {
     fn add(&mut self, path: PathBuf, kind: Kind) {
-        self.found.insert(Route { path, kind });
+        self.found.insert(Route::new(path, kind));
     }
 
     fn repository(&mut self, repository: &Repository, work_tree: Option<&Path>) {
@@ -117,10 +178,10 @@ impl Search<'_> {
         self.add(git_dir.join("commondir"), Kind::CommonDir);
         self.add(common_dir.join("hooks"), Kind::Hooks);
         for file in [common_dir.join("config"), git_dir.join("config.worktree")] {
-            self.configuration(&file, work_tree, 0);
+            self.configuration(&file, Kind::Included, work_tree, 0);
             self.add(file, Kind::Config);
         }
-        self.own.iter().for_each(|file| self.configuration(file, work_tree, 0));
+        self.own.iter().for_each(|file| self.configuration(file, Kind::Settings, work_tree, 0));
         if work_tree.join(".git").is_file() {
             self.add(work_tree.join(".git"), Kind::Link);
         }
@@ -139,7 +200,13 @@ impl Search<'_> {
 
     /// A submodule's name may hold slashes, so its directory is at any depth.
     fn below(&mut self, directory: &Path) {
+        if directory.is_symlink() {
+            self.add(directory.to_owned(), Kind::Link);
+        }
         for path in fs::read_dir(directory).into_iter().flatten().flatten().map(|entry| entry.path()) {
+            if path.is_symlink() {
+                self.add(path.clone(), Kind::Link);
+            }
             if path.join("HEAD").symlink_metadata().is_ok() {
                 Repository::at(&path).into_iter().for_each(|repository| self.repository(&repository, None));
             } else if !path.is_symlink() {
@@ -148,18 +215,23 @@ impl Search<'_> {
         }
     }
 
-    /// Every include counts, whatever its condition: a job can change the branch that one tests.
-    fn configuration(&mut self, file: &Path, work_tree: &Path, depth: usize) {
+    /// Every include counts, whatever its condition: a job can change the branch that one tests. `kind` is theirs.
+    fn configuration(&mut self, file: &Path, kind: Kind, work_tree: &Path, depth: usize) {
+        let route = |path, kind| Route { path, kind, named_by: Some(file.to_owned()) };
         for entry in entries(file).iter().filter(|entry| !entry.value.is_empty()) {
+            let is_include = entry.key.is_include() && depth < DEEPEST_INCLUDE;
             if entry.key.is("core", "hookspath") {
                 let hooks = entry.path(work_tree, self.home);
                 // Husky's own directory holds stubs, which run the scripts beside it.
                 let scripts = hooks.parent().filter(|_| hooks.ends_with(".husky/_")).map(Path::to_owned);
-                self.add(scripts.unwrap_or(hooks), Kind::HooksElsewhere);
-            } else if entry.key.is_include() && depth < DEEPEST_INCLUDE {
+                self.found.insert(route(scripts.unwrap_or(hooks), Kind::HooksElsewhere));
+            } else if is_include || (kind == Kind::Settings && entry.key.names_patterns()) {
                 let path = entry.path(file.parent().unwrap_or(file), self.home);
-                if self.found.insert(Route { path: path.clone(), kind: Kind::Included }) {
-                    self.configuration(&path, work_tree, depth + 1);
+                if self.found.insert(route(path.clone(), kind)) && is_include {
+                    self.configuration(&path, kind, work_tree, depth + 1);
+                }
+                if kind == Kind::Settings {
+                    self.found.extend(each_name(&path).into_iter().map(|name| route(name, kind)));
                 }
             }
         }
@@ -188,8 +260,8 @@ pub fn tips(repository: &Repository) -> BTreeSet<String> {
     tips
 }
 
-/// What, at a route that a job may have made, could make git run something.
-pub fn dangers(Route { path, kind }: &Route, workspace: &Path) -> Vec<PathBuf> {
+/// What, at a route that a job may have made, could make git run something. A link is judged by its destination.
+pub fn dangers(Route { path, kind, .. }: &Route, workspace: &Path) -> Vec<PathBuf> {
     let directory = path.parent().unwrap_or(path);
     let is_harmless = match kind {
         Kind::Link | Kind::ForeignWorktree => true,
@@ -201,7 +273,7 @@ pub fn dangers(Route { path, kind }: &Route, workspace: &Path) -> Vec<PathBuf> {
         }
         Kind::CommonDir => is_usual_commondir(path, &super::read(path).unwrap_or_default()),
         Kind::Config => super::read(path).is_some_and(|text| is_inert_config(&text, directory, workspace)),
-        Kind::Included | Kind::HooksElsewhere => false,
+        Kind::Included | Kind::Settings | Kind::HooksElsewhere => false,
     };
     if is_harmless { Vec::new() } else { vec![path.clone()] }
 }
@@ -209,13 +281,16 @@ pub fn dangers(Route { path, kind }: &Route, workspace: &Path) -> Vec<PathBuf> {
 /// Whether this is what `git worktree add` writes. It is empty for a moment.
 pub fn is_usual_commondir(path: &Path, text: &[u8]) -> bool {
     path.ancestors().nth(2).is_some_and(|above| above.ends_with("worktrees"))
-        && matches!(text.trim_ascii_end(), b"../.." | b"")
+        && written_path(text, "").is_some_and(|to| to == Path::new("../..") || to == Path::new(""))
 }
 
-/// Whether the configuration of the repository at `git_dir` makes git run nothing, and write in `workspace` only.
+/// Whether the configuration of the repository at `git_dir` makes git run nothing, and write only in `workspace` or in
+/// a work tree that names this repository in turn, as a submodule's does.
 pub fn is_inert_config(text: &[u8], git_dir: &Path, workspace: &Path) -> bool {
-    let stays_inside =
-        |entry: &Entry| entry.key.is("core", "worktree") && resolve(&git_dir.join(&entry.value)).starts_with(workspace);
+    let is_own = |work_tree: PathBuf| {
+        work_tree.starts_with(workspace) || pointer(&work_tree.join(".git"), "gitdir: ").is_some_and(|to| to == git_dir)
+    };
+    let stays_inside = |entry: &Entry| entry.key.is("core", "worktree") && is_own(follow(&git_dir.join(&entry.value)));
     config::parse(text)
         .is_some_and(|entries| entries.iter().all(|entry| super::keys::is_inert(entry) || stays_inside(entry)))
 }

@@ -25,7 +25,7 @@ impl Overlay {
     /// Makes the changes that have no obstacle, and waits until they are on disk. Returns how many it made.
     pub fn apply(&self, changes: &[Change]) -> io::Result<usize> {
         let workspace = File::open(&self.about.workspace)?;
-        File::create(self.store.join(BEGUN))?;
+        File::options().append(true).create(true).open(self.store.join(BEGUN))?;
         let mut left_out: BTreeSet<&Path> = BTreeSet::new();
         for change in changes {
             let is_below = change.after.is_some() && change.path.ancestors().any(|above| left_out.contains(above));
@@ -48,7 +48,12 @@ impl Overlay {
     }
 
     pub fn is_partly_applied(&self) -> bool {
-        self.store.join(BEGUN).exists()
+        self.begun().is_some()
+    }
+
+    /// When the first attempt to apply it began, by the clock that stamps files.
+    pub(super) fn begun(&self) -> Option<(i64, i64)> {
+        self.store.join(BEGUN).metadata().ok().map(|mark| (mark.mtime(), mark.mtime_nsec()))
     }
 
     /// Keeps the job's version of each file that is not applied. Returns where, if there is any.

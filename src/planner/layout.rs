@@ -22,6 +22,13 @@ impl Layout {
         self.entries.insert(target.into(), source);
     }
 
+    /// Puts a copy in a file's place, unless that very file has been granted.
+    pub fn put_copy(&mut self, target: PathBuf, text: String) {
+        if !matches!(self.entries.get(&target), Some(Source::Host(..))) {
+            self.put(target, Source::Text(text));
+        }
+    }
+
     /// Shows a host path in its own place, with the symlinks that lead to it. A missing path shows nothing.
     pub fn show(&mut self, path: &Path, access: Access) {
         let (real, links) = paths::resolve_with_links(path);

@@ -4,6 +4,7 @@ mod environment;
 mod guards;
 mod layout;
 mod repository;
+mod settings;
 mod survey;
 mod system;
 mod toolchains;
@@ -17,8 +18,8 @@ use self::guards::Guards;
 pub use self::guards::kept_out;
 use self::layout::Layout;
 pub use self::repository::{ConfigCopy, copies_dir, outer_repository};
+pub use self::settings::git_configuration;
 pub use self::survey::{Hold, Survey};
-pub use self::toolchains::git_configuration;
 use crate::git::Route;
 use crate::paths::resolve;
 use crate::policy::{Places, Policy, Toolchain};
@@ -81,9 +82,7 @@ pub enum Error {
 
 pub fn plan(policy: &Policy, machine: &Machine<'_>) -> Result<Planned, Error> {
     let (workspace, home) = (&policy.anchors.workspace, &policy.anchors.home);
-    if home.starts_with(workspace)
-        || system::account(machine.places.uid).is_some_and(|user| user.dir.starts_with(workspace))
-    {
+    if holds_home(workspace, home, machine.places.uid) {
         return Err(Error::WorkspaceHoldsHome(workspace.clone()));
     }
     let files = &policy.filesystem;
@@ -93,7 +92,6 @@ pub fn plan(policy: &Policy, machine: &Machine<'_>) -> Result<Planned, Error> {
     system::add(&mut layout, machine, &user);
     let mut for_tools = Environment::default();
     toolchains::add(&mut layout, files.toolchains.iter().map(|toolchain| toolchain.value), machine, &mut for_tools);
-    env.fill_from(for_tools);
     let trees = add_grants(&mut layout, policy, machine);
 
     let survey = Survey::of(policy, &trees, |start| layout.host_access(&resolve(start)).is_some(), machine.thorough);
@@ -102,8 +100,14 @@ pub fn plan(policy: &Policy, machine: &Machine<'_>) -> Result<Planned, Error> {
     let mut guards = Guards::new(&layout, machine)?;
     guards.add_survey(&survey, files.deny_read.iter().any(|pattern| !pattern.value.is_literal()));
     let configs = repository::guard(&mut guards, &routes);
+    toolchains::pin(&mut guards, home);
     guards.add_hard_links(&trees);
     let guards = guards.finish();
+    settings::add(&mut layout, policy, machine, &guards, &mut for_tools);
+    if repository::freezes_husky(&routes) {
+        for_tools.set("HUSKY", "0");
+    }
+    env.fill_from(for_tools);
 
     let writable =
         trees.into_iter().filter(|tree| matches!(layout.host_access(tree), Some((_, Access::Write)))).collect();
@@ -120,6 +124,10 @@ pub fn plan(policy: &Policy, machine: &Machine<'_>) -> Result<Planned, Error> {
     Ok(Planned { plan, env, shows_workspace: workspace_access.is_some(), writable, survey, routes, configs })
 }
 
+fn holds_home(directory: &Path, home: &Path, uid: u32) -> bool {
+    home.starts_with(directory) || system::account(uid).is_some_and(|user| user.dir.starts_with(directory))
+}
+
 /// Shows the workspace and the policy's grants. Returns the trees in which wildcards are looked for.
 fn add_grants(layout: &mut Layout, policy: &Policy, machine: &Machine<'_>) -> Vec<PathBuf> {
     let (files, workspace, home) = (&policy.filesystem, &policy.anchors.workspace, &policy.anchors.home);
@@ -128,7 +136,7 @@ fn add_grants(layout: &mut Layout, policy: &Policy, machine: &Machine<'_>) -> Ve
         layout.show(workspace, access);
         trees.insert(workspace.clone());
         let has_git = files.toolchains.iter().any(|toolchain| toolchain.value == Toolchain::Git);
-        if let Some(outer) = has_git.then(|| outer_repository(workspace)).flatten() {
+        if let Some(outer) = has_git.then(|| outer_repository(workspace, machine.places)).flatten() {
             let is_frozen = files.deny_write.iter().any(|pattern| pattern.value.matches(&workspace.join(".git")));
             layout.show(&outer, if is_frozen || machine.view != View::Live { Access::Read } else { access });
             trees.insert(outer);

@@ -6,6 +6,8 @@ use std::path::{Path, PathBuf};
 
 use super::guards::Guards;
 use crate::git::{self, Kind, Repository, Route};
+use crate::paths::resolve;
+use crate::policy::Places;
 use crate::sandbox::{Access, Guard, GuardKind, OWN_DIR, Plan, Source, link_for};
 
 const SHIM: &str = include_str!("git-shim.sh");
@@ -27,12 +29,20 @@ pub fn copies_dir() -> PathBuf {
 
 /// The repository of a linked worktree or a submodule, which lies outside it.
 ///
-/// An earlier job may have written the `.git` file, so the repository must name this work tree in turn.
-pub fn outer_repository(workspace: &Path) -> Option<PathBuf> {
-    let repository = Repository::at(&workspace.join(".git"))?;
-    let is_outside =
-        !repository.git_dir.starts_with(workspace) && repository.git_dir.starts_with(&repository.common_dir);
-    (is_outside && repository.named_work_tree()? == workspace).then_some(repository.common_dir)
+/// An earlier job may have written the `.git` file, and anything in its private home. So the proof must lie inside the
+/// directory that is to be shown: only someone who could already write there can have made it name this work tree.
+pub fn outer_repository(workspace: &Path, places: &Places) -> Option<PathBuf> {
+    let repository = Repository::at(&workspace.join(".git")).filter(|found| !found.git_dir.starts_with(workspace))?;
+    let (directory, state) = (&repository.common_dir, resolve(&places.state_dir));
+    let is_off_limits = directory.starts_with(&state)
+        || state.starts_with(directory)
+        || super::holds_home(directory, &places.home, places.uid);
+    (!is_off_limits && repository.owns(workspace)).then_some(repository.common_dir)
+}
+
+/// Whether husky's directory is read-only, so that its installer, which `npm install` runs, would fail.
+pub(super) fn freezes_husky(routes: &BTreeSet<Route>) -> bool {
+    routes.iter().any(|route| route.kind == Kind::HooksElsewhere && route.path.ends_with(".husky"))
 }
 
 /// Guards the routes that exist. Git sees each configuration as a link to a private copy.
@@ -40,7 +50,7 @@ pub(super) fn guard(guards: &mut Guards<'_>, routes: &BTreeSet<Route>) -> Vec<Co
     let mut made = Vec::new();
     let existing = routes.iter().filter(|route| route.path.symlink_metadata().is_ok());
     let (configs, others): (Vec<_>, Vec<_>) = existing.partition(|route| route.kind == Kind::Config);
-    for Route { path, kind } in others {
+    for Route { path, kind, .. } in others {
         match kind {
             Kind::Hooks | Kind::HooksElsewhere => guards.add_with_links(path),
             Kind::Link if path.is_dir() => guards.add(path, GuardKind::Pinned),

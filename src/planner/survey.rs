@@ -7,6 +7,7 @@ use rustix::fs::FileType;
 
 use super::walk::{self, Entry, Gaps};
 use crate::git::{self, Route};
+use crate::paths::resolve;
 use crate::policy::{NewProtected, Policy, Sourced};
 use crate::rule::{PathPattern, glob_matches, is_glob};
 
@@ -83,14 +84,18 @@ impl Survey {
         survey
     }
 
-    /// The routes of the repositories at `entries` that the policy protects.
+    /// The routes that the policy protects: those of the repositories at `entries`, and the user's own settings.
     pub fn routes(policy: &Policy, entries: &[PathBuf], own_config: &[PathBuf]) -> BTreeSet<Route> {
         let (workspace, home) = (&policy.anchors.workspace, &policy.anchors.home);
         let protects =
             |name: &str| policy.filesystem.protected.iter().any(|entry| entry.value.matches(&workspace.join(name)));
         let (config, hooks) = (protects(".git/config"), protects(".git/hooks"));
         let mut routes = git::routes(entries, own_config, workspace, home);
+        routes.extend(super::settings::files(home).map(|path| Route::new(path, git::Kind::Settings)));
+        let is_granted_by_name =
+            |path: &Path| policy.filesystem.allow_write.iter().any(|grant| resolve(&grant.value) == resolve(path));
         routes.retain(|route| match route.kind {
+            git::Kind::Settings => config && !is_granted_by_name(&route.path),
             git::Kind::Config | git::Kind::Included => config,
             git::Kind::Hooks | git::Kind::HooksElsewhere => hooks,
             git::Kind::CommonDir | git::Kind::Link | git::Kind::ForeignWorktree => config || hooks,

@@ -43,7 +43,7 @@ impl History {
         tips.first()?;
         let mut policy = Policy::clone(&session.policy());
         let files = &mut policy.filesystem;
-        let outer = planner::outer_repository(&policy.anchors.workspace);
+        let outer = planner::outer_repository(&policy.anchors.workspace, session.places());
         files.allow_read =
             outer.map(|value| Sourced { value, origin: files.home.origin.clone() }).into_iter().collect();
         (files.allow_write, files.toolchains, files.protected, files.deny_read, files.deny_write) = Default::default();

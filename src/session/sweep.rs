@@ -3,7 +3,7 @@
 //! Nothing tells us who made a file, so nothing is ever deleted.
 
 use std::collections::BTreeSet;
-use std::fs::{self, DirBuilder};
+use std::fs::{self, DirBuilder, Metadata};
 use std::io;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
@@ -14,8 +14,8 @@ use rustix::fs::{CWD, Mode, OFlags, RenameFlags, ResolveFlags};
 use super::history::History;
 use super::{Job, Session};
 use crate::audit::{Event, NoticeKind};
-use crate::git::{self, Kind, Repository, Route};
-use crate::paths::resolve_with_links;
+use crate::git::{self, Kind, Repository};
+use crate::paths::{resolve, resolve_with_links};
 use crate::planner::{self, Hold, Planned, Survey};
 use crate::policy::{NewProtected, Policy};
 
@@ -26,10 +26,16 @@ const LONG_SESSION: Duration = Duration::from_secs(1);
 pub struct Sweep {
     /// The host's trees that the job can write. Empty if there is nothing to sweep.
     trees: Vec<PathBuf>,
-    /// What was there at launch, or has been dealt with.
+    /// The workspace, if the job writes to an overlay of it and not to the host's.
+    overlaid: Option<PathBuf>,
+    /// What was there at launch.
     known: BTreeSet<PathBuf>,
+    /// What has been warned of and left in its place.
+    reported: BTreeSet<PathBuf>,
     repositories: Vec<PathBuf>,
     git_dirs: Vec<PathBuf>,
+    /// Each `.git` file or the like, with where it led at launch.
+    pointers: BTreeSet<(PathBuf, PathBuf)>,
     tips: BTreeSet<String>,
     /// The launch's survey did not see everything.
     partial: bool,
@@ -55,11 +61,15 @@ fn is_present(path: &Path) -> bool {
     path.try_exists().unwrap_or_else(|error| error.kind() != io::ErrorKind::NotADirectory)
 }
 
+fn was_written(metadata: &Metadata, since: SystemTime) -> bool {
+    SystemTime::UNIX_EPOCH + Duration::new(metadata.ctime().max(0) as u64, metadata.ctime_nsec() as u32) >= since
+}
+
 /// Whether `path`, or anything in it, has been written since then.
 fn has_changed(path: &Path, since: SystemTime) -> bool {
     let Ok(metadata) = path.symlink_metadata() else { return is_present(path) };
     let inside = metadata.is_dir().then(|| fs::read_dir(path).ok()).flatten();
-    SystemTime::UNIX_EPOCH + Duration::new(metadata.ctime().max(0) as u64, metadata.ctime_nsec() as u32) >= since
+    was_written(&metadata, since)
         || inside.into_iter().flatten().flatten().any(|entry| has_changed(&entry.path(), since))
 }
 
@@ -70,15 +80,25 @@ impl Sweep {
             note_unfinished(session, "at launch, so deeper ones were not made read-only");
         }
         let present = survey.paths.keys().filter(|path| is_present(path)).chain(&survey.unreadable);
-        let own = Repository::at(&session.places().cwd.join(".git"));
+        let workspace = &session.places().cwd;
+        let own = Repository::at(&workspace.join(".git"));
+        // One that appears at the top would count at the next launch, so that place is watched even if it is empty.
+        let watched: BTreeSet<_> = survey.repositories.iter().cloned().chain([workspace.join(".git")]).collect();
         let repositories = survey.repositories.iter().filter_map(|entry| Repository::at(entry));
         Self {
-            trees: if is_live { planned.writable.clone() } else { Vec::new() },
+            trees: planned.writable.iter().filter(|tree| is_live || !tree.starts_with(workspace)).cloned().collect(),
+            overlaid: (!is_live).then(|| workspace.clone()),
             known: present.chain(planned.routes.iter().map(|route| &route.path)).cloned().collect(),
+            reported: BTreeSet::new(),
             git_dirs: repositories.map(|repository| repository.common_dir).collect(),
-            repositories: survey.repositories.clone(),
+            pointers: planned
+                .routes
+                .iter()
+                .filter_map(|route| Some((route.path.clone(), route.destination()?)))
+                .collect(),
+            repositories: watched.into_iter().collect(),
             tips: own.as_ref().map(git::tips).unwrap_or_default(),
-            partial: survey.unfinished,
+            partial: survey.unfinished && is_live,
             was_large: survey.is_large,
             // File times come from a coarser clock.
             started: Some((Instant::now(), SystemTime::now() - Duration::from_millis(10))),
@@ -87,9 +107,8 @@ impl Sweep {
 
     /// Deals with what must not wait: new files in the repositories that were there at launch.
     pub fn git_only(&mut self, session: &Session) -> Vec<String> {
-        let repositories = if self.trees.is_empty() { &[][..] } else { &self.repositories };
-        let finds = self.in_repositories(session, repositories);
-        finds.into_iter().filter(|find| find.is_foul).map(|find| self.handle(session, find)).collect()
+        let finds = if self.trees.is_empty() { Vec::new() } else { self.in_repositories(session, &self.repositories) };
+        finds.into_iter().filter(|find| find.is_foul).filter_map(|find| self.handle(session, find)).collect()
     }
 
     /// Looks everywhere. The job has ended.
@@ -121,61 +140,98 @@ impl Sweep {
         let mut finds: Vec<_> = plain.chain(self.in_repositories(session, &survey.repositories)).collect();
         finds.retain(|find| !self.partial || is_fresh(&find.path));
         // A bare repository has no guards, so its time is all that tells a new file from an old one.
+        let bare = Some(&survey.bare_repositories).filter(|bare| !bare.is_empty());
         let bare =
-            self.in_repositories(session, &survey.bare_repositories).into_iter().filter(|find| is_fresh(&find.path));
+            bare.into_iter().flat_map(|bare| self.in_repositories(session, bare)).filter(|find| is_fresh(&find.path));
         finds.extend(bare.map(|find| Find { is_foul: false, ..find }));
         let rebases = survey.repositories.iter().filter_map(|entry| Repository::at(entry)?.pending_commands());
-        finds.extend(rebases.filter(|path| is_fresh(path)).map(|path| Find { path, is_foul: false }));
+        finds.extend(
+            rebases.filter(|path| self.is_new(path) && is_fresh(path)).map(|path| Find { path, is_foul: false }),
+        );
         let history = finds.iter().any(|find| !find.is_foul).then(|| History::open(session, &self.tips)).flatten();
         for find in finds {
             let is_committed = match &history {
                 Some(history) if !find.is_foul => history.has(&policy.anchors.workspace, &find.path).await,
                 _ => false,
             };
-            if !is_committed && self.is_new(&find.path) {
+            if !is_committed {
                 self.handle(session, find);
             }
         }
     }
 
     fn is_writable(&self, path: &Path) -> bool {
-        self.trees.iter().any(|tree| path.starts_with(tree))
+        self.trees.iter().any(|tree| path.starts_with(tree)) && !self.overlaid.iter().any(|tree| path.starts_with(tree))
     }
 
     fn is_new(&self, path: &Path) -> bool {
         self.is_writable(path) && !path.ancestors().any(|above| self.known.contains(above))
     }
 
+    /// Whether the name itself, and not what it leads to or holds, was made or changed during the session.
+    fn is_recent(&self, path: &Path) -> bool {
+        self.started.zip(path.symlink_metadata().ok()).is_some_and(|((_, since), found)| was_written(&found, since))
+    }
+
     fn in_repositories(&self, session: &Session, entries: &[PathBuf]) -> Vec<Find> {
-        if entries.is_empty() {
-            return Vec::new();
-        }
-        let own = planner::git_configuration(&session.launch.request.env, &session.places().home);
+        let places = session.places();
+        let own = planner::git_configuration(&session.launch.request.env, &places.home);
+        let routes = Survey::routes(&session.policy(), entries, &own);
+        let new_pointers: Vec<_> = (routes.iter().filter(|route| self.is_writable(&route.path)))
+            .filter_map(|route| Some((route.path.clone(), route.destination()?)))
+            .filter(|pointer| !self.pointers.contains(pointer) && (!self.partial || self.is_recent(&pointer.0)))
+            .collect();
         let mut finds = Vec::new();
-        for Route { path, kind } in Survey::routes(&session.policy(), entries, &own) {
-            if path.symlink_metadata().is_ok() && self.is_new(&path) {
-                let in_old_repository = self.git_dirs.iter().any(|directory| path.starts_with(directory));
-                let is_foul =
-                    matches!(kind, Kind::Hooks | Kind::CommonDir) || (kind == Kind::Config && in_old_repository);
-                finds.extend(
-                    git::dangers(&Route { path, kind }, &session.places().cwd)
-                        .into_iter()
-                        .map(|path| Find { path, is_foul }),
-                );
+        // Nothing out there is checked. A job can write its private home, and the next launch trusts the top's `.git`.
+        for (path, destination) in &new_pointers {
+            let is_private = destination.starts_with(resolve(&places.state_dir));
+            let is_top = *path == places.cwd.join(".git");
+            let is_old = self.git_dirs.iter().any(|directory| destination.starts_with(directory));
+            let is_usual =
+                if is_top { destination.starts_with(&places.cwd) } else { is_old || self.is_writable(destination) };
+            if is_private || !is_usual {
+                finds.push(Find { path: path.clone(), is_foul: is_private || is_top });
             }
         }
-        finds.retain(|find| self.is_new(&find.path));
+        // What a new configuration names may be anybody's file. It is the configuration that is dealt with.
+        let is_new_config = |file: &PathBuf| self.is_new(file) && (!self.partial || self.is_recent(file));
+        for route in routes.iter().filter(|route| self.is_new(&route.path) && route.path.symlink_metadata().is_ok()) {
+            if route.named_by.as_ref().is_some_and(is_new_config) {
+                continue;
+            }
+            let in_old_repository = self.git_dirs.iter().any(|directory| route.path.starts_with(directory));
+            let is_foul = matches!(route.kind, Kind::Hooks | Kind::CommonDir)
+                || (route.kind == Kind::Config && in_old_repository);
+            let dangers: Vec<_> =
+                git::dangers(route, &places.cwd).into_iter().filter(|path| self.is_new(path)).collect();
+            // Likewise where a new pointer makes git take an ordinary directory, such as `src`, for a repository.
+            let is_ordinary = matches!(route.kind, Kind::Hooks | Kind::Config | Kind::CommonDir)
+                && !in_old_repository
+                && !route.path.iter().any(|name| name == ".git");
+            let leading_here = new_pointers.iter().filter(|(_, to)| is_ordinary && route.path.starts_with(to));
+            let pointers: Vec<_> = leading_here.map(|(pointer, _)| pointer.clone()).collect();
+            let paths = if dangers.is_empty() || pointers.is_empty() { dangers } else { pointers };
+            finds.extend(paths.into_iter().map(|path| Find { path, is_foul }));
+        }
+        // Of two finds with one path, the foul one stays.
+        finds.sort_by(|a, b| (&a.path, b.is_foul).cmp(&(&b.path, a.is_foul)));
+        finds.dedup_by(|a, b| a.path == b.path);
         finds
     }
 
-    fn handle(&mut self, session: &Session, Find { path, is_foul }: Find) -> String {
+    /// Returns the warning, unless an earlier find has settled this one too.
+    fn handle(&mut self, session: &Session, Find { path, is_foul }: Find) -> Option<String> {
+        if path.ancestors().any(|above| self.reported.contains(above)) || !(path.is_symlink() || is_present(&path)) {
+            return None;
+        }
         let must_move = is_foul || session.policy().filesystem.new_protected_paths.value == NewProtected::Quarantine;
         let what = if self.partial { "appeared or changed" } else { "appeared" };
         let appeared =
             format!("{} {what} during the session, and programs outside the sandbox may obey it", path.display());
         let (kind, message) = match must_move.then(|| self.quarantine(session, &path)) {
-            Some(Ok(place)) => {
-                (NoticeKind::Quarantine, format!("WARNING: {appeared}. It was moved to {}", place.display()))
+            Some(Ok((source, place))) => {
+                let moved = if source == path { "It".to_owned() } else { source.display().to_string() };
+                (NoticeKind::Quarantine, format!("WARNING: {appeared}. {moved} was moved to {}", place.display()))
             }
             Some(Err(error)) => (
                 NoticeKind::Protected,
@@ -184,21 +240,20 @@ impl Sweep {
             None => (NoticeKind::Protected, format!("WARNING: {appeared}. Review it before you run anything there")),
         };
         // After a move, the name can appear again.
-        self.known.extend((kind == NoticeKind::Protected).then_some(path));
+        self.reported.extend((kind == NoticeKind::Protected).then_some(path));
         session.notice(kind, message.clone());
-        message
+        Some(message)
     }
 
-    /// Moves `path` or, if a link that the job could have made leads to it, that link.
-    fn quarantine(&self, session: &Session, path: &Path) -> io::Result<PathBuf> {
+    /// Moves `path` or, if a link that the job could have made leads to it, that link. Returns what went where.
+    fn quarantine(&self, session: &Session, path: &Path) -> io::Result<(PathBuf, PathBuf)> {
         let (parent, name) = path.parent().zip(path.file_name()).ok_or(io::ErrorKind::InvalidInput)?;
-        let (real_parent, links) = resolve_with_links(parent);
-        let real = real_parent.join(name);
-        let source = if self.is_writable(&real) {
-            real
-        } else {
-            links.into_iter().find(|link| self.is_writable(link)).ok_or(io::ErrorKind::NotFound)?
-        };
+        let (real_parent, mut links) = resolve_with_links(parent);
+        links.retain(|link| self.is_writable(link));
+        let real =
+            Some(real_parent.join(name)).filter(|real| self.is_new(real) || (real == path && self.is_writable(real)));
+        let new_link = links.iter().find(|link| self.is_recent(link));
+        let source = new_link.or(real.as_ref()).or(links.first()).ok_or(io::ErrorKind::NotFound)?;
         let (parent, name) = source.parent().zip(source.file_name()).ok_or(io::ErrorKind::InvalidInput)?;
         let from =
             rustix::fs::openat2(CWD, parent, OFlags::PATH | OFlags::CLOEXEC, Mode::empty(), ResolveFlags::NO_SYMLINKS)?;
@@ -216,12 +271,12 @@ impl Sweep {
         let store = session.places().state_dir.join("quarantine").join(&session.launch.id).join(&unique);
         DirBuilder::new().recursive(true).mode(0o700).create(&store)?;
         if rustix::fs::renameat_with(&from, name, CWD, store.join(name), RenameFlags::NOREPLACE).is_ok() {
-            return Ok(store.join(name));
+            return Ok((source.clone(), store.join(name)));
         }
         let _ = fs::remove_dir(store);
         let mut beside = name.to_owned();
         beside.push(format!(".quarantined-{unique}"));
         rustix::fs::renameat(&from, name, &from, &beside)?;
-        Ok(parent.join(beside))
+        Ok((source.clone(), parent.join(beside)))
     }
 }

@@ -4,7 +4,9 @@ mod agent;
 mod denials;
 mod history;
 mod overlay;
+mod pointers;
 mod protected;
+mod settings;
 mod work;
 
 use crate::world::{Background, Ran, Run, World};

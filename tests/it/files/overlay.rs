@@ -1,6 +1,6 @@
 //! A copy-on-write workspace, and `corral diff`, `apply` and `discard`.
 
-use super::{Shell, extended, repository};
+use super::{Shell, extended, notices, repository};
 use crate::world::{Ran, Run, World};
 
 const OVERLAY: &str = "filesystem.workspace = 'overlay'";
@@ -70,6 +70,45 @@ fn protected_names_are_filtered_at_any_depth_and_kept_aside() {
     }
     assert_eq!(world.host("cat a/b/plain ~/.local/state/corral/quarantine/*/a/.envrc").ok().stdout, "made\nmade\n");
     assert!(world.read("fine/.git/config").is_some() && !world.read(".git/config").unwrap().contains("fork"));
+}
+
+#[test]
+fn a_directory_that_is_made_to_look_like_a_repository_gets_nothing_past_the_filter() {
+    let world = repository("mkdir -p .git/modules/m/objects; touch .git/modules/m/HEAD; rm -r .git/hooks");
+    let script = "decoy() { mkdir -p $1/objects; touch $1/HEAD; }; git init -q new; git init -q --bare bare
+        for hooks in .git/modules/m/hooks .git/hooks new/.git/hooks bare/hooks; do decoy $hooks; touch $hooks/pre-commit; done
+        decoy .claude; mkdir .claude/hooks; touch .claude/hooks/a.sample
+        mkdir -p sub early/hooks; ln -s /tmp/a sub/link; echo gitdir: link/../../.git > sub/.git; touch early/hooks/pre-push";
+    job(&world, script);
+    world.corral(&["apply"]).run().ok();
+    job(&world, "mkdir early/objects; touch early/HEAD");
+    world.corral(&["apply"]).run().ok();
+    let found = world.host("find . -name pre-commit -o -name a.sample -o -path ./sub/.git -o -path ./early/HEAD");
+    assert_eq!(found.ok().stdout, "");
+    assert!(world.read("new/.git/HEAD").is_some());
+}
+
+#[test]
+fn other_writable_grants_are_still_searched_for_new_protected_paths() {
+    let world = repository("git init -q ../other");
+    let mut shell = Shell::open(&world, &extended(&world, &format!("{OVERLAY}\nfilesystem.allow_write = ['~/other']")));
+    assert!(shell.succeeds("echo /tmp > ~/other/.git/commondir"));
+    world.host("touch .envrc .git/hooks/pre-commit").ok();
+    shell.close();
+    assert_eq!(world.read("../other/.git/commondir"), None);
+    assert_eq!((notices(&world, "quarantine").len(), notices(&world, "protected").len()), (1, 0));
+}
+
+#[test]
+fn a_directory_that_the_user_moved_into_a_removed_one_is_a_conflict() {
+    let world =
+        repository("mkdir -p tree/own mine/deep busy swapped spare; touch tree/own/a {mine/deep,busy,swapped,spare}/a");
+    job(&world, "rm -r tree swapped");
+    world.host("mv mine busy tree/; touch tree/busy/b; rm -r swapped; mv spare swapped").ok();
+    world.corral(&["apply"]).run().fails("tree/mine/deep/a");
+    world.corral(&["apply", "--skip-conflicts"]).run().ok();
+    let left = world.host("find tree swapped -type f | sort").ok().stdout;
+    assert_eq!(left, "swapped/a\ntree/busy/a\ntree/busy/b\ntree/mine/deep/a\n");
 }
 
 #[test]

@@ -97,6 +97,16 @@ fn npm_installs_and_runs_a_package_with_a_private_cache() {
 }
 
 #[test]
+fn npm_installs_in_a_project_whose_hooks_husky_manages() {
+    let world = repository("mkdir -p .husky/_; touch .husky/pre-commit");
+    // As husky's installer does, this rewrites its stubs unless it is switched off.
+    world.write("package.json", r#"{"scripts":{"prepare":"test \"$HUSKY\" = 0 || echo > .husky/_/h"}}"#);
+    work(&world, "test -z \"$HUSKY\"").ok();
+    world.host("git config core.hooksPath .husky/_").ok();
+    work(&world, "npm -s install --offline; test ! -w .husky/pre-commit").ok();
+}
+
+#[test]
 fn pip_installs_into_a_new_virtual_environment() {
     let world = World::new();
     world.write("w/tiny.py", "print('imported')");

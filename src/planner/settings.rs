@@ -1,0 +1,177 @@
+//! Copies the user's settings files for a job, without their credentials.
+
+use std::path::{Path, PathBuf};
+
+use rustix::fs::{CWD, Mode, OFlags, ResolveFlags};
+
+use super::layout::Layout;
+use super::toolchains::{self, KNOWN_HOSTS};
+use super::{Environment, Machine};
+use crate::git;
+use crate::paths::{resolve, resolve_with_links};
+use crate::policy::{Policy, Toolchain};
+use crate::sandbox::{Access, Guard, GuardKind, OWN_DIR};
+
+/// Adds the copies for the policy's toolchains, and the variables that they need. `layout` must have its grants.
+pub(super) fn add(
+    layout: &mut Layout,
+    policy: &Policy,
+    machine: &Machine<'_>,
+    guards: &[Guard],
+    env: &mut Environment,
+) {
+    let mut copier = Copier { layout, policy, guards, named_files: 0 };
+    for toolchain in policy.filesystem.toolchains.iter().map(|toolchain| toolchain.value) {
+        if toolchain == Toolchain::Git {
+            copier.add_git(machine, env);
+        }
+        for path in toolchains::settings(toolchain).iter().map(|name| policy.anchors.home.join(name)) {
+            if let Some(text) = copier.read(&path, false).and_then(|bytes| String::from_utf8(bytes).ok()) {
+                let is_toml = path.extension().is_some_and(|extension| extension == "toml");
+                copier
+                    .layout
+                    .put_copy(path, if is_toml { toml_without_secrets(&text) } else { without_secrets(&text) });
+            }
+        }
+    }
+}
+
+/// Every name of the settings files of every preset, apart from git's. Programs outside obey them under any policy.
+pub(super) fn files(home: &Path) -> impl Iterator<Item = PathBuf> {
+    toolchains::ALL.into_iter().flat_map(toolchains::settings).flat_map(|name| git::each_name(&home.join(name)))
+}
+
+fn is_secret(text: &str) -> bool {
+    let text = text.to_lowercase();
+    let key = text.split('=').next().unwrap_or_default();
+    let has_user = text.split("://").skip(1).any(|rest| rest.split('/').next().is_some_and(|host| host.contains('@')));
+    has_user
+        || ["auth", "token", "password", "secret", "credential", "key", "proxy"].iter().any(|word| key.contains(word))
+}
+
+fn without_secrets(text: &str) -> String {
+    let is_secret =
+        |line: &&str| line.trim_start().starts_with(['#', ';']) || (line.contains(['=', '@']) && is_secret(line));
+    text.lines().filter(|line| !is_secret(line)).flat_map(|line| [line, "\n"]).collect()
+}
+
+fn toml_without_secrets(text: &str) -> String {
+    fn clean(table: &mut toml::Table) {
+        table.retain(|key, value| key != "env" && !is_secret(&format!("{key}={}", value.as_str().unwrap_or_default())));
+        table.iter_mut().filter_map(|(_, value)| value.as_table_mut()).for_each(clean);
+    }
+    let mut table = text.parse().unwrap_or_default();
+    clean(&mut table);
+    table.to_string()
+}
+
+/// The files of the user's own git configuration, lowest rank first.
+pub fn git_configuration(env: &Environment, home: &Path) -> Vec<PathBuf> {
+    let base = env.get("XDG_CONFIG_HOME").map_or_else(|| home.join(".config"), PathBuf::from);
+    env.get("GIT_CONFIG_GLOBAL")
+        .map_or_else(|| vec![base.join("git/config"), home.join(".gitconfig")], |file| vec![file.into()])
+}
+
+/// The records of worktrees that are out of sight are read-only, and `git gc` would fail when it came to tidy them.
+const GIT_BASE: &str = "[include]
+	path = /etc/gitconfig
+[gc]
+	reflogExpire = never
+	reflogExpireUnreachable = never
+	worktreePruneExpire = never
+";
+
+struct Copier<'a> {
+    layout: &'a mut Layout,
+    policy: &'a Policy,
+    guards: &'a [Guard],
+    /// How many files git's settings have named so far.
+    named_files: usize,
+}
+
+impl Copier<'_> {
+    /// Whether a job may have written `path`. One under another policy may have written the workspace.
+    fn is_in_reach(&self, path: &Path) -> bool {
+        path.starts_with(&self.policy.anchors.workspace)
+            || matches!(self.layout.host_access(path), Some((_, Access::Write)))
+    }
+
+    /// The content of a file that is not denied. If a job may have chosen the path, or a link on the way, the file
+    /// must be one that the job can reach anyway.
+    fn read(&self, path: &Path, job_may_have_chosen: bool) -> Option<Vec<u8>> {
+        let (real, links) = resolve_with_links(path);
+        let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
+        let file = rustix::fs::openat2(CWD, &real, flags, Mode::empty(), ResolveFlags::NO_SYMLINKS).ok()?;
+        let is_steered = job_may_have_chosen || links.iter().any(|link| self.is_in_reach(link));
+        let is_hidden =
+            self.guards.iter().any(|guard| guard.kind == GuardKind::Hidden && real.starts_with(&guard.path));
+        let is_denied = self.policy.filesystem.deny_read.iter().map(|pattern| &pattern.value).any(|pattern| {
+            links.iter().chain([&real]).any(|name| pattern.matches(name))
+                || pattern.matches(path)
+                || (pattern.is_literal() && real.starts_with(resolve(pattern.prefix())))
+        });
+        if is_hidden || is_denied || (is_steered && !self.is_in_reach(&real)) {
+            return None;
+        }
+        git::read_open(file.into())
+    }
+
+    /// The user's settings stand in for the system's, which leaves `git config --global` to the private home.
+    fn add_git(&mut self, machine: &Machine<'_>, env: &mut Environment) {
+        let home = &machine.places.home;
+        let own = git_configuration(machine.env, home).into_iter().map(|file| self.shown_git_settings(&file, false));
+        let text = [GIT_BASE.to_owned()].into_iter().chain(own).collect();
+        let path = Path::new(OWN_DIR).join("gitconfig");
+        env.set("GIT_CONFIG_SYSTEM", &path);
+        self.layout.put_copy(path, text);
+        env.extend(machine.env.matching(["GIT_AUTHOR_*", "GIT_COMMITTER_*"].into_iter()));
+        if let Some(hosts) = self.read(&home.join(KNOWN_HOSTS), false) {
+            self.layout.put_copy(home.join(".ssh/known_hosts2"), String::from_utf8_lossy(&hosts).into_owned());
+        }
+    }
+
+    /// Each included file gets a copy of its own, so that git still tests the include's condition.
+    ///
+    /// Of an include only the listed keys are shown, whoever named it. An ignore file is copied whole.
+    fn shown_git_settings(&mut self, file: &Path, job_may_have_chosen: bool) -> String {
+        const MOST_INCLUDES: usize = 32;
+        let home = &self.policy.anchors.home;
+        let mut text = String::new();
+        let Some(entries) = self.read(file, false).and_then(|bytes| git::config::parse(&bytes)) else { return text };
+        let is_doubtful = job_may_have_chosen || self.is_in_reach(&resolve(file));
+        for mut entry in entries {
+            if entry.key.is_include() || entry.key.names_patterns() {
+                if self.named_files == MOST_INCLUDES {
+                    continue;
+                }
+                self.named_files += 1;
+                let path = entry.path(file.parent().unwrap_or(home), home);
+                entry.value = format!("{OWN_DIR}/gitconfig-{}", self.named_files);
+                let copy = if entry.key.is_include() {
+                    self.shown_git_settings(&path, is_doubtful)
+                } else {
+                    String::from_utf8_lossy(&self.read(&path, is_doubtful).unwrap_or_default()).into_owned()
+                };
+                self.layout.put_copy(entry.value.clone().into(), copy);
+            } else if !git::keys::may_be_shown(&entry) {
+                continue;
+            }
+            text += &entry.written();
+        }
+        text
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_mirror_is_kept_and_its_credentials_are_not() {
+        let npm = "registry=https://m.test/\r\n//m.test/:_authToken=s3\r\n# old s3\r\nextra = https://u:s3@m.test/\r\n";
+        assert_eq!(without_secrets(npm), "registry=https://m.test/\n");
+        let cargo =
+            toml_without_secrets("[registries.a]\nindex = 'sparse+https://m.test/'\ntoken = 's3'\n[env]\nA = 's3'");
+        assert!(cargo.contains("m.test") && !cargo.contains("s3"), "{cargo}");
+    }
+}
