@@ -14,9 +14,6 @@ agent:
     - printf %s "$TASK" | corral claude --junit corral-agent.xml -- -p
     # The agent may have changed the tests, so they are confined too.
     - corral run --junit corral-tests.xml -- make test
-  allow_failure:
-    # A denial marks the job with a warning. Remove this to make it fail.
-    exit_codes: 123
   artifacts:
     when: always
     reports:
