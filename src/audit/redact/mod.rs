@@ -1,12 +1,18 @@
 //! Takes secrets and bulk out of an event, before it is hashed and stored.
 
-use std::sync::LazyLock;
+mod quoting;
+mod shapes;
+#[cfg(test)]
+mod tests;
 
-use regex_lite::Regex;
+use std::ops::Range;
+
 use serde_json::{Map, Value};
 
+use self::quoting::Quoting;
+use self::shapes::is_secret_name;
 use super::{Event, chain};
-use crate::text::abridged;
+use crate::text::{abridged, printable};
 
 const MARK: &str = "[REDACTED]";
 /// In characters.
@@ -17,70 +23,6 @@ const MARGIN: usize = 1024;
 const LARGEST_FIELD: usize = 64 << 10;
 /// A shorter value is no secret worth the name, and would match ordinary text.
 const SHORTEST_SECRET: usize = 8;
-
-/// How the name of a variable, flag, header or key ends when it holds a secret.
-#[rustfmt::skip]
-const SECRET_NAMES: [&str; 21] = [
-    "token", "secret", "password", "passwd", "passphrase", "credential", "credentials", "authorization", "cookie",
-    "apikey", "api_key", "api-key", "accesskey", "access_key", "access-key",
-    "secretkey", "secret_key", "secret-key", "privatekey", "private_key", "private-key",
-];
-
-/// A value that starts with `$` names a secret without showing it.
-const VALUE: &str = r#"(?:"[^"$][^"]*"|'[^']+'|[^\s"'$&;|=][^\s"'&;|]*)"#;
-
-/// One shape of secret. The first and second groups are context that stays, and the rest of the match goes.
-struct Shape {
-    /// Every match holds one of these, in lower case. Most text holds none, and so costs no compiling or matching.
-    clues: &'static [&'static str],
-    pattern: LazyLock<Regex>,
-}
-
-fn compiled(pattern: &str) -> Regex {
-    Regex::new(pattern).expect("the patterns are constant, and tested")
-}
-
-#[rustfmt::skip]
-static SHAPES: [Shape; 6] = [
-    Shape {
-        clues: &["private key"],
-        pattern: LazyLock::new(|| compiled(r"(-----BEGIN [A-Z ]*PRIVATE KEY[A-Z ]*-----)[^-]*(?:-[^-]+)*")),
-    },
-    Shape {
-        clues: &[
-            "sk-", "ant-", "proj-", "live_", "k_test_", "k-test_", "ghp_", "gho_", "ghu_", "ghs_", "ghr_", "github_pat_",
-            "glpat-", "npm_", "pypi-", "hf_", "xox", "aiza", "akia", "asia", "eyj",
-        ],
-        pattern: LazyLock::new(|| compiled(r"()\b(?:(?:sk|rk|pk)[-_](?:ant-|proj-|live_|test_)[\w-]{8,}|sk-[A-Za-z0-9]{20,}|(?:gh[pousr]_|github_pat_|glpat-|npm_|pypi-|hf_|xox[abprs]-|AIza)[\w-]{20,}|(?:AKIA|ASIA)[A-Z0-9]{16}|eyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]*)")),
-    },
-    Shape { clues: &["@"], pattern: LazyLock::new(|| compiled(r"(://[^\s/:@]*:)[^\s/@]+(@)")) },
-    Shape {
-        clues: &["bearer", "authorization"],
-        pattern: LazyLock::new(|| compiled(r#"(?i)(\b(?:bearer|authorization["']?:\s*["']?\w+)\s+)[^\s"'$][^\s"']{5,}"#)),
-    },
-    Shape {
-        clues: &SECRET_NAMES,
-        pattern: LazyLock::new(|| {
-            let name = SECRET_NAMES.join("|");
-            compiled(&format!(r#"(?i)((?:{name})["']?\s*[=:]\s*|--[\w-]*(?:{name})\s+){VALUE}"#))
-        }),
-    },
-    Shape {
-        clues: &["curl", "sshpass", "mysql"],
-        pattern: LazyLock::new(|| compiled(r#"(\bcurl\b[^|;&\n]*\s(?:-u|--user)[\s=]*["']?[^\s:"']+:|\bsshpass\s+-p\s*|\bmysql\w*\b[^|;&\n]*\s-p)[^\s"'$]+"#)),
-    },
-];
-
-fn is_secret_name(name: &str) -> bool {
-    let name = name.to_ascii_lowercase();
-    SECRET_NAMES.iter().any(|ending| name.ends_with(ending))
-}
-
-/// The shapes that `text` could hold.
-fn candidates(text: &str) -> impl Iterator<Item = &'static Shape> + use<> {
-    let lower = text.to_ascii_lowercase();
-    SHAPES.iter().filter(move |shape| shape.clues.iter().any(|clue| lower.contains(clue)))
-}
 
 /// Knows the usual shapes of secrets, and the exact ones of a session.
 #[derive(Debug, Default)]
@@ -119,8 +61,22 @@ impl Redactor {
     /// `text` without its secrets.
     pub fn text(&self, text: &str) -> String {
         let exact = self.without_own_secrets(text);
-        let replacement = format!("${{1}}{MARK}${{2}}");
-        candidates(&exact).fold(exact, |text, shape| shape.pattern.replace_all(&text, &replacement).into_owned())
+        marked(&exact, 0..exact.len(), &shapes::secrets(&exact, Quoting::of_script))
+    }
+
+    /// The listing of a policy, without the secrets in any of its strings.
+    pub fn policy(&self, toml: &str) -> String {
+        let (mut clean, mut rest) = (String::with_capacity(toml.len()), toml);
+        while let Some(start) = rest.find('"') {
+            clean += &rest[..start];
+            // A listing uses only the escapes that JSON has too.
+            let mut strings = serde_json::Deserializer::from_str(&rest[start..]).into_iter::<String>();
+            let Some(Ok(text)) = strings.next() else { return clean + &self.text(&rest[start..]) };
+            let (hidden, end) = (self.text(&text), start + strings.byte_offset());
+            clean += &if hidden == text { rest[start..end].to_owned() } else { quoted(&hidden) };
+            rest = &rest[end..];
+        }
+        clean + rest
     }
 
     /// A list of arguments without its secrets.
@@ -148,39 +104,77 @@ impl Redactor {
     fn clean(&self, value: &Value, changes: &mut Changes) -> Value {
         match value {
             Value::String(text) => self.clean_text(text, changes).into(),
-            Value::Array(items) => {
-                // In a list of arguments, a flag's value is the next item.
-                let flag =
-                    |item: &Value| item.as_str().is_some_and(|flag| flag.starts_with("--") && is_secret_name(flag));
-                let after_flag = [false].into_iter().chain(items.iter().map(flag));
-                items.iter().zip(after_flag).map(|(item, secret)| self.clean_named(item, secret, changes)).collect()
-            }
+            Value::Array(items) => match items.iter().map(Value::as_str).collect::<Option<Vec<_>>>() {
+                Some(words) => self.clean_words(&words, changes).into(),
+                None => items.iter().map(|item| self.clean(item, changes)).collect(),
+            },
             Value::Object(fields) => fields
                 .iter()
                 .map(|(name, value)| {
-                    (self.clean_text(name, changes), self.clean_named(value, is_secret_name(name), changes))
+                    // A path is no name, and where it leads is no secret.
+                    let is_secret = is_secret_name(name) && !name.starts_with('/');
+                    let value = if is_secret { self.hide(value, changes) } else { self.clean(value, changes) };
+                    (self.clean_text(name, changes), value)
                 })
                 .collect(),
             other => other.clone(),
         }
     }
 
-    fn clean_named(&self, value: &Value, named_secret: bool, changes: &mut Changes) -> Value {
-        if named_secret && value.is_string() {
-            changes.redacted = true;
-            return MARK.into();
+    /// Hides every string in `value`.
+    fn hide(&self, value: &Value, changes: &mut Changes) -> Value {
+        match value {
+            Value::String(_) => {
+                changes.redacted = true;
+                MARK.into()
+            }
+            Value::Array(items) => items.iter().map(|item| self.hide(item, changes)).collect(),
+            Value::Object(fields) => {
+                fields.iter().map(|(name, value)| (self.clean_text(name, changes), self.hide(value, changes))).collect()
+            }
+            other => other.clone(),
         }
-        self.clean(value, changes)
+    }
+
+    /// A list of strings may be a command's arguments, so it is searched as one line.
+    fn clean_words(&self, words: &[&str], changes: &mut Changes) -> Vec<String> {
+        let heads: Vec<_> = words.iter().map(|word| abridged(word, LONGEST_TEXT + MARGIN)).collect();
+        let (mut line, mut places) = (String::new(), Vec::new());
+        for head in &heads {
+            let start = line.len();
+            line += &self.without_own_secrets(head);
+            places.push(start..line.len());
+            line.push(' ');
+        }
+        let secrets = shapes::secrets(&line, |line| Quoting::of_words(line, places.clone()));
+        let cleaned = places.into_iter().map(|place| marked(&line, place, &secrets));
+        words.iter().zip(&heads).zip(cleaned).map(|((word, head), clean)| changes.keep(word, head, &clean)).collect()
     }
 
     fn clean_text(&self, text: &str, changes: &mut Changes) -> String {
         let head = abridged(text, LONGEST_TEXT + MARGIN);
-        let clean = self.text(&head);
-        let kept = abridged(&clean, LONGEST_TEXT);
-        changes.redacted |= clean != head;
-        changes.cut |= head != text || kept != clean;
-        kept
+        changes.keep(text, &head, &self.text(&head))
     }
+}
+
+/// `text` as a TOML string, in which no character can act on a terminal.
+fn quoted(text: &str) -> String {
+    let escape = |c: char| match c.to_string() {
+        plain if printable(&plain) == plain => plain,
+        _ => format!("\\u{:04X}", u32::from(c)),
+    };
+    Value::from(text).to_string().chars().map(escape).collect()
+}
+
+/// A `part` of `text`, with a mark for each of the `secrets` in it.
+fn marked(text: &str, part: Range<usize>, secrets: &[Range<usize>]) -> String {
+    let (mut clean, mut at) = (String::new(), part.start);
+    let from_here = &secrets[secrets.partition_point(|secret| secret.end <= part.start)..];
+    for secret in from_here.iter().take_while(|secret| secret.start < part.end) {
+        clean.extend([&text[at..secret.start.max(at)], MARK]);
+        at = secret.end.min(part.end);
+    }
+    clean + &text[at..part.end]
 }
 
 #[derive(Default)]
@@ -189,81 +183,12 @@ struct Changes {
     cut: bool,
 }
 
-#[cfg(test)]
-mod tests {
-    use serde_json::json;
-
-    use super::*;
-    use crate::audit::NoticeKind;
-
-    #[test]
-    fn secrets_of_each_shape_go_and_their_context_stays() {
-        let token = format!("ghp_{}", "a1".repeat(18));
-        for (text, secret, context) in [
-            (format!("echo {token} > f"), token.as_str(), "> f"),
-            ("KEY=sk-ant-api03-abcdefgh make".into(), "abcdefgh", "make"),
-            ("psql postgres://me:hunter2@db/x".into(), "hunter2", "@db/x"),
-            ("curl -H 'Authorization: Basic dXNlcjpwYXNz' h".into(), "dXNlcjpwYXNz", "curl -H"),
-            ("curl -H \"Authorization: Bearer abc.def.ghi\" h".into(), "abc.def", "curl -H"),
-            ("DB_PASSWORD='two words' ./run".into(), "words", "./run"),
-            ("login --api-key hunter2 now".into(), "hunter2", "now"),
-            (r#"{"client_secret": "hunter2"}"#.into(), "hunter2", "client_secret"),
-            ("curl -s -u me:hunter2 h".into(), "hunter2", "-u me:"),
-            ("mysql -u me -phunter2 db".into(), "hunter2", "db"),
-            ("-----BEGIN RSA PRIVATE KEY-----\nMIIE\n-----END RSA PRIVATE KEY-----".into(), "MIIE", "END RSA"),
-        ] {
-            let clean = Redactor::default().text(&text);
-            assert!(!clean.contains(secret) && clean.contains(context), "{text} became {clean}");
-        }
-    }
-
-    #[test]
-    fn every_kind_of_token_has_a_clue() {
-        let prefixes = "sk- sk-ant- rk_live_ pk-test_ sk_test_ pk-proj- ghp_ gho_ ghu_ ghs_ ghr_ github_pat_ glpat- npm_ \
-            pypi- hf_ xoxb- AIza AKIA ASIA eyJabcdefgh.abcdefgh.";
-        for prefix in prefixes.split_whitespace() {
-            assert!(
-                !Redactor::default().text(&format!("x {prefix}{}", "Q7".repeat(12))).contains("Q7Q7Q7Q7Q7"),
-                "{prefix}"
-            );
-        }
-    }
-
-    #[test]
-    fn an_ordinary_launch_needs_no_pattern() {
-        for text in ["/home/me/src/app", "cargo test --workspace", "--output-format", "landlock", "workstation"] {
-            assert_eq!(candidates(text).count(), 0, "{text}");
-        }
-    }
-
-    #[test]
-    fn ordinary_text_is_left_alone() {
-        for text in
-            ["cargo test tokenizer", "export API_TOKEN=$FROM_CI", "if token == other:", "git clone ssh://git@h:22/r"]
-        {
-            assert_eq!(Redactor::default().text(text), text);
-        }
-    }
-
-    #[test]
-    fn a_sessions_own_secrets_go_whatever_they_look_like() {
-        let redactor = Redactor::new([("DEPLOY_TOKEN", "plain-looking"), ("EDITOR", "emacsclient")]);
-        assert_eq!(redactor.text("emacsclient plain-looking"), "emacsclient [REDACTED]");
-    }
-
-    #[test]
-    fn keys_and_flags_mark_the_values_after_them() {
-        let value = json!({"apiKey": "a", "max_tokens": 5, "argv": ["x", "--password", "b", "c"]});
-        let clean = Redactor::default().clean(&value, &mut Changes::default());
-        assert_eq!(clean, json!({"apiKey": MARK, "max_tokens": 5, "argv": ["x", "--password", MARK, "c"]}));
-    }
-
-    #[test]
-    fn a_cut_leaves_a_digest_and_no_part_of_a_secret() {
-        let message = format!("{} ghp_{}{}", "é".repeat(LONGEST_TEXT - 12), "z".repeat(36), " x".repeat(1 << 20));
-        let digest = chain::sha256(json!(message).to_string().as_bytes());
-        let stored = Redactor::default().prepare(&Event::Notice { kind: NoticeKind::Policy, message });
-        assert!(!stored["message"].as_str().unwrap().contains("ghp_"));
-        assert_eq!((&stored["cut"], &stored["redacted"]), (&json!({"message": digest}), &json!(["message"])));
+impl Changes {
+    /// What is stored of `text`, whose `head` became `clean`.
+    fn keep(&mut self, text: &str, head: &str, clean: &str) -> String {
+        let kept = abridged(clean, LONGEST_TEXT);
+        self.redacted |= clean != head;
+        self.cut |= head != text || kept != clean;
+        kept
     }
 }
