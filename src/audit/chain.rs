@@ -26,11 +26,15 @@ pub(super) fn sha256(bytes: &[u8]) -> String {
     hex::encode(Sha256::digest(bytes))
 }
 
+pub(super) fn decode(hash: &str) -> Option<[u8; 32]> {
+    let mut digest = [0; 32];
+    hex::decode_to_slice(hash, &mut digest).ok().map(|()| digest)
+}
+
 /// Whether `line`, without its line break, ends in `hash` and has that hash.
 pub(super) fn is_sealed(line: &[u8], hash: &str) -> bool {
     let body = [r#""}"#, hash, r#","hash":""#].iter().try_fold(line, |rest, end| rest.strip_suffix(end.as_bytes()));
-    let mut digest = [0; 32];
-    hex::decode_to_slice(hash, &mut digest).is_ok() && body.is_some_and(|body| Sha256::digest(body)[..] == digest)
+    body.zip(decode(hash)).is_some_and(|(body, digest)| Sha256::digest(body)[..] == digest)
 }
 
 /// Appends `object`, which holds `link`, mirrors it, and moves `link` on. A failed write leaves the file as it was.

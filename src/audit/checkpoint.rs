@@ -10,15 +10,15 @@ use std::path::Path;
 use serde_json::{Value, json};
 
 use super::lines::{Head, LONGEST_LINE};
-use super::{Error, FORMAT, INDEX_EVENTS};
+use super::{Error, FORMAT, INDEX_EVENTS, chain};
 
 /// What a trail must still hold.
 #[derive(Debug, Default)]
 pub struct Checkpoint {
     /// The hashes of lines of an index, each with what it said.
     pub(super) entries: BTreeMap<String, String>,
-    /// For each session, the number of its latest record and every hash that was given for that.
-    pub(super) heads: BTreeMap<String, (u64, Vec<String>)>,
+    /// For each session, every number and hash that was given. A later one may be of a log that was rewritten since.
+    pub(super) records: BTreeMap<String, Vec<(u64, [u8; 32])>>,
 }
 
 impl Checkpoint {
@@ -50,13 +50,8 @@ impl Checkpoint {
             self.entries.insert(head.hash.to_string(), format!("session {} was {}", head.session, head.event));
             return Ok(());
         }
-        let (seq, hashes) = self.heads.entry(head.session.to_string()).or_default();
-        if head.seq > *seq {
-            (*seq, *hashes) = (head.seq, Vec::new());
-        }
-        if head.seq == *seq && !hashes.iter().any(|hash| *hash == head.hash) {
-            hashes.push(head.hash.to_string());
-        }
+        let hash = chain::decode(&head.hash).ok_or("its hash is not a SHA-256 in hexadecimal")?;
+        self.records.entry(head.session.to_string()).or_default().push((head.seq, hash));
         Ok(())
     }
 }

@@ -3,6 +3,7 @@
 use serde_json::Value;
 
 use super::Record;
+use crate::rule::{Tool, ToolKind};
 
 /// The first of these fields that the record has as text.
 pub fn text<'a>(record: &'a Record, names: &[&str]) -> &'a str {
@@ -18,12 +19,55 @@ pub fn is_denial(record: &Record) -> bool {
 pub fn subject(record: &Record) -> String {
     match (record.get("tool_input"), record.get("port")) {
         (Some(input), _) => {
-            let names = ["command", "file_path", "notebook_path", "url", "pattern", "query", "host", "description"];
-            let main = input.as_object().map(|input| text(input, &names)).filter(|main| !main.is_empty());
-            format!("{} {}", text(record, &["tool_name"]), main.map_or_else(|| input.to_string(), str::to_owned))
+            let tool = text(record, &["tool_name"]);
+            format!("{tool} {}", gist(tool, input).unwrap_or_else(|| input.to_string()))
         }
         (None, Some(Value::Number(port))) => format!("{}:{port}", text(record, &["host"])),
         (None, _) if text(record, &["event"]) == "notice" => text(record, &["kind"]).to_owned(),
         (None, _) => text(record, &["host", "event"]).to_owned(),
+    }
+}
+
+/// The part of its input that a built-in tool acts on. Any other tool may ignore any key, so none speaks for the rest.
+fn gist(tool: &str, input: &Value) -> Option<String> {
+    let field = |name: &str| input.get(name)?.as_str().filter(|text| !text.is_empty());
+    if tool == "SandboxNetworkAccess" {
+        return Some(format!("{}:{}", field("host")?, input.get("port")?));
+    }
+    let tool = Tool::named(tool)?;
+    let name = match tool.kind {
+        ToolKind::Search => {
+            let places: Vec<_> = ["path", "glob"].into_iter().filter_map(field).collect();
+            let place = if places.is_empty() { String::new() } else { format!("in {}: ", places.join(" ")) };
+            return Some(place + field("pattern")?);
+        }
+        ToolKind::WebSearch => "query",
+        ToolKind::Agent => "description",
+        ToolKind::Shell | ToolKind::Read | ToolKind::Edit | ToolKind::Fetch => tool.subject,
+        _ => return None,
+    };
+    field(name).map(str::to_owned)
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_calls_subject_is_what_its_tool_acts_on() {
+        for (tool, input, expected) in [
+            ("mcp__db__run", json!({"command": "ls", "sql": "drop"}), r#"{"command":"ls","sql":"drop"}"#),
+            ("Read", json!({"command": "ls", "file_path": "/a"}), "/a"),
+            ("Bash", json!({"description": "Look", "command": "rm a"}), "rm a"),
+            ("Bash", json!({"description": "Look"}), r#"{"description":"Look"}"#),
+            ("Grep", json!({"pattern": "key", "path": "/srv", "glob": "*.pem"}), "in /srv *.pem: key"),
+            ("Glob", json!({"pattern": "*.rs"}), "*.rs"),
+            ("SandboxNetworkAccess", json!({"host": "a.test", "port": 22}), "a.test:22"),
+        ] {
+            let record = json!({"tool_name": tool, "tool_input": input});
+            assert_eq!(subject(record.as_object().unwrap()), format!("{tool} {expected}"));
+        }
     }
 }

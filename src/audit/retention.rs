@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::fs::{self, DirBuilder, File};
 use std::io;
 use std::os::unix::fs::DirBuilderExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
 use jiff::Timestamp;
@@ -20,8 +20,10 @@ const POLICY_GRACE: Duration = Duration::from_secs(3600);
 pub struct Pruned {
     pub sessions: u64,
     pub records: u64,
-    /// A log that fails verification is evidence, and stays.
+    /// A log that fails verification, or whose policy does, is evidence and stays.
     pub problems: Vec<Problem>,
+    /// The trails that were left as they are, because their index fails verification.
+    pub untouched: Vec<PathBuf>,
 }
 
 /// Takes out of `directory`, which is a trail or a directory of trails, each log whose last record is older than
@@ -31,11 +33,11 @@ pub fn prune(directory: &Path, before: Timestamp, archive: Option<&Path>) -> Res
         return Err(cannot_write(archive)(io::Error::other("an archive must be outside the audit directory")));
     }
     let (store, mut pruned) = (Directory(directory.to_owned()), Pruned::default());
-    for (prefix, sessions) in trails(&store)? {
+    for (prefix, contents) in trails(&store)? {
         let (trail, archive) = (directory.join(&prefix), archive.map(|archive| archive.join(&prefix)));
         let mut verifier = Verifier { store: &store, checkpoint: Checkpoint::default(), findings: Findings::default() };
         let (mut old, mut in_use) = (Vec::new(), BTreeSet::new());
-        verifier.trail(&prefix, sessions, |session, listing, found| {
+        let damage = verifier.trail(&prefix, contents, |session, listing, found| {
             let time = if found.last_time.is_empty() { &listing.opened } else { &found.last_time };
             if found.is_intact && time.parse::<Timestamp>().is_ok_and(|time| time < before) {
                 old.push((Subject { session: session.into(), uid: listing.uid }, listing.clone(), found));
@@ -43,15 +45,25 @@ pub fn prune(directory: &Path, before: Timestamp, archive: Option<&Path>) -> Res
                 in_use.extend(found.policies);
             }
         });
+        let is_intact = verifier.findings.problems.is_empty();
         pruned.problems.extend(verifier.findings.problems);
+        if damage.index {
+            pruned.untouched.push(trail);
+            continue;
+        }
         for (subject, listing, found) in old {
-            if retire(&trail, &subject, &listing, &found, archive.as_deref())? {
+            if found.policies.is_disjoint(&damage.policies)
+                && retire(&trail, &subject, &listing, &found, archive.as_deref())?
+            {
                 (pruned.sessions, pruned.records) = (pruned.sessions + 1, pruned.records + found.end.seq);
             } else {
                 in_use.extend(found.policies);
             }
         }
-        drop_policies(&trail, &in_use).map_err(cannot_write(&trail))?;
+        // A damaged or missing log may have named any of them.
+        if is_intact {
+            drop_policies(&trail, &in_use).map_err(cannot_write(&trail))?;
+        }
     }
     Ok(pruned)
 }

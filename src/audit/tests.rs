@@ -44,7 +44,10 @@ fn edit(path: &Path, change: impl FnOnce(&mut Vec<String>)) {
 }
 
 fn checkpoint_of(directory: &Path) -> impl Fn() -> Checkpoint + use<> {
-    let lines = findings(directory, Checkpoint::default()).checkpoint;
+    checkpoint_with(&findings(directory, Checkpoint::default()).checkpoint)
+}
+
+fn checkpoint_with(lines: &[serde_json::Value]) -> impl Fn() -> Checkpoint + use<> {
     let file = tempfile::NamedTempFile::new().unwrap();
     fs::write(&file, format!("\u{feff}{}", lines.iter().map(|line| format!("{line}\r\n")).collect::<String>()))
         .unwrap();
@@ -117,10 +120,9 @@ fn pruning_spares_what_is_new_running_or_damaged_and_both_trails_verify() {
     let _running = open(&directory, "running", 2);
     let (before, checkpoint) = (Timestamp::now(), checkpoint_of(root.path()));
     open(&directory, "new", 2).close().unwrap();
+    let whole = fs::read(directory.join("damaged.jsonl")).unwrap();
     edit(&directory.join("damaged.jsonl"), |lines| lines.truncate(1));
-    for policy in fs::read_dir(directory.join("policies")).unwrap() {
-        fs::File::open(policy.unwrap().path()).unwrap().set_modified(std::time::UNIX_EPOCH).unwrap();
-    }
+    age_policies(&directory);
 
     assert!(prune(root.path(), before, Some(&directory)).is_err());
     let pruned = prune(root.path(), before, Some(archive.path())).unwrap();
@@ -128,7 +130,63 @@ fn pruning_spares_what_is_new_running_or_damaged_and_both_trails_verify() {
     let (left, moved) = (findings(root.path(), checkpoint()), findings(archive.path(), Checkpoint::default()));
     assert_eq!((left.sessions, left.pruned, left.problems.len()), (3, 2, 1), "{left:?}");
     assert_eq!((moved.sessions, moved.records, moved.problems.len()), (2, 4, 0), "{moved:?}");
-    assert_eq!(fs::read_dir(directory.join("policies")).unwrap().count(), 3);
+    let policies = || fs::read_dir(directory.join("policies")).unwrap().count();
+    assert_eq!(policies(), 5);
+    fs::write(directory.join("damaged.jsonl"), whole).unwrap();
+    assert_eq!((prune(root.path(), before, None).unwrap().sessions, policies()), (1, 2));
+}
+
+fn age_policies(directory: &Path) {
+    for policy in fs::read_dir(directory.join("policies")).unwrap() {
+        fs::File::open(policy.unwrap().path()).unwrap().set_modified(std::time::UNIX_EPOCH).unwrap();
+    }
+}
+
+#[test]
+fn pruning_keeps_the_evidence_of_a_damaged_index_or_policy() {
+    let policy = format!("policies/{}.toml", chain::sha256(b"# a\n"));
+    type Change = fn(&mut Vec<String>);
+    let cases: [(&str, Change, u64); 5] = [
+        ("index", |lines| lines[1] = lines[1].replace("\"uid\":7", "\"uid\":8"), 0),
+        ("index", |lines| drop(lines.remove(1)), 0),
+        ("index", |lines| lines.truncate(1), 0),
+        ("index", |lines| lines.clear(), 0),
+        (&policy, |lines| lines.push("locked = false\n".into()), 1),
+    ];
+    for (file, change, removed) in cases {
+        let directory = trail();
+        edit(&directory.path().join(file), change);
+        age_policies(directory.path());
+        let found = problems(directory.path(), Checkpoint::default());
+        let pruned = prune(directory.path(), Timestamp::now(), None).unwrap();
+        assert_eq!((pruned.sessions, pruned.untouched.len()), (removed, usize::from(file == "index")), "{found}");
+        assert!(directory.path().join("a.jsonl").exists() && directory.path().join(&policy).exists(), "{found}");
+        assert!(!found.is_empty() && problems(directory.path(), Checkpoint::default()) == found, "{found}");
+    }
+}
+
+#[test]
+fn policies_that_are_left_show_that_the_rest_was_removed() {
+    let directory = trail();
+    ["index", "a.jsonl", "b.jsonl"].iter().for_each(|name| fs::remove_file(directory.path().join(name)).unwrap());
+    assert!(problems(directory.path(), Checkpoint::default()).contains("index:0: the index cannot be read"));
+    fs::write(directory.path().join("index"), "").unwrap();
+    assert!(problems(directory.path(), Checkpoint::default()).contains("index:0: the index lists no session"));
+}
+
+#[test]
+fn a_later_checkpoint_does_not_cancel_an_earlier_one() {
+    let (directory, forged) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
+    let lines = || findings(directory.path(), Checkpoint::default()).checkpoint;
+    drop((open(directory.path(), "a", 3), open(forged.path(), "a", 5)));
+    let earlier = lines();
+    fs::copy(forged.path().join("a.jsonl"), directory.path().join("a.jsonl")).unwrap();
+    let later = lines();
+    assert_eq!(problems(directory.path(), checkpoint_with(&later)()), "");
+    for both in [[&earlier[..], &later].concat(), [&later[..], &earlier].concat()] {
+        let found = problems(directory.path(), checkpoint_with(&both)());
+        assert!(found.contains("a.jsonl:3: the checkpoint has another hash"), "{found}");
+    }
 }
 
 #[test]

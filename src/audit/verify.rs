@@ -53,18 +53,34 @@ pub(super) struct Found {
     pub is_intact: bool,
 }
 
+/// The files that a trail has.
+#[derive(Debug, Default)]
+pub(super) struct Contents {
+    logs: BTreeSet<String>,
+    has_policies: bool,
+}
+
+/// What is wrong with a trail, besides its logs.
+#[derive(Debug)]
+pub(super) struct Damage {
+    /// The index is broken, or does not list what is there.
+    pub index: bool,
+    /// The digests of the policies that are edited or missing.
+    pub policies: BTreeSet<String>,
+}
+
 /// Checks every trail in `store`.
 pub fn verify(store: &dyn Store, checkpoint: Checkpoint) -> Result<Findings, Error> {
     let mut verifier = Verifier { store, checkpoint, findings: Findings::default() };
-    for (trail, logs) in trails(store)? {
-        verifier.trail(&trail, logs, |_, _, _| {});
+    for (trail, contents) in trails(store)? {
+        verifier.trail(&trail, contents, |_, _, _| {});
     }
-    let Checkpoint { entries, heads } = std::mem::take(&mut verifier.checkpoint);
+    let Checkpoint { entries, records } = std::mem::take(&mut verifier.checkpoint);
     for said in entries.into_values().take(MOST_PROBLEMS_IN_A_FILE) {
         let cause = format!("the checkpoint's line that {said} is in no index, so one was cut or rewritten");
         verifier.problem("index", None, cause);
     }
-    for session in heads.into_keys() {
+    for session in records.into_keys() {
         verifier.problem(
             &format!("{session}.jsonl"),
             None,
@@ -74,13 +90,15 @@ pub fn verify(store: &dyn Store, checkpoint: Checkpoint) -> Result<Findings, Err
     Ok(verifier.findings)
 }
 
-/// The sessions that have a log, under the prefix of each trail.
-pub(super) fn trails(store: &dyn Store) -> Result<BTreeMap<String, BTreeSet<String>>, Error> {
-    let mut trails = BTreeMap::<_, BTreeSet<_>>::new();
+/// What is under the prefix of each trail.
+pub(super) fn trails(store: &dyn Store) -> Result<BTreeMap<String, Contents>, Error> {
+    let mut trails = BTreeMap::<_, Contents>::new();
     for name in store.names().map_err(|cause| Error::Read { path: store.path(""), cause })? {
         let (trail, session) = (trail_of(&name), session_of(&name));
-        if session.is_some() || name[trail.len()..] == *"index" {
-            trails.entry(trail.to_owned()).or_default().extend(session.map(str::to_owned));
+        if let Some(trail) = trail.strip_suffix("policies/") {
+            trails.entry(trail.to_owned()).or_default().has_policies = true;
+        } else if session.is_some() || name[trail.len()..] == *"index" {
+            trails.entry(trail.to_owned()).or_default().logs.extend(session.map(str::to_owned));
         }
     }
     Ok(trails)
@@ -157,10 +175,13 @@ impl Verifier<'_> {
     }
 
     /// Checks one trail, while sessions and pruning may go on in it. `visit` is shown each log.
-    pub fn trail(&mut self, trail: &str, present: BTreeSet<String>, mut visit: impl FnMut(&str, &Listing, Found)) {
+    pub fn trail(&mut self, trail: &str, contents: Contents, mut visit: impl FnMut(&str, &Listing, Found)) -> Damage {
+        let Contents { logs: present, has_policies } = contents;
         let (name, mut listings) = (format!("{trail}index"), BTreeMap::new());
         let mut index = self.begin(&name);
+        let problems_before = self.findings.problems.len();
         let last = index.as_mut().ok().and_then(|walk| self.index(walk, &mut listings));
+        let is_index_broken = self.findings.problems.len() > problems_before;
         self.findings.checkpoint.extend(last);
         let sessions: BTreeSet<_> = present.iter().chain(listings.keys()).cloned().collect();
 
@@ -181,9 +202,16 @@ impl Verifier<'_> {
             }
         }
 
+        let problems_before = self.findings.problems.len();
         match &mut index {
-            Ok(walk) => drop(self.index(walk, &mut listings)),
-            Err(cause) if !strays.is_empty() => {
+            Ok(walk) => {
+                self.index(walk, &mut listings);
+                // A policy is stored only once its session is in the index.
+                if has_policies && listings.is_empty() {
+                    self.problem(&name, None, "the index lists no session, but policies were kept for some".into());
+                }
+            }
+            Err(cause) if has_policies || !strays.is_empty() || cause.kind() != io::ErrorKind::NotFound => {
                 strays.clear();
                 self.problem(&name, None, format!("the index cannot be read, so no log is vouched for: {cause}"));
             }
@@ -193,6 +221,7 @@ impl Verifier<'_> {
             let cause = "the index does not list this log, so the log was added or the index was cut";
             self.problem(&format!("{trail}{session}.jsonl"), None, cause.into());
         }
+        let is_index_damaged = self.findings.problems.len() > problems_before || is_index_broken;
         for (session, cause) in missing {
             let cause = match listings.get(&session) {
                 _ if cause.kind() != io::ErrorKind::NotFound && present.contains(&session) => {
@@ -209,16 +238,14 @@ impl Verifier<'_> {
             };
             self.problem(&format!("{trail}{session}.jsonl"), None, cause);
         }
-        policies.iter().for_each(|digest| self.policy(trail, digest));
+        policies.retain(|digest| !self.is_policy_intact(trail, digest));
+        Damage { index: is_index_damaged, policies }
     }
 
     fn log(&mut self, trail: &str, session: &str, listing: &Listing) -> io::Result<Found> {
         let (name, problems_before) = (format!("{trail}{session}.jsonl"), self.findings.problems.len());
-        // Each is a length, the hash at that length, and who says so.
-        let mut claims: Vec<_> =
-            listing.seals.iter().map(|(records, head)| (*records, head.clone(), "index")).collect();
-        let (seq, hashes) = self.checkpoint.heads.remove(session).unwrap_or_default();
-        claims.extend(hashes.into_iter().map(|hash| (seq.saturating_add(1), hash, "checkpoint")));
+        let mut vouched = self.checkpoint.records.remove(session).unwrap_or_default();
+        vouched.sort_unstable();
 
         let mut walk = self.begin(&name)?;
         let (mut found, mut last) = (Found::default(), Vec::new());
@@ -233,14 +260,23 @@ impl Verifier<'_> {
             if head.session != session {
                 return Some(format!("this record belongs to session {}", head.session));
             }
-            let (.., witness) =
-                claims.iter().find(|(at, hash, _)| at.checked_sub(1) == Some(head.seq) && *hash != head.hash)?;
+            let is_other =
+                |(records, hash): &(u64, String)| records.checked_sub(1) == Some(head.seq) && *hash != head.hash;
+            let from_here = vouched[vouched.partition_point(|(seq, _)| *seq < head.seq)..].iter();
+            let mut given = from_here.take_while(|(seq, _)| *seq == head.seq);
+            let witness = if listing.seals.iter().any(is_other) {
+                "index"
+            } else {
+                given.any(|(_, hash)| chain::decode(&head.hash) != Some(*hash)).then_some("checkpoint")?
+            };
             Some(format!("the {witness} has another hash for this record, so the log was rewritten at or before it"))
         });
 
         let (length, lines) = (walk.link.seq, walk.lines.position.line);
+        let sealed = listing.seals.iter().map(|(records, _)| (*records, "index"));
+        let mut lengths = sealed.chain(vouched.last().map(|(seq, _)| (seq.saturating_add(1), "checkpoint")));
         // A log whose last lines are out of order has been reported, and was not cut.
-        if let Some((records, _, witness)) = claims.iter().find(|(records, ..)| *records > length.max(lines)) {
+        if let Some((records, witness)) = lengths.find(|(records, _)| *records > length.max(lines)) {
             self.problem(
                 &name,
                 Some(lines + 1),
@@ -258,15 +294,16 @@ impl Verifier<'_> {
         Ok(Found { end: walk.link, is_intact: self.findings.problems.len() == problems_before, ..found })
     }
 
-    fn policy(&mut self, trail: &str, digest: &str) {
+    fn is_policy_intact(&mut self, trail: &str, digest: &str) -> bool {
         let (name, mut text) = (format!("{trail}policies/{digest}.toml"), Vec::new());
         match self.store.open(&name).and_then(|file| file.take(LARGEST_POLICY).read_to_end(&mut text)) {
-            Ok(_) if chain::sha256(&text) == digest => {}
+            Ok(_) if chain::sha256(&text) == digest => return true,
             Ok(_) => self.problem(&name, None, "this policy was edited: it does not have its digest".into()),
             Err(cause) => {
                 self.problem(&name, None, format!("records name this policy, and it cannot be read: {cause}"))
             }
         }
+        false
     }
 }
 

@@ -6,7 +6,7 @@ use std::process::ExitCode;
 
 use jiff::Timestamp;
 
-use super::selection::moment;
+use super::selection::cutoff;
 use super::{Outcome, Trail};
 use crate::audit::{self, Checkpoint, Findings, Problem};
 use crate::policy::Places;
@@ -80,13 +80,13 @@ pub fn checkpoint(trail: &Trail) -> Outcome {
 
 #[derive(clap::Args)]
 #[command(
-    after_help = "Without --dir, this prunes the trail in your state directory. A log that is running or damaged stays."
+    after_help = "Without --dir, this prunes the trail in your state directory. A log that is running or damaged stays, and so does all of a trail whose index is damaged."
 )]
 pub struct Prune {
     #[command(flatten)]
     trail: Trail,
-    /// Take the sessions whose last record is before this: an age such as 90d, or a date
-    #[arg(long, value_name = "TIME", value_parser = moment)]
+    /// Take the sessions whose last record is before this: an age such as 90d or 6mo, or a date
+    #[arg(long, value_name = "TIME", value_parser = cutoff)]
     older_than: Timestamp,
     /// Move them to the trail in this directory instead of deleting them
     #[arg(long, value_name = "DIR")]
@@ -103,15 +103,14 @@ impl Prune {
         }
         let directory = match self.trail.named()? {
             Some(directory) => directory.0,
-            None if self.trail.everyone => {
-                return Err(
-                    "the system daemon prunes its own trails; set keep_audit_days in /etc/corral/daemon.toml".into()
-                );
-            }
             None => audit::directory(&Places::from_env()?.state_dir),
         };
         let pruned = audit::prune(&directory, self.older_than, self.archive.as_deref())?;
         write!(io::stderr(), "{}", listed(&pruned.problems))?;
+        for trail in &pruned.untouched {
+            let (trail, remedy) = (printable(&trail.to_string_lossy()), "Move the whole trail aside, and review it");
+            writeln!(io::stderr(), "corral: nothing was pruned in {trail}, because its index is damaged. {remedy}")?;
+        }
         let done = if self.archive.is_some() { "Archived" } else { "Removed" };
         let (sessions, records) = (counted(pruned.sessions, "session"), counted(pruned.records, "record"));
         writeln!(io::stdout(), "{done} {sessions} with {records} from {}.", printable(&directory.to_string_lossy()))?;

@@ -66,6 +66,15 @@ pub fn moment(text: &str) -> Result<Timestamp, &'static str> {
     time.ok_or("write a date such as 2026-03-01, a time such as 2026-03-01T14:30:00Z, or an age such as 2h or 7d")
 }
 
+/// A [`moment`] before which things are deleted, so an age must leave no doubt.
+pub fn cutoff(text: &str) -> Result<Timestamp, &'static str> {
+    let first_unit = text.split(|c: char| !c.is_alphabetic()).find(|unit| !unit.is_empty());
+    if first_unit.is_some_and(|unit| unit.eq_ignore_ascii_case("m")) {
+        return Err("`m` could be months or minutes; write `mo` or `min`, as in 6mo");
+    }
+    moment(text)
+}
+
 /// Visits what `reader` has. What cannot be read is reported and passed over, and makes the status a failure.
 pub fn each(reader: &mut Reader<'_>, mut visit: impl FnMut(Entry) -> Result<(), Box<dyn Error>>) -> Outcome {
     let mut status = ExitCode::SUCCESS;
