@@ -73,10 +73,12 @@ pub fn as_claude() -> Outcome {
 }
 
 fn launch(policy: Option<&str>, closing: Closing, job: Job) -> Outcome {
-    let request = request(policy, job)?;
-    closing.around(|| match daemon(&request.places)? {
-        Some(daemon) => daemon.attach(&request),
-        None => Ok(session::embedded(request)?),
+    closing.around(|| {
+        let request = request(policy, job)?;
+        match daemon(&request.places)? {
+            Some(daemon) => daemon.attach(&request),
+            None => Ok(session::embedded(request)?),
+        }
     })
 }
 

@@ -12,7 +12,7 @@ use std::rc::Rc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Error, FAILED, Query, agent, program};
+use super::{Denials, Error, FAILED, Query, agent, program};
 use crate::authority::Ticket;
 use crate::channel::{Channel, exactly};
 use crate::planner::Environment;
@@ -70,7 +70,19 @@ pub struct Assignment {
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Summary {
     pub status: u8,
-    pub denials: super::Denials,
+    pub denials: Denials,
+    /// Why Corral itself failed, for the caller to say. The status cannot tell, as a job may exit with any.
+    pub failure: Option<String>,
+}
+
+impl Summary {
+    /// From the job's status, or Corral's failure.
+    pub fn new(ending: Result<u8, impl ToString>, denials: Denials) -> Self {
+        match ending {
+            Ok(status) => Self { status, denials, failure: None },
+            Err(error) => Self { status: FAILED, denials, failure: Some(error.to_string()) },
+        }
+    }
 }
 
 /// A request, with everything that comes with it.
@@ -140,18 +152,18 @@ pub fn supervisor_main() -> ExitCode {
         caller: attached.clone(),
     };
     let output = assignment.output.clone();
-    let summary = hosted(assignment, descriptors, caller, host).unwrap_or_else(|error| {
-        let daemon = awaiting.take().filter(|_| attached.is_none());
-        if daemon.is_some_and(|daemon| daemon.send(&Err::<(), _>(error.to_string()), &[]).is_ok()) {
+    let summary = hosted(assignment, descriptors, caller, host)
+        .unwrap_or_else(|error| Summary::new(Err(error), Denials::default()));
+    let daemon = awaiting.take().filter(|_| attached.is_none());
+    let is_heard = attached.is_some_and(|caller| caller.send(&summary, &[]).is_ok());
+    if let Some(failure) = summary.failure.as_ref().filter(|_| !is_heard) {
+        if daemon.is_some_and(|daemon| daemon.send(&Err::<(), _>(failure), &[]).is_ok()) {
             let _ = output.map(std::fs::remove_file);
         } else {
-            let line = format!("corral: {}\n", printable_lines(&error.to_string()));
+            let line = format!("corral: {}\n", printable_lines(failure));
             let _ = io::Write::write_all(&mut io::stderr(), line.as_bytes());
         }
-        Summary { status: FAILED, denials: super::Denials::default() }
-    });
-    // A caller that has gone has no use for it.
-    let _ = attached.map(|caller| caller.send(&summary, &[]));
+    }
     summary.status.into()
 }
 
@@ -211,7 +223,7 @@ async fn abandoned(caller: Option<Rc<Channel>>, awaiting: Option<Rc<RefCell<Opti
         if let Some(number) =
             number.filter(|number| ![libc::SIGWINCH, libc::SIGTSTP, libc::SIGCONT, libc::SIGTTIN].contains(number))
         {
-            return Summary { status: 128 | number as u8, denials: super::Denials::default() };
+            return Summary { status: 128 | number as u8, denials: Denials::default(), failure: None };
         }
         tokio::time::sleep(std::time::Duration::from_millis(100)).await;
     }

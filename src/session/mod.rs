@@ -125,7 +125,7 @@ impl Session {
         session.note(&Event::SessionEnd { status, reason });
         let closed = session.settle_log().await.and_then(|()| Ok(session.authority.close()?));
         session.limits.release();
-        ending.and(closed).map(|()| Summary { status, denials: session.denials.take() })
+        Ok(Summary::new(ending.and(closed).map(|()| status), session.denials.take()))
     }
 
     async fn new(launch: Launch, options: Value, layered: &Layered) -> Result<Self, Error> {
@@ -207,7 +207,7 @@ impl Session {
     /// Puts `policy` in force. The log gets its text before any further record.
     fn adopt(&self, policy: Policy) -> Result<(), Error> {
         let stored = revision::without_secrets(policy.clone(), &self.redactor);
-        self.authority.report_eventually(Report::Policy(stored.to_toml()))?;
+        self.authority.report_eventually(Report::Policy(self.redactor.policy(&stored.to_toml())))?;
         self.policy.replace(Arc::new(policy));
         Ok(())
     }

@@ -22,6 +22,27 @@ fn a_denial_changes_the_status_only_when_asked() {
 }
 
 #[test]
+fn the_reports_tell_corrals_failure_from_a_jobs_own_125() {
+    let world = World::new();
+    let job = |policy: &str, script: &str| {
+        let reports = ["--fail-on-denial", "--junit", "corral.xml", "--step-summary", "summary.md"];
+        let ran = world.corral(&["run", "-p", policy]).args(reports).args(["--", "sh", "-c", script]).run();
+        let failed = [("corral.xml", "errors=\"1\""), ("summary.md", "Corral failed")];
+        (ran.status, failed.map(|(file, sign)| world.read(file).unwrap_or_default().contains(sign)))
+    };
+    assert_eq!(job("ci", "exit 125"), (125, [false; 2]));
+    assert_eq!(job("ci", &format!("{REFUSED}; exit 125")), (123, [false; 2]));
+    assert_eq!(job("cj", "true"), (125, [true; 2]));
+}
+
+#[test]
+fn the_examples_excuse_no_status() {
+    // 123 stands in for the job's own status, so excusing it would excuse failed tests.
+    assert!(!include_str!("../../examples/ci/gitlab-ci.yml").contains("allow_failure"));
+    assert!(!include_str!("../../examples/ci/github-actions.yml").contains("continue-on-error"));
+}
+
+#[test]
 fn an_agents_denials_reach_junit_annotations_and_the_step_summary_as_text() {
     let world = World::new();
     let command = "git push origin 'é <a href=\"x\">&,%0A\n::add-mask::x ##[error] | ]]>'";

@@ -51,7 +51,12 @@ pub fn annotations(denials: &Denials, fatal: bool) -> String {
     fresh_line.into_iter().chain(denials.kinds.iter().take(MOST_SHOWN).map(annotation)).collect()
 }
 
-pub fn markdown(denials: &Denials) -> String {
+pub fn markdown(denials: &Denials, corral_failed: bool) -> String {
+    let failure = corral_failed.then(|| "\n### Corral failed\n\nThe job's log says why.\n".to_owned());
+    failure.into_iter().chain((denials.total > 0).then(|| markdown_table(denials))).collect()
+}
+
+fn markdown_table(denials: &Denials) -> String {
     // As references, punctuation has no meaning in Markdown or HTML. In `code`, GitHub links no address or name.
     let code = |text: &str| {
         let plain = |c: char| if c.is_ascii_punctuation() { format!("&#{};", u32::from(c)) } else { c.into() };
@@ -126,7 +131,7 @@ mod tests {
         assert!(
             told.lines().all(|line| line.starts_with("corral: ")) && !told.contains("##[") && !told.contains('\x1b')
         );
-        let row = markdown(&denials).lines().nth(5).unwrap().replace("<code>", "").replace("</code>", "");
+        let row = markdown(&denials, false).lines().nth(5).unwrap().replace("<code>", "").replace("</code>", "");
         assert!(row.matches('|').count() == 5 && !row.contains(['<', '[', '(', ':', '\\']), "{row}");
     }
 
@@ -135,7 +140,7 @@ mod tests {
         let denials = denials((0..1200).map(|n| format!("{n}{}", "\u{202e}".repeat(500))));
         assert!(for_terminal(&denials).contains("and 1190 more"));
         assert_eq!(annotations(&denials, true).trim().lines().count(), 10);
-        let page = markdown(&denials);
+        let page = markdown(&denials, false);
         assert!(page.len() < 1 << 20 && page.contains("and 1150 more"), "{}", page.len());
         assert!(junit(&denials, false).contains("and 200 more"));
     }

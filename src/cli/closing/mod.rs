@@ -2,6 +2,7 @@
 
 mod formats;
 
+use std::error::Error;
 use std::ffi::OsString;
 use std::fs::{self, File};
 use std::io::{self, Write};
@@ -13,7 +14,7 @@ use clap::builder::FalseyValueParser;
 
 use super::Outcome;
 use crate::paths::resolve_with_links;
-use crate::session::{FAILED, Summary};
+use crate::session::{Denials, Summary};
 
 /// The exit status under `--fail-on-denial`.
 const DENIED: u8 = 123;
@@ -41,13 +42,14 @@ impl Closing {
         Self::try_parse_from(["corral-claude"])
     }
 
-    /// Runs `session`, and reports what it was denied.
-    pub fn around<E: Into<Box<dyn std::error::Error>>>(self, session: impl FnOnce() -> Result<Summary, E>) -> Outcome {
+    /// Runs `session`, and reports what it was denied, also when Corral fails.
+    pub fn around(self, session: impl FnOnce() -> Result<Summary, Box<dyn Error>>) -> Outcome {
         // An empty variable turns a report off.
         let destination =
             |path: Option<OsString>| path.filter(|path| !path.is_empty()).map(Destination::new).transpose();
         let (junit, step_summary) = (destination(self.junit)?, destination(self.step_summary)?);
-        let Summary { status, denials, .. } = session().map_err(Into::into)?;
+        let Summary { status, denials, failure } =
+            session().unwrap_or_else(|error| Summary::new(Err(error), Denials::default()));
 
         let mut told = formats::for_terminal(&denials);
         if self.annotations {
@@ -55,13 +57,18 @@ impl Closing {
         }
         // An SDK may have stopped listening.
         let _ = io::stderr().write_all(told.as_bytes());
-        if let Some(file) = step_summary.filter(|_| denials.total > 0) {
-            file.write(&formats::markdown(&denials), true)?;
+        let failed = failure.is_some();
+        let step_summary = step_summary.filter(|_| denials.total > 0 || failed);
+        let written = [
+            step_summary.map(|file| file.write(&formats::markdown(&denials, failed), true)),
+            junit.map(|file| file.write(&formats::junit(&denials, failed), false)),
+        ];
+        let unwritten = written.into_iter().flatten().filter_map(Result::err).map(|error| error.to_string());
+        let errors: Vec<_> = failure.into_iter().chain(unwritten).collect();
+        if !errors.is_empty() {
+            return Err(errors.join("\n").into());
         }
-        if let Some(file) = junit {
-            file.write(&formats::junit(&denials, status == FAILED), false)?;
-        }
-        Ok(if self.fail_on_denial && denials.total > 0 && status != FAILED { DENIED } else { status }.into())
+        Ok(if self.fail_on_denial && denials.total > 0 { DENIED } else { status }.into())
     }
 }
 
