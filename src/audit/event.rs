@@ -121,8 +121,11 @@ pub struct Network {
     pub source: Option<String>,
     /// The latest tool call that was allowed before it.
     pub tool_use_id: Option<String>,
-    /// The MCP server whose sandbox asked.
+    /// The MCP server whose sandbox asked, or which is being reached.
     pub mcp_server: Option<String>,
+    /// The supervisor reaches that server at its `url`, and no sandbox asked.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub mcp_remote: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

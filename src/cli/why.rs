@@ -2,6 +2,7 @@
 
 use std::error::Error;
 use std::io::{self, Write};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::sync::Arc;
@@ -77,7 +78,8 @@ impl Why {
                     thorough: false,
                 };
                 let (plan, kept_out) = (planner::plan(&policy, &machine)?.plan, planner::kept_out(&machine));
-                let walls = Walls { engine: Engine::new(policy.clone()), policy: &policy, plan, kept_out };
+                let walls =
+                    Walls { engine: Engine::new(policy.clone()), policy: &policy, plan, kept_out, uid: places.uid };
                 [Access::Read, Access::Write].map(|access| walls.about(&normalize(&path), access)).into()
             }
         };
@@ -132,6 +134,7 @@ struct Walls<'a> {
     engine: Engine,
     plan: Plan,
     kept_out: Vec<PathBuf>,
+    uid: u32,
 }
 
 impl Walls<'_> {
@@ -149,6 +152,11 @@ impl Walls<'_> {
         };
         if self.kept_out.iter().any(|place| real.starts_with(place)) {
             return fixed(Deny, "It is part of a message bus, or of Corral's policies or state. No grant can show it.");
+        }
+        if self.is_roots_own(&real) {
+            let reason =
+                "It is not readable by everyone, and root's jobs are kept from such files. No grant can show it.";
+            return fixed(Deny, reason);
         }
         let obstacle = self.engine.obstacle(path, access, &resolve);
         let lacks_grant =
@@ -180,6 +188,10 @@ impl Walls<'_> {
                 "Corral holds it: the policy was read from it, git obeys it, or it is a link to a held file.",
             );
         }
+        let needed = if access == Access::Read { rustix::fs::Access::READ_OK } else { rustix::fs::Access::WRITE_OK };
+        if rustix::fs::access(&real, needed) == Err(rustix::io::Errno::ACCESS) {
+            return fixed(Deny, &format!("The policy allows it, but the file's permissions do not let you {verb} it."));
+        }
         let tool_name = if access == Access::Read { "Read" } else { "Write" };
         let Policy { permissions, anchors, .. } = self.policy;
         let gate = self.engine.decide(
@@ -192,6 +204,15 @@ impl Walls<'_> {
         );
         let change = Some(add(&format!("filesystem.deny_{verb}"), [self.written(path)]));
         Answer { change, ..fixed(Allow, &reason) }
+    }
+
+    /// Whether the plan hides it from root's job, which would otherwise read it as its owner.
+    fn is_roots_own(&self, real: &Path) -> bool {
+        let is_closed = |path: &Path| path.metadata().is_ok_and(|metadata| metadata.mode() & 0o004 == 0);
+        let mut hidden = self.plan.guards.iter().filter(|guard| guard.kind == GuardKind::Hidden);
+        self.uid == 0
+            && (real.starts_with("/etc") || real.starts_with("/usr/local/etc"))
+            && hidden.any(|guard| real.starts_with(&guard.path) && is_closed(&guard.path))
     }
 
     /// A path as a policy would have it.

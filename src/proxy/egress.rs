@@ -72,6 +72,7 @@ pub fn ruling(rules: &Rules, host: &Host, port: Option<u16>) -> audit::Network {
         source: Some(origin.to_string()),
         tool_use_id: None,
         mcp_server: None,
+        mcp_remote: false,
     };
     let fits =
         |entry: &&Sourced<HostPattern>| port.map_or(entry.value.names(host), |port| entry.value.matches(host, port));

@@ -15,8 +15,8 @@ use crate::audit::{self, Decider, Entry, Filter, Reader, Record, subject, text};
 use crate::claude::arguments::Invocation;
 use crate::claude::mapping;
 use crate::engine::{self, Call, Decision, Engine, Facts};
-use crate::policy::{Anchors, Mode, Places, Policy, Sources, Stack, word};
-use crate::rule::Host;
+use crate::policy::{Anchors, McpTransport, Mode, Origin, Places, Policy, Sourced, Sources, Stack, endpoint, word};
+use crate::rule::{Host, HostPattern, Wildcard};
 use crate::session::Tenant;
 use crate::text::{abridged, counted, printable};
 use crate::{paths, proxy};
@@ -129,19 +129,65 @@ impl Trial {
         let past =
             audit::Network::deserialize(record).map_err(|cause| format!("The record is incomplete: {cause}."))?;
         let host = Host::parse(&past.host).map_err(|_| "Its host was redacted.")?;
+        if let Some(name) = past.mcp_server.as_deref().filter(|_| past.mcp_remote) {
+            return self.remote_server(name, &host, &past);
+        }
         let granted = self.granted.clone().filter(|(call, _)| past.tool_use_id.as_ref() == Some(call));
         let tenant = past.mcp_server.map(Tenant::Server).or(granted.map(|(_, table)| Tenant::Granted(table)));
         let rules = tenant.unwrap_or(Tenant::Commands).rules(&self.policy);
         let audit::Network { decision, reason, rule, source, .. } = proxy::ruling(&rules, &host, past.port);
         let before = if past.decided_by == Decider::Policy { past.decision } else { audit::Outcome::Ask };
+        // An address that is refused without a question or an attempt is recorded as the host only.
         let address =
-            past.address.and_then(|address| address.parse().ok()).filter(|_| decision != audit::Outcome::Deny);
+            if let Host::Ip(address) = host { Some(address) } else { past.address.and_then(|text| text.parse().ok()) };
+        let address = address.filter(|_| decision != audit::Outcome::Deny);
         Ok(match address.zip(past.port).and_then(|(address, port)| proxy::objection(&rules, &host, port, address)) {
             Some((reason, rule)) => {
                 Ruling { before, after: audit::Outcome::Deny, reason, rule: Some(rule), source: None }
             }
             None => Ruling { before, after: decision, reason, rule, source },
         })
+    }
+
+    /// A remote server's definition is its grant. One that came from the client is taken to be asked for again.
+    fn remote_server(&self, name: &str, host: &Host, past: &audit::Network) -> Result<Ruling, String> {
+        let (policy, key) = (&self.policy, format!("mcp.{name}.url"));
+        let server = policy.mcp.get(name);
+        let is_defined = match server.and_then(|server| server.transport.as_ref()).map(|transport| &transport.value) {
+            Some(McpTransport::Http { url, .. }) => match endpoint(url) {
+                Some((defined, port)) if defined == *host && Some(port) == past.port => true,
+                _ if url.contains("${") => return Err(format!("The variables in {key} were not recorded.")),
+                _ => false,
+            },
+            Some(McpTransport::Stdio { .. }) => false,
+            None => {
+                // The source of an allowed connection is the first layer that named the server.
+                let is_clients = |source: &str| source.starts_with(mapping::REQUEST) || source.contains(".json");
+                let was_dropped = server.is_none()
+                    && past.decision == audit::Outcome::Allow
+                    && !past.source.as_deref().is_some_and(is_clients);
+                let permitted = policy.permissions.mcp_servers.as_ref();
+                let is_permitted = permitted
+                    .is_none_or(|names| names.value.iter().any(|pattern| Wildcard::new(pattern).matches(name)));
+                is_permitted && !policy.locked && !was_dropped
+            }
+        };
+        if !is_defined {
+            let reason = format!("The policy has no server {name} at {host}, and would not get one from the client.");
+            return Ok(Ruling {
+                before: past.decision,
+                after: audit::Outcome::Deny,
+                reason,
+                rule: Some(key),
+                source: None,
+            });
+        }
+        let origin =
+            server.map_or(Origin { file: mapping::REQUEST.into(), line: None }, |server| server.origin.clone());
+        let mut rules = proxy::Rules { network: policy.network.clone(), key };
+        rules.network.allowed_domains = vec![Sourced { value: HostPattern::exactly(host.clone(), past.port), origin }];
+        let audit::Network { decision, reason, rule, source, .. } = proxy::ruling(&rules, host, past.port);
+        Ok(Ruling { before: past.decision, after: decision, reason, rule, source })
     }
 }
 

@@ -144,7 +144,8 @@ fn refusal_of_address(agent: &Agent, name: &str, server: &McpServer, url: &str) 
     let mut rules = Rules { network: agent.session.policy().network.clone(), key: format!("mcp.{name}.url") };
     rules.network.allowed_domains =
         vec![Sourced { value: HostPattern::exactly(host.clone(), Some(port)), origin: server.origin.clone() }];
-    let event = audit::Network { mcp_server: Some(name.into()), ..proxy::ruling(&rules, &host, Some(port)) };
+    let event =
+        audit::Network { mcp_server: Some(name.into()), mcp_remote: true, ..proxy::ruling(&rules, &host, Some(port)) };
     if event.decision == audit::Outcome::Allow {
         return agent.session.record(&Event::Network(event)).map(|()| None);
     }

@@ -29,7 +29,12 @@ fn a_copy_verifies_until_it_is_changed_and_an_archive_verifies_too() {
     audit(&world, &["verify", "--dir", "mistyped"]).fails("holds no audit trail");
 
     audit(&world, &["prune", "--older-than", "0s", "--everyone"]).fails("keep_audit_days");
-    assert!(audit(&world, &["prune", "--older-than", "1d"]).ok().stdout.starts_with("Removed 0 sessions"));
+    audit(&world, &["prune", "--older-than", "6m"]).fails("months or minutes");
+    for age in ["1d", "6mo", "30min", "1h30m"] {
+        assert!(audit(&world, &["prune", "--older-than", age]).ok().stdout.starts_with("Removed 0 sessions"));
+    }
+    copy("sed -i 1d index");
+    audit(&world, &["prune", "--older-than", "0s", "--dir", "copy"]).fails("nothing was pruned in copy");
     audit(&world, &["prune", "--older-than", "0s", "--archive", "archive"]).ok();
     world.confined("ci", "true").ok();
     let left = &audit(&world, &["verify", "--json", "--checkpoint", "checkpoint"]).ok().json_lines()[0];
@@ -78,7 +83,9 @@ fn on_a_full_disk_a_call_is_denied_and_the_log_stays_whole() {
     let long = format!("touch after # {}", "x".repeat(5000));
     let model = world.model(json!([bash("fill", "touch before; cat /dev/zero > space/fill"), bash("late", &long)]));
     let policy = world.policy("permissions.allow = ['Bash']");
-    assert_eq!(world.claude(&policy, &model, &["-p", "MAIN"]).run().fails("No space left").status, 125);
+    let ran = world.claude(&policy, &model, &["-p", "MAIN"]).env("CORRAL_JUNIT", "corral.xml").run();
+    assert_eq!(ran.fails("No space left").status, 125);
+    assert!(world.read("corral.xml").unwrap().contains("failures=\"1\" errors=\"1\""));
     assert!(world.read("before").is_some() && world.read("after").is_none());
     assert!(model.told("late").contains("could not be recorded"));
     assert_eq!(world.decision("fill")["decision"], "allow");

@@ -63,6 +63,15 @@ fn the_journal_has_stable_fields_and_a_shipped_copy_vouches_for_the_trail() {
     assert!(audit(&world, &["export"]).ok().stdout.lines().all(|line| shipped.lines().any(|copy| copy == line)));
 
     audit(&world, &["verify", "--checkpoint", "shipped.jsonl"]).ok();
+    // Lines that pruning adds to a copy or an archive are not asked of the trail.
+    world.host("cp -r ~/.local/state/corral/audit copy").ok();
+    for (from, to) in [("copy", "archive"), ("archive", "attic")] {
+        audit(&world, &["prune", "--older-than", "0s", "--dir", from, "--archive", to]).ok();
+    }
+    eventually("the pruning has arrived", || entries("CORRAL_EVENT=pruned").len() == 2);
+    world.host("journalctl -t corral --all -o cat --output-fields=CORRAL_RECORD > later.jsonl").ok();
+    audit(&world, &["verify", "--checkpoint", "later.jsonl"]).ok();
+
     world.host("rm -r ~/.local/state/corral/audit").ok();
     audit(&world, &["verify"]).ok();
     assert_eq!(audit(&world, &["verify", "--checkpoint", "shipped.jsonl"]).status, 1);

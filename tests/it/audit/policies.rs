@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::{POLICY, audit, ids, session};
+use super::{POLICY, TOKEN, audit, ids, session};
 use crate::world::{Run, World, bash, call};
 
 #[test]
@@ -118,4 +118,91 @@ fn why_names_the_line_and_its_advice_works() {
         }
     }
     world.corral(&["why", "a b:c"]).run().fails("write ./a b:c");
+}
+
+#[test]
+fn why_tells_root_which_of_its_files_no_grant_shows() {
+    let world = World::new();
+    world.admin("mount -n -t tmpfs etc /usr/local/etc && install -m 600 /dev/null /usr/local/etc/key");
+    let mut as_root = world.command("unshare");
+    as_root.arg("--map-root-user").arg(world.program("corral")).args(["why", "--json", "/usr/local/etc/key"]);
+    let answers = as_root.run().ok().json_lines();
+    assert_eq!(answers.len(), 2);
+    for answer in answers {
+        assert!(answer["reason"].as_str().unwrap().contains("root's jobs") && answer["change"].is_null(), "{answer}");
+    }
+    world.host("install -m 200 /dev/null closed").ok();
+    let answers = world.corral(&["why", "--json", "./closed"]).run().ok().json_lines();
+    assert_eq!([&answers[0]["decision"], &answers[1]["decision"]], ["deny", "allow"]);
+}
+
+#[test]
+fn a_kept_policy_has_no_secret_of_its_rules() {
+    let world = World::new();
+    let policy = format!(
+        "permissions.allow = ['Bash(curl -H \"X-Api-Key: s3cret\" *)', 'Bash(gh {TOKEN})']
+        permissions.deny = [{{ rule = 'Bash(mysql -ps3cret *)', reason = 'Not with password=s3cret' }}]
+        commands.db.rules = ['Bash(psql postgres://me:s3cret@db/x)']"
+    );
+    world.confined(&world.policy(&policy), "true").ok();
+    world.host(&format!("! grep -r -e s3cret -e {TOKEN} ~/.local/state/corral/audit")).ok();
+    audit(&world, &["verify"]).ok();
+    let draft = world.corral(&["policy", "learn"]).run().ok().stdout;
+    assert!(draft.contains("Bash(mysql -p[REDACTED] *)") && draft.contains("review: it lost a secret"), "{draft}");
+}
+
+#[test]
+fn a_learned_policy_is_no_wider_than_those_of_its_sessions() {
+    let world = World::new();
+    let first = "extends = 'ci'
+        env.deny = ['AWS_*']
+        filesystem.protect = ['./deploy.sh', '**/Jenkinsfile']
+        limits = { max_turns = 9, max_budget_usd = 2.5, approval_time = '90s' }
+        mcp.db = { mode = 'default', env.deny = ['PG*'] }
+        [permissions]
+        ask_other = ['Bash(kubectl *)']
+        tools = ['Bash', 'Read']
+        models = ['claude-*']
+        mcp_servers = ['db']";
+    let second = "limits = { wall_time = '30m', max_turns = 20 }
+        permissions = { mode = 'dontAsk', models = ['claude-haiku-*', 'other'] }";
+    let learned = |base: &str| {
+        world.confined(&world.policy(base), "true").ok();
+        let draft = world.corral(&["policy", "learn"]).run().ok().stdout;
+        world.write("draft.toml", &draft);
+        world.write("base.toml", base);
+        draft
+    };
+    let draft = learned(first);
+    world.corral(&["policy", "diff", "--fail-if-wider", "./base.toml", "./draft.toml"]).run().ok();
+    for part in ["locked = true", "ephemeral", "quarantine", "AWS_*", "./deploy.sh", "kubectl", "PG*", "\"2h\""] {
+        assert!(draft.contains(part) && !draft.contains(".envrc"), "{part}: {draft}");
+    }
+    let draft = learned(second);
+    for part in ["wall_time = \"30m\"", "max_turns = 9", "models = [\"claude-haiku-*\"]", "\nmode = \"dontAsk\""] {
+        assert!(draft.contains(part), "{part}: {draft}");
+    }
+    world.corral(&["policy", "validate", "./draft.toml"]).run().ok();
+}
+
+#[test]
+fn replay_judges_remote_servers_and_private_addresses_as_a_session_does() {
+    let world = World::new();
+    // Nothing listens in this world's own network. A connection is recorded before it is tried.
+    let asks = "network.unlisted = 'ask'\n";
+    let base = format!("{asks}mcp.own.url = 'http://127.0.0.1:8101/mcp'\n");
+    world.confined(&world.policy(&base), "curl -s http://10.9.0.1/ || true").ok();
+    let clients = json!({"mcpServers": {"client": {"type": "http", "url": "http://127.0.0.1:8102/mcp"}}}).to_string();
+    let model = world.model(json!([]));
+    world.claude(&world.policy(&base), &model, &["-p", "MAIN", "--mcp-config", &clients]).run().ok();
+    let changes = |policy: &str| {
+        let lines = audit(&world, &["replay", "--json", "--policy", &world.policy(policy)]).ok().json_lines();
+        let words = lines.iter().map(|line| format!("{} {}", line["port"], line["after"].as_str().unwrap()));
+        Vec::from_iter(words.collect::<std::collections::BTreeSet<_>>())
+    };
+    assert_eq!(changes(&base), [""; 0]);
+    assert_eq!(changes(asks), ["8101 deny"]);
+    assert_eq!(changes(&format!("{base}locked = true")), ["8102 deny"]);
+    assert_eq!(changes(&format!("{base}network.denied_domains = ['127.0.0.1']")), ["8101 deny", "8102 deny"]);
+    assert_eq!(changes(&format!("{base}network.allowed_domains = ['10.9.0.1']")), ["80 allow"]);
 }

@@ -1,29 +1,37 @@
 //! `corral policy learn`: drafts the narrowest policy under which recorded sessions would have worked.
 
 mod needs;
+mod restrictions;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, Read, Write};
 use std::rc::Rc;
 
 use self::needs::{Learner, Need};
+use self::restrictions::Restrictions;
 use crate::audit::{Entry, Reader, Record, Store, subject, text};
 use crate::cli::Outcome;
 use crate::cli::audit::{Selection, anchors_of, each};
-use crate::policy::{Anchors, inline};
+use crate::policy::{Anchors, Policy, inline, key};
 use crate::rule::Tool;
 use crate::text::{abridged, counted, printable};
 
-/// What the draft keeps of the sessions' own policies: their restrictions, and the toolchains that commands ran from.
-const KEPT: [&str; 7] = [
+/// What the draft keeps of the sessions' own policies: their denials, and the toolchains that commands ran from.
+const KEPT: [&str; 10] = [
     "permissions.ask",
+    "permissions.ask_other",
     "permissions.deny",
     "permissions.disallowed_tools",
     "filesystem.toolchains",
     "filesystem.deny_read",
     "filesystem.deny_write",
+    "filesystem.protect",
     "network.denied_domains",
+    "env.deny",
 ];
+/// The grants whose use leaves no record.
+const UNSEEN: [&str; 5] =
+    ["filesystem.allow_read", "filesystem.allow_write", "network.unix_sockets", "network.publish_ports", "env.pass"];
 const LARGEST_POLICY: u64 = 16 << 20;
 
 #[derive(clap::Args)]
@@ -38,6 +46,7 @@ struct Draft {
     sessions: u64,
     /// For each key, its values as TOML, each with what a reviewer should know.
     lists: BTreeMap<&'static str, BTreeMap<String, Option<String>>>,
+    restrictions: Restrictions,
     /// What was left out, and why.
     flagged: BTreeMap<String, String>,
 }
@@ -62,7 +71,7 @@ impl Learn {
                     &stored(&*store, digest)
                         .ok_or_else(|| format!("the policy {digest} cannot be read; run `corral audit verify`"))?,
                     &learner.anchors,
-                );
+                )?;
             }
             draft.add(&record, learner.need(&record));
             Ok(())
@@ -87,32 +96,40 @@ fn stored(store: &dyn Store, digest: &str) -> Option<toml::Table> {
     io::read_to_string(store.open(&name).ok()?.take(LARGEST_POLICY)).ok()?.parse().ok()
 }
 
+/// The value of a dotted key.
+fn lookup<'a>(policy: &'a toml::Table, key: &str) -> Option<&'a toml::Value> {
+    key.split_once('.').map_or_else(|| policy.get(key), |(table, name)| policy.get(table)?.get(name))
+}
+
 impl Draft {
-    fn keep(&mut self, policy: &toml::Table, anchors: &Anchors) {
-        let list = |key: &str| {
-            let (table, name) = key.split_once('.')?;
-            policy.get(table)?.get(name)?.as_array()
-        };
+    fn keep(&mut self, policy: &toml::Table, anchors: &Anchors) -> Result<(), Box<dyn std::error::Error>> {
+        let empty: toml::Table = Policy::empty(String::new(), anchors.clone()).to_toml().parse()?;
+        self.restrictions.tighten(policy, &empty)?;
+        let list = |policy, key| lookup(policy, key).and_then(toml::Value::as_array).map_or(&[][..], Vec::as_slice);
         for key in KEPT {
-            for value in list(key).into_iter().flatten() {
-                let path = value.as_str().filter(|_| key.starts_with("filesystem.deny"));
+            for value in list(policy, key).iter().filter(|value| !list(&empty, key).contains(value)) {
+                let path = value.as_str().filter(|path| key.starts_with("filesystem.") && path.starts_with('/'));
                 let value = path
                     .map_or_else(|| inline(value), |path| inline(&anchors.portable(path.as_ref(), ["./", "~/", "/"])));
-                self.lists.entry(key).or_default().entry(value).or_default();
+                let doubt = value.contains("[REDACTED]").then(|| "it lost a secret; copy it from the policy".into());
+                self.lists.entry(key).or_default().insert(value, doubt);
             }
         }
-        for key in ["filesystem.allow_read", "filesystem.allow_write", "network.unix_sockets", "env.pass"] {
-            if let Some(values) = list(key).filter(|values| !values.is_empty()) {
-                let why = "The sessions had this grant. The log does not show whether their programs used it.";
-                self.flagged.insert(format!("{key} = {}", inline(values)), why.into());
+        let unseen = "The sessions had this grant. The log does not show whether their programs used it.";
+        for key in UNSEEN.into_iter().filter(|key| !list(policy, key).is_empty()) {
+            self.flagged.insert(format!("{key} = {}", inline(&list(policy, key))), unseen.into());
+        }
+        for (table, why) in [
+            ("env.set", unseen),
+            ("mcp", "A server runs code of its own. Copy its table if it is needed."),
+            ("commands", "These commands had grants of their own. Copy the table if it is needed."),
+        ] {
+            let names = lookup(policy, table).and_then(toml::Value::as_table).into_iter().flat_map(toml::Table::keys);
+            for name in names.map(|name| format!("{table}.{}", key(name))) {
+                self.flagged.insert(if table == "env.set" { name } else { format!("[{name}]") }, why.into());
             }
         }
-        for name in policy.get("mcp").and_then(|servers| servers.as_table()).into_iter().flat_map(toml::Table::keys) {
-            self.flagged.insert(
-                format!("[mcp.{name}]"),
-                "A server runs code of its own. Copy its table if it is needed.".into(),
-            );
-        }
+        Ok(())
     }
 
     fn add(&mut self, record: &Record, need: Need) {
@@ -137,8 +154,16 @@ impl Draft {
     fn to_toml(&self) -> String {
         let mut text =
             format!("# A draft from {}. Read it before you use it.\nversion = 1\n", counted(self.sessions, "session"));
-        for table in ["permissions", "filesystem", "network"] {
-            let mut body = if table == "permissions" { "mode = \"default\"\n".to_owned() } else { String::new() };
+        let mut restrictions = self.restrictions.keys();
+        // The tools that were used are fewer than those that could be.
+        restrictions.retain(|(key, _)| !self.lists.contains_key(key.as_str()));
+        text.extend(
+            restrictions.iter().filter(|(key, _)| !key.contains('.')).map(|(key, value)| format!("{key} = {value}\n")),
+        );
+        for table in ["permissions", "filesystem", "network", "env", "limits", "mcp"] {
+            let line =
+                |(key, value): &(String, String)| Some(format!("{} = {value}\n", &key.strip_prefix(table)?[1..]));
+            let mut body: String = restrictions.iter().filter_map(line).collect();
             for (key, values) in &self.lists {
                 let Some(key) = key.strip_prefix(table).map(|rest| &rest[1..]) else { continue };
                 let line = |(value, doubt): (&String, &Option<String>)| {
