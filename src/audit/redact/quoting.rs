@@ -67,14 +67,14 @@ impl<'a> Quoting<'a> {
     /// In `A=token: rm`, the second word is the command.
     fn follows_assignment(&self, start: usize) -> bool {
         let before = &self.text[..start];
-        let previous = before.trim_end_matches([' ', '\t']).rsplit(char::is_whitespace).next().unwrap_or_default();
-        let is_assignment = previous.split_once('=').is_some_and(|(name, value)| {
-            name.ends_with(is_name_part)
-                && !name.starts_with('-')
-                && !value.contains(['"', '\''])
-                && !value.ends_with(';')
-        });
-        before.ends_with([' ', '\t']) && is_assignment
+        if !before.ends_with([' ', '\t']) || self.is_inert(&(start..start)) {
+            return false;
+        }
+        let previous = before.trim_end_matches([' ', '\t']).rsplit(|c: char| c.is_whitespace() || ";&|(".contains(c));
+        previous.take(1).filter_map(|word| word.split_once('=')).any(|(name, value)| {
+            let is_variable = name.trim_start_matches(['"', '\'']).chars().all(|c| is_name_part(c) && c != '-');
+            is_variable && value.matches(['"', '\'']).count().is_multiple_of(2)
+        })
     }
 
     /// The value at `at`, which may be in quotes. With `fills_argument`, it runs to the end of the argument it is in.
@@ -118,15 +118,22 @@ pub fn closing_quote(text: &str, quote: &str) -> Option<usize> {
 /// The insides of a script's quotes, up to the first construct that has quoting rules of its own.
 fn literals(text: &str) -> Vec<Range<usize>> {
     let (bytes, mut found, mut at) = (text.as_bytes(), Vec::new(), 0);
+    // A here-document's quotes may count or not. That makes no difference while each is closed on its line.
+    let mut after_document = false;
     while at < bytes.len() {
         match bytes[at..] {
             [b'\\', b'\n', ..] if at > 0 && matches!(bytes[at - 1], b'<' | b'$') => break,
             [b'\\', ..] => at += 1,
-            [b'`', ..] | [b'<', b'<', ..] | [b'$', b'\'', ..] => break,
+            [b'`', ..] | [b'$', b'\'', ..] => break,
+            [b'<', b'<', ..] => after_document = true,
             [b'#', ..] if text[at..].lines().next().is_some_and(|line| line.contains(['"', '\'', '\\'])) => break,
             [quote @ (b'"' | b'\''), ..] => {
                 let Some(length) = literal_length(&bytes[at + 1..], quote) else { break };
-                found.push(at + 1..at + 1 + length);
+                let inside = at + 1..at + 1 + length;
+                if after_document && text[inside.clone()].contains(['\n', '`', '(', '{', '[']) {
+                    break;
+                }
+                found.push(inside);
                 at += length + 1;
             }
             _ => {}
@@ -154,12 +161,13 @@ fn literal_length(bytes: &[u8], quote: u8) -> Option<usize> {
     Some(at)
 }
 
-/// Where the text first hands its arguments to a shell. With `eval`, or a pipe into a shell, any part may get there.
+/// Where the text first hands its arguments to a shell. With `eval`, or input to a shell, any part may get there.
 fn evaluated_from(text: &str) -> usize {
-    let (mut first, mut at, pipe) = (text.len(), 0, text.find('|').unwrap_or(text.len()));
+    let fed_from = if text.contains("<<") { 0 } else { text.find('|').unwrap_or(text.len()) };
+    let (mut first, mut at) = (text.len(), 0);
     for word in text.as_bytes().split(|c| !is_name_part(char::from(*c)) && *c != b'.') {
         let is_one_of = |names: &[&str]| names.iter().any(|name| name.as_bytes() == word);
-        if word == b"eval" || (at > pipe && (is_one_of(&SHELLS) || is_one_of(&EVALUATORS))) {
+        if word == b"eval" || (at >= fed_from && (is_one_of(&SHELLS) || is_one_of(&EVALUATORS))) {
             return 0;
         }
         if is_one_of(&EVALUATORS) || matches!(word, [b'-', b'c'] | [b'-', b'a'..=b'z', .., b'c']) {

@@ -169,7 +169,9 @@ fn named_values(quoting: &Quoting<'_>, lower: &str, found: &mut Found) {
                 continue;
             }
             let is_argument = |literal: &Range<usize>| lower[literal.start..end].chars().all(is_name_part);
-            let fills_argument = is_flag && at == end + 1 && quoting.literal(end).is_some_and(is_argument);
+            let is_variable = !quoting.text[end - name.len()..end].contains(char::is_lowercase);
+            let fills_argument =
+                (is_flag || is_variable) && at == end + 1 && quoting.literal(end).is_some_and(is_argument);
             let Some(value) = quoting.value(at, fills_argument) else { continue };
             covered = value.end;
             match name {
