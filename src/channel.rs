@@ -79,13 +79,18 @@ impl Channel {
 
     /// Blocks for the next message. `None` means that the peer has gone.
     pub fn receive<T: DeserializeOwned>(&self) -> io::Result<Option<Received<T>>> {
-        self.receive_with(RecvFlags::empty())
+        self.receive_with(RecvFlags::empty(), MAX_BYTES)
     }
 
     /// Like [`Self::receive`], without blocking the thread. It is cancel safe, and takes one reader at a time.
     pub async fn next<T: DeserializeOwned>(&self) -> io::Result<Option<Received<T>>> {
+        self.next_within(MAX_BYTES).await
+    }
+
+    /// Like [`Self::next`]. A message of more than `most` bytes is dropped unread, with `ErrorKind::FileTooLarge`.
+    pub async fn next_within<T: DeserializeOwned>(&self, most: u64) -> io::Result<Option<Received<T>>> {
         let watched = sys::watch_borrowed(self.0.as_fd())?;
-        watched.async_io(Interest::READABLE, |_| self.receive_with(RecvFlags::DONTWAIT)).await
+        watched.async_io(Interest::READABLE, |_| self.receive_with(RecvFlags::DONTWAIT, most)).await
     }
 
     /// Whether a message is waiting, or the peer has gone.
@@ -103,7 +108,7 @@ impl Channel {
         self.receive()?.ok_or_else(|| io::Error::new(io::ErrorKind::UnexpectedEof, "the other process has ended"))
     }
 
-    fn receive_with<T: DeserializeOwned>(&self, flags: RecvFlags) -> io::Result<Option<Received<T>>> {
+    fn receive_with<T: DeserializeOwned>(&self, flags: RecvFlags, most: u64) -> io::Result<Option<Received<T>>> {
         let mut packet = [0; INLINE_BYTES];
         let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(MAX_DESCRIPTORS))];
         let mut control = RecvAncillaryBuffer::new(&mut space);
@@ -126,7 +131,7 @@ impl Channel {
         }
         let message = match &packet[..received.bytes] {
             [] => return Ok(None),
-            IN_FILE => serde_json::from_slice(&read_body(descriptors.pop())?)?,
+            IN_FILE => serde_json::from_slice(&read_body(descriptors.pop(), most)?)?,
             body => serde_json::from_slice(body)?,
         };
         Ok(Some((message, descriptors)))
@@ -162,13 +167,14 @@ impl Listener {
     }
 }
 
-fn read_body(file: Option<OwnedFd>) -> io::Result<Vec<u8>> {
+fn read_body(file: Option<OwnedFd>, most: u64) -> io::Result<Vec<u8>> {
     let file = File::from(file.ok_or_else(|| io::Error::other("a message came without its body"))?);
     // Only a file in memory has seals. A read from any other might never return.
     rustix::fs::fcntl_get_seals(&file)?;
     let size = file.metadata()?.len();
-    if size > MAX_BYTES {
-        return Err(io::Error::other(format!("a message of {size} bytes is past the limit of {MAX_BYTES}")));
+    if size > most {
+        let cause = format!("a message of {size} bytes is past the limit of {most}");
+        return Err(io::Error::new(io::ErrorKind::FileTooLarge, cause));
     }
     let mut body = vec![0; size as usize];
     file.read_exact_at(&mut body, 0)?;

@@ -15,6 +15,8 @@ use crate::audit::{self, Record, text};
 use crate::daemon::client::{Bus, Client, system_daemon_is_installed};
 use crate::text::{abridged, printable, printable_lines};
 
+const ID_DIGITS: usize = 16;
+
 #[derive(clap::Subcommand)]
 pub enum Command {
     /// List the daemon's sessions
@@ -43,7 +45,7 @@ pub enum Command {
     Approve {
         /// The question's id, from `corral approvals`
         id: String,
-        /// Also allow the same for the rest of the session
+        /// Also allow the same for the rest of the session, unless the rule is in `ask_other`
         #[arg(long)]
         session: bool,
         #[command(flatten)]
@@ -123,16 +125,28 @@ impl How {
     }
 }
 
+/// The session whose id starts with `wanted`, if the caller may see one.
+fn listed(client: &Client, wanted: &str) -> Result<Option<Record>, Box<dyn Error>> {
+    let mut sessions = client.runtime.block_on(client.list("ListSessions"))?;
+    sessions.retain(|session| !wanted.is_empty() && text(session, &["id"]).starts_with(wanted));
+    if sessions.len() > 1 {
+        return Err(format!("several sessions start with {wanted}; give more of the id").into());
+    }
+    Ok(sessions.pop())
+}
+
 impl Target {
+    fn wanted(&self) -> &str {
+        self.session.rsplit('/').next().unwrap_or_default()
+    }
+
+    fn unknown(&self) -> Box<dyn Error> {
+        let wanted = self.wanted();
+        format!("you have no session {wanted}; `corral ps --all` lists them. Another user's needs its whole id").into()
+    }
+
     fn find(&self, client: &Client) -> Result<Record, Box<dyn Error>> {
-        let wanted = self.session.rsplit('/').next().unwrap_or_default();
-        let mut sessions = client.runtime.block_on(client.list("ListSessions"))?;
-        sessions.retain(|session| !wanted.is_empty() && text(session, &["id"]).starts_with(wanted));
-        match (sessions.pop(), sessions.is_empty()) {
-            (Some(session), true) => Ok(session),
-            (Some(_), false) => Err(format!("several sessions start with {wanted}; give more of the id").into()),
-            (None, _) => Err(format!("you have no session {wanted}; `corral ps --all` lists them").into()),
-        }
+        listed(client, self.wanted())?.ok_or_else(|| self.unknown())
     }
 
     fn order(
@@ -140,14 +154,24 @@ impl Target {
         method: &str,
         arguments: &(impl serde::Serialize + zbus::DynamicType),
     ) -> Result<(), Box<dyn Error>> {
-        let client = self.how.connect()?;
-        let mut session = self.find(&client)?;
-        client.call::<()>(Some(text(&session, &["id"])), method, arguments)?;
-        session = self.find(&client)?;
-        while method == "Stop" && session["state"] != "ended" {
-            std::thread::sleep(Duration::from_millis(50));
-            session = self.find(&client)?;
+        let (client, wanted) = (self.how.connect()?, self.wanted());
+        let found = listed(&client, wanted)?;
+        let id = match &found {
+            Some(session) => text(session, &["id"]),
+            // A listing asks for no password, so it hides what an administrator can reach with one.
+            None if wanted.len() == ID_DIGITS && hex::decode(wanted).is_ok() => wanted,
+            None => return Err(self.unknown()),
+        };
+        match (method, &found) {
+            ("Stop", None) => client.runtime.block_on(client.stop_unlisted(id))?,
+            _ => client.call::<()>(Some(id), method, arguments)?,
         }
+        let mut session = listed(&client, id)?;
+        while method == "Stop" && session.as_ref().is_some_and(|session| session["state"] != "ended") {
+            std::thread::sleep(Duration::from_millis(50));
+            session = listed(&client, id)?;
+        }
+        let session = session.unwrap_or_else(|| Record::from_iter([("id".to_owned(), id.into())]));
         if self.how.json {
             writeln!(io::stdout(), "{}", Value::Object(session))?;
         }
@@ -263,6 +287,15 @@ fn approval_table(approvals: &[Record]) -> String {
         ]
     };
     table(["ID", "SESSION", "USER", "LEFT", "WHAT", "WHY"], approvals.iter().map(row))
+}
+
+/// The answers that the daemon would take from this user.
+pub fn choices(approval: &Record) -> &'static [&'static str] {
+    match (approval["needs_other"] == true, approval["uid"] == rustix::process::geteuid().as_raw()) {
+        (false, _) => &["allow", "allow-session", "deny"],
+        (true, false) => &["allow", "deny"],
+        (true, true) => &["deny"],
+    }
 }
 
 /// Everything that a question would allow, a field to a line, safe for a terminal.

@@ -7,7 +7,7 @@ use std::io::{self, Write};
 use futures_lite::StreamExt;
 use zbus::{Proxy, Variant};
 
-use super::control::question_lines;
+use super::control::{choices, question_lines};
 use crate::audit::{Record, text};
 use crate::daemon::client::Client;
 use crate::text::{abridged, printable};
@@ -16,7 +16,7 @@ const DESKTOP: &str = "org.freedesktop.Notifications";
 /// Desktops cut a longer text short, and nobody should allow what they could not read.
 const LONGEST_SHOWN: usize = 400;
 /// Each choice, then its label.
-const BUTTONS: [&str; 6] = ["allow", "Allow once", "allow-session", "Allow for the session", "deny", "Deny"];
+const BUTTONS: [[&str; 2]; 3] = [["allow", "Allow once"], ["allow-session", "Allow for the session"], ["deny", "Deny"]];
 
 pub fn run(client: &Client) -> Result<(), Box<dyn Error>> {
     client.runtime.block_on(async {
@@ -56,15 +56,14 @@ pub fn run(client: &Client) -> Result<(), Box<dyn Error>> {
 async fn show(desktop: &Proxy<'_>, approval: &Record) -> zbus::Result<u32> {
     let field = |name| printable(&abridged(text(approval, &[name]), 120));
     let mut call = question_lines(approval).join("\n");
-    let is_owner = approval["uid"] == rustix::process::geteuid().as_raw();
-    let mut may_allow = !(is_owner && approval["needs_other"] == true);
+    let mut offered = choices(approval);
     if call.chars().count() > LONGEST_SHOWN {
-        (call, may_allow) = (format!("{}\nRun `corral watch` to read all of it.", abridged(&call, 200)), false);
+        (call, offered) = (format!("{}\nRun `corral watch` to read all of it.", abridged(&call, 200)), &["deny"]);
     }
     let summary = format!("Corral: allow {}?", field("tool_name").replace(['<', '>', '&'], "_"));
     let body = format!("{call}\n{}\n{} in {}", field("reason"), field("user"), field("workspace"));
     let body = body.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;");
-    let buttons = &BUTTONS[if may_allow { 0 } else { 4 }..];
+    let buttons: Vec<_> = BUTTONS.into_iter().filter(|[choice, _]| offered.contains(choice)).flatten().collect();
     let hints = HashMap::from([("urgency", Variant::U8(2))]);
     desktop.call("Notify", &("Corral", 0_u32, "dialog-question", summary, body, buttons, hints, 0_i32)).await
 }

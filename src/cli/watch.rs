@@ -9,14 +9,17 @@ use rustix::termios::{self, OptionalActions, Termios};
 use serde_json::Value;
 use tokio::signal::unix::{SignalKind, signal};
 
-use super::control::{question_lines, session_table};
+use super::control::{choices, question_lines, session_table};
 use crate::audit::{Record, text};
 use crate::daemon::client::{Client, Feed};
 use crate::text::{abridged, printable};
 
 /// An answer that comes sooner than this after a question appeared was meant for another.
 const READING_TIME: Duration = Duration::from_millis(400);
-const KEYS: &str = "a allow once   s allow for the session   d deny   n next   space more   q quit";
+/// Each choice, and its key.
+const KEYS: [(&str, &str); 3] =
+    [("allow", "a allow once"), ("allow-session", "s allow for the session"), ("deny", "d deny")];
+const OTHER_KEYS: &str = "n next   space more   q quit";
 
 #[derive(Default)]
 struct View {
@@ -189,7 +192,10 @@ impl View {
 
     fn draw(&mut self) -> io::Result<()> {
         let (width, height) = screen_size();
-        let mut lines = vec![KEYS.to_owned(), printable(&self.message)];
+        let offered = self.position().map(|position| choices(&self.approvals[position]));
+        let keys = KEYS.into_iter().filter(|(choice, _)| offered.is_none_or(|offered| offered.contains(choice)));
+        let keys: Vec<_> = keys.map(|(_, key)| key).chain([OTHER_KEYS]).collect();
+        let mut lines = vec![keys.join("   "), printable(&self.message)];
         lines.extend(self.question(width, (height / 2).max(1)));
         let running: Vec<_> = self.sessions.iter().filter(|session| session["state"] != "ended").cloned().collect();
         lines.extend(["", "SESSIONS"].into_iter().chain(session_table(&running).lines()).map(str::to_owned));

@@ -1,14 +1,33 @@
 //! Who is calling, and what they may do. Identity comes from the bus, and rights from polkit.
 
 use std::collections::HashMap;
+use std::time::Duration;
 use std::{fs, io};
 
 use nix::unistd::{Uid, User};
+use tokio::time::timeout;
 use zbus::fdo::DBusProxy;
 use zbus::message::{Flags, Header};
-use zbus_polkit::policykit1::{AuthorityProxy, CheckAuthorizationFlags, Subject};
+use zbus_polkit::policykit1::{AuthorityProxy, AuthorizationResult, CheckAuthorizationFlags, Subject};
 
+use super::turns::Turns;
 use super::{Daemon, Error, aside};
+use crate::session::random_id;
+
+const POLKIT_PATIENCE: Duration = Duration::from_secs(10);
+const PASSWORD_PATIENCE: Duration = Duration::from_secs(120);
+
+/// The daemon's open calls to polkit. The system bus allows a connection 128, and fails any more.
+pub struct Inquiries {
+    silent: Turns,
+    for_passwords: Turns,
+}
+
+impl Default for Inquiries {
+    fn default() -> Self {
+        Self { silent: Turns::new(4, 48), for_passwords: Turns::new(2, 48) }
+    }
+}
 
 /// The actions of `systemd/org.corrald.policy`.
 #[derive(Clone, Copy)]
@@ -86,16 +105,20 @@ impl Daemon {
 
     /// Whether the caller has a right already. Nobody is asked for a password.
     pub(super) async fn may(&self, caller: &Caller, action: Action) -> bool {
-        self.ask_polkit(caller, action, false).await.unwrap_or(false)
+        self.is_exempt(caller) || self.ask_silently(caller, action).await.is_ok_and(|result| result.is_authorized)
     }
 
+    /// Passes if the caller has a right, or gains it with a password.
     pub(super) async fn require(&self, caller: &Caller, action: Action) -> Result<(), Error> {
-        let id = action.id();
-        match self.ask_polkit(caller, action, caller.patient).await {
-            Ok(true) => Ok(()),
-            Ok(false) => Err(Error::AccessDenied(format!("you lack the polkit action {id}. Ask the administrator"))),
-            Err(cause) => Err(Error::AccessDenied(format!("polkit cannot decide on {id}: {cause}. Start polkitd"))),
+        if self.is_exempt(caller) {
+            return Ok(());
         }
+        let mut result = self.ask_silently(caller, action).await?;
+        if result.is_challenge && caller.patient {
+            result = self.ask_for_password(caller, action).await?;
+        }
+        let lacks = || format!("you lack the polkit action {}. Ask the administrator", action.id());
+        result.is_authorized.then_some(()).ok_or_else(|| Error::AccessDenied(lacks()))
     }
 
     /// Passes if the caller is `owner`, or has the right to act on what is other people's.
@@ -103,16 +126,35 @@ impl Daemon {
         if caller.uid == owner { Ok(()) } else { self.require(caller, action).await }
     }
 
-    async fn ask_polkit(&self, caller: &Caller, action: Action, interactive: bool) -> zbus::Result<bool> {
-        if self.own.is_some() || caller.uid == 0 {
-            return Ok(true);
-        }
-        let flags = if interactive {
-            CheckAuthorizationFlags::ALLOW_USER_INTERACTION
-        } else {
-            CheckAuthorizationFlags::empty()
-        };
-        let polkit = AuthorityProxy::new(&self.bus).await?;
-        Ok(polkit.check_authorization(&caller.subject, action.id(), &HashMap::new(), flags, "").await?.is_authorized)
+    fn is_exempt(&self, caller: &Caller) -> bool {
+        self.own.is_some() || caller.uid == 0
     }
+
+    async fn ask_silently(&self, caller: &Caller, action: Action) -> Result<AuthorizationResult, Error> {
+        let ask = async {
+            let _turn = self.inquiries.silent.wait(caller.uid).await;
+            let (polkit, flags) = (AuthorityProxy::new(&self.bus).await?, CheckAuthorizationFlags::empty());
+            polkit.check_authorization(&caller.subject, action.id(), &HashMap::new(), flags, "").await
+        };
+        let result = timeout(POLKIT_PATIENCE, ask).await.map_err(|_| undecided(action, "it does not answer"))?;
+        result.map_err(|cause| undecided(action, cause))
+    }
+
+    async fn ask_for_password(&self, caller: &Caller, action: Action) -> Result<AuthorizationResult, Error> {
+        let busy = || Error::QuotaExceeded("too many password prompts are open. Answer or cancel one first".into());
+        let _turn = self.inquiries.for_passwords.take(caller.uid).ok_or_else(busy)?;
+        let (polkit, ticket) = (AuthorityProxy::new(&self.bus).await?, random_id::<8>().map_err(Error::failed)?);
+        let (details, flags) = (HashMap::new(), CheckAuthorizationFlags::ALLOW_USER_INTERACTION);
+        let ask = polkit.check_authorization(&caller.subject, action.id(), &details, flags, &ticket);
+        let Ok(result) = timeout(PASSWORD_PATIENCE, ask).await else {
+            // The bus counts the call until polkit has replied to it.
+            let _ = timeout(POLKIT_PATIENCE, polkit.cancel_check_authorization(&ticket)).await;
+            return Err(Error::AccessDenied(format!("no password for {} came in time. Try again", action.id())));
+        };
+        result.map_err(|cause| undecided(action, cause))
+    }
+}
+
+fn undecided(action: Action, cause: impl std::fmt::Display) -> Error {
+    Error::AccessDenied(format!("polkit cannot decide on {}: {cause}. Start polkitd", action.id()))
 }

@@ -20,7 +20,7 @@ use crate::text::abridged;
 
 /// How long a question waits while nobody who could answer it is watching.
 const UNWATCHED_PATIENCE: Duration = Duration::from_secs(30);
-/// A listing of one user's questions must fit in a message.
+/// A listing must have room for many users' questions.
 const LARGEST_INPUT: usize = 256 << 10;
 
 #[derive(Default)]
@@ -112,7 +112,8 @@ impl Daemon {
             loop {
                 let left = lock(&daemon.desk).time_left(&pending).min(Duration::from_secs(1));
                 // The supervisor closes its end once it has an answer, or no longer wants one.
-                if left.is_zero() || tokio::time::timeout(left, pending.reply.next::<()>()).await.is_ok() {
+                let withdrawn = tokio::time::timeout(left, pending.reply.next_within::<()>(0));
+                if left.is_zero() || pending.session.is_over() || withdrawn.await.is_ok() {
                     break;
                 }
             }
@@ -134,6 +135,9 @@ impl Daemon {
             }
             (true, _) => self.require(caller, Action::AnswerOwn).await?,
             (false, _) => self.require(caller, Action::AnswerAny).await?,
+        }
+        if choice == Choice::AllowSession && pending.petition.needs_other {
+            return Err(Error::Refused("the policy wants a second person for each such call. Allow it once".into()));
         }
         let approver = access::user_name(caller.uid).await;
         lock(&self.desk).pending.remove(id).ok_or_else(gone)?;

@@ -22,6 +22,10 @@ use crate::session::{Request, Summary, attend};
 
 type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
 
+const UNKNOWN_OBJECT: &str = "org.freedesktop.DBus.Error.UnknownObject";
+/// How long a session may take to end, once it has been told to.
+const STOP_PATIENCE: Duration = Duration::from_secs(60);
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Bus {
     System,
@@ -85,6 +89,10 @@ impl Client {
         let proxy = zbus::Proxy::new(&self.connection, NAME, path, interface).await?;
         match proxy.call_with_flags(method, MethodFlags::ALLOW_INTERACTIVE_AUTH, arguments).await.map_err(Error::from) {
             Ok(reply) => Ok(reply.ok_or("the daemon sent no reply")?),
+            Err(Error::Bus(zbus::Error::MethodError(name, ..))) if session.is_some() && name == UNKNOWN_OBJECT => {
+                Err(format!("there is no session {}; `corral ps --all` lists yours", session.unwrap_or_default())
+                    .into())
+            }
             Err(Error::Bus(cause)) => Err(absent(self.bus, &cause).into()),
             Err(error) => Err(error.message().into()),
         }
@@ -97,6 +105,20 @@ impl Client {
         arguments: &(impl Serialize + DynamicType),
     ) -> Result<R> {
         self.runtime.block_on(self.ask(session, method, arguments))
+    }
+
+    /// Stops a session that the caller's listings do not show, and returns when the daemon announces its end.
+    pub async fn stop_unlisted(&self, id: &str) -> Result<()> {
+        let rule = format!("type='signal',sender='{NAME}',path='{PATH}',member='SessionEnded'");
+        let signals = zbus::MessageStream::for_match_rule(&*rule, &self.connection, None).await?;
+        let (mut signals, path) =
+            (signals.filter_map(|signal| signal.ok()?.body().deserialize().ok()), session_path(id));
+        let ended = tokio::spawn(async move { signals.any(|ended: OwnedObjectPath| ended == path).await });
+        self.ask::<()>(Some(id), "Stop", &()).await?;
+        match tokio::time::timeout(STOP_PATIENCE, ended).await {
+            Ok(Ok(true)) => Ok(()),
+            _ => Err(format!("session {id} was told to stop, and has not ended. See `sudo corral ps`").into()),
+        }
     }
 
     /// Calls one of the methods that list dictionaries.

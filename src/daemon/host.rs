@@ -1,5 +1,6 @@
 //! `org.corrald.Host1`
 
+use std::cmp::Reverse;
 use std::sync::Arc;
 
 use serde_json::{Value, json};
@@ -10,7 +11,7 @@ use zbus::object_server::SignalEmitter;
 use super::access::Action;
 use super::options::Options;
 use super::registry::Hosted;
-use super::wire::{Row, row};
+use super::wire::{LARGEST_REPLY, Row, listing, row};
 use super::{Daemon, Error, Fields, aside, lock, session_path, settings};
 use crate::audit::{self, Directory, Store};
 use crate::claude::task;
@@ -75,8 +76,8 @@ impl Host {
     ) -> Result<OwnedObjectPath, Error> {
         let (caller, mut options) = (self.0.caller(&header).await?, Options::read(options)?);
         let keep_open = options.take("keepOpen")?;
-        let arguments =
-            task::arguments(prompt, &options.rest).map_err(|error| Error::InvalidArgs(error.to_string()))?;
+        let arguments = task::arguments(prompt, &options.rest);
+        let arguments = arguments.map_err(|error| Error::InvalidArgs(abridged(&error.to_string(), 2000)))?;
         let request = self.0.request(&caller, policy, cwd, Job::Agent { arguments, keep_open }).await?;
         Ok(session_path(&self.0.launch(&caller, request, options).await?))
     }
@@ -84,7 +85,8 @@ impl Host {
     #[zbus(out_args("sessions"))]
     async fn list_sessions(&self, #[zbus(header)] header: Header<'_>) -> Result<Vec<Row>, Error> {
         let sessions = self.visible(&header, &[Action::ManageSessions, Action::ReadAudit]).await?;
-        Ok(sessions.iter().map(|session| row(&session.describe())).collect())
+        let rows: Vec<_> = sessions.iter().map(|session| session.describe()).collect();
+        Ok(listing(&rows, |place, session| (session["state"] == "ended", Reverse(place))))
     }
 
     #[zbus(out_args("names"))]
@@ -133,14 +135,15 @@ impl Host {
             }
         }
         denials.sort_by(|a, b| a["time"].as_str().cmp(&b["time"].as_str()));
-        Ok(denials[denials.len().saturating_sub(MOST_DENIALS)..].iter().map(row).collect())
+        Ok(listing(&denials[denials.len().saturating_sub(MOST_DENIALS)..], |place, _| Reverse(place)))
     }
 
     #[zbus(out_args("approvals"))]
     async fn list_approvals(&self, #[zbus(header)] header: Header<'_>) -> Result<Vec<Row>, Error> {
         let caller = self.0.caller(&header).await?;
         let only = (!self.0.may(&caller, Action::AnswerAny).await).then_some(caller.uid);
-        Ok(lock(&self.0.desk).describe(only).iter().map(row).collect())
+        let rows = lock(&self.0.desk).describe(only);
+        Ok(listing(&rows, |place, _| place))
     }
 
     async fn answer(&self, #[zbus(header)] header: Header<'_>, approval: &str, choice: &str) -> Result<(), Error> {
@@ -167,6 +170,11 @@ impl Host {
         let mut names = aside(move || trails.names()).await.map_err(Error::failed)?;
         let own = format!("{}/", caller.uid);
         names.retain(|name| everyone || self.0.own.is_some() || name.starts_with(&own));
+        // Part of a trail would pass for all of it.
+        if names.iter().map(|name| name.len() + 8).sum::<usize>() > LARGEST_REPLY {
+            let remedy = "Ask the administrator to set keep_audit_days in daemon.toml, or to read them with --dir";
+            return Err(Error::QuotaExceeded(format!("{} logs are too many for the bus. {remedy}", names.len())));
+        }
         Ok(names)
     }
 

@@ -6,19 +6,20 @@ use std::os::unix::net::UnixStream;
 use std::rc::Rc;
 use std::sync::Arc;
 
+use serde::de::DeserializeOwned;
+use tokio::sync::watch;
 use tokio::task::JoinSet;
 
 use super::registry::{Hosted, Log};
-use super::{Daemon, aside, lock};
+use super::{Daemon, LARGEST_MESSAGE, aside, lock};
 use crate::audit::Writer;
 use crate::authority::{Order, Receipt, Report, Ticket};
-use crate::channel::Channel;
+use crate::channel::{Channel, Received};
 use crate::proxy::Upstream;
 use crate::proxy::model::{self, Refusal};
 
 /// The fields that say whose record it is and where it stands in the chain.
 const STAMPS: [&str; 8] = ["v", "session", "uid", "seq", "prev", "time", "policy_digest", "hash"];
-const LARGEST_REPORT: u64 = 2 << 20;
 /// What the stamps add to a record, roughly.
 const STAMP_BYTES: u64 = 360;
 /// How far past a user's quota their sessions may write while they are being stopped.
@@ -30,41 +31,70 @@ pub async fn serve(daemon: Arc<Daemon>, upstream: Rc<Upstream>, channel: Channel
     let peer = rustix::net::sockopt::socket_peercred(&channel)?;
     let peer = (peer.uid.as_raw(), peer.pid.as_raw_pid().unsigned_abs());
     let refuse = || channel.send(&Receipt::Err("the daemon does not know this session. Start a new one".into()), &[]);
-    let Some(session) = daemon.all().into_iter().rfind(|session| (session.entry.uid, session.entry.pid) == peer) else {
-        return refuse();
+    let is_peer = |session: &Arc<Hosted>| (session.entry.uid, session.entry.pid) == peer && !*session.retired.borrow();
+    let Some(session) = daemon.all().into_iter().rfind(is_peer) else { return refuse() };
+    // A session has one connection, which is its latest.
+    session.hang_up(false);
+    let mut hung_up = session.retired.subscribe();
+    let _line = tokio::select! {
+        biased;
+        _ = hung_up.changed() => return Ok(()),
+        line = session.line.lock() => line,
     };
-    let Some((ticket, _)) = channel.next::<Ticket>().await? else { return Ok(()) };
+    let Some((ticket, _)) = hear::<Ticket>(&channel, &mut hung_up).await? else { return Ok(()) };
     if (&ticket.session, &ticket.token) != (&session.entry.id, &session.entry.token) {
         return refuse();
     }
-    let receipt = write(&daemon, &session, None).await;
+    let records = || Receipt::Ok(lock(&session.status).records);
     let (orders, theirs) = Channel::pair()?;
-    channel.send(&receipt, &[theirs.as_fd()])?;
-    drop(theirs);
     *lock(&session.orders) = Some(orders.impatient()?);
     let loaded = daemon.loaded();
-    if session.generation != loaded.generation {
-        let _ = session.post(&Order::Reload(loaded.installed.clone()));
+    if session.generation != loaded.generation && !session.is_over() {
+        session.post(&Order::Reload(loaded.installed.clone())).map_err(|error| io::Error::other(error.message()))?;
     }
+    channel.send(&records(), &[theirs.as_fd()])?;
+    drop(theirs);
 
     let mut relays = JoinSet::new();
-    while let Some((report, _)) = channel.next::<Report>().await? {
-        let opened = match &report {
-            Report::Ask(petition) => daemon.petition(&session, petition.clone()).map(|reply| Some(reply.into())),
-            Report::OpenModel => open_model(&daemon, &session, &upstream, &mut relays).map(Some),
-            _ => Ok(None),
+    loop {
+        let opened = match hear::<Report>(&channel, &mut hung_up).await {
+            Ok(None) => return Ok(()),
+            Err(cause) if cause.kind() == io::ErrorKind::FileTooLarge => Err(cause),
+            Err(cause) => return Err(cause),
+            // It has given up its place in the quota.
+            Ok(Some(_)) if session.is_over() => Err(io::Error::other("the session has ended. Start a new one")),
+            Ok(Some((Report::Ask(petition), _))) => daemon.petition(&session, petition).map(OwnedFd::from),
+            Ok(Some((Report::OpenModel, _))) => open_model(&daemon, &session, &upstream, &mut relays),
+            Ok(Some((report, _))) => {
+                let receipt = write(&daemon, &session, report).await;
+                if session.is_over() {
+                    relays.abort_all();
+                }
+                channel.send(&receipt, &[])?;
+                continue;
+            }
         };
         match opened {
+            Ok(opened) => channel.send(&records(), &[opened.as_fd()])?,
             Err(cause) => channel.send(&Receipt::Err(cause.to_string()), &[])?,
-            Ok(Some(opened)) => channel.send(&Receipt::Ok(lock(&session.status).records), &[opened.as_fd()])?,
-            Ok(None) => channel.send(&write(&daemon, &session, Some(report)).await, &[])?,
         }
     }
-    Ok(())
+}
+
+/// The next message, unless either side has hung up.
+async fn hear<T: DeserializeOwned>(
+    channel: &Channel,
+    hung_up: &mut watch::Receiver<bool>,
+) -> io::Result<Option<Received<T>>> {
+    tokio::select! {
+        biased;
+        _ = hung_up.changed() => Ok(None),
+        message = channel.next_within(LARGEST_MESSAGE) => message,
+    }
 }
 
 /// Opens the log if need be, and writes `report` to it.
-async fn write(daemon: &Arc<Daemon>, session: &Arc<Hosted>, report: Option<Report>) -> Receipt {
+async fn write(daemon: &Arc<Daemon>, session: &Arc<Hosted>, report: Report) -> Receipt {
     let (daemon, session) = (daemon.clone(), session.clone());
     aside(move || {
         let mut log = lock(&session.log);
@@ -73,12 +103,10 @@ async fn write(daemon: &Arc<Daemon>, session: &Arc<Hosted>, report: Option<Repor
             *log = Log::Open(writer.map_err(|error| error.to_string())?.into());
         }
         let Log::Open(log) = &mut *log else { return Err("the session's log is closed".into()) };
-        if let Some(report) = report {
-            charge(&daemon, &session, &report)?;
-            report.write_to(log).map_err(|error| error.to_string())?;
-            if let Report::Event(event) = &report {
-                daemon.absorb(&session, event);
-            }
+        charge(&daemon, &session, &report)?;
+        report.write_to(log).map_err(|error| error.to_string())?;
+        if let Report::Event(event) = &report {
+            daemon.absorb(&session, event);
         }
         Ok(lock(&session.status).records)
     })
@@ -95,9 +123,6 @@ fn charge(daemon: &Daemon, session: &Hosted, report: &Report) -> Result<(), Stri
         Report::Policy(text) => text.len() as u64 + STAMP_BYTES,
         _ => return Ok(()),
     };
-    if size > LARGEST_REPORT {
-        return Err(format!("a record of {size} bytes is past the limit of {LARGEST_REPORT}"));
-    }
     let used = *lock(&daemon.audit_bytes).entry(session.entry.uid).and_modify(|used| *used += size).or_insert(size);
     if let Err(message) = daemon.check_audit_quota(used) {
         let _ = session.post(&Order::Evict(message));

@@ -15,6 +15,7 @@ mod registry;
 mod settings;
 mod start;
 mod status;
+mod turns;
 mod wire;
 
 use std::collections::BTreeMap;
@@ -30,13 +31,14 @@ use std::time::Duration;
 use futures_lite::StreamExt;
 use sd_notify::NotifyState;
 use tokio::signal::unix::{SignalKind, signal};
-use tokio::sync::{Semaphore, mpsc};
+use tokio::sync::mpsc;
 use tokio::task::spawn_local;
 use zbus::fdo::{DBusProxy, RequestNameFlags};
 
 use self::launcher::Starter;
 use self::registry::Hosted;
 use self::settings::Loaded;
+use self::turns::Turns;
 use self::wire::Signal;
 pub use self::wire::{Error, Fields, NAME, PATH, SESSION_INTERFACE, session_path};
 use crate::channel::Listener;
@@ -47,6 +49,8 @@ use crate::text::printable_lines;
 
 const SYSTEM_STATE: &str = "/var/lib/corral";
 const SYSTEM_SOCKET: &str = "/run/corral/daemon";
+/// The most that the daemon reads of one message from a supervisor.
+const LARGEST_MESSAGE: u64 = 2 << 20;
 
 /// Whom a daemon serves.
 pub enum Scope {
@@ -75,9 +79,12 @@ struct Daemon {
     /// How many bytes of audit trail each user has.
     audit_bytes: Mutex<BTreeMap<u32, u64>>,
     desk: Mutex<approvals::Desk>,
-    /// Taken while a launch is admitted, so that two cannot share the last place in a quota.
-    admission: tokio::sync::Mutex<()>,
-    checks: Semaphore,
+    /// How many launches of each user have a place in the quota, and are not listed yet.
+    launching: Mutex<BTreeMap<u32, usize>>,
+    /// Taken while the administrator's files are read. No launch takes it: systemd starts no launcher during a reload.
+    reloading: tokio::sync::Mutex<()>,
+    checks: Turns,
+    inquiries: access::Inquiries,
     signals: mpsc::UnboundedSender<Signal>,
 }
 
@@ -136,8 +143,10 @@ async fn serve(own: Option<Places>, starter: Starter, model_key: Option<String>)
         sessions: Mutex::default(),
         audit_bytes: Mutex::default(),
         desk: Mutex::default(),
-        admission: tokio::sync::Mutex::default(),
-        checks: Semaphore::new(8),
+        launching: Mutex::default(),
+        reloading: tokio::sync::Mutex::default(),
+        checks: Turns::new(4, 64),
+        inquiries: access::Inquiries::default(),
         signals,
     });
     daemon.take_over().await?;

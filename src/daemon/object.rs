@@ -1,6 +1,7 @@
 //! `org.corrald.Session1`
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use serde_json::{Value, json};
 use zbus::fdo;
@@ -8,12 +9,15 @@ use zbus::message::Header;
 
 use super::access::Action;
 use super::registry::Hosted;
+use super::status::State;
 use super::{Daemon, Error, wire};
 use crate::authority::Order;
 
 /// The properties that `PropertiesChanged` invalidates.
 pub const CHANGING: &[&str] =
     &["Kind", "Policy", "Workspace", "State", "Mode", "CostUsd", "Result", "ExitStatus", "EndReason"];
+
+const PROPERTY_PATIENCE: Duration = Duration::from_secs(2);
 
 pub struct Object {
     pub daemon: Arc<Daemon>,
@@ -24,16 +28,27 @@ impl Object {
     async fn order(&self, header: &Header<'_>, order: Order) -> Result<(), Error> {
         let caller = self.daemon.caller(header).await?;
         self.daemon.require_for(&caller, self.session.entry.uid, Action::ManageSessions).await?;
+        if self.session.state() == State::Starting && !matches!(order, Order::Stop) {
+            return Err(self.session.not_running());
+        }
         self.session.order(&order).await.map(drop)
     }
 
     /// One field of the session's row, if the caller may see that.
+    ///
+    /// zbus keeps its tree of objects locked meanwhile. A launch waits for that lock, and every call behind the launch,
+    /// so this must never wait for a person.
     async fn field(&self, header: Option<Header<'_>>, name: &str) -> fdo::Result<Value> {
         let denied = |error: Error| fdo::Error::AccessDenied(error.message());
         let header = header.ok_or_else(|| fdo::Error::AccessDenied("nobody is calling".into()))?;
         let (caller, owner) = (self.daemon.caller(&header).await.map_err(denied)?, self.session.entry.uid);
-        if caller.uid != owner && !self.daemon.may(&caller, Action::ReadAudit).await {
-            self.daemon.require(&caller, Action::ManageSessions).await.map_err(denied)?;
+        let may = |action| self.daemon.may(&caller, action);
+        let may_see =
+            async { caller.uid == owner || may(Action::ReadAudit).await || may(Action::ManageSessions).await };
+        if tokio::time::timeout(PROPERTY_PATIENCE, may_see).await != Ok(true) {
+            let message = "another user's session needs the polkit action org.corrald.read-audit or \
+                org.corrald.manage-sessions, without a password. Ask the administrator";
+            return Err(fdo::Error::AccessDenied(message.into()));
         }
         Ok(self.session.describe()[name].take())
     }

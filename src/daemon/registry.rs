@@ -11,11 +11,12 @@ use std::time::Duration;
 use rustix::process::{Pid, PidfdFlags, WaitId, WaitIdOptions, pidfd_open, waitid};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
+use tokio::sync::{Notify, watch};
 
 use super::object::Object;
 use super::status::{State, Status};
-use super::wire::Signal;
-use super::{Daemon, Error, aside, lock, naming, say, session_path};
+use super::wire::{self, Signal};
+use super::{Daemon, Error, LARGEST_MESSAGE, aside, lock, naming, say, session_path};
 use crate::audit::{self, Record, Subject, Writer};
 use crate::authority::Order;
 use crate::channel::Channel;
@@ -27,6 +28,8 @@ use crate::sys;
 const ENDED_KEPT: usize = 50;
 /// Below the 25 seconds for which most D-Bus clients wait.
 const ORDER_PATIENCE: Duration = Duration::from_secs(20);
+/// How long a supervisor is heard after its last record, in case it has missed the receipt.
+const LAST_CALL: Duration = Duration::from_secs(5);
 
 /// `sessions/ID.json`.
 #[derive(Clone, Serialize, Deserialize)]
@@ -55,12 +58,18 @@ pub struct Hosted {
     /// Held only off the main thread.
     pub log: Mutex<Log>,
     pub orders: Mutex<Option<Channel>>,
+    /// A change closes the supervisor's connection. It is true once no further one is taken.
+    pub retired: watch::Sender<bool>,
+    /// Held by the connection that is being served.
+    pub line: tokio::sync::Mutex<()>,
+    /// Its last record is in the log.
+    ended: Notify,
     /// Its latest question waited in vain, so the next does not wait unless somebody watches.
     pub unheeded: AtomicBool,
 }
 
 pub enum Log {
-    /// The supervisor has not connected yet. If it fails before that, there was no session.
+    /// The supervisor has recorded nothing yet. If it fails before that, there was no session.
     Unopened,
     Open(Box<Writer>),
     Closed,
@@ -90,12 +99,30 @@ impl Hosted {
             status: status.into(),
             log: log.into(),
             orders: Mutex::default(),
+            retired: watch::Sender::new(false),
+            line: tokio::sync::Mutex::default(),
+            ended: Notify::new(),
             unheeded: false.into(),
         })
     }
 
     pub fn state(&self) -> State {
         lock(&self.status).state
+    }
+
+    pub fn is_over(&self) -> bool {
+        self.state() == State::Ended || *self.retired.borrow()
+    }
+
+    /// Closes the supervisor's connection, with the relays that it has opened.
+    pub fn hang_up(&self, for_good: bool) {
+        lock(&self.orders).take();
+        self.retired.send_modify(|retired| *retired |= for_good);
+    }
+
+    pub fn not_running(&self) -> Error {
+        let state = if self.is_over() { State::Ended } else { self.state() };
+        Error::NotRunning(format!("session {} is not running; its state is {}", self.entry.id, word(&state)))
     }
 
     pub fn subject(&self) -> Subject {
@@ -116,26 +143,39 @@ impl Hosted {
 
     /// Sends an order, and returns where its outcome will arrive.
     pub fn post(&self, order: &Order) -> Result<Channel, Error> {
-        let id = &self.entry.id;
-        if let state @ (State::Starting | State::Ended) = self.state()
-            && (state == State::Ended || lock(&self.orders).is_none())
-        {
-            return Err(Error::NotRunning(format!("session {id} is not running; its state is {}", word(&state))));
+        if self.is_over() {
+            return Err(self.not_running());
         }
         let (ours, theirs) = Channel::pair().map_err(Error::failed)?;
-        let sent = lock(&self.orders).as_ref().and_then(|orders| orders.send(order, &[theirs.as_fd()]).ok());
-        sent.map(|()| ours).ok_or_else(|| Error::Failed(format!("session {id} does not take orders now. Try again")))
+        let sent = lock(&self.orders).as_ref().map(|orders| orders.send(order, &[theirs.as_fd()]));
+        if matches!((&sent, order), (Some(Err(_)), Order::Reload(_))) {
+            // It must connect again before it records another call, and is given the new files then.
+            self.hang_up(false);
+        }
+        let deaf = || Error::Failed(format!("session {} does not take orders now. Try again", self.entry.id));
+        sent.and_then(Result::ok).map(|()| ours).ok_or_else(deaf)
     }
 
     pub async fn order(&self, order: &Order) -> Result<Value, Error> {
         let exchange = async {
-            // After a restart, a supervisor takes a moment to find the new daemon.
-            while matches!(self.state(), State::Running | State::Paused) && lock(&self.orders).is_none() {
+            loop {
+                // A supervisor takes a moment to find the daemon, at its own start and after the daemon's.
+                if self.is_over() || lock(&self.orders).is_some() {
+                    // One that starts may change its connection, and leave an order unread.
+                    let may_be_lost = self.state() == State::Starting && !self.is_over();
+                    let outcome = match self.post(order) {
+                        Err(_) if may_be_lost => None,
+                        reply => {
+                            reply?.next_within::<Result<Value, String>>(LARGEST_MESSAGE).await.map_err(Error::failed)?
+                        }
+                    };
+                    match outcome {
+                        Some((outcome, _)) => return outcome.map_err(|cause| Error::Refused(wire::string(&cause))),
+                        None if may_be_lost => {}
+                        None => return Err(Error::NotRunning(format!("session {} has ended", self.entry.id))),
+                    }
+                }
                 tokio::time::sleep(Duration::from_millis(20)).await;
-            }
-            match self.post(order)?.next::<Result<Value, String>>().await.map_err(Error::failed)? {
-                Some((outcome, _)) => outcome.map_err(|cause| Error::Refused(super::wire::string(&cause))),
-                None => Err(Error::NotRunning(format!("session {} has ended", self.entry.id))),
             }
         };
         let silent = |_| Error::Failed(format!("the supervisor of session {} does not answer", self.entry.id));
@@ -152,7 +192,7 @@ impl Daemon {
     }
 
     pub(super) fn running(&self) -> Vec<Arc<Hosted>> {
-        self.all().into_iter().filter(|session| session.state() != State::Ended).collect()
+        self.all().into_iter().filter(|session| !session.is_over()).collect()
     }
 
     fn entry_path(&self, id: &str) -> PathBuf {
@@ -169,7 +209,7 @@ impl Daemon {
         write().map_err(naming(&path))
     }
 
-    /// Lists a session, and closes its log when its supervisor exits.
+    /// Lists a session, and closes its log when its supervisor exits or has said that it is over.
     pub(super) async fn enrol(self: &Arc<Self>, session: Arc<Hosted>) -> zbus::Result<()> {
         let id = session.entry.id.clone();
         lock(&self.sessions).insert(id.clone(), session.clone());
@@ -177,24 +217,44 @@ impl Daemon {
             .object_server()
             .at(session_path(&id), Object { daemon: self.clone(), session: session.clone() })
             .await?;
-        if session.entry.ended.is_none() {
-            let (daemon, process) = (self.clone(), session.entry.process().map(sys::watch).transpose()?);
-            tokio::spawn(async move {
-                if let Some(process) = process {
-                    let _ = process.readable().await;
-                    // Only a user's daemon is the parent.
-                    let _ = waitid(WaitId::PidFd(process.as_fd()), WaitIdOptions::EXITED | WaitIdOptions::NOHANG);
-                }
-                daemon.retire(session).await;
-            });
+        if session.entry.ended.is_some() {
+            session.hang_up(true);
+            return Ok(());
         }
+        let (daemon, process) = (self.clone(), session.entry.process().map(sys::watch).transpose()?);
+        tokio::spawn(async move {
+            let Some(process) = process else { return daemon.retire(session).await };
+            let lingers = async {
+                if session.state() != State::Ended {
+                    session.ended.notified().await;
+                }
+                tokio::time::sleep(LAST_CALL).await;
+            };
+            tokio::select! {
+                _ = process.readable() => {}
+                () = lingers => {}
+            }
+            // Only a user's daemon is the parent.
+            if daemon.own.is_some() {
+                tokio::spawn(async move {
+                    let _ = process.readable().await;
+                    let _ = waitid(WaitId::PidFd(process.as_fd()), WaitIdOptions::EXITED | WaitIdOptions::NOHANG);
+                });
+            }
+            daemon.retire(session).await;
+        });
         Ok(())
     }
 
     async fn retire(self: Arc<Self>, session: Arc<Hosted>) {
-        lock(&session.orders).take();
+        session.hang_up(true);
+        // A record that is being written comes before the last one.
+        drop(session.line.lock().await);
         let (daemon, ending) = (self.clone(), session.clone());
         aside(move || daemon.close_log(&ending)).await.unwrap_or_else(say);
+        if session.state() == State::Starting {
+            self.announce(Signal::Ended(session.entry.id.clone()));
+        }
         let theirs = self.all().into_iter().rev().filter(|other| other.entry.uid == session.entry.uid);
         let mut dropped: Vec<_> = theirs.filter(|other| other.state() == State::Ended).skip(ENDED_KEPT).collect();
         dropped.extend((lock(&session.status).records == 0).then(|| session.clone()));
@@ -229,7 +289,10 @@ impl Daemon {
         }
         match (before, status.state) {
             (State::Starting, State::Running) => self.announce(Signal::Started(id())),
-            (before, State::Ended) if before != State::Ended => self.announce(Signal::Ended(id())),
+            (before, State::Ended) if before != State::Ended => {
+                session.ended.notify_one();
+                self.announce(Signal::Ended(id()));
+            }
             _ if audit::is_denial(record) => self.announce(Signal::Denied(id(), seq)),
             _ => {}
         }

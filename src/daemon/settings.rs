@@ -155,7 +155,7 @@ impl Daemon {
 
     /// Validates everything, then swaps. Returns the sessions that only a restart would bring fully into line.
     pub(super) async fn reload(self: &Arc<Self>) -> Result<Vec<String>, Error> {
-        let (admission, daemon) = (self.admission.lock().await, self.clone());
+        let (reloading, daemon) = (self.reloading.lock().await, self.clone());
         let read = move || {
             daemon.own.as_ref().map_or(Ok(()), validate).map_err(|error| error.to_string())?;
             Loaded::read(daemon.own.as_ref(), daemon.model_key.as_deref(), daemon.loaded().generation + 1)
@@ -163,7 +163,7 @@ impl Daemon {
         let loaded = aside(read).await;
         let loaded = Arc::new(loaded.map_err(|cause| Error::InvalidPolicy(format!("{cause}\nNothing was reloaded")))?);
         *lock(&self.loaded) = loaded.clone();
-        drop(admission);
+        drop(reloading);
 
         let mut outcomes = JoinSet::new();
         for session in self.running() {
@@ -173,7 +173,6 @@ impl Daemon {
         let mut stale = Vec::new();
         while let Some(Ok((outcome, session))) = outcomes.join_next().await {
             match outcome {
-                // One that is still starting gets the new files when it connects.
                 Ok(serde_json::Value::Bool(false)) | Err(Error::NotRunning(_)) => continue,
                 Ok(_) => {}
                 Err(error) => say(format!("session {}: {}", session.entry.id, error.message())),

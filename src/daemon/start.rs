@@ -12,7 +12,7 @@ use super::access::{self, Action, Caller};
 use super::options::Options;
 use super::registry::{self, Entry, Hosted, Log};
 use super::status::Status;
-use super::{Daemon, Error, aside, lock, wire};
+use super::{Daemon, Error, LARGEST_MESSAGE, aside, lock, wire};
 use crate::authority::Ticket;
 use crate::channel::Channel;
 use crate::planner::Environment;
@@ -20,6 +20,17 @@ use crate::policy::Places;
 use crate::session::{Assignment, Job, Query, Request, random_id};
 
 const PATIENCE: Duration = Duration::from_secs(60);
+/// How long a `Check` waits for its user's earlier ones.
+const QUEUE_PATIENCE: Duration = Duration::from_secs(20);
+
+/// A place in a user's quota of sessions, until it is dropped.
+struct Place<'a>(&'a Daemon, u32);
+
+impl Drop for Place<'_> {
+    fn drop(&mut self) {
+        lock(&self.0.launching).entry(self.1).and_modify(|count| *count -= 1);
+    }
+}
 
 fn not_started(cause: impl std::fmt::Display) -> Error {
     Error::LaunchFailed(wire::string(&format!("cannot start a supervisor: {cause}")))
@@ -35,7 +46,8 @@ fn size_of_tree(directory: &Path) -> u64 {
 
 /// What a supervisor says once its session is in the log, or it has failed.
 async fn first_word(supervisor: &Channel) -> Result<Result<Value, String>, Error> {
-    let word = timeout(PATIENCE, supervisor.next::<Result<Value, String>>()).await.map_err(not_started)?;
+    let word = timeout(PATIENCE, supervisor.next_within::<Result<Value, String>>(LARGEST_MESSAGE));
+    let word = word.await.map_err(not_started)?;
     let (word, _) = word.map_err(not_started)?.ok_or_else(|| not_started("it ended at once"))?;
     Ok(word.map_err(|cause| wire::string(&cause)))
 }
@@ -76,6 +88,18 @@ impl Daemon {
         (used < most.saturating_mul(1 << 20)).then_some(()).ok_or_else(full)
     }
 
+    fn reserve(&self, uid: u32) -> Result<Place<'_>, Error> {
+        let listed = self.running().iter().filter(|session| session.entry.uid == uid).count();
+        let (most, mut launching) = (self.loaded().settings.max_sessions, lock(&self.launching));
+        let launching = launching.entry(uid).or_default();
+        if listed + *launching >= most {
+            let message = format!("you may run {most} sessions at once (max_sessions in daemon.toml). Stop one first");
+            return Err(Error::QuotaExceeded(message));
+        }
+        *launching += 1;
+        Ok(Place(self, uid))
+    }
+
     /// Starts a session, and returns its id. An attached caller hears of a failure from the supervisor itself.
     pub(super) async fn launch(
         self: &Arc<Self>,
@@ -88,12 +112,7 @@ impl Daemon {
         let (uid, user, daemon) = (caller.uid, access::user_name(caller.uid).await, self.clone());
         self.check_audit_quota(aside(move || daemon.measure_audit(uid)).await).map_err(Error::QuotaExceeded)?;
 
-        let (admission, loaded) = (self.admission.lock().await, self.loaded());
-        let most = loaded.settings.max_sessions;
-        if self.running().iter().filter(|session| session.entry.uid == uid).count() >= most {
-            let message = format!("you may run {most} sessions at once (max_sessions in daemon.toml). Stop one first");
-            return Err(Error::QuotaExceeded(message));
-        }
+        let place = self.reserve(uid)?;
         let (supervisor, pid) = self.new_supervisor(uid).await?;
         let id = random_id::<8>().map_err(not_started)?;
         let entry = Entry {
@@ -109,12 +128,14 @@ impl Daemon {
             output: options.streams.is_empty().then(|| crate::session::output_file(&request.places, &id)),
             ended: None,
         };
+        let (daemon, to_save) = (self.clone(), entry.clone());
+        let saved = aside(move || daemon.save(&to_save)).await;
+        // Nothing waits from here until it is listed, so that neither a reload nor the quota can miss it.
+        let loaded = self.loaded();
         let session = Hosted::new(entry, loaded.generation, Status::default(), Log::Unopened);
-        let (daemon, entry) = (self.clone(), session.entry.clone());
-        let saved = aside(move || daemon.save(&entry)).await;
-        // Even if that failed, so that the supervisor is reaped.
+        drop(place);
+        // Even if it was not saved, so that the supervisor is reaped.
         self.enrol(session.clone()).await?;
-        drop(admission);
         saved.map_err(not_started)?;
 
         options.env.iter().for_each(|(name, value)| request.env.set(name, value));
@@ -143,7 +164,8 @@ impl Daemon {
     /// Has a supervisor decide a call without running it, because only the caller's uid may open the caller's files.
     pub(super) async fn check(&self, caller: &Caller, request: Request, query: Query) -> Result<Value, Error> {
         self.require(caller, Action::Launch).await?;
-        let _turn = self.checks.acquire().await.map_err(Error::failed)?;
+        let turn = timeout(QUEUE_PATIENCE, self.checks.wait(caller.uid)).await;
+        let _turn = turn.map_err(|_| Error::QuotaExceeded("too many checks are waiting. Try again later".into()))?;
         let (supervisor, pid) = self.new_supervisor(caller.uid).await?;
         if let Some(pid) = rustix::process::Pid::from_raw(pid.cast_signed()).filter(|_| self.own.is_some()) {
             std::thread::spawn(move || rustix::process::waitpid(Some(pid), rustix::process::WaitOptions::empty()));

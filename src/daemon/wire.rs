@@ -8,6 +8,8 @@ use zbus::{ObjectPath, OwnedObjectPath, OwnedVariant, Variant};
 pub const NAME: &str = "org.corrald.Host1";
 pub const PATH: &str = "/org/corrald/Host1";
 pub const SESSION_INTERFACE: &str = "org.corrald.Session1";
+/// The system bus drops whoever sends a message of more than 32 MiB.
+pub const LARGEST_REPLY: usize = 24 << 20;
 
 /// An `a{sv}`, as a caller sent it.
 pub type Fields = HashMap<String, OwnedVariant>;
@@ -98,6 +100,35 @@ pub fn row(object: &Value) -> Row {
     object.as_object().into_iter().flatten().filter_map(entry).collect()
 }
 
+/// Turns rows into a reply that the bus will carry, and keeps their order.
+///
+/// If some must be left out, they are those of the users who take the most room, and among these the highest in `rank`.
+pub fn listing<R: Ord>(rows: &[Value], rank: impl Fn(usize, &Value) -> R) -> Vec<Row> {
+    /// More than the lengths, signature and padding of an entry, with a number as its value.
+    const FRAME: usize = 32;
+    let size = |row: &Row| -> usize {
+        let text = |value: &Variant<'_>| if let Variant::Str(text) = value { text.len() } else { 0 };
+        row.iter().map(|(name, value)| FRAME + name.len() + text(value)).sum()
+    };
+    let mut ranked: Vec<_> = rows.iter().enumerate().collect();
+    ranked.sort_by_key(|(place, value)| rank(*place, value));
+    let mut shares = HashMap::<Option<&str>, usize>::new();
+    let mut measured = Vec::new();
+    for (place, value) in ranked {
+        let (row, share) = (row(value), shares.entry(value["user"].as_str()).or_default());
+        *share += size(&row);
+        measured.push((*share, place, row));
+    }
+    measured.sort_by_key(|(share, ..)| *share);
+    let mut total = 0;
+    measured.retain(|(.., row)| {
+        total += size(row);
+        total <= LARGEST_REPLY
+    });
+    measured.sort_by_key(|(_, place, _)| *place);
+    measured.into_iter().map(|(.., row)| row).collect()
+}
+
 /// A descriptor, a structure or a dictionary whose keys are not text has no JSON form.
 pub fn json(variant: &Variant<'_>) -> Option<Value> {
     Some(match variant {
@@ -121,4 +152,17 @@ pub fn json(variant: &Variant<'_>) -> Option<Value> {
             .into(),
         _ => return None,
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_listing_that_is_too_long_loses_the_last_rows_of_its_largest_user() {
+        let long = |number: u64| serde_json::json!({"user": "a", "n": number, "text": "x".repeat(1 << 20)});
+        let rows: Vec<_> = (0..40).map(long).chain([serde_json::json!({"user": "b", "n": 40})]).collect();
+        let kept: Vec<_> = listing(&rows, |place, _| place).iter().filter_map(|row| json(&row["n"])).collect();
+        assert_eq!(kept, (0..23).chain([40]).collect::<Vec<u64>>());
+    }
 }

@@ -306,7 +306,7 @@ impl Agent {
             again.record.reason.push_str(" Somebody other than the session's owner must give it.");
             return again;
         }
-        if answer.choice == Choice::AllowSession {
+        if answer.choice == Choice::AllowSession && !again.needs_other {
             self.gate.remembered.borrow_mut().push(sameness(call));
         }
         (again.record.decision, again.record.decided_by, again.record.approver) =

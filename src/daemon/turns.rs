@@ -1,0 +1,37 @@
+//! Shares something scarce between users, so that one cannot take all of it.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex};
+
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+
+use super::lock;
+
+pub struct Turns {
+    each: usize,
+    users: Mutex<BTreeMap<u32, Arc<Semaphore>>>,
+    all: Arc<Semaphore>,
+}
+
+/// It lasts until it is dropped.
+pub type Turn = [OwnedSemaphorePermit; 2];
+
+impl Turns {
+    /// At most `each` at once for one user, and `all` for everybody.
+    pub fn new(each: usize, all: usize) -> Self {
+        Self { each, users: Mutex::default(), all: Semaphore::new(all).into() }
+    }
+
+    fn of(&self, uid: u32) -> Arc<Semaphore> {
+        lock(&self.users).entry(uid).or_insert_with(|| Semaphore::new(self.each).into()).clone()
+    }
+
+    /// A user's further requests wait behind their own, not in front of other users'.
+    pub async fn wait(&self, uid: u32) -> Option<Turn> {
+        Some([self.of(uid).acquire_owned().await.ok()?, self.all.clone().acquire_owned().await.ok()?])
+    }
+
+    pub fn take(&self, uid: u32) -> Option<Turn> {
+        Some([self.of(uid).try_acquire_owned().ok()?, self.all.clone().try_acquire_owned().ok()?])
+    }
+}
