@@ -1,4 +1,4 @@
-//! Limits a session's memory, tasks and processor time with control groups, of either version.
+//! Limits a session's memory, tasks and processor time with control groups, of either version, and freezes it.
 //!
 //! A group is only ever made below the one that this process is in, so outer limits go on holding.
 
@@ -140,6 +140,40 @@ impl Groups {
 impl Drop for Groups {
     fn drop(&mut self) {
         self.0.iter().for_each(|group| remove(group));
+    }
+}
+
+/// A group whose processes stand still, whatever signals they get. It is removed when this is dropped.
+///
+/// Only the second version will do: what the first has frozen cannot be killed, and would outlive its supervisor.
+#[derive(Debug)]
+pub struct Freezer(PathBuf);
+
+impl Freezer {
+    /// Makes a frozen group below that of a process, whose limits go on holding there.
+    pub fn below(pid: u32) -> io::Result<Self> {
+        let listed = fs::read_to_string(format!("/proc/{pid}/cgroup"))?;
+        let path = listed.lines().find_map(|line| line.strip_prefix("0::/")).ok_or(io::ErrorKind::Unsupported)?;
+        let holds_it = |group: &PathBuf| {
+            group.join("cgroup.controllers").exists() && lists(&group.join("cgroup.procs"), &pid.to_string())
+        };
+        let parent = ["", "unified"].map(|name| Path::new(MOUNT).join(name).join(path)).into_iter().find(holds_it);
+        let freezer = Self(make_child(&parent.ok_or(io::ErrorKind::Unsupported)?)?);
+        freezer.set(true).map(|()| freezer)
+    }
+
+    pub fn admit(&self, pid: u32) -> io::Result<()> {
+        write(&self.0.join("cgroup.procs"), &pid.to_string())
+    }
+
+    pub fn set(&self, frozen: bool) -> io::Result<()> {
+        write(&self.0.join("cgroup.freeze"), if frozen { "1" } else { "0" })
+    }
+}
+
+impl Drop for Freezer {
+    fn drop(&mut self) {
+        remove(&self.0);
     }
 }
 

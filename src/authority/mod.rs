@@ -101,6 +101,11 @@ impl Authority {
         Ok(())
     }
 
+    /// Writes the backlog. Without one, it needs no daemon.
+    pub fn flush(&self) -> Result<(), Error> {
+        if self.backlog.borrow().is_empty() { Ok(()) } else { self.catch_up() }
+    }
+
     fn deliver(&self, report: &Report) -> Result<Vec<OwnedFd>, Error> {
         match &self.keeper {
             Keeper::Local(log) => Ok(report.write_to(&mut log.borrow_mut()).map(|()| Vec::new())?),
@@ -115,7 +120,7 @@ impl Authority {
 
     /// Ends the log. A daemon does that itself when the supervisor exits, however it does.
     pub fn close(&self) -> Result<(), Error> {
-        self.catch_up()?;
+        self.flush()?;
         match &self.keeper {
             Keeper::Local(log) => Ok(log.borrow_mut().close()?),
             Keeper::Remote(_) => Ok(()),

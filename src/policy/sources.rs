@@ -46,6 +46,9 @@ pub struct Places {
     /// What a running session found in the workspace at its launch. It stands in for the files there.
     #[serde(skip)]
     pub workspace_files: Option<Vec<Source>>,
+    /// The user's and the client's settings files, as a running session last read them. They stand in for those.
+    #[serde(skip)]
+    pub own_files: Option<Vec<Source>>,
 }
 
 /// The administrator's files, by path.
@@ -84,6 +87,7 @@ impl Places {
             installed: None,
             passed: None,
             workspace_files: None,
+            own_files: None,
         }
     }
 

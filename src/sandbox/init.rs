@@ -59,7 +59,7 @@ fn serve(supervisor: &Channel) -> io::Result<()> {
     // A job can send process 1 only the signals that it has handlers for, and Rust installs these two.
     (child_ended | Signal::SIGSEGV | Signal::SIGBUS).thread_block()?;
     let endings = SignalFd::with_flags(&child_ended, SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK)?;
-    let (mut running, mut paused) = (Running::new(), false);
+    let (mut running, mut paused, mut held) = (Running::new(), false, Vec::new());
     loop {
         let watched = [supervisor.as_fd(), endings.as_fd()].into_iter().chain(running.values().map(AsFd::as_fd));
         let mut watched: Vec<_> = watched.map(|fd| PollFd::new(fd, PollFlags::POLLIN)).collect();
@@ -77,7 +77,7 @@ fn serve(supervisor: &Channel) -> io::Result<()> {
         }
         if ready[0] {
             match supervisor.receive()? {
-                Some((InitRequest::Spawn(program), descriptors)) => spawn(program, exactly(descriptors)?, &mut running),
+                Some((InitRequest::Spawn(program), descriptors)) => held.push((program, exactly(descriptors)?)),
                 Some((InitRequest::Resolve(path), _)) => {
                     supervisor.send(&(paths::resolve(&path).as_os_str(), path.exists()), &[])?
                 }
@@ -87,6 +87,9 @@ fn serve(supervisor: &Channel) -> io::Result<()> {
                     let _ = kill(Pid::from_raw(-1), if pause { Signal::SIGSTOP } else { Signal::SIGCONT });
                 }
                 None => return Ok(()),
+            }
+            if !paused {
+                held.drain(..).for_each(|(program, descriptors)| spawn(program, descriptors, &mut running));
             }
         }
     }

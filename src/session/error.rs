@@ -45,6 +45,12 @@ pub enum Error {
     Ungated(String),
     #[error("there is no prompt. Give one as an argument or on standard input, or run in a terminal")]
     NoPrompt,
+    #[error("the session's last records are lost: it was stopped while the daemon was away. Start corrald again")]
+    RecordsLost,
+    #[error("the session cannot follow the reloaded policies: {0}. Correct that, and start a new session")]
+    LeftBehind(Box<Error>),
+    #[error("the policy was not read within {0} seconds. Use regular files, on a file system that answers")]
+    PolicyStalled(u64),
     #[error("cannot {step}: {cause}")]
     System { step: String, cause: io::Error },
 }

@@ -12,6 +12,7 @@ use std::rc::Rc;
 
 use serde::{Deserialize, Serialize};
 
+use super::query::in_time;
 use super::{Denials, Error, FAILED, Query, agent, program};
 use crate::authority::Ticket;
 use crate::channel::{Channel, exactly};
@@ -83,6 +84,11 @@ impl Summary {
             Err(error) => Self { status: FAILED, denials, failure: Some(error.to_string()) },
         }
     }
+
+    /// For a session that a signal has called off before its start.
+    pub(super) fn of_signal(number: i32) -> Self {
+        Self { status: 128 | number as u8, denials: Denials::default(), failure: None }
+    }
 }
 
 /// A request, with everything that comes with it.
@@ -137,8 +143,9 @@ pub fn supervisor_main() -> ExitCode {
     let received = Channel::from_stdin().and_then(|daemon| Ok((daemon.receive::<Assignment>()?, daemon)));
     let Ok((Some((mut assignment, mut descriptors)), daemon)) = received else { return FAILED.into() };
     if let (Some(query), Some(mut request)) = (assignment.query.take(), assignment.request.clone()) {
-        let answer =
-            settle_in(&mut request, assignment.installed).and_then(|sources| query.answer(&sources, &request.places));
+        let answer = in_time(move || {
+            settle_in(&mut request, assignment.installed).and_then(|sources| query.answer(&sources, &request.places))
+        });
         return daemon.send(&answer.map_err(|error| error.to_string()), &[]).map_or(FAILED, |()| 0).into();
     }
     let caller =
@@ -187,7 +194,8 @@ fn hosted(
             .ok_or_else(|| io::Error::other("the caller has gone"))
     };
     let mut request = take_over().map_err(Error::system("take over the caller's streams"))?;
-    let sources = settle_in(&mut request, assignment.installed)?;
+    let (sources, request) =
+        in_time(move || settle_in(&mut request, assignment.installed).map(|sources| (sources, request)))?;
     if sources.require_daemon && request.places.installed.is_none() {
         return Err(Error::DaemonRequired);
     }
@@ -223,7 +231,7 @@ async fn abandoned(caller: Option<Rc<Channel>>, awaiting: Option<Rc<RefCell<Opti
         if let Some(number) =
             number.filter(|number| ![libc::SIGWINCH, libc::SIGTSTP, libc::SIGCONT, libc::SIGTTIN].contains(number))
         {
-            return Summary { status: 128 | number as u8, denials: Denials::default(), failure: None };
+            return Summary::of_signal(number);
         }
         tokio::time::sleep(std::time::Duration::from_millis(100)).await;
     }

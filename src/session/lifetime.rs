@@ -85,7 +85,7 @@ pub async fn wait(session: &Session, enclosure: &Enclosure, process: &Process, t
         process.signal(signal);
         if signal == Signal::SIGTERM {
             // A paused job could not act on it.
-            session.each_sandbox(|sandbox| sandbox.pause(false));
+            let _ = session.set_paused(false);
         }
     };
     let is_suspended = Cell::new(false);
@@ -130,12 +130,14 @@ pub async fn wait(session: &Session, enclosure: &Enclosure, process: &Process, t
             }
             () = at(kill_at) => break KILLED,
             _ = rounds.tick() => {
+                session.renew_pause();
                 enclosure.tend(session);
                 // While the log is away, calls are denied; this is also what finds it again.
                 let _ = session.authority.sync();
             }
         }
     };
+    session.pause.lapse();
     let status = outcome.status();
     match (out_of_time, outcome) {
         (Some(reason), _) => Ending { status: OUT_OF_TIME, reason },

@@ -14,9 +14,11 @@ mod lifetime;
 mod limits;
 mod network;
 mod orders;
+mod pause;
 mod program;
 mod query;
 mod revision;
+mod settling;
 mod shell;
 mod sweep;
 mod terminal;
@@ -62,6 +64,8 @@ pub const FAILED: u8 = 125;
 struct Session {
     launch: Launch,
     policy: RefCell<Arc<Policy>>,
+    /// The policy at its start, from which its sandboxes are built.
+    first_policy: Policy,
     /// What the policy in force was made from.
     inputs: RefCell<revision::Inputs>,
     /// The files that no sandbox may change.
@@ -74,6 +78,7 @@ struct Session {
     upstream: Rc<Upstream>,
     hosts: network::Answers,
     limits: Limits,
+    pause: pause::Pause,
     /// The soft limit on open files that this process started with. Programs that use `select` fail above it.
     open_files: u64,
     signals: Signals,
@@ -87,6 +92,8 @@ struct Session {
     held_back: RefCell<Option<Vec<String>>>,
     failure: RefCell<Option<Error>>,
     failed: Notify,
+    /// Its last record has been noted.
+    has_ended: Cell<bool>,
 }
 
 impl Session {
@@ -101,7 +108,9 @@ impl Session {
         let session = Rc::new(Self::new(launch, options, layered).await?);
         session.adopt(layered.policy.clone())?;
         session.note(&session.start_event(landlock_abi));
-        session.settle_log().await?;
+        if let Some(signal) = session.settle_start().await? {
+            return Ok(Summary::of_signal(signal as i32));
+        }
         if let Some(daemon) = session.launch.host.as_ref().and_then(|host| host.awaiting.take()) {
             let _ = daemon.send(&Ok::<(), String>(()), &[]);
         }
@@ -123,8 +132,10 @@ impl Session {
             Err(error) => (FAILED, error.to_string()),
         };
         session.note(&Event::SessionEnd { status, reason });
-        let closed = session.settle_log().await.and_then(|()| Ok(session.authority.close()?));
+        session.has_ended.set(true);
+        session.pause.release();
         session.limits.release();
+        let closed = session.settle_end(&ending).await.and_then(|()| Ok(session.authority.close()?));
         Ok(Summary::new(ending.and(closed).map(|()| status), session.denials.take()))
     }
 
@@ -144,10 +155,12 @@ impl Session {
         let set = policy.sibling_grants().map(|grants| &grants.env).chain([&policy.env]).flat_map(|env| &env.set);
         Ok(Self {
             policy: Arc::new(policy.clone()).into(),
+            first_policy: policy.clone(),
             inputs: revision::Inputs {
                 sources: launch.sources.clone(),
                 options,
                 workspace_files: layered.workspace_files.clone(),
+                own_files: layered.own_files.clone(),
             }
             .into(),
             frozen: layered.files.iter().cloned().chain(std::env::current_exe()).collect::<Vec<_>>().into(),
@@ -160,6 +173,7 @@ impl Session {
             upstream: Upstream::from_env(&request.env).into(),
             hosts: network::Answers::default(),
             limits,
+            pause: pause::Pause::default(),
             open_files,
             signals: Signals::listen(launch.host.as_ref().and_then(|host| host.caller.clone()), request.foreground)?,
             first_keeper: Some(first_keeper).into(),
@@ -169,6 +183,7 @@ impl Session {
             held_back: RefCell::default(),
             failure: RefCell::default(),
             failed: Notify::new(),
+            has_ended: false.into(),
             launch,
         })
     }
@@ -223,6 +238,9 @@ impl Session {
         plan.max_tasks = self.limits.tasks_by_rlimit;
         plan.open_files = Some(self.open_files);
         let (sandbox, listeners) = Sandbox::start(keeper, plan, base, streams, |pid| self.limits.admit(pid))?;
+        if self.pause.is_on() {
+            sandbox.pause(true);
+        }
         let (sandbox, mut all) = (Rc::new(sandbox), self.sandboxes.borrow_mut());
         all.retain(|sandbox| sandbox.strong_count() > 0);
         all.push(Rc::downgrade(&sandbox));
@@ -240,26 +258,14 @@ impl Session {
 
     /// Records something that has happened already: now, or as soon as the log is back.
     fn note(&self, event: &Event) {
+        if self.has_ended.get() {
+            return;
+        }
         let prepared = self.redactor.prepare(event);
         self.denials.borrow_mut().count(&prepared);
         if let Err(error) = self.authority.report_eventually(Report::Event(prepared)) {
             self.fail(error.into());
         }
-    }
-
-    /// Returns when everything that was noted is in the log. A daemon that is away is waited for.
-    async fn settle_log(&self) -> Result<(), Error> {
-        for attempt in 0_u32.. {
-            match self.authority.catch_up() {
-                Err(error @ crate::authority::Error::Unreachable(_)) if attempt == 20 => {
-                    self.tell(&format!("{error}; waiting for that"))
-                }
-                Err(crate::authority::Error::Unreachable(_)) => {}
-                settled => return Ok(settled?),
-            }
-            tokio::time::sleep(std::time::Duration::from_millis(100)).await;
-        }
-        Ok(())
     }
 
     /// Records something that the person should know, and tells them.

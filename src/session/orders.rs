@@ -1,16 +1,61 @@
-//! Carries out what the daemon asks of a running session.
+//! Carries out what the daemon asks of a session.
 
+use std::os::fd::OwnedFd;
 use std::rc::Rc;
+use std::time::Duration;
 
 use nix::sys::signal::Signal;
 use serde_json::Value;
+use tokio::sync::mpsc;
 use tokio::task::spawn_local;
 
-use super::Session;
 use super::agent::Relay;
+use super::launch::Launch;
+use super::{Error, Session};
 use crate::audit::Event;
-use crate::authority::Order;
+use crate::authority::{Authority, Order};
 use crate::channel::Channel;
+use crate::policy::Sources;
+
+/// How often a session that waits to start looks for its daemon. Most have started before the first time.
+const LOOK_EVERY: Duration = Duration::from_millis(200);
+
+/// Serves orders while `wait` holds up a session's start. It returns `None` if the session is stopped.
+pub async fn obey_before_start<T>(
+    launch: &mut Launch,
+    wait: impl Future<Output = Result<T, Error>>,
+) -> Result<Option<T>, Error> {
+    let Some(ticket) = launch.host.as_ref().map(|host| host.ticket.clone()) else { return wait.await.map(Some) };
+    let (sender, mut connections) = mpsc::unbounded_channel();
+    let authority = Authority::remote(ticket, sender);
+    let serve = async {
+        loop {
+            tokio::time::sleep(LOOK_EVERY).await;
+            let (Ok(()), Ok(daemon)) = (authority.catch_up(), connections.try_recv()) else { continue };
+            while let Ok(Some((order, reply))) = daemon.next::<Order>().await {
+                match order {
+                    Order::Stop | Order::Evict(_) => {
+                        answer(reply, &Ok(Value::Null));
+                        return Ok(None);
+                    }
+                    // Nothing is built yet, so it starts as a new session would, or not at all.
+                    Order::Reload(installed) => {
+                        let places = &mut launch.request.places;
+                        places.installed = places.installed.as_ref().and(Some(installed));
+                        launch.sources = Sources::load(launch.request.policy.as_deref(), places)?;
+                        answer(reply, &Ok(false.into()));
+                    }
+                    _ => answer(reply, &Err("the session is still starting. Try again".into())),
+                }
+            }
+        }
+    };
+    futures_lite::future::or(async { wait.await.map(Some) }, serve).await
+}
+
+fn answer(reply: Vec<OwnedFd>, outcome: &Result<Value, String>) {
+    reply.into_iter().for_each(|reply| drop(Channel::from(reply).send(outcome, &[])));
+}
 
 /// Serves orders from now on. Only an agent whose messages pass through a `relay` can be steered.
 pub fn obey(session: &Rc<Session>, relay: Option<Rc<Relay>>) {
@@ -20,8 +65,7 @@ pub fn obey(session: &Rc<Session>, relay: Option<Rc<Relay>>) {
             while let Ok(Some((order, reply))) = daemon.next::<Order>().await {
                 let (session, relay) = (session.clone(), relay.clone());
                 spawn_local(async move {
-                    let outcome = carry_out(&session, relay, order).await;
-                    reply.into_iter().for_each(|reply| drop(Channel::from(reply).send(&outcome, &[])));
+                    answer(reply, &carry_out(&session, relay, order).await);
                 });
             }
         }
@@ -34,7 +78,7 @@ async fn carry_out(session: &Session, relay: Option<Rc<Relay>>, order: Order) ->
         Order::Stop => session.signals.send(Signal::SIGTERM).await,
         Order::Evict(message) => session.fail(crate::authority::Error::Daemon(message).into()),
         Order::Pause(paused) => {
-            session.each_sandbox(|sandbox| sandbox.pause(paused));
+            session.set_paused(paused).map_err(|cause| format!("cannot thaw the session: {cause}. Stop it"))?;
             session.note(&Event::Pause { paused });
         }
         Order::Reload(installed) => {

@@ -1,6 +1,7 @@
 //! Answers a daemon's `Check` with the caller's uid, and runs nothing.
 
-use std::sync::Arc;
+use std::sync::{Arc, mpsc};
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -10,6 +11,22 @@ use crate::claude::layers;
 use crate::engine::{Call, Engine, Facts};
 use crate::paths::resolve;
 use crate::policy::{Places, Sources};
+
+/// Below the 25 seconds for which most D-Bus clients wait.
+const PATIENCE: Duration = Duration::from_secs(15);
+/// As much as a main thread has.
+const STACK_BYTES: usize = 8 << 20;
+
+/// Does work that reads the caller's files, which a pipe or a dead mount could hold up for ever. If it gives up, the
+/// process must exit.
+pub(super) fn in_time<T: Send + 'static>(work: impl FnOnce() -> Result<T, Error> + Send + 'static) -> Result<T, Error> {
+    let (sender, outcome) = mpsc::channel();
+    let reader = std::thread::Builder::new().stack_size(STACK_BYTES).spawn(move || drop(sender.send(work())));
+    let reader = reader.map_err(Error::system("start reading the policy"))?;
+    let outcome = outcome.recv_timeout(PATIENCE).map_err(|_| Error::PolicyStalled(PATIENCE.as_secs()))?;
+    let _ = reader.join();
+    outcome
+}
 
 /// A tool call to decide.
 #[derive(Debug, Serialize, Deserialize)]

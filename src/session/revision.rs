@@ -15,15 +15,24 @@ pub struct Inputs {
     pub options: Value,
     /// The workspace's files as they were at launch. A job can add one, and a broken one must not stop a revision.
     pub workspace_files: Vec<Source>,
+    /// The user's and the client's settings files, as they were when they last made a policy.
+    pub own_files: Vec<Source>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Settings {
+    Current,
+    LastGood,
 }
 
 impl Inputs {
-    fn layered(&self, places: &Places) -> Result<Layered, crate::policy::Error> {
-        layers::effective(
-            &self.sources,
-            &Places { workspace_files: Some(self.workspace_files.clone()), ..places.clone() },
-            &self.options,
-        )
+    fn layered(&self, places: &Places, settings: Settings) -> Result<Layered, Error> {
+        let places = Places {
+            workspace_files: Some(self.workspace_files.clone()),
+            own_files: (settings == Settings::LastGood).then(|| self.own_files.clone()),
+            ..places.clone()
+        };
+        Ok(layers::effective(&self.sources, &places, &self.options)?)
     }
 }
 
@@ -32,7 +41,9 @@ impl Session {
     pub(super) fn revise(&self, change: impl FnOnce(&mut Value)) -> Result<Layered, Error> {
         let mut inputs = self.inputs.borrow().clone();
         change(&mut inputs.options);
-        let (layered, needs_restart) = self.resolve(inputs)?;
+        let layered = inputs.layered(self.places(), Settings::Current)?;
+        let needs_restart = is_built_differently(&layered.policy, &self.policy());
+        let layered = self.put_in_force(inputs, layered)?;
         if needs_restart {
             let message =
                 "a running sandbox keeps its files, ports, variables and limits; changes to those need a new session";
@@ -42,44 +53,80 @@ impl Session {
     }
 
     /// Takes the administrator's files anew. Returns whether only a new session could follow them fully.
+    ///
+    /// A user's broken file must not keep a new ceiling out, so its last good text stands in. If even that makes no
+    /// policy, the session ends.
     pub(super) fn reload(&self, installed: Installed) -> Result<bool, Error> {
-        let (request, before) = (&self.launch.request, self.policy().to_toml());
-        let places =
-            Places { installed: request.places.installed.as_ref().and(Some(installed)), ..request.places.clone() };
-        let (sources, outcome) = match Sources::load(Some(&self.launch.sources.name), &places) {
-            Ok(sources) => (sources, Ok(())),
-            // The chosen policy is gone or barred. The new ceiling still binds what is left of the session.
-            Err(error) => (self.inputs.borrow().sources.clone().under_ceiling(&places)?, Err(error)),
+        let (own, before) = (self.places(), self.policy().to_toml());
+        let places = Places { installed: own.installed.as_ref().and(Some(installed)), ..own.clone() };
+        let follow = |sources: &Sources, settings| {
+            let inputs = Inputs { sources: sources.clone(), ..self.inputs.borrow().clone() };
+            let layered = inputs.layered(own, settings)?;
+            let needs_restart = is_built_differently(&layered.policy, &self.first_policy);
+            self.put_in_force(inputs, layered).map(|_| needs_restart)
         };
-        let inputs = Inputs { sources, ..self.inputs.borrow().clone() };
-        let (_, needs_restart) = self.resolve(inputs)?;
+        let fall_back = |current: Option<&Sources>| {
+            let last_good = self.last_good_sources(&places)?;
+            let attempts = [(current, Settings::LastGood), (Some(&last_good), Settings::Current)];
+            if attempts.into_iter().any(|(sources, settings)| sources.is_some_and(|it| follow(it, settings).is_ok())) {
+                return Ok(());
+            }
+            let is_news = !is_same(current.unwrap_or(&last_good), &self.inputs.borrow().sources);
+            follow(&last_good, Settings::LastGood).map(drop).or_else(|error| if is_news { Err(error) } else { Ok(()) })
+        };
+        let current = Sources::load(Some(&self.launch.sources.name), &places);
+        let sources = current.as_ref().ok().cloned();
+        let outcome = current.map_err(Error::from).and_then(|sources| follow(&sources, Settings::Current));
+        if let Err(error) = &outcome {
+            match fall_back(sources.as_ref()) {
+                Ok(()) => {
+                    let message = format!("{error}. The session keeps its last good files, under the current ceiling");
+                    self.notice(NoticeKind::Policy, message);
+                }
+                Err(cause) => self.fail(Error::LeftBehind(cause.into())),
+            }
+        }
         if self.policy().to_toml() != before {
             self.note(&Event::Notice {
                 kind: NoticeKind::Reload,
                 message: "the policy was loaded again, and has changed".into(),
             });
         }
-        Ok(outcome.map(|()| needs_restart)?)
+        outcome
     }
 
-    fn resolve(&self, inputs: Inputs) -> Result<(Layered, bool), Error> {
-        let old = self.policy();
-        let known = self.inputs.borrow().layered(self.places()).map(|before| before.notes);
-        let mut layered = inputs.layered(self.places())?;
-        let needs_restart = keep_what_was_built(&mut layered.policy, &old);
+    /// The files in force, with those that are the administrator's as they are now.
+    fn last_good_sources(&self, places: &Places) -> Result<Sources, Error> {
+        let mut sources = self.inputs.borrow().sources.clone();
+        for source in &mut sources.chain {
+            let path = crate::paths::normalize(source.name.as_ref());
+            if let Some(current) = places.installed.as_ref().and_then(|installed| installed.get(&path)) {
+                source.clone_from(current);
+            }
+        }
+        Ok(sources.under_ceiling(places)?)
+    }
+
+    fn put_in_force(&self, inputs: Inputs, mut layered: Layered) -> Result<Layered, Error> {
+        let known = self.inputs.borrow().layered(self.places(), Settings::LastGood).map(|before| before.notes);
+        keep_what_was_built(&mut layered.policy, &self.policy());
         self.adopt(layered.policy.clone())?;
-        self.inputs.replace(inputs);
+        self.inputs.replace(Inputs { own_files: layered.own_files.clone(), ..inputs });
         let known: Vec<_> = known.iter().flatten().map(ToString::to_string).collect();
         for note in layered.notes.iter().map(ToString::to_string).filter(|note| !known.contains(note)) {
             self.notice(NoticeKind::Policy, note);
         }
-        Ok((layered, needs_restart))
+        Ok(layered)
     }
 }
 
-/// The gate must not approve what the running sandbox lacks, so grants can only shrink. Returns whether the sandbox
-/// differs from what `new` asks for.
-fn keep_what_was_built(new: &mut Policy, old: &Policy) -> bool {
+fn is_same(a: &Sources, b: &Sources) -> bool {
+    let texts = |of: &Sources| of.chain.iter().chain(&of.ceiling).map(|source| source.text.clone()).collect::<Vec<_>>();
+    texts(a) == texts(b) && a.groups == b.groups
+}
+
+/// Whether a sandbox for `new` would differ from one for `old`.
+fn is_built_differently(new: &Policy, old: &Policy) -> bool {
     let built = |policy: &Policy| {
         let mut only = Policy { filesystem: policy.filesystem.clone(), env: policy.env.clone(), ..old.clone() };
         only.network.unix_sockets.clone_from(&policy.network.unix_sockets);
@@ -88,7 +135,11 @@ fn keep_what_was_built(new: &mut Policy, old: &Policy) -> bool {
         only.limits = policy.limits.clone();
         only.to_toml()
     };
-    let differs = built(new) != built(old);
+    built(new) != built(old)
+}
+
+/// The gate must not approve what the running sandbox lacks, so grants can only shrink.
+fn keep_what_was_built(new: &mut Policy, old: &Policy) {
     let (files, had) = (&mut new.filesystem, &old.filesystem);
     let writable: Vec<_> = had.allow_write.iter().map(|path| &path.value).chain([&old.anchors.workspace]).collect();
     let is_writable = |path: &std::path::Path| writable.iter().any(|tree| path.starts_with(tree));
@@ -97,7 +148,6 @@ fn keep_what_was_built(new: &mut Policy, old: &Policy) -> bool {
     });
     files.allow_write.retain(|path| is_writable(&path.value));
     new.permissions.additional_directories.retain(|path| is_writable(&path.value));
-    differs
 }
 
 /// The policy as the log may keep it. What is written out for a server may be a secret under any name, so it goes.

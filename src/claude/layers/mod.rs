@@ -7,7 +7,7 @@ mod managed;
 #[cfg(test)]
 mod tests;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use serde_json::Value;
 
@@ -49,6 +49,8 @@ pub struct Layered {
     pub files: Vec<PathBuf>,
     /// The workspace's own files, as they were read.
     pub workspace_files: Vec<Source>,
+    /// The user's and the client's settings files, as they were read.
+    pub own_files: Vec<Source>,
 }
 
 /// Builds the effective policy. `options` are the SDK's, in TypeScript's spelling; without a client they are `{}`.
@@ -63,7 +65,8 @@ pub fn effective(sources: &Sources, places: &Places, options: &Value) -> Result<
     let mut asked = gatherer.stack.clone();
     requests.iter().for_each(|(mapped, _)| asked.push_request(mapped.layer.clone()));
     if asked.reads(SettingSource::User)
-        && let Some(file) = gatherer.read_once(Source::found(&places.home.join(".claude/settings.json"))?)
+        && let Some(file) = gatherer.own_file(&places.home.join(".claude/settings.json"), Source::found)?
+        && let Some(file) = gatherer.read_once(Some(file))
     {
         gatherer.push(mapping::settings(&file, Some(USER_ROOT), &gatherer.anchors)?, Standing::Request);
     }
@@ -159,6 +162,7 @@ struct Gatherer<'a> {
     refusals: Vec<(ServerRefusal, Origin)>,
     managed: Vec<Value>,
     files: Vec<PathBuf>,
+    own_files: Vec<Source>,
 }
 
 impl<'a> Gatherer<'a> {
@@ -173,7 +177,21 @@ impl<'a> Gatherer<'a> {
             refusals: Vec::new(),
             managed: Vec::new(),
             files: sources.files(),
+            own_files: Vec::new(),
         })
+    }
+
+    fn own_file(
+        &mut self,
+        path: &Path,
+        read: fn(&Path) -> Result<Option<Source>, Error>,
+    ) -> Result<Option<Source>, Error> {
+        let file = match &self.places.own_files {
+            Some(known) => known.iter().find(|source| *path == *source.name).cloned(),
+            None => read(path)?,
+        };
+        self.own_files.extend(file.clone());
+        Ok(file)
     }
 
     /// Passes `file` on unless it is a layer already, as `.corral.toml` is when it was chosen as the policy.
@@ -239,7 +257,9 @@ impl<'a> Gatherer<'a> {
         if text.trim_start().starts_with('{') {
             return Ok(Source { name: mapping::REQUEST.to_owned(), path: None, text: text.to_owned() });
         }
-        let file = Source::named(&self.places.cwd.join(text))?;
+        let path = self.places.cwd.join(text);
+        let file =
+            self.own_file(&path, |path| Source::named(path).map(Some))?.map_or_else(|| Source::named(&path), Ok)?;
         self.files.extend(file.path.clone());
         Ok(file)
     }
@@ -284,6 +304,7 @@ impl<'a> Gatherer<'a> {
             managed: self.managed,
             files: self.files,
             workspace_files: Vec::new(),
+            own_files: self.own_files,
         })
     }
 

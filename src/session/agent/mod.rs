@@ -49,7 +49,7 @@ struct Agent {
     confirmed: Cell<bool>,
 }
 
-pub(super) async fn run(launch: Launch, arguments: &[String], keep_open: bool) -> Result<Summary, Error> {
+pub(super) async fn run(mut launch: Launch, arguments: &[String], keep_open: bool) -> Result<Summary, Error> {
     let invocation = Invocation::parse(arguments)?;
     let executable = cli::find(&launch.request.env)?;
     if let Some(flag) = &invocation.inquiry {
@@ -59,7 +59,13 @@ pub(super) async fn run(launch: Launch, arguments: &[String], keep_open: bool) -
     let model = Model::choose(&launch)?;
     let in_terminal =
         !invocation.print && invocation.input == Format::Text && stdin().is_terminal() && stdout().is_terminal();
-    let mut opening = if in_terminal { None } else { Some(relay::Opening::read(&invocation).await?) };
+    let mut opening = None;
+    if !in_terminal {
+        opening = orders::obey_before_start(&mut launch, relay::Opening::read(&invocation)).await?;
+        if opening.is_none() {
+            return Ok(Summary::of_signal(libc::SIGTERM));
+        }
+    }
     let wishes = Wishes::gather(
         invocation,
         opening.as_mut().map(|opening| &mut opening.initialize["request"]),
