@@ -22,7 +22,6 @@ use crate::session::{Request, Summary, attend};
 
 type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
 
-const UNKNOWN_OBJECT: &str = "org.freedesktop.DBus.Error.UnknownObject";
 /// How long a session may take to end, once it has been told to.
 const STOP_PATIENCE: Duration = Duration::from_secs(60);
 
@@ -89,9 +88,10 @@ impl Client {
         let proxy = zbus::Proxy::new(&self.connection, NAME, path, interface).await?;
         match proxy.call_with_flags(method, MethodFlags::ALLOW_INTERACTIVE_AUTH, arguments).await.map_err(Error::from) {
             Ok(reply) => Ok(reply.ok_or("the daemon sent no reply")?),
-            Err(Error::Bus(zbus::Error::MethodError(name, ..))) if session.is_some() && name == UNKNOWN_OBJECT => {
-                Err(format!("there is no session {}; `corral ps --all` lists yours", session.unwrap_or_default())
-                    .into())
+            Err(Error::Bus(zbus::Error::FDO(cause)))
+                if let (Some(id), zbus::fdo::Error::UnknownObject(_)) = (session, &*cause) =>
+            {
+                Err(format!("there is no session {id}; `corral ps --all` lists yours").into())
             }
             Err(Error::Bus(cause)) => Err(absent(self.bus, &cause).into()),
             Err(error) => Err(error.message().into()),

@@ -11,11 +11,10 @@ use tokio::task::spawn_local;
 
 use super::agent::Relay;
 use super::launch::Launch;
-use super::{Error, Session};
+use super::{Error, Session, revision};
 use crate::audit::Event;
 use crate::authority::{Authority, Order};
 use crate::channel::Channel;
-use crate::policy::Sources;
 
 /// How often a session that waits to start looks for its daemon. Most have started before the first time.
 const LOOK_EVERY: Duration = Duration::from_millis(200);
@@ -42,7 +41,7 @@ pub async fn obey_before_start<T>(
                     Order::Reload(installed) => {
                         let places = &mut launch.request.places;
                         places.installed = places.installed.as_ref().and(Some(installed));
-                        launch.sources = Sources::load(launch.request.policy.as_deref(), places)?;
+                        launch.sources = revision::load_again(launch.request.policy.as_deref(), places)?;
                         answer(reply, &Ok(false.into()));
                     }
                     _ => answer(reply, &Err("the session is still starting. Try again".into())),

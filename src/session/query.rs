@@ -18,7 +18,7 @@ const PATIENCE: Duration = Duration::from_secs(15);
 const STACK_BYTES: usize = 8 << 20;
 
 /// Does work that reads the caller's files, which a pipe or a dead mount could hold up for ever. If it gives up, the
-/// process must exit.
+/// work stays behind on a thread until the process exits.
 pub(super) fn in_time<T: Send + 'static>(work: impl FnOnce() -> Result<T, Error> + Send + 'static) -> Result<T, Error> {
     let (sender, outcome) = mpsc::channel();
     let reader = std::thread::Builder::new().stack_size(STACK_BYTES).spawn(move || drop(sender.send(work())));

@@ -2,6 +2,7 @@
 
 use serde_json::Value;
 
+use super::query::in_time;
 use super::{Error, Session};
 use crate::audit::{Event, NoticeKind, Redactor};
 use crate::claude::layers::{self, Layered};
@@ -74,9 +75,9 @@ impl Session {
             let is_news = !is_same(current.unwrap_or(&last_good), &self.inputs.borrow().sources);
             follow(&last_good, Settings::LastGood).map(drop).or_else(|error| if is_news { Err(error) } else { Ok(()) })
         };
-        let current = Sources::load(Some(&self.launch.sources.name), &places);
+        let current = load_again(Some(&self.launch.sources.name), &places);
         let sources = current.as_ref().ok().cloned();
-        let outcome = current.map_err(Error::from).and_then(|sources| follow(&sources, Settings::Current));
+        let outcome = current.and_then(|sources| follow(&sources, Settings::Current));
         if let Err(error) = &outcome {
             match fall_back(sources.as_ref()) {
                 Ok(()) => {
@@ -118,6 +119,12 @@ impl Session {
         }
         Ok(layered)
     }
+}
+
+/// A policy that came from a named pipe has no writer the second time.
+pub fn load_again(choice: Option<&str>, places: &Places) -> Result<Sources, Error> {
+    let (choice, places) = (choice.map(str::to_owned), places.clone());
+    in_time(move || Ok(Sources::load(choice.as_deref(), &places)?))
 }
 
 fn is_same(a: &Sources, b: &Sources) -> bool {

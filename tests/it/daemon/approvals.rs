@@ -88,6 +88,19 @@ fn a_notification_escapes_markup_and_its_button_answers() {
 }
 
 #[test]
+fn a_notification_for_a_second_person_offers_its_owner_only_denial() {
+    let desktop = Desktop::new();
+    let mut server = desktop.command("/usr/bin/python3");
+    let mut server = server.arg(desktop.world.project("tests/support/notifications.py")).arg("deny").background();
+    desktop.await_name("org.freedesktop.Notifications");
+    let _notifier = desktop.corral(&["notify"]).background();
+    let model = desktop.world.model(json!([bash("no", "touch no")]));
+    let session = desktop.agent(&desktop.world.policy("permissions.ask_other = ['Bash(touch *)']"), &model, &[]);
+    desktop.until(&session, "state", "ended");
+    assert_eq!(serde_json::from_str::<Value>(&server.line()).unwrap()["actions"], json!(["deny", "Deny"]));
+}
+
+#[test]
 fn a_question_past_the_quota_is_denied_at_once() {
     let desktop = Desktop::new();
     desktop.world.write(desktop.world.home.join(".config/corral/daemon.toml"), "max_approvals = 1");

@@ -2,6 +2,10 @@
 
 mod approvals;
 mod machine;
+mod passwords;
+mod pauses;
+mod reloads;
+mod supervisors;
 mod system;
 mod terminal;
 mod user;

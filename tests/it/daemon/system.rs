@@ -82,6 +82,7 @@ fn the_ceiling_binds_by_group_and_a_broken_reload_changes_nothing() {
     root.shell("rm /etc/corral/policies/typo.toml").ok();
     assert_eq!(carol.json(&["reload"]), [json!({"need_restart": [session]})]);
     assert_eq!(bob.shell(read).stdout, "");
+    assert_eq!(carol.json(&["reload"]), [json!({"need_restart": [session]})]);
 
     machine.signal_daemon("KILL");
     eventually("the daemon has gone", || alice.corral(&["ps"]).run().status != 0);
@@ -109,6 +110,7 @@ fn an_agent_uses_the_administrators_key_a_second_approver_and_a_tightened_ceilin
     assert!(bob.json(&["approvals"]).is_empty());
     alice.corral(&["approve", id(&question)]).run().fails("other than the owner");
     bob.corral(&["approve", id(&question)]).run().fails("org.corrald.answer-approvals");
+    carol.corral(&["approve", "--session", id(&question)]).run().fails("Allow it once");
     carol.corral(&["approve", id(&carol.question(&Value::Null))]).run().ok();
     let supervisor = alice.until(&session, "result", "success")["pid"].clone();
     assert!(machine.read("/home/alice/work/deploy").is_some());
@@ -175,6 +177,24 @@ fn quotas_and_limits_hold_each_user_alone() {
     assert!(alice.json(&["ps", "--all"]).pop().unwrap()["end_reason"].as_str().unwrap().contains("max_audit_mib"));
     alice.corral(&["run", "true"]).run().fails("max_audit_mib");
     bob.corral(&["run", "true"]).run().ok();
+}
+
+#[test]
+fn checks_that_hang_on_a_pipe_end_and_hold_up_no_other_user() {
+    let Some(machine) = Machine::boot(&[]) else { return };
+    let [root, alice, bob] = ["root", "alice", "bob"].map(|name| machine.user(name));
+    let check = format!("busctl --timeout=60 call {NAME} {PATH} {NAME} Check ssss ./pipe $PWD Bash {{}}");
+    let script = format!("mkfifo pipe; for _ in $(seq 8); do {check} 2>&1 & done; wait");
+    let mut checks = bob.command("bash").args(["-c", &script]).background();
+    let supervisors = || root.shell("cat /proc/*/cmdline | grep -azc '^corral-supervisor'").stdout;
+    eventually("bob's share is taken", || supervisors() == "4\n");
+    alice.host(&["Check", "ssss", "", "/home/alice/work", "Bash", r#"{"command": "ls"}"#]).ok();
+    eventually("only bob's are left", || supervisors() == "4\n");
+    for _ in 0..8 {
+        let line = checks.line();
+        assert!(line.contains("not read within 15 seconds") || line.contains("too many checks"), "{line}");
+    }
+    eventually("no supervisor is left", || supervisors() == "0\n");
 }
 
 #[test]

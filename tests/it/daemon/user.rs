@@ -167,6 +167,31 @@ fn a_killed_daemon_loses_no_session_and_no_record() {
 }
 
 #[test]
+fn a_signal_ends_the_wait_for_a_daemon_that_is_away() {
+    let mut desktop = Desktop::new();
+    let start = |desktop: &Desktop| {
+        let mut caller = desktop.command("bash");
+        let mut caller = caller.args(["-c", "exec corral run -- sh -c 'echo up; read _; exit 7' 2>&1"]).background();
+        assert_eq!(caller.line(), "up");
+        (caller, desktop.json(&["ps"]).pop().unwrap())
+    };
+    let [(mut freed, kept), (mut failed, lost)] = [start(&desktop), start(&desktop)];
+    desktop.daemon = None;
+    for caller in [&mut freed, &mut failed] {
+        caller.send("");
+        assert!(caller.line().contains("waiting for that"));
+    }
+    desktop.world.host(&format!("kill -INT {}; kill -TERM {}", freed.child.id(), lost["pid"])).ok();
+    assert!(freed.line().contains("when the daemon is back"));
+    assert_eq!((&*freed.line(), freed.child.wait().unwrap().code()), ("", Some(7)));
+    assert!(failed.line().contains("last records are lost"));
+    assert_eq!(failed.child.wait().unwrap().code(), Some(125));
+
+    desktop.start();
+    assert_eq!([kept, lost].map(|row| desktop.until(id(&row), "state", "ended")["exit_status"].clone()), [7, 125]);
+}
+
+#[test]
 fn the_live_interface_is_the_documented_one() {
     let desktop = Desktop::new();
     let session = format!("{PATH}/session/{}", desktop.detach("workstation", "true"));
