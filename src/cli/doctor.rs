@@ -101,7 +101,7 @@ fn examine(places: &Places, env: &Environment) -> Vec<Check> {
 fn try_sandbox<const N: usize>(mounts: [(&Path, Source); N]) -> Result<(), sandbox::Error> {
     let mut plan = Plan::default();
     mounts.into_iter().for_each(|(target, source)| plan.mount(target, source));
-    Sandbox::start(sandbox::Keeper::start()?, plan, None, &[], |_| Ok(())).map(drop)
+    Sandbox::new(|_| Ok(()))?.build(plan, None, &[], || ()).map(drop)
 }
 
 fn setting(name: &str) -> Option<String> {

@@ -14,27 +14,20 @@ use nix::unistd::Pid;
 use rustix::process::WaitOptions;
 use rustix::pty::OpenptFlags;
 
+use super::guards;
 use super::keeper::reply;
+use super::lockdown::Lockdown;
 use super::plan::{Plan, Program};
+use super::tree::Tree;
 use super::wire::{Error, InitRequest, Outcome, Step};
-use super::{guards, lockdown, tree};
 use crate::channel::{Channel, exactly};
 use crate::{paths, sys};
 
-/// What init starts from.
-pub(super) struct Setup {
-    pub channel: Channel,
-    pub plan: Plan,
-    /// The trees that the plan takes from another sandbox.
-    pub borrowed: Vec<OwnedFd>,
-    pub streams: Vec<OwnedFd>,
-}
-
 /// Runs init until the supervisor goes.
-pub(super) fn run(setup: Setup) -> ExitCode {
-    let built = build(setup.plan, setup.borrowed, setup.streams);
+pub(super) fn run(supervisor: &Channel) -> ExitCode {
+    let built = build(supervisor);
     let ready = built.is_ok();
-    if reply(&setup.channel, built).is_ok() && ready && serve(&setup.channel).is_ok() {
+    if reply(supervisor, built).is_ok() && ready && serve(supervisor).is_ok() {
         ExitCode::SUCCESS
     } else {
         ExitCode::FAILURE
@@ -42,13 +35,24 @@ pub(super) fn run(setup: Setup) -> ExitCode {
 }
 
 /// Returns the plan's listeners.
-fn build(plan: Plan, borrowed: Vec<OwnedFd>, streams: Vec<OwnedFd>) -> Result<Vec<OwnedFd>, Error> {
+fn build(supervisor: &Channel) -> Result<Vec<OwnedFd>, Error> {
+    const STEP: &str = "read the sandbox's plan";
+    let prepared = prepare();
+    // The plan carries the trees that it borrows, and then the job's streams.
+    let (plan, mut borrowed) = supervisor.receive::<Plan>().step(STEP)?.ok_or("the supervisor has gone").step(STEP)?;
+    let (tree, lockdown) = prepared?;
+    let streams = borrowed.split_off(plan.borrowed().count().min(borrowed.len()));
+    let listeners = tree.build(&plan.mounts, borrowed)?;
+    guards::apply(&plan.guards)?;
+    lockdown.finish(&plan, &streams)?;
+    Ok(listeners)
+}
+
+/// Does what needs no plan, while the supervisor makes that.
+fn prepare() -> Result<(Tree, Lockdown), Error> {
     nix::sys::prctl::set_pdeathsig(Signal::SIGKILL).step("tie the sandbox to its keeper")?;
     nix::unistd::setsid().step("leave the caller's terminal")?;
-    let listeners = tree::build(&plan.mounts, borrowed)?;
-    guards::apply(&plan.guards)?;
-    lockdown::apply(&plan, &streams)?;
-    Ok(listeners)
+    Ok((Tree::begin()?, Lockdown::begin()?))
 }
 
 /// The programs that still run, each with the channel of whoever waits for it.

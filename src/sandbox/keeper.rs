@@ -13,10 +13,10 @@ use nix::sched::{CloneFlags, unshare};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::{ForkResult, Pid, getegid, geteuid};
 
-use super::plan::{Guard, Plan};
+use super::plan::Guard;
 use super::wire::{Error, KeeperRequest, Step};
 use super::{guards, init, mounts, net};
-use crate::channel::Channel;
+use crate::channel::{Channel, exactly};
 use crate::sys;
 
 pub(super) const NEEDS_USER_NAMESPACES: &str =
@@ -27,10 +27,10 @@ pub fn main() -> ExitCode {
     let Ok(supervisor) = Channel::from_stdin() else { return ExitCode::FAILURE };
     let (init, watch) = match start(&supervisor) {
         Ok(Forked::Keeper { init, watch }) => (init, watch),
-        Ok(Forked::Init(setup)) => {
+        Ok(Forked::Init(channel)) => {
             // Init is confined like a job, so it must not keep a line to whoever asks the keeper for things.
             drop(supervisor);
-            return if nix::unistd::dup2_stdin(io::stdout()).is_ok() { init::run(setup) } else { ExitCode::FAILURE };
+            return if nix::unistd::dup2_stdin(io::stdout()).is_ok() { init::run(&channel) } else { ExitCode::FAILURE };
         }
         Err(error) => {
             let _ = reply(&supervisor, Err(error));
@@ -38,36 +38,34 @@ pub fn main() -> ExitCode {
         }
     };
     let served = serve(&supervisor, watch);
-    // Init is reaped only after every process in its namespace, so our exit tells the supervisor that all have gone.
+    // Init is reaped only after every process in its namespace, so the end of this channel says that all have gone.
     let _ = kill(init, Signal::SIGKILL);
     let _ = nix::sys::wait::waitpid(init, None);
+    let _ = rustix::net::shutdown(&supervisor, rustix::net::Shutdown::Both);
     if served.is_ok() { ExitCode::SUCCESS } else { ExitCode::FAILURE }
 }
 
 enum Forked {
     Keeper { init: Pid, watch: Watch },
-    Init(init::Setup),
+    Init(Channel),
 }
 
 fn start(supervisor: &Channel) -> Result<Forked, Error> {
-    const STEP: &str = "read the sandbox's plan";
+    const STEP: &str = "hear from the supervisor";
+    // This comes once the process is under its limits.
+    let ((), descriptors) = supervisor.receive().step(STEP)?.ok_or("it has gone").step(STEP)?;
+    let [inits_channel] = exactly(descriptors).step(STEP)?;
     sys::withhold_inherited_descriptors()
         .step("close inherited descriptors")
         .map_err(|error| error.remedy("Corral needs Linux 5.19 or later"))?;
-    let namespaces = enter_namespaces();
-    // The plan carries init's channel, then the trees that it borrows, then the job's streams.
-    let (plan, descriptors) = supervisor.receive::<Plan>().step(STEP)?.ok_or("the supervisor has gone").step(STEP)?;
-    namespaces?;
-    let mut descriptors = descriptors.into_iter();
-    let channel = Channel::from(descriptors.next().ok_or("it came without a channel").step(STEP)?);
-    let borrowed = descriptors.by_ref().take(plan.borrowed().count()).collect();
+    enter_namespaces()?;
     let mount_table = File::open("/proc/self/mountinfo").step("watch the sandbox's mounts")?;
     Ok(match sys::fork().step("start the sandbox's init")? {
-        ForkResult::Parent { child } => {
-            let guards = [plan.inherited_guards, plan.guards].concat();
-            Forked::Keeper { init: child, watch: Watch { mount_table, guards, missing: None, pause: LONGEST_PAUSE } }
-        }
-        ForkResult::Child => Forked::Init(init::Setup { channel, plan, borrowed, streams: descriptors.collect() }),
+        ForkResult::Parent { child } => Forked::Keeper {
+            init: child,
+            watch: Watch { mount_table, guards: Vec::new(), missing: 0, pause: LONGEST_PAUSE },
+        },
+        ForkResult::Child => Forked::Init(inits_channel.into()),
     })
 }
 
@@ -99,9 +97,10 @@ fn enter_namespaces() -> Result<(), Error> {
 /// also looked at on a timer. An inotify instance would do that better, but a user may have only 128 of them.
 struct Watch {
     mount_table: File,
+    /// Empty until init has made them.
     guards: Vec<Guard>,
-    /// How many paths were missing at the last look. `None` until init has made the guards.
-    missing: Option<usize>,
+    /// How many paths were missing at the last look.
+    missing: usize,
     /// In milliseconds.
     pause: u16,
 }
@@ -111,7 +110,7 @@ const LONGEST_PAUSE: u16 = 250;
 impl Watch {
     /// Returns when the supervisor has something to say. A guard that cannot be renewed ends the sandbox.
     fn until_request(&mut self, supervisor: &Channel) -> io::Result<()> {
-        while let Some(before) = self.missing.filter(|_| !self.guards.is_empty()) {
+        while !self.guards.is_empty() {
             let mut watched = [
                 PollFd::new(supervisor.as_fd(), PollFlags::POLLIN),
                 PollFd::new(self.mount_table.as_fd(), PollFlags::POLLPRI),
@@ -124,8 +123,8 @@ impl Watch {
             let missing = guards::renew(&self.guards)?;
             // Looking at thousands of paths four times a second would be felt.
             let longest = LONGEST_PAUSE.max(self.guards.len().min(2000) as u16);
-            self.pause = if missing > before { 1 } else { self.pause.saturating_mul(2).min(longest) };
-            self.missing = Some(missing);
+            self.pause = if missing > self.missing { 1 } else { self.pause.saturating_mul(2).min(longest) };
+            self.missing = missing;
         }
         Ok(())
     }
@@ -141,8 +140,8 @@ fn serve(supervisor: &Channel, mut watch: Watch) -> io::Result<()> {
             KeeperRequest::AddAddress(address) => {
                 net::add_address(address).step(format_args!("use {address} in the sandbox")).map(|()| Vec::new())
             }
-            KeeperRequest::Watch => {
-                watch.missing = Some(0);
+            KeeperRequest::Watch(guards) => {
+                watch.guards = guards;
                 continue;
             }
             KeeperRequest::LendTree(path) => mounts::open(&path)

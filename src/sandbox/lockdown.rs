@@ -52,22 +52,38 @@ pub fn features(abi: u32) -> impl Iterator<Item = &'static str> {
     by_abi.into_iter().filter(move |(first, _)| abi >= *first).map(|(_, name)| name)
 }
 
-pub(super) fn apply(plan: &Plan, streams: &[OwnedFd]) -> Result<(), Error> {
-    if let Some(tasks) = plan.max_tasks {
-        // Set inside the user namespace, the limit counts this sandbox alone. The keeper and init are two of it.
-        let tasks = tasks.saturating_add(2);
-        setrlimit(Resource::RLIMIT_NPROC, tasks, tasks).step("limit the number of tasks")?;
+/// A lockdown whose first steps are taken. Those leave init able to build the sandbox.
+pub(super) struct Lockdown(seccomp::Rest);
+
+impl Lockdown {
+    pub fn begin() -> Result<Self, Error> {
+        nix::sys::prctl::set_no_new_privs().step("forbid new privileges")?;
+        empty_bounding_set().step("drop capabilities")?;
+        filtered(seccomp::install_first()).map(Self)
     }
-    if let Some(files) = plan.open_files {
-        let lowered =
-            getrlimit(Resource::RLIMIT_NOFILE).and_then(|(_, hard)| setrlimit(Resource::RLIMIT_NOFILE, files, hard));
-        lowered.step("set the limit on open files")?;
+
+    pub fn finish(self, plan: &Plan, streams: &[OwnedFd]) -> Result<(), Error> {
+        if let Some(tasks) = plan.max_tasks {
+            // Set inside the user namespace, the limit counts this sandbox alone. The keeper and init are two of it.
+            let tasks = tasks.saturating_add(2);
+            setrlimit(Resource::RLIMIT_NPROC, tasks, tasks).step("limit the number of tasks")?;
+        }
+        if let Some(files) = plan.open_files {
+            getrlimit(Resource::RLIMIT_NOFILE)
+                .and_then(|(_, hard)| setrlimit(Resource::RLIMIT_NOFILE, files, hard))
+                .step("set the limit on open files")?;
+        }
+        restrict_files(&plan.grants, streams)?;
+        // Landlock leaves `mount_setattr` open, so a job with capabilities could lift a read-only mount.
+        let none = CapabilitySet::empty();
+        rustix::thread::set_capabilities(None, CapabilitySets { effective: none, permitted: none, inheritable: none })
+            .step("drop capabilities")?;
+        filtered(self.0.install())
     }
-    nix::sys::prctl::set_no_new_privs().step("forbid new privileges")?;
-    restrict_files(&plan.grants, streams)?;
-    // Landlock leaves `mount_setattr` open, so a job with capabilities could lift a read-only mount.
-    drop_capabilities().step("drop capabilities")?;
-    seccomp::install()
+}
+
+fn filtered<T>(installed: Result<T, seccompiler::Error>) -> Result<T, Error> {
+    installed
         .step("install the seccomp filter")
         .map_err(|error| error.remedy("Use a kernel with CONFIG_SECCOMP_FILTER"))
 }
@@ -131,7 +147,7 @@ fn reopening_rights(stream: impl AsFd) -> io::Result<Option<BitFlags<AccessFs>>>
     }))
 }
 
-fn drop_capabilities() -> io::Result<()> {
+fn empty_bounding_set() -> io::Result<()> {
     for bit in 0..u64::BITS {
         match rustix::thread::remove_capability_from_bounding_set(CapabilitySet::from_bits_retain(1 << bit)) {
             // Past the last one that this kernel has.
@@ -139,6 +155,5 @@ fn drop_capabilities() -> io::Result<()> {
             dropped => dropped?,
         }
     }
-    let none = CapabilitySet::empty();
-    Ok(rustix::thread::set_capabilities(None, CapabilitySets { effective: none, permitted: none, inheritable: none })?)
+    Ok(())
 }

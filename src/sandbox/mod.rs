@@ -25,7 +25,9 @@ use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 
 use nix::sys::signal::Signal;
+use rustix::net::Shutdown;
 use serde::Serialize;
+use serde::de::IgnoredAny;
 
 pub use self::keeper::main as keeper_main;
 pub use self::lockdown::{ABI_WITH_SOCKETS, features, landlock_abi};
@@ -36,31 +38,7 @@ use crate::channel::{Channel, exactly};
 
 /// The name under which Corral runs itself to become a keeper.
 pub const KEEPER: &str = "corral-sandbox";
-
-/// A process that makes its namespaces and then waits for a plan. Started early, it does that while the plan is made.
-#[derive(Debug)]
-pub struct Keeper {
-    channel: Channel,
-    process: Child,
-}
-
-impl Keeper {
-    pub fn start() -> Result<Self, Error> {
-        const STEP: &str = "start the sandbox";
-        let (channel, keepers_end) = Channel::pair().step(STEP)?;
-        let process = Command::new("/proc/self/exe")
-            .arg0(KEEPER)
-            .env_clear()
-            .current_dir("/")
-            .process_group(0)
-            .stdin(OwnedFd::from(keepers_end))
-            .stdout(Stdio::null())
-            .stderr(Stdio::null())
-            .spawn()
-            .step(STEP)?;
-        Ok(Self { channel, process })
-    }
-}
+const START: &str = "start the sandbox";
 
 /// A live sandbox, which ends when it is dropped. Its methods block, briefly, on a reply.
 #[derive(Debug)]
@@ -73,39 +51,53 @@ pub struct Sandbox {
 }
 
 impl Sandbox {
-    /// Builds a sandbox, and returns it with the plan's listeners in order.
+    /// Starts the processes of an empty sandbox. Called early, it lets them make the namespaces while the plan is made.
+    ///
+    /// `admit` is given the id of the first process, before that has started any other.
+    pub fn new(admit: impl FnOnce(u32) -> io::Result<()>) -> Result<Self, Error> {
+        let ((keeper, keepers_end), (init, inits_end)) = (Channel::pair().step(START)?, Channel::pair().step(START)?);
+        let process = Command::new("/proc/self/exe")
+            .arg0(KEEPER)
+            .env_clear()
+            .current_dir("/")
+            .process_group(0)
+            .stdin(OwnedFd::from(keepers_end))
+            .stdout(Stdio::null())
+            .stderr(Stdio::null())
+            .spawn()
+            .step(START)?;
+        let sandbox = Self { keeper, init, process: process.into(), paused: false.into(), suspended: false.into() };
+        admit(sandbox.process.borrow().id()).step("put the sandbox under its limits")?;
+        sandbox.keeper.send(&(), &[inits_end.as_fd()]).step(START)?;
+        Ok(sandbox)
+    }
+
+    /// Builds it. Returns the plan's listeners in order, and the result of `meanwhile`, which may use only its network.
     ///
     /// `base` lends the files that the plan borrows. `streams` are the files that the job will
     /// be given open, and may open again as `/dev/stdout` and the like.
-    /// `admit` is given the id of the first process, before that has started any other.
-    pub fn start(
-        Keeper { channel: keeper, process }: Keeper,
+    pub fn build<T>(
+        &self,
         plan: Plan,
         base: Option<&Self>,
         streams: &[BorrowedFd<'_>],
-        admit: impl FnOnce(u32) -> io::Result<()>,
-    ) -> Result<(Self, Vec<OwnedFd>), Error> {
-        const STEP: &str = "start the sandbox";
-        let (init, inits_end) = Channel::pair().step(STEP)?;
-        let sandbox = Self { keeper, init, process: process.into(), paused: false.into(), suspended: false.into() };
-        admit(sandbox.process.borrow().id()).step("put the sandbox under its limits")?;
-
-        let borrow = |path: &PathBuf| base.ok_or("it has no base").step(STEP)?.lend(path);
+        meanwhile: impl FnOnce() -> T,
+    ) -> Result<(Vec<OwnedFd>, T), Error> {
+        let borrow = |path: &PathBuf| base.ok_or("it has no base").step(START)?.lend(path);
         let trees = plan.borrowed().map(borrow).collect::<Result<Vec<_>, _>>()?;
-        let mut descriptors = vec![inits_end.as_fd()];
-        descriptors.extend(trees.iter().map(AsFd::as_fd));
-        descriptors.extend(streams);
-        sandbox.keeper.send(&plan, &descriptors).step(STEP)?;
-        drop(inits_end);
-
-        let ready = |channel: &Channel| match channel.receive::<Result<(), Error>>().step(STEP)? {
+        let descriptors: Vec<_> = trees.iter().map(AsFd::as_fd).chain(streams.iter().copied()).collect();
+        let ready = |channel: &Channel| match channel.receive::<Result<(), Error>>().step(START)? {
             Some((result, descriptors)) => result.map(|()| descriptors),
-            None => Err(Error::new(STEP, "its first process was killed")),
+            None => Err(Error::new(START, "its first process was killed")),
         };
-        ready(&sandbox.keeper)?;
-        let listeners = ready(&sandbox.init)?;
-        sandbox.keeper.send(&KeeperRequest::Watch, &[]).step(STEP)?;
-        Ok((sandbox, listeners))
+        // If there is no init to send to, the keeper says why.
+        let sent = self.init.send(&plan, &descriptors);
+        ready(&self.keeper)?;
+        sent.step(START)?;
+        let done = meanwhile();
+        let listeners = ready(&self.init)?;
+        self.keeper.send(&KeeperRequest::Watch([plan.inherited_guards, plan.guards].concat()), &[]).step(START)?;
+        Ok((listeners, done))
     }
 
     /// Starts `program` in a process group of its own, with these three streams and no other descriptor.
@@ -166,9 +158,14 @@ impl Sandbox {
     /// Ends every process inside, and waits for that.
     pub fn end(&self) {
         // Each call fails only if the other side has already gone, which is what we want.
-        for channel in [&self.init, &self.keeper] {
-            let _ = rustix::net::shutdown(channel, rustix::net::Shutdown::Both);
-        }
+        let _ = rustix::net::shutdown(&self.init, Shutdown::Both);
+        let _ = rustix::net::shutdown(&self.keeper, Shutdown::Write);
+        while let Ok(Some(_)) = self.keeper.receive::<IgnoredAny>() {}
+    }
+
+    /// Like [`Self::end`], and also waits for the keeper, whose exit takes the mounts down.
+    pub fn release(&self) {
+        self.end();
         let _ = self.process.borrow_mut().wait();
     }
 }
@@ -181,7 +178,7 @@ fn ask<const N: usize>(channel: &Channel, request: &impl Serialize) -> Result<[O
 
 impl Drop for Sandbox {
     fn drop(&mut self) {
-        self.end();
+        self.release();
     }
 }
 

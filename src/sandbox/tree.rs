@@ -20,25 +20,6 @@ use super::wire::{Error, Step};
 use crate::channel::Listener;
 use crate::sys;
 
-/// Moves into a new root that holds `plan`, whose `borrowed` trees are given in order. Returns the plan's listeners.
-pub(super) fn build(plan: &[Mount], borrowed: Vec<OwnedFd>) -> Result<Vec<OwnedFd>, Error> {
-    nix::mount::mount(None::<&str>, "/", None::<&str>, MsFlags::MS_REC | MsFlags::MS_PRIVATE, None::<&str>)
-        .step("detach from the host's mounts")
-        .map_err(|error| error.remedy(NEEDS_USER_NAMESPACES))?;
-    // Every source is taken while the host's tree is in view, and placed once it is gone, so that no target can
-    // lead back into it.
-    let mut borrowed = borrowed.into_iter();
-    let sources = plan.iter().map(|mount| Ok((mount, take(mount, &mut borrowed)?))).collect::<Result<Vec<_>, _>>()?;
-    let mut sources = sources.into_iter().peekable();
-    let root = sources.next_if(|(mount, _)| mount.target == Path::new("/")).and_then(|(_, root)| root);
-    let mut tree = Tree::enter(root).step("enter the sandbox's root")?;
-    for (mount, source) in sources {
-        tree.add(mount, source).map_err(|cause| cannot_place(&mount.target, &cause))?;
-    }
-    tree.unsealed.iter().try_for_each(sys::seal_mount).step("make the sandbox's root read-only")?;
-    Ok(tree.listeners)
-}
-
 fn cannot_place(target: &Path, cause: &io::Error) -> Error {
     let error = Error::new(format_args!("mount {} in the sandbox", target.display()), cause);
     match Errno::from_io_error(cause) {
@@ -105,7 +86,7 @@ fn take_overlay(lower: &Path, store: &Path) -> io::Result<OwnedFd> {
 }
 
 #[derive(Default)]
-struct Tree {
+pub(super) struct Tree {
     /// Mounts that become read-only once everything is in place.
     unsealed: Vec<OwnedFd>,
     listeners: Vec<OwnedFd>,
@@ -113,7 +94,30 @@ struct Tree {
 }
 
 impl Tree {
-    fn enter(base: Option<OwnedFd>) -> io::Result<Self> {
+    pub fn begin() -> Result<Self, Error> {
+        nix::mount::mount(None::<&str>, "/", None::<&str>, MsFlags::MS_REC | MsFlags::MS_PRIVATE, None::<&str>)
+            .step("detach from the host's mounts")
+            .map_err(|error| error.remedy(NEEDS_USER_NAMESPACES))?;
+        Ok(Self::default())
+    }
+
+    /// Moves into a new root that holds `plan`, whose `borrowed` trees are given in order. Returns the plan's listeners.
+    pub fn build(mut self, plan: &[Mount], borrowed: Vec<OwnedFd>) -> Result<Vec<OwnedFd>, Error> {
+        // Every source is taken while the host's tree is in view, and placed once it is gone, so that no target can
+        // lead back into it.
+        let mut borrowed = borrowed.into_iter();
+        let sources = plan.iter().map(|mount| Ok((mount, take(mount, &mut borrowed)?)));
+        let mut sources = sources.collect::<Result<Vec<_>, _>>()?.into_iter().peekable();
+        let root = sources.next_if(|(mount, _)| mount.target == Path::new("/")).and_then(|(_, root)| root);
+        self.enter(root).step("enter the sandbox's root")?;
+        for (mount, source) in sources {
+            self.add(mount, source).map_err(|cause| cannot_place(&mount.target, &cause))?;
+        }
+        self.unsealed.iter().try_for_each(sys::seal_mount).step("make the sandbox's root read-only")?;
+        Ok(self.listeners)
+    }
+
+    fn enter(&mut self, base: Option<OwnedFd>) -> io::Result<()> {
         let root = base.map_or_else(|| mounts::create_memory(0o755), Ok)?;
         mounts::attach(&root, mounts::open("/".as_ref())?)?;
         rustix::process::fchdir(&root)?;
@@ -124,7 +128,8 @@ impl Tree {
         let own = mounts::create_memory(0o755)?;
         mounts::place(&own, OWN_DIR.as_ref())?;
         guards::make_masks()?;
-        Ok(Self { unsealed: vec![root, own], ..Self::default() })
+        self.unsealed = vec![root, own];
+        Ok(())
     }
 
     fn add(&mut self, mount: &Mount, taken: Option<OwnedFd>) -> io::Result<()> {

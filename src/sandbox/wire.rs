@@ -6,7 +6,7 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-use super::plan::Program;
+use super::plan::{Guard, Program};
 use crate::channel::any_path;
 
 /// Why a sandbox could not be made, or could not do what was asked.
@@ -54,8 +54,8 @@ impl<T, E: Display> Step<T> for Result<T, E> {
 pub(super) enum KeeperRequest {
     Socket(SocketKind, SocketAddr),
     AddAddress(Ipv4Addr),
-    /// The files are in place, so the guards can be watched. There is no reply.
-    Watch,
+    /// The files are in place, so these guards can be watched. There is no reply.
+    Watch(Vec<Guard>),
     LendTree(#[serde(with = "any_path")] PathBuf),
 }
 

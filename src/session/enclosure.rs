@@ -92,13 +92,14 @@ impl Enclosure {
         let mut planned = planner::plan(&whose.policy, &machine)?;
         amend(&mut planned.plan);
         let sweep = Sweep::new(session, &planned, machine.view == View::Live);
-        let (sandbox, _) = session.start_sandbox(planned.plan.clone(), base, streams)?;
+        let connect = |sandbox: &_| network::attach(session, sandbox, whose.tenant);
+        let (sandbox, _, network) = session.start_sandbox(planned.plan.clone(), base, streams, connect)?;
 
         let mut env = planned.env;
         env.set("CORRAL_SESSION", &session.launch.id);
         proxy::proxy_variables().for_each(|(name, value)| env.set(name, value));
         Ok(Self {
-            network: network::attach(session, &sandbox, whose.tenant)?,
+            network,
             copies: Copies::new(&sandbox, planned.configs, machine.view == View::Live)?.into(),
             directory: if planned.shows_workspace { anchors.workspace.clone() } else { anchors.home.clone() },
             overlay: None,

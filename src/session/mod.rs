@@ -54,7 +54,7 @@ use crate::claude::arguments::without_json;
 use crate::claude::layers::Layered;
 use crate::policy::{NoteKind, Places, Policy, word};
 use crate::proxy::Upstream;
-use crate::sandbox::{self, Keeper, Plan, Sandbox};
+use crate::sandbox::{self, Plan, Sandbox};
 use crate::text::printable;
 
 /// The exit status when Corral itself fails.
@@ -83,7 +83,7 @@ struct Session {
     open_files: u64,
     signals: Signals,
     /// It is started once the limits are set, so that it falls under those that this process passes on.
-    first_keeper: Cell<Option<Keeper>>,
+    first_sandbox: Cell<Option<Sandbox>>,
     sandboxes: RefCell<Vec<Weak<Sandbox>>>,
     denials: RefCell<Denials>,
     /// The latest tool call that was allowed.
@@ -125,7 +125,7 @@ impl Session {
         }
 
         let ending = work(session.clone()).await;
-        session.each_sandbox(Sandbox::end);
+        session.each_sandbox(Sandbox::release);
         let ending = session.failure.take().map_or(ending, Err).map(|ending| session.limits.explain(&session, ending));
         let (status, reason) = match &ending {
             Ok(ending) => (ending.status, ending.reason.clone()),
@@ -143,7 +143,7 @@ impl Session {
         let (request, policy) = (&launch.request, &layered.policy);
         let limits = Limits::set(policy, request).await?;
         let open_files = network::raise_open_files().map_err(Error::system("raise the limit on open files"))?;
-        let first_keeper = Keeper::start()?;
+        let first_sandbox = Sandbox::new(|pid| limits.admit(pid))?;
         let (order_channels, orders) = mpsc::unbounded_channel();
         let authority = match &launch.host {
             Some(host) => Authority::remote(host.ticket.clone(), order_channels),
@@ -176,7 +176,7 @@ impl Session {
             pause: pause::Pause::default(),
             open_files,
             signals: Signals::listen(launch.host.as_ref().and_then(|host| host.caller.clone()), request.foreground)?,
-            first_keeper: Some(first_keeper).into(),
+            first_sandbox: Some(first_sandbox).into(),
             sandboxes: RefCell::default(),
             denials: RefCell::default(),
             latest_call: RefCell::default(),
@@ -228,23 +228,26 @@ impl Session {
     }
 
     /// Starts a sandbox that is under this session's limits, and is paused and ended with it.
-    fn start_sandbox(
+    /// `connect` may set up its network while its files are put in place.
+    fn start_sandbox<T>(
         &self,
         mut plan: Plan,
         base: Option<&Sandbox>,
         streams: &[BorrowedFd<'_>],
-    ) -> Result<(Rc<Sandbox>, Vec<OwnedFd>), Error> {
-        let keeper = self.first_keeper.take().map_or_else(Keeper::start, Ok)?;
+        connect: impl FnOnce(&Rc<Sandbox>) -> Result<T, Error>,
+    ) -> Result<(Rc<Sandbox>, Vec<OwnedFd>, T), Error> {
+        let sandbox =
+            Rc::new(self.first_sandbox.take().map_or_else(|| Sandbox::new(|pid| self.limits.admit(pid)), Ok)?);
         plan.max_tasks = self.limits.tasks_by_rlimit;
         plan.open_files = Some(self.open_files);
-        let (sandbox, listeners) = Sandbox::start(keeper, plan, base, streams, |pid| self.limits.admit(pid))?;
+        let (listeners, connected) = sandbox.build(plan, base, streams, || connect(&sandbox))?;
         if self.pause.is_on() {
             sandbox.pause(true);
         }
-        let (sandbox, mut all) = (Rc::new(sandbox), self.sandboxes.borrow_mut());
+        let mut all = self.sandboxes.borrow_mut();
         all.retain(|sandbox| sandbox.strong_count() > 0);
         all.push(Rc::downgrade(&sandbox));
-        Ok((sandbox, listeners))
+        Ok((sandbox, listeners, connected?))
     }
 
     fn each_sandbox(&self, act: impl Fn(&Sandbox)) {

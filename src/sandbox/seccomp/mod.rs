@@ -12,12 +12,20 @@ use syscalls::Sysno;
 
 use self::table::{ALLOWED, REFUSED, When};
 
-/// Filters this process and all that it starts.
-pub(super) fn install() -> Result<(), seccompiler::Error> {
+/// The filter that refuses mounts, among much else.
+pub(super) struct Rest(BpfProgram);
+
+/// Filters this process and all that it starts, as far as that leaves it able to build a sandbox.
+pub(super) fn install_first() -> Result<Rest, seccompiler::Error> {
     let numbers = Sysno::iter().map(|call| (call.name(), call.id().into())).collect();
-    filters(std::env::consts::ARCH.try_into()?, &numbers)?
-        .iter()
-        .try_for_each(|filter| seccompiler::apply_filter(filter))
+    let [by_number, by_arguments] = filters(std::env::consts::ARCH.try_into()?, &numbers)?;
+    seccompiler::apply_filter(&by_arguments).map(|()| Rest(by_number))
+}
+
+impl Rest {
+    pub fn install(self) -> Result<(), seccompiler::Error> {
+        seccompiler::apply_filter(&self.0)
+    }
 }
 
 /// One filter goes by a call's number, and one by its architecture and arguments. The kernel runs both, and a failure wins.
@@ -40,25 +48,30 @@ fn filters(arch: TargetArch, known: &HashMap<&str, i64>) -> Result<[BpfProgram; 
         }
     }
     Ok([
-        by_number(&actions, &fail(libc::ENOSYS)),
+        by_number(&actions, &fail(libc::ENOSYS))?,
         SeccompFilter::new(conditional, SeccompAction::Allow, fail(libc::EPERM), arch)?.try_into()?,
     ])
 }
 
-/// Tests for each run of numbers that share an action. seccompiler spends five instructions on every number, which
-/// the kernel takes over a millisecond to compile.
-fn by_number(actions: &BTreeMap<i64, SeccompAction>, otherwise: &SeccompAction) -> BpfProgram {
-    let step = |code: u32, jt, k| sock_filter { code: code as u16, jt, jf: 0, k };
-    let answer = |action: &SeccompAction| step(libc::BPF_RET | libc::BPF_K, 0, action.clone().into());
+/// Has one test for each run of numbers that share an action, and one return for each action. seccompiler spends five
+/// instructions on every number, which the kernel takes over a millisecond to compile.
+fn by_number(actions: &BTreeMap<i64, SeccompAction>, otherwise: &SeccompAction) -> Result<BpfProgram, BackendError> {
+    let step = |code: u32, jf, k| sock_filter { code: code as u16, jt: 0, jf, k };
     let action = |number| actions.get(&number).unwrap_or(otherwise);
-    // The number is the first field of `seccomp_data`.
-    let mut program = vec![step(libc::BPF_LD | libc::BPF_W | libc::BPF_ABS, 0, 0)];
     let highest = actions.last_key_value().map_or(0, |(number, _)| *number);
-    for last in (0..=highest).filter(|number| action(*number) != action(number + 1)) {
-        program.extend([step(libc::BPF_JMP | libc::BPF_JGT | libc::BPF_K, 1, last as u32), answer(action(last))]);
+    let ends: Vec<_> = (0..=highest).filter(|number| action(*number) != action(number + 1)).collect();
+    // The number is the first field of `seccomp_data`.
+    let (mut program, mut answers) = (vec![step(libc::BPF_LD | libc::BPF_W | libc::BPF_ABS, 0, 0)], vec![otherwise]);
+    for (later_tests, &last) in (0..ends.len()).rev().zip(&ends) {
+        let answer = answers.iter().position(|answer| *answer == action(last)).unwrap_or_else(|| {
+            answers.push(action(last));
+            answers.len() - 1
+        });
+        let skipped = u8::try_from(later_tests + answer).map_err(|_| BackendError::FilterTooLarge(ends.len()))?;
+        program.push(step(libc::BPF_JMP | libc::BPF_JGT | libc::BPF_K, skipped, last as u32));
     }
-    program.push(answer(otherwise));
-    program
+    program.extend(answers.into_iter().map(|answer| step(libc::BPF_RET | libc::BPF_K, 0, answer.clone().into())));
+    Ok(program)
 }
 
 /// A call matches if it meets every condition of any one rule, or if there is no rule.

@@ -141,7 +141,8 @@ impl Cli {
         add_state(&mut plan, session, setting)?;
         add_managed_settings(&mut plan, &settings);
         let argv = arguments(&mut plan, session, setting)?;
-        let (sandbox, mut listeners) = session.start_sandbox(plan, Some(&commands.sandbox), &[])?;
+        let connect = |sandbox: &_| network::attach(session, sandbox, Tenant::Agent);
+        let (sandbox, mut listeners, network) = session.start_sandbox(plan, Some(&commands.sandbox), &[], connect)?;
 
         let mut env = session.launch.request.env.matching(TUNING.split_whitespace());
         env.extend(commands.env.clone());
@@ -151,7 +152,7 @@ impl Cli {
             .for_each(|(name, value)| if value.is_empty() { env.remove(&name) } else { env.set(name, value) });
         let program = Program { env: env.into(), ..commands.program(argv.into_iter().map(Into::into).collect()) };
         let stubs = listeners.pop().ok_or_else(|| Error::Ungated("its stubs have no socket".into()))?;
-        Ok((Self { _network: network::attach(session, &sandbox, Tenant::Agent)?, sandbox, program, hooks }, stubs))
+        Ok((Self { _network: network, sandbox, program, hooks }, stubs))
     }
 }
 
