@@ -101,7 +101,8 @@ fn examine(places: &Places, env: &Environment) -> Vec<Check> {
 fn try_sandbox<const N: usize>(mounts: [(&Path, Source); N]) -> Result<(), sandbox::Error> {
     let mut plan = Plan::default();
     mounts.into_iter().for_each(|(target, source)| plan.mount(target, source));
-    Sandbox::new(|_| Ok(()))?.build(plan, None, &[], || ()).map(drop)
+    let sandbox = Sandbox::new(|_| Ok(()))?;
+    sandbox.begin(plan, None, &[]).and_then(|()| sandbox.finish()).map(drop)
 }
 
 fn setting(name: &str) -> Option<String> {

@@ -15,6 +15,26 @@ use crate::policy::{Places, Source};
 use crate::session::{self, Job, Request};
 use crate::text::printable;
 
+#[derive(clap::Parser)]
+pub enum Command {
+    /// Run any program in the sandbox
+    Run(Run),
+    /// Run Claude Code under a policy
+    Claude(Claude),
+}
+
+impl Command {
+    pub fn run(self) -> Outcome {
+        let (policy, closing, detached, job) = match self {
+            Self::Run(Run { policy, closing, detach, argv }) => (policy, closing, detach, Job::Program(argv)),
+            Self::Claude(Claude { policy, closing, detach, keep_open, arguments }) => {
+                (policy, closing, detach, Job::Agent { arguments, keep_open })
+            }
+        };
+        if detached { detach(policy.get(), job) } else { launch(policy.get(), closing, job) }
+    }
+}
+
 #[derive(clap::Args)]
 #[command(
     after_help = "The exit status is the program's own, 128 + the signal that killed it, or 125 when Corral fails."
@@ -32,13 +52,6 @@ pub struct Run {
     argv: Vec<OsString>,
 }
 
-impl Run {
-    pub fn run(self) -> Outcome {
-        let (policy, job) = (self.policy.get(), Job::Program(self.argv));
-        if self.detach { detach(policy, job) } else { launch(policy, self.closing, job) }
-    }
-}
-
 #[derive(clap::Args)]
 pub struct Claude {
     #[command(flatten)]
@@ -54,13 +67,6 @@ pub struct Claude {
     /// Claude Code's own arguments
     #[arg(help_heading = None, trailing_var_arg = true, value_name = "ARGS")]
     arguments: Vec<String>,
-}
-
-impl Claude {
-    pub fn run(self) -> Outcome {
-        let (policy, job) = (self.policy.get(), Job::Agent { arguments: self.arguments, keep_open: self.keep_open });
-        if self.detach { detach(policy, job) } else { launch(policy, self.closing, job) }
-    }
 }
 
 pub fn as_claude() -> Outcome {

@@ -40,10 +40,8 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Run any program in the sandbox
-    Run(launch::Run),
-    /// Run Claude Code under a policy
-    Claude(launch::Claude),
+    #[command(flatten)]
+    Launch(launch::Command),
     /// Say what a policy would do with a tool call, without running it
     Check(check::Check),
     /// Say which rule holds a path or a host, and what would change that
@@ -89,9 +87,10 @@ impl PolicyChoice {
 
 /// Runs the `corral` program.
 pub fn corral() -> ExitCode {
-    internal_role().unwrap_or_else(|| match Cli::parse().command {
-        Command::Run(run) => finish(run.run(), FAILED),
-        Command::Claude(claude) => finish(claude.run(), FAILED),
+    // Defining every other command would slow each launch down.
+    let parse = || launch::Command::try_parse().map_or_else(|_| Cli::parse().command, Command::Launch);
+    internal_role().unwrap_or_else(|| match parse() {
+        Command::Launch(command) => finish(command.run(), FAILED),
         Command::Check(check) => finish(check.run(), 1),
         Command::Why(why) => finish(why.run(), 1),
         Command::Policy(command) => finish(command.run(), 1),

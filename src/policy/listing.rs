@@ -32,6 +32,9 @@ pub fn inline(value: &impl Serialize) -> String {
 }
 
 fn quoted(text: &str) -> String {
+    if text.bytes().all(|byte| (b' '..=b'~').contains(&byte) && !b"\"\\".contains(&byte)) {
+        return format!("\"{text}\"");
+    }
     let escaped = text.chars().map(|c| match c {
         '"' | '\\' | '\n' | '\t' => c.escape_default().to_string(),
         _ if printable(c.encode_utf8(&mut [0; 4])).len() > c.len_utf8() => format!("\\u{:04X}", u32::from(c)),

@@ -46,6 +46,8 @@ pub struct Sandbox {
     keeper: Channel,
     init: Channel,
     process: RefCell<Child>,
+    /// The guards, while init makes them.
+    unwatched: RefCell<Vec<Guard>>,
     paused: Cell<bool>,
     suspended: Cell<bool>,
 }
@@ -66,38 +68,38 @@ impl Sandbox {
             .stderr(Stdio::null())
             .spawn()
             .step(START)?;
-        let sandbox = Self { keeper, init, process: process.into(), paused: false.into(), suspended: false.into() };
+        let sandbox = Self {
+            keeper,
+            init,
+            process: process.into(),
+            unwatched: RefCell::default(),
+            paused: false.into(),
+            suspended: false.into(),
+        };
         admit(sandbox.process.borrow().id()).step("put the sandbox under its limits")?;
         sandbox.keeper.send(&(), &[inits_end.as_fd()]).step(START)?;
         Ok(sandbox)
     }
 
-    /// Builds it. Returns the plan's listeners in order, and the result of `meanwhile`, which may use only its network.
+    /// Has it built. Until [`Self::finish`] has returned, only its network may be used.
     ///
     /// `base` lends the files that the plan borrows. `streams` are the files that the job will
     /// be given open, and may open again as `/dev/stdout` and the like.
-    pub fn build<T>(
-        &self,
-        plan: Plan,
-        base: Option<&Self>,
-        streams: &[BorrowedFd<'_>],
-        meanwhile: impl FnOnce() -> T,
-    ) -> Result<(Vec<OwnedFd>, T), Error> {
+    pub fn begin(&self, plan: Plan, base: Option<&Self>, streams: &[BorrowedFd<'_>]) -> Result<(), Error> {
         let borrow = |path: &PathBuf| base.ok_or("it has no base").step(START)?.lend(path);
         let trees = plan.borrowed().map(borrow).collect::<Result<Vec<_>, _>>()?;
         let descriptors: Vec<_> = trees.iter().map(AsFd::as_fd).chain(streams.iter().copied()).collect();
-        let ready = |channel: &Channel| match channel.receive::<Result<(), Error>>().step(START)? {
-            Some((result, descriptors)) => result.map(|()| descriptors),
-            None => Err(Error::new(START, "its first process was killed")),
-        };
-        // If there is no init to send to, the keeper says why.
         let sent = self.init.send(&plan, &descriptors);
-        ready(&self.keeper)?;
-        sent.step(START)?;
-        let done = meanwhile();
+        self.unwatched.replace([plan.inherited_guards, plan.guards].concat());
+        // If there is no init to send to, the keeper says why.
+        ready(&self.keeper).and(sent.step(START))
+    }
+
+    /// Waits until it is built, and returns the plan's listeners in order.
+    pub fn finish(&self) -> Result<Vec<OwnedFd>, Error> {
         let listeners = ready(&self.init)?;
-        self.keeper.send(&KeeperRequest::Watch([plan.inherited_guards, plan.guards].concat()), &[]).step(START)?;
-        Ok((listeners, done))
+        self.keeper.send(&KeeperRequest::Watch(self.unwatched.take()), &[]).step(START)?;
+        Ok(listeners)
     }
 
     /// Starts `program` in a process group of its own, with these three streams and no other descriptor.
@@ -167,6 +169,13 @@ impl Sandbox {
     pub fn release(&self) {
         self.end();
         let _ = self.process.borrow_mut().wait();
+    }
+}
+
+fn ready(channel: &Channel) -> Result<Vec<OwnedFd>, Error> {
+    match channel.receive::<Result<(), Error>>().step(START)? {
+        Some((result, descriptors)) => result.map(|()| descriptors),
+        None => Err(Error::new(START, "its first process was killed")),
     }
 }
 

@@ -17,7 +17,7 @@ use super::sweep::Sweep;
 use super::{Error, Job, Session};
 use crate::audit::NoticeKind;
 use crate::overlay::Overlay;
-use crate::planner::{self, Environment, Machine, View};
+use crate::planner::{self, Environment, Machine, Planned, View};
 use crate::policy::{HomeKind, Policy, WorkspaceView};
 use crate::proxy;
 use crate::sandbox::{Access, Plan, Program, Sandbox};
@@ -45,41 +45,46 @@ pub struct Sibling {
     pub home: Option<String>,
 }
 
-impl Enclosure {
+/// An enclosure whose sandbox is being built.
+pub struct Site {
+    sandbox: Rc<Sandbox>,
+    planned: Planned,
+    tenant: Tenant,
+    is_live: bool,
+    overlay: Unused,
+}
+
+/// An overlay that is removed unless it is taken.
+struct Unused(Option<Overlay>);
+
+impl Drop for Unused {
+    fn drop(&mut self) {
+        self.0.iter().for_each(|overlay| drop(overlay.remove()));
+    }
+}
+
+impl Site {
     /// The session's own. `streams` are the open files that the job will be given. `amend` may add to the plan.
-    pub fn open(
-        session: &Rc<Session>,
-        streams: &[BorrowedFd<'_>],
-        amend: impl FnOnce(&mut Plan),
-    ) -> Result<Self, Error> {
+    pub fn begin(session: &Session, streams: &[BorrowedFd<'_>], amend: impl FnOnce(&mut Plan)) -> Result<Self, Error> {
         let policy = Policy::clone(&session.policy());
         let wants_overlay = policy.filesystem.workspace.value == WorkspaceView::Overlay;
         let overlay = wants_overlay.then(|| Overlay::create(session.places(), &session.launch.id, &policy)).transpose();
-        let overlay = overlay.map_err(Error::system("make a place for the overlay"))?;
-        let view = overlay.as_ref().map_or(View::Live, |overlay| View::Overlay(overlay.store.clone()));
+        let overlay = Unused(overlay.map_err(Error::system("make a place for the overlay"))?);
+        let view = overlay.0.as_ref().map_or(View::Live, |overlay| View::Overlay(overlay.store.clone()));
         let own =
             Sibling { tenant: Tenant::Commands, policy, workspace: Some(Access::Write), home: Some("home".into()) };
-        let built = Self::build(session, own, view, None, streams, amend);
-        if let (Err(_), Some(overlay)) = (&built, &overlay) {
-            let _ = overlay.remove();
-        }
-        built.map(|enclosure| Self { overlay, ..enclosure })
+        Self::lay_out(session, own, view, None, streams, amend).map(|site| Self { overlay, ..site })
     }
 
-    pub fn sibling(&self, session: &Rc<Session>, sibling: Sibling) -> Result<Self, Error> {
-        let view = if self.overlay.is_some() { View::Borrowed } else { View::Live };
-        Self::build(session, sibling, view, Some(&self.sandbox), &[], |_| {})
-    }
-
-    fn build(
-        session: &Rc<Session>,
+    fn lay_out(
+        session: &Session,
         whose: Sibling,
         view: View,
         base: Option<&Sandbox>,
         streams: &[BorrowedFd<'_>],
         amend: impl FnOnce(&mut Plan),
     ) -> Result<Self, Error> {
-        let (request, anchors) = (&session.launch.request, &whose.policy.anchors);
+        let request = &session.launch.request;
         let machine = Machine {
             places: &request.places,
             env: &request.env,
@@ -91,23 +96,35 @@ impl Enclosure {
         };
         let mut planned = planner::plan(&whose.policy, &machine)?;
         amend(&mut planned.plan);
-        let sweep = Sweep::new(session, &planned, machine.view == View::Live);
-        let connect = |sandbox: &_| network::attach(session, sandbox, whose.tenant);
-        let (sandbox, _, network) = session.start_sandbox(planned.plan.clone(), base, streams, connect)?;
+        let sandbox = session.begin_sandbox(planned.plan.clone(), base, streams)?;
+        Ok(Self { sandbox, planned, tenant: whose.tenant, is_live: machine.view == View::Live, overlay: Unused(None) })
+    }
 
-        let mut env = planned.env;
+    pub fn finish(self, session: &Rc<Session>) -> Result<Enclosure, Error> {
+        let Self { sandbox, planned, tenant, is_live, mut overlay } = self;
+        let sweep = Sweep::new(session, &planned, is_live);
+        let network = network::attach(session, &sandbox, tenant)?;
+        let (mut env, anchors) = (planned.env, &session.policy().anchors);
         env.set("CORRAL_SESSION", &session.launch.id);
         proxy::proxy_variables().for_each(|(name, value)| env.set(name, value));
-        Ok(Self {
-            network,
-            copies: Copies::new(&sandbox, planned.configs, machine.view == View::Live)?.into(),
+        session.finish_sandbox(&sandbox)?;
+        Ok(Enclosure {
+            copies: Copies::new(&sandbox, planned.configs, is_live)?.into(),
             directory: if planned.shows_workspace { anchors.workspace.clone() } else { anchors.home.clone() },
-            overlay: None,
+            overlay: overlay.0.take(),
             sweep: sweep.into(),
             plan: planned.plan,
             sandbox,
+            network,
             env,
         })
+    }
+}
+
+impl Enclosure {
+    pub fn sibling(&self, session: &Rc<Session>, sibling: Sibling) -> Result<Self, Error> {
+        let view = if self.overlay.is_some() { View::Borrowed } else { View::Live };
+        Site::lay_out(session, sibling, view, Some(&self.sandbox), &[], |_| {})?.finish(session)
     }
 
     /// `argv`, to be run in the workspace with the whitelisted environment.
@@ -126,7 +143,7 @@ impl Enclosure {
     pub async fn close(&self, session: &Session) {
         self.sandbox.end();
         self.network.flush().await;
-        self.tend(session);
+        self.copies.borrow_mut().reconcile(session);
         if self.copies.borrow().has_marks_left() {
             let message = "git was killed while it had held files marked skip-worktree, so it may now ignore your edits to them. \
                 `git ls-files -v | grep ^S` lists them, and `git update-index --no-skip-worktree FILE` clears one";

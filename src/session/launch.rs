@@ -1,6 +1,6 @@
 //! What a supervisor starts from, and the two ways in which it is started.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::ffi::OsString;
 use std::fs::{DirBuilder, File};
 use std::io;
@@ -13,11 +13,12 @@ use std::rc::Rc;
 use serde::{Deserialize, Serialize};
 
 use super::query::in_time;
-use super::{Denials, Error, FAILED, Query, agent, program};
+use super::{Denials, Error, FAILED, Query, agent, network, program};
 use crate::authority::Ticket;
 use crate::channel::{Channel, exactly};
 use crate::planner::Environment;
 use crate::policy::{Installed, Places, Sources};
+use crate::sandbox::Sandbox;
 use crate::sys;
 use crate::text::printable_lines;
 
@@ -97,6 +98,10 @@ pub(super) struct Launch {
     pub request: Request,
     pub sources: Sources,
     pub host: Option<Host>,
+    /// The soft limit on open files that this process started with. Programs that use `select` fail above it.
+    pub open_files: u64,
+    /// An empty sandbox that was started ahead of its plan.
+    pub spare: Cell<Option<Sandbox>>,
 }
 
 /// The daemon of a session that has one.
@@ -124,11 +129,14 @@ pub(super) fn random_uuid() -> Option<String> {
 
 /// Runs a session in this process, on its standard streams.
 pub fn embedded(request: Request) -> Result<Summary, Error> {
+    let open_files = prepare_process()?;
+    let spare = Some(Sandbox::new(|_| Ok(()))?).into();
     let sources = Sources::load(request.policy.as_deref(), &request.places)?;
     if sources.require_daemon {
         return Err(Error::DaemonRequired);
     }
-    supervise(Launch { id: random_id::<8>().map_err(Error::system("name the session"))?, request, sources, host: None })
+    let id = random_id::<8>().map_err(Error::system("name the session"))?;
+    supervise(Launch { id, request, sources, host: None, open_files, spare })
 }
 
 /// Where a detached session's output goes. It is its user's file, so it counts against that user's disk quota.
@@ -199,7 +207,8 @@ fn hosted(
     if sources.require_daemon && request.places.installed.is_none() {
         return Err(Error::DaemonRequired);
     }
-    supervise(Launch { id: host.ticket.session.clone(), request, sources, host: Some(host) })
+    let (id, open_files) = (host.ticket.session.clone(), prepare_process()?);
+    supervise(Launch { id, request, sources, host: Some(host), open_files, spare: None.into() })
 }
 
 fn detached_streams(output: &Path) -> io::Result<Vec<OwnedFd>> {
@@ -238,11 +247,16 @@ async fn abandoned(caller: Option<Rc<Channel>>, awaiting: Option<Rc<RefCell<Opti
     std::future::pending().await
 }
 
-fn supervise(launch: Launch) -> Result<Summary, Error> {
+/// Returns the limit on open files that this process had.
+fn prepare_process() -> Result<u64, Error> {
     // This process holds the model key, and its user's other programs have no business reading it.
     nix::sys::prctl::set_dumpable(false).map_err(Error::system("protect the supervisor's memory"))?;
     sys::withhold_inherited_descriptors()
         .map_err(Error::system("close inherited descriptors, which needs Linux 5.19 or later"))?;
+    network::raise_open_files().map_err(Error::system("raise the limit on open files"))
+}
+
+fn supervise(launch: Launch) -> Result<Summary, Error> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
     let runtime = runtime.map_err(Error::system("start the supervisor"))?;
     let tasks = tokio::task::LocalSet::new();

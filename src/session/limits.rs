@@ -21,7 +21,11 @@ pub struct Limits {
 }
 
 impl Limits {
-    pub async fn set(policy: &Policy, request: &Request) -> Result<Self, Error> {
+    pub fn are_wanted(policy: &Policy) -> bool {
+        !Self::of(policy).is_empty()
+    }
+
+    fn of(policy: &Policy) -> Vec<(&'static str, Limit, Origin)> {
         let from = &policy.limits;
         let held = [
             from.memory_bytes
@@ -30,7 +34,11 @@ impl Limits {
             from.cpu_percent.as_ref().map(|limit| ("limits.cpu", Limit::CpuPercent(limit.value), limit.origin.clone())),
             from.tasks.as_ref().map(|limit| ("limits.tasks", Limit::Tasks(limit.value), limit.origin.clone())),
         ];
-        let held: Vec<_> = held.into_iter().flatten().collect();
+        held.into_iter().flatten().collect()
+    }
+
+    pub async fn set(policy: &Policy, request: &Request) -> Result<Self, Error> {
+        let held = Self::of(policy);
         let Some((key, first, origin)) = held.first().cloned() else { return Ok(Self::default()) };
         let wanted: Vec<_> = held.iter().map(|(_, limit, _)| *limit).collect();
         match (make_groups(&wanted, &request.places, &request.env).await, first) {

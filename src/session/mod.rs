@@ -36,6 +36,7 @@ use tokio::sync::{Notify, mpsc};
 pub use self::agent::{STUB_NAMES, find_cli, stub_main, token_file};
 use self::approvals::Approvals;
 pub use self::denials::{Denial, Denials};
+use self::enclosure::{Enclosure, Site};
 pub use self::error::Error;
 use self::launch::Launch;
 pub use self::launch::{
@@ -79,11 +80,7 @@ struct Session {
     hosts: network::Answers,
     limits: Limits,
     pause: pause::Pause,
-    /// The soft limit on open files that this process started with. Programs that use `select` fail above it.
-    open_files: u64,
     signals: Signals,
-    /// It is started once the limits are set, so that it falls under those that this process passes on.
-    first_sandbox: Cell<Option<Sandbox>>,
     sandboxes: RefCell<Vec<Weak<Sandbox>>>,
     denials: RefCell<Denials>,
     /// The latest tool call that was allowed.
@@ -97,15 +94,19 @@ struct Session {
 }
 
 impl Session {
-    /// Records the start of a session, runs `work`, and records its end, whichever way that goes.
+    /// Records the start of a session, runs `work` in the enclosure that `begin` lays out, and records its end, whichever
+    /// way that goes.
     async fn run(
         launch: Launch,
         options: Value,
         layered: &Layered,
-        work: impl AsyncFnOnce(Rc<Self>) -> Result<Ending, Error>,
+        begin: impl Fn(&Self) -> Result<Site, Error>,
+        work: impl AsyncFnOnce(Rc<Self>, Enclosure) -> Result<Ending, Error>,
     ) -> Result<Summary, Error> {
         let landlock_abi = sandbox::landlock_abi()?;
         let session = Rc::new(Self::new(launch, options, layered).await?);
+        // It is built while the first records are written. A daemon waits for those, so there they come first.
+        let site = session.launch.host.is_none().then(|| begin(&session));
         session.adopt(layered.policy.clone())?;
         session.note(&session.start_event(landlock_abi));
         if let Some(signal) = session.settle_start().await? {
@@ -124,7 +125,10 @@ impl Session {
             }
         }
 
-        let ending = work(session.clone()).await;
+        let ending = match site.unwrap_or_else(|| begin(&session)).and_then(|site| site.finish(&session)) {
+            Ok(enclosure) => work(session.clone(), enclosure).await,
+            Err(error) => Err(error),
+        };
         session.each_sandbox(Sandbox::release);
         let ending = session.failure.take().map_or(ending, Err).map(|ending| session.limits.explain(&session, ending));
         let (status, reason) = match &ending {
@@ -141,9 +145,10 @@ impl Session {
 
     async fn new(launch: Launch, options: Value, layered: &Layered) -> Result<Self, Error> {
         let (request, policy) = (&launch.request, &layered.policy);
+        // A sandbox must start under the limits, and another process in our control group would keep us from setting them.
+        let spare = launch.spare.take().filter(|_| !Limits::are_wanted(policy));
         let limits = Limits::set(policy, request).await?;
-        let open_files = network::raise_open_files().map_err(Error::system("raise the limit on open files"))?;
-        let first_sandbox = Sandbox::new(|pid| limits.admit(pid))?;
+        launch.spare.set(Some(spare.map_or_else(|| Sandbox::new(|pid| limits.admit(pid)), Ok)?));
         let (order_channels, orders) = mpsc::unbounded_channel();
         let authority = match &launch.host {
             Some(host) => Authority::remote(host.ticket.clone(), order_channels),
@@ -174,9 +179,7 @@ impl Session {
             hosts: network::Answers::default(),
             limits,
             pause: pause::Pause::default(),
-            open_files,
             signals: Signals::listen(launch.host.as_ref().and_then(|host| host.caller.clone()), request.foreground)?,
-            first_sandbox: Some(first_sandbox).into(),
             sandboxes: RefCell::default(),
             denials: RefCell::default(),
             latest_call: RefCell::default(),
@@ -227,27 +230,30 @@ impl Session {
         Ok(())
     }
 
-    /// Starts a sandbox that is under this session's limits, and is paused and ended with it.
-    /// `connect` may set up its network while its files are put in place.
-    fn start_sandbox<T>(
+    /// Has a sandbox built that is under this session's limits.
+    fn begin_sandbox(
         &self,
         mut plan: Plan,
         base: Option<&Sandbox>,
         streams: &[BorrowedFd<'_>],
-        connect: impl FnOnce(&Rc<Sandbox>) -> Result<T, Error>,
-    ) -> Result<(Rc<Sandbox>, Vec<OwnedFd>, T), Error> {
-        let sandbox =
-            Rc::new(self.first_sandbox.take().map_or_else(|| Sandbox::new(|pid| self.limits.admit(pid)), Ok)?);
+    ) -> Result<Rc<Sandbox>, Error> {
+        let sandbox = self.launch.spare.take().map_or_else(|| Sandbox::new(|pid| self.limits.admit(pid)), Ok)?;
         plan.max_tasks = self.limits.tasks_by_rlimit;
-        plan.open_files = Some(self.open_files);
-        let (listeners, connected) = sandbox.build(plan, base, streams, || connect(&sandbox))?;
+        plan.open_files = Some(self.launch.open_files);
+        sandbox.begin(plan, base, streams)?;
+        Ok(Rc::new(sandbox))
+    }
+
+    /// Waits for that, and returns its listeners. From now on it is paused and ended with the session.
+    fn finish_sandbox(&self, sandbox: &Rc<Sandbox>) -> Result<Vec<OwnedFd>, Error> {
+        let listeners = sandbox.finish()?;
         if self.pause.is_on() {
             sandbox.pause(true);
         }
         let mut all = self.sandboxes.borrow_mut();
         all.retain(|sandbox| sandbox.strong_count() > 0);
-        all.push(Rc::downgrade(&sandbox));
-        Ok((sandbox, listeners, connected?))
+        all.push(Rc::downgrade(sandbox));
+        Ok(listeners)
     }
 
     fn each_sandbox(&self, act: impl Fn(&Sandbox)) {

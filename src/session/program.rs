@@ -4,7 +4,7 @@ use std::ffi::OsString;
 
 use serde_json::json;
 
-use super::enclosure::Enclosure;
+use super::enclosure::Site;
 use super::launch::Launch;
 use super::terminal::{self, Terminal};
 use super::{Error, Session, Summary, lifetime, orders};
@@ -12,10 +12,10 @@ use crate::claude::layers;
 use crate::sandbox::Plan;
 
 /// `amend` may add to the sandbox's plan.
-pub async fn run(launch: Launch, argv: Vec<OsString>, amend: impl FnOnce(&mut Plan)) -> Result<Summary, Error> {
+pub async fn run(launch: Launch, argv: Vec<OsString>, amend: impl Fn(&mut Plan)) -> Result<Summary, Error> {
     let layered = layers::effective(&launch.sources, &launch.request.places, &json!({}))?;
-    Session::run(launch, json!({}), &layered, async |session| {
-        let enclosure = Enclosure::open(&session, &terminal::plain_streams(), amend)?;
+    let begin = |session: &Session| Site::begin(session, &terminal::plain_streams(), &amend);
+    Session::run(launch, json!({}), &layered, begin, async |session, enclosure| {
         orders::obey(&session, None);
         let terminal = Terminal::attach(&session, &enclosure.sandbox)?;
         let process = terminal.spawn(&enclosure.sandbox, enclosure.program(argv))?;

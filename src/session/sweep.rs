@@ -114,6 +114,10 @@ impl Sweep {
     /// Looks everywhere. The job has ended.
     pub async fn everything(mut self, session: &Session) {
         let Some((started, since)) = self.started.filter(|_| !self.trees.is_empty()) else { return };
+        let mut in_old = self.in_repositories(session, &self.repositories);
+        let foul: Vec<_> = in_old.extract_if(.., |find| find.is_foul).collect();
+        let was_clean = foul.is_empty();
+        foul.into_iter().for_each(|find| drop(self.handle(session, find)));
         let policy = session.policy();
         // If the tree was small at launch, it is the job that has made it large.
         let thorough = !self.was_large
@@ -137,7 +141,9 @@ impl Sweep {
         let plain = plain
             .filter(|path| is_present(path) && self.is_new(path))
             .map(|path| Find { path: path.clone(), is_foul: false });
-        let mut finds: Vec<_> = plain.chain(self.in_repositories(session, &survey.repositories)).collect();
+        let is_unchanged = was_clean && survey.repositories == self.repositories;
+        let in_all = if is_unchanged { in_old } else { self.in_repositories(session, &survey.repositories) };
+        let mut finds: Vec<_> = plain.chain(in_all).collect();
         finds.retain(|find| !self.partial || is_fresh(&find.path));
         // A bare repository has no guards, so its time is all that tells a new file from an old one.
         let bare = Some(&survey.bare_repositories).filter(|bare| !bare.is_empty());

@@ -2,7 +2,7 @@
 
 mod table;
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 
 use seccompiler::{
     BackendError, BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompCondition, SeccompFilter,
@@ -17,8 +17,8 @@ pub(super) struct Rest(BpfProgram);
 
 /// Filters this process and all that it starts, as far as that leaves it able to build a sandbox.
 pub(super) fn install_first() -> Result<Rest, seccompiler::Error> {
-    let numbers = Sysno::iter().map(|call| (call.name(), call.id().into())).collect();
-    let [by_number, by_arguments] = filters(std::env::consts::ARCH.try_into()?, &numbers)?;
+    let number = |name: &str| name.parse::<Sysno>().ok().map(|call| call.id().into());
+    let [by_number, by_arguments] = filters(std::env::consts::ARCH.try_into()?, number)?;
     seccompiler::apply_filter(&by_arguments).map(|()| Rest(by_number))
 }
 
@@ -29,8 +29,8 @@ impl Rest {
 }
 
 /// One filter goes by a call's number, and one by its architecture and arguments. The kernel runs both, and a failure wins.
-fn filters(arch: TargetArch, known: &HashMap<&str, i64>) -> Result<[BpfProgram; 2], BackendError> {
-    let numbers = |names: &'static str| names.split_whitespace().filter_map(|name| known.get(name).copied());
+fn filters(arch: TargetArch, number: impl Fn(&str) -> Option<i64>) -> Result<[BpfProgram; 2], BackendError> {
+    let numbers = |names: &'static str| names.split_whitespace().filter_map(&number);
     let fail = |errno: libc::c_int| SeccompAction::Errno(errno as u32);
 
     let allowed = ALLOWED.iter().flat_map(|names| numbers(names));
@@ -95,7 +95,7 @@ fn rules(when: &When) -> Result<Vec<SeccompRule>, BackendError> {
 
 #[cfg(test)]
 mod tests {
-    use std::collections::HashSet;
+    use std::collections::{HashMap, HashSet};
 
     use super::*;
 
@@ -126,7 +126,8 @@ mod tests {
     fn the_filters_of_both_architectures_do_what_the_table_says() {
         const AUDIT_ARCH_I386: u32 = 0x4000_0003;
         const X32: u32 = 0x4000_0000;
-        let x86_64 = syscalls::x86_64::Sysno::iter().map(|call| (call.name(), call.id().into())).collect();
+        let x86_64: HashMap<_, i64> =
+            syscalls::x86_64::Sysno::iter().map(|call| (call.name(), call.id().into())).collect();
         let aarch64 = syscalls::aarch64::Sysno::iter().map(|call| (call.name(), call.id().into())).collect();
         let [allow, eperm, enosys] = [
             libc::SECCOMP_RET_ALLOW,
@@ -136,7 +137,7 @@ mod tests {
         for (arch, mark, known) in
             [(TargetArch::x86_64, 0xc000_003e, x86_64), (TargetArch::aarch64, 0xc000_00b7, aarch64)]
         {
-            let filters = filters(arch, &known).unwrap();
+            let filters = filters(arch, |name| known.get(name).copied()).unwrap();
             let verdict = |mark, number, first, second| {
                 let call = [number, mark, 0, 0, first, 0, second, 0, 0, 0, 0, 0, 0, 0, 0, 0];
                 filters.iter().map(|filter| run(filter, call)).min_by_key(|action| *action as i32).unwrap()

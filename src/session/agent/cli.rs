@@ -141,8 +141,9 @@ impl Cli {
         add_state(&mut plan, session, setting)?;
         add_managed_settings(&mut plan, &settings);
         let argv = arguments(&mut plan, session, setting)?;
-        let connect = |sandbox: &_| network::attach(session, sandbox, Tenant::Agent);
-        let (sandbox, mut listeners, network) = session.start_sandbox(plan, Some(&commands.sandbox), &[], connect)?;
+        let sandbox = session.begin_sandbox(plan, Some(&commands.sandbox), &[])?;
+        let network = network::attach(session, &sandbox, Tenant::Agent)?;
+        let mut listeners = session.finish_sandbox(&sandbox)?;
 
         let mut env = session.launch.request.env.matching(TUNING.split_whitespace());
         env.extend(commands.env.clone());

@@ -27,7 +27,7 @@ pub use self::model::token_file;
 use self::options::Wishes;
 pub(super) use self::relay::Relay;
 pub use self::stub::{STUB_NAMES, stub_main};
-use super::enclosure::Enclosure;
+use super::enclosure::{Enclosure, Site};
 use super::launch::Launch;
 use super::lifetime::{self, Ending};
 use super::terminal::Terminal;
@@ -82,8 +82,8 @@ pub(super) async fn run(mut launch: Launch, arguments: &[String], keep_open: boo
             .try_for_each(|name| model::check_choice(&layered.policy, name))?;
     }
 
-    Session::run(launch, wishes.options.clone(), &layered, async |session| {
-        let enclosure = Enclosure::open(&session, &[], |plan| cli::prepare_commands(plan, &session, &executable))?;
+    let begin = |session: &Session| Site::begin(session, &[], |plan| cli::prepare_commands(plan, session, &executable));
+    Session::run(launch, wishes.options.clone(), &layered, begin, async |session, enclosure| {
         let setting = cli::Setting {
             executable: &executable,
             wishes: &wishes,
