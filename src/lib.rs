@@ -14,6 +14,7 @@ mod engine;
 mod git;
 mod lines;
 mod mcp;
+mod os_text;
 mod overlay;
 mod paths;
 mod planner;

@@ -6,6 +6,7 @@ use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
+use crate::os_text::any_variables;
 use crate::policy::Env;
 use crate::rule::Wildcard;
 
@@ -22,8 +23,7 @@ const ALWAYS_PASSED: &[&str] = &["PATH", "TERM", "LANG", "LANGUAGE", "LC_*", "TZ
 const DEFAULT_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(from = "Vec<(OsString, OsString)>", into = "Vec<(OsString, OsString)>")]
-pub struct Environment(BTreeMap<OsString, OsString>);
+pub struct Environment(#[serde(with = "any_variables")] BTreeMap<OsString, OsString>);
 
 impl Environment {
     pub fn current() -> Self {
@@ -65,10 +65,10 @@ impl Environment {
     }
 
     /// The variables whose names fit one of `patterns`.
-    pub fn matching<'a>(&self, patterns: impl Iterator<Item = &'a str> + Clone) -> Self {
-        let wanted = |name: &str| {
-            !MODEL_VARIABLES.contains(&name) && patterns.clone().any(|pattern| Wildcard::new(pattern).matches(name))
-        };
+    pub fn matching<'a>(&self, patterns: impl Iterator<Item = &'a str>) -> Self {
+        let patterns: Vec<_> = patterns.map(Wildcard::new).collect();
+        let wanted =
+            |name: &str| !MODEL_VARIABLES.contains(&name) && patterns.iter().any(|pattern| pattern.matches(name));
         Self(
             self.0
                 .iter()
@@ -107,8 +107,8 @@ impl From<Vec<(OsString, OsString)>> for Environment {
     }
 }
 
-impl From<Environment> for Vec<(OsString, OsString)> {
+impl From<Environment> for BTreeMap<OsString, OsString> {
     fn from(environment: Environment) -> Self {
-        environment.0.into_iter().collect()
+        environment.0
     }
 }

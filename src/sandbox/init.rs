@@ -21,6 +21,7 @@ use super::plan::{Plan, Program};
 use super::tree::Tree;
 use super::wire::{Error, InitRequest, Outcome, Step};
 use crate::channel::{Channel, exactly};
+use crate::os_text::OsText;
 use crate::{paths, sys};
 
 /// Runs init until the supervisor goes.
@@ -83,7 +84,7 @@ fn serve(supervisor: &Channel) -> io::Result<()> {
             match supervisor.receive()? {
                 Some((InitRequest::Spawn(program), descriptors)) => held.push((program, exactly(descriptors)?)),
                 Some((InitRequest::Resolve(path), _)) => {
-                    supervisor.send(&(paths::resolve(&path).as_os_str(), path.exists()), &[])?
+                    supervisor.send(&(OsText(paths::resolve(&path)), path.exists()), &[])?
                 }
                 Some((InitRequest::OpenTerminal, _)) => reply(supervisor, open_terminal().step("open a terminal"))?,
                 Some((InitRequest::Pause(pause), _)) => {

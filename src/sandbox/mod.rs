@@ -16,7 +16,6 @@ mod tree;
 mod wire;
 
 use std::cell::{Cell, RefCell};
-use std::ffi::OsString;
 use std::io;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
@@ -35,6 +34,7 @@ pub use self::plan::*;
 pub use self::wire::{Error, Outcome, SocketKind};
 use self::wire::{InitRequest, KeeperRequest, Step};
 use crate::channel::{Channel, exactly};
+use crate::os_text::OsText;
 
 /// The name under which Corral runs itself to become a keeper.
 pub const KEEPER: &str = "corral-sandbox";
@@ -113,7 +113,7 @@ impl Sandbox {
 
     /// Resolves the symlinks in `path` as the job would meet them.
     pub fn resolve(&self, path: &Path) -> Result<PathBuf, Error> {
-        self.look_up(path).map(|(real, _)| real.into())
+        self.look_up(path).map(|(real, _)| real.0.into())
     }
 
     /// Whether the job would find something at `path`. In doubt, it would.
@@ -121,7 +121,7 @@ impl Sandbox {
         self.look_up(path).map_or(true, |(_, exists)| exists)
     }
 
-    fn look_up(&self, path: &Path) -> Result<(OsString, bool), Error> {
+    fn look_up(&self, path: &Path) -> Result<(OsText, bool), Error> {
         Ok(self.init.call(&InitRequest::Resolve(path.to_owned()), &[]).step("look up a path in the sandbox")?.0)
     }
 

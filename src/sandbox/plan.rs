@@ -1,11 +1,12 @@
 //! What a sandbox is made of. A plan is finished: its paths are absolute and lead through no symlink.
 
+use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-use crate::channel::any_path;
+use crate::os_text::{any_path, any_variables, any_words};
 
 /// A read-only directory that every sandbox has, for the files that Corral puts there.
 pub const OWN_DIR: &str = "/.corral";
@@ -132,8 +133,10 @@ pub fn link_for(number: usize) -> PathBuf {
 /// A program to start inside a sandbox.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Program {
+    #[serde(with = "any_words")]
     pub argv: Vec<OsString>,
-    pub env: Vec<(OsString, OsString)>,
+    #[serde(with = "any_variables")]
+    pub env: BTreeMap<OsString, OsString>,
     #[serde(with = "any_path")]
     pub cwd: PathBuf,
     /// The standard stream that becomes its controlling terminal. A sandbox has only one.

@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 
 use super::plan::{Guard, Program};
-use crate::channel::any_path;
+use crate::os_text::any_path;
 
 /// Why a sandbox could not be made, or could not do what was asked.
 #[derive(Debug, Serialize, Deserialize, thiserror::Error)]
@@ -76,7 +76,7 @@ pub(super) enum InitRequest {
     /// Carries the process's channel and its three streams. Init sends `None` there whenever the program stops,
     /// and one [`Outcome`] in the end. It reads signal numbers from it.
     Spawn(Program),
-    /// The reply is the path as an `OsString`, and whether it exists.
+    /// The reply is the path as an `OsText`, and whether it exists.
     Resolve(#[serde(with = "any_path")] PathBuf),
     /// The reply is a `Result<(), Error>` with the master and the slave.
     OpenTerminal,

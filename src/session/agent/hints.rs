@@ -65,10 +65,6 @@ fn inferred(agent: &Agent, output: &str, cwd: &Path) -> BTreeSet<String> {
             if ["/proc", "/sys", "/dev", OWN_DIR].iter().any(|own| path.starts_with(own)) {
                 continue;
             }
-            // The sandbox has its own of these, and no key changes that.
-            if path.starts_with("/proc") || path == Path::new("/dev/tty") {
-                continue;
-            }
             let accesses: &[Access] = if *is_write { &[Access::Write] } else { &[Access::Read, Access::Write] };
             let accesses = accesses
                 .iter()

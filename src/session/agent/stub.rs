@@ -12,7 +12,8 @@ use nix::sys::signal::{SigSet, Signal, raise};
 use nix::sys::signalfd::SignalFd;
 use serde::{Deserialize, Serialize};
 
-use crate::channel::{Channel, any_path};
+use crate::channel::Channel;
+use crate::os_text::{any_path, any_words};
 use crate::planner::Environment;
 use crate::sandbox::Outcome;
 
@@ -31,6 +32,7 @@ pub fn path(name: &str) -> String {
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Summons {
     pub name: String,
+    #[serde(with = "any_words")]
     pub arguments: Vec<OsString>,
     pub env: Environment,
     #[serde(with = "any_path")]
