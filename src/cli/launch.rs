@@ -25,14 +25,23 @@ pub enum Command {
 
 impl Command {
     pub fn run(self) -> Outcome {
-        let (policy, closing, detached, job) = match self {
-            Self::Run(Run { policy, closing, detach, argv }) => (policy, closing, detach, Job::Program(argv)),
-            Self::Claude(Claude { policy, closing, detach, keep_open, arguments }) => {
-                (policy, closing, detach, Job::Agent { arguments, keep_open })
-            }
+        let (Options { policy, closing, detach: detached }, job) = match self {
+            Self::Run(Run { options, argv }) => (options, Job::Program(argv)),
+            Self::Claude(Claude { options, keep_open, arguments }) => (options, Job::Agent { arguments, keep_open }),
         };
         if detached { detach(policy.get(), job) } else { launch(policy.get(), closing, job) }
     }
+}
+
+#[derive(clap::Args)]
+struct Options {
+    #[command(flatten)]
+    policy: PolicyChoice,
+    #[command(flatten)]
+    closing: Closing,
+    /// Leave the session to the daemon, and print its id
+    #[arg(help_heading = None, long, short, conflicts_with_all = ["fail_on_denial", "junit"])]
+    detach: bool,
 }
 
 #[derive(clap::Args)]
@@ -41,12 +50,7 @@ impl Command {
 )]
 pub struct Run {
     #[command(flatten)]
-    policy: PolicyChoice,
-    #[command(flatten)]
-    closing: Closing,
-    /// Leave the session to the daemon, and print its id
-    #[arg(help_heading = None, long, short, conflicts_with_all = ["fail_on_denial", "junit"])]
-    detach: bool,
+    options: Options,
     /// The program and its arguments
     #[arg(help_heading = None, required = true, trailing_var_arg = true, value_name = "COMMAND")]
     argv: Vec<OsString>,
@@ -55,12 +59,7 @@ pub struct Run {
 #[derive(clap::Args)]
 pub struct Claude {
     #[command(flatten)]
-    policy: PolicyChoice,
-    #[command(flatten)]
-    closing: Closing,
-    /// Leave the session to the daemon, and print its id
-    #[arg(help_heading = None, long, short, conflicts_with_all = ["fail_on_denial", "junit"])]
-    detach: bool,
+    options: Options,
     /// Wait for more prompts from `corral send`, until stopped
     #[arg(help_heading = None, long, requires = "detach")]
     keep_open: bool,
