@@ -14,7 +14,8 @@ use super::turns::Turns;
 use super::{Daemon, Error, aside};
 use crate::session::random_id;
 
-const POLKIT_PATIENCE: Duration = Duration::from_secs(10);
+/// Once in some thousand checks, polkitd 122 answers nobody for about 15 seconds, and then goes on.
+const POLKIT_PATIENCE: Duration = Duration::from_secs(40);
 const PASSWORD_PATIENCE: Duration = Duration::from_secs(120);
 
 /// The daemon's open calls to polkit. The system bus allows a connection 128, and fails any more.

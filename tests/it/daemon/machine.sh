@@ -43,5 +43,6 @@ setpriv --bounding-set -audit_control,-audit_read,-audit_write,-syslog /lib/syst
 dbus-daemon --system --nofork --nopidfile --nosyslog &
 until [ -S /run/dbus/system_bus_socket ] && [ -S /run/systemd/journal/socket ]; do sleep 0.02; done
 /usr/lib/polkit-1/polkitd --no-debug &
+echo $! >/run/polkitd.pid
 echo ready >&3
 read -r _

@@ -1,4 +1,4 @@
-//! Callers whom polkit asks for an administrator's password.
+//! Callers who wait for polkit, or whom it asks for an administrator's password.
 
 use super::machine::Machine;
 use super::{Caller, PATH};
@@ -57,4 +57,13 @@ input()";
     assert_eq!([dialog.line(), dialog.line()], ["org.corrald.manage-sessions"; 2]);
     alice.corral(&["run", "true"]).run().ok();
     assert_eq!(alice.row(&session)["state"], "running");
+}
+
+#[test]
+fn a_launch_outlasts_a_stall_of_polkitd() {
+    let Some(machine) = Machine::boot(&[]) else { return };
+    let stall = "pid=$(cat /run/polkitd.pid); kill -STOP $pid; echo stopped; sleep 16; kill -CONT $pid";
+    let mut staller = machine.user("root").command("bash").args(["-ec", stall]).background();
+    assert_eq!(staller.line(), "stopped");
+    assert_eq!(machine.user("alice").corral(&["run", "echo", "ran"]).run().ok().stdout, "ran\n");
 }
