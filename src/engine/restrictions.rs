@@ -33,7 +33,8 @@ impl Case<'_> {
             let pipes = rules.spans_pipes.then(|| piped(command, text, texts)).into_iter().flatten();
             check(text).or_else(|| respellings(command, text).into_iter().chain(pipes).find_map(|text| check(&text)))
         };
-        script.commands.iter().zip(texts).find_map(in_command).or_else(|| check(line))
+        let whole = Some(line).filter(|line| texts != [*line]);
+        script.commands.iter().zip(texts).find_map(in_command).or_else(|| check(whole?))
     }
 
     /// Asks about a command whose unknown words could make it match a deny or ask rule, such as `git $verb`.

@@ -27,7 +27,9 @@ impl Wildcard {
         let [first, middle @ .., last] = self.pieces.as_slice() else {
             return self.head() == text;
         };
-        let between = text.strip_prefix(first.as_str()).and_then(|rest| rest.strip_suffix(last.as_str()));
+        // An empty string has no memory behind it, which makes the C library's comparison very slow with AVX-512.
+        let rest = if first.is_empty() { Some(text) } else { text.strip_prefix(first.as_str()) };
+        let between = if last.is_empty() { rest } else { rest.and_then(|rest| rest.strip_suffix(last.as_str())) };
         between.is_some_and(|between| {
             // `contains` rules most texts out, several times faster than a search for a position does.
             middle.iter().all(|piece| between.contains(piece.as_str()))
