@@ -101,6 +101,14 @@ fn arithmetic_that_bash_runs_as_a_subshell_has_a_gap() {
     assert_eq!(analyzed("m1 $(( ($(m2 'a' | m3) + ${#x}) * $((1 + (2))) ))").gap, None);
 }
 
+#[test]
+fn a_case_may_end_a_subshell() {
+    for text in ["( case a in a) m1;; esac )", "(case a in a) m1;; esac | m2)"] {
+        let script = analyzed(text);
+        assert_eq!((&script.gap, missed(&script, run_by_bash(text))), (&None, None), "{text}");
+    }
+}
+
 proptest! {
     #![proptest_config(crate::seeded(300))]
 

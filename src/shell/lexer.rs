@@ -214,6 +214,8 @@ impl<'a> Lexer<'a> {
             block.operator("\n");
             self.open(")", closers);
         } else if self.eat(")") {
+            // The grammar would take `esac )` or `esac | x )` for one more pattern.
+            block.operator("\n");
             block.operator(")");
             self.close(")", block, closers);
         } else if let Some(word) = self.reserved_word() {
