@@ -1,5 +1,6 @@
 //! `org.corrald.Session1`
 
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -14,8 +15,19 @@ use super::{Daemon, Error, wire};
 use crate::authority::Order;
 
 /// The properties that `PropertiesChanged` invalidates.
-pub const CHANGING: &[&str] =
-    &["Kind", "Policy", "Workspace", "State", "Mode", "CostUsd", "Result", "ExitStatus", "EndReason"];
+pub const CHANGING: &[&str] = &[
+    "Kind",
+    "Policy",
+    "Workspace",
+    "State",
+    "Mode",
+    "CostUsd",
+    "Result",
+    "TerminalReason",
+    "Usage",
+    "ExitStatus",
+    "EndReason",
+];
 
 const PROPERTY_PATIENCE: Duration = Duration::from_secs(2);
 
@@ -147,6 +159,16 @@ impl Object {
     #[zbus(property(emits_changed_signal = "invalidates"))]
     async fn result(&self, #[zbus(header)] header: Option<Header<'_>>) -> fdo::Result<String> {
         self.text(header, "result").await
+    }
+
+    #[zbus(property(emits_changed_signal = "invalidates"))]
+    async fn terminal_reason(&self, #[zbus(header)] header: Option<Header<'_>>) -> fdo::Result<String> {
+        self.text(header, "terminal_reason").await
+    }
+
+    #[zbus(property(emits_changed_signal = "invalidates"))]
+    async fn usage(&self, #[zbus(header)] header: Option<Header<'_>>) -> fdo::Result<HashMap<String, u64>> {
+        Ok(serde_json::from_value(self.field(header, "usage").await?).unwrap_or_default())
     }
 
     #[zbus(property(emits_changed_signal = "invalidates"))]

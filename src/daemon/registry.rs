@@ -137,6 +137,7 @@ impl Hosted {
             "started": entry.started, "pid": entry.pid, "output": entry.output, "state": status.state,
             "kind": status.kind, "policy": status.policy, "workspace": status.workspace, "command": status.command,
             "mode": status.mode, "cost_usd": status.cost_usd, "denied": status.denied, "result": status.result,
+            "terminal_reason": status.terminal_reason, "usage": status.usage,
             "exit_status": status.exit_status, "end_reason": status.end_reason,
         })
     }

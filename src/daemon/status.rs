@@ -1,6 +1,6 @@
 //! What the daemon knows of a session. All of it comes from the session's records, so a log can rebuild it.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -10,6 +10,10 @@ use crate::text::abridged;
 
 /// Earlier ones are in the log only.
 const DENIALS_KEPT: usize = 100;
+
+/// The part of a result's `usage` that is kept. The log has the rest.
+const TOKEN_COUNTS: [&str; 4] =
+    ["input_tokens", "output_tokens", "cache_creation_input_tokens", "cache_read_input_tokens"];
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -33,6 +37,8 @@ pub struct Status {
     pub cost_usd: f64,
     /// The subtype of the latest turn's result.
     pub result: String,
+    pub terminal_reason: String,
+    pub usage: BTreeMap<String, u64>,
     pub exit_status: Option<u64>,
     pub end_reason: String,
     pub records: u64,
@@ -71,7 +77,9 @@ impl Status {
             "mode_change" if field("mcp_server").is_null() => self.mode = text("mode"),
             "pause" => self.state = if *field("paused") == true { State::Paused } else { State::Running },
             "result" => {
-                self.result = text("subtype");
+                (self.result, self.terminal_reason) = (text("subtype"), text("terminal_reason"));
+                let count = |name: &str| Some((name.to_owned(), field("usage")[name].as_u64()?));
+                self.usage = TOKEN_COUNTS.into_iter().filter_map(count).collect();
                 self.cost_usd = field("total_cost_usd").as_f64().unwrap_or(self.cost_usd);
             }
             "session_end" => {

@@ -17,7 +17,7 @@ fn requests_that_widen_nothing_work_and_unknown_ones_are_refused() {
         bash("long", "touch began; tail -f /dev/null"),
     ]));
     let program = r#"
-        const options = { permissionMode: "auto", enableFileCheckpointing: true, agents: { critic: { description: "d", prompt: "p" } }, onUserDialog: async () => ({ behavior: "cancelled" }), supportedDialogKinds: ["refusal_fallback_prompt"] };
+        const options = { permissionMode: "auto", enableFileCheckpointing: true, agents: { critic: { description: "d", prompt: "p" } } };
         await converse(options, async (query, say) => {
             assert.equal((await query.initializationResult()).current_permission_mode, "auto");
             assert.ok((await query.reinitialize()).commands.length && (await query.supportedCommands()).length && (await query.supportedModels()).length);
@@ -48,6 +48,22 @@ fn requests_that_widen_nothing_work_and_unknown_ones_are_refused() {
     let body = &model.requests().into_iter().find(|request| request["marker"] == "MAIN").unwrap()["body"];
     assert_eq!((&body["model"], &body["thinking"]["budget_tokens"]), (&json!("claude-sonnet-4-5"), &json!(2048)));
     assert_eq!(world.events("result")[1]["subtype"], "error_during_execution");
+}
+
+#[test]
+fn a_dialog_reaches_the_client_and_its_answer_counts() {
+    let world = World::new();
+    let model = world.model(json!([{"refused_by": "claude-fable-5"}]));
+    let program = r#"
+        const answer = async (reply) => {
+            const shown = [];
+            const onUserDialog = async (dialog) => (shown.push(dialog), reply);
+            const { result } = await run({ model: "claude-fable-5", settings: { switchModelsOnFlag: false }, onUserDialog, supportedDialogKinds: ["refusal_fallback_prompt"] });
+            assert.deepEqual(shown.map((dialog) => [dialog.dialogKind, dialog.payload.originalModel]), [["refusal_fallback_prompt", "claude-fable-5"]]);
+            return result.stop_reason;
+        };
+        console.log(await answer({ behavior: "completed", result: "retry_fallback" }), await answer({ behavior: "cancelled" }));"#;
+    assert_eq!(world.typescript("workstation", &model, program).run().ok().stdout, "end_turn refusal\n");
 }
 
 #[test]

@@ -171,15 +171,11 @@ fn a_results_subtype_reaches_the_log_and_the_exit_status() {
     let wrong = |id| json!({"id": id, "name": "StructuredOutput", "input": {"n": "text"}});
     let model = world.model(json!([wrong("1"), wrong("2"), wrong("3")]));
     let schema = r#"--json-schema={"type":"object","properties":{"n":{"type":"number"}}}"#;
-    assert_eq!(
-        world
-            .claude("workstation", &model, &["-p", "MAIN", schema])
-            .env("MAX_STRUCTURED_OUTPUT_RETRIES", "2")
-            .run()
-            .status,
-        5
-    );
-    assert!(world.events("result").pop().unwrap()["terminal_reason"].is_string());
+    let ran =
+        world.claude("workstation", &model, &["-p", "MAIN", schema]).env("MAX_STRUCTURED_OUTPUT_RETRIES", "2").run();
+    let result = world.events("result").pop().unwrap();
+    assert_eq!((ran.status, result["subtype"].as_str()), (5, Some("error_max_structured_output_retries")));
+    assert!(result["terminal_reason"].is_string());
 }
 
 #[test]

@@ -107,7 +107,7 @@ fn a_real_agent_is_launched_decided_steered_and_recorded() {
     let mut monitor =
         desktop.command("stdbuf").args(["-oL", "busctl", "--user", "--json=short", "monitor"]).background();
     eventually("the monitor listens", || desktop.host(&["ListPolicies"]).ok().stdout.contains("workstation"));
-    let id = desktop.agent(&policy, &model, &[["keepOpen", "b", "true"], ["maxTurns", "u", "9"]]);
+    let id = desktop.agent(&policy, &model, &[&["keepOpen", "b", "true"], &["maxTurns", "u", "9"]]);
     desktop.until(&id, "result", "success");
     assert!(desktop.world.read("allowed").is_some() && desktop.world.read("denied").is_none());
     assert!(model.told("no").contains("Bash(touch denied)"));
@@ -129,6 +129,48 @@ fn a_real_agent_is_launched_decided_steered_and_recorded() {
 }
 
 #[test]
+fn a_results_subtype_reason_cost_and_usage_reach_the_bus() {
+    let desktop = Desktop::new();
+    let wrong = json!({"name": "StructuredOutput", "input": {"n": "text"}});
+    let model = desktop.world.model(json!(vec![wrong; 9]));
+    let format = [
+        "outputFormat",
+        "a{sv}",
+        "2",
+        "type",
+        "s",
+        "json_schema",
+        "schema",
+        "a{sv}",
+        "2",
+        "type",
+        "s",
+        "object",
+        "required",
+        "as",
+        "1",
+        "absent",
+    ];
+    for (limit, subtype, status) in [
+        (["maxTurns", "u", "1"], "error_max_turns", 3),
+        (["maxBudgetUsd", "d", "0.000001"], "error_max_budget_usd", 4),
+        (["maxTurns", "u", "20"], "error_max_structured_output_retries", 5),
+    ] {
+        let id = desktop.agent("workstation", &model, &[&format, &limit]);
+        let row = desktop.until(&id, "state", "ended");
+        let result = desktop.world.events("result").pop().unwrap();
+        assert!(result["subtype"] == subtype && result["terminal_reason"].is_string(), "{result}");
+        let names = ["Result", "TerminalReason", "CostUsd", "ExitStatus", "Usage"];
+        let mut read = desktop.session("get-property", &id, &names).ok().json_lines();
+        let read: Vec<_> = read.iter_mut().map(|property| property["data"].take()).collect();
+        assert_eq!(read[..2], [subtype.into(), result["terminal_reason"].clone()]);
+        assert!(read[2].as_f64() > Some(0.0) && read[3] == status, "{read:?}");
+        assert_eq!(read[4]["output_tokens"].as_u64().unwrap(), result["usage"]["output_tokens"]);
+        assert_eq!(row["terminal_reason"], result["terminal_reason"]);
+    }
+}
+
+#[test]
 fn a_killed_daemon_loses_no_session_and_no_record() {
     let mut desktop = Desktop::new();
     let wait = |name: &str| format!("touch at-{name}; until [ -e {name} ]; do sleep 0.02; done");
@@ -140,7 +182,7 @@ fn a_killed_daemon_loses_no_session_and_no_record() {
         "two"
     ]));
     let policy = desktop.world.policy("permissions.allow = ['Bash']");
-    let id = desktop.agent(&policy, &model, &[["keepOpen", "b", "true"]]);
+    let id = desktop.agent(&policy, &model, &[&["keepOpen", "b", "true"]]);
     let orphan = desktop.detach("workstation", "sleep 600");
     let supervisor = desktop.row(&orphan)["pid"].clone();
     eventually("the first call runs", || desktop.world.read("at-down").is_some());
