@@ -19,6 +19,7 @@ mod overlay;
 mod paths;
 mod planner;
 mod policy;
+mod processes;
 mod proxy;
 mod rule;
 mod sandbox;

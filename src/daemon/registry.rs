@@ -22,7 +22,7 @@ use crate::authority::Order;
 use crate::channel::Channel;
 use crate::policy::word;
 use crate::session::FAILED;
-use crate::sys;
+use crate::{processes, sys};
 
 /// How many of each user's ended sessions stay listed.
 const ENDED_KEPT: usize = 50;
@@ -77,9 +77,7 @@ pub enum Log {
 
 /// The boot, and the tick in it, at which a process started.
 pub fn birth(pid: u32) -> io::Result<String> {
-    let stat = fs::read(format!("/proc/{pid}/stat"))?;
-    let fields = String::from_utf8_lossy(stat.rsplit(|byte| *byte == b')').next().unwrap_or_default());
-    let tick = fields.split_whitespace().nth(19).ok_or(io::ErrorKind::InvalidData)?;
+    let tick = processes::start_time(pid)?;
     Ok(format!("{} {tick}", fs::read_to_string("/proc/sys/kernel/random/boot_id")?.trim()))
 }
 

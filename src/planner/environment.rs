@@ -101,12 +101,6 @@ impl Environment {
     }
 }
 
-impl From<Vec<(OsString, OsString)>> for Environment {
-    fn from(variables: Vec<(OsString, OsString)>) -> Self {
-        Self(variables.into_iter().collect())
-    }
-}
-
 impl From<Environment> for BTreeMap<OsString, OsString> {
     fn from(environment: Environment) -> Self {
         environment.0

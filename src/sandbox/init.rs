@@ -1,7 +1,7 @@
 //! Process 1 of a sandbox: builds it, gives up every privilege, then starts, signals and reaps its programs.
 
 use std::collections::HashMap;
-use std::fs::{self, File};
+use std::fs::File;
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::process::ExitStatusExt;
@@ -22,7 +22,7 @@ use super::tree::Tree;
 use super::wire::{Error, InitRequest, Outcome, Step};
 use crate::channel::{Channel, exactly};
 use crate::os_text::OsText;
-use crate::{paths, sys};
+use crate::{paths, processes, sys};
 
 /// Runs init until the supervisor goes.
 pub(super) fn run(supervisor: &Channel) -> ExitCode {
@@ -133,19 +133,11 @@ fn relay_signal(pid: Pid, running: &mut Running) {
 
 /// Kills a program's process group, and those of its descendants that have left the group.
 fn kill_with_descendants(leader: Pid) {
-    let parent_of = |entry: fs::DirEntry| {
-        let stat = fs::read(entry.path().join("stat")).ok()?;
-        let after_name = str::from_utf8(stat.rsplit(|byte| *byte == b')').next()?).ok()?;
-        let parent = after_name.split_whitespace().nth(1)?.parse().ok()?;
-        Some((Pid::from_raw(entry.file_name().to_str()?.parse().ok()?), Pid::from_raw(parent)))
-    };
-    let mut parents: HashMap<Pid, Pid> =
-        fs::read_dir("/proc").into_iter().flatten().flatten().filter_map(parent_of).collect();
+    let root = leader.as_raw().cast_unsigned();
+    let descendants = processes::Tree::read().unwrap_or_default().take_descendants(&[root]);
     let _ = killpg(leader, Signal::SIGKILL);
-    let mut doomed = vec![leader];
-    while let Some(pid) = doomed.pop() {
-        let _ = kill(pid, Signal::SIGKILL);
-        doomed.extend(parents.extract_if(|_, parent| *parent == pid).map(|(child, _)| child));
+    for pid in [root].into_iter().chain(descendants) {
+        let _ = kill(Pid::from_raw(pid.cast_signed()), Signal::SIGKILL);
     }
 }
 

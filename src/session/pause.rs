@@ -1,11 +1,12 @@
 //! Holds a session still: with SIGSTOP, and with the freezer where there is one, since SIGCONT undoes the first.
 
 use std::cell::{Cell, RefCell};
-use std::collections::{HashMap, HashSet};
-use std::{fs, io};
+use std::collections::HashSet;
+use std::io;
 
 use super::Session;
 use crate::cgroup::Freezer;
+use crate::processes;
 
 /// How often the processes are listed, in case some have forked meanwhile.
 const MOST_ROUNDS: usize = 32;
@@ -74,24 +75,9 @@ impl Session {
 
 /// This process's children are keepers, theirs are inits, and everything below those is a job's.
 fn inits_and_jobs() -> io::Result<(Vec<u32>, Vec<u32>)> {
-    let with_parent = |entry: fs::DirEntry| {
-        let pid = entry.file_name().to_str()?.parse::<u32>().ok()?;
-        let stat = fs::read(entry.path().join("stat")).ok()?;
-        let after_name = str::from_utf8(stat.rsplit(|byte| *byte == b')').next()?).ok()?;
-        Some((pid, after_name.split_whitespace().nth(1)?.parse::<u32>().ok()?))
-    };
-    let mut children = HashMap::<u32, Vec<u32>>::new();
-    for (pid, parent) in fs::read_dir("/proc")?.flatten().filter_map(with_parent) {
-        children.entry(parent).or_default().push(pid);
-    }
-    let mut below =
-        |parents: &[u32]| parents.iter().filter_map(|pid| children.remove(pid)).flatten().collect::<Vec<_>>();
-    let keepers = below(&[std::process::id()]);
-    let inits = below(&keepers);
-    let (mut jobs, mut generation) = (Vec::new(), below(&inits));
-    while !generation.is_empty() {
-        jobs.extend(&generation);
-        generation = below(&generation);
-    }
+    let mut tree = processes::Tree::read()?;
+    let keepers = tree.take_children(&[std::process::id()]);
+    let inits = tree.take_children(&keepers);
+    let jobs = tree.take_descendants(&inits);
     Ok((inits, jobs))
 }

@@ -91,8 +91,9 @@ fn a_cli_must_confirm_the_gate_keep_to_it_and_give_a_result() {
             .status,
         125
     );
-    assert_eq!(run(loaded, String::new()).status, 1);
+    assert_eq!(run(loaded.clone(), String::new()).status, 1);
     assert!(world.events("session_end")[3]["reason"].as_str().unwrap().ends_with("without a result"));
+    assert_eq!(run(loaded, json!({"type": "result", "subtype": "error_during_execution"}).to_string()).status, 1);
 }
 
 #[test]
