@@ -25,6 +25,7 @@ mod rule;
 mod sandbox;
 mod session;
 mod shell;
+mod sketch;
 mod sys;
 mod text;
 

@@ -1,7 +1,8 @@
 //! Works out which file a path names.
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::fs;
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Component, Path, PathBuf};
 
 use rustix::fs::{CWD, Mode, OFlags, ResolveFlags, openat2};
@@ -20,7 +21,7 @@ pub fn resolve(path: &Path) -> PathBuf {
 /// Like [`resolve`], and also returns each link that was followed.
 pub fn resolve_with_links(path: &Path) -> (PathBuf, Vec<PathBuf>) {
     if has_no_links(path) {
-        return (path.components().collect(), Vec::new());
+        return (normalize(path), Vec::new());
     }
     let mut resolved = PathBuf::from("/");
     let mut pending: Vec<OsString> = steps(path).collect();
@@ -49,9 +50,12 @@ pub fn resolve_with_links(path: &Path) -> (PathBuf, Vec<PathBuf>) {
 fn has_no_links(path: &Path) -> bool {
     let open = || openat2(CWD, path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty(), ResolveFlags::NO_SYMLINKS);
     // A link ahead of the missing part would have given `ELOOP`.
-    path.is_absolute()
-        && path.components().all(|part| part != Component::ParentDir)
-        && matches!(open(), Ok(_) | Err(Errno::NOENT))
+    path.is_absolute() && names(path).all(|name| name != b"..") && matches!(open(), Ok(_) | Err(Errno::NOENT))
+}
+
+/// What lies between the slashes. This is several times faster than [`Path::components`].
+fn names(path: &Path) -> impl Iterator<Item = &[u8]> {
+    path.as_os_str().as_bytes().split(|byte| *byte == b'/')
 }
 
 /// The names and `..` in a path, last first.
@@ -62,6 +66,9 @@ fn steps(path: &Path) -> impl Iterator<Item = OsString> {
 
 /// Removes `.` and `..` from an absolute path without looking at the machine.
 pub fn normalize(path: &Path) -> PathBuf {
+    if path.is_absolute() && names(path).skip(1).all(|name| !matches!(name, b"" | b"." | b"..")) {
+        return path.to_owned();
+    }
     let mut normal = PathBuf::with_capacity(path.as_os_str().len());
     for part in path.components() {
         match part {
@@ -71,6 +78,14 @@ pub fn normalize(path: &Path) -> PathBuf {
         }
     }
     normal
+}
+
+/// [`Path::strip_prefix`] for normalised paths, whose bytes can be compared. That is much the faster way.
+pub fn strip_directory<'a>(path: &'a Path, directory: &Path) -> Option<&'a Path> {
+    let directory = directory.as_os_str().as_bytes();
+    let rest = path.as_os_str().as_bytes().strip_prefix(directory)?;
+    let below = if rest.is_empty() || directory.ends_with(b"/") { rest } else { rest.strip_prefix(b"/")? };
+    Some(OsStr::from_bytes(below).as_ref())
 }
 
 #[cfg(test)]
@@ -93,6 +108,14 @@ mod tests {
         assert_eq!(resolve(&root.join("absent/../relative")), root.join("real/deep"));
         assert_eq!(resolve(&root.join("dangling")), root.join("missing/file"));
         assert_eq!(resolve(&root.join("loop/x")), root.join("loop/x"));
+    }
+
+    #[test]
+    fn a_directory_is_stripped_only_at_the_end_of_a_name() {
+        let paths = ["/", "/a", "/ab", "/a/b", "/a/b/c"].map(Path::new);
+        for (path, directory) in paths.iter().flat_map(|path| paths.map(|directory| (path, directory))) {
+            assert_eq!(strip_directory(path, directory), path.strip_prefix(directory).ok());
+        }
     }
 
     #[test]

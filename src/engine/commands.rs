@@ -259,9 +259,9 @@ impl<'a> Case<'a> {
             let Some(target) = file.target.as_ref().filter(|_| certain) else {
                 return Err(format!("{}, whose files are only known when it runs", run()));
             };
-            let own = target.paths().all(|path| self.is_session_file(path, Access::Read)) && !file.is_written();
+            let own = || target.paths().all(|path| self.is_session_file(path, Access::Read)) && !file.is_written();
             match self.leave_for(target, None) {
-                None if !own => return Err(self.use_of_file(target)),
+                None if !own() => return Err(self.use_of_file(target)),
                 // In `auto`, a rule about a file says nothing of what the program does with it.
                 Some(leave @ Leave::Rule(_)) if rule.is_none() && self.facts.mode != Mode::Auto => standing = leave,
                 _ => {}

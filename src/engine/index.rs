@@ -1,62 +1,77 @@
-//! Files rules under a word that every match must have, so that a decision tries only a few of them.
+//! Files rules under a word and a sketch that every match must have, so that a decision tries only a few of them.
 
-use std::collections::HashMap;
+use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
+
+use foldhash::HashMap;
 
 use crate::policy::RuleEntry;
 use crate::rule::{Access, CommandPattern, Effect, PathPattern, Specifier};
+use crate::sketch::Sketch;
+
+/// The sketches and positions of some items.
+type Shelf = Vec<(Sketch, usize)>;
 
 /// Items under a key, or under none if any lookup may need them.
 #[derive(Debug)]
 pub struct Index<T> {
     items: Vec<T>,
-    keyed: HashMap<String, Vec<usize>>,
-    unkeyed: Vec<usize>,
+    keyed: HashMap<Vec<u8>, Shelf>,
+    unkeyed: Shelf,
 }
 
 impl<T> Default for Index<T> {
     fn default() -> Self {
-        Self { items: Vec::new(), keyed: HashMap::new(), unkeyed: Vec::new() }
+        Self { items: Vec::new(), keyed: HashMap::default(), unkeyed: Vec::new() }
     }
 }
 
 impl<T> Index<T> {
-    pub fn insert(&mut self, key: Option<&str>, item: T) {
-        key.map_or(&mut self.unkeyed, |key| self.keyed.entry(key.to_owned()).or_default()).push(self.items.len());
+    fn insert(&mut self, key: Option<&str>, sketch: Sketch, item: T) {
+        let shelf = key.map_or(&mut self.unkeyed, |key| self.keyed.entry(key.into()).or_default());
+        shelf.push((sketch, self.items.len()));
         self.items.push(item);
     }
 
-    /// The items under any of `keys`, then those under none.
-    pub fn candidates<'k>(&self, keys: impl IntoIterator<Item = &'k str>) -> impl Iterator<Item = &T> {
-        let keyed = keys.into_iter().filter_map(|key| self.keyed.get(key)).flatten();
-        keyed.chain(&self.unkeyed).map(|&position| &self.items[position])
+    /// The items under any of `keys`, then those under none. Those whose sketches do not `fit` are left out.
+    fn candidates<'k>(
+        &self,
+        keys: impl IntoIterator<Item = &'k [u8]>,
+        fit: impl Fn(Sketch) -> bool,
+    ) -> impl Iterator<Item = &T> {
+        let shelves = keys.into_iter().filter_map(|key| self.keyed.get(key)).chain([&self.unkeyed]);
+        shelves.flatten().filter(move |(sketch, _)| fit(*sketch)).map(|&(_, position)| &self.items[position])
     }
 
-    pub fn is_empty(&self) -> bool {
+    fn is_empty(&self) -> bool {
         self.items.is_empty()
     }
 }
 
-/// Path patterns, each with its clue and a value.
-pub type PathIndex<T> = Index<(PathPattern, String, T)>;
+/// Passes the sketches of the patterns that could match `text`.
+fn within(text: impl AsRef<[u8]>) -> impl Fn(Sketch) -> bool {
+    let whole = Sketch::of(text);
+    move |sketch| sketch.is_within(whole)
+}
+
+/// Path patterns, each with a value.
+pub type PathIndex<T> = Index<(PathPattern, T)>;
 
 impl<T> PathIndex<T> {
     pub fn add(&mut self, pattern: &PathPattern, value: T) {
-        self.insert(pattern.landmark(), (pattern.clone(), pattern.clue().to_owned(), value));
+        self.insert(pattern.landmark(), pattern.sketch(), (pattern.clone(), value));
     }
 
     /// The value of a pattern that matches `path`.
     pub fn matching(&self, path: &Path) -> Option<&T> {
-        let names = path.iter().filter_map(|name| name.to_str());
-        let text = path.to_string_lossy();
-        self.candidates(names)
-            .find(|(pattern, clue, _)| text.contains(clue.as_str()) && pattern.matches(path))
-            .map(|(.., value)| value)
+        let text = Some(path.as_os_str().as_bytes()).filter(|_| !self.is_empty())?;
+        let mut candidates = self.candidates(text.split(|byte| *byte == b'/'), within(text));
+        candidates.find(|(pattern, _)| pattern.matches(path)).map(|(_, value)| value)
     }
 
     /// The value of a pattern that passes `test`, trying every one.
     pub fn scan(&self, test: impl Fn(&PathPattern) -> bool) -> Option<&T> {
-        self.items.iter().find(|(pattern, ..)| test(pattern)).map(|(.., value)| value)
+        self.items.iter().find(|(pattern, _)| test(pattern)).map(|(_, value)| value)
     }
 }
 
@@ -84,9 +99,12 @@ impl RuleSet {
                 (_, Some((Access::Write, pattern))) => set.writes.add(pattern, entry.clone()),
                 (Specifier::Command(pattern), _) => {
                     set.spans_pipes |= entry.rule.to_string().contains('|');
-                    set.commands.insert(pattern.program(), entry.clone());
+                    set.commands.insert(pattern.program(), pattern.sketch(), entry.clone());
                 }
-                _ => set.tools.insert(Some(entry.rule.tool()).filter(|name| !name.contains('*')), entry.clone()),
+                _ if entry.rule.tool().contains('*') => {
+                    set.tools.insert(None, entry.rule.sketch_of_names(), entry.clone());
+                }
+                _ => set.tools.insert(Some(entry.rule.tool()), Sketch::default(), entry.clone()),
             }
         }
         set
@@ -100,14 +118,30 @@ impl RuleSet {
     ) -> impl Iterator<Item = &'s RuleEntry> + use<'s, 'n> {
         let family = family.filter(|&family| family != name);
         let applies = move |entry: &&RuleEntry| Some(entry.rule.tool()) == family || entry.rule.names(name);
-        self.tools.candidates([name].into_iter().chain(family)).filter(applies)
+        self.tools.candidates([name].into_iter().chain(family).map(str::as_bytes), within(name)).filter(applies)
     }
 
-    /// The command rules for `tool` that could match a command which starts like `text`.
+    /// The command rules for `tool` that could match `text`.
     pub fn for_command(&self, tool: &str, text: &str) -> impl Iterator<Item = (&RuleEntry, &CommandPattern)> {
-        self.commands.candidates(text.split(' ').next()).filter_map(move |entry| match entry.rule.specifier() {
-            Specifier::Command(pattern) if ["Bash", tool].contains(&entry.rule.tool()) => Some((entry, pattern)),
-            _ => None,
+        self.for_program(tool, text, within(text))
+    }
+
+    /// Those that could match a command which starts with `text`.
+    pub fn for_start(&self, tool: &str, text: &str) -> impl Iterator<Item = (&RuleEntry, &CommandPattern)> {
+        self.for_program(tool, text, |_| true)
+    }
+
+    fn for_program(
+        &self,
+        tool: &str,
+        text: &str,
+        fit: impl Fn(Sketch) -> bool,
+    ) -> impl Iterator<Item = (&RuleEntry, &CommandPattern)> {
+        self.commands.candidates(text.as_bytes().split(|byte| *byte == b' ').next(), fit).filter_map(move |entry| {
+            match entry.rule.specifier() {
+                Specifier::Command(pattern) if ["Bash", tool].contains(&entry.rule.tool()) => Some((entry, pattern)),
+                _ => None,
+            }
         })
     }
 

@@ -20,6 +20,8 @@ mod tools;
 mod types;
 mod web;
 
+use std::cell::RefCell;
+use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -63,6 +65,8 @@ impl Engine {
             return Decision::malformed("a call has a tool's name and an object as its input");
         }
         let call = Call { tool_name: current_name(call.tool_name), ..call };
+        let resolve = remembering(facts.resolve);
+        let facts = Facts { resolve: &resolve, ..facts };
         let case = Case { engine: self, policy: &self.policy, call, tool: Tool::named(call.tool_name), facts };
         let decision = case.decide();
         if facts.mode == Mode::DontAsk { decision.without_asking() } else { decision }
@@ -80,6 +84,12 @@ impl Engine {
         );
         self.barriers.refusal(&target).or_else(|| case.ungranted(&target)).or_else(|| case.private_copy(&target))
     }
+}
+
+/// Asks `resolve` once about each path. That is the dearest step of a decision, and the rules and the judge both need it.
+fn remembering(resolve: &dyn Fn(&Path) -> PathBuf) -> impl Fn(&Path) -> PathBuf {
+    let known = RefCell::new(foldhash::HashMap::<OsString, PathBuf>::default());
+    move |path| known.borrow_mut().entry(path.into()).or_insert_with(|| resolve(path)).clone()
 }
 
 /// The tools to remove from the model's context, as names or patterns over names: no call to them could be allowed.

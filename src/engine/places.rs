@@ -6,6 +6,7 @@ use super::decision::quoted;
 use super::files::Target;
 use super::index::PathIndex;
 use super::{Case, Decision};
+use crate::paths::strip_directory;
 use crate::policy::{Filesystem, Policy, SCRATCH_DIRS, SYSTEM_DIRS, Sourced};
 use crate::rule::{Access, PathPattern, glob_matches};
 
@@ -89,7 +90,7 @@ pub fn working_directories(policy: &Policy) -> impl Iterator<Item = &Path> {
 /// Whether `path`, which is absolute, normalised and may hold wildcards, is or is inside a [`SENSITIVE`] name.
 pub fn is_sensitive(path: &Path, policy: &Policy) -> bool {
     // A workspace that is itself below such a name, as a worktree is, does not make all its files sensitive.
-    let below = path.strip_prefix(&policy.anchors.workspace).unwrap_or(path).to_string_lossy();
+    let below = strip_directory(path, &policy.anchors.workspace).unwrap_or(path).to_string_lossy();
     let below = below.rsplit_once(".claude/worktrees/").map_or(&*below, |(_, inside)| inside);
     let is_listed = |name: &str| {
         let expands = name.contains(['*', '?', '[']) && !name.starts_with('*');
@@ -100,7 +101,7 @@ pub fn is_sensitive(path: &Path, policy: &Policy) -> bool {
 
 impl Case<'_> {
     pub(super) fn is_in_working_directory(self, path: &Path) -> bool {
-        working_directories(self.policy).any(|directory| path.starts_with(directory))
+        working_directories(self.policy).any(|directory| strip_directory(path, directory).is_some())
             || working_directories(self.policy)
                 .skip(1)
                 .any(|directory| path.starts_with((self.facts.resolve)(directory)))

@@ -52,7 +52,7 @@ impl Case<'_> {
                 && if word.kind == WordKind::Glob { glob_matches(&word.text, next) } else { rest.starts_with(lead) }
         };
         let rules = [&self.engine.deny, &self.engine.ask];
-        let mut candidates = rules.into_iter().flat_map(|rules| rules.for_command(self.call.tool_name, &known));
+        let mut candidates = rules.into_iter().flat_map(|rules| rules.for_start(self.call.tool_name, &known));
         let (entry, _) =
             candidates.find(|(_, pattern)| pattern.head().strip_prefix(&known).is_some_and(could_become))?;
         let reason = format!(

@@ -1,6 +1,7 @@
 //! Patterns over the text of one shell command.
 
 use super::wildcard::Wildcard;
+use crate::sketch::Sketch;
 
 /// The specifier of a `Bash` or `Monitor` rule, or a name that may be followed by arguments.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -32,6 +33,11 @@ impl CommandPattern {
 
     pub fn matches(&self, command: &str) -> bool {
         self.forms.iter().any(|form| form.matches(command))
+    }
+
+    /// What every match holds.
+    pub fn sketch(&self) -> Sketch {
+        self.forms.iter().map(Wildcard::sketch).reduce(Sketch::or).unwrap_or_default()
     }
 
     /// Whether the pattern has no wildcard.

@@ -14,6 +14,7 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
+use crate::sketch::Sketch;
 pub use command::CommandPattern;
 pub use host::{Host, HostError, HostPattern};
 pub use lint::Lint;
@@ -139,6 +140,11 @@ impl Rule {
     /// Whether the rule's own name, or its pattern, fits the tool called `name`.
     pub fn names(&self, name: &str) -> bool {
         self.names.matches(current_name(name))
+    }
+
+    /// What the name of every tool that it [names](Self::names) holds.
+    pub fn sketch_of_names(&self) -> Sketch {
+        self.names.sketch()
     }
 
     /// Whether the rule speaks for the tool called `name`, by name or through its [`Tool::family`].

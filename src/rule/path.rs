@@ -6,6 +6,8 @@ use std::path::{Path, PathBuf};
 
 use super::wildcard::{glob_matches, is_glob};
 use super::{Anchors, Effect};
+use crate::paths::strip_directory;
+use crate::sketch::Sketch;
 
 /// A set of absolute paths.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -114,9 +116,12 @@ impl PathPattern {
         literal.or_else(|| self.prefix.file_name()?.to_str())
     }
 
-    /// Text that every match holds, for ruling most paths out quickly. It may be empty.
-    pub fn clue(&self) -> &str {
-        self.names().last().and_then(|glob| glob.rsplit(['*', '?', ']', '\\']).next()).unwrap_or_default()
+    /// What every match holds.
+    pub fn sketch(&self) -> Sketch {
+        let literal_ends = self
+            .names()
+            .flat_map(|glob| [glob.split(['*', '?', '[', '\\']).next(), glob.rsplit(['*', '?', ']', '\\']).next()]);
+        Sketch::of_all(literal_ends.flatten().map(str::as_bytes).chain([self.prefix.as_os_str().as_bytes()]))
     }
 
     /// Whether every match is at or below `directory`.
@@ -154,7 +159,7 @@ impl PathPattern {
         if self.rest.is_empty() {
             return true;
         }
-        let below = String::from_utf8_lossy(below);
+        let below = below.to_string_lossy();
         let mut names = below.split('/').filter(|name| !name.is_empty());
         let mut segments = self.rest.iter();
         let mut last_any_depth = None;
@@ -192,13 +197,6 @@ impl PathPattern {
             ours == theirs || (glob_matches(ours, theirs) && !(is_glob(theirs) && ours.contains(['?', '[', '\\'])))
         })
     }
-}
-
-/// What follows `directory` in `path`. Both are normalised, so bytes can be compared, which is much the faster way.
-fn strip_directory<'a>(path: &'a Path, directory: &Path) -> Option<&'a [u8]> {
-    let directory = directory.as_os_str().as_bytes();
-    let rest = path.as_os_str().as_bytes().strip_prefix(directory)?;
-    (rest.is_empty() || rest.starts_with(b"/") || directory.ends_with(b"/")).then_some(rest)
 }
 
 /// The one name that `glob` matches, if it has no wildcard.

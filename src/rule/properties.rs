@@ -51,9 +51,21 @@ proptest! {
         paths in prop::collection::vec(joined(&["/a", "/b", "/ab", "/c"], 4), 30),
     ) {
         let [wide, narrow] = patterns.map(|text| PathPattern::from_plain(&format!("/d{text}"), &Anchors::example()));
-        prop_assert!(paths.iter().map(|path| ["/d", path].concat()).all(|path| path.contains(wide.clue()) || !wide.matches(path.as_ref())));
         let escapes = |path: &Path| narrow.matches(path) && !wide.matches(path);
         prop_assert!(!wide.covers(&narrow) || !paths.iter().any(|path| escapes(&Path::new("/d").join(path.trim_start_matches('/')))));
+    }
+
+    #[test]
+    fn a_sketch_never_rules_out_a_match(
+        pattern in joined(&["a", "b", "ab", "/", "*", "**", "?", "[", "]", "[ab]", "\\", " ", " *", "'", "é"], 5),
+        texts in prop::collection::vec(joined(&["a", "b", "ab", "/", "*", "[", "]", "\\", " ", "'", "é"], 4), 200),
+    ) {
+        let (command, path) = (CommandPattern::new(&pattern), PathPattern::from_plain(&format!("/d/{pattern}"), &Anchors::example()));
+        for text in texts {
+            prop_assert!(command.sketch().is_within(Sketch::of(&text)) || !command.matches(&text));
+            let text = format!("/d/{text}");
+            prop_assert!(path.sketch().is_within(Sketch::of(&text)) || !path.matches(text.as_ref()));
+        }
     }
 
     #[test]

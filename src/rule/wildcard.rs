@@ -1,5 +1,7 @@
 //! The two kinds of wildcard in rules: `*` in free text, and a glob for one file name.
 
+use crate::sketch::Sketch;
+
 /// Text in which `*` stands for anything, and `\*` for a star.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Wildcard {
@@ -40,6 +42,10 @@ impl Wildcard {
     /// The text before the first star.
     pub fn head(&self) -> &str {
         self.pieces.first().map_or("", String::as_str)
+    }
+
+    pub(super) fn sketch(&self) -> Sketch {
+        Sketch::of_all(&self.pieces)
     }
 
     pub(super) fn pieces(&self) -> &[String] {

@@ -106,6 +106,15 @@ impl Walker<'_> {
     }
 
     pub fn expand_one(&mut self, word: &RawWord) -> Word {
+        // Most words are one piece in which nothing expands.
+        if let [piece @ (Piece::Bare(text) | Piece::Quoted(text))] = &word[..]
+            && (matches!(piece, Piece::Quoted(_))
+                || !text.bytes().any(|byte| matches!(byte, b'*' | b'?' | b'[' | b'~')))
+        {
+            let word = Word::literal(text);
+            self.afford(word.size());
+            return word;
+        }
         let fragments = self.fragments(word);
         self.join(&fragments.iter().collect::<Vec<_>>())
     }

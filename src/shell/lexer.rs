@@ -125,7 +125,13 @@ impl<'a> Lexer<'a> {
     }
 
     pub fn eat(&mut self, prefix: &str) -> bool {
-        self.rest.strip_prefix(prefix).map(|rest| self.rest = rest).is_some()
+        self.after(prefix).map(|rest| self.rest = rest).is_some()
+    }
+
+    /// What follows `prefix`, if the text starts with it. Prefixes are too short for `memcmp` to pay.
+    fn after(&self, prefix: &str) -> Option<&'a str> {
+        let is_next = prefix.bytes().zip(self.rest.bytes()).all(|(wanted, found)| wanted == found);
+        is_next.then(|| self.rest.get(prefix.len()..)).flatten()
     }
 
     fn eat_any(&mut self, prefixes: &[&'static str]) -> Option<&'static str> {
@@ -134,7 +140,16 @@ impl<'a> Lexer<'a> {
 
     /// Takes the text before the first character for which `stop` holds.
     pub fn take_until(&mut self, stop: impl Fn(char) -> bool) -> &'a str {
-        let (taken, rest) = self.rest.split_at(self.rest.find(stop).unwrap_or(self.rest.len()));
+        self.take_to(self.rest.find(stop))
+    }
+
+    /// The same for one character, which is found much faster in a long text.
+    pub fn take_before(&mut self, stop: char) -> &'a str {
+        self.take_to(self.rest.find(stop))
+    }
+
+    fn take_to(&mut self, end: Option<usize>) -> &'a str {
+        let (taken, rest) = self.rest.split_at(end.unwrap_or(self.rest.len()));
         self.rest = rest;
         taken
     }
@@ -171,7 +186,7 @@ impl<'a> Lexer<'a> {
     }
 
     fn at_word(&self, word: &str) -> bool {
-        self.rest.strip_prefix(word).is_some_and(|rest| rest.chars().next().is_none_or(is_delimiter))
+        self.after(word).is_some_and(|rest| rest.chars().next().is_none_or(is_delimiter))
     }
 
     fn eat_word(&mut self, word: &str) -> bool {
@@ -382,7 +397,8 @@ impl<'a> Lexer<'a> {
         let start = self.rest;
         self.skip_descriptor();
         let is_substitution = self.rest.starts_with("<(") || self.rest.starts_with(">(");
-        let operator = if is_substitution { None } else { self.eat_any(REDIRECTIONS) };
+        let may_be_operator = self.rest.starts_with(['<', '>', '&']) && !is_substitution;
+        let operator = if may_be_operator { self.eat_any(REDIRECTIONS) } else { None };
         let Some(operator) = operator else {
             self.rest = start;
             return false;

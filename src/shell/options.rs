@@ -4,21 +4,22 @@ use serde::Deserialize;
 
 use super::programs::Program;
 use super::{Word, WordKind};
+use crate::sketch::Sketch;
 
 /// A list that a table writes as one string, separated by spaces.
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(from = "String")]
-pub struct Names(Vec<String>);
+pub struct Names(Vec<(String, Sketch)>);
 
 impl From<String> for Names {
     fn from(text: String) -> Self {
-        Self(text.split_whitespace().map(str::to_owned).collect())
+        Self(text.split_whitespace().map(|name| (name.to_owned(), Sketch::of_all(name.split('*')))).collect())
     }
 }
 
 impl Names {
     pub fn iter(&self) -> impl Iterator<Item = &str> + Clone {
-        self.0.iter().map(String::as_str)
+        self.0.iter().map(|(name, _)| name.as_str())
     }
 
     pub fn is_empty(&self) -> bool {
@@ -27,13 +28,16 @@ impl Names {
 
     /// Whether one of the names, in which `*` stands for any text, is `text`.
     pub fn matches(&self, text: &str) -> bool {
-        self.iter().any(|pattern| wildcard(pattern, text))
+        let whole = Sketch::of(text);
+        self.0.iter().any(|(pattern, sketch)| sketch.is_within(whole) && wildcard(pattern, text))
     }
 
     /// Whether the option `flag` is listed.
     pub fn has(&self, flag: Flag<'_>) -> bool {
         self.iter().any(|name| match flag {
-            Flag::Short(letter) => name.strip_prefix('-').is_some_and(|name| name.chars().eq([letter])),
+            Flag::Short(letter) => {
+                name.len() == 1 + letter.len_utf8() && name.starts_with('-') && name.ends_with(letter)
+            }
             Flag::Long(long) => name == long,
         })
     }
@@ -49,6 +53,14 @@ impl Names {
 
 /// Whether `text` fits `pattern`, in which `*` stands for any text.
 pub fn wildcard(pattern: &str, text: &str) -> bool {
+    // Most of a table's names are ruled out by the first or last byte.
+    let fits = |ours: Option<u8>, theirs: Option<u8>| ours == theirs || ours == Some(b'*');
+    fits(pattern.bytes().next(), text.bytes().next())
+        && fits(pattern.bytes().next_back(), text.bytes().next_back())
+        && fits_throughout(pattern, text)
+}
+
+fn fits_throughout(pattern: &str, text: &str) -> bool {
     let Some(star) = pattern.bytes().position(|byte| byte == b'*') else { return pattern == text };
     let (middle, last) = pattern[star + 1..].rsplit_once('*').unwrap_or(("", &pattern[star + 1..]));
     let rest = text.strip_prefix(&pattern[..star]).and_then(|rest| rest.strip_suffix(last));

@@ -1,8 +1,8 @@
 //! Loads `programs.toml`, `git.toml` and `wrappers.toml`, which say how programs treat their arguments.
 
-use std::collections::HashMap;
 use std::sync::LazyLock;
 
+use foldhash::HashMap;
 use serde::Deserialize;
 
 use super::options::{Arguments, Flag, Names};
@@ -195,7 +195,9 @@ impl Program {
         let lists = [&self.valued, &self.reads, &self.writes, &self.instead, &self.chdir, &self.code];
         // An option's own name wins over being the abbreviation of another.
         lists.iter().any(|list| list.has(flag))
-            || (lists.iter().any(|list| list.covers(flag)) && !self.safe_options.has(flag))
+            || (matches!(flag, Flag::Long(_))
+                && lists.iter().any(|list| list.covers(flag))
+                && !self.safe_options.has(flag))
     }
 
     /// Sorts out the words after the name. A wrapper's options end where its command starts.

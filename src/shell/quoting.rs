@@ -123,7 +123,12 @@ impl<'a> Lexer<'a> {
             } else if matches!(next, '{' | ',' | '}') {
                 push_bare(&mut word, self.next_character());
             } else if !self.quote_or_expansion(&mut word) {
-                push_bare(&mut word, self.take_until(|c| is_delimiter(c) || "\\'\"$`{,}".contains(c)));
+                push_bare(
+                    &mut word,
+                    self.take_until(|c| {
+                        is_delimiter(c) || matches!(c, '\\' | '\'' | '"' | '$' | '`' | '{' | ',' | '}')
+                    }),
+                );
             }
         }
         (!word.is_empty()).then_some(word)
@@ -150,7 +155,7 @@ impl<'a> Lexer<'a> {
         } else if self.eat("\\") {
             push_quoted(word, if self.rest.is_empty() { "\\" } else { self.next_character() });
         } else if self.eat("'") {
-            push_quoted(word, self.take_until(|c| c == '\''));
+            push_quoted(word, self.take_before('\''));
             self.expect("'", "a single quote is not closed");
         } else if self.eat("$'") {
             push_quoted(word, &self.ansi_c());
@@ -399,7 +404,7 @@ impl<'a> Lexer<'a> {
     /// Appends a line to `text`. Unless the delimiter was `quoted`, a final backslash joins it to the next.
     fn here_line(&mut self, text: &mut String, quoted: bool) {
         loop {
-            let line = self.take_until(|c| c == '\n');
+            let line = self.take_before('\n');
             text.push_str(line);
             if !self.eat("\n") || quoted || (line.len() - line.trim_end_matches('\\').len()).is_multiple_of(2) {
                 return;

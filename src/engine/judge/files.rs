@@ -5,7 +5,7 @@ use std::path::Path;
 use super::Judge;
 use super::tables::{Risk, TABLES};
 use crate::engine::places::{is_sensitive, working_directories};
-use crate::paths::normalize;
+use crate::paths::{normalize, strip_directory};
 use crate::policy::SCRATCH_DIRS;
 use crate::shell::{Access, Command, Names, Value, WordKind, wildcard};
 
@@ -58,7 +58,7 @@ impl Judge<'_> {
 
     /// The risk in a use of `path`, which is absolute and normalised, and may hold wildcards.
     pub(super) fn path_risk(self, access: Access, path: &Path) -> Option<Risk> {
-        let inside = working_directories(self.policy).find_map(|directory| path.strip_prefix(directory).ok());
+        let inside = working_directories(self.policy).find_map(|directory| strip_directory(path, directory));
         match (access, inside) {
             (Access::List | Access::Read, Some(_)) => None,
             (Access::List | Access::Read, None) => self.outside_read_risk(access, path),

@@ -94,6 +94,7 @@ impl Pattern {
                 });
             }
         }
+        pattern.tests.sort_by_key(|(test, _)| test.is_slow());
         Some((programs, pattern))
     }
 
@@ -148,6 +149,11 @@ impl Test {
         Self::Option(choices.iter().map(split).collect())
     }
 
+    /// Whether it searches a table for each word of each argument, and so is best left until the others hold.
+    fn is_slow(&self) -> bool {
+        matches!(self, Self::ChangingSql | Self::Secret)
+    }
+
     fn holds(&self, invocation: &Invocation<'_>) -> bool {
         let words = invocation.command.arguments();
         let mut texts = words.iter().map(|word| word.values().first().unwrap_or(&word.text).as_str());
@@ -184,7 +190,9 @@ impl<'a> Invocation<'a> {
         let words = self.command.arguments();
         let Some(value) = value.map(std::slice::from_ref) else {
             return self.arguments.options.iter().any(|(flag, _)| is_named(*flag))
-                || words.iter().any(|word| word.text.split('=').next() == Some(name));
+                || words.iter().any(|word| {
+                    word.text.as_bytes().get(name.len()).is_none_or(|next| *next == b'=') && word.text.starts_with(name)
+                });
         };
         // The tables may not know that the option takes a value, so the next word counts as well.
         let mut attached = self.arguments.options.iter().filter(|(flag, _)| is_named(*flag)).filter_map(|it| it.1);
@@ -220,7 +228,7 @@ pub fn names_production(text: &str) -> bool {
 }
 
 pub fn mentions_secret(text: &str) -> bool {
-    let mut names = text.split(|c: char| !c.is_ascii_alphanumeric() && c != '_');
+    let mut names = text.split(|c: char| !c.is_ascii_alphanumeric() && c != '_').filter(|name| !name.is_empty());
     names.any(|name| TABLES.secret_variables.matches(&name.to_ascii_uppercase()))
 }
 
@@ -228,7 +236,7 @@ pub fn mentions_secret(text: &str) -> bool {
 pub fn changes_data(text: &str) -> bool {
     let terms = text.split(|c: char| !c.is_ascii_alphanumeric() && c != '_').filter(|term| !term.is_empty());
     let spaced = format!(" {} ", terms.collect::<Vec<_>>().join(" ").to_ascii_lowercase());
-    TABLES.changing_sql.iter().any(|phrase| wildcard(&format!("* {phrase} *"), &spaced))
+    TABLES.changing_sql.iter().any(|phrase| wildcard(phrase, &spaced))
 }
 
 #[cfg(test)]

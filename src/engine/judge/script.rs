@@ -1,8 +1,9 @@
 //! Judges shell text: each command by the tables and by its files, and then what flows between commands.
 
-use std::collections::{HashMap, HashSet};
 use std::ops::Range;
 use std::path::Path;
+
+use foldhash::{HashMap, HashSet};
 
 use super::pattern::{Invocation, Setting, names_production};
 use super::tables::{Finding, Risk, Role, TABLES};
@@ -34,11 +35,11 @@ impl Judge<'_> {
             judge: self,
             script,
             setting: setting(script),
-            cast: HashMap::new(),
+            cast: HashMap::default(),
             private: Vec::new(),
             secret: Vec::new(),
-            downloads: HashSet::new(),
-            written: HashMap::new(),
+            downloads: HashSet::default(),
+            written: HashMap::default(),
         };
         let judgements =
             (0..script.commands.len()).map(|index| review.command(index, approved.get(index) == Some(&true)));
@@ -112,9 +113,9 @@ impl<'a> Review<'a> {
         let command = &self.script.commands[index];
         let is_fed = !command.upstream.is_empty() || self.lineage(index).any(Command::has_redirected_input);
         let invocation = Invocation::new(command, self.setting, is_fed, self.input(command));
-        let files = command.named_files();
+        let (effect, files) = (command.effect(), command.named_files());
         // A wrapper's operands belong to what it runs, and are judged there.
-        let is_opaque = command.effect() == Effect::Other && !command.program().contains('/');
+        let is_opaque = effect == Effect::Other && !command.program().contains('/');
         let is_unfamiliar = is_opaque && command.wrapper == Wrapper::None && files.len() == command.redirects.len();
         let finding = TABLES.find(&invocation, is_unfamiliar);
         let is_only_checked =
@@ -134,7 +135,7 @@ impl<'a> Review<'a> {
             let own = risk.map_or(Judgement::Routine, |_| Judgement::of(risk, shown(command)));
             own.and(self.code(index, &invocation, &finding))
         };
-        self.remember(index, &invocation, &finding, &files);
+        self.remember(index, &invocation, &finding, effect, &files);
         judgement
     }
 
@@ -257,6 +258,7 @@ impl<'a> Review<'a> {
         index: usize,
         invocation: &Invocation<'a>,
         finding: &Finding,
+        effect: Effect,
         files: &[(Access, Value<'a>)],
     ) {
         let command = invocation.command;
@@ -267,7 +269,7 @@ impl<'a> Review<'a> {
         }
         let is_key_file = |(_, file): &(_, Value<'_>)| TABLES.paths.credential_names.matches(file_name(file.text()));
         if finding.roles.contains(&Role::PrintEnvironment)
-            || (command.effect() == Effect::ReadOnly && files.iter().any(is_key_file))
+            || (effect == Effect::ReadOnly && files.iter().any(is_key_file))
         {
             self.secret.push(index);
         }

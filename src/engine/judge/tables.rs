@@ -125,6 +125,7 @@ pub struct Tables {
     pub reasons: HashMap<Risk, String>,
     pub secret_variables: Names,
     pub production: Names,
+    /// Once loaded, each is a wildcard for any text that holds the phrase between spaces.
     pub changing_sql: Vec<String>,
     pub paths: Paths,
     pub web: Web,
@@ -133,7 +134,7 @@ pub struct Tables {
     #[serde(skip)]
     rows: Vec<(Outcome, Pattern)>,
     #[serde(skip)]
-    by_program: HashMap<String, Vec<usize>>,
+    by_program: foldhash::HashMap<String, Vec<usize>>,
     /// The rows whose program has a wildcard. They are tried last.
     #[serde(skip)]
     general: Vec<(String, usize)>,
@@ -204,6 +205,7 @@ pub struct Sign {
 pub static TABLES: LazyLock<Tables> = LazyLock::new(|| {
     const VALID: &str = "the built-in tables are valid, as every test of the judge shows";
     let mut tables: Tables = toml::from_str(include_str!("tables/words.toml")).expect(VALID);
+    tables.changing_sql.iter_mut().for_each(|phrase| *phrase = format!("* {phrase} *"));
     let mut sets = HashMap::new();
     for text in COMMAND_TABLES {
         let table: CommandTable = toml::from_str(text).expect(VALID);
