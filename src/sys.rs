@@ -14,6 +14,11 @@ use rustix::net::{AddressFamily, SocketType};
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 
+// Linking the unwinder in spares each of a launch's processes the loading of libgcc_s.
+#[cfg(target_env = "gnu")]
+#[link(name = "gcc_eh", kind = "static", modifiers = "-bundle")]
+unsafe extern "C" {}
+
 /// Forks, unless the process has a second thread.
 pub fn fork() -> io::Result<ForkResult> {
     // The kernel accepts this flag only from a process with one thread, and then it changes nothing.

@@ -14,12 +14,12 @@ use nix::unistd::Pid;
 use rustix::process::WaitOptions;
 use rustix::pty::OpenptFlags;
 
-use super::guards;
 use super::keeper::reply;
 use super::lockdown::Lockdown;
 use super::plan::{Plan, Program};
 use super::tree::Tree;
 use super::wire::{Error, InitRequest, Outcome, Step};
+use super::{guards, mounts};
 use crate::channel::{Channel, exactly};
 use crate::os_text::OsText;
 use crate::{paths, processes, sys};
@@ -35,7 +35,7 @@ pub(super) fn run(supervisor: &Channel) -> ExitCode {
     }
 }
 
-/// Returns the plan's listeners.
+/// Returns the plan's listeners, and then its handles.
 fn build(supervisor: &Channel) -> Result<Vec<OwnedFd>, Error> {
     const STEP: &str = "read the sandbox's plan";
     let prepared = prepare();
@@ -43,10 +43,13 @@ fn build(supervisor: &Channel) -> Result<Vec<OwnedFd>, Error> {
     let (plan, mut borrowed) = supervisor.receive::<Plan>().step(STEP)?.ok_or("the supervisor has gone").step(STEP)?;
     let (tree, lockdown) = prepared?;
     let streams = borrowed.split_off(plan.borrowed().count().min(borrowed.len()));
-    let listeners = tree.build(&plan.mounts, borrowed)?;
+    let mut descriptors = tree.build(&plan.mounts, borrowed)?;
     guards::apply(&plan.guards)?;
+    for path in &plan.handles {
+        descriptors.push(mounts::lend(path)?);
+    }
     lockdown.finish(&plan, &streams)?;
-    Ok(listeners)
+    Ok(descriptors)
 }
 
 /// Does what needs no plan, while the supervisor makes that.

@@ -95,11 +95,11 @@ impl Sandbox {
         ready(&self.keeper).and(sent.step(START))
     }
 
-    /// Waits until it is built, and returns the plan's listeners in order.
+    /// Waits until it is built, and returns the plan's listeners and then its handles, in order.
     pub fn finish(&self) -> Result<Vec<OwnedFd>, Error> {
-        let listeners = ready(&self.init)?;
+        let descriptors = ready(&self.init)?;
         self.keeper.send(&KeeperRequest::Watch(self.unwatched.take()), &[]).step(START)?;
-        Ok(listeners)
+        Ok(descriptors)
     }
 
     /// Starts `program` in a process group of its own, with these three streams and no other descriptor.
@@ -140,8 +140,8 @@ impl Sandbox {
         ask(&self.keeper, &KeeperRequest::AddAddress(address)).map(|[]| ())
     }
 
-    /// A handle on a directory as the job sees it, which stays valid after the sandbox has ended.
-    pub fn lend(&self, path: &Path) -> Result<OwnedFd, Error> {
+    /// A directory as the job sees it, for another sandbox to mount.
+    fn lend(&self, path: &Path) -> Result<OwnedFd, Error> {
         ask(&self.keeper, &KeeperRequest::LendTree(path.to_owned())).map(|[tree]| tree)
     }
 

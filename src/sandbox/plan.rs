@@ -22,6 +22,8 @@ pub struct Plan {
     pub inherited_guards: Vec<Guard>,
     /// The Landlock rules. What no grant covers can be listed, but not opened.
     pub grants: Vec<Grant>,
+    /// Directories on which the supervisor gets a handle, as the job sees them. It stays valid after the sandbox has ended.
+    pub handles: Vec<PathBuf>,
     /// The most processes and threads. The kernel does not apply this to root.
     pub max_tasks: Option<u64>,
     /// The soft limit on open files, where it is not the supervisor's.

@@ -96,7 +96,8 @@ impl Site {
         };
         let mut planned = planner::plan(&whose.policy, &machine)?;
         amend(&mut planned.plan);
-        let sandbox = session.begin_sandbox(planned.plan.clone(), base, streams)?;
+        let handles = Vec::from_iter((!planned.configs.is_empty()).then(planner::copies_dir));
+        let sandbox = session.begin_sandbox(Plan { handles, ..planned.plan.clone() }, base, streams)?;
         Ok(Self { sandbox, planned, tenant: whose.tenant, is_live: machine.view == View::Live, overlay: Unused(None) })
     }
 
@@ -107,9 +108,9 @@ impl Site {
         let (mut env, anchors) = (planned.env, &session.policy().anchors);
         env.set("CORRAL_SESSION", &session.launch.id);
         proxy::proxy_variables().for_each(|(name, value)| env.set(name, value));
-        session.finish_sandbox(&sandbox)?;
+        let directory_of_copies = session.finish_sandbox(&sandbox)?.pop().filter(|_| !planned.configs.is_empty());
         Ok(Enclosure {
-            copies: Copies::new(&sandbox, planned.configs, is_live)?.into(),
+            copies: Copies::new(directory_of_copies, planned.configs, is_live).into(),
             directory: if planned.shows_workspace { anchors.workspace.clone() } else { anchors.home.clone() },
             overlay: overlay.0.take(),
             sweep: sweep.into(),

@@ -11,12 +11,11 @@ use std::path::{Path, PathBuf};
 
 use rustix::fs::{AtFlags, Mode, OFlags, ResolveFlags};
 
-use super::{Error, Session};
+use super::Session;
 use crate::audit::NoticeKind;
 use crate::git::config::{self, Entry, Key};
 use crate::git::{self, keys};
 use crate::planner::{ConfigCopy, copies_dir};
-use crate::sandbox::Sandbox;
 
 #[derive(Default)]
 pub struct Copies {
@@ -39,7 +38,7 @@ struct Pair {
 }
 
 impl Copies {
-    pub fn new(sandbox: &Sandbox, copies: Vec<ConfigCopy>, is_live: bool) -> Result<Self, Error> {
+    pub fn new(directory: Option<OwnedFd>, copies: Vec<ConfigCopy>, is_live: bool) -> Self {
         let pair = |ConfigCopy { real, directory, text }| Pair {
             real,
             is_live,
@@ -52,8 +51,7 @@ impl Copies {
             real_text: text.clone(),
             copy_text: text,
         };
-        let directory = (!copies.is_empty()).then(|| sandbox.lend(&copies_dir())).transpose()?;
-        Ok(Self { directory, pairs: copies.into_iter().map(pair).collect() })
+        Self { directory, pairs: copies.into_iter().map(pair).collect() }
     }
 
     /// Whether the stand-in for git was killed while it had marks in an index. The job has ended.

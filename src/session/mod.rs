@@ -125,11 +125,14 @@ impl Session {
             }
         }
 
-        let ending = match site.unwrap_or_else(|| begin(&session)).and_then(|site| site.finish(&session)) {
+        let enclosure = site.unwrap_or_else(|| begin(&session)).and_then(|site| site.finish(&session));
+        // Dropping the sandbox would wait for its keeper, which can take the mounts down while the log is closed.
+        let _sandbox = enclosure.as_ref().ok().map(|enclosure| enclosure.sandbox.clone());
+        let ending = match enclosure {
             Ok(enclosure) => work(session.clone(), enclosure).await,
             Err(error) => Err(error),
         };
-        session.each_sandbox(Sandbox::release);
+        session.each_sandbox(Sandbox::end);
         let ending = session.failure.take().map_or(ending, Err).map(|ending| session.limits.explain(&session, ending));
         let (status, reason) = match &ending {
             Ok(ending) => (ending.status, ending.reason.clone()),
@@ -137,9 +140,12 @@ impl Session {
         };
         session.note(&Event::SessionEnd { status, reason });
         session.has_ended.set(true);
-        session.pause.release();
-        session.limits.release();
+        // A daemon that is away may keep us waiting for long.
+        if session.authority.is_remote() {
+            session.release();
+        }
         let closed = session.settle_end(&ending).await.and_then(|()| Ok(session.authority.close()?));
+        session.release();
         Ok(Summary::new(ending.and(closed).map(|()| status), session.denials.take()))
     }
 
@@ -244,20 +250,27 @@ impl Session {
         Ok(Rc::new(sandbox))
     }
 
-    /// Waits for that, and returns its listeners. From now on it is paused and ended with the session.
+    /// Waits for that, and returns its listeners and handles. From now on it is paused and ended with the session.
     fn finish_sandbox(&self, sandbox: &Rc<Sandbox>) -> Result<Vec<OwnedFd>, Error> {
-        let listeners = sandbox.finish()?;
+        let descriptors = sandbox.finish()?;
         if self.pause.is_on() {
             sandbox.pause(true);
         }
         let mut all = self.sandboxes.borrow_mut();
         all.retain(|sandbox| sandbox.strong_count() > 0);
         all.push(Rc::downgrade(sandbox));
-        Ok(listeners)
+        Ok(descriptors)
     }
 
     fn each_sandbox(&self, act: impl Fn(&Sandbox)) {
         self.sandboxes.borrow().iter().filter_map(Weak::upgrade).for_each(|sandbox| act(&sandbox));
+    }
+
+    /// Waits for the keepers of the ended sandboxes, and removes the control groups that they were in.
+    fn release(&self) {
+        self.each_sandbox(Sandbox::release);
+        self.pause.release();
+        self.limits.release();
     }
 
     /// Returns once the event is in the log. What it describes must not go ahead if this fails.

@@ -3,6 +3,7 @@
 mod table;
 
 use std::collections::BTreeMap;
+use std::num::TryFromIntError;
 
 use seccompiler::{
     BackendError, BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompCondition, SeccompFilter,
@@ -53,25 +54,49 @@ fn filters(arch: TargetArch, number: impl Fn(&str) -> Option<i64>) -> Result<[Bp
     ])
 }
 
-/// Has one test for each run of numbers that share an action, and one return for each action. seccompiler spends five
-/// instructions on every number, which the kernel takes over a millisecond to compile.
+/// A binary search among the runs of numbers that share an action. The kernel compiles a filter and runs it for every
+/// number when it is installed, which takes over a millisecond with seccompiler's five instructions a number.
 fn by_number(actions: &BTreeMap<i64, SeccompAction>, otherwise: &SeccompAction) -> Result<BpfProgram, BackendError> {
-    let step = |code: u32, jf, k| sock_filter { code: code as u16, jt: 0, jf, k };
-    let action = |number| actions.get(&number).unwrap_or(otherwise);
     let highest = actions.last_key_value().map_or(0, |(number, _)| *number);
-    let ends: Vec<_> = (0..=highest).filter(|number| action(*number) != action(number + 1)).collect();
-    // The number is the first field of `seccomp_data`.
-    let (mut program, mut answers) = (vec![step(libc::BPF_LD | libc::BPF_W | libc::BPF_ABS, 0, 0)], vec![otherwise]);
-    for (later_tests, &last) in (0..ends.len()).rev().zip(&ends) {
-        let answer = answers.iter().position(|answer| *answer == action(last)).unwrap_or_else(|| {
-            answers.push(action(last));
+    let (mut runs, mut answers) = (Vec::<Run>::new(), Vec::new());
+    for number in 0..=highest + 1 {
+        let action = actions.get(&number).unwrap_or(otherwise);
+        let answer = answers.iter().position(|answer| *answer == action).unwrap_or_else(|| {
+            answers.push(action);
             answers.len() - 1
         });
-        let skipped = u8::try_from(later_tests + answer).map_err(|_| BackendError::FilterTooLarge(ends.len()))?;
-        program.push(step(libc::BPF_JMP | libc::BPF_JGT | libc::BPF_K, skipped, last as u32));
+        if runs.last().is_none_or(|run| run.answer != answer) {
+            runs.push(Run { first: number as u32, answer });
+        }
     }
-    program.extend(answers.into_iter().map(|answer| step(libc::BPF_RET | libc::BPF_K, 0, answer.clone().into())));
+    let step = |code: u32, k| sock_filter { code: code as u16, jt: 0, jf: 0, k };
+    // The number is the first field of `seccomp_data`.
+    let mut program = vec![step(libc::BPF_LD | libc::BPF_W | libc::BPF_ABS, 0)];
+    search(&runs, runs.len(), &mut program).map_err(|_| BackendError::FilterTooLarge(runs.len()))?;
+    program.extend(answers.into_iter().map(|answer| step(libc::BPF_RET | libc::BPF_K, answer.clone().into())));
     Ok(program)
+}
+
+/// The numbers from `first` to the next run's, and which of the filter's returns they get.
+struct Run {
+    first: u32,
+    answer: usize,
+}
+
+/// Appends the tests that tell `runs` apart, which are one fewer than those. The returns start at `answers`.
+fn search(runs: &[Run], answers: usize, program: &mut BpfProgram) -> Result<(), TryFromIntError> {
+    let (low, high) = runs.split_at(runs.len() / 2);
+    if low.is_empty() {
+        return Ok(());
+    }
+    let next = program.len() + 1;
+    let jump = |half: &[Run], to_tests| match half {
+        [run] => u8::try_from(answers + run.answer - next),
+        _ => u8::try_from(to_tests),
+    };
+    let code = (libc::BPF_JMP | libc::BPF_JGE | libc::BPF_K) as u16;
+    program.push(sock_filter { code, jt: jump(high, low.len() - 1)?, jf: jump(low, 0)?, k: high[0].first });
+    search(low, answers, program).and_then(|()| search(high, answers, program))
 }
 
 /// A call matches if it meets every condition of any one rule, or if there is no rule.
@@ -115,7 +140,7 @@ mod tests {
                 0x54 => held &= step.k,
                 0x05 => at += step.k as usize,
                 0x15 => at += jump(held == step.k),
-                0x25 => at += jump(held > step.k),
+                0x35 => at += jump(held >= step.k),
                 0x06 => return step.k,
                 code => panic!("unknown instruction {code:#x}"),
             }
