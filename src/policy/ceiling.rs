@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use super::document::{GrantKeys, List, ServerKeys};
-use super::items::{Item, Reader, some_of, tool_prefix};
+use super::items::{Item, Reader, some_of, tool_prefix, within};
 use super::model::*;
 use super::server::endpoint;
 use super::values::At;
@@ -192,8 +192,10 @@ impl Clip<'_> {
     /// Keeps the grants inside `bound`. One that is wider than part of the bound shrinks to that part.
     fn list<T: Item>(&mut self, key: &str, grants: &mut Vec<T>, bound: &Bound<T>) {
         let Some(bound) = bound else { return };
-        let lost: Vec<T> = grants.extract_if(.., |grant| !bound.iter().any(|wider| wider.includes(grant))).collect();
-        grants.extend(bound.iter().filter(|part| lost.iter().any(|grant| grant.includes(part))).cloned());
+        let is_kept = within(bound);
+        let lost: Vec<T> = grants.extract_if(.., |grant| !is_kept(grant)).collect();
+        let was_granted = within(&lost);
+        grants.extend(bound.iter().filter(|part| was_granted(part)).cloned());
         for from_one_file in lost.chunk_by(|a, b| a.origin().file == b.origin().file) {
             let labels: Vec<_> = from_one_file.iter().map(Item::label).collect();
             self.report(key, &some_of(&labels), from_one_file[0].origin());

@@ -5,6 +5,7 @@ use std::fmt;
 
 use serde::Serialize;
 
+use super::index::Index;
 use super::items::{Item, Value};
 use super::model::*;
 use super::values::{CpuShare, Size, Span};
@@ -196,7 +197,8 @@ impl Widenings {
             let listed: Vec<_> = old.value.iter().map(Value::label).collect();
             return self.replaced(key, format!("[{}]", listed.join(", ")), "any".to_owned());
         };
-        for added in new.value.iter().filter(|item| !old.value.iter().any(|wider| wider.includes(item))) {
+        let index = Index::new(&old.value, T::words);
+        for added in new.value.iter().filter(|item| index.find(item.words(), |wider| wider.includes(item)).is_none()) {
             self.push(key, Edit::Adds(added.label()));
         }
     }
@@ -236,9 +238,12 @@ fn beyond<'a, T: Item>(
     covers: impl Fn(&T, &T) -> bool + 'a,
 ) -> impl Iterator<Item = String> + 'a {
     let same: std::collections::HashSet<_> = others.iter().map(Item::label).collect();
+    let index = Index::new(others, T::words);
     items
         .iter()
-        .filter(move |item| !same.contains(&item.label()) && !others.iter().any(|wider| covers(wider, item)))
+        .filter(move |item| {
+            !same.contains(&item.label()) && index.find(item.words(), |wider| covers(wider, item)).is_none()
+        })
         .map(Item::label)
 }
 

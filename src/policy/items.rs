@@ -4,6 +4,7 @@ use std::collections::HashSet;
 use std::path::PathBuf;
 
 use super::document::{List, ServerKeys};
+use super::index::{Index, Words};
 use super::values::{At, RuleText, check_path, granted_path, variable_name};
 use super::{Anchors, Error, Layer, McpTransport, Origin, RuleEntry, Sourced, Toolchain, word};
 use crate::paths::resolve;
@@ -16,6 +17,13 @@ pub trait Item: Clone {
     fn origin(&self) -> &Origin;
     /// Whether, as a grant, this is known to give everything that `other` gives.
     fn includes(&self, other: &Self) -> bool;
+    fn words(&self) -> Words;
+}
+
+/// Tells whether one of `bound` includes an item.
+pub fn within<T: Item>(bound: &[T]) -> impl Fn(&T) -> bool {
+    let index = Index::new(bound, T::words);
+    move |item| index.find(item.words(), |wider| wider.includes(item)).is_some()
 }
 
 impl Item for RuleEntry {
@@ -30,6 +38,10 @@ impl Item for RuleEntry {
     fn includes(&self, other: &Self) -> bool {
         self.rule.covers(Effect::Allow, &other.rule, Effect::Allow)
     }
+
+    fn words(&self) -> Words {
+        Words::of_rule(&self.rule)
+    }
 }
 
 /// A value that, with its origin, is an [`Item`].
@@ -38,6 +50,10 @@ pub trait Value: Clone + PartialEq {
 
     fn includes(&self, other: &Self) -> bool {
         self == other
+    }
+
+    fn words(&self) -> Words {
+        Words::of_pieces(&self.label(), "_")
     }
 }
 
@@ -53,6 +69,10 @@ impl<T: Value> Item for Sourced<T> {
     fn includes(&self, other: &Self) -> bool {
         self.value.includes(&other.value)
     }
+
+    fn words(&self) -> Words {
+        self.value.words()
+    }
 }
 
 impl Value for PathBuf {
@@ -64,6 +84,10 @@ impl Value for PathBuf {
     fn includes(&self, other: &Self) -> bool {
         resolve(other).starts_with(resolve(self))
     }
+
+    fn words(&self) -> Words {
+        Words::of_path(self)
+    }
 }
 
 impl Value for PathPattern {
@@ -74,6 +98,10 @@ impl Value for PathPattern {
     fn includes(&self, other: &Self) -> bool {
         self.covers(other)
     }
+
+    fn words(&self) -> Words {
+        Words::of_paths(self)
+    }
 }
 
 impl Value for HostPattern {
@@ -83,6 +111,10 @@ impl Value for HostPattern {
 
     fn includes(&self, other: &Self) -> bool {
         self.covers(other)
+    }
+
+    fn words(&self) -> Words {
+        Words::of_hosts(self)
     }
 }
 

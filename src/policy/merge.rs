@@ -9,6 +9,7 @@ use serde::Serialize;
 use super::document::{
     ClassifierKeys, CommandKeys, EnvKeys, FilesystemKeys, GrantKeys, LimitKeys, NetworkKeys, PermissionKeys, ServerKeys,
 };
+use super::index::Index;
 use super::items::{Item, Reader, Value, some_of};
 use super::model::*;
 use super::values::{At, variable_name};
@@ -306,7 +307,8 @@ impl Merge<'_> {
             return;
         }
         let split = |list: &[T], bound: &[T]| -> (Vec<T>, Vec<T>) {
-            list.iter().cloned().partition(|item| bound.iter().any(|wider| wider.includes(item)))
+            let index = Index::new(bound, T::words);
+            list.iter().cloned().partition(|item| index.find(item.words(), |wider| wider.includes(item)).is_some())
         };
         let labels = |list: &[T]| some_of(&list.iter().map(Value::label).collect::<Vec<_>>());
         let (mut kept, lost) = split(&held.value, &asked.value);

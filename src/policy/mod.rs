@@ -10,6 +10,7 @@ pub mod document;
 mod error;
 mod groups;
 mod implied;
+mod index;
 mod items;
 mod layer;
 mod listing;

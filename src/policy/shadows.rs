@@ -1,16 +1,19 @@
 //! Finds entries that never take effect because another one overrides them.
 
+use std::collections::HashSet;
+
+use super::index::Index;
 use super::items::Item;
 use super::model::*;
 use super::{Note, NoteKind};
 use crate::rule::{Effect, PathPattern, Tool};
 use crate::text::abridged;
 
-/// Every pair of entries is compared, so the search stops at this many of each list.
+/// Entries that start with a wildcard are compared with every other, so the search stops at this many of each list.
 const MOST_COMPARED: usize = 2000;
 
 impl Policy {
-    /// Warnings about shadowed entries. The search is quadratic, so it is for `validate` and not for a launch.
+    /// Warnings about shadowed entries. The search can be quadratic, so it is for `validate` and not for a launch.
     pub fn shadowed(&self) -> Vec<Note> {
         let Policy { permissions, filesystem, network, .. } = self;
         let mut found = Shadows::default();
@@ -43,7 +46,7 @@ impl Policy {
 }
 
 #[derive(Default)]
-struct Shadows(Vec<Note>);
+struct Shadows(Vec<Note>, HashSet<String>);
 
 impl Shadows {
     fn search<T: Item, U: Item>(
@@ -53,8 +56,9 @@ impl Shadows {
         verb: &str,
         overrides: impl Fn(&U, &T) -> bool,
     ) {
+        let index = Index::new(&others[..others.len().min(MOST_COMPARED)], U::words);
         for entry in entries.iter().take(MOST_COMPARED) {
-            if let Some(other) = others.iter().take(MOST_COMPARED).find(|other| overrides(other, entry)) {
+            if let Some(other) = index.find(entry.words(), |other| overrides(other, entry)) {
                 let [ours, theirs] = [entry.label(), other.label()].map(|label| abridged(&label, 120));
                 self.warn(
                     entry.origin(),
@@ -86,9 +90,8 @@ impl Shadows {
     }
 
     fn warn(&mut self, origin: &Origin, message: String) {
-        let note = Note { kind: NoteKind::Warning, origin: origin.clone(), message };
-        if !self.0.contains(&note) {
-            self.0.push(note);
+        if self.1.insert(format!("{origin}: {message}")) {
+            self.0.push(Note { kind: NoteKind::Warning, origin: origin.clone(), message });
         }
     }
 }
