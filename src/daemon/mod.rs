@@ -5,6 +5,7 @@
 
 mod access;
 mod approvals;
+mod bus;
 pub mod client;
 mod host;
 pub mod launcher;
@@ -120,17 +121,16 @@ pub fn run(scope: &Scope) -> Result<(), Box<dyn StdError>> {
 }
 
 async fn serve(own: Option<Places>, starter: Starter, model_key: Option<String>) -> Result<(), Box<dyn StdError>> {
-    let (state_dir, socket, bus, kind) = match &own {
-        Some(places) => {
-            (places.state_dir.clone(), user_socket(places), zbus::connection::Builder::session(), "session")
-        }
-        None => (SYSTEM_STATE.into(), SYSTEM_SOCKET.into(), zbus::connection::Builder::system(), "system"),
+    let (state_dir, socket, address, kind) = match &own {
+        Some(places) => (places.state_dir.clone(), user_socket(places), zbus::Address::session(), "session"),
+        None => (SYSTEM_STATE.into(), SYSTEM_SOCKET.into(), zbus::Address::system(), "system"),
     };
     let [mut reload, mut terminate, mut interrupt] =
         [signal(SignalKind::hangup())?, signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?];
     let _only_one = claim(&state_dir)?;
     let loaded = Loaded::read(own.as_ref(), model_key.as_deref(), 1)?;
-    let bus = bus.build().await.map_err(|cause| format!("cannot connect to the {kind} bus: {cause}. Start one"))?;
+    let bus = async { bus::connect(address?).await }.await;
+    let bus = bus.map_err(|cause| format!("cannot connect to the {kind} bus: {cause}. Start one"))?;
     let (signals, mut announced) = mpsc::unbounded_channel();
     let daemon = Arc::new(Daemon {
         bus: bus.clone(),

@@ -5,6 +5,7 @@ mod machine;
 mod passwords;
 mod pauses;
 mod reloads;
+mod sizes;
 mod supervisors;
 mod system;
 mod terminal;
@@ -126,8 +127,12 @@ impl Desktop {
         let passwd = world.write(world.root.join("passwd"), format!("tester:x:{0}:{0}::/:/bin/sh\n", world.uid));
         world.admin(&format!("mount -n --bind {} /etc/passwd", passwd.display()));
         let address = format!("--address=unix:path={}bus", runtime_dir.display());
+        // It carries no larger messages than the system bus does.
+        let config = "<busconfig><include>/usr/share/dbus-1/session.conf</include>\
+            <limit name='max_message_size'>33554432</limit></busconfig>";
+        let config = format!("--config-file={}", world.write(world.root.join("bus.conf"), config).display());
         let mut bus =
-            world.command("dbus-daemon").args(["--session", "--nosyslog", "--print-address", &address]).background();
+            world.command("dbus-daemon").args([&config, "--nosyslog", "--print-address", &address]).background();
         assert!(bus.line().starts_with("unix:"));
         let mut desktop = Self { daemon: None, _bus: bus, runtime_dir, world };
         desktop.start();
