@@ -4,8 +4,33 @@ use std::borrow::Cow;
 
 use serde_json::{Value, json};
 
+/// Two bytes of JSON can make a value of over a hundred, so a bound on a text's length does not bound its memory.
+const MOST_VALUES: usize = 1_000_000;
+
+/// Refuses JSON that holds too many values, without building any.
+pub fn check_values(json: &[u8]) -> Result<(), String> {
+    if json.len() <= MOST_VALUES {
+        return Ok(());
+    }
+    let (mut values, mut in_string, mut rest) = (0, false, json);
+    while let [byte, after @ ..] = rest {
+        rest = after;
+        match byte {
+            b'"' => in_string = !in_string,
+            b'\\' => rest = rest.get(1..).unwrap_or_default(),
+            b',' | b'[' | b'{' if !in_string => values += 1,
+            _ => {}
+        }
+        if values > MOST_VALUES {
+            return Err(format!("the JSON holds more than {MOST_VALUES} values; send it in parts"));
+        }
+    }
+    Ok(())
+}
+
 /// Reads JSON as JavaScript and Python write it.
 pub fn parse_json(bytes: &[u8]) -> Result<Value, String> {
+    check_values(bytes)?;
     let text = str::from_utf8(bytes).map_err(|error| error.to_string())?.trim_start_matches('\u{feff}');
     serde_json::from_str(&without_half_pairs(text)).map_err(|error| error.to_string())
 }

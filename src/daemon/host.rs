@@ -14,7 +14,7 @@ use super::registry::Hosted;
 use super::wire::{LARGEST_REPLY, Row, listing, row};
 use super::{Daemon, Error, Fields, aside, lock, session_path, settings};
 use crate::audit::{self, Directory, Store};
-use crate::claude::task;
+use crate::claude::{frames, task};
 use crate::policy::{Places, Sources};
 use crate::session::{Job, Query};
 use crate::text::abridged;
@@ -111,6 +111,7 @@ impl Host {
         tool_input: &str,
     ) -> Result<Row, Error> {
         let caller = self.0.caller(&header).await?;
+        frames::check_values(tool_input.as_bytes()).map_err(Error::InvalidArgs)?;
         let input = serde_json::from_str(tool_input).ok().filter(Value::is_object);
         let input = input.ok_or_else(|| Error::InvalidArgs("the tool's input must be a JSON object".into()))?;
         let request = self.0.request(&caller, policy, cwd, Job::Program(Vec::new())).await?;
