@@ -1,8 +1,14 @@
 //! Reads and edits git's configuration files, in the syntax of git-config(1).
 
+use std::collections::BTreeSet;
 use std::iter::Peekable;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
+use std::rc::Rc;
+
+/// The most entries that are held at once, and the most bytes in their headings, counted again for each entry.
+const MOST_ENTRIES: usize = 100_000;
+const MOST_HEADING_BYTES: usize = 16 << 20;
 
 /// One `name = value` line.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -12,11 +18,11 @@ pub struct Entry {
     span: Range<usize>,
 }
 
-/// The section and the name are in lower case.
+/// The section and the name are in lower case. The keys under one heading share its text.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Key {
-    pub section: String,
-    pub subsection: Option<String>,
+    pub section: Rc<str>,
+    pub subsection: Option<Rc<str>>,
     pub name: String,
 }
 
@@ -29,7 +35,7 @@ impl std::fmt::Display for Key {
 
 impl Key {
     pub fn is(&self, section: &str, name: &str) -> bool {
-        self.section == section && self.name == name
+        *self.section == *section && self.name == name
     }
 
     pub fn is_include(&self) -> bool {
@@ -61,28 +67,39 @@ impl Entry {
 
 type Bytes<'a> = Peekable<std::iter::Enumerate<std::iter::Copied<std::slice::Iter<'a, u8>>>>;
 
-/// The entries of a file, or `None` if git would refuse it.
+/// The entries of a file, or `None` if git would refuse it or they are past the bounds.
 pub fn parse(text: &[u8]) -> Option<Vec<Entry>> {
+    let (mut entries, mut heading_bytes) = (Vec::new(), 0);
+    scan(text, |entry| {
+        heading_bytes += entry.key.section.len() + entry.key.subsection.as_deref().map_or(0, str::len);
+        entries.push(entry);
+        (entries.len() <= MOST_ENTRIES && heading_bytes <= MOST_HEADING_BYTES).then_some(())
+    })?;
+    Some(entries)
+}
+
+/// Shows `each` the entries of a file, however many, until it returns `None` or git would refuse the rest.
+pub fn scan(text: &[u8], mut each: impl FnMut(Entry) -> Option<()>) -> Option<()> {
     let mut bytes: Bytes<'_> = text.iter().copied().enumerate().peekable();
     if text.starts_with("\u{feff}".as_bytes()) {
         bytes.nth(2);
     }
-    let (mut entries, mut heading) = (Vec::new(), None);
+    let mut heading = (Rc::from(""), None);
     while let Some(&(start, byte)) = bytes.peek() {
         match byte {
             b' ' | b'\t' | b'\r' | b'\n' => drop(bytes.next()),
             b'#' | b';' => drop(bytes.find(|(_, byte)| *byte == b'\n')),
-            b'[' => heading = Some(read_heading(&mut bytes)?),
+            b'[' => heading = read_heading(&mut bytes)?,
             _ if byte.is_ascii_alphabetic() => {
-                let (section, subsection) = heading.clone().unwrap_or_default();
+                let (section, subsection) = heading.clone();
                 let key = Key { section, subsection, name: read_word(&mut bytes, b"-") };
                 let value = read_value(&mut bytes)?;
-                entries.push(Entry { key, value, span: start..bytes.peek().map_or(text.len(), |(at, _)| *at) });
+                each(Entry { key, value, span: start..bytes.peek().map_or(text.len(), |(at, _)| *at) })?;
             }
             _ => return None,
         }
     }
-    Some(entries)
+    Some(())
 }
 
 fn read_word(bytes: &mut Bytes<'_>, others: &[u8]) -> String {
@@ -94,7 +111,7 @@ fn skip_blanks(bytes: &mut Bytes<'_>) {
     while bytes.next_if(|(_, byte)| b" \t\r".contains(byte)).is_some() {}
 }
 
-fn read_heading(bytes: &mut Bytes<'_>) -> Option<(String, Option<String>)> {
+fn read_heading(bytes: &mut Bytes<'_>) -> Option<(Rc<str>, Option<Rc<str>>)> {
     bytes.next();
     let word = read_word(bytes, b"-.");
     let (section, mut subsection) =
@@ -113,7 +130,7 @@ fn read_heading(bytes: &mut Bytes<'_>) -> Option<(String, Option<String>)> {
         }
         subsection = Some(String::from_utf8_lossy(&name).into_owned());
     }
-    (bytes.next()?.1 == b']' && !section.is_empty()).then(|| (section.to_owned(), subsection))
+    (bytes.next()?.1 == b']' && !section.is_empty()).then(|| (section.into(), subsection.map(Rc::from)))
 }
 
 /// Reads up to the end of the line, and leaves that. A name alone means `true`.
@@ -151,12 +168,14 @@ fn read_value(bytes: &mut Bytes<'_>) -> Option<String> {
 
 /// `text` in which `keys` have the values that they have in `from`. Everything else stays as it was written.
 pub fn with_keys(text: &[u8], keys: &[Key], from: &[Entry]) -> Option<Vec<u8>> {
-    let mut edited = text.to_vec();
-    for Entry { span, .. } in parse(text)?.into_iter().rev().filter(|entry| keys.contains(&entry.key)) {
-        let indent = edited[..span.start].iter().rev().take_while(|byte| b" \t".contains(byte)).count();
-        let has_own_line = edited[..span.start - indent].ends_with(b"\n") && span.end < edited.len();
-        edited.drain(span.start - indent..span.end + usize::from(has_own_line));
+    let (keys, mut edited, mut done) = (BTreeSet::from_iter(keys), Vec::new(), 0);
+    for Entry { span, .. } in parse(text)?.into_iter().filter(|entry| keys.contains(&entry.key)) {
+        let indent = text[done..span.start].iter().rev().take_while(|byte| b" \t".contains(byte)).count();
+        let has_own_line = text[..span.start - indent].ends_with(b"\n") && span.end < text.len();
+        edited.extend_from_slice(&text[done..span.start - indent]);
+        done = span.end + usize::from(has_own_line);
     }
+    edited.extend_from_slice(&text[done..]);
     edited.extend(edited.last().is_some_and(|last| *last != b'\n').then_some(b'\n'));
     let mut heading = String::new();
     for written in from.iter().filter(|entry| keys.contains(&entry.key)).map(Entry::written) {

@@ -22,7 +22,8 @@ const SHOWN: &str = "user.name user.email author.* committer.* core.autocrlf cor
     diff.algorithm diff.renames color.* status.* branch.sort advice.* safe.directory filter.* alias.* url.*";
 
 fn is_in(list: &str, entry: &Entry) -> bool {
-    let fits = |(section, name): (&str, &str)| section == entry.key.section && (name == "*" || name == entry.key.name);
+    let fits =
+        |(section, name): (&str, &str)| *section == *entry.key.section && (name == "*" || name == entry.key.name);
     list.split_whitespace().filter_map(|key| key.split_once('.')).any(fits)
 }
 
@@ -45,7 +46,7 @@ pub fn may_be_saved(entry: &Entry) -> bool {
     let before_slash = entry.value.split('/').next().unwrap_or_default();
     let is_remote = before_slash.contains(':') && before_slash != "file:";
     let (value, name) = (entry.value.as_str(), entry.key.subsection.as_deref().unwrap_or_default());
-    let is_safe = match (entry.key.section.as_str(), entry.key.name.as_str()) {
+    let is_safe = match (&*entry.key.section, entry.key.name.as_str()) {
         // Git takes an address on its command line for a remote's name, if there is such a remote.
         ("remote", _) if name.contains(':') || !name.starts_with(char::is_alphanumeric) => false,
         ("remote", "url" | "pushurl") => is_remote,

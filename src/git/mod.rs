@@ -14,7 +14,7 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 
 /// Far above any real configuration or list of references.
-const LARGEST_FILE: u64 = 16 << 20;
+pub const LARGEST_FILE: u64 = 16 << 20;
 
 /// The content of a regular file. A job may have put a pipe there, which must not hang us.
 pub fn read(path: &Path) -> Option<Vec<u8>> {

@@ -1,6 +1,6 @@
 //! Finds every file through which a repository tells git what to run.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, VecDeque};
 use std::ffi::OsStr;
 use std::fs;
 use std::os::unix::ffi::OsStrExt;
@@ -45,8 +45,12 @@ pub fn each_name(path: &Path) -> BTreeSet<PathBuf> {
     std::iter::successors(placed(path), next).take(MOST_LINKS).chain([path.to_owned()]).collect()
 }
 
-fn entries(file: &Path) -> Vec<Entry> {
-    super::read(file).and_then(|text| config::parse(&text)).unwrap_or_default()
+/// Shows `each` a file's entries, up to where git would refuse it.
+fn each_entry(file: &Path, mut each: impl FnMut(Entry)) {
+    config::scan(&super::read(file).unwrap_or_default(), |entry| {
+        each(entry);
+        Some(())
+    });
 }
 
 impl Repository {
@@ -80,7 +84,14 @@ impl Repository {
     }
 
     fn configured_work_tree(&self) -> Option<String> {
-        Some(entries(&self.git_dir.join("config")).into_iter().rfind(|entry| entry.key.is("core", "worktree"))?.value)
+        let mut last = None;
+        config::scan(&super::read(&self.git_dir.join("config"))?, |entry| {
+            if entry.key.is("core", "worktree") {
+                last = Some(entry.value);
+            }
+            Some(())
+        })?;
+        last
     }
 
     /// The work tree that the repository itself names, as a linked worktree's and a submodule's do.
@@ -149,7 +160,7 @@ pub fn routes(entries: &[PathBuf], own: &[PathBuf], workspace: &Path, home: &Pat
         }
     }
     if search.seen.is_empty() {
-        own.iter().for_each(|file| search.configuration(file, Kind::Settings, workspace, 0));
+        own.iter().for_each(|file| search.configuration(file, Kind::Settings, workspace));
     }
     search.found.extend(own.iter().flat_map(|file| each_name(file)).map(|name| Route::new(name, Kind::Settings)));
     search.found
@@ -178,10 +189,10 @@ impl Search<'_> {
         self.add(git_dir.join("commondir"), Kind::CommonDir);
         self.add(common_dir.join("hooks"), Kind::Hooks);
         for file in [common_dir.join("config"), git_dir.join("config.worktree")] {
-            self.configuration(&file, Kind::Included, work_tree, 0);
+            self.configuration(&file, Kind::Included, work_tree);
             self.add(file, Kind::Config);
         }
-        self.own.iter().for_each(|file| self.configuration(file, Kind::Settings, work_tree, 0));
+        self.own.iter().for_each(|file| self.configuration(file, Kind::Settings, work_tree));
         if work_tree.join(".git").is_file() {
             self.add(work_tree.join(".git"), Kind::Link);
         }
@@ -216,24 +227,34 @@ impl Search<'_> {
     }
 
     /// Every include counts, whatever its condition: a job can change the branch that one tests. `kind` is theirs.
-    fn configuration(&mut self, file: &Path, kind: Kind, work_tree: &Path, depth: usize) {
-        let route = |path, kind| Route { path, kind, named_by: Some(file.to_owned()) };
-        for entry in entries(file).iter().filter(|entry| !entry.value.is_empty()) {
-            let is_include = entry.key.is_include() && depth < DEEPEST_INCLUDE;
-            if entry.key.is("core", "hookspath") {
-                let hooks = entry.path(work_tree, self.home);
-                // Husky's own directory holds stubs, which run the scripts beside it.
-                let scripts = hooks.parent().filter(|_| hooks.ends_with(".husky/_")).map(Path::to_owned);
-                self.found.insert(route(scripts.unwrap_or(hooks), Kind::HooksElsewhere));
-            } else if is_include || (kind == Kind::Settings && entry.key.names_patterns()) {
-                let path = entry.path(file.parent().unwrap_or(file), self.home);
-                if self.found.insert(route(path.clone(), kind)) && is_include {
-                    self.configuration(&path, kind, work_tree, depth + 1);
-                }
-                if kind == Kind::Settings {
-                    self.found.extend(each_name(&path).into_iter().map(|name| route(name, kind)));
-                }
+    fn configuration(&mut self, file: &Path, kind: Kind, work_tree: &Path) {
+        // One file has endless names, such as `hooks/../config`. Breadth first, it is met at its least depth.
+        let (mut pending, mut read) = (VecDeque::from([(file.to_owned(), 0)]), BTreeSet::new());
+        while let Some((file, depth)) = pending.pop_front() {
+            let directory = file.parent().unwrap_or(&file);
+            if !read.insert((resolve(directory), resolve(&file))) {
+                continue;
             }
+            let route = |path, kind| Route { path, kind, named_by: Some(file.clone()) };
+            each_entry(&file, |entry| {
+                if entry.value.is_empty() {
+                    return;
+                }
+                let is_include = entry.key.is_include() && depth < DEEPEST_INCLUDE;
+                if entry.key.is("core", "hookspath") {
+                    let hooks = entry.path(work_tree, self.home);
+                    // Husky's own directory holds stubs, which run the scripts beside it.
+                    let scripts = hooks.parent().filter(|_| hooks.ends_with(".husky/_")).map(Path::to_owned);
+                    self.found.insert(route(scripts.unwrap_or(hooks), Kind::HooksElsewhere));
+                } else if is_include || (kind == Kind::Settings && entry.key.names_patterns()) {
+                    let path = entry.path(directory, self.home);
+                    self.found.insert(route(path.clone(), kind));
+                    pending.extend(is_include.then(|| (path.clone(), depth + 1)));
+                    if kind == Kind::Settings {
+                        self.found.extend(each_name(&path).into_iter().map(|name| route(name, kind)));
+                    }
+                }
+            });
         }
     }
 }

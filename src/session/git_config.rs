@@ -2,12 +2,13 @@
 //!
 //! The host's changes reach the copy. Of the job's changes, only harmless keys reach the host.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, File};
 use std::io::{self, Write};
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
+use std::rc::Rc;
 
 use rustix::fs::{AtFlags, Mode, OFlags, ResolveFlags};
 
@@ -35,7 +36,7 @@ struct Pair {
     real_text: Vec<u8>,
     copy_text: Vec<u8>,
     /// The user's own. What they fetch and push, and where, is not for a job to change.
-    remotes: BTreeSet<Option<String>>,
+    remotes: BTreeSet<Option<Rc<str>>>,
 }
 
 impl Copies {
@@ -46,7 +47,7 @@ impl Copies {
             copy: directory.strip_prefix(copies_dir()).unwrap_or(&directory).join("config"),
             remotes: entries(&text)
                 .into_iter()
-                .filter(|entry| entry.key.section == "remote")
+                .filter(|entry| &*entry.key.section == "remote")
                 .map(|entry| entry.key.subsection)
                 .collect(),
             real_text: text.clone(),
@@ -76,13 +77,18 @@ fn entries(text: &[u8]) -> Vec<Entry> {
     config::parse(text).unwrap_or_default()
 }
 
+fn by_key(entries: &[Entry]) -> BTreeMap<&Key, Vec<&Entry>> {
+    let mut grouped = BTreeMap::<_, Vec<_>>::new();
+    entries.iter().for_each(|entry| grouped.entry(&entry.key).or_default().push(entry));
+    grouped
+}
+
+/// In order.
 fn changed_keys(old: &[Entry], new: &[Entry]) -> Vec<Key> {
-    let (mut before, mut after) = (std::collections::BTreeMap::new(), std::collections::BTreeMap::new());
-    for (values, entries) in [(&mut before, old), (&mut after, new)] {
-        entries.iter().for_each(|entry| values.entry(&entry.key).or_insert_with(Vec::new).push(&entry.value));
-    }
-    let keys: BTreeSet<&Key> = before.keys().chain(after.keys()).copied().collect();
-    keys.into_iter().filter(|key| before.get(key) != after.get(key)).cloned().collect()
+    let sides = [by_key(old), by_key(new)];
+    let values = |side: usize, key| sides[side].get(key).into_iter().flatten().map(|entry| &entry.value);
+    let keys: BTreeSet<&Key> = sides.iter().flat_map(BTreeMap::keys).copied().collect();
+    keys.into_iter().filter(|key| values(0, *key).ne(values(1, *key))).cloned().collect()
 }
 
 impl Pair {
@@ -106,12 +112,13 @@ impl Pair {
         };
         let real_entries = entries(&real_text);
         let mut hosts_keys = changed_keys(&entries(&self.real_text), &real_entries);
-        self.remotes.extend(hosts_keys.iter().filter(|key| key.section == "remote").map(|key| key.subsection.clone()));
+        self.remotes
+            .extend(hosts_keys.iter().filter(|key| &*key.section == "remote").map(|key| key.subsection.clone()));
+        let (before, after) = (by_key(&old), by_key(&new));
         let may_save = |key: &Key| {
-            let is_users = key.section == "remote" && self.remotes.contains(&key.subsection);
-            let mut values = new.iter().filter(|entry| entry.key == *key).peekable();
-            let removed = values.peek().is_none().then(|| old.iter().find(|entry| entry.key == *key)).flatten();
-            self.is_live && !is_users && values.chain(removed).all(keys::may_be_saved)
+            let is_users = &*key.section == "remote" && self.remotes.contains(&key.subsection);
+            let values = after.get(key).map(Vec::as_slice).or_else(|| before.get(key)?.get(..1)).unwrap_or_default();
+            self.is_live && !is_users && values.iter().copied().all(keys::may_be_saved)
         };
         let (saved, mut unsaved): (Vec<_>, Vec<_>) = changed.into_iter().partition(may_save);
         let why = if self.is_live {
@@ -121,7 +128,7 @@ impl Pair {
         };
         let mut cause = format!("{why}. The change holds in this session only; make it yourself if you want it");
 
-        hosts_keys.retain(|key| !saved.contains(key));
+        hosts_keys.retain(|key| saved.binary_search(key).is_err());
         self.copy_text = copy_text;
         if hosts_keys.is_empty() {
             self.real_text = real_text;
@@ -150,8 +157,10 @@ fn open_below(directory: &OwnedFd, path: &Path, flags: OFlags) -> Option<OwnedFd
     rustix::fs::openat2(directory, path, flags, Mode::empty(), ResolveFlags::NO_SYMLINKS).ok()
 }
 
+/// A copy that is too large reads as a text that git refuses, so that its loss is reported.
 fn read_below(directory: &OwnedFd, path: &Path) -> Option<Vec<u8>> {
-    git::read_open(open_below(directory, path, OFlags::RDONLY)?.into())
+    let file = File::from(open_below(directory, path, OFlags::RDONLY)?);
+    if file.metadata().ok()?.len() > git::LARGEST_FILE { Some(vec![0]) } else { git::read_open(file) }
 }
 
 /// Replaces a copy as git would, under its lock, unless the job has changed it since it held `old`.
