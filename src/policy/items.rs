@@ -10,6 +10,9 @@ use super::{Anchors, Error, Layer, McpTransport, Origin, RuleEntry, Sourced, Too
 use crate::paths::resolve;
 use crate::rule::{Effect, HostPattern, PathPattern, Rule, Wildcard, mangled};
 
+/// Each of a server's rules holds its name. No tool under a longer one could be called.
+pub const LONGEST_SERVER_NAME: usize = 512;
+
 /// A member of one of a policy's lists.
 pub trait Item: Clone {
     /// The item as a policy file would write it.
@@ -199,6 +202,10 @@ impl Reader<'_> {
                 .layer
                 .error(at, "this list takes the server's own tool names")
                 .remedy("write, say, `get_*`"));
+        }
+        if let Some(at) = list.iter().flatten().next().filter(|_| server.len() > LONGEST_SERVER_NAME) {
+            let cause = format!("this server's name is longer than {LONGEST_SERVER_NAME} bytes");
+            return Err(self.layer.error(at, cause).remedy("shorten it"));
         }
         self.prefixed_rules(&tool_prefix(server), list)
     }

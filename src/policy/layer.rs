@@ -94,6 +94,9 @@ fn explain(text: &Text, error: &toml::de::Error) -> Error {
     {
         return unknown_version(text, &version);
     }
+    if error.message().contains("recursion depth") {
+        return text.error(error.span(), "keys or values nest more than 80 deep").remedy("flatten them");
+    }
     let unknown = [("unknown field `", "key"), ("unknown variant `", "value")]
         .into_iter()
         .find_map(|(prefix, noun)| Some((noun, error.message().strip_prefix(prefix)?.rsplit_once("`, expected ")?)));

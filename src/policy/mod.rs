@@ -28,6 +28,7 @@ mod trust;
 pub mod values;
 
 pub use error::{Error, Note, NoteKind};
+pub use items::LONGEST_SERVER_NAME;
 pub use layer::{Layer, Text};
 pub use listing::{inline, key};
 pub use model::*;

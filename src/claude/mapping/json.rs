@@ -9,7 +9,7 @@ use serde_json::value::RawValue;
 /// One value in a JSON text.
 #[derive(Clone)]
 pub struct Node<'a> {
-    /// The keys that lead to it, joined by dots.
+    /// The keys that lead to it, abridged and joined by dots.
     pub key: String,
     raw: &'a RawValue,
     whole: &'a str,
@@ -42,7 +42,9 @@ impl<'a> Node<'a> {
     pub fn members(&self) -> Option<Vec<(String, Self)>> {
         let Members(members) = serde_json::from_str(self.raw.get()).ok()?;
         let member = |(name, raw): (String, &'a RawValue)| {
-            let key = if self.key.is_empty() { name.clone() } else { format!("{}.{name}", self.key) };
+            // Everything below it carries a copy.
+            let shown = crate::text::abridged(&name, 80);
+            let key = if self.key.is_empty() { shown } else { format!("{}.{shown}", self.key) };
             (name, Self { key, raw, whole: self.whole })
         };
         Some(members.into_iter().map(member).filter(|(_, node)| !node.is_null()).collect())

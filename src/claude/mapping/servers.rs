@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use super::{Error, Mapper, Node, NoteKind, add, at};
 use crate::policy::document::ServerKeys;
 use crate::policy::values::{At, RuleText};
-use crate::policy::{McpTransport, Sourced, references};
+use crate::policy::{LONGEST_SERVER_NAME, McpTransport, Sourced, references};
 use crate::rule::{Rule, Wildcard, mangled};
 
 /// An entry of `deniedMcpServers` or `disabledMcpjsonServers`.
@@ -53,6 +53,9 @@ impl Mapper<'_> {
 
     pub(super) fn servers(&mut self, servers: &Node<'_>) -> Result<(), Error> {
         for (name, node) in self.members(servers)? {
+            if name.len() > LONGEST_SERVER_NAME {
+                return Err(self.wrong_type(&node, &format!("a server's name of at most {LONGEST_SERVER_NAME} bytes")));
+            }
             if name.is_empty() || node.members().is_none() {
                 self.note(NoteKind::Dropped, &node, "a server is an object with a name");
                 continue;

@@ -41,7 +41,7 @@ impl Mapper<'_> {
                 let variables = self.variables(node)?;
                 self.document().env.set.extend(variables);
             }
-            "hooks" => self.hooks(node),
+            "hooks" => self.hooks(node)?,
             "disableAllHooks" if self.flag(node)?.value => {
                 self.document().permissions.settings_hooks = Some(at(node, false))
             }
@@ -154,16 +154,22 @@ impl Mapper<'_> {
         Ok(variables)
     }
 
-    fn hooks(&mut self, hooks: &Node<'_>) {
+    fn hooks(&mut self, hooks: &Node<'_>) -> Result<(), Error> {
+        /// Of an event's name and a matcher together. Each of their hooks holds a copy.
+        const LONGEST_MATCHER: usize = 4096;
         self.note(NoteKind::Info, hooks, "hooks stay in settings; `permissions.settings_hooks` says whether they run");
         for (event, groups) in hooks.members().unwrap_or_default() {
             for group in groups.items() {
                 let matcher = group.member("matcher").and_then(|matcher| matcher.get::<String>());
+                if event.len() + matcher.as_ref().map_or(0, String::len) > LONGEST_MATCHER {
+                    return Err(self.wrong_type(&group, "an event and a matcher of at most 4 KiB"));
+                }
                 for handler in group.member("hooks").map_or_else(|| vec![group.clone()], |handlers| handlers.items()) {
                     self.hook(&event, &matcher, &handler);
                 }
             }
         }
+        Ok(())
     }
 
     fn hook(&mut self, event: &str, matcher: &Option<String>, node: &Node<'_>) {
