@@ -12,6 +12,7 @@ mod doctor;
 mod files;
 mod kernel;
 mod layers;
+mod limits;
 mod network;
 mod policy;
 mod process;
