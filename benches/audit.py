@@ -13,6 +13,7 @@ import statistics
 import subprocess
 import sys
 import time
+from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import TextIO
@@ -65,7 +66,13 @@ def decision(chance: random.Random) -> dict[str, object]:
     }
 
 
-def generate(directory: Path, sessions: int = 1000, records_in_each: int = 1000) -> None:
+def generate(
+    directory: Path,
+    sessions: int = 1000,
+    records_in_each: int = 1000,
+    *,
+    decide: Callable[[random.Random], dict[str, object]] = decision,
+) -> None:
     (directory / "policies").mkdir(parents=True)
     (directory / "policies" / f"{DIGEST}.toml").write_bytes(POLICY)
     chance, at = random.Random(1), datetime(2026, 1, 1, tzinfo=UTC)
@@ -76,7 +83,7 @@ def generate(directory: Path, sessions: int = 1000, records_in_each: int = 1000)
             subject: dict[str, object] = {"session": name, "uid": 1000 + USERS.index(user)}
             start = {"user": user, "workspace": "/srv/app", "home": f"/home/{user}", "policy_name": "ci"}
             events: list[dict[str, object]] = [{"event": "session_start", "kind": "agent", "mode": "auto", **start}]
-            events += [decision(chance) for _ in range(records_in_each - 2)]
+            events += [decide(chance) for _ in range(records_in_each - 2)]
             events += [{"event": "session_end", "status": 0, "reason": "it exited"}]
             index.append(subject, at, {"event": "opened"})
             with open(directory / f"{name}.jsonl", "w") as file:

@@ -1,4 +1,4 @@
-"""Where scripts/bench and scripts/stress run: a scratch user, in mount, network and process namespaces of its own.
+"""Where scripts/bench, growth and stress run: a scratch user, in mount, network and process namespaces of its own.
 
 Nothing inside reaches the machine's network, buses or journal, and nothing outlives its rig. Making one needs root.
 """
