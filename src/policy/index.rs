@@ -1,6 +1,6 @@
 //! Finds which entries of a list could cover another entry, without comparing every pair.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::path::Path;
 
 use crate::paths::resolve;
@@ -40,14 +40,15 @@ impl Words {
     }
 
     pub fn of_rule(rule: &Rule) -> Self {
+        // With quotes, or as `plugin:*`, a pattern has a second spelling, whose words are others.
+        let text = rule.to_string();
+        let is_plain = !text.contains(['"', '\'', '\\']);
         let mut words = match rule.specifier() {
-            // With quotes, a pattern has a second spelling, which starts otherwise.
-            Specifier::Command(pattern) | Specifier::Name(pattern) => {
-                Self::of_command(pattern, !rule.to_string().contains(['"', '\'', '\\']))
-            }
+            Specifier::Command(pattern) => Self::of_command(pattern, is_plain),
+            Specifier::Name(pattern) => Self::of_command(pattern, is_plain && !text.contains(":*")),
             Specifier::Path { approved, restricted, .. } => {
                 let (mut either, other) = (Self::of_paths(approved), Self::of_paths(restricted));
-                let also_needed: std::collections::HashSet<_> = other.needs.iter().collect();
+                let also_needed: HashSet<_> = other.needs.iter().collect();
                 either.needs.retain(|name| also_needed.contains(name));
                 either.has.extend(other.has);
                 either
