@@ -23,10 +23,14 @@ use zbus::export::async_trait::async_trait;
 use zbus::message::{Flags, Type};
 use zbus::{Address, Connection, DBusError, Message};
 
-use super::{Error, say};
+use super::{Error, census, say};
 
 /// Twice the kernel's usual bound on a program's arguments, and an eighth of the system bus's on a message.
 const LARGEST_CALL: usize = 4 << 20;
+/// More than the arguments that the kernel usually lets a program have.
+const MOST_VALUES: usize = 250_000;
+/// A smaller call cannot hold that many.
+const UNCOUNTED: usize = 16 << 10;
 /// The most that the kernel passes at once.
 const MOST_DESCRIPTORS: usize = 253;
 
@@ -54,6 +58,19 @@ pub async fn connect(address: Address) -> zbus::Result<Connection> {
     Ok(bus)
 }
 
+/// Why a message is refused, if it is.
+fn excess(message: &Message) -> Option<String> {
+    if message.message_type() != Type::MethodCall {
+        None
+    } else if message.data().len() > LARGEST_CALL {
+        Some(format!("the call is larger than {} MiB. Pass long text in a file", LARGEST_CALL >> 20))
+    } else if message.body().len() > UNCOUNTED && !census::holds_at_most(message, MOST_VALUES) {
+        Some(format!("the call holds more than {MOST_VALUES} values. Pass long lists in a file"))
+    } else {
+        None
+    }
+}
+
 /// Hands zbus every message but the calls that it refuses.
 #[derive(Debug)]
 struct Screen {
@@ -71,11 +88,8 @@ impl ReadHalf for Screen {
     ) -> zbus::Result<Message> {
         loop {
             let message = self.socket.receive_message(seq, bytes, descriptors).await?;
-            if message.message_type() != Type::MethodCall || message.data().len() <= LARGEST_CALL {
-                return Ok(message);
-            }
+            let Some(cause) = excess(&message) else { return Ok(message) };
             if !message.primary_header().flags().contains(Flags::NO_REPLY_EXPECTED) {
-                let cause = format!("the call is larger than {} MiB. Pass long text in a file", LARGEST_CALL >> 20);
                 let _ = self.refusals.send(Error::InvalidArgs(cause).create_reply(&message.header())?);
             }
         }

@@ -6,6 +6,7 @@
 mod access;
 mod approvals;
 mod bus;
+mod census;
 pub mod client;
 mod host;
 pub mod launcher;
