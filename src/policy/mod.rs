@@ -10,6 +10,7 @@ pub mod document;
 mod error;
 mod groups;
 mod implied;
+mod index;
 mod items;
 mod layer;
 mod listing;
@@ -27,6 +28,7 @@ mod trust;
 pub mod values;
 
 pub use error::{Error, Note, NoteKind};
+pub use items::LONGEST_SERVER_NAME;
 pub use layer::{Layer, Text};
 pub use listing::{inline, key};
 pub use model::*;
