@@ -57,7 +57,10 @@ impl<'a> Case<'a> {
         let uses: Vec<_> = script.commands.iter().map(Command::files).collect();
         let lengths = uses.iter().flatten().map(|used| used.path.as_ref().map_or(0, |path| path.as_os_str().len()));
         if lengths.clone().count() > MOST_FILES || lengths.sum::<usize>() > MOST_PATH_BYTES {
-            return Decision::malformed("the command names too many files; split it up");
+            return Decision::malformed(format_args!(
+                "the command names too many files: over {MOST_FILES}, or over {} KiB of paths. Split it up",
+                MOST_PATH_BYTES / 1024
+            ));
         }
         let line = Line {
             text: text.trim(),

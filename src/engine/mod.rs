@@ -61,7 +61,10 @@ impl Engine {
 
     /// Decides one call. The verdict is never `Ask` in `dontAsk`.
     pub fn decide(&self, call: Call<'_>, facts: Facts<'_>) -> Decision {
-        if call.tool_name.len() > LONGEST_TOOL_NAME || !call.input.is_object() {
+        if call.tool_name.len() > LONGEST_TOOL_NAME {
+            return Decision::malformed(format_args!("a tool's name is at most {LONGEST_TOOL_NAME} bytes"));
+        }
+        if !call.input.is_object() {
             return Decision::malformed("a call has a tool's name and an object as its input");
         }
         let call = Call { tool_name: current_name(call.tool_name), ..call };

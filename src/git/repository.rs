@@ -131,6 +131,12 @@ pub struct Route {
 }
 
 impl Route {
+    /// Whether git would obey it, though we cannot read it.
+    pub fn is_too_large(&self) -> bool {
+        matches!(self.kind, Kind::Config | Kind::Included | Kind::Settings)
+            && self.path.metadata().is_ok_and(|metadata| metadata.len() > super::LARGEST_FILE)
+    }
+
     pub fn new(path: PathBuf, kind: Kind) -> Self {
         Self { path, kind, named_by: None }
     }

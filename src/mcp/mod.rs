@@ -4,6 +4,9 @@ mod events;
 mod remote;
 mod routing;
 
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+use serde_json::value::RawValue;
 use serde_json::{Value, json};
 use tokio::io::{AsyncBufRead, AsyncWrite, AsyncWriteExt};
 use tokio::sync::mpsc;
@@ -28,6 +31,22 @@ pub trait Warden {
 /// The reply to `request` for a failure.
 pub fn failure(request: &Value, message: &str) -> Value {
     json!({"jsonrpc": "2.0", "id": request["id"], "error": {"code": -32000, "message": format!("corral: {message}")}})
+}
+
+/// Reads a server's message. An answer that is past the bounds on JSON becomes a failure that says so.
+fn from_server(json: &[u8]) -> Option<Value> {
+    #[derive(Deserialize)]
+    struct Envelope<'a> {
+        #[serde(borrow)]
+        id: &'a RawValue,
+        method: Option<IgnoredAny>,
+    }
+    let failed = |cause| {
+        let answer = serde_json::from_slice::<Envelope<'_>>(json).ok().filter(|message| message.method.is_none())?;
+        let request = json!({"id": parse_json(answer.id.get().as_bytes()).ok()?});
+        Some(failure(&request, &format!("cannot read the server's answer: {cause}")))
+    };
+    parse_json(json).map_or_else(failed, Some).filter(Value::is_object)
 }
 
 /// Our own reply to a message that must not reach the server.
@@ -99,7 +118,7 @@ pub async fn speak_stdio(
 ) {
     let read = async {
         while let Ok(Some(line)) = next_line(&mut output).await {
-            if let Some(message) = parse_json(&line).ok().filter(Value::is_object) {
+            if let Some(message) = from_server(&line) {
                 answers.send(message).await.ok()?;
             }
         }
@@ -140,5 +159,16 @@ mod tests {
         assert_eq!(refusal(&warden, &call(1)), None);
         assert_eq!(refusal(&warden, &call(1)).unwrap()["id"], 7);
         assert_eq!(refusal(&warden, &json!({"method": "tools/list"})), None);
+    }
+
+    #[test]
+    fn an_answer_past_the_bounds_fails_its_call_and_other_such_lines_are_dropped() {
+        let (deep, wide) = ("[".repeat(9999) + &"]".repeat(9999), format!("[{}0]", "0,".repeat(1_000_000)));
+        for (value, cause) in [(deep, "recursion limit"), (wide, "more than 1000000 values")] {
+            let answer = from_server(format!(r#"{{"result":{value},"id":7}}"#).as_bytes()).unwrap();
+            assert!(answer["id"] == 7 && text(&answer["error"], "message").contains(cause), "{answer}");
+            assert_eq!(from_server(format!(r#"{{"id":7,"method":"m","params":{value}}}"#).as_bytes()), None);
+        }
+        assert_eq!(from_server(b"listening"), None);
     }
 }

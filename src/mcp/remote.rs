@@ -17,8 +17,8 @@ use url::Url;
 
 use super::events::Events;
 use super::routing::Routing;
-use super::{Ends, failure};
-use crate::claude::frames::{parse_json, text};
+use super::{Ends, failure, from_server};
+use crate::claude::frames::text;
 use crate::lines::LONGEST_LINE;
 use crate::proxy::Upstream;
 
@@ -247,7 +247,7 @@ impl Remote {
     }
 
     async fn pass_on(&self, json: &[u8], answers: &mpsc::Sender<Value>) -> bool {
-        let Some(message) = parse_json(json).ok().filter(Value::is_object) else { return false };
+        let Some(message) = from_server(json) else { return false };
         if message["result"]["serverInfo"].is_object() && message["result"]["protocolVersion"].is_string() {
             self.headers.borrow_mut().insert(VERSION.into(), text(&message["result"], "protocolVersion").into());
         }

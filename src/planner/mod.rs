@@ -20,7 +20,7 @@ use self::layout::Layout;
 pub use self::repository::{ConfigCopy, copies_dir, outer_repository};
 pub use self::settings::git_configuration;
 pub use self::survey::{Hold, Survey};
-use crate::git::Route;
+use crate::git::{LARGEST_FILE, Route};
 use crate::paths::resolve;
 use crate::policy::{Places, Policy, Toolchain};
 use crate::sandbox::{Access, Plan, Source};
@@ -76,6 +76,8 @@ pub enum Error {
     KeptOut { path: PathBuf, kept_out: PathBuf },
     #[error("the granted path {} is a link in a directory that jobs can write, and leads out to {}. If that is meant, grant the target itself", link.display(), target.display())]
     UntrustedLink { link: PathBuf, target: PathBuf },
+    #[error("git's configuration file {} is larger than {} MiB, so the hooks and files that it names cannot be guarded. Shorten or remove it", .0.display(), LARGEST_FILE >> 20)]
+    LargeGitFile(PathBuf),
     #[error("cannot examine {}: {cause}", path.display())]
     Examine { path: PathBuf, cause: std::io::Error },
 }
@@ -97,6 +99,9 @@ pub fn plan(policy: &Policy, machine: &Machine<'_>) -> Result<Planned, Error> {
     let survey = Survey::of(policy, &trees, |start| layout.host_access(&resolve(start)).is_some(), machine.thorough);
     let mut routes = Survey::routes(policy, &survey.repositories, &git_configuration(machine.env, home));
     routes.retain(|route| route.path.symlink_metadata().is_ok());
+    if let Some(route) = routes.iter().find(|route| route.is_too_large()) {
+        return Err(Error::LargeGitFile(route.path.clone()));
+    }
     let mut guards = Guards::new(&layout, machine)?;
     guards.add_survey(&survey, files.deny_read.iter().any(|pattern| !pattern.value.is_literal()));
     let configs = repository::guard(&mut guards, &routes);

@@ -1,6 +1,6 @@
 //! Finds the paths that a policy denies or protects. It runs at launch, to guard them, and at the end, to find new ones.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::path::{Path, PathBuf};
 
 use rustix::fs::FileType;
@@ -54,6 +54,8 @@ impl Survey {
         ];
         let mut survey = Self::default();
         let mut searches: BTreeMap<PathBuf, Vec<Wanted<'_>>> = BTreeMap::new();
+        // Most patterns start at the workspace.
+        let mut shown = HashMap::new();
         for (pattern, hold) in
             lists.into_iter().flat_map(|(list, hold)| list.iter().map(move |pattern| (pattern, hold)))
         {
@@ -65,8 +67,12 @@ impl Survey {
             {
                 survey.hold(path, hold);
             }
+            if pattern.value.is_literal() {
+                continue;
+            }
+            let is_shown = *shown.entry(prefix.as_os_str()).or_insert_with(|| is_shown(prefix));
             let inside = trees.iter().map(PathBuf::as_path).filter(|tree| tree.starts_with(prefix) && *tree != prefix);
-            for root in inside.chain(is_shown(prefix).then_some(prefix)).filter(|_| !pattern.value.is_literal()) {
+            for root in inside.chain(is_shown.then_some(prefix)) {
                 if pattern.value.matches(root) {
                     survey.hold(root.to_owned(), hold);
                 }

@@ -1,11 +1,13 @@
 //! Process 1 of a sandbox: builds it, gives up every privilege, then starts, signals and reaps its programs.
 
 use std::collections::HashMap;
+use std::ffi::{OsStr, OsString};
 use std::fs::File;
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::process::ExitStatusExt;
-use std::process::{Command, ExitCode, ExitStatus};
+use std::path::{Path, PathBuf};
+use std::process::{ExitCode, ExitStatus};
 
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::signal::{SigSet, Signal, kill, killpg};
@@ -106,20 +108,29 @@ fn serve(supervisor: &Channel) -> io::Result<()> {
 fn spawn(program: Program, [channel, stdin, stdout, stderr]: [OwnedFd; 4], running: &mut Running) {
     let channel = Channel::from(channel);
     let name = program.argv.first().cloned().unwrap_or_default();
-    let mut command = Command::new(&name);
-    command.args(program.argv.iter().skip(1)).env_clear().envs(program.env).current_dir(&program.cwd);
-    let terminal = program.terminal.and_then(|number| [&stdin, &stdout, &stderr].get(usize::from(number)).copied());
+    let streams = [stdin.as_fd(), stdout.as_fd(), stderr.as_fd()];
+    let terminal = program.terminal.and_then(|number| streams.get(usize::from(number)).copied());
+    let env: Vec<_> = program.env.iter().map(|(name, value)| [name.as_os_str(), value].join(OsStr::new("="))).collect();
+    let files = files_named(&name, program.env.get(OsStr::new("PATH")));
+    let spawn = sys::Spawn { files: &files, argv: &program.argv, env: &env, cwd: &program.cwd, streams, terminal };
     let adopted = terminal.map_or(Ok(()), rustix::process::ioctl_tiocsctty);
-    command.stdin(stdin).stdout(stdout).stderr(stderr);
-    sys::start_apart(&mut command, program.terminal);
-    match adopted.map_err(io::Error::from).and_then(|()| command.spawn()) {
-        Ok(child) => drop(running.insert(Pid::from_raw(child.id() as i32), channel)),
+    match adopted.map_err(io::Error::from).and_then(|()| spawn.start()) {
+        Ok(pid) => drop(running.insert(pid, channel)),
         Err(error) => {
             let missing = error.kind() == io::ErrorKind::NotFound;
             let cause = format!("cannot run {} in the sandbox: {error}", name.display());
             let _ = channel.send(&Outcome::NotStarted { missing, cause }, &[]);
         }
     }
+}
+
+/// The files that a program's name may stand for, in order.
+fn files_named(name: &OsStr, path: Option<&OsString>) -> Vec<PathBuf> {
+    if name.is_empty() || name.as_encoded_bytes().contains(&b'/') {
+        return vec![name.into()];
+    }
+    let directories = std::env::split_paths(path.map_or(OsStr::new("/bin:/usr/bin"), OsString::as_os_str));
+    directories.map(|directory| Path::new(".").join(directory).join(name)).collect()
 }
 
 fn relay_signal(pid: Pid, running: &mut Running) {

@@ -23,7 +23,10 @@ pub enum Gap {
     TooLong,
     #[error("the command nests more than {} levels deep; split it up", super::MAX_DEPTH)]
     TooDeep,
-    #[error("the command has too many parts; split it up")]
+    #[error(
+        "the command has too many parts: over {} simple commands, or too much to expand. Split it up",
+        super::MAX_COMMANDS
+    )]
     TooMany,
     #[error("the command is not valid shell syntax: {0}")]
     Syntax(&'static str),

@@ -129,7 +129,6 @@ fn sessions() {
     ]);
 }
 
-/// Git's files are not refused, because they are the user's. What is past a bound is not saved, or is moved aside.
 #[test]
 #[rustfmt::skip]
 fn git_configuration() {
@@ -149,6 +148,10 @@ fn git_configuration() {
             r#"git init -q; printf '[user]\nname = saved\n#' >more
             corral run -- sh -c "cat more >>.git/config; truncate -s $n .git/config"; git config user.name"#,
             [MIB, 16 * MIB + 1, 1 << 40], "saved", unsaved,
+        ),
+        (
+            "git init -q; git config include.path more; echo -n '#' >.git/more; truncate -s $n .git/more; corral run -- echo ran",
+            [16 * MIB, 16 * MIB + 1, 1 << 40], "ran", ".git/more is larger than 16 MiB",
         ),
     ]);
 }

@@ -1,10 +1,10 @@
 //! The system calls that no dependency wraps safely. This is the only module that may use `unsafe`.
 #![expect(unsafe_code, reason = "these calls have no safe wrapper in nix or rustix")]
 
+mod spawn;
+
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
-use std::os::unix::process::CommandExt;
-use std::process::Command;
 
 use nix::errno::Errno;
 use nix::sys::signal::{SaFlags, SigAction, SigHandler, SigSet, Signal, sigaction};
@@ -13,6 +13,8 @@ use rustix::mount::MountAttrFlags;
 use rustix::net::{AddressFamily, SocketType};
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
+
+pub use self::spawn::Spawn;
 
 // Linking the unwinder in spares each of a launch's processes the loading of libgcc_s.
 #[cfg(target_env = "gnu")]
@@ -79,29 +81,6 @@ pub fn raise_loopback() -> io::Result<()> {
     // SAFETY: SIOCSIFFLAGS reads one `ifreq`, and `request` is one.
     let status = unsafe { libc::ioctl(socket.as_raw_fd(), libc::SIOCSIFFLAGS as _, &raw const request) };
     Errno::result(status).map(drop).map_err(Into::into)
-}
-
-/// Gives `command` default signal handling and a new session. With `terminal`, the number of a standard stream that is
-/// this process's controlling terminal, it becomes the foreground job there instead: Ctrl-Z stops no session's leader.
-pub fn start_apart(command: &mut Command, terminal: Option<u8>) {
-    let prepare = move || {
-        if let Some(stream) = terminal {
-            SigSet::from(Signal::SIGTTOU).thread_block()?;
-            rustix::process::setpgid(None, None)?;
-            // SAFETY: the standard streams are open until the program starts.
-            let stream = unsafe { BorrowedFd::borrow_raw(stream.into()) };
-            rustix::termios::tcsetpgrp(stream, rustix::process::getpid())?;
-        } else {
-            nix::unistd::setsid()?;
-        }
-        for signal in Signal::iterator().filter(|signal| !matches!(signal, Signal::SIGKILL | Signal::SIGSTOP)) {
-            // SAFETY: the default action runs none of our code.
-            unsafe { nix::sys::signal::signal(signal, SigHandler::SigDfl) }?;
-        }
-        Ok(SigSet::empty().thread_set_mask()?)
-    };
-    // SAFETY: `prepare` makes only async-signal-safe calls and does not allocate.
-    unsafe { command.pre_exec(prepare) };
 }
 
 /// Whether this process is set to ignore `signal`.
