@@ -139,6 +139,8 @@ class Rig:
         self.log = (self.home / "output").open("a")
         self.workspace = self.repository("work")
         os.chdir(self.workspace)
+        # Writing all this out later would hold up the syncs of the audit log.
+        os.sync()
 
     def admin(self, *command: str | Path) -> None:
         subprocess.run(command, check=True, env={"PATH": "/usr/sbin:/usr/bin:/sbin:/bin"})

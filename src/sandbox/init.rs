@@ -48,7 +48,7 @@ fn build(supervisor: &Channel) -> Result<Vec<OwnedFd>, Error> {
     let mut descriptors = tree.build(&plan.mounts, borrowed)?;
     guards::apply(&plan.guards)?;
     for path in &plan.handles {
-        descriptors.push(mounts::lend(path)?);
+        descriptors.push(mounts::open(path).step(format_args!("open {} in the sandbox", path.display()))?);
     }
     lockdown.finish(&plan, &streams)?;
     Ok(descriptors)

@@ -144,7 +144,10 @@ fn serve(supervisor: &Channel, mut watch: Watch) -> io::Result<()> {
                 watch.guards = guards;
                 continue;
             }
-            KeeperRequest::LendTree(path) => mounts::lend(&path).map(|tree| vec![tree]),
+            KeeperRequest::LendTree(path) => mounts::open(&path)
+                .and_then(mounts::copy)
+                .step(format_args!("share {} with a second sandbox", path.display()))
+                .map(|tree| vec![tree]),
         };
         reply(supervisor, result)?;
     }

@@ -48,6 +48,8 @@ pub struct Sandbox {
     process: RefCell<Child>,
     /// The guards, while init makes them.
     unwatched: RefCell<Vec<Guard>>,
+    /// The keeper's first message has been read, which says whether it could make the namespaces.
+    has_network: Cell<bool>,
     paused: Cell<bool>,
     suspended: Cell<bool>,
 }
@@ -73,6 +75,7 @@ impl Sandbox {
             init,
             process: process.into(),
             unwatched: RefCell::default(),
+            has_network: false.into(),
             paused: false.into(),
             suspended: false.into(),
         };
@@ -81,7 +84,7 @@ impl Sandbox {
         Ok(sandbox)
     }
 
-    /// Has it built. Until [`Self::finish`] has returned, only its network may be used.
+    /// Has it built, without waiting for any of that.
     ///
     /// `base` lends the files that the plan borrows. `streams` are the files that the job will
     /// be given open, and may open again as `/dev/stdout` and the like.
@@ -92,11 +95,17 @@ impl Sandbox {
         let sent = self.init.send(&plan, &descriptors);
         self.unwatched.replace([plan.inherited_guards, plan.guards].concat());
         // If there is no init to send to, the keeper says why.
-        ready(&self.keeper).and(sent.step(START))
+        sent.or_else(|error| self.await_network().and(Err(error).step(START)))
+    }
+
+    /// Waits until its network may be used, which is before [`Self::finish`] would return.
+    pub fn await_network(&self) -> Result<(), Error> {
+        if self.has_network.replace(true) { Ok(()) } else { ready(&self.keeper).map(drop) }
     }
 
     /// Waits until it is built, and returns the plan's listeners and then its handles, in order.
     pub fn finish(&self) -> Result<Vec<OwnedFd>, Error> {
+        self.await_network()?;
         let descriptors = ready(&self.init)?;
         self.keeper.send(&KeeperRequest::Watch(self.unwatched.take()), &[]).step(START)?;
         Ok(descriptors)

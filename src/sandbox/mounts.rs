@@ -8,8 +8,6 @@ use rustix::fs::{CWD, FileType, Mode, OFlags, ResolveFlags};
 use rustix::io::Errno;
 use rustix::mount::{FsMountFlags, FsOpenFlags, MountAttrFlags, MoveMountFlags, OpenTreeFlags};
 
-use super::wire::{Error, Step};
-
 pub const READ_ONLY: MountAttrFlags = MountAttrFlags::MOUNT_ATTR_RDONLY;
 pub const NO_SETUID: MountAttrFlags = MountAttrFlags::MOUNT_ATTR_NOSUID;
 pub const NO_DEVICES: MountAttrFlags = MountAttrFlags::MOUNT_ATTR_NODEV;
@@ -32,11 +30,6 @@ pub fn file_type(handle: impl AsFd) -> io::Result<FileType> {
 pub fn copy(handle: impl AsFd) -> io::Result<OwnedFd> {
     let flags = OpenTreeFlags::OPEN_TREE_CLONE | OpenTreeFlags::OPEN_TREE_CLOEXEC;
     Ok(rustix::mount::open_tree(handle, "", flags | OpenTreeFlags::AT_RECURSIVE | OpenTreeFlags::AT_EMPTY_PATH)?)
-}
-
-/// A detached copy of the tree at `path`, to be used outside this sandbox.
-pub fn lend(path: &Path) -> Result<OwnedFd, Error> {
-    open(path).and_then(copy).step(format_args!("reach {} from outside the sandbox", path.display()))
 }
 
 /// A new, detached file system. An option with no value is a flag.

@@ -91,6 +91,7 @@ pub fn raise_open_files() -> nix::Result<u64> {
 
 /// Serves the sandbox's network for as long as the result is kept.
 pub fn attach(session: &Rc<Session>, sandbox: &Rc<Sandbox>, tenant: Tenant) -> Result<Traffic, Error> {
+    sandbox.await_network()?;
     let policy = session.policy();
     let rules = (policy.clone(), Rc::new(tenant.rules(&policy))).into();
     let watchman = Watchman { session: session.clone(), sandbox: Rc::downgrade(sandbox), tenant, rules };
