@@ -18,6 +18,9 @@ use crate::git::config::{self, Entry, Key};
 use crate::git::{self, keys};
 use crate::planner::{ConfigCopy, copies_dir};
 
+/// How far a job can make a real configuration grow. It is well short of the size at which launches are refused.
+const LARGEST_SAVED: usize = 4 << 20;
+
 #[derive(Default)]
 pub struct Copies {
     /// The sandbox's directory of copies. The job can write anything there.
@@ -96,8 +99,8 @@ impl Pair {
         if copy_text == self.copy_text && real_text == self.real_text {
             return None;
         }
-        let (old, new) =
-            (entries(&self.copy_text), config::parse(&copy_text).filter(|new| new.len() <= 10 * MOST_KEYS));
+        let new = (copy_text.len() <= LARGEST_SAVED).then(|| config::parse(&copy_text)).flatten();
+        let (old, new) = (entries(&self.copy_text), new.filter(|new| new.len() <= 10 * MOST_KEYS));
         let changed = new.as_ref().map(|new| changed_keys(&old, new)).filter(|changed| changed.len() <= MOST_KEYS);
         let (Some(new), Some(changed)) = (new, changed) else {
             let is_news = std::mem::replace(&mut self.copy_text, copy_text) != self.copy_text;
@@ -192,9 +195,12 @@ fn save(real: &Path, keys: &[Key], from: &[Entry]) -> io::Result<()> {
             File::options().read(true).write(true).custom_flags(libc::O_NOFOLLOW | libc::O_NONBLOCK).open(real)?;
         let text = git::read_open(file.try_clone()?).and_then(|text| config::with_keys(&text, keys, from));
         let mut text = text.ok_or_else(|| io::Error::other("git could not read it"))?;
+        let (length, old_length) = (text.len(), file.metadata()?.len() as usize);
+        if length > old_length.max(LARGEST_SAVED) {
+            return Err(io::Error::other(format!("it would be larger than {} MiB", LARGEST_SAVED >> 20)));
+        }
         // Padded first, so that the file is whole at every moment.
-        let length = text.len();
-        text.resize(length.max(file.metadata()?.len() as usize), b'\n');
+        text.resize(length.max(old_length), b'\n');
         file.write_all_at(&text, 0)?;
         file.set_len(length as u64)
     };

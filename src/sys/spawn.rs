@@ -63,17 +63,23 @@ impl Spawn<'_> {
 
 /// Returns only if none of `files` can be run. It too runs in the child.
 fn execute(files: &[CString], argv: &[*const c_char], env: &[*const c_char]) -> Errno {
-    let mut gravest = Errno::ENOENT;
+    let mut failure = Errno::ENOENT;
     for file in files {
         // SAFETY: each list holds pointers to live strings, and ends with a null one.
         unsafe { libc::execvpe(file.as_ptr(), argv.as_ptr(), env.as_ptr()) };
         match Errno::last() {
-            Errno::ENOENT | Errno::ENOTDIR => {}
-            Errno::EACCES => gravest = Errno::EACCES,
+            errno @ (Errno::EACCES
+            | Errno::ENOENT
+            | Errno::ENOTDIR
+            | Errno::ESTALE
+            | Errno::ENODEV
+            | Errno::ETIMEDOUT) => {
+                failure = if failure == Errno::EACCES { failure } else { errno };
+            }
             other => return other,
         }
     }
-    gravest
+    failure
 }
 
 /// Returns when the child has started a program, or has exited because `work` returned. Its signals start blocked.

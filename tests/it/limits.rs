@@ -147,7 +147,12 @@ fn git_configuration() {
         (
             r#"git init -q; printf '[user]\nname = saved\n#' >more
             corral run -- sh -c "cat more >>.git/config; truncate -s $n .git/config"; git config user.name"#,
-            [MIB, 16 * MIB + 1, 1 << 40], "saved", unsaved,
+            [4 * MIB, 4 * MIB + 1, 1 << 40], "saved", unsaved,
+        ),
+        (
+            r#"git init -q; { printf '[user]\nname = '; fill '\377' $n; } >more
+            corral run -- sh -c 'cat more >>.git/config'; corral run -- git config user.name >/dev/null && echo saved"#,
+            [MIB, 2 * MIB, 15 * MIB], "saved", "was not saved",
         ),
         (
             "git init -q; git config include.path more; echo -n '#' >.git/more; truncate -s $n .git/more; corral run -- echo ran",

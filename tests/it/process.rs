@@ -123,9 +123,9 @@ fn a_program_is_found_and_started_as_a_shell_would() {
     let script = r#"mkdir a b; echo 'echo $# ${PATH##*:}' | tee a/tool b/tool a/closed >here; chmod +x b/tool here
         export PATH=$PWD/here:$PWD/a:$PWD/b::/usr/bin
         $0 run -- tool $(seq 20000); $0 run -- here
-        set +e; for name in closed absent '' ./a; do $0 run -- "$name"; echo $?; done"#;
+        set +e; for name in closed absent '' ./a ./here/x; do $0 run -- "$name"; echo $?; done"#;
     let ran = world.command("bash").args(["-ec", script]).arg(world.program("corral")).run().ok();
-    assert_eq!(ran.stdout, "20000 /usr/bin\n0 /usr/bin\n126\n127\n127\n126\n");
+    assert_eq!(ran.stdout, "20000 /usr/bin\n0 /usr/bin\n126\n127\n127\n126\n126\n");
 }
 
 #[test]

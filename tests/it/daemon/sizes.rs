@@ -1,4 +1,4 @@
-//! Calls as large as the bus carries.
+//! Calls as large as the bus carries, to a daemon that has 256 MiB.
 
 use super::{Caller, Desktop};
 use crate::world::Run;
@@ -24,6 +24,13 @@ const CALLS: &str = "for call in [
     reply = bus.send_and_get_reply(call('x' * (room - room % 8)), timeout=60)
     print(reply.header.fields[HeaderFields.error_name], reply.body[0][:100])";
 
+fn capped() -> Desktop {
+    let desktop = Desktop::new();
+    let daemon = desktop.daemon.as_ref().unwrap().child.id();
+    desktop.world.host(&format!("prlimit --pid {daemon} --data={}", 256 << 20)).ok();
+    desktop
+}
+
 fn python(desktop: &Desktop, program: &str, size: usize) -> String {
     let mut python = desktop.command("/usr/bin/python3");
     python.args(["-c", &format!("{PRELUDE}{program}"), &size.to_string()]).run().ok().stdout
@@ -31,7 +38,7 @@ fn python(desktop: &Desktop, program: &str, size: usize) -> String {
 
 #[test]
 fn a_call_of_too_many_values_is_refused_before_they_are_built() {
-    let desktop = Desktop::new();
+    let desktop = capped();
     let launch = "streams = {name: ('h', 0) for name in ['stdin', 'stdout', 'stderr']}
 options = {'x': ('ay', b'a' * int(sys.argv[1])), 'env': ('a{ss}', {'A': 'b'}), 'y': ('(bdoxg)', (True, 1, '/', -1, 's'))}
 print(bus.send_and_get_reply(at(path, name, 'Launch', 'ssasa{sv}', ('', '/', ['a'], options | streams))).body[0])";
@@ -43,7 +50,7 @@ print(bus.send_and_get_reply(at(path, name, 'Launch', 'ssasa{sv}', ('', '/', ['a
 
 #[test]
 fn no_call_makes_a_reply_that_the_bus_would_drop_the_daemon_for() {
-    let desktop = Desktop::new();
+    let desktop = capped();
     let errors = |bytes| python(&desktop, CALLS, bytes);
     let refusal = "org.corrald.Error.InvalidArgs the call is larger than 4 MiB. Pass long text in a file\n";
     for bytes in [32 << 20, (4 << 20) + 8] {
