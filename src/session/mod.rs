@@ -138,12 +138,12 @@ impl Session {
             Ok(ending) => (ending.status, ending.reason.clone()),
             Err(error) => (FAILED, error.to_string()),
         };
-        session.note(&Event::SessionEnd { status, reason });
-        session.has_ended.set(true);
-        // A daemon that is away may keep us waiting for long.
+        // A daemon tells its callers as soon as it has this record, and by then nothing of the session may be left.
         if session.authority.is_remote() {
             session.release();
         }
+        session.note(&Event::SessionEnd { status, reason });
+        session.has_ended.set(true);
         let closed = session.settle_end(&ending).await.and_then(|()| Ok(session.authority.close()?));
         session.release();
         Ok(Summary::new(ending.and(closed).map(|()| status), session.denials.take()))
