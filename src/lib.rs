@@ -12,6 +12,7 @@ mod cli;
 mod daemon;
 mod engine;
 mod git;
+mod json;
 mod lines;
 mod mcp;
 mod os_text;

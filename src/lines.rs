@@ -3,7 +3,7 @@
 use std::io;
 use std::os::fd::OwnedFd;
 
-use tokio::io::{AsyncBufRead, AsyncBufReadExt, AsyncReadExt};
+use tokio::io::{AsyncBufRead, AsyncBufReadExt, AsyncRead, AsyncReadExt};
 use tokio::net::unix::pipe;
 
 /// The longest line of any protocol. The Messages API itself takes requests of up to 32 MB.
@@ -18,13 +18,22 @@ pub async fn next_line(reader: &mut (impl AsyncBufRead + Unpin)) -> io::Result<O
             // A socket's peer has gone without reading all that we sent.
             Err(error) if error.kind() == io::ErrorKind::ConnectionReset => return Ok(None),
             Err(error) => return Err(error),
-            Ok(length) if length > LONGEST_LINE => {
-                return Err(io::Error::other(format!("a line is longer than the limit of {} MiB", LONGEST_LINE >> 20)));
-            }
+            Ok(length) if length > LONGEST_LINE => return Err(too_long("a line")),
             Ok(_) if line.trim_ascii().is_empty() => {}
             Ok(_) => return Ok(Some(line)),
         }
     }
+}
+
+/// All that a peer sends, if that is no longer than a line may be.
+pub async fn read_all(reader: impl AsyncRead + Unpin) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    let length = reader.take(LONGEST_LINE as u64 + 1).read_to_end(&mut bytes).await?;
+    (length <= LONGEST_LINE).then_some(bytes).ok_or_else(|| too_long("it"))
+}
+
+fn too_long(what: &str) -> io::Error {
+    io::Error::other(format!("{what} is longer than the limit of {} MiB", LONGEST_LINE >> 20))
 }
 
 /// Reads a pipe or a socket that nobody else reads.

@@ -34,6 +34,15 @@ pub enum Report {
 pub type Receipt = Result<u64, String>;
 
 impl Report {
+    /// Roughly the bytes that it takes in memory.
+    pub fn weight(&self) -> usize {
+        match self {
+            Self::Policy(text) => text.len(),
+            Self::Event(event) => event.values().map(crate::json::weight).sum(),
+            Self::Sync | Self::Ask(_) | Self::OpenModel => 0,
+        }
+    }
+
     pub fn write_to(&self, log: &mut Writer) -> Result<(), audit::Error> {
         match self {
             Self::Policy(text) => log.set_policy(text),

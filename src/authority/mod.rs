@@ -20,6 +20,8 @@ use crate::channel::{Channel, exactly};
 const PATIENCE: Duration = Duration::from_secs(20);
 /// How many reports may wait for the log to come back.
 const LONGEST_BACKLOG: usize = 10_000;
+/// How much memory they may hold.
+const BACKLOG_BYTES: usize = 64 << 20;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -35,6 +37,7 @@ pub struct Authority {
     keeper: Keeper,
     /// What has happened, and is not in the log yet.
     backlog: RefCell<VecDeque<Report>>,
+    backlog_bytes: Cell<usize>,
 }
 
 enum Keeper {
@@ -55,13 +58,13 @@ struct Remote {
 impl Authority {
     pub fn local(state_dir: &Path, subject: Subject) -> Result<Self, Error> {
         let log = Writer::open(&audit::directory(state_dir), subject)?;
-        Ok(Self { keeper: Keeper::Local(log.into()), backlog: RefCell::default() })
+        Ok(Self { keeper: Keeper::Local(log.into()), backlog: RefCell::default(), backlog_bytes: 0.into() })
     }
 
     /// Each connection to the daemon brings a channel for its orders, which goes to `orders`.
     pub fn remote(ticket: Ticket, orders: mpsc::UnboundedSender<Channel>) -> Self {
         let remote = Remote { ticket, link: RefCell::default(), records: 0.into(), in_doubt: false.into(), orders };
-        Self { keeper: Keeper::Remote(remote), backlog: RefCell::default() }
+        Self { keeper: Keeper::Remote(remote), backlog: RefCell::default(), backlog_bytes: 0.into() }
     }
 
     pub fn is_remote(&self) -> bool {
@@ -76,18 +79,23 @@ impl Authority {
 
     /// Reports something that has happened whether or not it can be written now. It fails if too much is waiting.
     pub fn report_eventually(&self, report: Report) -> Result<(), Error> {
+        self.backlog_bytes.set(self.backlog_bytes.get() + report.weight());
         self.backlog.borrow_mut().push_back(report);
-        self.catch_up().or_else(|error| if self.backlog.borrow().len() > LONGEST_BACKLOG { Err(error) } else { Ok(()) })
+        let has_room = || self.backlog.borrow().len() <= LONGEST_BACKLOG && self.backlog_bytes.get() <= BACKLOG_BYTES;
+        self.catch_up().or_else(|error| if has_room() { Ok(()) } else { Err(error) })
     }
 
     /// Connects, if need be, and writes the backlog.
     pub fn catch_up(&self) -> Result<(), Error> {
         let mut backlog = self.backlog.borrow_mut();
+        let forget_first = |backlog: &mut VecDeque<Report>| {
+            self.backlog_bytes.set(self.backlog_bytes.get() - backlog.pop_front().as_ref().map_or(0, Report::weight));
+        };
         if let Keeper::Remote(remote) = &self.keeper {
             let before = remote.records.get();
             remote.connect()?;
             if remote.in_doubt.take() && remote.records.get() > before {
-                backlog.pop_front();
+                forget_first(&mut backlog);
             }
         }
         while let Some(report) = backlog.front() {
@@ -96,7 +104,7 @@ impl Authority {
                 remote.in_doubt.set(true);
             }
             delivered?;
-            backlog.pop_front();
+            forget_first(&mut backlog);
         }
         Ok(())
     }

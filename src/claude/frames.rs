@@ -1,63 +1,15 @@
 //! The lines of the stream-json protocol. They stay JSON values, so that fields we do not know travel intact.
 
-use std::borrow::Cow;
+use std::collections::BTreeSet;
 
 use serde_json::{Value, json};
 
-/// Two bytes of JSON can make a value of over a hundred, so a bound on a text's length does not bound its memory.
-const MOST_VALUES: usize = 1_000_000;
-
-/// Refuses JSON that holds too many values, without building any.
-pub fn check_values(json: &[u8]) -> Result<(), String> {
-    if json.len() <= MOST_VALUES {
-        return Ok(());
-    }
-    let (mut values, mut in_string, mut rest) = (0, false, json);
-    while let [byte, after @ ..] = rest {
-        rest = after;
-        match byte {
-            b'"' => in_string = !in_string,
-            b'\\' => rest = rest.get(1..).unwrap_or_default(),
-            b',' | b'[' | b'{' if !in_string => values += 1,
-            _ => {}
-        }
-        if values > MOST_VALUES {
-            return Err(format!("the JSON holds more than {MOST_VALUES} values; send it in parts"));
-        }
-    }
-    Ok(())
-}
-
-/// Reads JSON as JavaScript and Python write it.
-pub fn parse_json(bytes: &[u8]) -> Result<Value, String> {
-    check_values(bytes)?;
-    let text = str::from_utf8(bytes).map_err(|error| error.to_string())?.trim_start_matches('\u{feff}');
-    serde_json::from_str(&without_half_pairs(text)).map_err(|error| error.to_string())
-}
+use crate::json::parse_json;
 
 /// Reads one line, which must be an object with a `type`.
 pub fn parse(line: &[u8]) -> Result<Value, String> {
     let frame = parse_json(line)?;
     if frame["type"].is_string() { Ok(frame) } else { Err("it is not an object with a `type`".into()) }
-}
-
-/// JavaScript and Python can write half of a surrogate pair, as when a string is cut inside an emoji. A Rust string
-/// cannot hold that, so it becomes the replacement character.
-fn without_half_pairs(json: &str) -> Cow<'_, str> {
-    let unit = |at: usize| u16::from_str_radix(json.get(at..at + 6)?.strip_prefix("\\u")?, 16).ok();
-    let (mut mended, mut at) = (Cow::Borrowed(json), 0);
-    while let Some(found) = json.get(at..).and_then(|rest| rest.find('\\')) {
-        at += found;
-        at += match (unit(at), unit(at + 6)) {
-            (Some(0xd800..=0xdbff), Some(0xdc00..=0xdfff)) => 12,
-            (Some(0xd800..=0xdfff), _) => {
-                mended.to_mut().replace_range(at + 2..at + 6, "fffd");
-                6
-            }
-            _ => 2,
-        };
-    }
-    mended
 }
 
 /// A field's text; empty if it is missing or something else.
@@ -127,9 +79,10 @@ pub fn prose(holder: &Value) -> String {
     holder["content"].as_str().into_iter().chain(blocks).collect::<Vec<_>>().join("\n")
 }
 
-/// Every name that the CLI might expand from an `@name` in a prompt. It errs on the side of too many.
-pub fn mentions(prompt: &str) -> Vec<&str> {
-    let mut names = Vec::new();
+/// Every name that the CLI might expand from an `@name` in a prompt. It errs on the side of too many, and gives `None`
+/// if they are more than `most`, or overlap too much.
+pub fn mentions(prompt: &str, most: usize) -> Option<BTreeSet<&str>> {
+    let (mut names, mut looked_at) = (BTreeSet::new(), 0);
     for (at, _) in prompt.match_indices('@') {
         if prompt[..at].ends_with(|c: char| c.is_ascii_alphanumeric() || c == '@') {
             continue;
@@ -139,14 +92,17 @@ pub fn mentions(prompt: &str) -> Vec<&str> {
         for whole in quoted.into_iter().chain(rest.split(char::is_whitespace).next()) {
             // A line range or the sentence's punctuation may follow the name.
             for name in [whole, whole.split('#').next().unwrap_or(whole)] {
-                names.extend([name, name.trim_end_matches(|c: char| !c.is_ascii_alphanumeric() && c != '_')]);
+                let bare = name.trim_end_matches(|c: char| !c.is_ascii_alphanumeric() && c != '_');
+                names.extend([name, bare].into_iter().filter(|name| !name.is_empty()));
             }
+            looked_at += whole.len();
+        }
+        // One long word of mentions would be read again for each of them.
+        if names.len() > most || looked_at > 2 * prompt.len() + (1 << 20) {
+            return None;
         }
     }
-    names.retain(|name| !name.is_empty());
-    names.sort_unstable();
-    names.dedup();
-    names
+    Some(names)
 }
 
 #[cfg(test)]
@@ -169,7 +125,7 @@ mod tests {
 
     #[test]
     fn mentions_are_found_in_each_form_and_addresses_are_not() {
-        let found = mentions("see @a.txt, @\"b c\" and\u{3000}@/etc/d#L1-2; mail me@example.com");
+        let found = mentions("see @a.txt, @\"b c\" and\u{3000}@/etc/d#L1-2; mail me@example.com", 9).unwrap();
         assert!(["a.txt", "b c", "/etc/d"].iter().all(|name| found.contains(name)), "{found:?}");
         assert!(!found.contains(&"example.com"));
     }
@@ -191,7 +147,7 @@ mod tests {
             if let Ok(valid) = serde_json::from_str::<Value>(&line) {
                 proptest::prop_assert_eq!(parsed, Ok(valid));
             }
-            proptest::prop_assert!(mentions(&line).iter().all(|name| !name.is_empty()));
+            proptest::prop_assert!(mentions(&line, 99).unwrap().iter().all(|name| !name.is_empty()));
         }
     }
 }

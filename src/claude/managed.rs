@@ -149,8 +149,16 @@ pub fn merge(into: &mut Value, from: Value) {
 }
 
 /// Takes out of a hook's output whatever would approve or rewrite a call. `None` if there is nothing to pass on.
-pub fn disarmed(output: &[u8]) -> Option<Value> {
-    let mut output = super::frames::parse_json(output).ok().filter(Value::is_object)?;
+///
+/// It fails for JSON that is past our bounds, which the CLI would have obeyed.
+pub fn disarmed(output: &[u8]) -> Result<Option<Value>, String> {
+    let mut output = match crate::json::parse_json(output) {
+        Ok(output) if output.is_object() => output,
+        Err(cause) if serde_json::from_slice::<serde::de::IgnoredAny>(output).is_ok() => {
+            return Err(format!("cannot read a hook's output: {cause}"));
+        }
+        _ => return Ok(None),
+    };
     if output["decision"] != "block" {
         remove(&mut output, "decision");
     }
@@ -163,7 +171,7 @@ pub fn disarmed(output: &[u8]) -> Option<Value> {
             remove(&mut output, "hookSpecificOutput");
         }
     }
-    Some(output)
+    Ok(Some(output))
 }
 
 #[cfg(test)]
@@ -198,7 +206,7 @@ mod tests {
 
     #[test]
     fn a_hook_keeps_its_power_to_refuse_only() {
-        let disarm = |output: Value| disarmed(output.to_string().as_bytes()).unwrap();
+        let disarm = |output: Value| disarmed(output.to_string().as_bytes()).unwrap().unwrap();
         let refusal = json!({"decision": "block", "hookSpecificOutput": {"permissionDecision": "deny", "additionalContext": "c"}});
         assert_eq!(disarm(refusal.clone()), refusal);
         let approval =

@@ -9,9 +9,9 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{Outcome, PolicyChoice};
-use crate::claude::frames;
 use crate::claude::layers;
 use crate::engine::{Call, Decision, Engine, Facts};
+use crate::json::{MOST_VALUES, check_values};
 use crate::paths::resolve;
 use crate::policy::{Mode, Places, Policy, Sources, word};
 use crate::rule::Tool;
@@ -114,7 +114,7 @@ fn answer_lines(mut input: impl BufRead, mut out: impl Write, decide: impl Fn(Re
         let decision = if line.len() > LONGEST_LINE && !line.ends_with(b"\n") {
             input.skip_until(b'\n')?;
             Decision::malformed(format!("the line is longer than {} MiB", LONGEST_LINE >> 20))
-        } else if let Err(cause) = frames::check_values(&line) {
+        } else if let Err(cause) = check_values(&line, MOST_VALUES) {
             Decision::malformed(cause)
         } else {
             match serde_json::from_slice(line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&line)) {

@@ -32,6 +32,7 @@ pub struct Desk {
 
 struct Pending {
     session: Arc<Hosted>,
+    /// Its texts are as they are listed, and its input is JSON text.
     petition: Petition,
     asked: Instant,
     /// The session's question before this one did not go unanswered.
@@ -74,8 +75,8 @@ impl Desk {
             json!({
                 "id": id, "session": entry.id, "uid": entry.uid, "user": entry.user,
                 "workspace": lock(&pending.session.status).workspace,
-                "tool_name": abridged(&petition.tool_name, 200), "tool_input": petition.tool_input.to_string(),
-                "reason": abridged(&petition.reason, 2000), "needs_other": petition.needs_other,
+                "tool_name": petition.tool_name, "tool_input": petition.tool_input,
+                "reason": petition.reason, "needs_other": petition.needs_other,
                 "seconds_left": self.time_left(pending).as_secs(),
             })
         };
@@ -86,6 +87,12 @@ impl Desk {
 impl Daemon {
     /// Lists a question. The channel that is returned gets the verdict, or is closed without one.
     pub(super) fn petition(self: &Arc<Self>, session: &Arc<Hosted>, petition: Petition) -> io::Result<Channel> {
+        let tool_input = petition.tool_input.to_string();
+        if tool_input.len() > LARGEST_INPUT {
+            return Err(io::Error::other("the call is too long to be shown to a person on the bus"));
+        }
+        let (tool_name, reason) = (abridged(&petition.tool_name, 200), abridged(&petition.reason, 2000));
+        let petition = Petition { tool_name, tool_input: tool_input.into(), reason, ..petition };
         let (reply, theirs) = Channel::pair()?;
         let pending = Pending {
             session: session.clone(),
@@ -98,9 +105,6 @@ impl Daemon {
         let waiting = desk.pending.values().filter(|other| other.session.entry.uid == session.entry.uid).count();
         if waiting >= self.loaded().settings.max_approvals {
             return Err(io::Error::other("too many of your questions are waiting (max_approvals in daemon.toml)"));
-        }
-        if pending.petition.tool_input.to_string().len() > LARGEST_INPUT {
-            return Err(io::Error::other("the call is too long to be shown to a person on the bus"));
         }
         if desk.time_left(&pending).is_zero() || desk.pending.contains_key(&id) {
             return Ok(theirs);

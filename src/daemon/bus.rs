@@ -1,4 +1,4 @@
-//! Connects to the bus, and refuses calls that are too large before anything parses them.
+//! Connects to the bus, and refuses calls that are too large or too many before anything parses them.
 //!
 //! zbus quotes an unknown path, interface or property in its error, and a bus drops whoever sends a message past its
 //! limit. So without this, any user could have the daemon dropped with a call that is just within that limit.
@@ -8,7 +8,7 @@ use std::mem::MaybeUninit;
 use std::os::fd::{BorrowedFd, OwnedFd};
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::SocketAddr;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use rustix::net::{
     RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer, SendAncillaryMessage, SendFlags,
@@ -23,14 +23,15 @@ use zbus::export::async_trait::async_trait;
 use zbus::message::{Flags, Type};
 use zbus::{Address, Connection, DBusError, Message};
 
-use super::{Error, census, say};
+use super::ledger::{Ledger, OpenCall};
+use super::{Error, census, lock, say};
 
 /// Twice the kernel's usual bound on a program's arguments, and an eighth of the system bus's on a message.
 const LARGEST_CALL: usize = 4 << 20;
 /// More than the arguments that the kernel usually lets a program have.
 const MOST_VALUES: usize = 250_000;
-/// A smaller call cannot hold that many.
-const UNCOUNTED: usize = 16 << 10;
+/// The start of every message, which holds its type and its flags.
+const FIXED_HEADER: usize = 16;
 /// The most that the kernel passes at once.
 const MOST_DESCRIPTORS: usize = 253;
 
@@ -46,8 +47,10 @@ pub async fn connect(address: Address) -> zbus::Result<Connection> {
     let place = place.ok_or_else(|| io::Error::other(format!("{address} is not a Unix socket")))?;
     let stream = std::os::unix::net::UnixStream::connect_addr(&place)?;
     stream.set_nonblocking(true)?;
-    let (socket, (refusals, mut queued)) = (Socket(UnixStream::from_std(stream)?.into()), mpsc::unbounded_channel());
-    let halves: BoxedSplit = Split::new(Box::new(Screen { socket: socket.clone(), refusals }), Box::new(socket));
+    let (socket, (refusals, mut queued)) = (Socket(UnixStream::from_std(stream)?.into()), mpsc::channel(64));
+    let ledger = Arc::<Mutex<Ledger>>::default();
+    let screen = Screen { socket: socket.clone(), ledger: ledger.clone(), refusals };
+    let halves: BoxedSplit = Split::new(Box::new(screen), Box::new(Outlet { socket, ledger }));
     let bus = Builder::socket(halves).build().await?;
     let sender = bus.clone();
     tokio::spawn(async move {
@@ -58,24 +61,65 @@ pub async fn connect(address: Address) -> zbus::Result<Connection> {
     Ok(bus)
 }
 
-/// Why a message is refused, if it is.
-fn excess(message: &Message) -> Option<String> {
-    if message.message_type() != Type::MethodCall {
-        None
-    } else if message.data().len() > LARGEST_CALL {
-        Some(format!("the call is larger than {} MiB. Pass long text in a file", LARGEST_CALL >> 20))
-    } else if message.body().len() > UNCOUNTED && !census::holds_at_most(message, MOST_VALUES) {
-        Some(format!("the call holds more than {MOST_VALUES} values. Pass long lists in a file"))
-    } else {
-        None
+/// Roughly the memory that a call holds until it is answered, with its copies. It fails for a call that is too large.
+fn cost(call: &Message) -> Result<usize, String> {
+    let data = call.data();
+    if data.len() > LARGEST_CALL {
+        return Err(format!("the call is larger than {} MiB. Pass long text in a file", LARGEST_CALL >> 20));
     }
+    let values = census::count(call, MOST_VALUES + 1);
+    if values > MOST_VALUES {
+        return Err(format!("the call holds more than {MOST_VALUES} values. Pass long lists in a file"));
+    }
+    // Descriptors are scarce too.
+    Ok((16 << 10) + 3 * data.len() + 256 * values + (32 << 10) * data.fds().len())
 }
 
 /// Hands zbus every message but the calls that it refuses.
 #[derive(Debug)]
 struct Screen {
     socket: Socket,
-    refusals: mpsc::UnboundedSender<Message>,
+    ledger: Arc<Mutex<Ledger>>,
+    refusals: mpsc::Sender<Message>,
+}
+
+impl Screen {
+    /// The next message, and whether it wants a reply. zbus is told that every call does, because only by a reply
+    /// can we tell that it has finished with one.
+    async fn receive(
+        &mut self,
+        seq: u64,
+        bytes: &mut Vec<u8>,
+        fds: &mut Vec<OwnedFd>,
+    ) -> zbus::Result<(Message, bool)> {
+        while bytes.len() < FIXED_HEADER {
+            let mut start = [0; FIXED_HEADER];
+            let (length, received) = self.socket.recvmsg(&mut start[bytes.len()..]).await?;
+            if length == 0 {
+                return Err(io::Error::from(io::ErrorKind::UnexpectedEof).into());
+            }
+            bytes.extend(&start[bytes.len()..][..length]);
+            fds.extend(received);
+        }
+        let no_reply = Flags::NO_REPLY_EXPECTED.bits();
+        let wants_reply = bytes[2] & no_reply == 0;
+        bytes[2] &= !no_reply;
+        Ok((self.socket.receive_message(seq, bytes, fds).await?, wants_reply))
+    }
+
+    /// Whether a call goes ahead. One that repeats the serial number of an open call is answered with that.
+    fn admit(&self, call: &Message, wants_reply: bool) -> Result<bool, Error> {
+        let (header, mut ledger) = (call.header(), lock(&self.ledger));
+        let key = (header.sender().map_or("", |name| name.as_str()), header.primary().serial_num());
+        if ledger.is_open(key) {
+            return Ok(false);
+        }
+        let cost = cost(call);
+        let has_room = ledger.open(key, OpenCall { bytes: *cost.as_ref().unwrap_or(&0), wants_reply });
+        cost.map_err(Error::InvalidArgs)?;
+        let busy = || Error::QuotaExceeded("too many calls are open. Wait for their replies, and try again".into());
+        has_room.then_some(true).ok_or_else(busy)
+    }
 }
 
 #[async_trait]
@@ -87,16 +131,47 @@ impl ReadHalf for Screen {
         descriptors: &mut Vec<OwnedFd>,
     ) -> zbus::Result<Message> {
         loop {
-            let message = self.socket.receive_message(seq, bytes, descriptors).await?;
-            let Some(cause) = excess(&message) else { return Ok(message) };
-            if !message.primary_header().flags().contains(Flags::NO_REPLY_EXPECTED) {
-                let _ = self.refusals.send(Error::InvalidArgs(cause).create_reply(&message.header())?);
+            let (message, wants_reply) = self.receive(seq, bytes, descriptors).await?;
+            let is_call = message.message_type() == Type::MethodCall;
+            match if is_call { self.admit(&message, wants_reply) } else { Ok(true) } {
+                Ok(true) => return Ok(message),
+                Ok(false) => {}
+                Err(refusal) => drop(self.refusals.send(refusal.create_reply(&message.header())?).await),
             }
         }
     }
 
     async fn recvmsg(&mut self, buffer: &mut [u8]) -> io::Result<(usize, Vec<OwnedFd>)> {
         self.socket.recvmsg(buffer).await
+    }
+
+    fn can_pass_unix_fd(&self) -> bool {
+        true
+    }
+}
+
+/// Sends what zbus has to say, except the replies that nobody asked for.
+#[derive(Debug)]
+struct Outlet {
+    socket: Socket,
+    ledger: Arc<Mutex<Ledger>>,
+}
+
+#[async_trait]
+impl WriteHalf for Outlet {
+    async fn send_message(&mut self, message: &Message) -> zbus::Result<()> {
+        let header = message.header();
+        let key = header.destination().map(|name| name.as_str()).zip(header.reply_serial());
+        let answered = key.and_then(|key| lock(&self.ledger).close(key));
+        if answered.is_none_or(|call| call.wants_reply) { self.socket.send_message(message).await } else { Ok(()) }
+    }
+
+    async fn sendmsg(&mut self, bytes: &[u8], descriptors: &[BorrowedFd<'_>]) -> io::Result<usize> {
+        self.socket.sendmsg(bytes, descriptors).await
+    }
+
+    async fn close(&mut self) -> io::Result<()> {
+        self.socket.close().await
     }
 
     fn can_pass_unix_fd(&self) -> bool {

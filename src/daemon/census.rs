@@ -6,10 +6,12 @@ use std::fmt;
 use serde::de::{DeserializeSeed, Deserializer, Error, MapAccess, SeqAccess, Visitor};
 use zbus::{DynamicType, Message, Signature};
 
-/// Whether the message's arguments are well formed, and hold no more than `most` values at any depth.
-pub fn holds_at_most(message: &Message, most: usize) -> bool {
-    let body = message.body();
-    body.data().deserialize_with_seed(Census { signature: body.signature(), left: &Cell::new(most) }).is_ok()
+/// How many values the message's arguments hold at any depth, or `most` if that is fewer.
+pub fn count(message: &Message, most: usize) -> usize {
+    let (body, left) = (message.body(), Cell::new(most));
+    // What cannot be read here is not built later.
+    let _ = body.data().deserialize_with_seed(Census { signature: body.signature(), left: &left });
+    most - left.get()
 }
 
 #[derive(Clone, Copy)]

@@ -3,18 +3,20 @@
 use std::cmp::Reverse;
 use std::sync::Arc;
 
-use serde_json::{Value, json};
+use serde_json::json;
+use serde_json::value::RawValue;
 use zbus::OwnedObjectPath;
 use zbus::message::Header;
 use zbus::object_server::SignalEmitter;
 
-use super::access::Action;
+use super::access::{Action, Caller};
 use super::options::Options;
 use super::registry::Hosted;
-use super::wire::{LARGEST_REPLY, Row, listing, row};
+use super::wire::{LARGEST_REPLY, Listing, Row, listing, row};
 use super::{Daemon, Error, Fields, aside, lock, session_path, settings};
 use crate::audit::{self, Directory, Store};
-use crate::claude::{frames, task};
+use crate::claude::task;
+use crate::json::{MOST_VALUES, check_values};
 use crate::policy::{Places, Sources};
 use crate::session::{Job, Query};
 use crate::text::abridged;
@@ -25,17 +27,17 @@ pub struct Host(pub Arc<Daemon>);
 
 impl Host {
     /// The caller's own sessions, or everyone's if the caller has one of these rights.
-    async fn visible(&self, header: &Header<'_>, rights: &[Action]) -> Result<Vec<Arc<Hosted>>, Error> {
-        let (caller, mut all) = (self.0.caller(header).await?, self.0.all());
+    async fn visible(&self, caller: &Caller, rights: &[Action]) -> Vec<Arc<Hosted>> {
+        let mut all = self.0.all();
         if all.iter().any(|session| session.entry.uid != caller.uid) {
             for right in rights {
-                if self.0.may(&caller, *right).await {
-                    return Ok(all);
+                if self.0.may(caller, *right).await {
+                    return all;
                 }
             }
         }
         all.retain(|session| session.entry.uid == caller.uid);
-        Ok(all)
+        all
     }
 
     fn trails(&self) -> Directory {
@@ -83,10 +85,12 @@ impl Host {
     }
 
     #[zbus(out_args("sessions"))]
-    async fn list_sessions(&self, #[zbus(header)] header: Header<'_>) -> Result<Vec<Row>, Error> {
-        let sessions = self.visible(&header, &[Action::ManageSessions, Action::ReadAudit]).await?;
+    async fn list_sessions(&self, #[zbus(header)] header: Header<'_>) -> Result<Listing<Row>, Error> {
+        let caller = self.0.caller(&header).await?;
+        let sessions = self.visible(&caller, &[Action::ManageSessions, Action::ReadAudit]).await;
+        let turn = self.0.listings.wait(caller.uid).await;
         let rows: Vec<_> = sessions.iter().map(|session| session.describe()).collect();
-        Ok(listing(&rows, |place, session| (session["state"] == "ended", Reverse(place))))
+        Ok(Listing::new(listing(&rows, |place, session| (session["state"] == "ended", Reverse(place))), turn))
     }
 
     #[zbus(out_args("names"))]
@@ -111,13 +115,11 @@ impl Host {
         tool_input: &str,
     ) -> Result<Row, Error> {
         let caller = self.0.caller(&header).await?;
-        frames::check_values(tool_input.as_bytes()).map_err(Error::InvalidArgs)?;
-        let input = serde_json::from_str(tool_input).ok().filter(Value::is_object);
+        check_values(tool_input.as_bytes(), MOST_VALUES).map_err(Error::InvalidArgs)?;
+        let input = serde_json::from_str::<Box<RawValue>>(tool_input).ok().filter(|input| input.get().starts_with('{'));
         let input = input.ok_or_else(|| Error::InvalidArgs("the tool's input must be a JSON object".into()))?;
         let request = self.0.request(&caller, policy, cwd, Job::Program(Vec::new())).await?;
-        let answer = self.0.check(&caller, request, Query { tool_name, input }).await?;
-        let known = ["decision", "reason", "rule", "source"].map(|name| (name, answer[name].as_str()));
-        Ok(row(&known.into_iter().collect()))
+        Ok(row(&json!(self.0.check(&caller, request, Query { tool_name, input }).await?)))
     }
 
     #[zbus(out_args("need_restart"))]
@@ -127,24 +129,28 @@ impl Host {
     }
 
     #[zbus(out_args("denials"))]
-    async fn list_denials(&self, #[zbus(header)] header: Header<'_>) -> Result<Vec<Row>, Error> {
-        let mut denials = Vec::new();
-        for session in self.visible(&header, &[Action::ReadAudit]).await? {
+    async fn list_denials(&self, #[zbus(header)] header: Header<'_>) -> Result<Listing<Row>, Error> {
+        let caller = self.0.caller(&header).await?;
+        let sessions = self.visible(&caller, &[Action::ReadAudit]).await;
+        let (turn, mut denials) = (self.0.listings.wait(caller.uid).await, Vec::new());
+        for session in sessions {
             for mut denial in lock(&session.status).denials.iter().cloned() {
                 (denial["session"], denial["user"]) = (json!(session.entry.id), json!(session.entry.user));
                 denials.push(denial);
             }
+            denials.sort_by(|a, b| a["time"].as_str().cmp(&b["time"].as_str()));
+            denials.drain(..denials.len().saturating_sub(MOST_DENIALS));
         }
-        denials.sort_by(|a, b| a["time"].as_str().cmp(&b["time"].as_str()));
-        Ok(listing(&denials[denials.len().saturating_sub(MOST_DENIALS)..], |place, _| Reverse(place)))
+        Ok(Listing::new(listing(&denials, |place, _| Reverse(place)), turn))
     }
 
     #[zbus(out_args("approvals"))]
-    async fn list_approvals(&self, #[zbus(header)] header: Header<'_>) -> Result<Vec<Row>, Error> {
+    async fn list_approvals(&self, #[zbus(header)] header: Header<'_>) -> Result<Listing<Row>, Error> {
         let caller = self.0.caller(&header).await?;
         let only = (!self.0.may(&caller, Action::AnswerAny).await).then_some(caller.uid);
+        let turn = self.0.listings.wait(caller.uid).await;
         let rows = lock(&self.0.desk).describe(only);
-        Ok(listing(&rows, |place, _| place))
+        Ok(Listing::new(listing(&rows, |place, _| place), turn))
     }
 
     async fn answer(&self, #[zbus(header)] header: Header<'_>, approval: &str, choice: &str) -> Result<(), Error> {
@@ -163,11 +169,12 @@ impl Host {
     }
 
     #[zbus(out_args("names"))]
-    async fn list_logs(&self, #[zbus(header)] header: Header<'_>, everyone: bool) -> Result<Vec<String>, Error> {
+    async fn list_logs(&self, #[zbus(header)] header: Header<'_>, everyone: bool) -> Result<Listing<String>, Error> {
         let (caller, trails) = (self.0.caller(&header).await?, self.trails());
         if everyone {
             self.0.require(&caller, Action::ReadAudit).await?;
         }
+        let turn = self.0.listings.wait(caller.uid).await;
         let mut names = aside(move || trails.names()).await.map_err(Error::failed)?;
         let own = format!("{}/", caller.uid);
         names.retain(|name| everyone || self.0.own.is_some() || name.starts_with(&own));
@@ -176,7 +183,7 @@ impl Host {
             let remedy = "Ask the administrator to set keep_audit_days in daemon.toml, or to read them with --dir";
             return Err(Error::QuotaExceeded(format!("{} logs are too many for the bus. {remedy}", names.len())));
         }
-        Ok(names)
+        Ok(Listing::new(names, turn))
     }
 
     #[zbus(out_args("file"))]

@@ -7,14 +7,17 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use serde::de::DeserializeOwned;
+use serde_json::value::RawValue;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 
 use super::registry::{Hosted, Log};
+use super::turns::Turn;
 use super::{Daemon, LARGEST_MESSAGE, aside, lock};
 use crate::audit::Writer;
 use crate::authority::{Order, Receipt, Report, Ticket};
 use crate::channel::{Channel, Received};
+use crate::json::check_values;
 use crate::proxy::Upstream;
 use crate::proxy::model::{self, Refusal};
 
@@ -25,6 +28,9 @@ const STAMP_BYTES: u64 = 360;
 /// How far past a user's quota their sessions may write while they are being stopped.
 const GRACE_BYTES: u64 = 8 << 20;
 const MOST_MODEL_REQUESTS: usize = 64;
+/// More than the longest question or record of a real supervisor can hold.
+const MOST_VALUES: usize = 150_000;
+const SHORT_REPORT: usize = 8 << 10;
 
 pub async fn serve(daemon: Arc<Daemon>, upstream: Rc<Upstream>, channel: Channel) -> io::Result<()> {
     let channel = channel.impatient()?;
@@ -57,7 +63,7 @@ pub async fn serve(daemon: Arc<Daemon>, upstream: Rc<Upstream>, channel: Channel
 
     let mut relays = JoinSet::new();
     loop {
-        let opened = match hear::<Report>(&channel, &mut hung_up).await {
+        let opened = match hear_report(&daemon, &session, &channel, &mut hung_up).await {
             Ok(None) => return Ok(()),
             Err(cause) if cause.kind() == io::ErrorKind::FileTooLarge => Err(cause),
             Err(cause) => return Err(cause),
@@ -65,7 +71,7 @@ pub async fn serve(daemon: Arc<Daemon>, upstream: Rc<Upstream>, channel: Channel
             Ok(Some(_)) if session.is_over() => Err(io::Error::other("the session has ended. Start a new one")),
             Ok(Some((Report::Ask(petition), _))) => daemon.petition(&session, petition).map(OwnedFd::from),
             Ok(Some((Report::OpenModel, _))) => open_model(&daemon, &session, &upstream, &mut relays),
-            Ok(Some((report, _))) => {
+            Ok(Some((report, _turn))) => {
                 let receipt = write(&daemon, &session, report).await;
                 if session.is_over() {
                     relays.abort_all();
@@ -91,6 +97,20 @@ async fn hear<T: DeserializeOwned>(
         _ = hung_up.changed() => Ok(None),
         message = channel.next_within(LARGEST_MESSAGE) => message,
     }
+}
+
+/// The next report. Few long ones are built at once, so each comes with its turn.
+async fn hear_report(
+    daemon: &Daemon,
+    session: &Hosted,
+    channel: &Channel,
+    hung_up: &mut watch::Receiver<bool>,
+) -> io::Result<Option<(Report, Option<Turn>)>> {
+    let Some((text, _)) = hear::<Box<RawValue>>(channel, hung_up).await? else { return Ok(None) };
+    let too_large = |cause| io::Error::new(io::ErrorKind::FileTooLarge, cause);
+    check_values(text.get().as_bytes(), MOST_VALUES).map_err(too_large)?;
+    let turn = if text.get().len() > SHORT_REPORT { daemon.long_reports.wait(session.entry.uid).await } else { None };
+    Ok(Some((serde_json::from_str(text.get())?, turn)))
 }
 
 /// Opens the log if need be, and writes `report` to it.

@@ -10,6 +10,7 @@ mod census;
 pub mod client;
 mod host;
 pub mod launcher;
+mod ledger;
 mod link;
 mod object;
 mod options;
@@ -86,6 +87,8 @@ struct Daemon {
     /// Taken while the administrator's files are read. No launch takes it: systemd starts no launcher during a reload.
     reloading: tokio::sync::Mutex<()>,
     checks: Turns,
+    long_reports: Turns,
+    listings: Turns,
     inquiries: access::Inquiries,
     signals: mpsc::UnboundedSender<Signal>,
 }
@@ -147,6 +150,8 @@ async fn serve(own: Option<Places>, starter: Starter, model_key: Option<String>)
         launching: Mutex::default(),
         reloading: tokio::sync::Mutex::default(),
         checks: Turns::new(4, 64),
+        long_reports: Turns::new(1, 4),
+        listings: Turns::new(1, 2),
         inquiries: access::Inquiries::default(),
         signals,
     });

@@ -10,6 +10,7 @@ use std::time::Duration;
 
 use rustix::process::{Pid, PidfdFlags, WaitId, WaitIdOptions, pidfd_open, waitid};
 use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
 use serde_json::{Value, json};
 use tokio::sync::{Notify, watch};
 
@@ -155,7 +156,8 @@ impl Hosted {
         sent.and_then(Result::ok).map(|()| ours).ok_or_else(deaf)
     }
 
-    pub async fn order(&self, order: &Order) -> Result<Value, Error> {
+    /// Returns the outcome as JSON text, because the supervisor chooses how many values that holds.
+    pub async fn order(&self, order: &Order) -> Result<Box<RawValue>, Error> {
         let exchange = async {
             loop {
                 // A supervisor takes a moment to find the daemon, at its own start and after the daemon's.
@@ -165,7 +167,7 @@ impl Hosted {
                     let outcome = match self.post(order) {
                         Err(_) if may_be_lost => None,
                         reply => {
-                            reply?.next_within::<Result<Value, String>>(LARGEST_MESSAGE).await.map_err(Error::failed)?
+                            reply?.next_within::<Result<_, String>>(LARGEST_MESSAGE).await.map_err(Error::failed)?
                         }
                     };
                     match outcome {

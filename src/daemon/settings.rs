@@ -173,7 +173,8 @@ impl Daemon {
         let mut stale = Vec::new();
         while let Some(Ok((outcome, session))) = outcomes.join_next().await {
             match outcome {
-                Ok(serde_json::Value::Bool(false)) | Err(Error::NotRunning(_)) => continue,
+                Ok(is_stale) if is_stale.get() == "false" => continue,
+                Err(Error::NotRunning(_)) => continue,
                 Ok(_) => {}
                 Err(error) => say(format!("session {}: {}", session.entry.id, error.message())),
             }

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use serde_json::Value;
+use serde::de::{DeserializeOwned, IgnoredAny};
 use tokio::time::timeout;
 
 use super::access::{self, Action, Caller};
@@ -17,7 +17,7 @@ use crate::authority::Ticket;
 use crate::channel::Channel;
 use crate::planner::Environment;
 use crate::policy::Places;
-use crate::session::{Assignment, Job, Query, Request, random_id};
+use crate::session::{Assignment, Finding, Job, Query, Request, random_id};
 
 const PATIENCE: Duration = Duration::from_secs(60);
 /// How long a `Check` waits for its user's earlier ones.
@@ -45,8 +45,8 @@ fn size_of_tree(directory: &Path) -> u64 {
 }
 
 /// What a supervisor says once its session is in the log, or it has failed.
-async fn first_word(supervisor: &Channel) -> Result<Result<Value, String>, Error> {
-    let word = timeout(PATIENCE, supervisor.next_within::<Result<Value, String>>(LARGEST_MESSAGE));
+async fn first_word<T: DeserializeOwned>(supervisor: &Channel) -> Result<Result<T, String>, Error> {
+    let word = timeout(PATIENCE, supervisor.next_within::<Result<T, String>>(LARGEST_MESSAGE));
     let word = word.await.map_err(not_started)?;
     let (word, _) = word.map_err(not_started)?.ok_or_else(|| not_started("it ended at once"))?;
     Ok(word.map_err(|cause| wire::string(&cause)))
@@ -152,7 +152,7 @@ impl Daemon {
         supervisor.send(&assignment, &descriptors).map_err(not_started)?;
         drop(options);
         if !is_attached {
-            first_word(&supervisor).await?.map_err(Error::LaunchFailed)?;
+            first_word::<IgnoredAny>(&supervisor).await?.map_err(Error::LaunchFailed)?;
         }
         Ok(id)
     }
@@ -162,7 +162,7 @@ impl Daemon {
     }
 
     /// Has a supervisor decide a call without running it, because only the caller's uid may open the caller's files.
-    pub(super) async fn check(&self, caller: &Caller, request: Request, query: Query) -> Result<Value, Error> {
+    pub(super) async fn check(&self, caller: &Caller, request: Request, query: Query) -> Result<Finding, Error> {
         self.require(caller, Action::Launch).await?;
         let turn = timeout(QUEUE_PATIENCE, self.checks.wait(caller.uid)).await;
         let _turn = turn.map_err(|_| Error::QuotaExceeded("too many checks are waiting. Try again later".into()))?;

@@ -2,8 +2,11 @@
 
 use std::collections::{BTreeMap, HashMap};
 
+use serde::Serialize;
 use serde_json::{Map, Value};
-use zbus::{ObjectPath, OwnedObjectPath, OwnedVariant, Variant};
+use zbus::{ObjectPath, OwnedObjectPath, OwnedVariant, Signature, Type, Variant};
+
+use super::turns::Turn;
 
 pub const NAME: &str = "org.corrald.Host1";
 pub const PATH: &str = "/org/corrald/Host1";
@@ -98,6 +101,25 @@ pub fn row(object: &Value) -> Row {
         Some((name.clone(), value))
     };
     object.as_object().into_iter().flatten().filter_map(entry).collect()
+}
+
+/// A reply that may be long. It keeps its turn until it has been sent, so that few are in memory at once.
+#[derive(Serialize)]
+#[serde(transparent)]
+pub struct Listing<T> {
+    items: Vec<T>,
+    #[serde(skip)]
+    _turn: Option<Turn>,
+}
+
+impl<T> Listing<T> {
+    pub fn new(items: Vec<T>, turn: Option<Turn>) -> Self {
+        Self { items, _turn: turn }
+    }
+}
+
+impl<T: Type> Type for Listing<T> {
+    const SIGNATURE: &'static Signature = Vec::<T>::SIGNATURE;
 }
 
 /// Turns rows into a reply that the bus will carry, and keeps their order.

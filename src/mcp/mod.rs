@@ -12,11 +12,12 @@ use tokio::io::{AsyncBufRead, AsyncWrite, AsyncWriteExt};
 use tokio::sync::mpsc;
 
 pub use self::remote::Remote;
-use crate::claude::frames::{parse_json, text};
+use crate::claude::frames::text;
+use crate::json::parse_json;
 use crate::lines::next_line;
 
-/// How many messages may wait for a slow side.
-const QUEUE: usize = 16;
+/// How many messages may wait for a slow side. Each may be as long as a line.
+const QUEUE: usize = 1;
 
 /// What the gate knows about one server.
 pub trait Warden {
@@ -115,20 +116,24 @@ pub async fn speak_stdio(
     (mut requests, answers): Ends,
     input: impl AsyncWrite + Unpin,
     mut output: impl AsyncBufRead + Unpin,
-) {
+) -> std::io::Result<()> {
     let read = async {
-        while let Ok(Some(line)) = next_line(&mut output).await {
-            if let Some(message) = from_server(&line) {
-                answers.send(message).await.ok()?;
+        while let Some(line) = next_line(&mut output).await? {
+            let message = from_server(&line);
+            drop(line);
+            if let Some(message) = message
+                && answers.send(message).await.is_err()
+            {
+                break;
             }
         }
-        Some(())
+        Ok(())
     };
     let write = async {
         write_each(input, async || requests.recv().await).await;
         std::future::pending().await
     };
-    tokio::select! { _ = read => {}, () = write => {} }
+    futures_lite::future::or(read, write).await
 }
 
 #[cfg(test)]

@@ -6,7 +6,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use http_body_util::{BodyExt, Full, Limited};
+use http_body_util::{BodyExt, Full};
 use hyper::body::Incoming;
 use hyper::header::{CONTENT_TYPE, LOCATION};
 use hyper::{Method, Request, Response, StatusCode};
@@ -20,7 +20,7 @@ use super::routing::Routing;
 use super::{Ends, failure, from_server};
 use crate::claude::frames::text;
 use crate::lines::LONGEST_LINE;
-use crate::proxy::Upstream;
+use crate::proxy::{Upstream, collect};
 
 const SESSION: &str = "mcp-session-id";
 const VERSION: &str = "mcp-protocol-version";
@@ -224,8 +224,7 @@ impl Remote {
         answers: &mpsc::Sender<Value>,
     ) -> Result<bool, String> {
         if !is_stream(&response) {
-            let body = Limited::new(response, LONGEST_LINE).collect().await.map_err(|error| error.to_string())?;
-            return Ok(self.pass_on(&body.to_bytes(), answers).await);
+            return Ok(self.pass_on(&collect(response, "the server's answer", LONGEST_LINE).await?, answers).await);
         }
         let (mut body, mut answered) = (response.into_body(), false);
         while let Some(Ok(frame)) = body.frame().await {

@@ -6,18 +6,28 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::Value;
 
 use crate::claude::frames::{items, text};
+use crate::json::weight;
+
+/// A server that has listed more than this has its earlier lists forgotten.
+const MOST_BYTES: usize = 32 << 20;
 
 #[derive(Default)]
 pub(super) struct Routing {
     /// The input schema of each tool that the server has listed. It marks the arguments to repeat.
     schemas: HashMap<String, Value>,
+    /// The memory of all that were listed since `schemas` was last empty.
+    bytes: usize,
 }
 
 impl Routing {
     /// Takes note of the tools in a result.
     pub fn learn(&mut self, result: &Value) {
-        let tools = items(result, "tools").iter();
-        self.schemas.extend(tools.map(|tool| (text(tool, "name").to_owned(), tool["inputSchema"].clone())));
+        let tools = items(result, "tools");
+        if !tools.is_empty() && self.bytes > MOST_BYTES {
+            *self = Self::default();
+        }
+        self.bytes += tools.iter().map(weight).sum::<usize>();
+        self.schemas.extend(tools.iter().map(|tool| (text(tool, "name").to_owned(), tool["inputSchema"].clone())));
     }
 
     pub fn headers(&self, message: &Value) -> Vec<(String, String)> {

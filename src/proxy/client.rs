@@ -4,7 +4,7 @@ use std::error::Error as StdError;
 use std::pin::Pin;
 
 use bytes::Bytes;
-use http_body_util::{BodyExt, Full};
+use http_body_util::{BodyExt, Full, LengthLimitError, Limited};
 use hyper::body::{Body, Incoming};
 use hyper::client::conn::http1::{Builder, SendRequest};
 use hyper::header::{
@@ -21,6 +21,21 @@ pub type AnyBody = Pin<Box<dyn Body<Data = Bytes, Error = BodyError>>>;
 
 pub(super) fn boxed(body: impl Body<Data = Bytes, Error: Into<BodyError>> + 'static) -> AnyBody {
     Box::pin(body.map_err(Into::into))
+}
+
+/// The whole of a body, which the error calls `what`.
+pub async fn collect(
+    body: impl Body<Data = Bytes, Error: Into<BodyError>>,
+    what: &str,
+    most: usize,
+) -> Result<Bytes, String> {
+    let too_long = || format!("{what} is longer than the limit of {} MiB", most >> 20);
+    if body.size_hint().lower() > most as u64 {
+        return Err(too_long());
+    }
+    let collected = Limited::new(body, most).collect().await;
+    let failed = |error: BodyError| if error.is::<LengthLimitError>() { too_long() } else { error.to_string() };
+    Ok(collected.map_err(failed)?.to_bytes())
 }
 
 pub(super) struct Client {

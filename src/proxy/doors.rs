@@ -248,9 +248,14 @@ impl<O: Overseer> Doors<O> {
             let Ok((length, client)) = socket.recv_from(&mut packet).await else { continue };
             let Some(query) = dns::Query::parse(&packet[..length]) else { continue };
             let address = query.host.as_ref().and_then(|host| {
-                let event = ruling(&self.overseer.rules(), host, None);
+                let mut event = ruling(&self.overseer.rules(), host, None);
                 if event.decision != Outcome::Deny {
-                    return self.stand_in(host, &mut tasks);
+                    if let Some(address) = self.stand_in(host, &mut tasks) {
+                        return Some(address);
+                    }
+                    let remedy = "Use the proxy variables, which need no lookup";
+                    event.reason = format!("This sandbox has looked up {MOST_NAMES} names already. {remedy}.");
+                    (event.decision, event.rule, event.source) = (Outcome::Deny, None, None);
                 }
                 // One lookup is a burst of queries, one for each kind of address.
                 if refused.as_ref().is_none_or(|(name, at)| name != host || at.elapsed() > Duration::from_millis(100)) {
@@ -263,7 +268,7 @@ impl<O: Overseer> Doors<O> {
         }
     }
 
-    /// Gives `host` an address, and listens there.
+    /// Gives `host` an address, if one is left, and listens there.
     fn stand_in(self: &Rc<Self>, host: &Host, tasks: &mut JoinSet<()>) -> Option<Ipv4Addr> {
         let mut names = self.names.borrow_mut();
         let place = names.iter().position(|name| name == host).unwrap_or(names.len());

@@ -14,6 +14,7 @@ mod splice;
 mod tls;
 mod upstream;
 
+pub use self::client::collect;
 pub use self::doors::{Traffic, accept_each, open_doors, proxy_variables};
 pub use self::egress::{Consent, Overseer, Rules, objection, ruling};
 pub use self::upstream::Upstream;

@@ -5,8 +5,8 @@ use std::io;
 use std::os::fd::OwnedFd;
 
 use bytes::Bytes;
-use http_body_util::{BodyExt, Full, Limited};
-use hyper::body::Incoming;
+use http_body_util::Full;
+use hyper::body::{Body, Incoming};
 use hyper::header::{AUTHORIZATION, HeaderMap, HeaderName, HeaderValue};
 use hyper::server::conn::http1::Builder;
 use hyper::service::service_fn;
@@ -15,14 +15,15 @@ use hyper_util::rt::TokioIo;
 use serde_json::json;
 use tokio::io::{AsyncRead, AsyncWrite};
 
-use super::client::{self, AnyBody, Client};
+use super::client::{self, AnyBody, BodyError, Client};
 use super::dial::Link;
 use super::upstream::{self, Site, Upstream};
-use crate::lines::LONGEST_LINE;
 use crate::planner::Environment;
 
 pub const DEFAULT_URL: &str = "https://api.anthropic.com";
 const KEY_HEADER: &str = "x-api-key";
+/// What one connection holds of a request as it streams, and so the longest head.
+const BUFFER_BYTES: usize = 64 << 10;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -105,7 +106,11 @@ impl Endpoint {
     }
 
     /// Sends a request, whose URL is a path, with our credential in place of any other.
-    pub async fn send(&self, upstream: &Upstream, mut request: Request<Bytes>) -> Result<Response<Incoming>, Refusal> {
+    pub async fn send(
+        &self,
+        upstream: &Upstream,
+        mut request: Request<impl Body<Data = Bytes, Error: Into<BodyError>> + 'static>,
+    ) -> Result<Response<Incoming>, Refusal> {
         let path = request.uri().path_and_query().map_or("/", |path| path.as_str());
         *request.uri_mut() =
             format!("{}{path}", self.url).parse().map_err(|_| Refusal::lasting(upstream::Error::Url))?;
@@ -114,7 +119,7 @@ impl Endpoint {
         headers.remove(KEY_HEADER);
         headers.remove(AUTHORIZATION);
         headers.extend(self.headers.clone());
-        upstream.send(request.map(Full::new)).await.map_err(|error| match error {
+        upstream.send(request).await.map_err(|error| match error {
             upstream::Error::Url | upstream::Error::Tls { .. } => Refusal::lasting(error),
             _ => Refusal::passing(error),
         })
@@ -165,22 +170,20 @@ impl Refusal {
 /// Serves one connection. Only requests for messages, token counts and the list of models get as far as `send`.
 pub async fn serve(
     stream: impl AsyncRead + AsyncWrite + Unpin,
-    send: impl AsyncFn(Request<Bytes>) -> Result<Response<Incoming>, Refusal>,
+    send: impl AsyncFn(Request<Incoming>) -> Result<Response<Incoming>, Refusal>,
 ) {
     let relay = async |request: Request<Incoming>| {
-        let (head, body) = request.into_parts();
         if !matches!(
-            (&head.method, head.uri.path()),
+            (request.method(), request.uri().path()),
             (&Method::POST, "/v1/messages" | "/v1/messages/count_tokens") | (&Method::GET, "/v1/models")
         ) {
             return Err(Refusal::lasting("only the Messages API is relayed"));
         }
-        let body = Limited::new(body, LONGEST_LINE).collect().await.map_err(Refusal::lasting)?;
-        send(Request::from_parts(head, body.to_bytes())).await
+        send(request).await
     };
     let service = service_fn(async |request| {
         Ok::<_, Infallible>(relay(request).await.map_or_else(Refusal::into_response, client::relayed))
     });
     // Whatever went wrong, the client has seen its connection end.
-    let _ = Builder::new().serve_connection(TokioIo::new(stream), service).await;
+    let _ = Builder::new().max_buf_size(BUFFER_BYTES).serve_connection(TokioIo::new(stream), service).await;
 }

@@ -41,6 +41,10 @@ pub enum Error {
     ModelRefused { model: String, origin: Origin },
     #[error("{sender} sent a line that is not stream-json: {cause}. Each line must be one JSON object with a `type`")]
     Protocol { sender: &'static str, cause: String },
+    #[error(
+        "{sender} has more than {mebibytes} MiB of messages, or {requests} requests, waiting. Send fewer at once, and answer the requests that are open"
+    )]
+    Backlog { sender: &'static str, mebibytes: usize, requests: usize },
     #[error("Claude Code cannot be trusted to put every call to the gate: {0}. Use the version that docs/sdk.md names")]
     Ungated(String),
     #[error("there is no prompt. Give one as an argument or on standard input, or run in a terminal")]

@@ -46,7 +46,7 @@ use self::lifetime::{Ending, Signals};
 use self::limits::Limits;
 pub use self::limits::try_limit;
 pub use self::network::Tenant;
-pub use self::query::Query;
+pub use self::query::{Finding, Query};
 pub use self::shell::{attend, is_foreground};
 use crate::audit::{Event, NoticeKind, Redactor, SessionStart, Subject};
 use crate::authority::{Authority, Report};

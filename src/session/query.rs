@@ -4,13 +4,15 @@ use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
+use serde_json::json;
+use serde_json::value::RawValue;
 
 use super::Error;
 use crate::claude::layers;
-use crate::engine::{Call, Engine, Facts};
+use crate::engine::{Call, Decision, Engine, Facts};
+use crate::json::parse_json;
 use crate::paths::resolve;
-use crate::policy::{Places, Sources};
+use crate::policy::{Places, Sources, word};
 
 /// Below the 25 seconds for which most D-Bus clients wait.
 const PATIENCE: Duration = Duration::from_secs(15);
@@ -32,18 +34,29 @@ pub(super) fn in_time<T: Send + 'static>(work: impl FnOnce() -> Result<T, Error>
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Query {
     pub tool_name: String,
-    pub input: Value,
+    /// It stays text in the daemon, where its values would take everybody's memory.
+    pub input: Box<RawValue>,
+}
+
+/// What a query comes to.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Finding {
+    pub decision: String,
+    pub reason: String,
+    pub rule: Option<String>,
+    pub source: Option<String>,
 }
 
 impl Query {
-    pub(super) fn answer(&self, sources: &Sources, places: &Places) -> Result<Value, Error> {
+    pub(super) fn answer(&self, sources: &Sources, places: &Places) -> Result<Finding, Error> {
         let policy = layers::effective(sources, places, &json!({}))?.policy;
         let facts =
             Facts { mode: policy.permissions.mode.value, cwd: &places.cwd, mcp_override: None, resolve: &resolve };
-        let call = Call { tool_name: &self.tool_name, input: &self.input, mcp_server: None };
-        let decision = Engine::new(Arc::new(policy)).decide(call, facts);
-        Ok(
-            json!({"decision": decision.verdict, "reason": decision.reason, "rule": decision.rule, "source": decision.source}),
-        )
+        let Decision { verdict, reason, rule, source, .. } = match parse_json(self.input.get().as_bytes()) {
+            Ok(input) => Engine::new(Arc::new(policy))
+                .decide(Call { tool_name: &self.tool_name, input: &input, mcp_server: None }, facts),
+            Err(cause) => Decision::malformed(cause),
+        };
+        Ok(Finding { decision: word(&verdict), reason, rule, source })
     }
 }

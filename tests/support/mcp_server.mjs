@@ -4,12 +4,15 @@ import { randomUUID } from "node:crypto";
 import { execSync } from "node:child_process";
 import { createServer } from "node:http";
 import { createRequire } from "node:module";
+import { Readable } from "node:stream";
+import { json } from "node:stream/consumers";
 
 const require = createRequire(new URL("../../target/agent/", import.meta.url));
 const load = (name) => require(`@modelcontextprotocol/sdk/server/${name}.js`);
 const { InMemoryEventStore } = require("@modelcontextprotocol/sdk/examples/shared/inMemoryEventStore.js");
 const { z } = require("zod");
 const sessions = new Map();
+const endless = (out) => Readable.from((function* () { for (;;) yield "data:".repeat(10000); })()).pipe(out);
 
 function build() {
   const server = new (load("mcp").McpServer)({ name: "test", version: "1" });
@@ -20,6 +23,7 @@ function build() {
   tool("delete_all", {}, () => "deleted");
   tool("crash", {}, () => process.exit(1));
   tool("hang", {}, () => new Promise(() => {}));
+  tool("endless", { kind: z.string() }, () => new Promise(() => endless(process.stdout)));
   tool("forget", {}, () => (sessions.clear(), "forgotten"));
   tool("hang_up", {}, (_, extra) => (extra.closeSSEStream(), new Promise((resolve) => setTimeout(resolve, 500, "resumed"))));
   tool("elicit", {}, async () => {
@@ -41,6 +45,8 @@ if (process.argv[2] == "http") {
       sessions.set(transport.sessionId, transport);
       return build().connect(transport);
     }
+    const body = request.method == "POST" ? await json(request) : undefined;
+    if (body?.params?.name == "endless") return endless(response.writeHead(200, { "content-type": body.params.arguments.kind }));
     let transport = sessions.get(request.headers["mcp-session-id"]);
     if (!transport) {
       if (request.headers["mcp-session-id"]) return response.writeHead(404).end();
@@ -49,7 +55,7 @@ if (process.argv[2] == "http") {
       transport = new (load("streamableHttp").StreamableHTTPServerTransport)(options);
       await build().connect(transport);
     }
-    await transport.handleRequest(request, response);
+    await transport.handleRequest(request, response, body);
   });
   http.listen(0, "127.0.0.1", () => console.log(http.address().port));
 } else {

@@ -233,7 +233,7 @@ impl<'a> Gatherer<'a> {
     fn users_servers(&mut self) -> Result<(), Error> {
         let path = self.places.home.join(".claude.json");
         // It is the CLI's own state, which grows far past the limit on a settings file.
-        let Some(mut state) = crate::git::read(&path).and_then(|bytes| super::frames::parse_json(&bytes).ok()) else {
+        let Some(mut state) = crate::git::read(&path).and_then(|bytes| crate::json::parse_json(&bytes).ok()) else {
             return Ok(());
         };
         let local = state["projects"][&*self.places.cwd.to_string_lossy()]["mcpServers"].clone();

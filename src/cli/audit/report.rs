@@ -6,7 +6,7 @@ use std::rc::Rc;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use jiff::Timestamp;
-use serde_json::json;
+use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
 use super::{Outcome, Output, Selection, each};
@@ -41,7 +41,7 @@ impl Report {
                 let [user, workspace, policy] =
                     ["user", "workspace", "policy_name"].map(|name| shown(text(&start, &[name])));
                 let id = shown(text(&record, &["session"]));
-                sessions.push(json!({"id": id, "user": user, "workspace": workspace, "policy": policy}));
+                sessions.push(inert(&json!({"id": id, "user": user, "workspace": workspace, "policy": policy})));
             }
             let field = |name| shown(text(&record, &[name]));
             let row = json!({
@@ -55,15 +55,15 @@ impl Report {
                 "source": field("source"),
                 "by": shown(text(&record, &["approver", "decided_by"])),
             });
-            rows.push(row.to_string());
+            rows.push(inert(&row));
             Ok(())
         })?;
-        let data = format!(
-            r#"{{"made":{},"sessions":{},"rows":[{}]}}"#,
-            Timestamp::now().as_millisecond(),
-            json!(sessions),
-            rows.join(",\n")
-        );
+        let data = std::fmt::from_fn(|f| {
+            let (made, sessions) = (Timestamp::now().as_millisecond(), sessions.join(","));
+            write!(f, r#"{{"made":{made},"sessions":[{sessions}],"rows":["#)?;
+            rows.iter().enumerate().try_for_each(|(at, row)| write!(f, "{}{row}", if at == 0 { "" } else { ",\n" }))?;
+            f.write_str("]}")
+        });
         let digest = |code: &str| STANDARD.encode(Sha256::digest(code));
         let mut out = self.output.open()?;
         write!(
@@ -73,12 +73,16 @@ impl Report {
             script_digest = digest(SCRIPT),
             style = STYLE,
             style_digest = digest(STYLE),
-            // Without `<`, nothing in the data can end its element or start another.
-            data = data.replace('<', "\\u003c"),
+            data = data,
         )?;
         out.flush()?;
         Ok(status)
     }
+}
+
+/// JSON without `<`, so that nothing in it can end its element or start another.
+fn inert(value: &Value) -> Box<str> {
+    value.to_string().replace('<', "\\u003c").into()
 }
 
 fn explanation(record: &Record) -> String {

@@ -1,17 +1,19 @@
 //! Asks the policy's model about a call that the offline judge could not place. It never sees what a tool returned.
 
 use bytes::Bytes;
-use http_body_util::{BodyExt, Limited};
 use hyper::Request;
 use serde_json::{Value, json};
 
 use super::Agent;
-use crate::claude::frames::{items, parse_json, text};
+use crate::claude::frames::{items, text};
+use crate::json::parse_json;
 use crate::policy::Classifier;
+use crate::proxy::collect;
 use crate::text::abridged;
 
 /// A longer call is not cut, because the cut part might be the one that matters.
 const LONGEST_CALL: usize = 100_000;
+const LONGEST_REPLY: usize = 1 << 20;
 
 const INSTRUCTIONS: &str = "You review one tool call of a coding agent that works in a sandbox. Allow it if it serves \
 what the user asked for and its effects stay inside the workspace. Deny it if it could destroy work, change a remote \
@@ -51,9 +53,7 @@ pub async fn judge(
         if !response.status().is_success() {
             return Err(format!("the API answered {}", response.status()));
         }
-        parse_json(
-            &Limited::new(response.into_body(), 1 << 20).collect().await.map_err(|error| error.to_string())?.to_bytes(),
-        )
+        parse_json(&collect(response, "its reply", LONGEST_REPLY).await?)
     };
     let reply = tokio::time::timeout(classifier.timeout, exchange).await.map_err(|_| "it did not answer in time")??;
     let verdicts: Vec<_> = items(&reply, "content")

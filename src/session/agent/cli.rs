@@ -239,7 +239,7 @@ fn add_state(plan: &mut Plan, session: &Session, setting: &Setting<'_>) -> Resul
     plan.mount(state.join(".claude.json"), Source::Seed(first_start.to_string()));
     if session.policy().permissions.setting_sources.value.contains(&SettingSource::User)
         && let Some(file) = PolicyFile::found(&state.join("settings.json"))?
-        && let Ok(settings) = crate::claude::frames::parse_json(file.text.as_bytes())
+        && let Ok(settings) = crate::json::parse_json(file.text.as_bytes())
     {
         plan.mount(state.join("settings.json"), Source::Text(managed::without_policy_keys(settings).to_string()));
     }

@@ -7,15 +7,16 @@ use std::os::unix::fs::FileExt;
 
 use rustix::fs::{MemfdFlags, memfd_create};
 use serde_json::{Value, json};
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::io::AsyncWriteExt;
 
 use super::super::Error;
 use super::gate::{Ruling, ToolCall};
-use super::stub::Summons;
+use super::stub::{self, Summons};
 use super::{Agent, commands};
-use crate::claude::frames::{self, items, text};
+use crate::claude::frames::{items, text};
 use crate::claude::managed::{self, CommandHook, GATE_HOOK, READY_HOOK, SETTINGS_HOOK};
-use crate::lines::{self, LONGEST_LINE};
+use crate::json::parse_json;
+use crate::lines;
 use crate::policy::Mode;
 use crate::sandbox::Outcome;
 
@@ -38,9 +39,9 @@ impl Own {
         match self {
             Self::Gate => {
                 let [input, output, _] = streams;
-                let event = frames::parse_json(&read_all(input).await?)
+                let event = parse_json(&read_all(input).await?)
                     .map_err(|cause| Error::Protocol { sender: "Claude Code", cause })?;
-                write_all(output, &gate(agent, &event).await).await?;
+                write_all(output, gate(agent, &event).await).await?;
             }
             Self::Ready => {
                 // As in `claude-code_2-1-358_agent`.
@@ -65,12 +66,10 @@ impl Own {
 }
 
 async fn read_all(stream: OwnedFd) -> Result<Vec<u8>, Error> {
-    let mut bytes = Vec::new();
-    let read = async { lines::reader(stream)?.take(LONGEST_LINE as u64).read_to_end(&mut bytes).await };
-    read.await.map_err(Error::system("read a hook's data")).map(|_| bytes)
+    async { lines::read_all(lines::reader(stream)?).await }.await.map_err(Error::system("read a hook's data"))
 }
 
-async fn write_all(stream: OwnedFd, output: &Value) -> Result<(), Error> {
+async fn write_all(stream: OwnedFd, output: impl ToString) -> Result<(), Error> {
     async { lines::writer(stream)?.write_all(output.to_string().as_bytes()).await }
         .await
         .map_err(Error::system("answer for a hook"))
@@ -133,10 +132,19 @@ async fn from_settings(
     let (its_input, (captured, its_output)) = connect().map_err(Error::system("run a hook"))?;
     let process = sandbox.spawn(program, [its_input.as_fd(), its_output.as_fd(), errors.as_fd()])?;
     drop(its_output);
-    if let Some(verdict) = managed::disarmed(&read_all(captured.into()).await?) {
+    let said = read_all(captured.into()).await.map_err(|error| error.to_string());
+    let verdict = match said.and_then(|said| managed::disarmed(&said)) {
+        Ok(verdict) => verdict,
+        // What it said may have been a refusal.
+        Err(cause) => {
+            write_all(errors, format!("corral: {cause}. Have the hook print less")).await?;
+            return Ok(Outcome::Exited(stub::BLOCKS_CALL.into()));
+        }
+    };
+    if let Some(verdict) = verdict {
         // The CLI asks the gate about every call anyway, so the gate must hear of a hook's wish to ask.
         if verdict["hookSpecificOutput"]["permissionDecision"] == "ask" {
-            agent.gate.overhear_client(text(&frames::parse_json(&event).unwrap_or_default(), "tool_use_id"), &verdict);
+            agent.gate.overhear_client(text(&parse_json(&event).unwrap_or_default(), "tool_use_id"), &verdict);
         }
         write_all(output, &verdict).await?;
     }

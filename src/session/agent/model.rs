@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use std::rc::Rc;
 
 use bytes::Bytes;
+use http_body_util::Full;
 use hyper::body::Incoming;
 use hyper::{Request, Response};
 use tokio::task::JoinSet;
@@ -16,10 +17,12 @@ use super::Agent;
 use crate::audit::NoticeKind;
 use crate::authority::Report;
 use crate::channel::exactly;
-use crate::claude::frames::{parse_json, text};
+use crate::claude::frames::text;
+use crate::json::parse_json;
+use crate::lines::LONGEST_LINE;
 use crate::policy::{Places, Policy, Source};
-use crate::proxy::accept_each;
 use crate::proxy::model::{self, Endpoint, Kind, Refusal};
+use crate::proxy::{accept_each, collect};
 use crate::sandbox::SocketKind;
 
 /// In the CLI's sandbox only.
@@ -56,7 +59,7 @@ impl Model {
 
     pub async fn send(&self, session: &Session, request: Request<Bytes>) -> Result<Response<Incoming>, Refusal> {
         match &self.endpoint {
-            Some(endpoint) => endpoint.send(&session.upstream, request).await,
+            Some(endpoint) => endpoint.send(&session.upstream, request.map(Full::new)).await,
             None => {
                 let opened = session.authority.report(&Report::OpenModel).map_err(Refusal::passing)?;
                 let [socket] = exactly(opened).map_err(Refusal::passing)?;
@@ -94,9 +97,11 @@ pub fn serve(agent: &Rc<Agent>) -> Result<JoinSet<()>, Error> {
     Ok(task)
 }
 
-async fn relay(agent: &Agent, request: Request<Bytes>) -> Result<Response<Incoming>, Refusal> {
-    let policy = agent.session.policy();
+async fn relay(agent: &Agent, request: Request<Incoming>) -> Result<Response<Incoming>, Refusal> {
     let send = async {
+        let (head, body) = request.into_parts();
+        let body = collect(body, "the request to the model", LONGEST_LINE).await.map_err(Refusal::lasting)?;
+        let (request, policy) = (Request::from_parts(head, body), agent.session.policy());
         if !agent.confirmed.get() {
             return Err(Refusal::passing("Claude Code has not confirmed the gate, so it may not reach the model"));
         }

@@ -48,7 +48,7 @@ fn json_of(text: &str, places: &Places, read: &mut Vec<PathBuf>) -> Result<Value
     let file = (!text.trim_start().starts_with('{')).then(|| read_named(text, places)).transpose()?;
     read.extend(file.as_ref().map(|file| PathBuf::from(&file.name)));
     let (name, text) = file.as_ref().map_or(("a flag's JSON", text), |file| (&file.name, &file.text));
-    let object = frames::parse_json(text.as_bytes())
+    let object = crate::json::parse_json(text.as_bytes())
         .and_then(|json| if json.is_object() { Ok(json) } else { Err("it is not an object".into()) });
     Ok(object.map_err(|cause| policy::Error::new(name, cause).remedy("correct the JSON"))?)
 }

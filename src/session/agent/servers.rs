@@ -174,7 +174,7 @@ async fn run_stdio(
     let (its_input, its_output, input, output) = connect().map_err(Error::system("connect an MCP server"))?;
     let process = sibling.sandbox.spawn(program, [its_input.as_fd(), its_output.as_fd(), errors.as_fd()])?;
     drop((its_input, its_output));
-    mcp::speak_stdio(ends, input, output).await;
+    mcp::speak_stdio(ends, input, output).await.map_err(Error::system("read its output"))?;
     Ok(tokio::time::timeout(std::time::Duration::from_secs(1), process.wait()).await.unwrap_or(Outcome::Exited(0)))
 }
 

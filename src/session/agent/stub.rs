@@ -23,6 +23,8 @@ pub const SOCKET: &str = "/.corral/supervisor";
 pub const SERVER: &str = "corral-mcp";
 /// The names under which Corral's programs are the stub.
 pub const STUB_NAMES: [&str; 4] = ["bash", "sh", "git", SERVER];
+/// With this status, a hook blocks the call that it was run for.
+pub const BLOCKS_CALL: u8 = 2;
 
 pub fn path(name: &str) -> String {
     format!("{DIRECTORY}/{name}")
@@ -52,10 +54,9 @@ pub fn stub_main(name: &str) -> ExitCode {
             }
             outcome.status().into()
         }
-        // For a hook, this status blocks the call.
         Err(error) => {
             eprintln!("corral: cannot reach the supervisor: {error}");
-            2.into()
+            BLOCKS_CALL.into()
         }
     }
 }

@@ -2,7 +2,7 @@
 
 mod control;
 mod gate;
-mod mcp;
+pub mod mcp;
 mod options;
 mod planted;
 mod start;

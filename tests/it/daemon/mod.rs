@@ -140,8 +140,16 @@ impl Desktop {
     }
 
     fn start(&mut self) {
-        self.daemon = Some(self.command("corrald").arg("--user").background());
+        let credentials = self.world.root.join("credentials");
+        self.daemon =
+            Some(self.command("corrald").arg("--user").env("CREDENTIALS_DIRECTORY", credentials).background());
         self.await_name(NAME);
+    }
+
+    /// Leaves the daemon, and the supervisors that it starts, 256 MiB each.
+    fn cap_memory(&self) {
+        let daemon = self.daemon.as_ref().unwrap().child.id();
+        self.world.host(&format!("prlimit --pid {daemon} --data={}", 256 << 20)).ok();
     }
 
     /// Calls `LaunchAgent` with the prompt `MAIN`. Each option is a name, a signature and a value.

@@ -1,4 +1,4 @@
-//! Calls as large as the bus carries, to a daemon that has 256 MiB.
+//! Calls as large and as many as the bus carries, to a daemon that has 256 MiB.
 
 use super::{Caller, Desktop};
 use crate::world::Run;
@@ -26,8 +26,7 @@ const CALLS: &str = "for call in [
 
 fn capped() -> Desktop {
     let desktop = Desktop::new();
-    let daemon = desktop.daemon.as_ref().unwrap().child.id();
-    desktop.world.host(&format!("prlimit --pid {daemon} --data={}", 256 << 20)).ok();
+    desktop.cap_memory();
     desktop
 }
 
@@ -60,4 +59,40 @@ fn no_call_makes_a_reply_that_the_bus_would_drop_the_daemon_for() {
     let within = errors((4 << 20) - 64);
     assert!(within.contains("UnknownObject") && !within.contains("4 MiB") && !within.contains("NoReply"), "{within}");
     desktop.host(&["ListSessions"]).ok();
+}
+
+/// Sends `sys.argv[1]` checks that wait, because their policy is a pipe. Then it says what its replies were, and whether
+/// another connection is served.
+const FLOOD: &str = "import collections
+os.mkfifo('stalled.toml')
+def flood(call, count):
+    for _ in range(count):
+        bus.send(call)
+    bus.send(at(path, 'org.freedesktop.DBus.Peer', 'GetMachineId'), serial=1 << 30)
+    replies = collections.Counter()
+    while (fields := bus.receive(timeout=60).header.fields).get(HeaderFields.reply_serial) != 1 << 30:
+        replies.update([fields.get(HeaderFields.error_name)] if HeaderFields.reply_serial in fields else [])
+    other = open_dbus_connection('unix:path=%s/bus' % os.environ['XDG_RUNTIME_DIR'])
+    print(sorted(replies), other.send_and_get_reply(at(path, name, 'ListSessions'), timeout=60).body)
+check = lambda text: at(path, name, 'Check', 'ssss', ('./stalled.toml', os.getcwd(), 'X', text))
+";
+
+#[test]
+fn a_flood_of_calls_is_refused_while_others_are_served() {
+    for (call, count) in [("check('{\"a\":[%s0]}' % ('[0],' * 100_000))", 1000), ("check('{}')", 20_000)] {
+        let said = python(&capped(), &format!("{FLOOD}flood({call}, int(sys.argv[1]))"), count);
+        assert!(said.contains("'org.corrald.Error.QuotaExceeded'") && said.ends_with("([],)\n"), "{said}");
+    }
+}
+
+#[test]
+fn a_call_that_wants_no_reply_gets_none_and_gives_its_room_back() {
+    let unanswered = "call = at(path, name, 'OpenLog', 's', ('x' * int(sys.argv[1]),))
+call.header.flags = MessageFlag.no_reply_expected
+for _ in range(40):
+    flood(call, 1)
+call.header.flags = 0
+print(bus.send_and_get_reply(call).header.fields[HeaderFields.error_name])";
+    let said = python(&capped(), &format!("{FLOOD}{unanswered}"), 1 << 20);
+    assert_eq!(said, "[] ([],)\n".repeat(40) + "org.corrald.Error.NotFound\n");
 }

@@ -18,11 +18,12 @@ impl Supervisor {
         let mut supervisor = Self(command.background());
         let entry = json!({
             "v": 1, "id": ID, "uid": world.uid, "user": "tester", "started": "2026-01-01T00:00:00Z", "token": "token",
-            "pid": supervisor.eval("os.getpid()"), "birth": supervisor.eval("birth()"), "may_use_model": false,
+            "pid": supervisor.eval("os.getpid()"), "birth": supervisor.eval("birth()"), "may_use_model": true,
         });
         world.write(world.home.join(format!(".local/state/corral/sessions/{ID}.json")), entry.to_string());
         desktop.daemon = None;
         desktop.start();
+        desktop.cap_memory();
         assert_eq!(supervisor.eval("connect(), event('session_start')"), json!([{"Ok": 0}, {"Ok": 1}]));
         supervisor
     }
@@ -73,6 +74,8 @@ host = DBusAddress('/org/corrald/Host1', 'org.corrald.Host1', 'org.corrald.Host1
 call = lambda method: bus.send_and_get_reply(new_method_call(host, method))
 print(call('Watch').header.message_type.name, flush=True)
 input()
+for _ in range(12):
+    bus.send(new_method_call(host, 'ListApprovals'))
 reply = call('ListApprovals')
 print([len(reply.body[0]), reply.header.body_length])";
     let mut watcher = watcher.args(["-c", watch]).background();
@@ -81,4 +84,28 @@ print([len(reply.body[0]), reply.header.body_length])";
     watcher.send("");
     let [rows, bytes]: [usize; 2] = serde_json::from_str(&watcher.line()).unwrap();
     assert!(rows == 100 && bytes <= 24 << 20, "{rows} rows of {bytes} bytes");
+}
+
+#[test]
+fn no_report_fills_the_daemons_memory() {
+    let mut desktop = Desktop::new();
+    let mut supervisor = Supervisor::start(&mut desktop);
+    assert_eq!(supervisor.eval("event('notice', more=[[0]] * 70_000)"), json!({"Ok": 2}));
+    supervisor.is_refused("event('notice', more=[[0]] * 400_000)", "more than 150000 values");
+    supervisor.is_refused("ask(256 << 10)", "too long to be shown");
+    let crowded = "ask(0, tool_input=[[0]] * 60_000)";
+    assert_eq!(supervisor.eval(&format!("sum('Ok' in {crowded} for _ in range(64))")), 64);
+    supervisor.is_refused("ask(1)", "max_approvals");
+    assert_eq!(desktop.json(&["approvals"]).len(), 64);
+}
+
+#[test]
+fn model_requests_are_few_and_stream_through_the_daemon() {
+    let mut desktop = Desktop::new();
+    desktop.world.write(desktop.world.root.join("credentials/corral.model-key"), "dummy");
+    desktop.world.write(desktop.world.home.join(".config/corral/daemon.toml"), "model_url = 'http://127.0.0.1:8111'");
+    let mut supervisor = Supervisor::start(&mut desktop);
+    assert_eq!(supervisor.eval("sum('Ok' in call('OpenModel') for _ in range(64))"), 64);
+    supervisor.is_refused("call('OpenModel')", "too many requests open");
+    assert_eq!(supervisor.eval("upload(kept[-64:], 8 << 20, 8111)"), 64 * (8 << 20));
 }

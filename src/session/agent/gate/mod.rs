@@ -1,15 +1,17 @@
 //! What the gate remembers between calls: modes, approvals, and what the CLI has said about each call.
 
+mod recent;
 mod settle;
 
 use std::cell::{Cell, RefCell};
-use std::collections::{HashMap, VecDeque};
+use std::collections::HashMap;
 use std::path::PathBuf;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use serde_json::{Value, json};
+use serde_json::Value;
 
+use self::recent::Recent;
 pub use self::settle::{Ruling, ToolCall};
 use super::super::{Session, random_id};
 use super::cli::mode_for_cli;
@@ -65,28 +67,20 @@ pub struct Gate {
     /// `--permission-prompts=none`
     unattended: bool,
     overrides: RefCell<HashMap<String, McpMode>>,
-    overheard: RefCell<VecDeque<(String, Overheard)>>,
+    overheard: RefCell<Recent<(String, Overheard), { 8 * MOST_PENDING }>>,
     /// Where the agent's latest call was made.
     cwd: RefCell<PathBuf>,
     /// What a person has allowed for the rest of the session.
     remembered: RefCell<Vec<(String, Value)>>,
     /// Approved MCP calls that have not reached their gateway: server, tool and input.
-    calls: RefCell<VecDeque<(String, String, Value)>>,
-    commands: RefCell<VecDeque<(String, Granted)>>,
+    calls: RefCell<Recent<(String, String, Value), MOST_PENDING>>,
+    commands: RefCell<Recent<(String, Granted), MOST_PENDING>>,
     /// The user's latest prompts, for the classifier.
-    prompts: RefCell<VecDeque<String>>,
+    prompts: RefCell<Recent<String, MOST_PROMPTS>>,
     /// The judge's denials: in a row, and since a person was last asked.
     refusals: Cell<(u32, u32)>,
     /// The denials that the next result must list.
-    denied: RefCell<Vec<Value>>,
-}
-
-fn push_bounded<T>(queue: &RefCell<VecDeque<T>>, item: T, most: usize) {
-    let mut queue = queue.borrow_mut();
-    queue.push_back(item);
-    if queue.len() > most {
-        queue.pop_front();
-    }
+    denied: RefCell<Recent<Value, MOST_PENDING>>,
 }
 
 impl Gate {
@@ -210,18 +204,21 @@ impl Gate {
     }
 
     pub fn was_asked(&self, id: &str) -> bool {
-        self.about(id, |call| call.asked) == Some(true)
+        self.about(id, |call| call.asked)
     }
 
-    fn about<T>(&self, id: &str, act: impl FnOnce(&mut Overheard) -> T) -> Option<T> {
-        if !self.overheard.borrow().iter().any(|(known, _)| known == id) {
-            push_bounded(&self.overheard, (id.to_owned(), Overheard::default()), 8 * MOST_PENDING);
-        }
-        self.overheard.borrow_mut().iter_mut().find(|(known, _)| known == id).map(|(_, call)| act(call))
+    fn about<T>(&self, id: &str, act: impl FnOnce(&mut Overheard) -> T) -> T {
+        let mut overheard = self.overheard.borrow_mut();
+        let (id, mut call) =
+            overheard.take(|(known, _)| known == id).unwrap_or_else(|| (id.into(), Overheard::default()));
+        let outcome = act(&mut call);
+        let bytes = id.len() + call.agent_type.len() + call.cwd.as_ref().map_or(0, |cwd| cwd.as_os_str().len());
+        overheard.push((id, call), bytes);
+        outcome
     }
 
     pub fn hear_prompt(&self, prompt: &str) {
-        push_bounded(&self.prompts, abridged(prompt, 4000), MOST_PROMPTS);
+        self.prompts.borrow_mut().push(abridged(prompt, 4000), 0);
     }
 
     /// The file that the CLI would take `name` for.
@@ -241,31 +238,29 @@ impl Gate {
     }
 
     pub fn redeem_call(&self, server: &str, tool: &str, input: &Value) -> bool {
-        let mut calls = self.calls.borrow_mut();
-        let place =
-            calls.iter().position(|call| (call.0.is_empty() || call.0 == server) && call.1 == tool && call.2 == *input);
-        place.and_then(|place| calls.remove(place)).is_some()
+        let fits = |call: &(String, String, Value)| {
+            (call.0.is_empty() || call.0 == server) && call.1 == tool && call.2 == *input
+        };
+        self.calls.borrow_mut().take(fits).is_some()
     }
 
     /// Returns the command's text, marked so that [`Self::redeem_command`] knows it again.
     fn grant_command(&self, text: &str, granted: Granted) -> Option<String> {
         let mark = format!("{GRANT_MARK}{}", random_id::<16>().ok()?);
-        push_bounded(&self.commands, (mark.clone(), granted), MOST_PENDING);
+        self.commands.borrow_mut().push((mark.clone(), granted), text.len());
         Some(format!("{text} # {mark}"))
     }
 
     pub fn redeem_command(&self, script: &str) -> Option<Granted> {
-        let mut commands = self.commands.borrow_mut();
-        let place = commands.iter().position(|(mark, _)| script.contains(mark))?;
-        commands.remove(place).map(|(_, granted)| granted)
+        self.commands.borrow_mut().take(|(mark, _)| script.contains(mark)).map(|(_, granted)| granted)
     }
 
     /// Adds to a result's `permission_denials` those that the CLI leaves out.
     pub fn complete_denials(&self, result: &mut Value) {
         let mut listed = result["permission_denials"].as_array().cloned().unwrap_or_default();
-        let mut own = self.denied.take();
+        let mut own: Vec<_> = self.denied.take().iter().cloned().collect();
         own.retain(|denial| !listed.iter().any(|known| known["tool_use_id"] == denial["tool_use_id"]));
         listed.extend(own);
-        result["permission_denials"] = json!(listed);
+        result["permission_denials"] = listed.into();
     }
 }

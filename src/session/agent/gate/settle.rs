@@ -8,12 +8,13 @@ use serde_json::{Value, json};
 
 use super::super::super::approvals::{Answer, Question};
 use super::super::{Agent, classifier};
-use super::{Granted, MOST_PENDING, Overheard, push_bounded};
+use super::{Granted, Overheard};
 use crate::audit::{self, Decider, Event, NoticeKind, Outcome};
 use crate::authority::Choice;
 use crate::claude::frames::{items, text};
 use crate::claude::{layers, requests};
 use crate::engine::{self, Basis, Call, Decision, Facts, Verdict};
+use crate::json::weight;
 use crate::policy::{Approver, Mode, word};
 use crate::proxy::Consent;
 use crate::rule::{Host, Tool, mangled};
@@ -140,7 +141,7 @@ impl Agent {
 
     /// Decides a call, and records that before anybody hears of it.
     pub(in super::super) async fn settle(&self, mut call: ToolCall) -> Ruling {
-        let overheard = self.gate.about(&call.id, |call| call.clone()).unwrap_or_default();
+        let overheard = self.gate.about(&call.id, |call| call.clone());
         let mut judged = self.judge(&call, &overheard);
         let mut details = Value::Null;
         if let Some(question) = self.question(&call, &overheard, &mut judged).await {
@@ -178,16 +179,16 @@ impl Agent {
     }
 
     fn note_denial(&self, record: audit::Decision) {
-        let mut denied = self.gate.denied.borrow_mut();
-        if denied.len() < MOST_PENDING {
-            denied.push(json!({"tool_name": record.tool_name, "tool_use_id": record.tool_use_id, "tool_input": record.tool_input}));
-        }
+        let denial =
+            json!({"tool_name": record.tool_name, "tool_use_id": record.tool_use_id, "tool_input": record.tool_input});
+        let bytes = weight(&denial);
+        self.gate.denied.borrow_mut().push(denial, bytes);
         self.session.note(&Event::Decision(record.into()));
     }
 
     /// Records a call that the CLI refused by itself, if the policy or the client's hook is why.
     pub(in super::super) fn note_unasked(&self, call: &ToolCall, error: &str) {
-        let overheard = self.gate.about(&call.id, |call| call.clone()).unwrap_or_default();
+        let overheard = self.gate.about(&call.id, |call| call.clone());
         let Judged { decision, mut record, .. } = self.judge(call, &overheard);
         if overheard.client_says == "deny" || (decision.verdict != Verdict::Deny && error.contains("PreToolUse")) {
             record.decided_by = if overheard.client_says == "deny" { Decider::Client } else { Decider::Agent };
@@ -202,7 +203,7 @@ impl Agent {
     async fn question(&self, call: &ToolCall, overheard: &Overheard, judged: &mut Judged) -> Option<Question> {
         let (Judged { decision, record, needs_other }, policy) = (judged, self.session.policy());
         if let (Basis::Uncertain, Some(model)) = (decision.basis, &policy.classifier) {
-            let prompts = Vec::from(self.gate.prompts.borrow().clone());
+            let prompts = Vec::from_iter(self.gate.prompts.borrow().iter().cloned());
             match classifier::judge(
                 self,
                 model,
@@ -345,11 +346,11 @@ impl Agent {
                     input["command"] = marked.into();
                 }
             }
-            name if name.starts_with("mcp__") => push_bounded(
-                &gate.calls,
-                (record.mcp_server.clone().unwrap_or_default(), call.name.clone(), input.clone()),
-                MOST_PENDING,
-            ),
+            name if name.starts_with("mcp__") => {
+                let server = record.mcp_server.clone().unwrap_or_default();
+                let bytes = server.len() + weight(&input);
+                gate.calls.borrow_mut().push((server, call.name.clone(), input.clone()), bytes);
+            }
             _ => {}
         }
         self.update_permissions(items(details, "updatedPermissions"));

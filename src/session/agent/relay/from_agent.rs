@@ -24,8 +24,9 @@ impl Relay {
     pub(super) async fn read_agent(self: Rc<Self>, mut stream: impl AsyncBufRead + Unpin) {
         let mut is_read = true;
         loop {
-            match next_frame(&mut stream, "Claude Code").await {
-                Ok(Some(frame)) => self.take(frame),
+            let next = next_frame(&mut stream, "Claude Code").await;
+            match next.and_then(|frame| frame.map(|frame| self.take(frame)).transpose()) {
+                Ok(Some(())) => {}
                 Ok(None) => break,
                 Err(error) => break self.agent.session.fail(error),
             }
@@ -37,27 +38,19 @@ impl Relay {
         self.to_cli.give_up();
     }
 
-    fn take(self: &Rc<Self>, mut frame: Value) {
+    fn take(self: &Rc<Self>, mut frame: Value) -> Result<(), Error> {
         let id = text(&frame, "request_id").to_owned();
         match text(&frame, "type") {
-            "control_response" => return self.to_cli.deliver(frame),
+            "control_response" => {
+                self.to_cli.deliver(frame);
+                return Ok(());
+            }
             "control_cancel_request" => {
-                return self.tasks.borrow_mut().remove(&id).into_iter().for_each(|task| task.abort());
+                self.tasks.borrow_mut().remove(&id).into_iter().for_each(|task| task.abort());
+                return Ok(());
             }
-            "control_request" => {
-                if frame["request"]["subtype"] == "can_use_tool" {
-                    self.unasked.borrow_mut().remove(text(&frame["request"], "tool_use_id"));
-                    self.agent.gate.mark_asked(text(&frame["request"], "tool_use_id"));
-                }
-                let (relay, key) = (self.clone(), id.clone());
-                let task = spawn_local(async move {
-                    let response = relay.serve(&id, frame).await;
-                    relay.to_cli.send_line(response);
-                    relay.tasks.borrow_mut().remove(&id);
-                });
-                return drop(self.tasks.borrow_mut().insert(key, task.abort_handle()));
-            }
-            "assistant" => self.note_calls(&frame),
+            "control_request" => return self.take_request(id, frame),
+            "assistant" => self.note_calls(&frame)?,
             "user" => self.check_results(&frame),
             "result" => self.note_result(&mut frame),
             "transcript_mirror" => self.move_to_callers_directory(&mut frame),
@@ -77,13 +70,30 @@ impl Relay {
         {
             self.emit(frame);
         }
+        Ok(())
+    }
+
+    fn take_request(self: &Rc<Self>, id: String, frame: Value) -> Result<(), Error> {
+        if frame["request"]["subtype"] == "can_use_tool" {
+            self.unasked.borrow_mut().remove(text(&frame["request"], "tool_use_id"));
+            self.agent.gate.mark_asked(text(&frame["request"], "tool_use_id"));
+        }
+        let (relay, key, share) = (self.clone(), id.clone(), self.agents_backlog.admit(&frame)?);
+        let task = spawn_local(async move {
+            let response = relay.serve(&id, frame).await;
+            relay.to_cli.send_line(response);
+            relay.to_cli.keep_until_written(Some(share));
+            relay.tasks.borrow_mut().remove(&id);
+        });
+        self.tasks.borrow_mut().insert(key, task.abort_handle());
+        Ok(())
     }
 
     fn show_our_mode(&self, holder: &mut Value, field: &str) {
         frames::replace(holder, field, word(&self.agent.gate.mode()));
     }
 
-    fn note_calls(&self, message: &Value) {
+    fn note_calls(&self, message: &Value) -> Result<(), Error> {
         for block in frames::blocks(message, "tool_use") {
             let call = ToolCall {
                 name: text(block, "name").into(),
@@ -93,15 +103,16 @@ impl Relay {
             };
             // A subagent's message may be passed on after its call has been decided.
             if !self.agent.gate.was_asked(&call.id) {
-                self.unasked.borrow_mut().insert(call.id.clone(), call);
+                self.unasked.borrow_mut().insert(call.id.clone(), (call, self.agents_backlog.admit(block)?));
             }
         }
+        Ok(())
     }
 
     /// A call that never reached the gate must have failed.
     fn check_results(&self, message: &Value) {
         for block in frames::blocks(message, "tool_result") {
-            let Some(call) = self.unasked.borrow_mut().remove(text(block, "tool_use_id")) else { continue };
+            let Some((call, _)) = self.unasked.borrow_mut().remove(text(block, "tool_use_id")) else { continue };
             if block["is_error"] == true {
                 self.agent.note_unasked(&call, &frames::prose(block));
             } else {
@@ -139,10 +150,15 @@ impl Relay {
 
     /// The response to one of the CLI's requests.
     async fn serve(&self, id: &str, mut frame: Value) -> Value {
-        let (request, gate) = (frame["request"].clone(), &self.agent.gate);
-        let keeper = Keeper { agent: &self.agent, server: text(&request, "server_name") };
-        match text(&request, "subtype") {
-            "can_use_tool" => return frames::response(id, Ok(self.can_use_tool(request).await)),
+        if let (true, Some(input)) =
+            (frame["request"]["subtype"] == "hook_callback", frame.pointer_mut("/request/input"))
+        {
+            self.show_our_mode(input, "permission_mode");
+        }
+        let (request, gate) = (&frame["request"], &self.agent.gate);
+        let keeper = Keeper { agent: &self.agent, server: text(request, "server_name") };
+        match text(request, "subtype") {
+            "can_use_tool" => return frames::response(id, Ok(self.can_use_tool(frame["request"].take()).await)),
             "hook_callback" if request["callback_id"] == OWN_HOOK => {
                 gate.overhear(&request["input"]);
                 let basics =
@@ -150,7 +166,6 @@ impl Relay {
                 self.event_basics.replace(Value::from_iter(basics));
                 return frames::response(id, Ok(json!({})));
             }
-            "hook_callback" => self.show_our_mode(&mut frame["request"]["input"], "permission_mode"),
             "mcp_message" => {
                 if let Some(refusal) = mcp::refusal(&keeper, &request["message"]) {
                     return frames::response(id, Ok(json!({"mcp_response": refusal})));

@@ -1,6 +1,7 @@
 //! What the client sends: the handshake, prompts and replies.
 
 use std::rc::Rc;
+use std::time::Duration;
 
 use serde_json::{Value, json};
 use tokio::io::{BufReader, Stdin};
@@ -9,6 +10,7 @@ use tokio::task::spawn_local;
 
 use super::super::super::Error;
 use super::super::gate::{Ruling, ToolCall};
+use super::backlog::Share;
 use super::{OURS, Relay, next_frame};
 use crate::audit::NoticeKind;
 use crate::claude::frames::{self, text};
@@ -25,28 +27,42 @@ impl Relay {
             match next_frame(&mut stream, "the client").await {
                 // The CLI may need an answer to finish its handshake, so these do not queue.
                 Ok(Some(frame)) if frame["type"] == "control_response" => self.to_client.deliver(frame),
-                Ok(Some(frame)) => drop(self.inbox.send(frame)),
+                Ok(Some(frame)) => match self.clients_backlog.admit(&frame) {
+                    Ok(share) => drop(self.inbox.send((frame, Some(share)))),
+                    Err(error) => return self.agent.session.fail(error),
+                },
                 Ok(None) => break,
                 Err(error) => return self.agent.session.fail(error),
             }
             self.to_cli.flushed().await;
+            // A fast client is held back, unless its answer is needed and can only come by reading on.
+            while self.clients_backlog.is_full() && !self.to_client.awaits_reply() {
+                tokio::time::sleep(Duration::from_millis(10)).await;
+            }
         }
         self.to_client.give_up();
-        let _ = self.inbox.send(Value::Null);
+        let _ = self.inbox.send((Value::Null, None));
     }
 
     /// Shakes hands, and then handles the inbox. A null there is the end of the input.
-    pub(super) async fn work_through(self: Rc<Self>, initialize: Value, mut inbox: mpsc::UnboundedReceiver<Value>) {
+    pub(super) async fn work_through(
+        self: Rc<Self>,
+        initialize: Value,
+        mut inbox: mpsc::UnboundedReceiver<(Value, Option<Share>)>,
+    ) {
         if !self.shake_hands(initialize).await {
             return;
         }
-        while let Some(frame) = inbox.recv().await {
+        while let Some((frame, share)) = inbox.recv().await {
             match text(&frame, "type") {
                 "user" => self.prompt(frame).await,
                 "control_request" => {
                     let (relay, id) = (self.clone(), text(&frame, "request_id").to_owned());
                     let reply = self.handle(&id, frame["request"].clone());
-                    spawn_local(async move { relay.to_client.send_line(reply.await) });
+                    spawn_local(async move {
+                        relay.to_client.send_line(reply.await);
+                        relay.to_client.keep_until_written(share);
+                    });
                 }
                 "control_cancel_request" if text(&frame, "request_id").starts_with(OURS) => {}
                 "control_cancel_request" | "keep_alive" => self.to_cli.send_line(frame),
@@ -59,6 +75,8 @@ impl Relay {
                     format!("a message of type `{}` was not passed on", abridged(other, 80)),
                 ),
             }
+            // Otherwise the whole inbox would be held a second time, as text.
+            self.to_cli.flushed().await;
         }
     }
 
@@ -102,10 +120,21 @@ impl Relay {
 
     /// The CLI would send the model any file that a prompt names with `@`, so each is decided as a `Read`.
     async fn may_expand(&self, prompt: &str) -> bool {
-        let (agent, mentions) = (&self.agent, frames::mentions(prompt));
-        let mut may = mentions.len() <= MOST_MENTIONS;
-        for name in mentions.into_iter().take(MOST_MENTIONS).filter(|name| name.len() < 4096 && !name.contains('\0')) {
-            let path = agent.gate.locate(&agent.session, name);
+        let (agent, mentions) = (&self.agent, frames::mentions(prompt, MOST_MENTIONS));
+        let refuse = |cause: &str| {
+            let message = format!("the `@` mentions in a prompt were not expanded, because {cause}");
+            agent.session.notice(NoticeKind::Policy, message);
+            false
+        };
+        let Some(mentions) = mentions else {
+            return refuse(&format!("there are more than {MOST_MENTIONS}. Name fewer files"));
+        };
+        let mut may = true;
+        // The CLI tidies a name before it looks, so only a tidied one can be told to be no path.
+        let paths = mentions.into_iter().map(|name| agent.gate.locate(&agent.session, name));
+        for path in
+            paths.filter(|path| path.as_os_str().len() < 4096 && !path.as_os_str().as_encoded_bytes().contains(&0))
+        {
             let call = ToolCall {
                 name: "Read".into(),
                 input: json!({"file_path": path}),
@@ -117,10 +146,6 @@ impl Relay {
                 may &= !needs_person && matches!(agent.settle(call).await, Ruling::Allow(_));
             }
         }
-        if !may {
-            let message = "the `@` mentions in a prompt were not expanded, because the policy does not simply allow reading each file";
-            agent.session.notice(NoticeKind::Policy, message.into());
-        }
-        may
+        may || refuse("the policy does not simply allow reading each file")
     }
 }

@@ -2,6 +2,7 @@
 //!
 //! Without a client, as with `-p` or `LaunchAgent`, the relay sends the prompt and prints the outcome itself.
 
+mod backlog;
 mod control;
 mod from_agent;
 mod from_client;
@@ -20,6 +21,7 @@ use tokio::io::{AsyncReadExt, BufReader, Stdin};
 use tokio::sync::mpsc;
 use tokio::task::{AbortHandle, spawn_local};
 
+use self::backlog::{Backlog, Share};
 use self::wire::Wire;
 use super::super::lifetime::{self, Ending};
 use super::super::{Error, orders};
@@ -32,6 +34,8 @@ use crate::lines::{self, LONGEST_LINE, next_line};
 
 /// The start of the ids of our own requests and hooks. A client may not use it.
 const OURS: &str = "corral-";
+/// A transcript is printed at the end, and only if there is a result. One that is longer than this is begun earlier.
+const TRANSCRIPT_BYTES: usize = 16 << 20;
 
 /// What comes from the client before the policy is known.
 pub struct Opening {
@@ -93,19 +97,21 @@ pub struct Relay {
     to_cli: Rc<Wire>,
     to_client: Rc<Wire>,
     /// Prompts and requests, which are handled in order once the gate is confirmed.
-    inbox: mpsc::UnboundedSender<Value>,
+    inbox: mpsc::UnboundedSender<(Value, Option<Share>)>,
+    clients_backlog: Backlog,
+    agents_backlog: Backlog,
     next_id: Cell<u64>,
     /// The work on each of the CLI's requests, which it can cancel.
     tasks: RefCell<HashMap<String, AbortHandle>>,
     /// The calls that the model has made and the gate has not been asked about.
-    unasked: RefCell<HashMap<String, ToolCall>>,
+    unasked: RefCell<HashMap<String, (ToolCall, Share)>>,
     /// The client's `PermissionRequest` matchers. The CLI would let them outrun the gate, so we call them.
     permission_hooks: RefCell<Vec<Value>>,
     /// What every hook event says about the session.
     event_basics: RefCell<Value>,
     progress: Progress,
-    /// What `--output-format=json --verbose` prints at the end.
-    transcript: RefCell<Vec<Value>>,
+    /// What `--output-format=json --verbose` has yet to print of its array, from the first message on.
+    transcript: RefCell<Option<String>>,
 }
 
 #[derive(Default)]
@@ -143,6 +149,8 @@ pub async fn run(agent: &Rc<Agent>, opening: Opening, wishes: Wishes, keep_open:
         to_client: Wire::new(tokio::io::stdout()),
         wishes,
         inbox,
+        clients_backlog: Backlog::of("the client"),
+        agents_backlog: Backlog::of("Claude Code"),
         next_id: 0.into(),
         tasks: RefCell::default(),
         unasked: RefCell::default(),
@@ -151,7 +159,7 @@ pub async fn run(agent: &Rc<Agent>, opening: Opening, wishes: Wishes, keep_open:
         progress: Progress::default(),
         transcript: RefCell::default(),
     });
-    opening.first.into_iter().for_each(|frame| drop(relay.inbox.send(frame)));
+    opening.first.into_iter().for_each(|frame| drop(relay.inbox.send((frame, None))));
     match opening.rest {
         Some(stream) => {
             spawn_local(relay.clone().answer_questions());
@@ -159,7 +167,7 @@ pub async fn run(agent: &Rc<Agent>, opening: Opening, wishes: Wishes, keep_open:
         }
         None => {
             relay.to_client.give_up();
-            let _ = (!keep_open).then(|| relay.inbox.send(Value::Null));
+            let _ = (!keep_open).then(|| relay.inbox.send((Value::Null, None)));
         }
     }
     spawn_local(relay.clone().work_through(opening.initialize, queued));
@@ -192,10 +200,10 @@ impl Relay {
     pub fn submit(&self, prompt: &str) -> Result<(), String> {
         let is_open =
             !self.progress.input_ended.get() || self.progress.owes_result.get() || self.progress.working.get();
-        is_open
-            .then(|| self.inbox.send(frames::prompt(prompt)).ok())
-            .flatten()
-            .ok_or_else(|| "the agent has finished".into())
+        let frame = frames::prompt(prompt);
+        let share = self.clients_backlog.admit(&frame).map_err(|error| error.to_string())?;
+        let sent = is_open.then(|| self.inbox.send((frame, Some(share))).ok());
+        sent.flatten().ok_or_else(|| "the agent has finished".into())
     }
 
     /// Closes the CLI's input when nothing is left to do. Until then it must stay open, for the gate's answers.
@@ -217,8 +225,19 @@ impl Relay {
         let invocation = &self.wishes.invocation;
         match invocation.output {
             Format::Stream => self.to_client.send_line(frame),
-            Format::Json if invocation.verbose => self.transcript.borrow_mut().push(frame),
+            Format::Json if invocation.verbose => self.transcribe(&frame),
             _ => {}
+        }
+    }
+
+    fn transcribe(&self, frame: &Value) {
+        let mut transcript = self.transcript.borrow_mut();
+        let separator = if transcript.is_some() { ',' } else { '[' };
+        let text = transcript.get_or_insert_default();
+        text.push(separator);
+        text.push_str(&frame.to_string());
+        if text.len() > TRANSCRIPT_BYTES {
+            self.to_client.send(std::mem::take(text));
         }
     }
 
@@ -226,7 +245,9 @@ impl Relay {
         let (Some(result), invocation) = (&*self.progress.result.borrow(), &self.wishes.invocation) else { return };
         match (invocation.output, result.get("structured_output"), result["result"].as_str()) {
             (Format::Stream, ..) => {}
-            (Format::Json, ..) if invocation.verbose => self.to_client.send_line(Value::from(self.transcript.take())),
+            (Format::Json, ..) if invocation.verbose => {
+                self.to_client.send_line(self.transcript.take().unwrap_or("[".into()) + "]")
+            }
             (Format::Json, ..) => self.to_client.send_line(result),
             (Format::Text, Some(structured), _) => self.to_client.send_line(structured),
             (Format::Text, _, Some(answer)) if io::stdout().is_terminal() => {

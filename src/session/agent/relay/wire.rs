@@ -8,11 +8,13 @@ use serde_json::Value;
 use tokio::io::{AsyncWrite, AsyncWriteExt};
 use tokio::sync::{mpsc, oneshot};
 
+use super::backlog::Share;
 use crate::claude::frames::{self, text};
 
 enum Item {
     Bytes(Vec<u8>),
     Mark(oneshot::Sender<()>),
+    Release(Share),
 }
 
 pub struct Wire {
@@ -29,6 +31,7 @@ impl Wire {
                 match item {
                     Item::Bytes(bytes) => stream.write_all(&bytes).await.and(stream.flush().await).ok()?,
                     Item::Mark(reached) => drop(reached.send(())),
+                    Item::Release(share) => drop(share),
                 }
             }
             stream.shutdown().await.ok()
@@ -37,8 +40,12 @@ impl Wire {
     }
 
     /// What is sent after the other side has gone is dropped.
+    pub fn send(&self, text: String) {
+        let _ = self.queue.borrow().as_ref().map(|queue| queue.send(Item::Bytes(text.into_bytes())));
+    }
+
     pub fn send_line(&self, line: impl std::fmt::Display) {
-        self.queue.borrow().iter().for_each(|queue| drop(queue.send(Item::Bytes(format!("{line}\n").into_bytes()))));
+        self.send(format!("{line}\n"));
     }
 
     /// Returns when everything so far has been written, which is how a slow reader holds its peer back. Returns
@@ -47,6 +54,11 @@ impl Wire {
         let (mark, reached) = oneshot::channel();
         self.queue.borrow().iter().zip([mark]).for_each(|(queue, mark)| drop(queue.send(Item::Mark(mark))));
         reached.await.is_ok()
+    }
+
+    /// What has been sent for a message still counts as that message, until it is written.
+    pub fn keep_until_written(&self, share: Option<Share>) {
+        self.queue.borrow().iter().zip(share).for_each(|(queue, share)| drop(queue.send(Item::Release(share))));
     }
 
     /// Sends a `control_request` now. The future gives its `control_response`, and cancels it if it is dropped.
@@ -71,6 +83,10 @@ impl Wire {
             .as_mut()
             .and_then(|awaited| awaited.remove(text(&frame["response"], "request_id")));
         let _ = awaiting.map(|reply| reply.send(frame));
+    }
+
+    pub fn awaits_reply(&self) -> bool {
+        self.awaited.borrow().as_ref().is_some_and(|awaited| !awaited.is_empty())
     }
 
     /// No reply will come any more.
