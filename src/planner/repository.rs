@@ -45,11 +45,10 @@ pub(super) fn freezes_husky(routes: &BTreeSet<Route>) -> bool {
     routes.iter().any(|route| route.kind == Kind::HooksElsewhere && route.path.ends_with(".husky"))
 }
 
-/// Guards the routes that exist. Git sees each configuration as a link to a private copy.
+/// Guards the routes, which must exist. Git sees each configuration as a link to a private copy.
 pub(super) fn guard(guards: &mut Guards<'_>, routes: &BTreeSet<Route>) -> Vec<ConfigCopy> {
     let mut made = Vec::new();
-    let existing = routes.iter().filter(|route| route.path.symlink_metadata().is_ok());
-    let (configs, others): (Vec<_>, Vec<_>) = existing.partition(|route| route.kind == Kind::Config);
+    let (configs, others): (Vec<_>, Vec<_>) = routes.iter().partition(|route| route.kind == Kind::Config);
     for Route { path, kind, .. } in others {
         match kind {
             Kind::Hooks | Kind::HooksElsewhere => guards.add_with_links(path),

@@ -3,7 +3,8 @@
 use std::path::PathBuf;
 
 use super::document::{GrantKeys, List, ServerKeys};
-use super::items::{Item, Reader, some_of, tool_prefix, within};
+use super::index::within;
+use super::items::{Item, Reader, some_of, tool_prefix};
 use super::model::*;
 use super::server::endpoint;
 use super::values::At;
@@ -192,9 +193,9 @@ impl Clip<'_> {
     /// Keeps the grants inside `bound`. One that is wider than part of the bound shrinks to that part.
     fn list<T: Item>(&mut self, key: &str, grants: &mut Vec<T>, bound: &Bound<T>) {
         let Some(bound) = bound else { return };
-        let is_kept = within(bound);
+        let is_kept = within(bound, T::words, T::includes);
         let lost: Vec<T> = grants.extract_if(.., |grant| !is_kept(grant)).collect();
-        let was_granted = within(&lost);
+        let was_granted = within(&lost, T::words, T::includes);
         grants.extend(bound.iter().filter(|part| was_granted(part)).cloned());
         for from_one_file in lost.chunk_by(|a, b| a.origin().file == b.origin().file) {
             let labels: Vec<_> = from_one_file.iter().map(Item::label).collect();

@@ -5,7 +5,7 @@ use std::fmt;
 
 use serde::Serialize;
 
-use super::index::Index;
+use super::index::within;
 use super::items::{Item, Value};
 use super::model::*;
 use super::values::{CpuShare, Size, Span};
@@ -197,8 +197,8 @@ impl Widenings {
             let listed: Vec<_> = old.value.iter().map(Value::label).collect();
             return self.replaced(key, format!("[{}]", listed.join(", ")), "any".to_owned());
         };
-        let index = Index::new(&old.value, T::words);
-        for added in new.value.iter().filter(|item| index.find(item.words(), |wider| wider.includes(item)).is_none()) {
+        let was_permitted = within(&old.value, T::words, T::includes);
+        for added in new.value.iter().filter(|item| !was_permitted(item)) {
             self.push(key, Edit::Adds(added.label()));
         }
     }
@@ -238,13 +238,8 @@ fn beyond<'a, T: Item>(
     covers: impl Fn(&T, &T) -> bool + 'a,
 ) -> impl Iterator<Item = String> + 'a {
     let same: std::collections::HashSet<_> = others.iter().map(Item::label).collect();
-    let index = Index::new(others, T::words);
-    items
-        .iter()
-        .filter(move |item| {
-            !same.contains(&item.label()) && index.find(item.words(), |wider| covers(wider, item)).is_none()
-        })
-        .map(Item::label)
+    let is_covered = within(others, T::words, covers);
+    items.iter().filter(move |item| !same.contains(&item.label()) && !is_covered(item)).map(Item::label)
 }
 
 #[cfg(test)]

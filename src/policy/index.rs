@@ -108,6 +108,12 @@ impl<'a, T> Index<'a, T> {
     }
 }
 
+/// Tells whether one of `bound` includes an item.
+pub fn within<T>(bound: &[T], words: fn(&T) -> Words, includes: impl Fn(&T, &T) -> bool) -> impl Fn(&T) -> bool {
+    let index = Index::new(bound, words);
+    move |item| index.find(words(item), |wider| includes(wider, item)).is_some()
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::path::PathBuf;
 
 use super::document::{List, ServerKeys};
-use super::index::{Index, Words};
+use super::index::Words;
 use super::values::{At, RuleText, check_path, granted_path, variable_name};
 use super::{Anchors, Error, Layer, McpTransport, Origin, RuleEntry, Sourced, Toolchain, word};
 use crate::paths::resolve;
@@ -21,12 +21,6 @@ pub trait Item: Clone {
     /// Whether, as a grant, this is known to give everything that `other` gives.
     fn includes(&self, other: &Self) -> bool;
     fn words(&self) -> Words;
-}
-
-/// Tells whether one of `bound` includes an item.
-pub fn within<T: Item>(bound: &[T]) -> impl Fn(&T) -> bool {
-    let index = Index::new(bound, T::words);
-    move |item| index.find(item.words(), |wider| wider.includes(item)).is_some()
 }
 
 impl Item for RuleEntry {

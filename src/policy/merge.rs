@@ -9,7 +9,7 @@ use serde::Serialize;
 use super::document::{
     ClassifierKeys, CommandKeys, EnvKeys, FilesystemKeys, GrantKeys, LimitKeys, NetworkKeys, PermissionKeys, ServerKeys,
 };
-use super::index::Index;
+use super::index::within;
 use super::items::{Item, Reader, Value, some_of};
 use super::model::*;
 use super::values::{At, variable_name};
@@ -307,8 +307,7 @@ impl Merge<'_> {
             return;
         }
         let split = |list: &[T], bound: &[T]| -> (Vec<T>, Vec<T>) {
-            let index = Index::new(bound, T::words);
-            list.iter().cloned().partition(|item| index.find(item.words(), |wider| wider.includes(item)).is_some())
+            list.iter().cloned().partition(within(bound, T::words, T::includes))
         };
         let labels = |list: &[T]| some_of(&list.iter().map(Value::label).collect::<Vec<_>>());
         let (mut kept, lost) = split(&held.value, &asked.value);

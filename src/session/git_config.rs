@@ -78,17 +78,18 @@ fn entries(text: &[u8]) -> Vec<Entry> {
     config::parse(text).unwrap_or_default()
 }
 
-fn by_key(entries: &[Entry]) -> BTreeMap<&Key, Vec<&Entry>> {
-    let mut grouped = BTreeMap::<_, Vec<_>>::new();
+type ByKey<'a> = BTreeMap<&'a Key, Vec<&'a Entry>>;
+
+fn by_key(entries: &[Entry]) -> ByKey<'_> {
+    let mut grouped = ByKey::new();
     entries.iter().for_each(|entry| grouped.entry(&entry.key).or_default().push(entry));
     grouped
 }
 
 /// In order.
-fn changed_keys(old: &[Entry], new: &[Entry]) -> Vec<Key> {
-    let sides = [by_key(old), by_key(new)];
+fn changed_keys(sides: [&ByKey<'_>; 2]) -> Vec<Key> {
     let values = |side: usize, key| sides[side].get(key).into_iter().flatten().map(|entry| &entry.value);
-    let keys: BTreeSet<&Key> = sides.iter().flat_map(BTreeMap::keys).copied().collect();
+    let keys: BTreeSet<&Key> = sides.into_iter().flat_map(BTreeMap::keys).copied().collect();
     keys.into_iter().filter(|key| values(0, *key).ne(values(1, *key))).cloned().collect()
 }
 
@@ -101,8 +102,9 @@ impl Pair {
         }
         let new = (copy_text.len() <= LARGEST_SAVED).then(|| config::parse(&copy_text)).flatten();
         let (old, new) = (entries(&self.copy_text), new.filter(|new| new.len() <= 10 * MOST_KEYS));
-        let changed = new.as_ref().map(|new| changed_keys(&old, new)).filter(|changed| changed.len() <= MOST_KEYS);
-        let (Some(new), Some(changed)) = (new, changed) else {
+        let (before, after) = (by_key(&old), by_key(new.as_deref().unwrap_or_default()));
+        let changed = changed_keys([&before, &after]);
+        let Some(new) = new.as_deref().filter(|_| changed.len() <= MOST_KEYS) else {
             let is_news = std::mem::replace(&mut self.copy_text, copy_text) != self.copy_text;
             return is_news.then(|| {
                 format!(
@@ -112,10 +114,9 @@ impl Pair {
             });
         };
         let real_entries = entries(&real_text);
-        let mut hosts_keys = changed_keys(&entries(&self.real_text), &real_entries);
+        let mut hosts_keys = changed_keys([&by_key(&entries(&self.real_text)), &by_key(&real_entries)]);
         self.remotes
             .extend(hosts_keys.iter().filter(|key| &*key.section == "remote").map(|key| key.subsection.clone()));
-        let (before, after) = (by_key(&old), by_key(&new));
         let may_save = |key: &Key| {
             let is_users = &*key.section == "remote" && self.remotes.contains(&key.subsection);
             let values = after.get(key).map(Vec::as_slice).or_else(|| before.get(key)?.get(..1)).unwrap_or_default();
@@ -138,10 +139,10 @@ impl Pair {
         {
             (self.copy_text, self.real_text) = (text, real_text);
         }
-        match save(&self.real, &saved, &new) {
+        match save(&self.real, &saved, new) {
             Ok(()) if saved.is_empty() => {}
             // The next round must not take what we wrote for the host's change, and put it over a newer one.
-            Ok(()) => self.real_text = config::with_keys(&self.real_text, &saved, &new).unwrap_or_default(),
+            Ok(()) => self.real_text = config::with_keys(&self.real_text, &saved, new).unwrap_or_default(),
             Err(error) => {
                 cause = error.to_string();
                 unsaved.extend(saved);
