@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use serde_json::{Value, json};
 
 use crate::json::parse_json;
+use crate::paths::is_js_space;
 
 /// Reads one line, which must be an object with a `type`.
 pub fn parse(line: &[u8]) -> Result<Value, String> {
@@ -89,7 +90,7 @@ pub fn mentions(prompt: &str, most: usize) -> Option<BTreeSet<&str>> {
         }
         let rest = &prompt[at + 1..];
         let quoted = rest.strip_prefix('"').and_then(|rest| rest.split('"').next());
-        for whole in quoted.into_iter().chain(rest.split(char::is_whitespace).next()) {
+        for whole in quoted.into_iter().chain(rest.split(is_js_space).next()) {
             // A line range or the sentence's punctuation may follow the name.
             for name in [whole, whole.split('#').next().unwrap_or(whole)] {
                 let bare = name.trim_end_matches(|c: char| !c.is_ascii_alphanumeric() && c != '_');

@@ -8,7 +8,7 @@ use super::index::{PathIndex, RuleSet};
 use super::judge::{Judgement, Subject};
 use super::places::is_sensitive;
 use super::{Case, Decision, Verdict};
-use crate::paths::normalize;
+use crate::paths::{as_agent_reads, is_js_space, normalize, screenshot_twin};
 use crate::policy::{Mode, RuleEntry};
 use crate::rule::{Access, Effect, Tool, ToolKind};
 
@@ -79,9 +79,9 @@ pub enum Leave<'a> {
 impl<'a> Case<'a> {
     pub(super) fn file_tool(self, tool: &Tool) -> Decision {
         match self.targets(tool) {
-            Ok((first, second)) => second
-                .iter()
-                .fold(self.use_file(&first), |decision, target| decision.or_stricter(self.use_file(target))),
+            Ok((first, second)) => (second.iter().map(|target| self.use_file(target)))
+                .chain(self.restriction_on_twin(&first))
+                .fold(self.use_file(&first), Decision::or_stricter),
             Err(refusal) => refusal,
         }
     }
@@ -104,16 +104,18 @@ impl<'a> Case<'a> {
         Ok((Target::new(access, &path, self.facts.resolve), below))
     }
 
-    /// Makes a path absolute as the CLI does, which removes `..` before it follows any link.
     fn locate(self, base: &Path, path: Option<&str>, field: &str) -> Result<PathBuf, Decision> {
-        let path = path.map(str::trim).filter(|path| (1..LONGEST_PATH).contains(&path.len()) && !path.contains('\0'));
-        let path = Path::new(path.ok_or_else(|| {
-            Decision::malformed(format!("`{field}` must be a path of fewer than {LONGEST_PATH} bytes"))
-        })?);
-        Ok(normalize(&match path.strip_prefix("~") {
-            Ok(below) => self.policy.anchors.home.join(below),
-            Err(_) => base.join(path),
-        }))
+        let path = path.map(|path| path.trim_matches(is_js_space));
+        let path = path.filter(|path| (1..LONGEST_PATH).contains(&path.len()) && !path.contains('\0'));
+        let malformed = || Decision::malformed(format!("`{field}` must be a path of fewer than {LONGEST_PATH} bytes"));
+        Ok(as_agent_reads(path.ok_or_else(malformed)?, base, &self.policy.anchors.home))
+    }
+
+    /// A rule against the file that the CLI would read if `target` were missing.
+    fn restriction_on_twin(self, target: &Target) -> Option<Decision> {
+        let twin = screenshot_twin(&target.written).filter(|_| target.access == Access::Read)?;
+        let twin = Target::new(Access::Read, &twin, self.facts.resolve);
+        self.denial_of_file(&twin).or_else(|| self.rule_on_file(&self.engine.ask, &twin))
     }
 
     fn use_file(self, target: &Target) -> Decision {

@@ -135,11 +135,6 @@ fn a_mention_in_a_prompt_is_decided_as_a_read() {
     let ran = world.claude(&policy, &model, &["-p", "see @guarded.txt"]).run().ok();
     assert!(!model.heard().contains("Guarded words.") && ran.stderr.contains("were not expanded"));
 
-    for detour in ["./".repeat(3000), "a\0/../".into()] {
-        let ran = world.claude(&policy, &model, &["-p"]).run_with(format!("see @{detour}guarded.txt")).ok();
-        assert!(!model.heard().contains("Guarded words.") && ran.stderr.contains("were not expanded"));
-    }
-
     world.write("sub/inner/guarded.txt", "Guarded words.");
     let model = world.model(json!([bash("cd", "cd sub")]));
     let program = "await converse({}, async (_, say) => { await say('MAIN'); await say('see @inner/guarded.txt'); })";

@@ -5,5 +5,6 @@ mod gate;
 pub mod mcp;
 mod options;
 mod planted;
+mod spellings;
 mod start;
 mod terminal;

@@ -223,8 +223,7 @@ impl Gate {
 
     /// The file that the CLI would take `name` for.
     pub fn locate(&self, session: &Session, name: &str) -> PathBuf {
-        let in_home = name.strip_prefix("~/").map(|rest| session.places().home.join(rest));
-        crate::paths::normalize(&in_home.unwrap_or_else(|| self.cwd.borrow().join(name)))
+        crate::paths::as_agent_reads(name, &self.cwd.borrow(), &session.places().home)
     }
 
     /// Whether a deny rule, and not a mode, is behind `decision`.

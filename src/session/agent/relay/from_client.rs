@@ -1,5 +1,6 @@
 //! What the client sends: the handshake, prompts and replies.
 
+use std::path::Path;
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -16,10 +17,12 @@ use crate::audit::NoticeKind;
 use crate::claude::frames::{self, text};
 use crate::claude::managed;
 use crate::engine::Verdict;
+use crate::paths::{is_js_space, screenshot_twin};
 use crate::text::abridged;
 
 /// A prompt with more mentions than this has none expanded.
 const MOST_MENTIONS: usize = 256;
+const PATH_MAX: usize = libc::PATH_MAX as usize;
 
 impl Relay {
     pub(super) async fn read_client(self: Rc<Self>, mut stream: BufReader<Stdin>) {
@@ -129,19 +132,19 @@ impl Relay {
         let Some(mentions) = mentions else {
             return refuse(&format!("there are more than {MOST_MENTIONS}. Name fewer files"));
         };
+        let exists =
+            |path: &Path| path.as_os_str().len() < PATH_MAX && (agent.cli.sandbox.exists(path) || path.exists());
         let mut may = true;
-        // The CLI tidies a name before it looks, so only a tidied one can be told to be no path.
-        let paths = mentions.into_iter().map(|name| agent.gate.locate(&agent.session, name));
-        for path in
-            paths.filter(|path| path.as_os_str().len() < 4096 && !path.as_os_str().as_encoded_bytes().contains(&0))
-        {
+        for path in mentions.into_iter().map(|name| agent.gate.locate(&agent.session, name)) {
+            // The CLI may or may not trim it once more, so there is no telling which file it means.
+            may &= !path.to_string_lossy().ends_with(is_js_space);
             let call = ToolCall {
                 name: "Read".into(),
                 input: json!({"file_path": path}),
                 id: "prompt".into(),
                 ..ToolCall::default()
             };
-            if agent.cli.sandbox.exists(&path) || path.exists() {
+            if exists(&path) || screenshot_twin(&path).is_some_and(|twin| exists(&twin)) {
                 let needs_person = agent.preview(&call.name, &call.input).verdict == Verdict::Ask;
                 may &= !needs_person && matches!(agent.settle(call).await, Ruling::Allow(_));
             }
