@@ -34,13 +34,13 @@ pub enum Error {
 }
 
 pub struct Authority {
-    keeper: Keeper,
+    holder: Holder,
     /// What has happened, and is not in the log yet.
     backlog: RefCell<VecDeque<Report>>,
     backlog_bytes: Cell<usize>,
 }
 
-enum Keeper {
+enum Holder {
     Local(RefCell<Writer>),
     Remote(Remote),
 }
@@ -58,17 +58,17 @@ struct Remote {
 impl Authority {
     pub fn local(state_dir: &Path, subject: Subject) -> Result<Self, Error> {
         let log = Writer::open(&audit::directory(state_dir), subject)?;
-        Ok(Self { keeper: Keeper::Local(log.into()), backlog: RefCell::default(), backlog_bytes: 0.into() })
+        Ok(Self { holder: Holder::Local(log.into()), backlog: RefCell::default(), backlog_bytes: 0.into() })
     }
 
     /// Each connection to the daemon brings a channel for its orders, which goes to `orders`.
     pub fn remote(ticket: Ticket, orders: mpsc::UnboundedSender<Channel>) -> Self {
         let remote = Remote { ticket, link: RefCell::default(), records: 0.into(), in_doubt: false.into(), orders };
-        Self { keeper: Keeper::Remote(remote), backlog: RefCell::default(), backlog_bytes: 0.into() }
+        Self { holder: Holder::Remote(remote), backlog: RefCell::default(), backlog_bytes: 0.into() }
     }
 
     pub fn is_remote(&self) -> bool {
-        matches!(self.keeper, Keeper::Remote(_))
+        matches!(self.holder, Holder::Remote(_))
     }
 
     /// Returns once the report is in the log. If that fails, it is dropped.
@@ -91,7 +91,7 @@ impl Authority {
         let forget_first = |backlog: &mut VecDeque<Report>| {
             self.backlog_bytes.set(self.backlog_bytes.get() - backlog.pop_front().as_ref().map_or(0, Report::weight));
         };
-        if let Keeper::Remote(remote) = &self.keeper {
+        if let Holder::Remote(remote) = &self.holder {
             let before = remote.records.get();
             remote.connect()?;
             if remote.in_doubt.take() && remote.records.get() > before {
@@ -100,7 +100,7 @@ impl Authority {
         }
         while let Some(report) = backlog.front() {
             let delivered = self.deliver(report);
-            if let (Keeper::Remote(remote), Err(Error::Unreachable(_))) = (&self.keeper, &delivered) {
+            if let (Holder::Remote(remote), Err(Error::Unreachable(_))) = (&self.holder, &delivered) {
                 remote.in_doubt.set(true);
             }
             delivered?;
@@ -115,9 +115,9 @@ impl Authority {
     }
 
     fn deliver(&self, report: &Report) -> Result<Vec<OwnedFd>, Error> {
-        match &self.keeper {
-            Keeper::Local(log) => Ok(report.write_to(&mut log.borrow_mut()).map(|()| Vec::new())?),
-            Keeper::Remote(remote) => remote.call(report),
+        match &self.holder {
+            Holder::Local(log) => Ok(report.write_to(&mut log.borrow_mut()).map(|()| Vec::new())?),
+            Holder::Remote(remote) => remote.call(report),
         }
     }
 
@@ -129,9 +129,9 @@ impl Authority {
     /// Ends the log. A daemon does that itself when the supervisor exits, however it does.
     pub fn close(&self) -> Result<(), Error> {
         self.flush()?;
-        match &self.keeper {
-            Keeper::Local(log) => Ok(log.borrow_mut().close()?),
-            Keeper::Remote(_) => Ok(()),
+        match &self.holder {
+            Holder::Local(log) => Ok(log.borrow_mut().close()?),
+            Holder::Remote(_) => Ok(()),
         }
     }
 }

@@ -152,10 +152,12 @@ pub fn merge(into: &mut Value, from: Value) {
 ///
 /// It fails for JSON that is past our bounds, which the CLI would have obeyed.
 pub fn disarmed(output: &[u8]) -> Result<Option<Value>, String> {
-    let mut output = match crate::json::parse_json(output) {
+    let text = String::from_utf8_lossy(output);
+    let text = text.trim_start_matches('\u{feff}').trim_start();
+    let mut output = match crate::json::parse_json(text.as_bytes()) {
         Ok(output) if output.is_object() => output,
-        Err(cause) if serde_json::from_slice::<serde::de::IgnoredAny>(output).is_ok() => {
-            return Err(format!("cannot read a hook's output: {cause}"));
+        Err(cause) if text.starts_with('{') && serde_json::from_str::<serde::de::IgnoredAny>(text).is_ok() => {
+            return Err(cause);
         }
         _ => return Ok(None),
     };

@@ -32,8 +32,9 @@ pub struct Desk {
 
 struct Pending {
     session: Arc<Hosted>,
-    /// Its texts are as they are listed, and its input is JSON text.
+    /// Its texts are abridged, and its input has moved to `input_json`, which takes far less memory.
     petition: Petition,
+    input_json: String,
     asked: Instant,
     /// The session's question before this one did not go unanswered.
     is_expected: bool,
@@ -75,7 +76,7 @@ impl Desk {
             json!({
                 "id": id, "session": entry.id, "uid": entry.uid, "user": entry.user,
                 "workspace": lock(&pending.session.status).workspace,
-                "tool_name": petition.tool_name, "tool_input": petition.tool_input,
+                "tool_name": petition.tool_name, "tool_input": pending.input_json,
                 "reason": petition.reason, "needs_other": petition.needs_other,
                 "seconds_left": self.time_left(pending).as_secs(),
             })
@@ -87,16 +88,17 @@ impl Desk {
 impl Daemon {
     /// Lists a question. The channel that is returned gets the verdict, or is closed without one.
     pub(super) fn petition(self: &Arc<Self>, session: &Arc<Hosted>, petition: Petition) -> io::Result<Channel> {
-        let tool_input = petition.tool_input.to_string();
-        if tool_input.len() > LARGEST_INPUT {
+        let input_json = petition.tool_input.to_string();
+        if input_json.len() > LARGEST_INPUT {
             return Err(io::Error::other("the call is too long to be shown to a person on the bus"));
         }
         let (tool_name, reason) = (abridged(&petition.tool_name, 200), abridged(&petition.reason, 2000));
-        let petition = Petition { tool_name, tool_input: tool_input.into(), reason, ..petition };
+        let petition = Petition { tool_name, tool_input: Value::Null, reason, ..petition };
         let (reply, theirs) = Channel::pair()?;
         let pending = Pending {
             session: session.clone(),
             petition,
+            input_json,
             asked: Instant::now(),
             is_expected: !session.unheeded.load(Relaxed),
             reply: reply.impatient()?,

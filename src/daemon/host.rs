@@ -13,12 +13,12 @@ use super::access::{Action, Caller};
 use super::options::Options;
 use super::registry::Hosted;
 use super::wire::{LARGEST_REPLY, Listing, Row, listing, row};
-use super::{Daemon, Error, Fields, aside, lock, session_path, settings};
+use super::{Daemon, Error, Fields, aside, lock, session_path, settings, wire};
 use crate::audit::{self, Directory, Store};
 use crate::claude::task;
 use crate::json::{MOST_VALUES, check_values};
 use crate::policy::{Places, Sources};
-use crate::session::{Job, Query};
+use crate::session::{Finding, Job, Query};
 use crate::text::abridged;
 
 const MOST_DENIALS: usize = 1000;
@@ -119,7 +119,12 @@ impl Host {
         let input = serde_json::from_str::<Box<RawValue>>(tool_input).ok().filter(|input| input.get().starts_with('{'));
         let input = input.ok_or_else(|| Error::InvalidArgs("the tool's input must be a JSON object".into()))?;
         let request = self.0.request(&caller, policy, cwd, Job::Program(Vec::new())).await?;
-        Ok(row(&json!(self.0.check(&caller, request, Query { tool_name, input }).await?)))
+        let Finding { decision, reason, rule, source, is_unreadable } =
+            self.0.check(&caller, request, Query { tool_name, input }).await?;
+        if is_unreadable {
+            return Err(Error::InvalidArgs(wire::string(&reason)));
+        }
+        Ok(row(&json!({"decision": decision, "reason": reason, "rule": rule, "source": source})))
     }
 
     #[zbus(out_args("need_restart"))]
@@ -174,7 +179,7 @@ impl Host {
         if everyone {
             self.0.require(&caller, Action::ReadAudit).await?;
         }
-        let turn = self.0.listings.wait(caller.uid).await;
+        let turn = self.0.log_listings.wait(caller.uid).await;
         let mut names = aside(move || trails.names()).await.map_err(Error::failed)?;
         let own = format!("{}/", caller.uid);
         names.retain(|name| everyone || self.0.own.is_some() || name.starts_with(&own));

@@ -7,7 +7,7 @@ use std::num::NonZeroU32;
 
 /// What all open calls share.
 const SHARED_BYTES: usize = 96 << 20;
-/// When that is used up, a connection may still hold this much, so that a flood shuts nobody else out.
+/// When that is used up, a connection may still hold this much, so that one flood leaves room for others.
 const OWN_BYTES: usize = 256 << 10;
 /// The bound on both together.
 const MOST_BYTES: usize = 192 << 20;

@@ -89,6 +89,8 @@ struct Daemon {
     checks: Turns,
     long_reports: Turns,
     listings: Turns,
+    /// These wait for a disk, and must not hold up the others.
+    log_listings: Turns,
     inquiries: access::Inquiries,
     signals: mpsc::UnboundedSender<Signal>,
 }
@@ -152,6 +154,7 @@ async fn serve(own: Option<Places>, starter: Starter, model_key: Option<String>)
         checks: Turns::new(4, 64),
         long_reports: Turns::new(1, 4),
         listings: Turns::new(1, 2),
+        log_listings: Turns::new(1, 2),
         inquiries: access::Inquiries::default(),
         signals,
     });

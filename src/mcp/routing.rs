@@ -8,26 +8,28 @@ use serde_json::Value;
 use crate::claude::frames::{items, text};
 use crate::json::weight;
 
-/// A server that has listed more than this has its earlier lists forgotten.
+/// Past this, the calls to further tools go without the headers for their arguments.
 const MOST_BYTES: usize = 32 << 20;
 
 #[derive(Default)]
 pub(super) struct Routing {
     /// The input schema of each tool that the server has listed. It marks the arguments to repeat.
     schemas: HashMap<String, Value>,
-    /// The memory of all that were listed since `schemas` was last empty.
+    /// The memory that those hold.
     bytes: usize,
 }
 
 impl Routing {
     /// Takes note of the tools in a result.
     pub fn learn(&mut self, result: &Value) {
-        let tools = items(result, "tools");
-        if !tools.is_empty() && self.bytes > MOST_BYTES {
-            *self = Self::default();
+        for tool in items(result, "tools") {
+            let (name, schema) = (text(tool, "name"), &tool["inputSchema"]);
+            self.bytes -= self.schemas.remove(name).map_or(0, |earlier| name.len() + weight(&earlier));
+            if self.bytes < MOST_BYTES {
+                self.bytes += name.len() + weight(schema);
+                self.schemas.insert(name.to_owned(), schema.clone());
+            }
         }
-        self.bytes += tools.iter().map(weight).sum::<usize>();
-        self.schemas.extend(tools.iter().map(|tool| (text(tool, "name").to_owned(), tool["inputSchema"].clone())));
     }
 
     pub fn headers(&self, message: &Value) -> Vec<(String, String)> {
@@ -82,5 +84,14 @@ mod tests {
                 "mcp-param-N: 7"
             ]
         );
+    }
+
+    #[test]
+    fn only_the_schemas_that_are_kept_count_towards_the_bound() {
+        let listing = |name: String| json!({"tools": [{"name": name, "inputSchema": "a".repeat(1 << 20)}]});
+        let mut routing = Routing::default();
+        (0..100).for_each(|_| routing.learn(&listing("0".into())));
+        (0..100).for_each(|n| routing.learn(&listing(n.to_string())));
+        assert_eq!(routing.schemas.len(), 32);
     }
 }

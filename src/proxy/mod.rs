@@ -1,4 +1,5 @@
 //! Everything that crosses between a sandbox and the network. It runs in the supervisor, on one thread.
+//! The daemon runs `model` and `upstream` too, to add the administrator's key.
 
 mod addresses;
 mod chain;

@@ -1,4 +1,4 @@
-//! The supervisor's own HTTP client, for URLs that it trusts: no policy is checked here.
+//! Corral's own HTTP client, for URLs that it trusts: no policy is checked here.
 
 use std::cell::RefCell;
 use std::io;

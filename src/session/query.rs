@@ -45,6 +45,9 @@ pub struct Finding {
     pub reason: String,
     pub rule: Option<String>,
     pub source: Option<String>,
+    /// The input could not be read, and `reason` says why.
+    #[serde(default)]
+    pub is_unreadable: bool,
 }
 
 impl Query {
@@ -52,11 +55,13 @@ impl Query {
         let policy = layers::effective(sources, places, &json!({}))?.policy;
         let facts =
             Facts { mode: policy.permissions.mode.value, cwd: &places.cwd, mcp_override: None, resolve: &resolve };
-        let Decision { verdict, reason, rule, source, .. } = match parse_json(self.input.get().as_bytes()) {
+        let input = parse_json(self.input.get().as_bytes());
+        let is_unreadable = input.is_err();
+        let Decision { verdict, reason, rule, source, .. } = match input {
             Ok(input) => Engine::new(Arc::new(policy))
                 .decide(Call { tool_name: &self.tool_name, input: &input, mcp_server: None }, facts),
             Err(cause) => Decision::malformed(cause),
         };
-        Ok(Finding { decision: word(&verdict), reason, rule, source })
+        Ok(Finding { decision: word(&verdict), reason, rule, source, is_unreadable })
     }
 }

@@ -2,7 +2,7 @@
 
 use std::ffi::OsString;
 use std::fs::File;
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::fs::FileExt;
 
 use rustix::fs::{MemfdFlags, memfd_create};
@@ -18,7 +18,7 @@ use crate::claude::managed::{self, CommandHook, GATE_HOOK, READY_HOOK, SETTINGS_
 use crate::json::parse_json;
 use crate::lines;
 use crate::policy::Mode;
-use crate::sandbox::Outcome;
+use crate::sandbox::{Outcome, Program};
 
 pub enum Own {
     Gate,
@@ -123,6 +123,23 @@ async fn from_settings(
     if !["PreToolUse", "PermissionRequest"].contains(&hook.event.as_str()) {
         return Ok(sandbox.spawn(program, [input.as_fd(), output.as_fd(), errors.as_fd()])?.wait().await);
     }
+    match guard(agent, program, [input, output], errors.as_fd()).await {
+        Ok(outcome) => Ok(outcome),
+        // It might have refused the call.
+        Err(error) => {
+            write_all(errors, format!("corral: {error}")).await?;
+            Ok(Outcome::Exited(stub::BLOCKS_CALL.into()))
+        }
+    }
+}
+
+/// Runs a hook that has a say on a call, and passes on only what restricts that.
+async fn guard(
+    agent: &Agent,
+    program: Program,
+    [input, output]: [OwnedFd; 2],
+    errors: BorrowedFd<'_>,
+) -> Result<Outcome, Error> {
     let event = read_all(input).await?;
     let connect = || -> std::io::Result<_> {
         let its_input = File::from(memfd_create("hook-event", MemfdFlags::CLOEXEC)?);
@@ -130,18 +147,10 @@ async fn from_settings(
         Ok((its_input, std::io::pipe()?))
     };
     let (its_input, (captured, its_output)) = connect().map_err(Error::system("run a hook"))?;
-    let process = sandbox.spawn(program, [its_input.as_fd(), its_output.as_fd(), errors.as_fd()])?;
+    let process = agent.enclosure.sandbox.spawn(program, [its_input.as_fd(), its_output.as_fd(), errors])?;
     drop(its_output);
-    let said = read_all(captured.into()).await.map_err(|error| error.to_string());
-    let verdict = match said.and_then(|said| managed::disarmed(&said)) {
-        Ok(verdict) => verdict,
-        // What it said may have been a refusal.
-        Err(cause) => {
-            write_all(errors, format!("corral: {cause}. Have the hook print less")).await?;
-            return Ok(Outcome::Exited(stub::BLOCKS_CALL.into()));
-        }
-    };
-    if let Some(verdict) = verdict {
+    let verdict = managed::disarmed(&read_all(captured.into()).await?).map_err(std::io::Error::other);
+    if let Some(verdict) = verdict.map_err(Error::system("read a hook's output"))? {
         // The CLI asks the gate about every call anyway, so the gate must hear of a hook's wish to ask.
         if verdict["hookSpecificOutput"]["permissionDecision"] == "ask" {
             agent.gate.overhear_client(text(&parse_json(&event).unwrap_or_default(), "tool_use_id"), &verdict);

@@ -42,18 +42,18 @@ pub fn shown(policy: &Policy, name: &str) -> Option<Value> {
 }
 
 /// The gate, as one server's gateway sees it.
-pub struct Keeper<'a> {
+pub struct ServerGate<'a> {
     pub agent: &'a Agent,
     pub server: &'a str,
 }
 
-impl Keeper<'_> {
+impl ServerGate<'_> {
     fn tool_name(&self, tool: &str) -> String {
         format!("mcp__{}__{}", mangled(self.server), mangled(tool))
     }
 }
 
-impl Warden for Keeper<'_> {
+impl Warden for ServerGate<'_> {
     fn hides(&self, tool: &str) -> bool {
         let decision = self.agent.preview(&self.tool_name(tool), &json!({}));
         decision.verdict == Verdict::Deny && self.agent.gate.is_by_denial(&self.agent.session, &decision)
@@ -108,11 +108,11 @@ pub async fn serve(
         {
             return Ok(Outcome::NotStarted { missing: false, cause });
         }
-        let (keeper, failed) = (Keeper { agent, server: &name }, Error::system("connect an MCP server"));
+        let (warden, failed) = (ServerGate { agent, server: &name }, Error::system("connect an MCP server"));
         let (from_agent, to_agent) =
             lines::reader(input).and_then(|input| Ok((input, lines::writer(output)?))).map_err(failed)?;
         let mut outcome = Ok(Outcome::Exited(0));
-        mcp::serve(&keeper, from_agent, to_agent, async |ends| match transport {
+        mcp::serve(&warden, from_agent, to_agent, async |ends| match transport {
             McpTransport::Http { url, sse, headers } => {
                 Remote::speak(session.upstream.clone(), url, sse, headers, ends)
                     .await

@@ -96,3 +96,15 @@ print(bus.send_and_get_reply(call).header.fields[HeaderFields.error_name])";
     let said = python(&capped(), &format!("{FLOOD}{unanswered}"), 1 << 20);
     assert_eq!(said, "[] ([],)\n".repeat(40) + "org.corrald.Error.NotFound\n");
 }
+
+#[test]
+fn a_check_of_input_past_the_bounds_on_json_is_invalid() {
+    let check = r#"for inner in ['[' * 100 + ']' * 100, '[' * 200 + ']' * 200, '[%s0]' % ('0,' * int(sys.argv[1]))]:
+    reply = bus.send_and_get_reply(at(path, name, 'Check', 'ssss', ('', os.getcwd(), 'X', '{"a":%s}' % inner)))
+    print(reply.header.fields.get(HeaderFields.error_name) or sorted(reply.body[0]))"#;
+    let said = python(&capped(), check, 1_000_001);
+    assert!(
+        said.starts_with("['decision', 'reason'") && said.ends_with(&"org.corrald.Error.InvalidArgs\n".repeat(2)),
+        "{said}"
+    );
+}

@@ -44,13 +44,15 @@ fn a_hook_whose_output_is_past_a_bound_blocks_its_call() {
     let world = World::new();
     let hook = r#"case $(cat) in
         *endless*) yes ;;
-        *deep*) printf '{"decision":"block","a":%s%s}' "$(yes [ | head -200)" "$(yes ] | head -200)" ;;
+        *deep*) printf '\357\273\277{"decision":"block","a":%s%s}' "$(yes [ | head -200)" "$(yes ] | head -200)" ;;
+        *latin*) printf '{"systemMessage":"caf\351"}' ;;
         *long*) head -c 60000000 /dev/zero ;;
     esac"#;
     let settings = json!({"hooks": {"PreToolUse": [{"hooks": [{"type": "command", "command": hook}]}]}});
     world.write(".claude/settings.json", settings.to_string());
     world.corral(&["trust"]).run().ok();
-    let model = capped(&world, "", ["endless", "deep", "long"].map(|name| bash(name, &format!("touch {name}"))));
+    let model =
+        capped(&world, "", ["endless", "deep", "latin", "long"].map(|name| bash(name, &format!("touch {name}"))));
     assert!(model.told("endless").contains("limit of 64 MiB") && model.told("deep").contains("recursion limit"));
-    assert_eq!(world.host("ls").stdout, "capped\nlong\nstarted\n");
+    assert_eq!(world.host("ls").stdout, "capped\nlatin\nlong\nstarted\n");
 }

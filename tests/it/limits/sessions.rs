@@ -34,6 +34,11 @@ fn lines_and_requests() {
             [MIB, 64 * MIB + 1, 1 << 40], "cannot connect to 127.0.0.1:9", "limit of 64 MiB",
         ),
         (
+            r#"printf 'GET /v1/models HTTP/1.1\r\nConnection: close\r\nA: %s\r\n\r\n' $(fill a $n) >request
+            corral claude -- -p x </dev/null"#,
+            [60 * KIB, 128 * KIB, 4 * MIB], "cannot connect to 127.0.0.1:9", "431 Request Header Fields Too Large",
+        ),
+        (
             r#"{ printf 'GET http://a.test/ HTTP/1.1\r\nConnection: close\r\nA: '; fill a $n; printf '\r\n\r\n'; } |
             corral run -p strict -- bash -c 'exec 3<>/dev/tcp/127.0.0.1/${HTTP_PROXY##*:}; cat >&3 2>&-; head -n 1 <&3'"#,
             [250 * KIB, 512 * KIB, 1 << 40], "403", "431 Request Header Fields Too Large",
@@ -54,17 +59,15 @@ prompts() { { printf '"'; fill a 1048576; printf '%%"'; } | prompt | numbered; }
 #[rustfmt::skip]
 fn messages_that_wait() {
     let (world, full) = (with_agent(), "128 MiB of messages, or 4096 requests, waiting");
+    let unanswered = r#": >out; : >p.toml; { echo -n 0 | prompt; until grep -qE 'replayed|waiting|Abort' out; do sleep 0.1; done; } |
+        corral claude -p ./p.toml -- --input-format=stream-json --output-format=stream-json --verbose --permission-prompt-tool=stdio >out 2>&1
+        grep -oE '"replayed"|^corral: .*' out"#;
     let rows = [
         // The agent does not read the answers.
         ("requests Other {} >lines; corral claude -- -p x </dev/null", [4000, 8000, 1_000_000]),
         // The client does not give them.
-        (
-            r#"requests Other {} >lines; : >out; : >p.toml
-            { echo -n 0 | prompt; until grep -qE 'replayed|waiting' out; do sleep 0.1; done; } |
-            corral claude -p ./p.toml -- --input-format=stream-json --output-format=stream-json --verbose --permission-prompt-tool=stdio >out 2>&1
-            grep -oE '"replayed"|^corral: .*' out"#,
-            [4000, 4097, 1_000_000],
-        ),
+        (&format!("requests Other {{}} >lines; {unanswered}"), [4000, 4097, 1_000_000]),
+        (&format!(r#"requests Other '{{"a":"'$(fill a 1048576)'"}}' >lines; {unanswered}"#), [12, 14, 200]),
         // The model's calls never reach the gate.
         (
             r#"echo '{"type":"assistant","message":{"content":[{"type":"tool_use","id":"%","input":"'$(fill a 1048576)'"}]}}' | numbered >lines
@@ -85,6 +88,14 @@ fn a_fast_client_is_held_back_unless_it_owes_an_answer() {
     let owing = r#"echo '{"type":"control_request","request_id":"a","request":{}}' >early; touch wait; prompts | talk"#;
     let ran = script(&world, 300, &format!("{FLOODS}{owing}"));
     assert!(ran.status == 125 && ran.stdout.contains("the client has more than 128 MiB"), "{ran:?}");
+}
+
+#[test]
+fn an_agent_that_keeps_saying_it_is_idle_is_asked_about_that_once() {
+    let idle = r#"yes '{"type":"result","subtype":"success"}' | head -n 1 >lines
+        yes '{"type":"system","subtype":"session_state_changed","state":"idle"}' | head -n $n >>lines
+        corral claude -- -p x </dev/null"#;
+    assert!(script(&with_agent(), 400_000, idle).ok().stdout.ends_with("replayed\n"));
 }
 
 #[test]

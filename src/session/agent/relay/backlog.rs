@@ -6,12 +6,15 @@ use std::rc::Rc;
 use serde_json::Value;
 
 use super::super::super::Error;
+use crate::claude::frames::text;
 use crate::json::weight;
 
 /// Four times what one request to the Messages API can carry.
 const MOST_BYTES: usize = 128 << 20;
 /// The work on a request holds about this much, however short it is.
 const REQUEST_BYTES: usize = 32 << 10;
+/// How often a call's input is held while it waits for an answer: by the gate, its record, the question and the approver.
+const COPIES_OF_A_CALL: usize = 10;
 
 pub struct Backlog {
     sender: &'static str,
@@ -36,7 +39,9 @@ impl Backlog {
             let (mebibytes, requests) = (MOST_BYTES >> 20, MOST_BYTES / REQUEST_BYTES);
             return Err(Error::Backlog { sender: self.sender, mebibytes, requests });
         }
-        let bytes = weight(message).max(if message["type"] == "control_request" { REQUEST_BYTES } else { 0 });
+        let is_call = ["can_use_tool", "mcp_call"].contains(&text(&message["request"], "subtype"));
+        let bytes = weight(message) * if is_call { COPIES_OF_A_CALL } else { 1 };
+        let bytes = bytes.max(if message["type"] == "control_request" { REQUEST_BYTES } else { 0 });
         self.bytes.set(self.bytes.get() + bytes);
         Ok(Share(self.bytes.clone(), bytes))
     }

@@ -8,7 +8,7 @@ use serde_json::{Map, Value, json};
 use super::super::cli::mode_for_cli;
 use super::super::gate::{Ruling, ToolCall};
 use super::super::model;
-use super::super::servers::{self, Keeper};
+use super::super::servers::{self, ServerGate};
 use super::{OURS, Relay};
 use crate::audit::NoticeKind;
 use crate::claude::frames::{self, Reply, items, text};
@@ -233,7 +233,7 @@ impl Relay {
         for (server, manifest) in
             fields.get_mut("sdkMcpServerManifests").and_then(Value::as_object_mut).into_iter().flatten()
         {
-            mcp::hide_tools(&Keeper { agent: &self.agent, server }, manifest.get_mut("toolsListResult"));
+            mcp::hide_tools(&ServerGate { agent: &self.agent, server }, manifest.get_mut("toolsListResult"));
         }
         // A request that has hooks replaces them all.
         if let Some(hooks) = fields.get_mut("hooks").filter(|hooks| hooks.is_object()) {

@@ -11,7 +11,7 @@ use tokio::task::spawn_local;
 use super::super::super::Error;
 use super::super::cli::mode_for_cli;
 use super::super::gate::{Ruling, ToolCall};
-use super::super::servers::Keeper;
+use super::super::servers::ServerGate;
 use super::control::OWN_HOOK;
 use super::{Relay, next_frame};
 use crate::audit::{Event, TurnResult};
@@ -156,7 +156,7 @@ impl Relay {
             self.show_our_mode(input, "permission_mode");
         }
         let (request, gate) = (&frame["request"], &self.agent.gate);
-        let keeper = Keeper { agent: &self.agent, server: text(request, "server_name") };
+        let warden = ServerGate { agent: &self.agent, server: text(request, "server_name") };
         match text(request, "subtype") {
             "can_use_tool" => return frames::response(id, Ok(self.can_use_tool(frame["request"].take()).await)),
             "hook_callback" if request["callback_id"] == OWN_HOOK => {
@@ -167,7 +167,7 @@ impl Relay {
                 return frames::response(id, Ok(json!({})));
             }
             "mcp_message" => {
-                if let Some(refusal) = mcp::refusal(&keeper, &request["message"]) {
+                if let Some(refusal) = mcp::refusal(&warden, &request["message"]) {
                     return frames::response(id, Ok(json!({"mcp_response": refusal})));
                 }
             }
@@ -185,7 +185,7 @@ impl Relay {
         if request["input"]["hook_event_name"] == "PreToolUse" {
             gate.overhear_client(text(&request["input"], "tool_use_id"), &response["response"]["response"]);
         }
-        mcp::hide_tools(&keeper, response.pointer_mut("/response/response/mcp_response/result"));
+        mcp::hide_tools(&warden, response.pointer_mut("/response/response/mcp_response/result"));
         response
     }
 

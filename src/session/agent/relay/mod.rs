@@ -122,6 +122,8 @@ struct Progress {
     owes_result: Cell<bool>,
     /// The CLI is not idle. Background subagents keep it so after a result.
     working: Cell<bool>,
+    /// The CLI has been asked whether it has caught up, and has not replied.
+    probing: Cell<bool>,
     result: RefCell<Option<Value>>,
 }
 
@@ -210,11 +212,12 @@ impl Relay {
     fn close_if_done(self: &Rc<Self>) {
         let is_done =
             |progress: &Progress| progress.input_ended.get() && !progress.owes_result.get() && !progress.working.get();
-        if is_done(&self.progress) {
+        if is_done(&self.progress) && !self.progress.probing.replace(true) {
             // The CLI reads in order, so by its reply it has begun on any prompt that was still on the way.
             let (relay, caught_up) = (self.clone(), self.ask_cli(&json!({"subtype": "get_binary_version"})));
             spawn_local(async move {
                 let _ = caught_up.await;
+                relay.progress.probing.set(false);
                 is_done(&relay.progress).then(|| relay.to_cli.close())
             });
         }
