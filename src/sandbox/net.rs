@@ -15,6 +15,11 @@ pub(super) fn socket(kind: SocketKind, address: SocketAddr) -> io::Result<OwnedF
     let family = if address.is_ipv4() { AddressFamily::INET } else { AddressFamily::INET6 };
     let open = |of| rustix::net::socket_with(family, of, SocketFlags::CLOEXEC | SocketFlags::NONBLOCK, None);
     let socket = open(if matches!(kind, SocketKind::Datagram) { SocketType::DGRAM } else { SocketType::STREAM })?;
+    if !matches!(kind, SocketKind::Datagram) {
+        // A machine's default may be BBR, which sets a timer for each packet to spare a network that is not there.
+        // Every kernel has Reno and lets anyone choose it. A connection inherits the choice from its listener.
+        rustix::net::sockopt::set_tcp_congestion(&socket, "reno")?;
+    }
     if !matches!(kind, SocketKind::Client) {
         rustix::net::bind(&socket, &address)?;
     }
@@ -41,5 +46,24 @@ pub(super) fn add_address(address: Ipv4Addr) -> io::Result<()> {
     match i32::from_ne_bytes([a, b, c, d]) {
         0 => Ok(()),
         negated => Err(io::Error::from_raw_os_error(-negated)),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::net::{TcpListener, TcpStream};
+
+    use rustix::net::sockopt::tcp_congestion;
+
+    use super::*;
+
+    #[test]
+    fn connections_into_a_sandbox_are_not_paced() {
+        let anywhere = SocketAddr::from((Ipv4Addr::LOCALHOST, 0));
+        let listener = TcpListener::from(socket(SocketKind::Listener, anywhere).unwrap());
+        listener.set_nonblocking(false).unwrap();
+        let _job = TcpStream::connect(listener.local_addr().unwrap()).unwrap();
+        assert_eq!(tcp_congestion(listener.accept().unwrap().0).unwrap(), "reno");
+        assert_eq!(tcp_congestion(socket(SocketKind::Client, anywhere).unwrap()).unwrap(), "reno");
     }
 }
