@@ -20,6 +20,11 @@ root | own)
         mkdir -p "$root/home/.rustup" "$root/home/.cargo/bin"
         mount --bind -o ro "$RUSTUP_HOME" "$root/home/.rustup"
         mount --bind -o ro "$CARGO_HOME/bin" "$root/home/.cargo/bin"
+    elif [ -n "${CARGO-}" ] && [ "$CARGO" = "${CARGO#/usr/}" ]; then
+        # A standalone toolchain may be anywhere, so it takes rustup's place.
+        mkdir -p "$root/home/.rustup" "$root/home/.cargo/bin"
+        mount --bind -o ro "${CARGO%/bin/*}" "$root/home/.rustup"
+        ln -s ../../.rustup/bin/cargo ../../.rustup/bin/rustc "$root/home/.cargo/bin"
     fi
     if [ "$STAGE" = root ]; then
         STAGE=inside exec setpriv --reuid "$4" --regid "$4" --clear-groups \

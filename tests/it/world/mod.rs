@@ -42,9 +42,9 @@ impl World {
         Self::with(&[])
     }
 
-    /// A world whose home has the rustup installation that runs the tests, if one does.
+    /// A world whose home has the Rust that runs the tests, unless that is the system's.
     pub fn with_rust() -> Self {
-        Self::with(&["RUSTUP_HOME", "CARGO_HOME"])
+        Self::with(&["RUSTUP_HOME", "CARGO_HOME", "CARGO"])
     }
 
     fn with(passed: &[&str]) -> Self {
