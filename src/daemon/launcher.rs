@@ -1,4 +1,4 @@
-//! Starts a supervisor as its user. This is the only code that runs as root, and all that it reads is a uid.
+//! Starts a supervisor as its user. This is the only code that runs as root, and all that it is told is a uid.
 
 use std::error::Error as StdError;
 use std::ffi::CString;
@@ -11,7 +11,7 @@ use std::process::{Command, ExitCode, Stdio};
 
 use nix::unistd::{Uid, User, initgroups, setresgid, setresuid};
 
-use super::{SYSTEM_SOCKET, SYSTEM_STATE, naming};
+use super::{SYSTEM_SOCKET, SYSTEM_STATE, accounts, naming};
 use crate::cgroup;
 use crate::channel::Channel;
 use crate::session::SUPERVISOR;
@@ -126,6 +126,7 @@ pub fn launch(account: &str, own_group: bool) -> Result<(), Box<dyn StdError>> {
             return Err("the daemon starts no session for root or for its own account. Use an ordinary account".into());
         }
         let user = User::from_uid(uid.into())?.ok_or(format!("uid {uid} is not in the user database"))?;
+        accounts::check(&user)?;
         let program = std::env::current_exe()?;
         cgroup::delegate(uid, user.gid.as_raw(), own_group);
         become_user(&user)?;

@@ -4,6 +4,7 @@
 //! session only. `docs/dbus.md` describes the interface.
 
 mod access;
+mod accounts;
 mod approvals;
 mod bus;
 mod census;

@@ -58,6 +58,29 @@ fn a_session_runs_as_its_caller_and_is_nobody_elses() {
 }
 
 #[test]
+fn a_system_account_gets_a_session_only_if_root_names_it() {
+    let Some(machine) = Machine::boot(&[]) else { return };
+    let [root, alice, bob, nobody] = ["root", "alice", "bob", "nobody"].map(|name| machine.user(name));
+    root.shell("echo 'UID_MIN 4252' > /etc/login.defs").ok();
+    alice.corral(&["run", "true"]).run().fails("`alice` (uid 4251) is a system account");
+    alice.host(&["Check", "ssss", "", "/home/alice/work", "Bash", "{}"]).fails("system account");
+    bob.corral(&["run", "true"]).run().ok();
+
+    machine.install("system-accounts", "# alice\nalice2\n");
+    alice.corral(&["run", "true"]).run().fails("/etc/corral/system-accounts");
+    machine.install("system-accounts", "root\nalice # runs the builds\n");
+    alice.corral(&["run", "true"]).run().ok();
+    root.host(&["Launch", "ssasa{sv}", "", "/tmp", "1", "true", "0"]).fails("no session for root");
+    root.shell("chown alice /etc/corral/system-accounts").ok();
+    alice.corral(&["run", "true"]).run().fails("users other than root");
+
+    root.shell("rm /etc/corral/system-accounts; sed -i /nobody/d /etc/polkit-1/rules.d/50-corral.rules").ok();
+    let launch = || nobody.host(&["Launch", "ssasa{sv}", "", "/tmp", "1", "true", "0"]);
+    eventually("polkit lets `nobody` ask", || !launch().stderr.contains("org.corrald.launch"));
+    launch().fails("`nobody` (uid 65534) is a system account");
+}
+
+#[test]
 fn the_ceiling_binds_by_group_and_a_broken_reload_changes_nothing() {
     let ceiling = "require_daemon = true\npolicies = ['open']\nfilesystem.allow_read = []\n[group.bob]\nfilesystem.allow_read = ['~/notes']";
     let files = [("ceiling.toml", ceiling), ("policies/open.toml", "filesystem.allow_read = ['~/notes']")];
