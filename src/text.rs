@@ -20,6 +20,19 @@ pub fn printable_lines(text: &str) -> String {
     text.lines().map(printable).collect::<Vec<_>>().join("\n")
 }
 
+/// The same JSON, with DEL and the C1 controls escaped like the other controls. A terminal may obey those too.
+pub fn printable_json(value: &serde_json::Value) -> String {
+    let mut shown = String::new();
+    for c in value.to_string().chars() {
+        if c.is_control() {
+            shown += &format!("\\u{:04x}", u32::from(c));
+        } else {
+            shown.push(c);
+        }
+    }
+    shown
+}
+
 /// Shortens `text` to `most` characters, marking the cut.
 pub fn abridged(text: &str, most: usize) -> String {
     match text.char_indices().nth(most) {
@@ -41,6 +54,13 @@ mod tests {
     fn escapes_and_overrides_become_text_while_accents_stay() {
         assert_eq!(printable("é\x1b[2J\u{202e}\n"), "é\\u{1b}[2J\\u{202e}\\n");
         assert_eq!(printable_lines("a\x07\nb"), "a\\u{7}\nb");
+    }
+
+    #[test]
+    fn json_keeps_its_value_and_has_no_control_character() {
+        let value = serde_json::json!(["é\x1b\x7f\u{9d}"]);
+        assert_eq!(printable_json(&value), r#"["é\u001b\u007f\u009d"]"#);
+        assert_eq!(serde_json::from_str::<serde_json::Value>(&printable_json(&value)).unwrap(), value);
     }
 
     #[test]

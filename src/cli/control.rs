@@ -13,7 +13,7 @@ use zbus::OwnedObjectPath;
 use super::{Outcome, notify, table, watch};
 use crate::audit::{self, Record, text};
 use crate::daemon::client::{Bus, Client, system_daemon_is_installed};
-use crate::text::{abridged, printable, printable_lines};
+use crate::text::{abridged, printable, printable_json, printable_lines};
 
 const ID_DIGITS: usize = 16;
 
@@ -110,7 +110,7 @@ impl How {
 
     fn print(&self, rows: Vec<Record>, for_people: impl FnOnce(&[Record]) -> String) -> io::Result<()> {
         if self.json {
-            rows.into_iter().try_for_each(|row| writeln!(io::stdout(), "{}", Value::Object(row)))
+            rows.into_iter().try_for_each(|row| writeln!(io::stdout(), "{}", printable_json(&Value::Object(row))))
         } else {
             writeln!(io::stdout(), "{}", for_people(&rows))
         }
@@ -173,7 +173,7 @@ impl Target {
         }
         let session = session.unwrap_or_else(|| Record::from_iter([("id".to_owned(), id.into())]));
         if self.how.json {
-            writeln!(io::stdout(), "{}", Value::Object(session))?;
+            writeln!(io::stdout(), "{}", printable_json(&Value::Object(session)))?;
         }
         Ok(())
     }
@@ -196,7 +196,7 @@ impl Target {
             while file.by_ref().take(16 << 20).read_until(b'\n', &mut line)? > 0 {
                 let shown = String::from_utf8_lossy(&line);
                 match (self.how.json, out.is_terminal()) {
-                    (true, _) => writeln!(out, "{}", json!({"text": shown}))?,
+                    (true, _) => writeln!(out, "{}", printable_json(&json!({"text": shown})))?,
                     (_, true) => writeln!(out, "{}", printable_lines(&shown.replace('\t', "    ")))?,
                     _ => out.write_all(&line)?,
                 }

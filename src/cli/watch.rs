@@ -12,10 +12,10 @@ use tokio::signal::unix::{SignalKind, signal};
 use super::control::{choices, question_lines, session_table};
 use crate::audit::{Record, text};
 use crate::daemon::client::{Client, Feed};
-use crate::text::{abridged, printable};
+use crate::text::{abridged, printable, printable_json};
 
 /// An answer that comes sooner than this after a question appeared was meant for another.
-const READING_TIME: Duration = Duration::from_millis(400);
+const READING_TIME: Duration = Duration::from_millis(800);
 /// Each choice, and its key.
 const KEYS: [(&str, &str); 3] =
     [("allow", "a allow once"), ("allow-session", "s allow for the session"), ("deny", "d deny")];
@@ -53,7 +53,7 @@ async fn stream(client: &Client, mut feed: Feed, json: bool) -> Result<(), Box<d
                     let key = [text(row, &["id", "session"]), text(row, &["state", "time"])].join(" ");
                     if !earlier.contains(&key) && json {
                         let line = [("event".to_owned(), event.into())].into_iter().chain(row.clone());
-                        writeln!(io::stdout(), "{}", Value::Object(line.collect()))?;
+                        writeln!(io::stdout(), "{}", printable_json(&Value::Object(line.collect())))?;
                     } else if !earlier.contains(&key) {
                         let about = row.get("what").map_or_else(|| question_lines(row).join(", "), Value::to_string);
                         let line = format!("{event} {key} {about} {}", text(row, &["reason", "command"]));

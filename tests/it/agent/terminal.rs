@@ -124,3 +124,19 @@ fn ctrl_z_suspends_the_ui_and_fg_brings_it_back() {
     screen.enter("MAIN");
     screen.wait_for("All over.");
 }
+
+#[test]
+fn an_unlisted_host_is_asked_about_over_the_ui_which_then_goes_on() {
+    let world = World::new();
+    let model = world.model(json!([bash("fetch", "curl -s http://a.invalid"), "All over."]));
+    let policy = world.policy("permissions.allow = ['Bash']\nnetwork.unlisted = 'ask'");
+    let screen = Screen::start(&world, &model, "", &policy);
+    screen.enter("MAIN");
+    screen.wait_for("Allow it? [y/N]");
+    screen.tmux(&["send-keys", "n"]);
+    screen.wait_for("All over.");
+    screen.enter("/exit");
+    screen.wait_for("status 0");
+    let record = &world.events("network")[0];
+    assert_eq!([&record["decision"], &record["decided_by"]], ["deny", "terminal"]);
+}

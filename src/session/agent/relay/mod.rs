@@ -17,13 +17,14 @@ use std::os::unix::net::UnixStream;
 use std::rc::Rc;
 
 use serde_json::{Value, json};
-use tokio::io::{AsyncReadExt, BufReader, Stdin};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt, BufReader, Stdin};
 use tokio::sync::mpsc;
 use tokio::task::{AbortHandle, spawn_local};
 
 use self::backlog::{Backlog, Share};
 use self::wire::Wire;
 use super::super::lifetime::{self, Ending};
+use super::super::terminal::Filter;
 use super::super::{Error, orders};
 use super::Agent;
 use super::gate::ToolCall;
@@ -140,15 +141,16 @@ pub async fn run(agent: &Rc<Agent>, opening: Opening, wishes: Wishes, keep_open:
             lines::reader(errors.into())?,
         ))
     };
-    let (its_streams, input, output, mut errors) = connect().map_err(Error::system("connect the agent"))?;
+    let (its_streams, input, output, errors) = connect().map_err(Error::system("connect the agent"))?;
     let process = agent.cli.sandbox.spawn(agent.cli.program.clone(), its_streams.each_ref().map(AsFd::as_fd))?;
     drop(its_streams);
 
+    let filter_if = |is_terminal: bool| is_terminal.then(|| Filter::new(&session.launch.request.env));
     let (inbox, queued) = mpsc::unbounded_channel();
     let relay = Rc::new(Relay {
         agent: agent.clone(),
-        to_cli: Wire::new(input),
-        to_client: Wire::new(tokio::io::stdout()),
+        to_cli: Wire::new(input, None),
+        to_client: Wire::new(tokio::io::stdout(), filter_if(io::stdout().is_terminal())),
         wishes,
         inbox,
         clients_backlog: Backlog::of("the client"),
@@ -174,7 +176,7 @@ pub async fn run(agent: &Rc<Agent>, opening: Opening, wishes: Wishes, keep_open:
     }
     spawn_local(relay.clone().work_through(opening.initialize, queued));
     let reader = spawn_local(relay.clone().read_agent(output));
-    let diagnostics = spawn_local(async move { tokio::io::copy_buf(&mut errors, &mut tokio::io::stderr()).await });
+    let diagnostics = spawn_local(pass_on_errors(errors, filter_if(io::stderr().is_terminal())));
     orders::obey(session, Some(relay.clone()));
 
     let ending = lifetime::wait(session, &agent.enclosure, &process, None).await;
@@ -185,6 +187,20 @@ pub async fn run(agent: &Rc<Agent>, opening: Opening, wishes: Wishes, keep_open:
         _ = session.signals.next() => {}
     }
     Ok(relay.judge_ending(ending))
+}
+
+/// Copies the CLI's standard error to ours. `filter` is for a terminal.
+async fn pass_on_errors(mut errors: impl AsyncRead + Unpin, mut filter: Option<Filter>) -> io::Result<()> {
+    let mut stderr = tokio::io::stderr();
+    let mut buffer = [0; 8192];
+    while let length @ 1.. = errors.read(&mut buffer).await? {
+        match &mut filter {
+            Some(filter) => stderr.write_all(&filter.apply(&buffer[..length])).await?,
+            None => stderr.write_all(&buffer[..length]).await?,
+        }
+        stderr.flush().await?;
+    }
+    Ok(())
 }
 
 impl Relay {

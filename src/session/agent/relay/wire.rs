@@ -8,6 +8,7 @@ use serde_json::Value;
 use tokio::io::{AsyncWrite, AsyncWriteExt};
 use tokio::sync::{mpsc, oneshot};
 
+use super::super::super::terminal::Filter;
 use super::backlog::Share;
 use crate::claude::frames::{self, text};
 
@@ -24,12 +25,18 @@ pub struct Wire {
 }
 
 impl Wire {
-    pub fn new(mut stream: impl AsyncWrite + Unpin + 'static) -> Rc<Self> {
+    /// `filter` is for a stream that is a terminal.
+    pub fn new(mut stream: impl AsyncWrite + Unpin + 'static, mut filter: Option<Filter>) -> Rc<Self> {
         let (queue, mut items) = mpsc::unbounded_channel();
         tokio::task::spawn_local(async move {
             while let Some(item) = items.recv().await {
                 match item {
-                    Item::Bytes(bytes) => stream.write_all(&bytes).await.and(stream.flush().await).ok()?,
+                    Item::Bytes(mut bytes) => {
+                        if let Some(filter) = &mut filter {
+                            bytes = filter.apply(&bytes);
+                        }
+                        stream.write_all(&bytes).await.and(stream.flush().await).ok()?;
+                    }
                     Item::Mark(reached) => drop(reached.send(())),
                     Item::Release(share) => drop(share),
                 }
