@@ -6,7 +6,9 @@ use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::fs::FileExt;
 use std::path::Path;
+use std::time::Instant;
 
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fs::{MemfdFlags, memfd_create};
 use rustix::io::{Errno, retry_on_intr};
 use rustix::net::{
@@ -46,7 +48,16 @@ impl Channel {
     }
 
     pub fn connect(path: &Path) -> io::Result<Self> {
-        let socket = rustix::net::socket_with(AddressFamily::UNIX, SocketType::SEQPACKET, SocketFlags::CLOEXEC, None)?;
+        Self::connect_with(path, SocketFlags::CLOEXEC)
+    }
+
+    /// Fails where the listener's queue is full. The channel is [`Self::impatient`].
+    pub fn connect_at_once(path: &Path) -> io::Result<Self> {
+        Self::connect_with(path, SocketFlags::CLOEXEC | SocketFlags::NONBLOCK)
+    }
+
+    fn connect_with(path: &Path, flags: SocketFlags) -> io::Result<Self> {
+        let socket = rustix::net::socket_with(AddressFamily::UNIX, SocketType::SEQPACKET, flags, None)?;
         rustix::net::connect(&socket, &SocketAddrUnix::new(path)?)?;
         Ok(Self(socket))
     }
@@ -96,6 +107,25 @@ impl Channel {
     /// Whether a message is waiting, or the peer has gone.
     pub fn has_news(&self) -> bool {
         rustix::net::recv(&self.0, &mut [0_u8], RecvFlags::DONTWAIT | RecvFlags::PEEK) != Err(Errno::AGAIN)
+    }
+
+    /// Like [`Self::has_news`], and blocks for that until `deadline`.
+    pub fn has_news_by(&self, deadline: Instant) -> bool {
+        !self.events(PollFlags::IN, deadline).is_empty()
+    }
+
+    /// Whether the peer has gone, even if its messages are still waiting.
+    pub fn is_closed(&self) -> bool {
+        self.events(PollFlags::empty(), Instant::now()).contains(PollFlags::HUP)
+    }
+
+    fn events(&self, wanted: PollFlags, deadline: Instant) -> PollFlags {
+        let mut watched = [PollFd::new(&self.0, wanted)];
+        let _ = retry_on_intr(|| {
+            let timeout = Timespec::try_from(deadline.saturating_duration_since(Instant::now())).unwrap_or_default();
+            poll(&mut watched, Some(&timeout))
+        });
+        watched[0].revents()
     }
 
     /// Sends a request and blocks for its reply.

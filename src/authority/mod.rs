@@ -1,27 +1,21 @@
 //! Whom a supervisor answers to: its own user's log when embedded, or the daemon that started it.
 
+mod backlog;
 mod messages;
+mod remote;
 
-use std::cell::{Cell, RefCell};
-use std::collections::VecDeque;
+use std::cell::RefCell;
 use std::io;
 use std::os::fd::OwnedFd;
 use std::path::Path;
-use std::time::Duration;
 
-use rustix::net::sockopt::{Timeout, set_socket_timeout};
 use tokio::sync::mpsc;
 
+use self::backlog::Backlog;
 pub use self::messages::*;
+use self::remote::Remote;
 use crate::audit::{self, Subject, Writer};
-use crate::channel::{Channel, exactly};
-
-/// A daemon that takes longer than this over one report counts as gone.
-const PATIENCE: Duration = Duration::from_secs(20);
-/// How many reports may wait for the log to come back.
-const LONGEST_BACKLOG: usize = 10_000;
-/// How much memory they may hold.
-const BACKLOG_BYTES: usize = 64 << 20;
+use crate::channel::Channel;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -31,40 +25,29 @@ pub enum Error {
     Daemon(String),
     #[error("the daemon does not answer, so nothing can be recorded ({0}). Start corrald again")]
     Unreachable(#[from] io::Error),
+    #[error("the daemon does not answer, so nothing can be recorded (it is stopped or stuck). Restart corrald")]
+    Hung,
 }
 
 pub struct Authority {
     holder: Holder,
-    /// What has happened, and is not in the log yet.
-    backlog: RefCell<VecDeque<Report>>,
-    backlog_bytes: Cell<usize>,
+    backlog: RefCell<Backlog>,
 }
 
 enum Holder {
     Local(RefCell<Writer>),
-    Remote(Remote),
-}
-
-struct Remote {
-    ticket: Ticket,
-    link: RefCell<Option<Channel>>,
-    /// How many records the log had at the latest receipt.
-    records: Cell<u64>,
-    /// The daemon went away while it held the first of the backlog, which it may have written.
-    in_doubt: Cell<bool>,
-    orders: mpsc::UnboundedSender<Channel>,
+    Remote(RefCell<Remote>),
 }
 
 impl Authority {
     pub fn local(state_dir: &Path, subject: Subject) -> Result<Self, Error> {
         let log = Writer::open(&audit::directory(state_dir), subject)?;
-        Ok(Self { holder: Holder::Local(log.into()), backlog: RefCell::default(), backlog_bytes: 0.into() })
+        Ok(Self { holder: Holder::Local(log.into()), backlog: RefCell::default() })
     }
 
     /// Each connection to the daemon brings a channel for its orders, which goes to `orders`.
     pub fn remote(ticket: Ticket, orders: mpsc::UnboundedSender<Channel>) -> Self {
-        let remote = Remote { ticket, link: RefCell::default(), records: 0.into(), in_doubt: false.into(), orders };
-        Self { holder: Holder::Remote(remote), backlog: RefCell::default(), backlog_bytes: 0.into() }
+        Self { holder: Holder::Remote(Remote::new(ticket, orders).into()), backlog: RefCell::default() }
     }
 
     pub fn is_remote(&self) -> bool {
@@ -73,57 +56,51 @@ impl Authority {
 
     /// Returns once the report is in the log. If that fails, it is dropped.
     pub fn report(&self, report: &Report) -> Result<Vec<OwnedFd>, Error> {
-        self.catch_up()?;
-        self.deliver(report)
+        match &self.holder {
+            Holder::Local(log) => {
+                self.catch_up()?;
+                report.write_to(&mut log.borrow_mut())?;
+                Ok(Vec::new())
+            }
+            Holder::Remote(remote) => remote.borrow_mut().report(report, &mut self.backlog.borrow_mut()),
+        }
     }
 
     /// Reports something that has happened whether or not it can be written now. It fails if too much is waiting.
     pub fn report_eventually(&self, report: Report) -> Result<(), Error> {
-        self.backlog_bytes.set(self.backlog_bytes.get() + report.weight());
-        self.backlog.borrow_mut().push_back(report);
-        let has_room = || self.backlog.borrow().len() <= LONGEST_BACKLOG && self.backlog_bytes.get() <= BACKLOG_BYTES;
-        self.catch_up().or_else(|error| if has_room() { Ok(()) } else { Err(error) })
+        self.backlog.borrow_mut().push(report);
+        match self.catch_up() {
+            Err(error) if self.backlog.borrow().is_overfull() => Err(error),
+            _ => Ok(()),
+        }
     }
 
     /// Connects, if need be, and writes the backlog.
     pub fn catch_up(&self) -> Result<(), Error> {
         let mut backlog = self.backlog.borrow_mut();
-        let forget_first = |backlog: &mut VecDeque<Report>| {
-            self.backlog_bytes.set(self.backlog_bytes.get() - backlog.pop_front().as_ref().map_or(0, Report::weight));
-        };
-        if let Holder::Remote(remote) = &self.holder {
-            let before = remote.records.get();
-            remote.connect()?;
-            if remote.in_doubt.take() && remote.records.get() > before {
-                forget_first(&mut backlog);
+        match &self.holder {
+            Holder::Local(log) => {
+                while let Some(report) = backlog.first() {
+                    report.write_to(&mut log.borrow_mut())?;
+                    backlog.remove_first();
+                }
+                Ok(())
             }
+            Holder::Remote(remote) => remote.borrow_mut().catch_up(&mut backlog),
         }
-        while let Some(report) = backlog.front() {
-            let delivered = self.deliver(report);
-            if let (Holder::Remote(remote), Err(Error::Unreachable(_))) = (&self.holder, &delivered) {
-                remote.in_doubt.set(true);
-            }
-            delivered?;
-            forget_first(&mut backlog);
-        }
-        Ok(())
     }
 
     /// Writes the backlog. Without one, it needs no daemon.
     pub fn flush(&self) -> Result<(), Error> {
-        if self.backlog.borrow().is_empty() { Ok(()) } else { self.catch_up() }
+        if self.backlog.borrow().first().is_none() { Ok(()) } else { self.catch_up() }
     }
 
-    fn deliver(&self, report: &Report) -> Result<Vec<OwnedFd>, Error> {
-        match &self.holder {
-            Holder::Local(log) => Ok(report.write_to(&mut log.borrow_mut()).map(|()| Vec::new())?),
-            Holder::Remote(remote) => remote.call(report),
-        }
-    }
-
-    /// Makes what was written survive a loss of power.
+    /// Makes what was written survive a loss of power. A daemon is not waited for.
     pub fn sync(&self) -> Result<(), Error> {
-        self.report(&Report::Sync).map(drop)
+        match &self.holder {
+            Holder::Local(_) => self.report(&Report::Sync).map(drop),
+            Holder::Remote(remote) => remote.borrow_mut().start_sync(&mut self.backlog.borrow_mut()),
+        }
     }
 
     /// Ends the log. A daemon does that itself when the supervisor exits, however it does.
@@ -133,28 +110,5 @@ impl Authority {
             Holder::Local(log) => Ok(log.borrow_mut().close()?),
             Holder::Remote(_) => Ok(()),
         }
-    }
-}
-
-impl Remote {
-    fn connect(&self) -> Result<(), Error> {
-        // The daemon never speaks unasked, so anything to read is the end of the connection.
-        if self.link.borrow().as_ref().is_some_and(|link| !link.has_news()) {
-            return Ok(());
-        }
-        let link = Channel::connect(&self.ticket.socket)?;
-        set_socket_timeout(&link, Timeout::Recv, Some(PATIENCE)).map_err(io::Error::from)?;
-        self.link.replace(Some(link));
-        let [orders] = exactly(self.call(&self.ticket).inspect_err(|_| drop(self.link.take()))?)?;
-        let _ = self.orders.send(orders.into());
-        Ok(())
-    }
-
-    fn call(&self, message: &impl serde::Serialize) -> Result<Vec<OwnedFd>, Error> {
-        let link = self.link.take().ok_or_else(|| io::Error::from(io::ErrorKind::NotConnected))?;
-        let (receipt, descriptors) = link.call::<Receipt>(message, &[])?;
-        self.link.replace(Some(link));
-        self.records.set(receipt.map_err(Error::Daemon)?);
-        Ok(descriptors)
     }
 }

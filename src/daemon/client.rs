@@ -24,6 +24,12 @@ type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
 
 /// How long a session may take to end, once it has been told to.
 const STOP_PATIENCE: Duration = Duration::from_secs(60);
+/// How long the bus may take to start the daemon.
+const START_PATIENCE: Duration = Duration::from_secs(25);
+/// A running daemon that takes longer than this over a ping is hung.
+const PING_PATIENCE: Duration = Duration::from_secs(5);
+/// Most calls have ended before the first ping.
+const PING_EVERY: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Bus {
@@ -56,6 +62,25 @@ fn absent(bus: Bus, cause: &dyn std::fmt::Display) -> String {
     }
 }
 
+async fn ping(connection: &zbus::Connection) -> zbus::Result<()> {
+    connection.call_method(Some(NAME), PATH, Some("org.freedesktop.DBus.Peer"), "Ping", &()).await.map(drop)
+}
+
+/// Waits for `call` while the daemon starts, or shows signs of life. It may be waiting for a password.
+async fn unless_hung<T>(connection: &zbus::Connection, call: impl Future<Output = T>) -> Result<T> {
+    const BUS: Option<&str> = Some("org.freedesktop.DBus");
+    let hung = async {
+        loop {
+            tokio::time::sleep(PING_EVERY).await;
+            let is_running = connection.call_method(BUS, "/", BUS, "GetNameOwner", &NAME).await.is_ok();
+            if is_running && tokio::time::timeout(PING_PATIENCE, ping(connection)).await.is_err() {
+                return Err("it is stopped or stuck".into());
+            }
+        }
+    };
+    futures_lite::future::or(async { Ok(call.await) }, hung).await
+}
+
 impl Client {
     /// Returns once the daemon has answered, which may start it.
     pub fn connect(bus: Bus) -> Result<Self> {
@@ -66,10 +91,10 @@ impl Client {
                 Bus::Session => zbus::connection::Builder::session(),
             };
             let connection = builder.build().await?;
-            connection.call_method(Some(NAME), PATH, Some("org.freedesktop.DBus.Peer"), "Ping", &()).await?;
-            zbus::Result::Ok(connection)
+            unless_hung(&connection, ping(&connection)).await??;
+            Result::Ok(connection)
         };
-        let greeted = runtime.block_on(async { tokio::time::timeout(Duration::from_secs(25), greet).await });
+        let greeted = runtime.block_on(async { tokio::time::timeout(START_PATIENCE, greet).await });
         let connection = greeted.map_err(|cause| absent(bus, &cause))?.map_err(|cause| absent(bus, &cause))?;
         Ok(Self { connection, bus, runtime })
     }
@@ -173,11 +198,13 @@ impl Client {
 
     /// Runs a session on this process's standard streams. From its start on, only its supervisor is needed.
     pub fn attach(self, request: &Request) -> Result<Summary> {
-        let (_, supervisor) = self.runtime.block_on(self.launch(request, true))?;
+        let settings = if request.foreground { rustix::termios::tcgetattr(io::stdin()).ok() } else { None };
+        let launched = self.runtime.block_on(unless_hung(&self.connection, self.launch(request, true)));
+        let (_, supervisor) = launched.map_err(|cause| absent(self.bus, &cause))??;
         self.runtime.block_on(async {
             // The system bus allows a user only so many connections.
             let _ = self.connection.close().await;
-            let summary = attend(&supervisor.impatient()?, request.foreground).await?;
+            let summary = attend(&supervisor.impatient()?, request.foreground, settings).await?;
             Ok(summary.ok_or("the session's supervisor was killed, and the session with it")?)
         })
     }

@@ -34,6 +34,10 @@ const SHORT_REPORT: usize = 8 << 10;
 
 pub async fn serve(daemon: Arc<Daemon>, upstream: Rc<Upstream>, channel: Channel) -> io::Result<()> {
     let channel = channel.impatient()?;
+    // One that was given up while this daemon hung must not displace the session's next connection.
+    if channel.is_closed() {
+        return Ok(());
+    }
     let peer = rustix::net::sockopt::socket_peercred(&channel)?;
     let peer = (peer.uid.as_raw(), peer.pid.as_raw_pid().unsigned_abs());
     let refuse = || channel.send(&Receipt::Err("the daemon does not know this session. Start a new one".into()), &[]);
@@ -67,6 +71,8 @@ pub async fn serve(daemon: Arc<Daemon>, upstream: Rc<Upstream>, channel: Channel
             Ok(None) => return Ok(()),
             Err(cause) if cause.kind() == io::ErrorKind::FileTooLarge => Err(cause),
             Err(cause) => return Err(cause),
+            // The supervisor has stopped waiting. It has refused what this report allows, or will send it again.
+            Ok(Some(_)) if channel.is_closed() => return Ok(()),
             // It has given up its place in the quota.
             Ok(Some(_)) if session.is_over() => Err(io::Error::other("the session has ended. Start a new one")),
             Ok(Some((Report::Ask(petition), _))) => daemon.petition(&session, petition).map(OwnedFd::from),

@@ -1,4 +1,4 @@
-//! Finds entries that never take effect because another one overrides them.
+//! Finds entries that never take effect, because another one overrides them, or because they match nothing.
 
 use std::collections::HashSet;
 
@@ -40,6 +40,26 @@ impl Policy {
         found.search(&network.allowed_domains, &network.denied_domains, "is denied by", Item::includes);
         if let Some(tools) = &permissions.tools {
             found.tools(tools, &permissions.allow);
+        }
+        found.0
+    }
+
+    /// Warnings about deny and ask rules that cannot match what they name. The search is linear.
+    pub fn dead_restrictions(&self) -> Vec<Note> {
+        let Permissions { deny, disallowed_tools, ask, ask_other, .. } = &self.permissions;
+        let mut found = Shadows::default();
+        for (entries, effect) in
+            [(deny, Effect::Deny), (disallowed_tools, Effect::Deny), (ask, Effect::Ask), (ask_other, Effect::Ask)]
+        {
+            for entry in entries {
+                // Where the remedy is to add a second rule, the first one works, and the warning would never go.
+                if let Some(lint) = entry.rule.lint(effect)
+                    && !lint.remedy.starts_with("add ")
+                {
+                    let rule = abridged(&entry.rule.to_string(), 120);
+                    found.warn(&entry.origin, format!("`{rule}`: {}; {}", lint.cause, lint.remedy));
+                }
+            }
         }
         found.0
     }

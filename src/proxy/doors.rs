@@ -9,7 +9,7 @@ use std::cell::RefCell;
 use std::collections::BTreeSet;
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::rc::{Rc, Weak};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -18,7 +18,7 @@ use tokio::net::{TcpListener, TcpSocket, TcpStream, UdpSocket};
 use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
 
-use super::dial::{Link, patiently};
+use super::dial::patiently;
 use super::egress::{self, Failure, Overseer, ruling};
 use super::socks::{self, Reply};
 use super::splice::{self, Unsent};
@@ -165,7 +165,7 @@ impl<O: Overseer> Doors<O> {
         }
         let (host, port) = patiently(socks::read_request(&mut stream)).await.ok()?;
         let connected = match Host::parse(&host) {
-            Ok(host) => egress::connect(&self.overseer, &self.meant_by(host), port, false).await,
+            Ok(host) => egress::connect(&self.overseer, stream.as_fd(), &self.meant_by(host), port, false).await,
             Err(error) => Err(Failure::Refused(error.to_string())),
         };
         let reply = match &connected {
@@ -174,7 +174,7 @@ impl<O: Overseer> Doors<O> {
             Err(Failure::Unreachable(_)) => Reply::Unreachable,
         };
         socks::reply(&mut stream, reply).await.ok()?;
-        egress::join(stream, connected.ok()?.0, self.unsent.clone()).await;
+        egress::join(&self.overseer, stream, connected.ok()?, self.unsent.clone()).await;
         Some(())
     }
 
@@ -197,8 +197,8 @@ impl<O: Overseer> Doors<O> {
             host if host.is_loopback() && !lists(&host) => Host::Name("localhost".into()),
             host => host,
         };
-        match egress::connect(&self.overseer, &host, dialled.port(), false).await {
-            Ok((link, _)) => egress::join(stream, link, unsent).await,
+        match egress::connect(&self.overseer, stream.as_fd(), &host, dialled.port(), false).await {
+            Ok(connection) => egress::join(&self.overseer, stream, connection, unsent).await,
             Err(_) => {
                 drop(unsent);
                 // A reset, so that the client does not take the refusal for an empty reply.
@@ -220,7 +220,7 @@ impl<O: Overseer> Doors<O> {
             let socket = TcpSocket::from_std_stream(self.overseer.socket(SocketKind::Client, address).ok()?.into());
             if let Ok(inside) = socket.connect(address).await {
                 inside.set_nodelay(true).ok()?;
-                egress::join(inside, Link::Bare(stream), unsent).await;
+                splice::join(&inside, &stream, unsent).await;
                 return Some(());
             }
         }

@@ -2,7 +2,7 @@
 
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
-use std::os::fd::OwnedFd;
+use std::os::fd::{BorrowedFd, OwnedFd};
 use std::rc::Rc;
 
 use tokio::net::TcpStream;
@@ -10,6 +10,7 @@ use tokio::net::TcpStream;
 use super::addresses::{self, Scope};
 use super::chain::Proxy;
 use super::dial::{self, Link};
+use super::question;
 use super::splice::{self, Unsent};
 use super::upstream::{Error, Upstream};
 use crate::audit::{self, Decider, Outcome};
@@ -44,7 +45,10 @@ pub trait Overseer: 'static {
     fn add_address(&self, address: Ipv4Addr) -> io::Result<()>;
     /// Puts an event into the log. A connection that could not be recorded is not made.
     fn record(&self, event: audit::Network) -> io::Result<()>;
-    fn ask(&self, host: &Host, port: u16) -> impl Future<Output = Consent>;
+    /// Asks a person. `denial` is recorded if the future is dropped first, or the session ends.
+    fn ask(&self, host: &Host, port: u16, denial: audit::Network) -> impl Future<Output = Consent>;
+    /// Returns when other rules have come into force.
+    fn rules_changed(&self) -> impl Future<Output = ()>;
 }
 
 /// Why there is no connection.
@@ -127,30 +131,56 @@ pub fn objection(rules: &Rules, host: &Host, port: u16, address: IpAddr) -> Opti
     })
 }
 
-/// A connection that the rules have admitted. With a proxy, the link leads to that, and it reads the requests.
-pub(super) type Connection = (Link, Option<Proxy>);
+/// A connection that the rules have admitted.
+pub(super) struct Connection {
+    pub link: Link,
+    /// The link leads to this proxy, which reads the requests.
+    pub proxy: Option<Proxy>,
+    admission: Admission,
+}
 
-/// Connects to `host` if the rules allow it. `plain_http` says that whole requests will be sent.
+/// Where a connection leads, and what the lists said of that.
+struct Admission {
+    host: Host,
+    port: u16,
+    /// Unknown behind a proxy.
+    address: Option<IpAddr>,
+    was_listed: bool,
+}
+
+impl Admission {
+    /// The denial, if `rules` would no longer admit the connection.
+    fn denial(&self, rules: &Rules) -> Option<audit::Network> {
+        let mut event = ruling(rules, &self.host, Some(self.port));
+        let is_admitted = event.decision == Outcome::Allow || (event.decision == Outcome::Ask && !self.was_listed);
+        if is_admitted {
+            let (reason, rule) = objection(rules, &self.host, self.port, self.address?)?;
+            event.reason = reason;
+            event.rule = Some(rule);
+        }
+        event.decision = Outcome::Deny;
+        event.reason += " The open connection was closed.";
+        Some(event)
+    }
+}
+
+/// Connects `client` to `host` if the rules allow it. `plain_http` says that whole requests will be sent.
 pub(super) async fn connect(
     overseer: &impl Overseer,
+    client: BorrowedFd<'_>,
     host: &Host,
     port: u16,
     plain_http: bool,
 ) -> Result<Connection, Failure> {
     let rules = overseer.rules();
     let mut event = ruling(&rules, host, Some(port));
+    let was_listed = event.decision == Outcome::Allow;
     // Nobody is asked about an address that would be refused whatever they said.
     let is_hopeless = matches!(host, Host::Ip(address) if objection(&rules, host, port, *address).is_some());
     if event.decision == Outcome::Ask && is_hopeless {
         event.decision = Outcome::Deny;
     } else if event.decision == Outcome::Ask {
-        let Consent { allowed, decided_by, approver } = overseer.ask(host, port).await;
-        (event.decision, event.decided_by, event.approver) =
-            (if allowed { Outcome::Allow } else { Outcome::Deny }, decided_by, approver);
-        if allowed {
-            (event.reason, event.rule) =
-                (format!("{host} was approved for this session."), Some("network.unlisted".into()));
-        }
+        question::ask(overseer, client, host, port, &mut event).await?;
     }
     let refuse = |event: audit::Network| {
         let reason = event.reason.clone();
@@ -159,6 +189,12 @@ pub(super) async fn connect(
     };
     if event.decision == Outcome::Deny {
         return Err(refuse(event));
+    }
+    // The rules may have changed while a person thought.
+    let rules = overseer.rules();
+    let current = ruling(&rules, host, Some(port));
+    if current.decision == Outcome::Deny {
+        return Err(refuse(current));
     }
 
     let upstream = overseer.upstream();
@@ -179,24 +215,46 @@ pub(super) async fn connect(
         return Err(refuse(audit::Network { address, reason, rule: Some(rule), decided_by: Decider::Policy, ..event }));
     }
     let record = |address: String| overseer.record(audit::Network { address: Some(address), ..event.clone() });
+    let mut admission = Admission { host: host.clone(), port, address: None, was_listed };
     let Some(proxy) = proxy else {
         let stream = dial::connect(&addresses, port, |address| record(address.to_string())).await;
-        return Ok((Link::Bare(stream.map_err(Error::connect(host, port))?), None));
+        let stream = stream.map_err(Error::connect(host, port))?;
+        admission.address = stream.peer_addr().ok().map(|peer| peer.ip());
+        return Ok(Connection { link: Link::Bare(stream), proxy: None, admission });
     };
     record(format!("proxy {}", proxy.address())).map_err(Error::connect(host, port))?;
     let failed = Error::proxy(host, port, &proxy);
     if plain_http && proxy.speaks_http() {
         let link = proxy.open(&upstream.tls).await.map_err(failed)?;
-        return Ok((link, Some(proxy)));
+        return Ok(Connection { link, proxy: Some(proxy), admission });
     }
-    Ok((proxy.tunnel(&upstream.tls, host, port).await.map_err(failed)?, None))
+    let link = proxy.tunnel(&upstream.tls, host, port).await.map_err(failed)?;
+    Ok(Connection { link, proxy: None, admission })
 }
 
-/// Carries bytes both ways until both directions have ended.
-pub(super) async fn join(mut inside: TcpStream, outside: Link, unsent: Unsent) {
-    match outside {
-        Link::Bare(outside) => splice::join(&inside, &outside, unsent).await,
-        Link::Wrapped(mut outside) => drop(tokio::io::copy_bidirectional(&mut inside, &mut outside).await),
+/// Carries bytes both ways until both directions have ended, or new rules deny the host.
+pub(super) async fn join(overseer: &impl Overseer, mut inside: TcpStream, outside: Connection, unsent: Unsent) {
+    let Connection { mut link, admission, .. } = outside;
+    let carried = async {
+        match &mut link {
+            Link::Bare(outside) => splice::join(&inside, outside, unsent).await,
+            Link::Wrapped(outside) => drop(tokio::io::copy_bidirectional(&mut inside, outside).await),
+        }
+    };
+    let denied = async {
+        loop {
+            if let Some(denial) = admission.denial(&overseer.rules()) {
+                return denial;
+            }
+            overseer.rules_changed().await;
+        }
+    };
+    tokio::select! {
+        () = carried => {}
+        denial = denied => {
+            let _ = overseer.record(denial);
+            splice::reset_on_close(&inside);
+        }
     }
 }
 

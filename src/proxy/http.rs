@@ -2,6 +2,7 @@
 
 use std::cell::RefCell;
 use std::convert::Infallible;
+use std::os::fd::{AsFd, OwnedFd};
 use std::rc::Rc;
 
 use hyper::body::Incoming;
@@ -13,8 +14,7 @@ use tokio::io::AsyncWriteExt;
 use tokio::net::TcpStream;
 
 use super::client::{self, AnyBody, Client};
-use super::dial::Link;
-use super::egress::{self, Failure, Overseer, Rules};
+use super::egress::{self, Connection, Failure, Overseer, Rules};
 use super::splice::Unsent;
 use super::upstream::{Error, Site};
 use crate::rule::Host;
@@ -22,11 +22,12 @@ use crate::rule::Host;
 const LONGEST_HEAD: usize = 256 << 10;
 
 /// What one client's connection has opened.
-#[derive(Default)]
 struct Opened {
+    /// A second descriptor of the client's socket, which tells whether the client still waits.
+    socket: OwnedFd,
     /// The latest server, and the rules that admitted it.
     server: RefCell<Option<(Site, Rc<Rules>, Client)>>,
-    tunnel: RefCell<Option<(hyper::upgrade::OnUpgrade, Link)>>,
+    tunnel: RefCell<Option<(hyper::upgrade::OnUpgrade, Connection)>>,
 }
 
 /// Where a request wants to go. No header has a say in that.
@@ -46,16 +47,18 @@ impl Target {
 }
 
 pub(super) async fn serve(overseer: &impl Overseer, stream: TcpStream, unsent: &Unsent) -> Option<()> {
-    let opened = Opened::default();
+    let socket = stream.as_fd().try_clone_to_owned().ok()?;
+    let opened = Opened { socket, server: RefCell::default(), tunnel: RefCell::default() };
     let service = service_fn(async |request| Ok::<_, Infallible>(respond(overseer, &opened, request).await));
     let mut builder = Builder::new();
     builder.preserve_header_case(true).half_close(true).auto_date_header(false).max_buf_size(LONGEST_HEAD);
     builder.serve_connection(TokioIo::new(stream), service).with_upgrades().await.ok()?;
 
-    let (upgrade, mut link) = opened.tunnel.take()?;
+    let (upgrade, mut connection) = opened.tunnel.take()?;
+    drop(opened);
     let parts = upgrade.await.ok()?.downcast::<TokioIo<TcpStream>>().ok()?;
-    link.stream().write_all(&parts.read_buf).await.ok()?;
-    egress::join(parts.io.into_inner(), link, unsent.clone()).await;
+    connection.link.stream().write_all(&parts.read_buf).await.ok()?;
+    egress::join(overseer, parts.io.into_inner(), connection, unsent.clone()).await;
     Some(())
 }
 
@@ -64,10 +67,12 @@ async fn respond(overseer: &impl Overseer, opened: &Opened, mut request: Request
         client::answer(status, "text/plain; charset=utf-8", format!("corral: {text}\n"))
     };
     let served = match Target::of(request.method(), request.uri()) {
-        Some(Target::Tunnel(host, port)) => egress::connect(overseer, &host, port, false).await.map(|(link, _)| {
-            opened.tunnel.replace(Some((hyper::upgrade::on(&mut request), link)));
-            Response::new(client::boxed(http_body_util::Empty::new()))
-        }),
+        Some(Target::Tunnel(host, port)) => {
+            egress::connect(overseer, opened.socket.as_fd(), &host, port, false).await.map(|connection| {
+                opened.tunnel.replace(Some((hyper::upgrade::on(&mut request), connection)));
+                Response::new(client::boxed(http_body_util::Empty::new()))
+            })
+        }
         Some(Target::Site(site)) => forward(overseer, opened, site, request).await,
         None => {
             return say(StatusCode::BAD_REQUEST, &"this is a proxy: send a whole URL, or CONNECT with a host and port");
@@ -93,7 +98,8 @@ async fn forward(
     let mut client = match kept {
         Some((.., client)) => client,
         None => {
-            let (mut link, proxy) = egress::connect(overseer, host, port, !site.encrypted).await?;
+            let Connection { mut link, proxy, .. } =
+                egress::connect(overseer, opened.socket.as_fd(), host, port, !site.encrypted).await?;
             if site.encrypted {
                 link = overseer.upstream().tls.encrypt(link, host).await.map_err(Error::connect(host, port))?;
             }

@@ -10,6 +10,7 @@ mod doors;
 mod egress;
 mod http;
 pub mod model;
+mod question;
 mod socks;
 mod splice;
 mod tls;

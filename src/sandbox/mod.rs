@@ -5,6 +5,7 @@
 //! the kernel then ends everything in the sandbox.
 
 mod guards;
+mod health;
 mod init;
 mod keeper;
 mod lockdown;
@@ -28,6 +29,7 @@ use rustix::net::Shutdown;
 use serde::Serialize;
 use serde::de::IgnoredAny;
 
+pub use self::health::Health;
 pub use self::keeper::main as keeper_main;
 pub use self::lockdown::{ABI_WITH_SOCKETS, features, landlock_abi};
 pub use self::plan::*;
@@ -52,6 +54,7 @@ pub struct Sandbox {
     has_network: Cell<bool>,
     paused: Cell<bool>,
     suspended: Cell<bool>,
+    health: Health,
 }
 
 impl Sandbox {
@@ -78,6 +81,7 @@ impl Sandbox {
             has_network: false.into(),
             paused: false.into(),
             suspended: false.into(),
+            health: Health::default(),
         };
         admit(sandbox.process.borrow().id()).step("put the sandbox under its limits")?;
         sandbox.keeper.send(&(), &[inits_end.as_fd()]).step(START)?;
@@ -117,7 +121,7 @@ impl Sandbox {
         let (ours, inits_end) = Channel::pair().step(STEP)?;
         let [stdin, stdout, stderr] = streams;
         self.init.send(&InitRequest::Spawn(program), &[inits_end.as_fd(), stdin, stdout, stderr]).step(STEP)?;
-        Ok(Process(ours))
+        Ok(Process { channel: ours, has_ended: false.into(), sandbox: self.health() })
     }
 
     /// Resolves the symlinks in `path` as the job would meet them.
@@ -166,8 +170,21 @@ impl Sandbox {
         self.pause(self.paused.get());
     }
 
+    pub fn health(&self) -> Health {
+        self.health.clone()
+    }
+
+    /// Brings [`Self::health`] up to date. Neither the keeper nor init closes its channel while the sandbox stands.
+    pub fn check_health(&self) {
+        if self.health.is_standing() && (self.keeper.is_closed() || self.init.is_closed()) {
+            self.health.mark_killed();
+        }
+    }
+
     /// Ends every process inside, and waits for that.
     pub fn end(&self) {
+        self.check_health();
+        self.health.mark_ended();
         // Each call fails only if the other side has already gone, which is what we want.
         let _ = rustix::net::shutdown(&self.init, Shutdown::Both);
         let _ = rustix::net::shutdown(&self.keeper, Shutdown::Write);
@@ -202,12 +219,16 @@ impl Drop for Sandbox {
 
 /// A program in a sandbox. Dropping this while it runs kills it, with its descendants.
 #[derive(Debug)]
-pub struct Process(Channel);
+pub struct Process {
+    channel: Channel,
+    has_ended: Cell<bool>,
+    sandbox: Health,
+}
 
 impl Process {
     /// Signals the program's process group, if it still runs.
     pub fn signal(&self, signal: Signal) {
-        let _ = self.0.send(&(signal as i32), &[]);
+        let _ = self.channel.send(&(signal as i32), &[]);
     }
 
     /// Waits for the end. A program that stops itself is continued, since it has no shell above it to do that.
@@ -222,9 +243,15 @@ impl Process {
 
     /// `None` when the program has stopped. One whose sandbox was torn down was killed.
     pub async fn stop_or_end(&self) -> Option<Outcome> {
-        match self.0.next().await {
-            Ok(Some((outcome, _))) => outcome,
-            Ok(None) | Err(_) => Some(Outcome::Signalled(Signal::SIGKILL as i32)),
+        match self.channel.next::<Option<Outcome>>().await {
+            Ok(Some((outcome, _))) => {
+                self.has_ended.set(outcome.is_some());
+                return outcome;
+            }
+            // Init reports every end that it lives to see.
+            Ok(None) if !self.has_ended.get() => self.sandbox.mark_killed(),
+            Ok(None) | Err(_) => {}
         }
+        Some(Outcome::Signalled(Signal::SIGKILL as i32))
     }
 }

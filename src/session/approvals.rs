@@ -1,16 +1,17 @@
 //! Puts a question to whoever the policy lets answer it.
 
 use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use serde_json::Value;
 use tokio::sync::{mpsc, oneshot};
 
 use super::Session;
-use crate::audit::Decider;
+use crate::audit::{self, Decider, Event, Outcome, Record};
 use crate::authority::{Choice, Petition, Report, Verdict};
 use crate::channel::{Channel, exactly};
-use crate::policy::Approver;
+use crate::policy::{Approver, word};
 
 const USUAL_PATIENCE: Duration = Duration::from_secs(300);
 
@@ -53,6 +54,29 @@ pub type Desk = mpsc::UnboundedReceiver<Errand>;
 pub struct Approvals {
     desks: RefCell<Vec<(Approver, mpsc::UnboundedSender<Errand>)>>,
     silent: Cell<bool>,
+    /// For each open question, by its number, the denial to record if it gets no answer.
+    unanswered: RefCell<BTreeMap<u64, Record>>,
+    asked: Cell<u64>,
+}
+
+/// Records a question's denial when it is dropped, unless that has been taken away.
+struct OpenQuestion<'a> {
+    session: &'a Session,
+    number: u64,
+}
+
+impl OpenQuestion<'_> {
+    fn take_denial(&self) -> Option<Record> {
+        self.session.approvals.unanswered.borrow_mut().remove(&self.number)
+    }
+}
+
+impl Drop for OpenQuestion<'_> {
+    fn drop(&mut self) {
+        if let Some(denial) = self.take_denial() {
+            self.session.note_prepared(denial);
+        }
+    }
 }
 
 impl Approvals {
@@ -81,8 +105,52 @@ impl Approvals {
 }
 
 impl Session {
-    /// Asks the first of the policy's approvers who is there. With nobody, or in silence, the answer is no.
+    /// Asks about a tool call. If the call is given up first, or the session ends, it is recorded as denied.
     pub(super) async fn ask(&self, question: &Question) -> Answer {
+        self.await_answer(&self.unanswered_call(question), self.ask_approvers(question)).await
+    }
+
+    /// Waits for `answer`. `denial` is recorded if this future is dropped first, or the session ends.
+    pub(super) async fn await_answer<T>(&self, denial: &Event, answer: impl Future<Output = T>) -> T {
+        let number = self.approvals.asked.replace(self.approvals.asked.get() + 1);
+        self.approvals.unanswered.borrow_mut().insert(number, self.redactor.prepare(denial));
+        let question = OpenQuestion { session: self, number };
+        let answer = answer.await;
+        question.take_denial();
+        answer
+    }
+
+    /// The tasks that wait for these would be dropped only after the log has been closed.
+    pub(super) fn deny_open_questions(&self) {
+        for denial in self.approvals.unanswered.take().into_values() {
+            self.note_prepared(denial);
+        }
+    }
+
+    fn unanswered_call(&self, question: &Question) -> Event {
+        let field = |pointer| question.request.pointer(pointer).and_then(Value::as_str).map(str::to_owned);
+        Event::Decision(Box::new(audit::Decision {
+            tool_name: question.tool_name.clone(),
+            tool_use_id: field("/tool_use_id").unwrap_or_default(),
+            tool_input: question.input.clone(),
+            decision: Outcome::Deny,
+            verdict: if question.optional { Outcome::Deny } else { Outcome::Ask },
+            decided_by: Decider::Nobody,
+            approver: None,
+            reason: format!("{} Nobody had answered when the call was given up.", question.reason),
+            rule: None,
+            source: None,
+            mode: word(&self.policy().permissions.mode.value),
+            agent_id: field("/agent_id"),
+            mcp_server: field("/mcp_server/name"),
+            mcp_mode: None,
+            cwd: field("/cwd").unwrap_or_else(|| self.places().cwd.display().to_string()),
+            resolved_paths: BTreeMap::new(),
+        }))
+    }
+
+    /// Asks the first of the policy's approvers who is there. With nobody, or in silence, the answer is no.
+    pub(super) async fn ask_approvers(&self, question: &Question) -> Answer {
         let policy = self.policy();
         let limit = policy.limits.approval_time.as_ref().map(|limit| limit.value);
         for &approver in policy.permissions.approvers.value.iter().filter(|_| !self.approvals.is_silent()) {

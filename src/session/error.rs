@@ -47,6 +47,12 @@ pub enum Error {
     Backlog { sender: &'static str, mebibytes: usize, requests: usize },
     #[error("Claude Code cannot be trusted to put every call to the gate: {0}. Use the version that docs/sdk.md names")]
     Ungated(String),
+    #[error(
+        "a sandbox of this session was killed: its `corral-sandbox` process got a signal, ran out of memory or could not keep a path protected. What the job has written is kept. Start a new session"
+    )]
+    SandboxKilled,
+    #[error("the session has ended")]
+    Ended,
     #[error("there is no prompt. Give one as an argument or on standard input, or run in a terminal")]
     NoPrompt,
     #[error("the session's last records are lost: it was stopped while the daemon was away. Start corrald again")]

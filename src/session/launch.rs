@@ -268,7 +268,8 @@ fn supervise(launch: Launch) -> Result<Summary, Error> {
             Job::Agent { arguments, keep_open } => agent::run(launch, &arguments, keep_open).await,
         }
     };
-    let summary = tasks.block_on(&runtime, futures_lite::future::or(job, async { Ok(abandoned.await) }));
+    // The caller may have left long ago, while the daemon hung, so that is looked at first.
+    let summary = tasks.block_on(&runtime, futures_lite::future::or(async { Ok(abandoned.await) }, job));
     runtime.block_on(async { drop(tasks) });
     // A thread may be blocked on standard input for ever.
     runtime.shutdown_background();

@@ -4,7 +4,9 @@ use std::cell::Cell;
 use std::rc::Rc;
 use std::time::Duration;
 
-use nix::sys::signal::Signal;
+use nix::sys::signal::{SigEvent, SigevNotify, Signal};
+use nix::sys::timer::{Expiration, Timer, TimerSetTimeFlags};
+use nix::time::ClockId;
 use tokio::sync::{Mutex, mpsc};
 use tokio::task::spawn_local;
 use tokio::time::{Instant, MissedTickBehavior, interval, sleep_until};
@@ -21,7 +23,7 @@ use crate::sandbox::{Outcome, Process};
 const GRACE: Duration = Duration::from_secs(5);
 const TEND_EVERY: Duration = Duration::from_millis(500);
 /// As `timeout` has it.
-const OUT_OF_TIME: u8 = 124;
+pub const OUT_OF_TIME: u8 = 124;
 
 /// How a session ended.
 #[derive(Debug)]
@@ -36,6 +38,7 @@ pub struct Signals {
     receiver: Mutex<mpsc::Receiver<Signal>>,
     shell: Rc<Shell>,
     caller: Option<Rc<Channel>>,
+    was_told_to_end: Cell<bool>,
 }
 
 impl Signals {
@@ -52,14 +55,18 @@ impl Signals {
                 sender.send(Signal::SIGKILL).await
             });
         }
-        Ok(Self { sender, receiver: receiver.into(), shell, caller })
+        Ok(Self { sender, receiver: receiver.into(), shell, caller, was_told_to_end: false.into() })
     }
 
     /// Stops the process that the user's shell waits for. A signal says when that runs again.
-    fn stop_caller(&self) {
+    fn stop_caller(&self, time_up: Option<Instant>) {
         match &self.caller {
             Some(caller) => drop(caller.send(&None::<Summary>, &[])),
-            None => self.shell.stop(),
+            None => {
+                // That is this process, which must be awake to end the session on time.
+                let _alarm = time_up.map(continue_at);
+                self.shell.stop();
+            }
         }
     }
 
@@ -68,8 +75,30 @@ impl Signals {
     }
 
     pub async fn next(&self) -> Option<Signal> {
-        self.receiver.lock().await.recv().await
+        let signal = self.receiver.lock().await.recv().await?;
+        if asks_to_end(signal) {
+            self.was_told_to_end.set(true);
+        }
+        Some(signal)
     }
+
+    pub fn was_told_to_end(&self) -> bool {
+        self.was_told_to_end.get()
+    }
+}
+
+pub fn asks_to_end(signal: Signal) -> bool {
+    matches!(signal, Signal::SIGHUP | Signal::SIGINT | Signal::SIGKILL | Signal::SIGQUIT | Signal::SIGTERM)
+}
+
+/// Has the kernel continue this process at `time`, if the timer is still kept then.
+fn continue_at(time: Instant) -> nix::Result<Timer> {
+    let event = SigEvent::new(SigevNotify::SigevSignal { signal: Signal::SIGCONT, si_value: 0 });
+    let mut timer = Timer::new(ClockId::CLOCK_MONOTONIC, event)?;
+    // It repeats, in case the first comes before the process has stopped.
+    let first = time.saturating_duration_since(Instant::now()).max(TEND_EVERY);
+    timer.set(Expiration::IntervalDelayed(first.into(), TEND_EVERY.into()), TimerSetTimeFlags::empty())?;
+    Ok(timer)
 }
 
 /// Returns when `process` has ended, or the session has failed.
@@ -94,23 +123,23 @@ pub async fn wait(session: &Session, enclosure: &Enclosure, process: &Process, t
             session.each_sandbox(|sandbox| sandbox.suspend(suspended));
         }
     };
-    let suspend = || {
+    let suspend = |deadline| {
         set_suspended(true);
         terminal.into_iter().for_each(Terminal::release_keyboard);
-        session.signals.stop_caller();
+        session.signals.stop_caller(deadline);
     };
     let outcome = loop {
         tokio::select! {
             outcome = process.stop_or_end() => match outcome {
                 Some(outcome) => break outcome,
-                None if terminal.is_some_and(Terminal::is_raw) => suspend(),
+                None if terminal.is_some_and(Terminal::is_raw) => suspend(time_up.or(kill_at)),
                 None => process.signal(Signal::SIGCONT),
             },
             () = session.failed.notified() => break KILLED,
             Some(signal) = session.signals.next() => match signal {
                 Signal::SIGKILL => break KILLED,
                 Signal::SIGWINCH => terminal.into_iter().for_each(Terminal::resize),
-                Signal::SIGTSTP => suspend(),
+                Signal::SIGTSTP => suspend(time_up.or(kill_at)),
                 IN_BACKGROUND => set_suspended(false),
                 IN_FOREGROUND => {
                     terminal.into_iter().for_each(Terminal::take_keyboard);
@@ -124,12 +153,17 @@ pub async fn wait(session: &Session, enclosure: &Enclosure, process: &Process, t
             () = at(time_up) => {
                 let origin = limit.as_ref().map(|limit| limit.origin.to_string()).unwrap_or_default();
                 let message = format!("the session ran out of time (limits.wall_time, {origin})");
-                session.notice(NoticeKind::Limit, message.clone());
                 pass_on(Signal::SIGTERM);
-                (time_up, kill_at, out_of_time) = (None, Some(Instant::now() + GRACE), Some(message));
+                time_up = None;
+                kill_at = Some(Instant::now() + GRACE);
+                session.notice(NoticeKind::Limit, message.clone());
+                out_of_time = Some(message);
             }
             () = at(kill_at) => break KILLED,
             _ = rounds.tick() => {
+                if session.check_sandboxes().is_err() {
+                    break KILLED;
+                }
                 session.renew_pause();
                 enclosure.tend(session);
                 // While the log is away, calls are denied; this is also what finds it again.

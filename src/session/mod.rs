@@ -18,6 +18,7 @@ mod pause;
 mod program;
 mod query;
 mod revision;
+mod sandboxes;
 mod settling;
 mod shell;
 mod sweep;
@@ -25,10 +26,10 @@ mod terminal;
 
 use std::cell::{Cell, RefCell};
 use std::io::{self, Write};
-use std::os::fd::{BorrowedFd, OwnedFd};
 use std::path::PathBuf;
-use std::rc::{Rc, Weak};
+use std::rc::Rc;
 use std::sync::Arc;
+use std::time::Instant;
 
 use serde_json::Value;
 use tokio::sync::{Notify, mpsc};
@@ -48,23 +49,26 @@ pub use self::limits::try_limit;
 pub use self::network::Tenant;
 pub use self::query::{Finding, Query};
 pub use self::shell::{attend, is_foreground};
-use crate::audit::{Event, NoticeKind, Redactor, SessionStart, Subject};
+use crate::audit::{Event, NoticeKind, Record, Redactor, SessionStart, Subject};
 use crate::authority::{Authority, Report};
 use crate::channel::Channel;
 use crate::claude::arguments::without_json;
 use crate::claude::layers::Layered;
 use crate::policy::{NoteKind, Places, Policy, word};
 use crate::proxy::Upstream;
-use crate::sandbox::{self, Plan, Sandbox};
-use crate::text::printable;
+use crate::sandbox::{self, Sandbox};
+use crate::text::{counted, printable};
 
 /// The exit status when Corral itself fails.
 pub const FAILED: u8 = 125;
+/// How many rules that never match are named at a launch.
+const MOST_WARNINGS: usize = 20;
 
 /// What the parts of a running session share.
 struct Session {
     launch: Launch,
     policy: RefCell<Arc<Policy>>,
+    policy_changed: Notify,
     /// The policy at its start, from which its sandboxes are built.
     first_policy: Policy,
     /// What the policy in force was made from.
@@ -81,7 +85,7 @@ struct Session {
     limits: Limits,
     pause: pause::Pause,
     signals: Signals,
-    sandboxes: RefCell<Vec<Weak<Sandbox>>>,
+    sandboxes: RefCell<Vec<sandboxes::Watched>>,
     denials: RefCell<Denials>,
     /// The latest tool call that was allowed.
     latest_call: RefCell<Option<String>>,
@@ -107,23 +111,16 @@ impl Session {
         let session = Rc::new(Self::new(launch, options, layered).await?);
         // It is built while the first records are written. A daemon waits for those, so there they come first.
         let site = session.launch.host.is_none().then(|| begin(&session));
+        let started_at = Instant::now();
         session.adopt(layered.policy.clone())?;
         session.note(&session.start_event(landlock_abi));
-        if let Some(signal) = session.settle_start().await? {
+        if let Some(signal) = session.settle_start(started_at).await? {
             return Ok(Summary::of_signal(signal as i32));
         }
         if let Some(daemon) = session.launch.host.as_ref().and_then(|host| host.awaiting.take()) {
             let _ = daemon.send(&Ok::<(), String>(()), &[]);
         }
-        for note in &layered.notes {
-            // Warnings about rules are for `corral policy validate`, and would be the same at every launch.
-            let event = Event::Notice { kind: NoticeKind::Policy, message: note.to_string() };
-            if note.kind == NoteKind::Warning {
-                session.note(&event)
-            } else {
-                session.notice(NoticeKind::Policy, note.to_string())
-            }
-        }
+        session.report_policy_notes(layered);
 
         let enclosure = site.unwrap_or_else(|| begin(&session)).and_then(|site| site.finish(&session));
         // Dropping the sandbox would wait for its keeper, which can take the mounts down while the log is closed.
@@ -133,7 +130,17 @@ impl Session {
             Err(error) => Err(error),
         };
         session.each_sandbox(Sandbox::end);
-        let ending = session.failure.take().map_or(ending, Err).map(|ending| session.limits.explain(&session, ending));
+        let ended_at = Instant::now();
+        session.deny_open_questions();
+        let ending = session.check_sandboxes().and(ending);
+        let ending = match session.failure.take().map_or(ending, Err) {
+            Ok(ending) => Ok(session.limits.explain(&session, ending)),
+            Err(error) => {
+                // A limit that was hit may be why, and gets its notice.
+                session.limits.explain(&session, Ending { status: FAILED, reason: String::new() });
+                Err(error)
+            }
+        };
         let (status, reason) = match &ending {
             Ok(ending) => (ending.status, ending.reason.clone()),
             Err(error) => (FAILED, error.to_string()),
@@ -144,7 +151,7 @@ impl Session {
         }
         session.note(&Event::SessionEnd { status, reason });
         session.has_ended.set(true);
-        let closed = session.settle_end(&ending).await.and_then(|()| Ok(session.authority.close()?));
+        let closed = session.settle_end(&ending, ended_at).await.and_then(|()| Ok(session.authority.close()?));
         session.release();
         Ok(Summary::new(ending.and(closed).map(|()| status), session.denials.take()))
     }
@@ -166,6 +173,7 @@ impl Session {
         let set = policy.sibling_grants().map(|grants| &grants.env).chain([&policy.env]).flat_map(|env| &env.set);
         Ok(Self {
             policy: Arc::new(policy.clone()).into(),
+            policy_changed: Notify::new(),
             first_policy: policy.clone(),
             inputs: revision::Inputs {
                 sources: launch.sources.clone(),
@@ -233,37 +241,33 @@ impl Session {
         let stored = revision::without_secrets(policy.clone(), &self.redactor);
         self.authority.report_eventually(Report::Policy(self.redactor.policy(&stored.to_toml())))?;
         self.policy.replace(Arc::new(policy));
+        self.policy_changed.notify_waiters();
         Ok(())
     }
 
-    /// Has a sandbox built that is under this session's limits.
-    fn begin_sandbox(
-        &self,
-        mut plan: Plan,
-        base: Option<&Sandbox>,
-        streams: &[BorrowedFd<'_>],
-    ) -> Result<Rc<Sandbox>, Error> {
-        let sandbox = self.launch.spare.take().map_or_else(|| Sandbox::new(|pid| self.limits.admit(pid)), Ok)?;
-        plan.max_tasks = self.limits.tasks_by_rlimit;
-        plan.open_files = Some(self.launch.open_files);
-        sandbox.begin(plan, base, streams)?;
-        Ok(Rc::new(sandbox))
-    }
-
-    /// Waits for that, and returns its listeners and handles. From now on it is paused and ended with the session.
-    fn finish_sandbox(&self, sandbox: &Rc<Sandbox>) -> Result<Vec<OwnedFd>, Error> {
-        let descriptors = sandbox.finish()?;
-        if self.pause.is_on() {
-            sandbox.pause(true);
+    /// Records what was noticed while the policy was read. Of the warnings, only those about a rule that was meant to
+    /// refuse something are also told: the others are for `corral policy validate`.
+    fn report_policy_notes(&self, layered: &Layered) {
+        let mut has_warnings = false;
+        for note in &layered.notes {
+            if note.kind == NoteKind::Warning {
+                has_warnings = true;
+                self.note(&Event::Notice { kind: NoticeKind::Policy, message: note.to_string() });
+            } else {
+                self.notice(NoticeKind::Policy, note.to_string());
+            }
         }
-        let mut all = self.sandboxes.borrow_mut();
-        all.retain(|sandbox| sandbox.strong_count() > 0);
-        all.push(Rc::downgrade(sandbox));
-        Ok(descriptors)
-    }
-
-    fn each_sandbox(&self, act: impl Fn(&Sandbox)) {
-        self.sandboxes.borrow().iter().filter_map(Weak::upgrade).for_each(|sandbox| act(&sandbox));
+        if !has_warnings {
+            return;
+        }
+        let warnings = layered.policy.dead_restrictions();
+        for warning in warnings.iter().take(MOST_WARNINGS) {
+            self.tell(&warning.to_string());
+        }
+        if warnings.len() > MOST_WARNINGS {
+            let more = counted((warnings.len() - MOST_WARNINGS) as u64, "more such rule");
+            self.tell(&format!("{more}; the audit log names each"));
+        }
     }
 
     /// Waits for the keepers of the ended sandboxes, and removes the control groups that they were in.
@@ -275,15 +279,23 @@ impl Session {
 
     /// Returns once the event is in the log. What it describes must not go ahead if this fails.
     fn record(&self, event: &Event) -> Result<(), Error> {
+        if self.has_ended.get() {
+            return Err(Error::Ended);
+        }
+        // The log must not say that something went ahead which has nowhere to run.
+        self.check_sandboxes()?;
         Ok(self.authority.report(&Report::Event(self.redactor.prepare(event))).map(drop)?)
     }
 
     /// Records something that has happened already: now, or as soon as the log is back.
     fn note(&self, event: &Event) {
+        self.note_prepared(self.redactor.prepare(event));
+    }
+
+    fn note_prepared(&self, prepared: Record) {
         if self.has_ended.get() {
             return;
         }
-        let prepared = self.redactor.prepare(event);
         self.denials.borrow_mut().count(&prepared);
         if let Err(error) = self.authority.report_eventually(Report::Event(prepared)) {
             self.fail(error.into());

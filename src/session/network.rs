@@ -25,7 +25,7 @@ use crate::sandbox::{Sandbox, SocketKind};
 const QUESTION: &str = "SandboxNetworkAccess";
 const MOST_QUESTIONS: usize = 256;
 
-/// What people have said of unlisted hosts. Each host and port is asked about once.
+/// What people have said of unlisted hosts. Each host and port is asked about until somebody answers.
 #[derive(Default)]
 pub struct Answers(RefCell<HashMap<(Host, u16), Answer>>);
 
@@ -35,6 +35,20 @@ type Answer = Rc<OnceCell<Consent>>;
 impl Answers {
     pub fn set(&self, host: Host, port: u16, consent: Consent) {
         self.0.borrow_mut().insert((host, port), Rc::new(consent.into()));
+    }
+
+    /// Silence is no answer, and is forgotten here. `None` if too many hosts have been asked about.
+    fn entry(&self, host: &Host, port: u16) -> Option<Answer> {
+        let mut answers = self.0.borrow_mut();
+        let key = (host.clone(), port);
+        if answers.len() >= MOST_QUESTIONS && !answers.contains_key(&key) {
+            return None;
+        }
+        let answer = answers.entry(key).or_default();
+        if answer.get().is_some_and(|consent| consent.decided_by == Decider::Nobody) {
+            *answer = Answer::default();
+        }
+        Some(answer.clone())
     }
 }
 
@@ -120,8 +134,7 @@ impl Overseer for Watchman {
     }
 
     fn record(&self, mut event: audit::Network) -> io::Result<()> {
-        event.tool_use_id.clone_from(&self.session.latest_call.borrow());
-        event.mcp_server = if let Tenant::Server(name) = &self.tenant { Some(name.clone()) } else { None };
+        self.attribute(&mut event);
         if event.decision == Outcome::Allow {
             let Err(error) = self.session.record(&Event::Network(event.clone())) else { return Ok(()) };
             (event.decision, event.reason) = (Outcome::Deny, format!("The connection could not be recorded: {error}."));
@@ -131,22 +144,37 @@ impl Overseer for Watchman {
         Err(refusal)
     }
 
-    async fn ask(&self, host: &Host, port: u16) -> Consent {
-        let asked = {
-            let mut answers = self.session.hosts.0.borrow_mut();
-            let key = (host.clone(), port);
-            (answers.len() < MOST_QUESTIONS || answers.contains_key(&key))
-                .then(|| answers.entry(key).or_default().clone())
+    async fn ask(&self, host: &Host, port: u16, mut denial: audit::Network) -> Consent {
+        self.attribute(&mut denial);
+        self.session.await_answer(&Event::Network(denial), self.consent(host, port)).await
+    }
+
+    async fn rules_changed(&self) {
+        self.session.policy_changed.notified().await;
+    }
+}
+
+impl Watchman {
+    fn attribute(&self, event: &mut audit::Network) {
+        event.tool_use_id.clone_from(&self.session.latest_call.borrow());
+        event.mcp_server = if let Tenant::Server(name) = &self.tenant { Some(name.clone()) } else { None };
+    }
+
+    /// Connections that wait at the same time share one question.
+    async fn consent(&self, host: &Host, port: u16) -> Consent {
+        let Some(answer) = self.session.hosts.entry(host, port) else {
+            return Consent { allowed: false, decided_by: Decider::Nobody, approver: None };
         };
-        let Some(asked) = asked else { return Consent { allowed: false, decided_by: Decider::Nobody, approver: None } };
         let ask = async || {
-            let input = json!({"host": host.to_string(), "port": port});
-            let reason =
-                format!("{host}:{port} is not in network.allowed_domains. An approval lasts for this session.");
-            let answer =
-                self.session.ask(&Question { tool_name: QUESTION.into(), input, reason, ..Question::default() }).await;
+            let question = Question {
+                tool_name: QUESTION.into(),
+                input: json!({"host": host.to_string(), "port": port}),
+                reason: format!("{host}:{port} is not in network.allowed_domains. An approval lasts for this session."),
+                ..Question::default()
+            };
+            let answer = self.session.ask_approvers(&question).await;
             Consent { allowed: answer.choice != Choice::Deny, decided_by: answer.decided_by, approver: answer.approver }
         };
-        asked.get_or_init(ask).await.clone()
+        answer.get_or_init(ask).await.clone()
     }
 }

@@ -1,33 +1,44 @@
 //! Waits for a daemon that is away to take a session's records, without keeping anybody who wants to leave.
 
 use std::fs::File;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use nix::sys::signal::Signal;
 use tokio::signal::unix::{SignalKind, signal};
 
-use super::lifetime::Ending;
+use super::lifetime::{Ending, OUT_OF_TIME, asks_to_end};
 use super::{Error, Session, Summary};
-use crate::authority::Error::Unreachable;
+use crate::authority::Error::{Hung, Unreachable};
+
+const TRY_EVERY: Duration = Duration::from_millis(100);
+/// A daemon that is being restarted is usually back by then.
+const TELL_AFTER: Duration = Duration::from_secs(2);
+/// How long a caller is kept for the daemon's sake.
+const LONGEST_WAIT: Duration = Duration::from_secs(6);
 
 impl Session {
     /// Returns when the session's first records are in the log, or with the signal that calls it off.
-    pub(super) async fn settle_start(&self) -> Result<Option<Signal>, Error> {
+    pub(super) async fn settle_start(&self, since: Instant) -> Result<Option<Signal>, Error> {
         tokio::select! {
             biased;
-            settled = self.settle_log() => settled.map(|()| None),
+            settled = self.settle_log(since) => settled.map(|()| None),
             signal = self.told_to_end() => Ok(Some(signal)),
+            // Nothing has run yet, so nothing is lost.
+            () = tokio::time::sleep_until((since + LONGEST_WAIT).into()) => Ok(self.authority.flush().map(|()| None)?),
         }
     }
 
-    /// Returns when its last ones are. An attached caller's signal frees that caller, and the records go on waiting.
+    /// Returns when its last ones are. An attached caller is freed before that, and the records go on waiting.
     /// SIGTERM or SIGINT to the supervisor itself gives them up.
-    pub(super) async fn settle_end(&self, ending: &Result<Ending, Error>) -> Result<(), Error> {
+    pub(super) async fn settle_end(&self, ending: &Result<Ending, Error>, since: Instant) -> Result<(), Error> {
         let given_up = async {
             let listen = |kind| signal(kind).map_err(Error::system("listen for signals"));
             let (mut terminate, mut interrupt) = (listen(SignalKind::terminate())?, listen(SignalKind::interrupt())?);
+            // The statuses from this one up stand for a time limit, a failure or a signal.
+            let was_cut_short = !ending.as_ref().is_ok_and(|ending| ending.status < OUT_OF_TIME);
+            let wait = if was_cut_short || self.signals.was_told_to_end() { TELL_AFTER } else { LONGEST_WAIT };
             let freed = async {
-                self.told_to_end().await;
+                let _ = tokio::time::timeout_at((since + wait).into(), self.told_to_end()).await;
                 self.free_caller(ending);
                 std::future::pending::<()>().await
             };
@@ -39,27 +50,28 @@ impl Session {
             }
             Err(Error::RecordsLost)
         };
-        futures_lite::future::or(self.settle_log(), given_up).await
+        futures_lite::future::or(self.settle_log(since), given_up).await
     }
 
-    async fn settle_log(&self) -> Result<(), Error> {
-        for attempt in 0_u32.. {
+    async fn settle_log(&self, since: Instant) -> Result<(), Error> {
+        let mut has_told = false;
+        loop {
             match self.authority.flush() {
-                Err(error @ Unreachable(_)) if attempt == 20 => self.tell(&format!("{error}; waiting for that")),
-                Err(Unreachable(_)) => {}
+                Err(error @ (Unreachable(_) | Hung)) if !has_told && since.elapsed() >= TELL_AFTER => {
+                    self.tell(&format!("{error}; waiting for that"));
+                    has_told = true;
+                }
+                Err(Unreachable(_) | Hung) => {}
                 settled => return Ok(settled?),
             }
-            tokio::time::sleep(Duration::from_millis(100)).await;
+            tokio::time::sleep(TRY_EVERY).await;
         }
-        Ok(())
     }
 
     async fn told_to_end(&self) -> Signal {
-        use Signal::{SIGHUP, SIGINT, SIGKILL, SIGQUIT, SIGTERM};
         loop {
-            if let signal @ (SIGHUP | SIGINT | SIGKILL | SIGQUIT | SIGTERM) =
-                self.signals.next().await.unwrap_or(SIGKILL)
-            {
+            let signal = self.signals.next().await.unwrap_or(Signal::SIGKILL);
+            if asks_to_end(signal) {
                 return signal;
             }
         }

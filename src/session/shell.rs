@@ -8,6 +8,8 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use nix::sys::signal::Signal;
+use rustix::stdio::stdin;
+use rustix::termios::{self, OptionalActions, Termios};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::mpsc;
 use tokio::task::spawn_local;
@@ -86,7 +88,9 @@ impl Shell {
 }
 
 /// Stands in for a daemon's supervisor, until that sends its summary. It sends `None` to have us stop.
-pub async fn attend(supervisor: &Channel, foreground: bool) -> io::Result<Option<Summary>> {
+///
+/// `settings` are those of the terminal from before the launch.
+pub async fn attend(supervisor: &Channel, foreground: bool, settings: Option<Termios>) -> io::Result<Option<Summary>> {
     let serve = async {
         let (sender, mut signals) = mpsc::channel(16);
         let shell = Shell::listen(sender, foreground)?;
@@ -100,5 +104,13 @@ pub async fn attend(supervisor: &Channel, foreground: bool) -> io::Result<Option
             }
         }
     };
-    tokio::task::LocalSet::new().run_until(serve).await
+    let summary: io::Result<Option<Summary>> = tokio::task::LocalSet::new().run_until(serve).await;
+    // A supervisor that was killed has left the terminal raw.
+    if let Some(settings) = settings
+        && !matches!(summary, Ok(Some(_)))
+        && is_foreground()
+    {
+        let _ = termios::tcsetattr(stdin(), OptionalActions::Flush, &settings);
+    }
+    summary
 }

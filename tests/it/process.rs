@@ -4,8 +4,9 @@ use std::fs;
 
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
+use serde_json::json;
 
-use crate::world::{Background, Run, World, eventually};
+use crate::world::{Background, Run, World, bash, eventually};
 
 /// Starts a script that prints `ready`, and waits for that.
 fn start(world: &World, script: &str) -> Background {
@@ -66,14 +67,40 @@ fn nothing_is_left_however_the_launcher_ends() {
 }
 
 #[test]
-fn the_job_ends_with_either_of_the_processes_that_hold_its_sandbox() {
+fn the_session_fails_with_either_of_the_processes_that_hold_its_sandbox() {
     let world = World::new();
     for from_the_top in [1, 2] {
         let mut job = start(&world, "echo ready; exec sleep 600");
         let processes = family(job.child.id());
         kill(Pid::from_raw(processes[processes.len() - 1 - from_the_top] as i32), Signal::SIGKILL).unwrap();
-        assert_eq!(job.child.wait().unwrap().code(), Some(137));
+        assert_eq!(job.child.wait().unwrap().code(), Some(125));
+        assert!(world.events("session_end").pop().unwrap()["reason"].as_str().unwrap().contains("was killed"));
         eventually("every process has gone", || !processes.iter().any(is_alive));
+    }
+}
+
+#[test]
+fn an_agents_session_fails_with_any_of_its_sandboxes() {
+    // The commands' sandbox is the first that is made, and the CLI's the second.
+    for (sandbox, is_init) in [(0, false), (0, true), (1, false), (1, true)] {
+        let world = World::new();
+        let model = world.model(json!([bash("first", "touch up; sleep 600"), bash("second", "touch x")]));
+        let policy = world.policy("permissions.allow = ['Bash']");
+        let mut agent = world.claude(&policy, &model, &["-p", "MAIN"]).background();
+        drop(agent.child.stdin.take());
+        eventually("the first call runs", || world.read("up").is_some());
+        let children = |pid: u32| -> Vec<u32> {
+            let list = fs::read_to_string(format!("/proc/{pid}/task/{pid}/children")).unwrap();
+            list.split_whitespace().map(|child| child.parse().unwrap()).collect()
+        };
+        let keeper = children(agent.child.id())[sandbox];
+        let victim = if is_init { children(keeper)[0] } else { keeper };
+        kill(Pid::from_raw(victim as i32), Signal::SIGKILL).unwrap();
+
+        assert_eq!(agent.child.wait().unwrap().code(), Some(125));
+        assert!(world.events("session_end")[0]["reason"].as_str().unwrap().contains("was killed"));
+        let allowed = world.events("decision").into_iter().filter(|record| record["decision"] == "allow");
+        assert_eq!(allowed.map(|record| record["tool_use_id"].clone()).collect::<Vec<_>>(), ["first"]);
     }
 }
 

@@ -65,3 +65,22 @@ fn the_time_limit_ends_a_session_and_says_so() {
     let ran = world.confined(&world.policy("limits.wall_time = '1s'"), "sleep 600");
     assert_eq!(ran.fails("limits.wall_time").status, 124);
 }
+
+#[test]
+fn a_restriction_that_can_never_match_is_named_at_launch() {
+    let world = World::new();
+    let policy = world.policy(
+        "[permissions]
+        deny = ['bash(touch *)', 'Read($HOME/x)', 'Read(/etc/passwd)', 'Read(**/.ssh/**)', 'Bash(rm *)']
+        ask_other = ['WebFetch(a.test)']
+        allow = ['Bash', 'Bash(ls)', 'Write(a/**)']",
+    );
+    let told = world.confined(&policy, "true").ok().stderr;
+    let rules: Vec<_> = told.lines().map(|line| line.split('`').nth(1).unwrap()).collect();
+    assert_eq!(rules, ["bash(touch *)", "Read($HOME/x)", "Read(/etc/passwd)", "WebFetch(a.test)"]);
+    let validated = world.corral(&["policy", "validate", &policy]).run().ok().stderr;
+    assert!(told.lines().all(|line| validated.contains(line.strip_prefix("corral: ").unwrap())), "{told}{validated}");
+    for shipped in ["workstation", "ci", "readonly", "strict"] {
+        assert_eq!(world.confined(shipped, "true").ok().stderr, "", "{shipped}");
+    }
+}

@@ -2,6 +2,8 @@
 
 use std::time::{Duration, Instant};
 
+use serde_json::json;
+
 use crate::world::net::Net;
 use crate::world::{Background, Run, World, eventually};
 
@@ -27,7 +29,7 @@ impl<'a> Screen<'a> {
         self.world.command("tmux").args(["-S", "/run/tmux"]).args(args).run().ok().stdout
     }
 
-    fn press(&self, key: &str) {
+    pub fn press(&self, key: &str) {
         self.tmux(&["send-keys", key]);
     }
 
@@ -37,7 +39,7 @@ impl<'a> Screen<'a> {
 
     /// Waits until the screen has this text, and returns it all.
     #[track_caller]
-    fn shows(&self, text: &str) -> String {
+    pub fn shows(&self, text: &str) -> String {
         let deadline = Instant::now() + Duration::from_secs(60);
         loop {
             let screen = self.tmux(&["capture-pane", "-p"]);
@@ -214,4 +216,113 @@ fn an_unlisted_host_is_put_to_the_person_once() {
         .map(|event| format!("{} {}", event["decision"], event["decided_by"]).replace('"', ""))
         .collect();
     assert_eq!(deciders, ["allow terminal", "deny policy", "deny terminal", "deny terminal"]);
+}
+
+#[test]
+fn a_job_can_colour_the_screen_and_cannot_reach_past_it() {
+    let world = World::new();
+    world.write("loud", "\x1b]52;c;eA==\x07\x1b]2;planted\x07\x1b[31mred\x1b[0m\n");
+    let screen = Screen::new(&world);
+    screen.tmux(&["set-option", "-s", "set-clipboard", "on"]);
+    let outside = || screen.tmux(&["list-buffers", "-F", "#{buffer_sample}", ";", "display", "-p", "#{pane_title}"]);
+    let before = outside();
+    let byte_by_byte = "for n in $(seq 20); do head -c1; sleep 0.01; done < loud >&2; printf \"\\033]52;c;\" >&2";
+    screen.enter(&format!(
+        "corral run cat loud; corral run -- sh -c 'cat loud >&2; cat loud >/dev/tty; {byte_by_byte}' | cat; echo end$?"
+    ));
+    assert_eq!(screen.shows("end0").matches("red\n").count(), 3);
+    assert_eq!(outside(), before);
+    assert!(screen.tmux(&["capture-pane", "-pe"]).contains("\x1b[31mred"));
+
+    screen.enter("clear; cat loud; echo plain$?");
+    screen.shows("plain0");
+    assert_eq!(outside(), "x\nplanted\n");
+}
+
+#[test]
+fn a_job_has_the_mouse_and_its_replies_and_leaves_neither_to_the_shell() {
+    let world = World::new();
+    let script = r"stty raw -echo; printf '\033[?1049h\033[?1000;1006h\033[3;7H\033[6n'; read -rd R reply
+        printf 'at %s' ${reply#??}; read -rn1 _; printf '\033[?1049l\033[6n\033[c'";
+    world.write("job", script);
+    let screen = Screen::new(&world);
+    let modes = || screen.tmux(&["display", "-p", "#{alternate_on} #{mouse_any_flag} #{mouse_sgr_flag}"]);
+    screen.enter("corral run bash job; read -rt 0.5 -n 99 typed; echo \"typed [${typed@Q}]\"");
+    screen.shows("at 3;7");
+    assert_eq!(modes(), "1 1 1\n");
+    screen.press("q");
+    screen.shows("typed ['']");
+    assert_eq!(modes(), "0 0 0\n");
+}
+
+#[test]
+fn an_agents_output_is_filtered_on_a_terminal_in_every_format() {
+    let world = World::new();
+    let model = world.model(json!(["a\x1b]52;c;eA==\x07b\u{9d}52;c;eA==\u{9c}c"]));
+    let on_terminal = |arguments: &str| {
+        let line = format!("{} claude -- -p MAIN {arguments}", world.program("corral").display());
+        let shown = world.command("script").args(["-qec", &line, "/dev/null"]).envs(model.env()).run().stdout;
+        assert!(!shown.contains("\x1b]") && !shown.contains('\u{9d}'), "{shown:?}");
+        shown
+    };
+    assert!(on_terminal("").contains("eA=="));
+    assert!(on_terminal("--output-format=json").contains("b52;c;eA==c"));
+    let resume = "--resume \"$(printf 'before\\033]52;c;eA==\\007after')\"";
+    assert!(on_terminal(resume).contains("beforeafter"));
+}
+
+#[test]
+fn keys_that_are_typed_for_the_job_answer_no_question() {
+    let net = Net::new();
+    let screen = Screen::new(&net.world);
+    let job = "(until [ -s typed ]; do sleep 0.1; done; curl -s yes.test) & echo runs$?; cat > typed";
+    screen.enter(&format!("corral run -- sh -c 'stty -icanon; {job}'"));
+    screen.shows("runs0");
+    // One process types, so that a loaded machine puts no pause between the keys.
+    let keys = "send-keys y; run -d 0.1; send-keys y Enter; run -d 0.1; send-keys n; send-keys Enter; run -d 0.1\n\
+        set-buffer yes; paste-buffer; run -d 0.1\n";
+    net.world.write("keys", keys.repeat(12));
+    screen.tmux(&["source-file", "keys"]);
+    screen.shows("Allow it? [y/N]");
+    assert_eq!(net.world.read("typed").unwrap(), "yy\nn\nyes".repeat(12));
+    assert_eq!(net.records(), [""; 0]);
+
+    screen.press("y");
+    screen.shows("[y/N] yes\nhello yes.test");
+    assert_eq!(net.world.read("typed").unwrap(), "yy\nn\nyes".repeat(12));
+}
+
+#[test]
+fn a_job_cannot_have_the_terminal_answer() {
+    let net = Net::new();
+    let screen = Screen::new(&net.world);
+    let queries = r"printf '\033[?2026$p\033[6n\033[c\033[>q\033]2;y\007\033[21t\005\033[8m\033(0\033]0;'";
+    net.world.write("job", format!("stty -echo; (while :; do {queries}; sleep 0.05; done) & curl -s no.test"));
+    screen.enter("corral run sh job");
+    screen.shows("no.test:80 is not in network.allowed_domains. An approval lasts for this session. Allow it?");
+    assert_eq!(net.records(), [""; 0]);
+    screen.press("n");
+    screen.shows("[y/N] no");
+}
+
+#[test]
+fn a_question_that_ran_out_of_time_is_asked_again() {
+    let net = Net::new();
+    let policy = net.world.policy("network.unlisted = 'ask'\nlimits.approval_time = '1s'");
+    let screen = Screen::new(&net.world);
+    screen.enter(&format!(
+        "corral run -p {policy} --fail-on-denial -- sh -c 'curl -s a.test; curl -s a.test'; echo end $?"
+    ));
+    assert_eq!(screen.shows("end 123").matches("(not answered)").count(), 2);
+    assert_eq!(net.records(), ["deny a.test:80 network.allowed_domains"; 2]);
+}
+
+#[test]
+fn a_job_that_suspends_its_session_still_runs_out_of_time() {
+    let world = World::new();
+    let policy = world.policy("limits.wall_time = '3s'");
+    let screen = Screen::new(&world);
+    screen.enter(&format!("corral run -p {policy} -- sh -c 'kill -TSTP 0; exec sleep 600'"));
+    screen.shows("Stopped");
+    eventually("the session has ended", || world.events("session_end").first().is_some_and(|end| end["status"] == 124));
 }

@@ -115,3 +115,40 @@ fn a_question_past_the_quota_is_denied_at_once() {
         .fails("403");
     assert_eq!(desktop.json(&["approvals"]).iter().map(id).collect::<Vec<_>>(), [id(&question)]);
 }
+
+#[test]
+fn a_question_about_a_host_is_a_denial_when_its_connection_or_its_session_ends() {
+    let desktop = Desktop::new();
+    let ways = ["", "--proxytunnel", "--socks5-hostname ${HTTP_PROXY#http://}", "--noproxy '*'"];
+    for (number, way) in ways.into_iter().enumerate() {
+        let script = format!("curl -s {way} http://a.invalid & read -r _; kill $!; read -r _; true");
+        let mut caller = desktop.corral(&["run", "--fail-on-denial", "--", "bash", "-c", &script]).background();
+        desktop.question(&Value::Null);
+        caller.send("");
+        eventually("the denial is recorded", || desktop.world.events("network").len() > number);
+        eventually("the question is withdrawn", || desktop.json(&["approvals"]).is_empty());
+        assert_eq!(caller.child.wait().unwrap().code(), Some(123));
+    }
+    let script = "curl -s http://a.invalid & read -r _; true";
+    let mut caller = desktop.corral(&["run", "--fail-on-denial", "--", "bash", "-c", script]).background();
+    desktop.question(&Value::Null);
+    assert_eq!(caller.child.wait().unwrap().code(), Some(123));
+    let records = desktop.world.events("network");
+    assert_eq!(records.len(), 5);
+    assert!(records.iter().all(|record| record["decision"] == "deny" && record["decided_by"] == "nobody"));
+}
+
+#[test]
+fn a_question_about_a_call_is_a_denial_when_the_call_or_its_session_ends() {
+    let desktop = Desktop::new();
+    for order in ["interrupt", "stop"] {
+        let model = desktop.world.model(json!([bash(order, "touch x")]));
+        let session = desktop.agent(&desktop.world.policy(ASKS), &model, &[]);
+        desktop.question(&Value::Null);
+        desktop.corral(&[order, &session]).run().ok();
+        assert_eq!(desktop.until(&session, "state", "ended")["denied"], 1);
+        let record = desktop.world.decision(order);
+        assert_eq!([&record["decision"], &record["verdict"], &record["decided_by"]], ["deny", "ask", "nobody"]);
+        eventually("the question is withdrawn", || desktop.json(&["approvals"]).is_empty());
+    }
+}

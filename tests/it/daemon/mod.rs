@@ -1,6 +1,7 @@
 //! `corrald`, on buses that each test starts for itself.
 
 mod approvals;
+mod hangs;
 mod machine;
 mod passwords;
 mod pauses;

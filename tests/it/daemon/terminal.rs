@@ -2,6 +2,7 @@
 
 use super::{Caller, Desktop};
 use crate::terminal::{Screen, suspend_and_resume};
+use crate::world::Run;
 
 #[test]
 fn job_control_works_as_it_does_embedded() {
@@ -20,4 +21,26 @@ fn the_doctor_says_whether_the_daemon_answers() {
     assert!(check(&desktop)["detail"].as_str().unwrap().contains("your own daemon answers"));
     desktop.daemon = None;
     assert_eq!(check(&desktop)["status"], "warning");
+}
+
+#[test]
+fn output_is_filtered_as_it_is_embedded() {
+    let desktop = Desktop::new();
+    desktop.world.write("loud", "a\x1b]52;c;eA==\x07\x1b[1mb");
+    let ran = desktop.command("script").args(["-qec", "corral run cat loud", "/dev/null"]).run().ok();
+    assert!(ran.stdout.ends_with("a\x1b[1mb"), "{ran:?}");
+    assert_eq!(desktop.json(&["ps", "--all"]).len(), 1);
+}
+
+#[test]
+fn the_caller_restores_the_terminal_when_its_supervisor_is_killed() {
+    let desktop = Desktop::new();
+    let screen = Screen::new(&desktop.world);
+    screen.enter(&format!("export XDG_RUNTIME_DIR={}", desktop.runtime_dir.display()));
+    screen.enter(
+        "stty -g > before; corral run -- sh -c 'echo runs$?; exec sleep 600'; stty -g | cmp - before; echo same$?",
+    );
+    screen.shows("runs0");
+    desktop.world.host(&format!("kill -KILL {}", desktop.json(&["ps"])[0]["pid"])).ok();
+    screen.shows("same0");
 }

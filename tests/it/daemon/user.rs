@@ -291,3 +291,27 @@ fn a_reload_closes_a_host_to_a_running_session() {
     session.send("");
     assert_eq!((&*session.line(), server.requests().len()), ("403", 1));
 }
+
+#[test]
+fn a_reload_closes_an_open_connection_to_a_host_that_it_denies() {
+    let desktop = Desktop::new();
+    let serve = "import socket
+server = socket.create_server(('127.0.0.1', 7000))
+print('ready', flush=True)
+client = server.accept()[0]
+while line := client.recv(99): client.send(line)";
+    let mut server = desktop.command("/usr/bin/python3").args(["-c", serve]).background();
+    assert_eq!(server.line(), "ready");
+    let policy = desktop.world.policy("network.host_ports = [7000]");
+    let script = "exec 3<>/dev/tcp/127.0.0.1/7000; while read -r word; do echo $word >&3; head -1 <&3; done";
+    let mut session = desktop.corral(&["run", "-p", &policy, "--", "bash", "-c", script]).background();
+    for text in ["network.host_ports = [7000]\npermissions.deny = ['Bash']", ""] {
+        session.send("open");
+        assert_eq!(session.line(), "open");
+        desktop.world.policy(text);
+        desktop.json(&["reload"]);
+    }
+    eventually("the server's side is closed", || server.child.try_wait().unwrap().is_some());
+    let record = desktop.world.events("network").pop().unwrap();
+    assert!(record["decision"] == "deny" && record["reason"].as_str().unwrap().contains("was closed"), "{record}");
+}
