@@ -15,6 +15,16 @@ use crate::shell::{self, Command, Effect, FileUse, Script, WordKind, Wrapper};
 const MOST_FILES: usize = 4096;
 const MOST_PATH_BYTES: usize = 200 * 1024;
 
+/// Why the files of a line's commands are past the limit, if they are.
+pub(super) fn too_many_files(uses: &[Vec<FileUse<'_>>]) -> Option<String> {
+    let lengths = uses.iter().flatten().map(|used| used.path.as_ref().map_or(0, |path| path.as_os_str().len()));
+    if lengths.clone().count() <= MOST_FILES && lengths.sum::<usize>() <= MOST_PATH_BYTES {
+        return None;
+    }
+    let kibibytes = MOST_PATH_BYTES / 1024;
+    Some(format!("the command names too many files: over {MOST_FILES}, or over {kibibytes} KiB of paths. Split it up"))
+}
+
 /// Shell text with what is known of each of its commands.
 struct Line<'s> {
     text: &'s str,
@@ -55,12 +65,8 @@ impl<'a> Case<'a> {
             return Decision::malformed(limit);
         }
         let uses: Vec<_> = script.commands.iter().map(Command::files).collect();
-        let lengths = uses.iter().flatten().map(|used| used.path.as_ref().map_or(0, |path| path.as_os_str().len()));
-        if lengths.clone().count() > MOST_FILES || lengths.sum::<usize>() > MOST_PATH_BYTES {
-            return Decision::malformed(format_args!(
-                "the command names too many files: over {MOST_FILES}, or over {} KiB of paths. Split it up",
-                MOST_PATH_BYTES / 1024
-            ));
+        if let Some(cause) = too_many_files(&uses) {
+            return Decision::malformed(cause);
         }
         let line = Line {
             text: text.trim(),
@@ -68,13 +74,18 @@ impl<'a> Case<'a> {
             texts: script.commands.iter().map(Command::text).collect(),
             files: script.commands.iter().zip(uses).map(|(command, uses)| self.files_of(command, uses)).collect(),
         };
-        self.denial_of_line(&line)
-            .or_else(|| self.change_in_plan(&line))
-            .or_else(|| self.question_about_line(&line))
-            .unwrap_or_else(|| match self.doubt_about_line(&line) {
-                Some(doubt) => doubt.or_stricter(self.approval_of_line(&line)),
-                None => self.approval_of_line(&line),
-            })
+        if let Some(denial) = self.denial_of_line(&line).or_else(|| self.change_in_plan(&line)) {
+            return denial;
+        }
+        let restriction = self.restriction_behind_runners(text, &script);
+        let decision = self.question_about_line(&line).unwrap_or_else(|| match self.doubt_about_line(&line) {
+            Some(doubt) => doubt.or_stricter(self.approval_of_line(&line)),
+            None => self.approval_of_line(&line),
+        });
+        match restriction {
+            Some(restriction) => restriction.or_stricter(decision),
+            None => decision,
+        }
     }
 
     fn files_of<'s>(self, command: &'s Command, uses: Vec<FileUse<'s>>) -> Vec<File<'s>> {
@@ -86,7 +97,7 @@ impl<'a> Case<'a> {
         uses.into_iter().map(file).collect()
     }
 
-    fn target(self, used: &FileUse<'_>, path: &Path) -> Target {
+    pub(super) fn target(self, used: &FileUse<'_>, path: &Path) -> Target {
         let access = match used.access {
             shell::Access::List | shell::Access::Read => Access::Read,
             shell::Access::Write | shell::Access::Delete => Access::Write,

@@ -200,6 +200,18 @@ impl<'a> Case<'a> {
         Some(Decision::by_rule(rules.effect, entry, target.written.display()))
     }
 
+    /// The strictest deny or ask rule that holds for the file.
+    pub(super) fn path_rule(self, target: &Target) -> Option<(Effect, &'a RuleEntry)> {
+        let (deny, ask) = (&self.engine.deny, &self.engine.ask);
+        let caught_by = |rules: &'a RuleSet| {
+            target.caught_by(rules.paths(target.access)).or_else(|| rules.every_path(target.access))
+        };
+        match caught_by(deny).or_else(|| target.caught_by(deny.paths(Access::Read))) {
+            Some(entry) => Some((Effect::Deny, entry)),
+            None => Some((Effect::Ask, caught_by(ask)?)),
+        }
+    }
+
     /// Why the file needs no question, if it needs none. `whole_tool` is an allow rule for the calling tool.
     pub(super) fn leave_for(self, target: &Target, whole_tool: Option<&'a RuleEntry>) -> Option<Leave<'a>> {
         if self.writes_sensitive(target) {

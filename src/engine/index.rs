@@ -79,7 +79,7 @@ impl<T> PathIndex<T> {
 #[derive(Debug)]
 pub struct RuleSet {
     pub effect: Effect,
-    /// Rules about neither a command nor a path, under their tool's name.
+    /// Rules about neither a command nor a path, under their tool's name in lower case.
     tools: Index<RuleEntry>,
     /// Under their program's name.
     commands: Index<RuleEntry>,
@@ -90,7 +90,7 @@ pub struct RuleSet {
 }
 
 impl RuleSet {
-    pub fn new<'a>(effect: Effect, entries: impl IntoIterator<Item = &'a RuleEntry>) -> Self {
+    pub fn new(effect: Effect, entries: impl IntoIterator<Item = RuleEntry>) -> Self {
         let (tools, commands, reads, writes) = Default::default();
         let mut set = Self { effect, tools, commands, spans_pipes: false, reads, writes };
         for entry in entries.into_iter().filter(|entry| entry.rule.works_as(effect)) {
@@ -98,27 +98,38 @@ impl RuleSet {
                 (_, Some((Access::Read, pattern))) => set.reads.add(pattern, entry.clone()),
                 (_, Some((Access::Write, pattern))) => set.writes.add(pattern, entry.clone()),
                 (Specifier::Command(pattern), _) => {
-                    set.spans_pipes |= entry.rule.to_string().contains('|');
+                    set.spans_pipes |= pattern.spans_pipe();
                     set.commands.insert(pattern.program(), pattern.sketch(), entry.clone());
                 }
                 _ if entry.rule.tool().contains('*') => {
                     set.tools.insert(None, entry.rule.sketch_of_names(), entry.clone());
                 }
-                _ => set.tools.insert(Some(entry.rule.tool()), Sketch::default(), entry.clone()),
+                _ => set.tools.insert(Some(&entry.rule.tool().to_ascii_lowercase()), Sketch::default(), entry.clone()),
             }
         }
         set
     }
 
     /// The rules, other than those about commands and paths, for the tool `name` or for its `family`.
-    pub fn for_tool<'s, 'n>(
-        &'s self,
-        name: &'n str,
-        family: Option<&'n str>,
-    ) -> impl Iterator<Item = &'s RuleEntry> + use<'s, 'n> {
+    pub fn for_tool<'s>(&'s self, name: &str, family: Option<&str>) -> impl Iterator<Item = &'s RuleEntry> + use<'s> {
+        let mut found = Vec::new();
+        if self.tools.is_empty() {
+            return found.into_iter();
+        }
         let family = family.filter(|&family| family != name);
-        let applies = move |entry: &&RuleEntry| Some(entry.rule.tool()) == family || entry.rule.names(name);
-        self.tools.candidates([name].into_iter().chain(family).map(str::as_bytes), within(name)).filter(applies)
+        let name_key = name.to_ascii_lowercase();
+        let family_key = family.map(str::to_ascii_lowercase);
+        let keys = [&name_key].into_iter().chain(&family_key).map(String::as_bytes);
+        for entry in self.tools.candidates(keys, within(&name_key)) {
+            let is_named = match self.effect {
+                Effect::Allow => entry.rule.names(name),
+                Effect::Ask | Effect::Deny => entry.rule.names_in_any_case(name),
+            };
+            if is_named || Some(entry.rule.tool()) == family {
+                found.push(entry);
+            }
+        }
+        found.into_iter()
     }
 
     /// The command rules for `tool` that could match `text`.
@@ -147,6 +158,20 @@ impl RuleSet {
 
     pub fn has_command_rules(&self) -> bool {
         !self.commands.is_empty()
+    }
+
+    /// Whether any rule could hold for a command, or for the files that it names.
+    pub fn restricts_commands(&self) -> bool {
+        self.has_command_rules()
+            || !self.reads.is_empty()
+            || !self.writes.is_empty()
+            || self.every_path(Access::Read).is_some()
+            || self.every_path(Access::Write).is_some()
+    }
+
+    /// Whether a command rule for `tool` is about a program that could be called `word`.
+    pub fn names_program(&self, tool: &str, word: &str) -> bool {
+        self.for_start(tool, word).any(|(_, pattern)| pattern.could_start_with(word))
     }
 
     pub fn paths(&self, access: Access) -> &PathIndex<RuleEntry> {

@@ -14,6 +14,7 @@ mod judge;
 mod mcp;
 mod places;
 mod restrictions;
+mod runners;
 #[cfg(test)]
 mod tests;
 mod tools;
@@ -43,17 +44,22 @@ pub struct Engine {
     allow: RuleSet,
     ask: RuleSet,
     deny: RuleSet,
+    /// The entries of `disallowed_tools` that name whole tools.
+    removed_tools: Vec<RuleEntry>,
     barriers: places::Barriers,
 }
 
 impl Engine {
     pub fn new(policy: Arc<Policy>) -> Self {
         let permissions = &policy.permissions;
-        let scoped = permissions.disallowed_tools.iter().filter(|entry| !entry.rule.is_whole_tool());
+        let removed_tools = readings(Effect::Deny, &permissions.disallowed_tools);
+        let (removed_tools, scoped): (Vec<_>, Vec<_>) =
+            removed_tools.into_iter().partition(|entry| entry.rule.is_whole_tool());
         Self {
-            allow: RuleSet::new(Effect::Allow, &permissions.allow),
-            ask: RuleSet::new(Effect::Ask, permissions.ask_other.iter().chain(&permissions.ask)),
-            deny: RuleSet::new(Effect::Deny, permissions.deny.iter().chain(scoped)),
+            allow: RuleSet::new(Effect::Allow, permissions.allow.iter().cloned()),
+            ask: RuleSet::new(Effect::Ask, readings(Effect::Ask, permissions.ask_other.iter().chain(&permissions.ask))),
+            deny: RuleSet::new(Effect::Deny, readings(Effect::Deny, &permissions.deny).into_iter().chain(scoped)),
+            removed_tools,
             barriers: places::Barriers::new(&policy.filesystem),
             policy,
         }
@@ -95,13 +101,26 @@ fn remembering(resolve: &dyn Fn(&Path) -> PathBuf) -> impl Fn(&Path) -> PathBuf 
     move |path| known.borrow_mut().entry(path.into()).or_insert_with(|| resolve(path)).clone()
 }
 
+/// An entry for each way in which the rules are read, in the list for `effect`.
+fn readings<'a>(effect: Effect, entries: impl IntoIterator<Item = &'a RuleEntry>) -> Vec<RuleEntry> {
+    let mut readings = Vec::new();
+    for RuleEntry { rule, reason, origin } in entries {
+        for rule in rule.readings(effect) {
+            readings.push(RuleEntry { rule: rule.clone(), reason: reason.clone(), origin: origin.clone() });
+        }
+    }
+    readings
+}
+
 /// The tools to remove from the model's context, as names or patterns over names: no call to them could be allowed.
 pub fn hidden_tools(policy: &Policy) -> Vec<String> {
     let permissions = &policy.permissions;
     let whole = |entry: &&RuleEntry| entry.rule.is_whole_tool();
+    let removed = readings(Effect::Deny, &permissions.disallowed_tools);
+    let denied = readings(Effect::Deny, &permissions.deny);
     let mut hidden: Vec<&str> = Vec::new();
-    hidden.extend(permissions.disallowed_tools.iter().filter(whole).map(|entry| entry.rule.tool()));
-    for rule in permissions.deny.iter().filter(whole).map(|entry| &entry.rule) {
+    hidden.extend(removed.iter().filter(whole).map(|entry| entry.rule.tool()));
+    for rule in denied.iter().filter(whole).map(|entry| &entry.rule) {
         hidden.push(rule.tool());
         hidden.extend(TOOLS.iter().filter(|tool| tool.family() == Some(rule.tool())).map(|tool| tool.name));
     }

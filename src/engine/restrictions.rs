@@ -7,7 +7,8 @@ use super::index::RuleSet;
 use super::places::working_directories;
 use super::{Basis, Case, Decision, Verdict};
 use crate::paths::normalize;
-use crate::rule::glob_matches;
+use crate::policy::RuleEntry;
+use crate::rule::{CommandPattern, glob_matches};
 use crate::shell::{Access, Command, FileUse, Script, Word, WordKind};
 
 /// How many values of a variable, and how many earlier stages of a pipeline, are tried.
@@ -25,16 +26,46 @@ impl Case<'_> {
         if !rules.has_command_rules() {
             return None;
         }
-        let check = |text: &str| {
-            let (entry, _) = rules.for_command(self.call.tool_name, text).find(|(_, pattern)| pattern.matches(text))?;
-            Some(Decision::by_rule(rules.effect, entry, text))
-        };
-        let in_command = |(command, text): (&Command, &String)| {
-            let pipes = rules.spans_pipes.then(|| piped(command, text, texts)).into_iter().flatten();
-            check(text).or_else(|| respellings(command, text).into_iter().chain(pipes).find_map(|text| check(&text)))
-        };
-        let whole = Some(line).filter(|line| texts != [*line]);
-        script.commands.iter().zip(texts).find_map(in_command).or_else(|| check(whole?))
+        for (command, text) in script.commands.iter().zip(texts) {
+            if let Some((entry, text)) = self.rule_on_command(rules, command, text, texts, |_| true) {
+                return Some(Decision::by_rule(rules.effect, entry, text));
+            }
+        }
+        if texts == [line] {
+            return None;
+        }
+        let entry = self.rule_on_text(rules, line, |_| true)?;
+        Some(Decision::by_rule(rules.effect, entry, line))
+    }
+
+    /// A rule that `counts` and matches some spelling of the command, with that spelling.
+    pub(super) fn rule_on_command<'r>(
+        self,
+        rules: &'r RuleSet,
+        command: &Command,
+        text: &str,
+        texts: &[String],
+        counts: fn(&CommandPattern) -> bool,
+    ) -> Option<(&'r RuleEntry, String)> {
+        if let Some(entry) = self.rule_on_text(rules, text, counts) {
+            return Some((entry, text.to_owned()));
+        }
+        let mut spellings = respellings(command, text);
+        if rules.spans_pipes {
+            spellings.extend(piped(command, text, texts));
+        }
+        spellings.into_iter().find_map(|text| Some((self.rule_on_text(rules, &text, counts)?, text)))
+    }
+
+    fn rule_on_text<'r>(
+        self,
+        rules: &'r RuleSet,
+        text: &str,
+        counts: fn(&CommandPattern) -> bool,
+    ) -> Option<&'r RuleEntry> {
+        let mut candidates = rules.for_command(self.call.tool_name, text);
+        let (entry, _) = candidates.find(|(_, pattern)| counts(pattern) && pattern.matches(text))?;
+        Some(entry)
     }
 
     /// Asks about a command whose unknown words could make it match a deny or ask rule, such as `git $verb`.

@@ -18,10 +18,9 @@ impl<'a> Case<'a> {
         let (permissions, name) = (&self.policy.permissions, self.call.tool_name);
         // Without this, removing Bash would leave Monitor to run the same commands.
         let runs_commands = self.tool.is_some_and(|tool| tool.kind == ToolKind::Shell);
-        let removes = |entry: &&RuleEntry| {
-            entry.rule.is_whole_tool() && (entry.rule.names(name) || (runs_commands && entry.rule.tool() == "Bash"))
-        };
-        if let Some(entry) = permissions.disallowed_tools.iter().find(removes) {
+        let removes =
+            |entry: &&RuleEntry| entry.rule.names_in_any_case(name) || (runs_commands && entry.rule.tool() == "Bash");
+        if let Some(entry) = self.engine.removed_tools.iter().find(removes) {
             return Some(Decision::by_rule(Effect::Deny, entry, name));
         }
         let tools = permissions.tools.as_ref()?;

@@ -60,6 +60,24 @@ impl CommandPattern {
         first.filter(|_| words.all(|word| word == first))
     }
 
+    /// Whether the pattern starts with a program's name, and `word` could be that name.
+    pub fn could_start_with(&self, word: &str) -> bool {
+        self.forms.iter().any(|form| match form.head().split_once(' ') {
+            Some((program, _)) => program == word,
+            None if form.is_literal() => form.head() == word,
+            None => !form.head().is_empty() && word.starts_with(form.head()),
+        })
+    }
+
+    /// Whether a word that is no option follows the program, as in `git push`.
+    pub fn names_subcommand(&self) -> bool {
+        self.head().split(' ').nth(1).is_some_and(|word| word.starts_with(char::is_alphabetic))
+    }
+
+    pub fn spans_pipe(&self) -> bool {
+        self.forms.iter().flat_map(Wildcard::pieces).any(|piece| piece.contains('|'))
+    }
+
     /// Whether the pattern spells out an assignment to `variable`.
     pub fn sets(&self, variable: &str) -> bool {
         let words = self.forms.iter().flat_map(Wildcard::pieces).flat_map(|piece| piece.split(' '));

@@ -1,6 +1,7 @@
 //! Finds rules that do not do what their author is likely to have meant.
 
-use super::{CommandPattern, Effect, HostError, Rule, Specifier, TOOLS, Tool};
+use super::{CommandPattern, Effect, HostError, Rule, Specifier, TOOLS, Tool, spelling, split};
+use crate::text::abridged;
 
 /// Beginnings of commands after which the agent can name any program or code.
 #[rustfmt::skip]
@@ -58,6 +59,11 @@ pub(super) fn needless_specifier(tool: &str) -> Lint {
     dead(format!("`{tool}` takes no specifier except `field:value`"), format!("write `{tool}` alone"))
 }
 
+pub(super) fn stray_character(stray: char) -> Lint {
+    let cause = format!("it holds the character U+{:04X}, which is matched literally", u32::from(stray));
+    dead(cause, "type the rule again with plain spaces, quotes and hyphens")
+}
+
 pub(super) fn foreign_path(text: &str) -> Option<Lint> {
     if matches!(text.as_bytes(), [drive, b':', b'/' | b'\\', ..] if drive.is_ascii_alphabetic()) {
         return Some(dead("this is a Windows path", "write `//absolute`, `~/home` or `/workspace` paths"));
@@ -68,8 +74,21 @@ pub(super) fn foreign_path(text: &str) -> Option<Lint> {
 impl Rule {
     /// What is wrong with the rule in the list for `effect`, if anything.
     pub fn lint(&self, effect: Effect) -> Option<Lint> {
+        let mut lint = self.lint_as_written(effect)?;
+        if effect == Effect::Allow || self.meanings.is_empty() {
+            return Some(lint);
+        }
+        let spellings: Vec<_> = self.meanings.iter().map(|(spelling, _)| format!("`{spelling}`")).collect();
+        lint.cause += &format!(", so the rule is also read as {}", abridged(&spellings.join(" and "), 120));
+        Some(lint)
+    }
+
+    fn lint_as_written(&self, effect: Effect) -> Option<Lint> {
         if let Some(lint) = self.unknown_tool() {
             return Some(lint);
+        }
+        if let Some(stray) = spelling::stray_character(&self.text) {
+            return Some(stray_character(stray));
         }
         match &self.specifier {
             Specifier::Nothing(lint) => Some(lint.clone()),
@@ -79,6 +98,7 @@ impl Rule {
                 "it approves any program or code that the agent chooses to run",
                 "name the commands that are meant, or use mode `auto`",
             )),
+            Specifier::Command(pattern) if let Some(lint) = no_such_program(pattern) => Some(lint),
             Specifier::Command(pattern) if effect == Effect::Allow => not_one_command(&self.text, pattern),
             Specifier::Path { .. } => self.doubtful_path(),
             _ => None,
@@ -125,13 +145,21 @@ impl Rule {
     }
 
     fn doubtful_path(&self) -> Option<Lint> {
-        let written = self.text.split_once('(')?.1.strip_suffix(')')?.trim();
+        let written = split(&self.text).ok()?.1?;
         let first = |path: &'_ str, names: &[&str]| path.split('/').next().is_some_and(|name| names.contains(&name));
         let tool = &self.tool;
         if written.contains('{') && written.contains(',') {
             Some(dead("braces are matched literally in a path", "write one rule for each alternative"))
-        } else if written.starts_with('$') {
+        } else if written.split('/').any(is_variable) {
             Some(dead("variables are not expanded in a path", "write `~/` for the home directory"))
+        } else if written.starts_with('~') && written.contains('/') && !written.starts_with("~/") {
+            Some(dead("`~name` is not expanded in a path", "write `~/` for your home, or `//` before an absolute path"))
+        } else if written.starts_with(['"', '\'', '`']) {
+            Some(dead("quotes are matched literally in a path", "leave them out"))
+        } else if written.ends_with(":*") {
+            Some(dead("`:*` is for commands, and is matched literally in a path", "end it with `*` or `/**`"))
+        } else if written.split('\\').skip(1).any(|name| name.starts_with(char::is_alphanumeric)) {
+            Some(dead("a backslash does not separate directories", "write `/`"))
         } else if written.strip_prefix('/').is_some_and(|path| first(path, AT_ROOT)) {
             let remedy = format!("write `{tool}(/{written})` for the absolute path");
             Some(lint(LintKind::Misanchored, "one leading slash means the workspace", remedy))
@@ -140,6 +168,23 @@ impl Rule {
             let remedy = format!("add `{tool}(~/{path})` for the home directory");
             first(path, AT_HOME).then(|| lint(LintKind::Misanchored, "it matches only inside the workspace", remedy))
         }
+    }
+}
+
+/// Whether a name in a path starts as a shell variable does. `$slug.tsx` is a file's name.
+fn is_variable(name: &str) -> bool {
+    let Some(rest) = name.trim_start_matches('"').strip_prefix(['$', '%']) else { return false };
+    rest.starts_with(|c: char| c == '{' || c.is_ascii_uppercase())
+}
+
+fn no_such_program(pattern: &CommandPattern) -> Option<Lint> {
+    let program = pattern.head().split(' ').next()?;
+    if program.starts_with('^') {
+        Some(dead("a rule is not a regular expression", "leave out `^`, and write `*` for any text"))
+    } else if program.len() > 1 && program.contains(':') && !program.contains(['=', '/', '(']) {
+        Some(dead("a colon is matched literally, except in a final `:*`", "write a space after the program's name"))
+    } else {
+        None
     }
 }
 

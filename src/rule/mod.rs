@@ -6,6 +6,7 @@ mod lint;
 mod path;
 #[cfg(test)]
 mod properties;
+mod spelling;
 mod tool;
 mod wildcard;
 
@@ -79,7 +80,11 @@ pub struct Rule {
     /// The tool's current name, or a pattern over names.
     tool: String,
     names: Wildcard,
+    /// `names` in lower case.
+    folded_names: Wildcard,
     specifier: Specifier,
+    /// What else it was plainly meant to say: each such rule's usual spelling, and that rule under this one's text.
+    meanings: Vec<(String, Rule)>,
 }
 
 /// Which calls of a tool a rule is about.
@@ -110,17 +115,42 @@ impl Rule {
     /// Reads a rule. One that is well formed but can never match is accepted; [`Self::lint`] says why.
     pub fn parse(text: &str, anchors: &Anchors) -> Result<Self, RuleError> {
         let text = text.trim();
-        let (name, inner) = match text.split_once('(') {
-            Some((name, rest)) => (name.trim_end(), Some(rest.strip_suffix(')').ok_or(RuleError::Unclosed)?.trim())),
-            None => (text, None),
+        let mut meanings = Vec::new();
+        for spelling in spelling::meanings(text, anchors) {
+            if let Ok(meant) = Self::as_written(&spelling, anchors)
+                && meant.works_as(Effect::Deny)
+            {
+                meanings.push((spelling, Self { text: text.to_owned(), ..meant }));
+            }
+        }
+        let rule = match (Self::as_written(text, anchors), meanings.first()) {
+            (Ok(rule), _) => rule,
+            (Err(_), Some((_, meant))) if let Some(stray) = spelling::stray_character(text) => {
+                Self { specifier: Specifier::Nothing(lint::stray_character(stray)), ..meant.clone() }
+            }
+            (Err(error), _) => return Err(error),
         };
+        meanings.retain(|(_, meant)| *meant != rule);
+        Ok(Self { meanings, ..rule })
+    }
+
+    fn as_written(text: &str, anchors: &Anchors) -> Result<Self, RuleError> {
+        let (name, inner) = split(text)?;
         let tool = tool_pattern(name).ok_or(RuleError::ToolName)?;
         let specifier = match inner {
             Some("") => return Err(RuleError::Empty),
             None | Some("*") => Specifier::Any,
             Some(inner) => Specifier::parse(&tool, inner, anchors),
         };
-        Ok(Self { text: text.to_owned(), names: Wildcard::new(&tool), tool, specifier })
+        let names = Wildcard::new(&tool);
+        let folded_names = Wildcard::new(&tool.to_ascii_lowercase());
+        Ok(Self { text: text.to_owned(), tool, names, folded_names, specifier, meanings: Vec::new() })
+    }
+
+    /// The rule as it was written and, in a deny or ask list, as it was plainly meant. All are shown as written.
+    pub fn readings(&self, effect: Effect) -> impl Iterator<Item = &Self> {
+        let meanings = if effect == Effect::Allow { &[] } else { &self.meanings[..] };
+        [self].into_iter().chain(meanings.iter().map(|(_, meant)| meant))
     }
 
     /// The tool's current name, or a pattern over names: `mcp__db` is given as `mcp__db__*`.
@@ -142,9 +172,14 @@ impl Rule {
         self.names.matches(current_name(name))
     }
 
-    /// What the name of every tool that it [names](Self::names) holds.
+    /// Like [`Self::names`], as a deny or ask rule is read.
+    pub fn names_in_any_case(&self, name: &str) -> bool {
+        self.folded_names.matches(&current_name(name).to_ascii_lowercase())
+    }
+
+    /// What the name of every tool that it [names](Self::names) holds, once that is in lower case.
     pub fn sketch_of_names(&self) -> Sketch {
-        self.names.sketch()
+        self.folded_names.sketch()
     }
 
     /// Whether the rule speaks for the tool called `name`, by name or through its [`Tool::family`].
@@ -198,6 +233,13 @@ impl Rule {
         };
         specifier && (self.names.covers(&other.names) || (other.names.is_literal() && self.applies_to(&other.tool)))
     }
+}
+
+/// A rule's tool name and its specifier.
+fn split(text: &str) -> Result<(&str, Option<&str>), RuleError> {
+    let Some((name, rest)) = text.split_once('(') else { return Ok((text, None)) };
+    let specifier = rest.strip_suffix(')').ok_or(RuleError::Unclosed)?;
+    Ok((name.trim_end(), Some(specifier.trim())))
 }
 
 /// Checks a rule's tool name and spells it as calls do.

@@ -1,13 +1,14 @@
 //! Turns the pieces of a word into what a program would receive, as far as that can be known or guessed.
 
 use std::ops::Range;
+use std::rc::Rc;
 
 use super::lexer::Block;
 use super::quoting::{Expansion, Piece, RawWord, holds_substitution, is_name_character};
 use super::walk::Walker;
 use super::{Assignment, Gap, Word, WordKind};
 
-const MAX_GUESSES: usize = 32;
+pub const MAX_GUESSES: usize = 32;
 /// No path is longer.
 pub const MAX_GUESS_BYTES: usize = 4096;
 /// Braces after this many in one word are past the limit.
@@ -55,6 +56,7 @@ impl Word {
     pub(super) fn inherit(&mut self, other: &Self) {
         self.sources = span(&self.sources, &other.sources);
         self.variables.extend_from_slice(&other.variables);
+        self.is_partly_known |= other.is_partly_known;
     }
 
     pub(super) fn size(&self) -> usize {
@@ -132,7 +134,24 @@ impl Walker<'_> {
         let (name, offset) = split_assignment(&whole).filter(|(name, _)| name.len() < first.len())?;
         let expanded = self.expand_one(word);
         self.check_subscript(&expanded);
-        Some(Assignment { name: name.to_owned(), value: expanded.tail(offset) })
+        let value = self.assigned_value(name, &whole[name.len()..offset], expanded.tail(offset));
+        Some(Assignment { name: name.to_owned(), value })
+    }
+
+    /// What the variable `name` holds once `value` is assigned with `operator`, which may be `+=` or have a subscript.
+    pub fn assigned_value(&mut self, name: &str, operator: &str, mut value: Word) -> Word {
+        if operator == "=" || self.variables.get(name).is_none() {
+            return value;
+        }
+        let before = self.variable(name);
+        if operator == "+=" && !value.text.starts_with('(') {
+            let text = value.text.clone();
+            let parts = [before, value].map(|word| Fragment { word, is_bare: false });
+            return Word { text, ..self.join(&[&parts[0], &parts[1]]) };
+        }
+        // An array stands for any of its elements.
+        value.widen(&before);
+        value
     }
 
     /// bash runs the substitution in text such as `a[$(x)]` if it ever takes it for a variable's name or for arithmetic.
@@ -175,7 +194,7 @@ impl Walker<'_> {
         }
     }
 
-    fn substitution(&mut self, block: &Block) -> Range<usize> {
+    fn substitution(&mut self, block: &Rc<Block>) -> Range<usize> {
         let first = self.next_index();
         self.nested(|walker| walker.subshell(|walker| walker.block(block)));
         first..self.next_index()
@@ -203,11 +222,20 @@ impl Walker<'_> {
     fn parameter(&mut self, name: &str, operand: &RawWord) -> Word {
         let (mut word, operand) = (self.variable(name), self.expand_one(operand));
         let operator = operand.text.strip_prefix(':').unwrap_or(&operand.text);
+        let alternative = || operand.tail(operand.text.len() - operator.len() + 1);
         if operator.starts_with('+') {
             // It shows whether the variable is set, not its value.
             word = Word::guessed(Vec::new());
-        } else if operator.starts_with(['-', '=']) && word.guesses.is_empty() {
-            word.guesses = operand.tail(operand.text.len() - operator.len() + 1).values().to_vec();
+            word.widen(&alternative());
+        } else if operator.starts_with(['-', '=']) {
+            if word.guesses.is_empty() {
+                word.guesses = alternative().values().to_vec();
+            } else {
+                word.widen(&alternative());
+            }
+            if operator.starts_with('=') {
+                self.variables.set(name, word.clone());
+            }
         }
         // Trimming and replacing leave the value as the guess: they seldom move a name to another directory.
         word.inherit(&operand);

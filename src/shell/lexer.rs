@@ -260,9 +260,9 @@ impl<'a> Lexer<'a> {
             "[[" => return self.conditional(block),
             "function" => {
                 self.skip_blanks();
-                self.word();
+                let name = self.word().unwrap_or_default();
                 self.empty_parentheses();
-                return function_header(block);
+                return function_header(block, &name);
             }
             "select" => block.reserved("for"),
             _ => block.reserved(word),
@@ -377,7 +377,7 @@ impl<'a> Lexer<'a> {
             }
         }
         let is_name = item.redirections.is_empty() && item.words.len() == 1;
-        if is_name && self.empty_parentheses() { function_header(block) } else { block.item(item) }
+        if is_name && self.empty_parentheses() { function_header(block, &item.words[0]) } else { block.item(item) }
     }
 
     fn empty_parentheses(&mut self) -> bool {
@@ -430,8 +430,10 @@ impl<'a> Lexer<'a> {
     }
 }
 
-fn function_header(block: &mut Block) {
-    block.reserved("name");
+/// The name is in parentheses, so that the grammar cannot take it for a reserved word or an assignment.
+fn function_header(block: &mut Block, name: &RawWord) {
+    let name: String = name.iter().map(Piece::text).collect();
+    block.reserved(&format!("({name})"));
     block.operator("(");
     block.operator(")");
 }

@@ -2,7 +2,7 @@
 //!
 //! `lexer` and `quoting` read the text, brush-parser's grammar arranges it, and `walk` lists the commands, with
 //! `expand` for their words and `run` for what they run in turn. What we know of each program is in the TOML
-//! tables that `programs` loads.
+//! tables that `programs` loads, and `runners` guesses at what the other programs might run.
 
 #[cfg(test)]
 mod against_bash;
@@ -10,14 +10,17 @@ mod effects;
 mod expand;
 mod filters;
 mod find;
+mod functions;
 mod lexer;
 mod options;
 mod programs;
 mod quoting;
 mod run;
+mod runners;
 #[cfg(test)]
 mod tests;
 mod types;
+mod variables;
 mod walk;
 
 use std::path::Path;
@@ -38,7 +41,7 @@ const MAX_COMMANDS: usize = 2000;
 /// Finds every command in `text`, which bash would start in `cwd` with `home` as its home directory.
 pub fn analyze(text: &str, cwd: &Path, home: &Path) -> Script {
     if text.len() > MAX_BYTES {
-        return Script { commands: Vec::new(), gap: Some(Gap::TooLong) };
+        return Script { gap: Some(Gap::TooLong), ..Script::default() };
     }
     let mut walker = walk::Walker::new(cwd, home);
     if text.contains('\0') {
@@ -46,4 +49,25 @@ pub fn analyze(text: &str, cwd: &Path, home: &Path) -> Script {
     }
     walker.text(text);
     walker.finish()
+}
+
+/// Like [`analyze`], which gave `script`, but adds the commands that unknown programs might run, and follows each call
+/// of a function into its body. `None` if that would add nothing.
+///
+/// `is_restricted` tells whether a rule restricts commands that start with a word.
+pub fn analyze_runners(
+    script: &Script,
+    text: &str,
+    cwd: &Path,
+    home: &Path,
+    is_restricted: &dyn Fn(&str) -> bool,
+) -> Option<Script> {
+    let may_run_more = |command| !runners::candidates(command, is_restricted).is_empty();
+    if !script.defines_functions && !script.commands.iter().any(may_run_more) {
+        return None;
+    }
+    let mut walker = walk::Walker::new(cwd, home);
+    walker.is_restricted = Some(is_restricted);
+    walker.text(text);
+    Some(walker.finish())
 }

@@ -104,6 +104,8 @@ impl<'a> Value<'a> {
 pub struct Arguments<'a> {
     pub options: Vec<(Flag<'a>, Option<Value<'a>>)>,
     pub operands: Vec<&'a Word>,
+    /// How many operands came before the `--` that ended the options, if one did.
+    pub before_dashes: Option<usize>,
 }
 
 impl<'a> Arguments<'a> {
@@ -113,9 +115,13 @@ impl<'a> Arguments<'a> {
         let mut found = Self::default();
         let mut words = words.iter();
         while found.operands.len() <= most_operands
-            && let Some(word) = words.next().filter(|word| word.text != "--")
+            && let Some(word) = words.next()
         {
             let text = word.text.as_str();
+            if text == "--" {
+                found.before_dashes = Some(found.operands.len());
+                break;
+            }
             if program.plus_options && text.starts_with('+') && found.operands.is_empty() {
                 // A shell reads `+o` and `+c` as it does `-o` and `-c`. Anything longer is a name.
                 let flag = text.chars().nth(1).filter(|_| text.len() == 2).map_or(Flag::Long(text), Flag::Short);

@@ -40,6 +40,8 @@ pub struct Program {
     pub chdir: Names,
     /// Options whose value is shell text to run.
     pub code: Names,
+    /// Options that a command follows, in a form that only deny and ask rules look into.
+    pub launches: Names,
     /// Letters that take a value only if it is attached, such as `sed -i.bak`.
     pub suffixed: Names,
     /// Whether options may also start with `+`, as in `bash +e` and `cargo +nightly`.
@@ -54,6 +56,8 @@ pub struct Program {
     pub inert: Names,
 
     pub runs: Option<Runs>,
+    /// Whether a command follows `--`, however many operands come before that.
+    pub optional_operands: bool,
     pub wrapper: Wrapper,
 }
 
@@ -202,8 +206,9 @@ impl Program {
 
     /// Sorts out the words after the name. A wrapper's options end where its command starts.
     pub fn scan<'a>(&self, words: &'a [Word]) -> Arguments<'a> {
-        let most_operands = if self.runs.is_some() || self.options_first { self.skip } else { usize::MAX };
-        Arguments::scan(words, self, most_operands)
+        let ends_at_dashes = self.optional_operands && words.iter().any(|word| word.text == "--");
+        let stops_early = (self.runs.is_some() || self.options_first) && !ends_at_dashes;
+        Arguments::scan(words, self, if stops_early { self.skip } else { usize::MAX })
     }
 
     pub fn has_unsafe_option(&self, arguments: &Arguments<'_>) -> bool {
@@ -213,7 +218,11 @@ impl Program {
 
     /// The operands after the skipped ones.
     pub fn subjects<'a, 'b>(&self, arguments: &'b Arguments<'a>) -> &'b [&'a Word] {
-        let skip = if arguments.has(&self.instead) { 0 } else { self.skip };
+        let skip = match arguments.before_dashes {
+            Some(count) if self.optional_operands => count,
+            _ if arguments.has(&self.instead) => 0,
+            _ => self.skip,
+        };
         arguments.operands.get(skip..).unwrap_or_default()
     }
 }

@@ -1,6 +1,7 @@
 //! The half of the lexer that reads inside a word: quotes, expansions and here-documents.
 
 use std::mem;
+use std::rc::Rc;
 
 use super::Gap;
 use super::lexer::{Block, Lexer, Pending, is_delimiter};
@@ -25,8 +26,8 @@ pub enum Expansion {
     Variable(String),
     /// `${name…}`, with what follows the name.
     Parameter(String, RawWord),
-    Command(Block),
-    Process(Block),
+    Command(Rc<Block>),
+    Process(Rc<Block>),
     Arithmetic(RawWord),
     /// The elements of an array, or the inside of a pattern such as `!(a|b)`.
     List(RawWord),
@@ -114,7 +115,7 @@ impl<'a> Lexer<'a> {
             let after = |endings: &[char]| matches!(word.last(), Some(Piece::Bare(text)) if text.ends_with(endings));
             if self.eat("<(") || self.eat(">(") {
                 let block = self.substitution();
-                word.push(self.piece(start, Expansion::Process(block)));
+                word.push(self.piece(start, Expansion::Process(Rc::new(block))));
             } else if next == '(' && after(&['=', '?', '*', '+', '@', '!']) {
                 let inside = self.nested(Self::list);
                 word.push(self.piece(start, Expansion::List(inside)));
@@ -237,9 +238,9 @@ impl<'a> Lexer<'a> {
             return word.push(piece);
         }
         let expansion = if self.eat("`") {
-            Expansion::Command(self.backquotes(quoted))
+            Expansion::Command(Rc::new(self.backquotes(quoted)))
         } else if self.eat("$(") {
-            Expansion::Command(self.substitution())
+            Expansion::Command(Rc::new(self.substitution()))
         } else if self.eat("$[") {
             Expansion::Arithmetic(self.nested(|lexer| lexer.enclosed(Some('['), ']', true)))
         } else if self.eat("${") {
@@ -297,7 +298,7 @@ impl<'a> Lexer<'a> {
                 self.expansion(&mut inside, true);
             } else if !quoted && (self.eat("<(") || self.eat(">(")) {
                 let block = self.substitution();
-                inside.push(self.piece(start, Expansion::Process(block)));
+                inside.push(self.piece(start, Expansion::Process(Rc::new(block))));
             } else if !self.quote_or_expansion(&mut inside) {
                 level = level + usize::from(Some(next) == open) - usize::from(next == close);
                 push_bare(&mut inside, self.next_character());

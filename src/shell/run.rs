@@ -13,6 +13,13 @@ use crate::paths::normalize;
 /// A program in one of these is the program that its bare name stands for.
 const SYSTEM_BINARIES: &[&str] = &["/bin", "/usr/bin", "/usr/local/bin", "/sbin", "/usr/sbin"];
 
+/// The assignments before one of these may outlast it, depending on the shell and its mode.
+#[rustfmt::skip]
+const KEEP_ASSIGNMENTS: &[&str] = &[
+    ":", ".", "source", "eval", "exec", "export", "readonly", "declare", "typeset", "local", "set", "unset", "shift",
+    "trap", "times", "break", "continue", "return",
+];
+
 impl Walker<'_> {
     pub fn run(&mut self, mut command: Command) {
         if !self.afford(command.words.iter().chain(&command.input).map(Word::size).sum()) {
@@ -22,15 +29,29 @@ impl Walker<'_> {
         command.fallback_cwd.clone_from(&self.place.fallback);
         command.upstream = self.upstream.clone();
         command.parent = self.parent;
+        command.likelihood = self.likelihood;
+        let start = self.variables.mark();
         for Assignment { name, value } in &command.assignments {
-            self.variables.insert(name.clone(), value.clone());
+            self.variables.set(name, value.clone());
         }
+        let end = self.variables.mark();
         // The command takes its place in the list before its children do, and is filled in after them.
         let index = self.next_index();
         self.script.commands.push(Command::default());
         let parent = self.parent.replace(index);
         command.wrapper = self.follow(&command);
+        self.follow_call(&command);
+        self.follow_candidates(&command);
         self.parent = parent;
+        match command.words.first() {
+            _ if command.assignments.is_empty() => {}
+            None => {}
+            // A name that expands to nothing leaves bare assignments.
+            Some(name) if name.kind > WordKind::Glob || KEEP_ASSIGNMENTS.contains(&&*name.text) => {
+                self.keep_earlier_values(start);
+            }
+            Some(_) => self.variables.undo_between(start, end),
+        }
         self.script.commands[index] = command;
     }
 
@@ -70,7 +91,7 @@ impl Walker<'_> {
         self.child(command, Vec::new(), words.collect());
     }
 
-    fn child(&mut self, parent: &Command, assignments: Vec<Assignment>, words: Vec<Word>) {
+    pub fn child(&mut self, parent: &Command, assignments: Vec<Assignment>, words: Vec<Word>) {
         if !words.is_empty() {
             let child = Command { assignments, words, input: parent.input.clone(), ..Command::default() };
             self.nested(|walker| walker.run(child));
@@ -78,7 +99,7 @@ impl Walker<'_> {
     }
 
     /// Follows shell text that is given as an argument or as input.
-    fn code(&mut self, code: &Word) {
+    pub fn code(&mut self, code: &Word) {
         if code.kind > WordKind::Glob {
             self.note(Gap::computed(&code.text));
         }
@@ -94,6 +115,7 @@ impl Walker<'_> {
         let own = &words[..words.len() - program.subjects(&arguments).len()];
         let is_unclear = own.iter().any(|word| word.kind > WordKind::Home);
         let (place, first) = (self.place.clone(), self.next_index());
+        let mark = self.variables.mark();
         for directory in arguments.values(&program.chdir) {
             self.place = self.destination(directory);
             // Unlike a script, the wrapper stops if it cannot move.
@@ -109,6 +131,11 @@ impl Walker<'_> {
         }
         if !matches!(runs, Runs::Builtin | Runs::Eval) {
             self.place = place;
+            if matches!(command.program(), "source" | "." | "trap") {
+                self.keep_earlier_values(mark);
+            } else {
+                self.variables.undo(mark);
+            }
         }
         match program.wrapper {
             _ if self.next_index() == first => Wrapper::None,
@@ -134,10 +161,7 @@ impl Walker<'_> {
             }
             Runs::Xargs => self.follow_xargs(command, arguments, words),
             Runs::Shell if arguments.options.iter().any(|(flag, _)| *flag == Flag::Short('c')) => {
-                for (position, word) in words.iter().skip(1).take(10).enumerate() {
-                    self.variables.insert(position.to_string(), word.clone());
-                }
-                self.variables.insert("@".to_owned(), Word::any_of(words.get(2..).unwrap_or_default()));
+                self.set_arguments(words.get(1..).unwrap_or_default());
                 words.iter().take(1).for_each(|code| self.code(code));
             }
             Runs::Shell if reads_standard_input(arguments) => self.follow_input(command),
@@ -164,6 +188,14 @@ impl Walker<'_> {
             }
             Runs::Subcommand | Runs::Find => {}
         }
+    }
+
+    /// Sets `$0`, `$1` and so on, and `$@`.
+    pub fn set_arguments(&mut self, words: &[Word]) {
+        for (position, word) in words.iter().take(10).enumerate() {
+            self.variables.set(&position.to_string(), word.clone());
+        }
+        self.variables.set("@", Word::any_of(words.get(1..).unwrap_or_default()));
     }
 
     /// Follows a shell that reads its commands from standard input.
@@ -234,12 +266,13 @@ impl Walker<'_> {
     fn declare(&mut self, command: &Command, program: &Program, words: &[Word]) {
         for word in program.scan(words).operands {
             self.check_subscript(word);
-            if let Some(Assignment { name, value }) = as_assignment(word) {
-                self.variables.insert(name, value);
+            if let Some((name, offset)) = split_assignment(&word.text) {
+                let value = self.assigned_value(name, &word.text[name.len()..offset], word.tail(offset));
+                self.variables.set(name, value);
             } else if program.operands == Operands::InputVariables {
                 let input = self.likely_input(command);
                 self.afford(input.size());
-                self.variables.insert(word.text.clone(), input);
+                self.variables.set(&word.text, input);
             }
         }
     }

@@ -14,6 +14,7 @@ pub struct Script {
     /// The gravest thing that could not be understood. With a gap no rule may allow the text, but `commands` still holds
     /// what was found, so that denials apply.
     pub gap: Option<Gap>,
+    pub defines_functions: bool,
 }
 
 /// Why some of the text could not be understood.
@@ -80,6 +81,21 @@ pub struct Command {
     pub parent: Option<usize>,
     /// How it relates to the commands whose `parent` it is.
     pub wrapper: Wrapper,
+    pub likelihood: Likelihood,
+}
+
+/// How sure it is that some words are a command, from most to least. Only [`super::analyze_runners`] finds the lower ones.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Likelihood {
+    /// The shell or a known wrapper runs it, or it follows `--` or an option such as `-c`.
+    #[default]
+    High,
+    /// It is among the arguments of an unknown program.
+    Argument,
+    /// It is inside one such argument, which may be prose.
+    Quoted,
+    /// It is among arguments that are mostly subcommands and names, as in `docker rm` and `apt install curl`.
+    Name,
 }
 
 /// How a command runs other commands. A denial looks through every kind.
@@ -108,6 +124,8 @@ pub struct Word {
     /// What a word with `~` or an expansion probably expands to, from `~`, `$HOME`, `$PWD`, and the assignments and loops
     /// before it. Empty if unknown. A guess may hold wildcards.
     pub guesses: Vec<String>,
+    /// Whether it may also have a value that is not among the guesses, depending on which commands ran before it.
+    pub is_partly_known: bool,
     /// The commands whose output it holds.
     pub sources: Range<usize>,
     /// The variables that it expands and that the text did not set, directly or through those that it did.

@@ -7,9 +7,14 @@ use std::rc::Rc;
 
 use brush_parser::{ParserOptions, ast};
 
+use super::functions::Function;
 use super::lexer::{Block, Item, Redirection, lex};
 use super::quoting::RawWord;
-use super::{Access, Assignment, Command, Gap, MAX_BYTES, MAX_COMMANDS, MAX_DEPTH, Redirect, Script, Word, WordKind};
+use super::runners::IsRestricted;
+use super::variables::{Mark, Variables};
+use super::{
+    Access, Assignment, Command, Gap, Likelihood, MAX_BYTES, MAX_COMMANDS, MAX_DEPTH, Redirect, Script, Word, WordKind,
+};
 
 /// How many bytes may be read or copied in all. `eval`, braces and variables can each multiply the text.
 const MAX_WORK: usize = 16 * MAX_BYTES;
@@ -40,13 +45,20 @@ pub struct Walker<'a> {
     pub place: Place,
     /// The likely targets of `cd -` and `popd`, latest last.
     pub earlier: Vec<PathBuf>,
-    /// What the text has assigned. Scopes are ignored, since these only feed guesses.
-    pub variables: HashMap<String, Word>,
+    pub variables: Variables,
     pub upstream: Range<usize>,
     pub parent: Option<usize>,
+    /// Set if the walk also follows what unknown programs might run.
+    pub is_restricted: Option<IsRestricted<'a>>,
+    /// That of the commands being found.
+    pub likelihood: Likelihood,
+    /// Whether the words being followed are arguments that the search of their runner goes through anyway.
+    pub are_words_searched: bool,
+    /// The functions whose calls are followed.
+    pub definitions: HashMap<String, Function>,
     /// The commands in function bodies, which run wherever the function is called.
     functions: Vec<Range<usize>>,
-    bodies: Rc<[RawWord]>,
+    pub bodies: Rc<[RawWord]>,
     depth: usize,
     work: usize,
 }
@@ -59,9 +71,13 @@ impl<'a> Walker<'a> {
             home,
             place: Place { cwd: Some(start.to_owned()), fallback: None },
             earlier: Vec::new(),
-            variables: HashMap::new(),
+            variables: Variables::default(),
             upstream: 0..0,
             parent: None,
+            is_restricted: None,
+            likelihood: Likelihood::High,
+            are_words_searched: false,
+            definitions: HashMap::new(),
             functions: Vec::new(),
             bodies: Rc::default(),
             depth: 0,
@@ -103,19 +119,30 @@ impl<'a> Walker<'a> {
         self.depth -= 1;
     }
 
-    /// Runs `walk` as another process would, whose `cd` does not last.
+    /// Runs `walk` as another process would, whose `cd` and assignments do not last.
     pub fn subshell(&mut self, walk: impl FnOnce(&mut Self)) {
         let place = self.place.clone();
+        let mark = self.variables.mark();
         walk(self);
         self.place = place;
+        self.variables.undo(mark);
     }
 
     /// Runs `walk` for commands that may be skipped.
-    fn perhaps(&mut self, walk: impl FnOnce(&mut Self)) {
+    pub fn perhaps(&mut self, walk: impl FnOnce(&mut Self)) {
         let before = self.place.cwd.clone();
+        let mark = self.variables.mark();
         walk(self);
         if self.place.cwd != before {
             self.place.blur();
+        }
+        self.keep_earlier_values(mark);
+    }
+
+    pub fn keep_earlier_values(&mut self, mark: Mark) {
+        if self.afford(0) {
+            let work = self.variables.keep_earlier_values(mark);
+            self.afford(work);
         }
     }
 
@@ -141,11 +168,11 @@ impl<'a> Walker<'a> {
         let (block, bodies, gap) = lex(text, self.depth);
         gap.into_iter().for_each(|gap| self.note(gap));
         let outer = std::mem::replace(&mut self.bodies, bodies.into());
-        self.block(&block);
+        self.block(&Rc::new(block));
         self.bodies = outer;
     }
 
-    pub fn block(&mut self, block: &Block) {
+    pub fn block(&mut self, block: &Rc<Block>) {
         if let ([item], [_]) = (&block.items[..], &block.tokens[..]) {
             return self.item(item);
         }
@@ -160,7 +187,7 @@ impl<'a> Walker<'a> {
         }
     }
 
-    fn list(&mut self, block: &Block, list: &ast::CompoundList) {
+    fn list(&mut self, block: &Rc<Block>, list: &ast::CompoundList) {
         for ast::CompoundListItem(chain, separator) in &list.0 {
             match separator {
                 ast::SeparatorOperator::Async => self.subshell(|walker| walker.chain(block, chain)),
@@ -169,12 +196,13 @@ impl<'a> Walker<'a> {
         }
     }
 
-    fn chain(&mut self, block: &Block, chain: &ast::AndOrList) {
+    fn chain(&mut self, block: &Rc<Block>, chain: &ast::AndOrList) {
         if chain.additional.is_empty() {
             return self.pipeline(block, &chain.first);
         }
         let before = self.place.clone();
         self.pipeline(block, &chain.first);
+        let after_first = self.variables.mark();
         let mut negated = chain.first.bang;
         for link in &chain.additional {
             match link {
@@ -187,12 +215,14 @@ impl<'a> Walker<'a> {
                 }
                 ast::AndOr::Or(pipeline) => {
                     self.keep_fallback(&before);
+                    self.keep_earlier_values(after_first);
                     self.perhaps(|walker| walker.pipeline(block, pipeline));
                     negated = true;
                 }
             }
         }
         self.keep_fallback(&before);
+        self.keep_earlier_values(after_first);
     }
 
     /// Notes that the shell may still be at `before`, since the chain that left it may have stopped early.
@@ -202,7 +232,7 @@ impl<'a> Walker<'a> {
         }
     }
 
-    fn pipeline(&mut self, block: &Block, pipeline: &ast::Pipeline) {
+    fn pipeline(&mut self, block: &Rc<Block>, pipeline: &ast::Pipeline) {
         if let [command] = &pipeline.seq[..] {
             return self.command(block, command);
         }
@@ -214,7 +244,7 @@ impl<'a> Walker<'a> {
         self.upstream = outer;
     }
 
-    fn command(&mut self, block: &Block, command: &ast::Command) {
+    fn command(&mut self, block: &Rc<Block>, command: &ast::Command) {
         match command {
             ast::Command::Simple(ast::SimpleCommand { prefix: None, word_or_name: Some(word), suffix })
                 if suffix.iter().flat_map(|suffix| &suffix.0).all(|item| {
@@ -224,16 +254,17 @@ impl<'a> Walker<'a> {
                 self.lookup(block, &word.value);
             }
             ast::Command::Compound(compound, redirects) => self.redirected(block, compound, redirects.as_ref()),
-            ast::Command::Function(ast::FunctionDefinition { body, .. }) => {
+            ast::Command::Function(ast::FunctionDefinition { fname, body, .. }) => {
                 let first = self.next_index();
                 self.perhaps(|walker| walker.redirected(block, &body.0, body.1.as_ref()));
                 self.functions.push(first..self.next_index());
+                self.define(block, &fname.value, body);
             }
             _ => self.misplaced(block),
         }
     }
 
-    fn lookup(&mut self, block: &Block, word: &str) {
+    fn lookup(&mut self, block: &Rc<Block>, word: &str) {
         match block.lookup(word) {
             Some(item) => self.item(item),
             None => self.misplaced(block),
@@ -241,14 +272,19 @@ impl<'a> Walker<'a> {
     }
 
     /// Handles a shape that the grammar accepts but that our tokens only take when the text is wrong.
-    fn misplaced(&mut self, block: &Block) {
+    fn misplaced(&mut self, block: &Rc<Block>) {
         self.note(Gap::Syntax("a separator is missing between two commands"));
         if self.afford(MAX_WORK / 8) {
             block.items.iter().for_each(|item| self.item(item));
         }
     }
 
-    fn redirected(&mut self, block: &Block, compound: &ast::CompoundCommand, redirects: Option<&ast::RedirectList>) {
+    pub fn redirected(
+        &mut self,
+        block: &Rc<Block>,
+        compound: &ast::CompoundCommand,
+        redirects: Option<&ast::RedirectList>,
+    ) {
         let (outer, first) = (self.upstream.clone(), self.next_index());
         for redirect in redirects.iter().flat_map(|list| &list.0) {
             match redirect {
@@ -266,7 +302,7 @@ impl<'a> Walker<'a> {
         self.upstream = outer;
     }
 
-    fn compound(&mut self, block: &Block, compound: &ast::CompoundCommand) {
+    fn compound(&mut self, block: &Rc<Block>, compound: &ast::CompoundCommand) {
         use ast::CompoundCommand::{BraceGroup, CaseClause, ForClause, IfClause, Subshell, UntilClause, WhileClause};
         match compound {
             BraceGroup(group) => self.list(block, &group.list),
@@ -308,15 +344,28 @@ impl<'a> Walker<'a> {
         let operands: Vec<_> = item.operands.iter().flat_map(|word| self.expand(word)).collect();
         operands.iter().for_each(|word| self.check_subscript(word));
         if let Some(name) = &item.variable {
-            let assignment = Assignment { name: name.clone(), value: Word::any_of(&operands) };
-            self.variables.insert(name.clone(), assignment.value.clone());
+            let mut value = Word::any_of(&operands);
+            // Over an unknown list, the loop may not run at all.
+            if value.guesses.is_empty()
+                && let Some(before) = self.variables.get(name)
+            {
+                value.widen(before);
+            }
+            self.variables.set(name, value.clone());
+            let assignment = Assignment { name: name.clone(), value };
             command.assignments.extend((!assignment.is_harmless()).then_some(assignment));
         }
+        // Each assignment sees those before it, but the command's own words see none of them.
+        let loop_assignments = command.assignments.len();
+        let mark = self.variables.mark();
         for word in &item.words {
-            match command.words.is_empty().then(|| self.assignment(word)).flatten() {
-                Some(assignment) => command.assignments.push(assignment),
-                None => command.words.extend(self.expand(word)),
-            }
+            let Some(assignment) = self.assignment(word) else { break };
+            self.variables.set(&assignment.name, assignment.value.clone());
+            command.assignments.push(assignment);
+        }
+        self.variables.undo(mark);
+        for word in &item.words[command.assignments.len() - loop_assignments..] {
+            command.words.extend(self.expand(word));
         }
         item.redirections.iter().for_each(|redirection| self.redirection(redirection, &mut command));
         if !(item.words.is_empty() && item.redirections.is_empty() && command.assignments.is_empty()) {

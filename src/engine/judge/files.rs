@@ -27,7 +27,8 @@ impl Judge<'_> {
             let path = normalize(&command.fallback_cwd.as_ref()?.join(name));
             (access == Access::Delete && self.holds_project(&path)).then_some(Risk::Sweeping)
         };
-        file.values().map(|name| risk(name).max(after_failed_cd(name))).max()?
+        let known = file.values().map(|name| risk(name).max(after_failed_cd(name))).max()?;
+        if file.word.is_partly_known { known.max(self.unknown_file_risk(cwd, access, file)) } else { known }
     }
 
     fn is_own_link(self, path: &Path, name: &str) -> bool {

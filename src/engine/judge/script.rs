@@ -180,7 +180,7 @@ impl<'a> Review<'a> {
         let is_setup = |word: &Word| self.plays(Role::Setup, &word.sources);
         if name.kind > WordKind::Home {
             let is_guessed = self.script.commands.get(index + 1).is_some_and(|next| next.parent == Some(index));
-            let is_plain = name.sources.is_empty() || name.text.contains(")/");
+            let is_plain = !name.is_partly_known && (name.sources.is_empty() || name.text.contains(")/"));
             return from(&name.sources).or((!(is_setup(name) || is_guessed && is_plain)).then_some(Risk::Computed));
         }
         let is_download = |word: &Word| self.downloads.contains(file_name(&word.text));

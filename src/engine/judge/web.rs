@@ -80,7 +80,8 @@ pub fn reach(invocation: &Invocation<'_>, bare_hosts: bool) -> Reach {
     let mut reach = Reach::Unnamed;
     for (index, word) in words.iter().enumerate() {
         let follows_option = index > 0 && matches!(&*words[index - 1].text, "-h" | "--host" | "--hostname");
-        if word.values().is_empty() && word.variables.iter().any(|name| TABLES.web.address_variables.matches(name)) {
+        let is_unknown = word.values().is_empty() || word.is_partly_known;
+        if is_unknown && word.variables.iter().any(|name| TABLES.web.address_variables.matches(name)) {
             // Only the port may be left to the environment.
             reach = reach.max(reach_of_host(&word.text));
         }

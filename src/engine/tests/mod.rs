@@ -1,6 +1,7 @@
 //! The engine's behaviour, in the workspace /ws of a user whose home is /home/u. Expectations are model-labelled.
 
 mod commands;
+mod evasion;
 mod files;
 mod properties;
 mod tools;
