@@ -6,7 +6,7 @@ use std::path::Path;
 use std::process::ExitCode;
 
 use super::Outcome;
-use crate::overlay::{Change, Content, Obstacle, Overlay};
+use crate::overlay::{Change, Content, GitState, Obstacle, Overlay, Review};
 use crate::planner::{Environment, git_configuration};
 use crate::policy::Places;
 use crate::text::printable;
@@ -42,13 +42,13 @@ impl Which {
         Ok(overlay)
     }
 
-    fn changes(&self, places: &Places) -> Result<(Overlay, Vec<Change>), Box<dyn Error>> {
+    fn review(&self, places: &Places, git_state: GitState) -> Result<(Overlay, Review), Box<dyn Error>> {
         let overlay = self.claim(places)?;
-        let changes =
-            overlay.changes(&overlay.policy(places)?, &git_configuration(&Environment::current(), &places.home));
-        let changes = changes
+        let own_config = git_configuration(&Environment::current(), &places.home);
+        let review = overlay
+            .review(&overlay.policy(places)?, &own_config, git_state)
             .map_err(|cause| format!("cannot compare the overlay with {}: {cause}", shown(&overlay.about.workspace)))?;
-        Ok((overlay, changes))
+        Ok((overlay, review))
     }
 
     pub fn discard(self) -> Outcome {
@@ -71,7 +71,8 @@ pub struct Diff {
 
 impl Diff {
     pub fn run(self) -> Outcome {
-        let (overlay, changes) = self.which.changes(&Places::from_env()?)?;
+        let (overlay, Review { changes, divergences, .. }) =
+            self.which.review(&Places::from_env()?, GitState::Merge)?;
         let mut out = io::BufWriter::new(io::stdout().lock());
         let (internal, own): (Vec<_>, Vec<_>) = changes.iter().partition(|change| change.is_gits_bookkeeping());
         let is_implied = |change: &&Change| {
@@ -84,7 +85,10 @@ impl Diff {
         if !internal.is_empty() {
             writeln!(out, "and {} of git's objects, logs and other records", internal.len())?;
         }
-        if changes.is_empty() {
+        for divergence in &divergences {
+            writeln!(out, "conflict in {}", printable(&divergence.to_string()))?;
+        }
+        if changes.is_empty() && divergences.is_empty() {
             writeln!(out, "The overlay holds no changes. `corral discard` removes it.")?;
         }
         for change in own.iter().filter(|_| !self.summary) {
@@ -102,32 +106,70 @@ pub struct Apply {
     /// Keep your own version of each file that you changed too, and apply the rest
     #[arg(long)]
     skip_conflicts: bool,
+    /// Keep your HEAD, index and branches. The job's files arrive uncommitted, and its commits on branches under corral/
+    #[arg(long)]
+    keep_git: bool,
 }
 
 impl Apply {
     pub fn run(self) -> Outcome {
         let places = Places::from_env()?;
-        let (overlay, changes) = self.which.changes(&places)?;
-        let with = |obstacle| changes.iter().filter(move |change| change.obstacle == Some(obstacle));
-        let conflicts: String = with(Obstacle::Conflict).map(|change| format!("\n  {}", shown(&change.path))).collect();
-        if !conflicts.is_empty() && !self.skip_conflicts {
-            Err(format!(
-                "nothing was applied, because these changed in the workspace after the session began:{conflicts}\n\
-                 `corral apply --skip-conflicts` keeps your versions and applies the rest"
-            ))?;
+        let git_state = if self.keep_git { GitState::KeepUsers } else { GitState::Merge };
+        let (overlay, review) = self.which.review(&places, git_state)?;
+        if let Some(refusal) = self.refusal(&review) {
+            return Err(refusal.into());
         }
-        let made = overlay.apply(&changes)?;
-        let left_out: Vec<_> = changes.iter().filter(|change| change.obstacle.is_some()).collect();
-        let kept = overlay.set_aside(&changes, &places)?;
+        let made = overlay.apply(&review)?;
+        let kept = overlay.set_aside(&review.changes, &places)?;
         overlay.remove()?;
 
         let mut out = io::stdout().lock();
-        writeln!(out, "Applied {made} of {} changes to {}.", changes.len(), shown(&overlay.about.workspace))?;
-        left_out.iter().try_for_each(|change| writeln!(out, "{}", line(change)))?;
+        writeln!(out, "Applied {made} of {} changes to {}.", review.changes.len(), shown(&overlay.about.workspace))?;
+        for change in review.changes.iter().filter(|change| change.obstacle.is_some()) {
+            writeln!(out, "{}", line(change))?;
+        }
+        for saved in &review.saved_refs {
+            writeln!(out, "{}", printable(&saved.to_string()))?;
+        }
         if let Some(place) = kept {
             writeln!(out, "The job's versions of the files left out are in {}", shown(&place))?;
         }
         Ok(ExitCode::SUCCESS)
+    }
+
+    /// Why nothing may be applied, with the remedy.
+    fn refusal(&self, review: &Review) -> Option<String> {
+        if let Some(lock) = review.locks.first() {
+            return Some(format!(
+                "nothing was applied, because git is at work in the repository: {} exists. \
+                 Wait for git to finish or, if it is not running, remove that file",
+                shown(lock)
+            ));
+        }
+        let mut conflicts = String::new();
+        for change in review.changes.iter().filter(|change| change.obstacle == Some(Obstacle::Conflict)) {
+            conflicts += &format!("\n  {}", shown(&change.path));
+        }
+        if !review.divergences.is_empty() {
+            let mut causes = String::new();
+            for divergence in &review.divergences {
+                causes += &format!("\n  {}", printable(&divergence.to_string()));
+            }
+            let skip = if conflicts.is_empty() { "" } else { " --skip-conflicts" };
+            return Some(format!(
+                "nothing was applied, because the job's work in git does not fit the repository as it is now:{causes}\n\
+                 `corral apply --keep-git{skip}` keeps your HEAD, index and branches. The job's files then arrive \
+                 uncommitted, and its commits on branches under corral/"
+            ));
+        }
+        if conflicts.is_empty() || self.skip_conflicts {
+            return None;
+        }
+        let keep = if self.keep_git { " --keep-git" } else { "" };
+        Some(format!(
+            "nothing was applied, because these changed in the workspace after the session began:{conflicts}\n\
+             `corral apply{keep} --skip-conflicts` keeps your versions and applies the rest"
+        ))
     }
 }
 
@@ -146,6 +188,7 @@ fn line(change: &Change) -> String {
         None => "",
         Some(Obstacle::Protected) => "  (protected: not applied)",
         Some(Obstacle::Conflict) => "  (conflict: you changed it too)",
+        Some(Obstacle::KeptByUser) => "  (yours is kept)",
     };
     format!("{what} {}{slash}{obstacle}", shown(&change.path))
 }

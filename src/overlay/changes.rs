@@ -1,17 +1,18 @@
 //! Compares an overlay's upper layer with the workspace as it is now. No symlink is followed on either side.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
+use std::ffi::OsString;
 use std::fs::{self, File, Metadata};
 use std::io::{self, BufRead, BufReader};
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
-use std::path::{Component, Path, PathBuf};
+use std::path::{Path, PathBuf};
 
-use super::Overlay;
-use crate::git::{self, Kind, Route};
-use crate::paths::{normalize, resolve};
-use crate::planner::Survey;
+use super::git::{Baseline, Divergence, SavedRef};
+use super::{GitState, Overlay, Time};
 use crate::policy::Policy;
-use crate::rule::PathPattern;
+
+/// The note of the inode of each directory that the job changed.
+const DIRECTORIES: &str = "directories.json";
 
 /// What is at a path.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -32,6 +33,38 @@ pub enum Obstacle {
     Protected,
     /// The workspace's own file has changed since the session began.
     Conflict,
+    /// It is part of a repository's state, and the user's is kept.
+    KeptByUser,
+}
+
+/// When a change is made. A repository gets its objects first and its references last, so that it is sound throughout.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Stage {
+    Objects,
+    /// Git takes a pack for complete once its index is there.
+    PackIndexes,
+    /// Everything that is not one of git's own files.
+    Files,
+    /// The index, and the records of a merge or rebase.
+    Checkout,
+    RemovedRefs,
+    Logs,
+    Refs,
+    Head,
+}
+
+/// Tells one version of a file from the next.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Stamp {
+    inode: u64,
+    written: Time,
+    size: u64,
+}
+
+impl Stamp {
+    pub fn of(metadata: &Metadata) -> Self {
+        Self { inode: metadata.ino(), written: (metadata.mtime(), metadata.mtime_nsec()), size: metadata.size() }
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -41,6 +74,33 @@ pub struct Change {
     pub before: Option<Content>,
     pub after: Option<Content>,
     pub obstacle: Option<Obstacle>,
+    pub(super) stage: Stage,
+    /// The workspace's file as it was compared.
+    pub(super) stamp: Option<Stamp>,
+    /// What to write instead of the job's file.
+    pub(super) merged: Option<Vec<u8>>,
+}
+
+/// What applying an overlay would do.
+#[derive(Debug, Default)]
+pub struct Review {
+    /// In the order in which they are made.
+    pub changes: Vec<Change>,
+    /// With any of these, the changes must not be made.
+    pub divergences: Vec<Divergence>,
+    /// Git's lock files in the repositories that would change.
+    pub locks: Vec<PathBuf>,
+    /// The job's references that are not applied under their own names.
+    pub saved_refs: Vec<SavedRef>,
+    pub(super) baseline: Baseline,
+}
+
+/// What was noted of the workspace before this comparison.
+struct Earlier {
+    /// The inodes of directories when the job ended; `None` where there was no directory.
+    directories: BTreeMap<PathBuf, Option<u64>>,
+    /// What the user had removed when an interrupted `apply` began; `None` if none did.
+    removed: Option<BTreeSet<PathBuf>>,
 }
 
 fn content(path: &Path, metadata: &Metadata) -> io::Result<Content> {
@@ -50,6 +110,20 @@ fn content(path: &Path, metadata: &Metadata) -> io::Result<Content> {
         kind if kind.is_symlink() => Content::Link(fs::read_link(path)?),
         _ => Content::Special,
     })
+}
+
+pub(super) fn is_whiteout(metadata: &Metadata) -> bool {
+    metadata.file_type().is_char_device() && metadata.rdev() == 0
+}
+
+/// Whether a directory of the upper layer replaces the workspace's, instead of adding to it.
+pub(super) fn is_opaque(directory: &Path) -> bool {
+    has_attribute(directory, "user.overlay.opaque", Some(b"y"))
+}
+
+/// The owner's right to read is left out, because the job's files are given it here.
+fn permissions(metadata: &Metadata) -> u32 {
+    metadata.mode() & 0o377
 }
 
 fn has_attribute(path: &Path, name: &str, value: Option<&[u8]>) -> bool {
@@ -87,27 +161,53 @@ impl Overlay {
         self.store.join("upper").join(path)
     }
 
-    /// The changes, in an order in which they can be made. `own_config` is the user's git configuration.
-    pub fn changes(&self, policy: &Policy, own_config: &[PathBuf]) -> io::Result<Vec<Change>> {
+    /// Works out what applying the overlay would do. `own_config` is the user's git configuration.
+    pub fn review(&self, policy: &Policy, own_config: &[PathBuf], git_state: GitState) -> io::Result<Review> {
         super::open_up(&self.upper(Path::new("")))?;
+        let directories: Vec<(OsString, Option<u64>)> = super::read_note(&self.store.join(DIRECTORIES))?;
+        let earlier = Earlier {
+            directories: directories.into_iter().map(|(path, inode)| (path.into(), inode)).collect(),
+            removed: self.removed_before_first_attempt()?,
+        };
         let mut changes = Vec::new();
-        self.compare(Path::new(""), Sides { upper: true, host: true, opaque: false, moved: false }, &mut changes)?;
+        let everything = Sides { upper: true, host: true, opaque: false, moved: false };
+        self.compare(Path::new(""), everything, &earlier, &mut changes)?;
 
-        let survey = Survey::of(policy, std::slice::from_ref(&self.about.workspace), |_| true, true);
-        let routes = Survey::routes(policy, &survey.repositories, own_config).into_iter();
-        let routes = routes
-            .filter(|route| matches!(route.kind, Kind::Included | Kind::Settings | Kind::HooksElsewhere))
-            .map(|route| route.path);
-        let held: Vec<_> = survey.paths.into_keys().chain(routes).map(|path| resolve(&path)).collect();
-        for change in &mut changes {
-            if self.is_protected(change, policy, &held) {
+        let held = self.held_paths(policy, own_config);
+        let is_protected = |change: &Change| self.is_protected(change, policy, &held);
+        let mut review = self.merge_repositories(changes, git_state, &is_protected)?;
+        for change in &mut review.changes {
+            if is_protected(change) {
                 change.obstacle = Some(Obstacle::Protected);
             }
         }
-        Ok(changes)
+        review.changes.sort_by_key(|change| change.stage);
+        Ok(review)
     }
 
-    fn compare(&self, directory: &Path, sides: Sides, changes: &mut Vec<Change>) -> io::Result<()> {
+    /// Notes which of the workspace's directories the job's changes are about, so that a swap shows later.
+    pub(super) fn record_directories(&self) -> io::Result<()> {
+        super::open_up(&self.upper(Path::new("")))?;
+        let mut inodes: Vec<(OsString, Option<u64>)> = Vec::new();
+        let mut pending = vec![PathBuf::new()];
+        while let Some(directory) = pending.pop() {
+            for entry in fs::read_dir(self.upper(&directory))? {
+                let entry = entry?;
+                let path = directory.join(entry.file_name());
+                let is_directory = entry.file_type()?.is_dir();
+                let host = self.about.workspace.join(&path).symlink_metadata().ok().filter(Metadata::is_dir);
+                if is_directory && host.is_some() {
+                    pending.push(path.clone());
+                }
+                if is_directory || host.is_some() {
+                    inodes.push((path.into(), host.map(|host| host.ino())));
+                }
+            }
+        }
+        super::write_note(&self.store.join(DIRECTORIES), &inodes)
+    }
+
+    fn compare(&self, directory: &Path, sides: Sides, earlier: &Earlier, changes: &mut Vec<Change>) -> io::Result<()> {
         let mut names = BTreeSet::new();
         for (place, _) in
             [(self.upper(directory), sides.upper), (self.about.workspace.join(directory), sides.host && sides.opaque)]
@@ -118,7 +218,6 @@ impl Overlay {
         }
         for path in names.into_iter().filter(|name| name != super::apply::UNFINISHED).map(|name| directory.join(name)) {
             let (upper, host) = (self.upper(&path), self.about.workspace.join(&path));
-            let is_whiteout = |metadata: &Metadata| metadata.file_type().is_char_device() && metadata.rdev() == 0;
             let new = upper.symlink_metadata().ok().filter(|metadata| sides.upper && !is_whiteout(metadata));
             let old = host.symlink_metadata().ok().filter(|_| sides.host);
             let after = new
@@ -129,14 +228,21 @@ impl Overlay {
             let before = old.as_ref().map(|metadata| content(&host, metadata)).transpose()?;
             let (was_directory, is_directory) = (before == Some(Content::Directory), after == Some(Content::Directory));
             let is_file = matches!(after, Some(Content::File { .. }));
-            if is_file && let Some(metadata) = new.filter(|metadata| metadata.mode() & 0o400 == 0) {
+            if is_file && let Some(metadata) = new.as_ref().filter(|metadata| metadata.mode() & 0o400 == 0) {
                 fs::set_permissions(&upper, std::os::unix::fs::PermissionsExt::from_mode(metadata.mode() | 0o400))?;
             }
 
-            let moved = sides.moved
-                || old.as_ref().is_some_and(|old| was_directory && self.may_have_moved(old, directory, sides.opaque));
-            let is_conflict = match old {
+            let moved = match &old {
+                Some(old) if was_directory && !sides.moved => {
+                    earlier.directories.get(&path).is_some_and(|inode| *inode != Some(old.ino()))
+                        || self.may_have_moved(old, directory, sides.opaque)
+                }
+                _ => sides.moved,
+            };
+            let is_conflict = match &old {
                 Some(metadata) => moved || (!was_directory && (metadata.ctime(), metadata.ctime_nsec()) >= self.since),
+                // Once we have begun to apply, the directory's time is ours.
+                None if let Some(removed) = &earlier.removed => removed.contains(&path),
                 // The job changed a file that the host has since removed. One that it merely moved has this mark too.
                 None => {
                     (is_file || is_directory)
@@ -145,18 +251,27 @@ impl Overlay {
                         && self.was_removed(directory)
                 }
             };
-            let differs = before != after || (is_file && !have_same_bytes(&upper, &host)?);
+            let has_other_permissions = new.as_ref().map(permissions) != old.as_ref().map(permissions);
+            let differs = before != after || (is_file && (has_other_permissions || !have_same_bytes(&upper, &host)?));
             let mut change = differs.then_some(Change {
                 path: path.clone(),
                 before,
                 after,
                 obstacle: is_conflict.then_some(Obstacle::Conflict),
+                stage: Stage::Files,
+                stamp: old.as_ref().map(Stamp::of),
+                merged: None,
             });
             // A directory is made before what is in it, and removed after that.
             changes.extend(change.take_if(|_| !was_directory));
             if was_directory || is_directory {
-                let opaque = sides.opaque || !is_directory || has_attribute(&upper, "user.overlay.opaque", Some(b"y"));
-                self.compare(&path, Sides { upper: is_directory, host: was_directory, opaque, moved }, changes)?;
+                let opaque = sides.opaque || !is_directory || is_opaque(&upper);
+                self.compare(
+                    &path,
+                    Sides { upper: is_directory, host: was_directory, opaque, moved },
+                    earlier,
+                    changes,
+                )?;
             }
             changes.extend(change);
         }
@@ -174,96 +289,12 @@ impl Overlay {
             && (changed != written || (parent_is_removed && self.begun().is_none_or(|begun| changed < begun)))
     }
 
-    /// Whether the host may have removed something from `directory`. Once we have begun to apply, its time is ours.
+    /// Whether the host may have removed something from `directory`.
     fn was_removed(&self, directory: &Path) -> bool {
-        let changed = self
-            .about
+        self.about
             .workspace
             .join(directory)
             .symlink_metadata()
-            .is_ok_and(|metadata| (metadata.ctime(), metadata.ctime_nsec()) >= self.since);
-        changed && !self.is_partly_applied()
-    }
-
-    fn is_protected(&self, change: &Change, policy: &Policy, held: &[PathBuf]) -> bool {
-        let (files, path) = (&policy.filesystem, self.about.workspace.join(&change.path));
-        let verdict = self.git_verdict(change, &path);
-        // A harmless file of git's is let off the patterns for git's files, and no others.
-        let is_lifted = |pattern: &PathPattern| {
-            let is_gits = |name: PathBuf| name.ends_with(".git/config") || name.ends_with(".git/hooks");
-            verdict.is_some() && pattern.nearest_match().is_some_and(is_gits)
-        };
-        let protected = files.protected.iter().filter(|pattern| !is_lifted(&pattern.value));
-        let mut patterns = protected.chain(&files.deny_write).chain(&files.deny_read).map(|pattern| &pattern.value);
-        let is_link = matches!(change.after, Some(Content::Link(_)));
-        // A link could stand for a directory that holds a protected name.
-        let leads_to_one = |pattern: &PathPattern| {
-            is_link && (pattern.prefix().starts_with(&path) || pattern.names().any(|name| path.ends_with(name)))
-        };
-        verdict == Some(true)
-            || patterns.any(|pattern| pattern.matches(&path) || leads_to_one(pattern))
-            || held.iter().any(|held| path.starts_with(held) || (is_link && held.starts_with(&path)))
-    }
-
-    /// Whether a change to one of git's own files is a danger; `None` if it is no such file.
-    ///
-    /// A job can make any directory look like a repository, so each one above the file has a say.
-    fn git_verdict(&self, change: &Change, path: &Path) -> Option<bool> {
-        let is_git_dir = |directory: &&Path| {
-            let has = |name| {
-                [self.upper(directory), self.about.workspace.join(directory)]
-                    .iter()
-                    .any(|side| side.join(name).symlink_metadata().is_ok())
-            };
-            directory.ends_with(".git") || (has("HEAD") && (has("objects") || has("commondir")))
-        };
-        let as_entry = change.path.ends_with(".git").then(|| {
-            let is_new_directory = change.before.is_none() && change.after == Some(Content::Directory);
-            !is_new_directory && !self.new_text(change).is_some_and(|text| self.points_into_git(path, &text))
-        });
-        let git_dirs = change.path.ancestors().skip(1).filter(is_git_dir);
-        git_dirs.filter_map(|git_dir| self.verdict_in(git_dir, change, path)).chain(as_entry).max()
-    }
-
-    /// The content of a file that the job added.
-    fn new_text(&self, change: &Change) -> Option<Vec<u8>> {
-        let is_added = change.before.is_none() && matches!(change.after, Some(Content::File { .. }));
-        is_added.then(|| git::read(&self.upper(&change.path))).flatten()
-    }
-
-    fn points_into_git(&self, gitfile: &Path, text: &[u8]) -> bool {
-        git::written_path(text, "gitdir: ").zip(gitfile.parent()).is_some_and(|(target, directory)| {
-            // After a name, which may be a link, `..` could lead anywhere.
-            let is_up = |part: &Component<'_>| *part == Component::ParentDir;
-            !target.components().skip_while(is_up).any(|part| is_up(&part))
-                && normalize(&directory.join(target)).starts_with(self.about.workspace.join(".git"))
-        })
-    }
-
-    fn verdict_in(&self, git_dir: &Path, change: &Change, path: &Path) -> Option<bool> {
-        let (workspace, directory) = (&self.about.workspace, path.parent()?);
-        let mut names = change.path.strip_prefix(git_dir).ok()?.iter().map(|name| name.to_str().unwrap_or_default());
-        match (names.next()?, names.next()) {
-            _ if matches!(change.after, Some(Content::Link(_))) => Some(true),
-            ("hooks", None) => Some(change.before.is_some()),
-            ("hooks", Some(hook)) => Some(!hook.ends_with(".sample")),
-            ("config" | "config.worktree", _) => {
-                Some(!self.new_text(change).is_some_and(|text| git::is_inert_config(&text, directory, workspace)))
-            }
-            ("commondir", _) => Some(!self.new_text(change).is_some_and(|text| git::is_usual_commondir(path, &text))),
-            // These would make a repository of a directory in which an earlier overlay left hooks.
-            ("HEAD" | "objects", None) if change.before.is_none() => {
-                let routes = [("hooks", Kind::Hooks), ("config", Kind::Config), ("commondir", Kind::CommonDir)];
-                let mut routes = routes.map(|(name, kind)| Route::new(directory.join(name), kind)).into_iter();
-                Some(
-                    routes.any(|route| {
-                        route.path.symlink_metadata().is_ok() && !git::dangers(&route, workspace).is_empty()
-                    }),
-                )
-            }
-            // Its `exec` lines would run when the user goes on with the rebase.
-            ("rebase-merge", Some("git-rebase-todo")) => Some(change.after.is_some()),
-            _ => None,
-        }
+            .is_ok_and(|metadata| (metadata.ctime(), metadata.ctime_nsec()) >= self.since)
     }
 }

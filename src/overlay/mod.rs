@@ -1,22 +1,30 @@
 //! The changes that a job made to a copy-on-write workspace, kept until the user applies or discards them.
 //!
-//! An overlay's directory holds `upper` and `work`, as overlayfs wants them, `policy.toml` and `about.json`.
+//! An overlay's directory holds `upper` and `work`, as overlayfs wants them, `policy.toml` and `about.json`. It may
+//! also hold what was noted of the workspace: its repositories at launch, and its directories when the job ended.
 
 mod apply;
 mod changes;
+mod git;
 mod patch;
+mod protected;
 
 use std::fs::{self, DirBuilder, File};
 use std::io;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-pub use self::changes::{Change, Content, Obstacle};
+pub use self::changes::{Change, Content, Obstacle, Review};
+pub use self::git::GitState;
 use crate::policy::{self, Places, Policy, Sources, Stack};
 
 const FORMAT: u32 = 1;
+
+/// Seconds and nanoseconds, by the clock that stamps files.
+type Time = (i64, i64);
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct About {
@@ -30,7 +38,7 @@ pub struct Overlay {
     pub store: PathBuf,
     pub about: About,
     /// When it was made, by the clock that stamps files. A host file that changed later is a conflict.
-    since: (i64, i64),
+    since: Time,
     /// `about.json`, which is locked while a session or a command uses the overlay.
     lock: File,
 }
@@ -51,6 +59,7 @@ impl Overlay {
         let (to, from) = (&mut stored.filesystem, policy.filesystem.clone());
         (to.protected, to.deny_read, to.deny_write) = (from.protected, from.deny_read, from.deny_write);
         fs::write(store.join("policy.toml"), stored.to_toml())?;
+        git::Baseline::of_workspace(&places.cwd).save(&store)?;
         // The clock that stamps files moves in steps, and the user's last edit must fall before ours.
         std::thread::sleep(std::time::Duration::from_millis(10));
         let about = About { version: FORMAT, workspace: places.cwd.clone(), session: session.to_owned() };
@@ -94,7 +103,9 @@ impl Overlay {
     /// Returns whether the job changed anything. If not, the overlay is removed.
     pub fn finish(&self) -> io::Result<bool> {
         let is_used = fs::read_dir(self.store.join("upper"))?.next().is_some();
-        if !is_used {
+        if is_used {
+            self.record_directories()?;
+        } else {
             self.remove()?;
         }
         Ok(is_used)
@@ -106,6 +117,22 @@ impl Overlay {
         open_up(&self.store)?;
         fs::remove_dir_all(&self.store)
     }
+}
+
+/// Reads a note from an overlay's directory. One that was never made is empty.
+fn read_note<T: DeserializeOwned + Default>(path: &Path) -> io::Result<T> {
+    match fs::read(path) {
+        Ok(bytes) => Ok(serde_json::from_slice(&bytes)?),
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(T::default()),
+        Err(error) => Err(error),
+    }
+}
+
+/// Replaces a note in one step.
+fn write_note(path: &Path, note: &impl Serialize) -> io::Result<()> {
+    let unfinished = path.with_extension("new");
+    fs::write(&unfinished, serde_json::to_vec(note)?)?;
+    fs::rename(unfinished, path)
 }
 
 /// Gives the owner back every right to the directories in a tree.

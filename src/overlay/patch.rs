@@ -25,7 +25,10 @@ impl Overlay {
     pub fn patch(&self, change: &Change) -> io::Result<String> {
         let name = printable(&change.path.to_string_lossy());
         let old = text(change.before.as_ref(), &self.about.workspace.join(&change.path))?;
-        let new = text(change.after.as_ref(), &self.upper(&change.path))?;
+        let new = match &change.merged {
+            Some(bytes) => readable(bytes),
+            None => text(change.after.as_ref(), &self.upper(&change.path))?,
+        };
         let (old_mode, new_mode) = (mode(change.before.as_ref()), mode(change.after.as_ref()));
         let modes = match (old_mode, new_mode) {
             (None, None) => return Ok(String::new()),
@@ -38,6 +41,9 @@ impl Overlay {
         let (Some(old), Some(new)) = (old, new) else {
             return Ok(heading + "Not shown: it is binary, or larger than 4 MiB\n");
         };
+        if old == new && modes.is_empty() {
+            return Ok(String::new());
+        }
         let side = |mode: Option<_>, side| mode.map_or("/dev/null".to_owned(), |_| format!("{side}/{name}"));
         // Split here, because a carriage return alone does not end a line.
         let [old, new] = [&old, &new].map(|text| text.split_inclusive('\n').collect::<Vec<_>>());
@@ -80,9 +86,13 @@ fn text(content: Option<&Content>, path: &Path) -> io::Result<Option<String>> {
         Some(Content::Link(target)) => target.as_os_str().as_encoded_bytes().to_vec(),
         _ => Vec::new(),
     };
+    Ok(readable(&bytes))
+}
+
+fn readable(bytes: &[u8]) -> Option<String> {
     if bytes.iter().take(8000).filter(|byte| **byte == 0).count() * 1000 > bytes.len().clamp(1000, 8000) {
-        return Ok(None);
+        return None;
     }
     let chunks = bytes.utf8_chunks().map(|chunk| format!("{}{}", chunk.valid(), chunk.invalid().escape_ascii()));
-    Ok(Some(chunks.collect()))
+    Some(chunks.collect())
 }

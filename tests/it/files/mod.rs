@@ -4,6 +4,7 @@ mod agent;
 mod denials;
 mod history;
 mod overlay;
+mod overlay_git;
 mod pointers;
 mod protected;
 mod settings;

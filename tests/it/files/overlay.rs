@@ -174,3 +174,49 @@ fn a_diff_keeps_text_as_text_and_applies_as_a_patch() {
     world.host("git apply --include=crlf ../patch").ok();
     assert_eq!(world.read("crlf").unwrap(), "a\r\n\tè\r\nend");
 }
+
+#[test]
+fn a_directory_that_the_user_swapped_and_then_worked_in_is_a_conflict() {
+    let world = World::new();
+    world.host("mkdir swapped spare; echo old > swapped/a; echo spare > spare/a").ok();
+    job(&world, "echo job > swapped/a");
+    world.host("rm -r swapped; mv spare swapped; touch swapped/b").ok();
+    world.corral(&["apply"]).run().fails("swapped/a");
+}
+
+#[test]
+fn whatever_is_left_out_is_kept_aside_and_a_change_of_permissions_arrives() {
+    let world = World::new();
+    world.host("mkdir replaced; touch replaced/a key link").ok();
+    job(&world, "rm -r replaced; echo job > replaced; ln -sf target link; chmod 600 key");
+    world.host("touch replaced/mine link").ok();
+    world.corral(&["apply", "--skip-conflicts"]).run().ok();
+    let script = "ls replaced; stat -c %a key; cd ~/.local/state/corral/quarantine/*; cat replaced; readlink link";
+    assert_eq!(world.host(script).ok().stdout, "mine\n600\njob\ntarget\n");
+}
+
+#[test]
+fn what_the_user_removed_stays_removed_after_an_interruption() {
+    let world = World::new();
+    world.host("echo old > removed").ok();
+    job(&world, "seq 100000 > large; echo job >> removed");
+    world.host("rm removed").ok();
+    let script = format!("ulimit -c 0 -f 64; exec {} apply --skip-conflicts", world.program("corral").display());
+    assert_eq!(world.host(&script).status, 128 + libc::SIGXFSZ);
+    world.corral(&["apply", "--skip-conflicts"]).run().ok();
+    assert_eq!(world.host("ls -A").ok().stdout, "large\n");
+}
+
+#[test]
+fn an_edit_that_is_made_while_apply_runs_is_not_overwritten() {
+    let world = World::new();
+    world.host("echo old > z").ok();
+    job(&world, "mkdir many; cd many; seq 5000 | xargs touch; echo job > ../z");
+    let script = format!(
+        "{} apply & until [ -d many ]; do :; done; kill -STOP $!; echo mine > z; kill -CONT $!; wait $!",
+        world.program("corral").display()
+    );
+    world.host(&script).fails("another program changed it");
+    world.corral(&["apply", "--skip-conflicts"]).run().ok();
+    assert_eq!(world.host("cat z; ls many | wc -l").ok().stdout, "mine\n5000\n");
+}
