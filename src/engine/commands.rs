@@ -214,7 +214,7 @@ impl<'a> Case<'a> {
         self.facts.mode != Mode::Auto || !entry.rule.approves_anything()
     }
 
-    fn approving_rule(self, text: &str, exact_only: bool) -> Option<&'a RuleEntry> {
+    pub(super) fn approving_rule(self, text: &str, exact_only: bool) -> Option<&'a RuleEntry> {
         let mut rules = self.engine.allow.for_command(self.call.tool_name, text);
         let (entry, _) = rules.find(|(entry, pattern)| {
             (!exact_only || pattern.is_exact()) && pattern.matches(text) && self.may_approve(entry)

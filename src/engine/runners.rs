@@ -58,17 +58,20 @@ impl Case<'_> {
             return None;
         }
         let (entry, text) = matching(|_| true)?;
+        // One word inside a quoted argument is too little to overrule an allow rule for the program.
+        if command.likelihood == Likelihood::Quoted
+            && matching(CommandPattern::names_subcommand).is_none()
+            && self.approving_rule(&runner_of(script, command).text(), false).is_some()
+        {
+            return None;
+        }
         self.question_about_runner(script, index, entry, &text)
     }
 
     /// Asks whether the command at `index` would run, unless an allow rule spells it out as an argument of its runner.
     fn question_about_runner(self, script: &Script, index: usize, entry: &RuleEntry, what: &str) -> Option<Decision> {
         let command = &script.commands[index];
-        let mut runner = command;
-        while let Some(parent) = runner.parent.filter(|_| runner.likelihood != Likelihood::High) {
-            runner = &script.commands[parent];
-        }
-        let runner = runner.text();
+        let runner = runner_of(script, command).text();
         for (_, pattern) in self.engine.allow.for_command(self.call.tool_name, &runner) {
             if pattern.matches(&runner) && pattern.head().split(' ').skip(1).any(|word| word == command.program()) {
                 return None;
@@ -107,4 +110,15 @@ impl Case<'_> {
         }
         decisions
     }
+}
+
+/// The command that surely runs, and among whose arguments `command` was found.
+fn runner_of<'s>(script: &'s Script, command: &'s Command) -> &'s Command {
+    let mut runner = command;
+    while runner.likelihood != Likelihood::High
+        && let Some(parent) = runner.parent
+    {
+        runner = &script.commands[parent];
+    }
+    runner
 }

@@ -113,7 +113,10 @@ fn words_that_may_or_may_not_be_a_command_are_asked_about_until_an_allow_rule_sp
     let unclear = ["anything rm x", "anything run rm x", "anything 'make' 'git push'", "at now <<< 'git push'"];
     let deny = "deny = ['Bash(git push *)', 'Bash(rm *)']";
     gate(Mode::BypassPermissions, deny).runs(Ask, &unclear).runs(Ask, &["ssh host <<E\ngit push\nE"]);
-    gate(Mode::Default, &format!("{deny}\nallow = ['Bash(anything *)']")).runs(Ask, &unclear);
+    gate(Mode::Default, &format!("{deny}\nallow = ['Bash(anything *)']"))
+        .runs(Ask, &unclear)
+        .runs(Allow, &["anything 'a; rm x'"]);
+    permissive(deny).runs(Ask, &["anything 'a; rm x'"]);
     gate(Mode::Default, &format!("{deny}\nallow = ['Bash(anything rm *)', 'Bash(anything git push)']"))
         .runs(Allow, &["anything rm x"])
         .runs(Deny, &["anything git push", "anything rm -- rm x"]);
