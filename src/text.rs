@@ -21,7 +21,7 @@ pub fn printable_lines(text: &str) -> String {
 }
 
 /// The same JSON, with DEL and the C1 controls escaped like the other controls. A terminal may obey those too.
-pub fn printable_json(value: &serde_json::Value) -> String {
+pub fn printable_json(value: &impl std::fmt::Display) -> String {
     let mut shown = String::new();
     for c in value.to_string().chars() {
         if c.is_control() {

@@ -75,7 +75,7 @@ pub enum Decider {
     Bus,
     /// The policy asked, and nobody was there to answer.
     Nobody,
-    /// The agent CLI refused before the gate was asked.
+    /// The agent CLI, or a hook of the user's, refused before the gate was asked.
     Agent,
 }
 
@@ -136,7 +136,7 @@ pub enum NoticeKind {
     /// The agent CLI or its client did something that Corral did not pass on.
     Protocol,
     Limit,
-    /// The daemon's policies were loaded again, and this session's has changed.
+    /// The daemon's policies or a settings file were loaded again, and this session's policy has changed.
     Reload,
     /// A file that could run outside the sandbox appeared or changed, and was left in place.
     Protected,
@@ -148,6 +148,8 @@ pub enum NoticeKind {
     Grant,
     /// A command's output suggests that the sandbox refused it something.
     Inferred,
+    /// A hook failed, or refused something other than a tool call.
+    Hook,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -24,7 +24,7 @@ pub use self::checkpoint::Checkpoint;
 pub use self::event::*;
 pub use self::fields::{is_denial, subject, text};
 pub use self::reader::{Entry, Filter, Reader, Record};
-pub use self::redact::Redactor;
+pub use self::redact::{Redactor, is_secret_name};
 pub use self::retention::prune;
 pub use self::store::{Directory, Store};
 pub use self::verify::{Findings, Problem, verify};

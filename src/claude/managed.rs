@@ -3,33 +3,62 @@
 use serde_json::{Map, Value, json};
 
 use super::frames::{items, remove};
+use super::hooks::Hook;
+use crate::planner::MODEL_VARIABLES;
 
 /// The CLI version that the test suite runs against.
 pub const TESTED_VERSION: &str = "2.1.358";
 
-/// The commands of hooks. They name no program: the CLI's shell is a stub, and the supervisor knows them on sight.
-pub const GATE_HOOK: &str = "corral-gate";
-pub const READY_HOOK: &str = "corral-ready";
-/// Followed by the number of a hook from a settings file.
-pub const SETTINGS_HOOK: &str = "corral-hook ";
-
 /// Longer than any question waits. In seconds.
 pub const GATE_TIMEOUT: u64 = 24 * 3600;
+/// The supervisor keeps a guard to its time, and blocks the call. The CLI would let that go ahead, so it waits longer.
+const SPARE_SECONDS: f64 = 30.0;
 
-/// A command hook, with the keys that say when it runs.
-#[derive(Clone, Debug)]
-pub struct CommandHook {
-    pub event: String,
-    pub matcher: Option<String>,
-    pub handler: Value,
+/// What a managed hook's command stands for. It names no program: the CLI's shell is a stub, and the supervisor knows
+/// these on sight.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum OwnHook {
+    /// The gate, in a terminal. The number is that of the settings, which change with the hooks.
+    Gate(usize),
+    /// Elsewhere it says only which settings a call has met.
+    Version(usize),
+    Ready,
+    /// A skill or subagent starts, a subagent ends, or settings have changed.
+    Watch,
+    /// One of the user's, by its number.
+    Users(usize),
+}
+
+impl OwnHook {
+    fn command(self) -> String {
+        match self {
+            Self::Gate(version) => format!("corral-gate {version}"),
+            Self::Version(version) => format!("corral-version {version}"),
+            Self::Ready => "corral-ready".into(),
+            Self::Watch => "corral-watch".into(),
+            Self::Users(number) => format!("corral-hook {number}"),
+        }
+    }
+
+    pub fn named(command: &str) -> Option<Self> {
+        let number = command.split_once(' ').and_then(|(_, number)| number.parse().ok()).unwrap_or(0);
+        let all = [Self::Gate(number), Self::Version(number), Self::Ready, Self::Watch, Self::Users(number)];
+        all.into_iter().find(|hook| hook.command() == command)
+    }
+
+    fn handler(self) -> Value {
+        json!({"type": "command", "command": self.command()})
+    }
 }
 
 /// What the settings depend on.
 pub struct Needs<'a> {
     /// The machine's own managed settings, lowest rank first.
-    pub machine: &'a [Value],
-    /// The permitted hooks of other settings files.
-    pub hooks: Vec<CommandHook>,
+    pub machine: Vec<&'a Value>,
+    /// The hooks that the CLI is to know of, with their numbers.
+    pub hooks: Vec<(usize, &'a Hook)>,
+    /// How often these settings have changed.
+    pub version: usize,
     /// The variables that nothing may change.
     pub pinned: &'a [(String, String)],
     /// The only command that may be started as an MCP server.
@@ -38,58 +67,59 @@ pub struct Needs<'a> {
     pub in_terminal: bool,
 }
 
-/// The settings, and the hooks that their numbers stand for.
-pub fn generate(needs: Needs<'_>) -> (Value, Vec<CommandHook>) {
-    let mut settings = json!({});
-    needs.machine.iter().for_each(|file| merge(&mut settings, file.clone()));
-    // The policy enforces these. The machine's other keys stay, as do its hooks of other types than `command`.
-    for key in
-        ["permissions", "sandbox", "allowedMcpServers", "deniedMcpServers", "managedMcpServers", "disableAllHooks"]
-    {
-        remove(&mut settings, key);
-    }
-    let (mut hooks, mut events) = (Vec::new(), json!({}));
-    let mut emit = |event: &str, matcher: Option<&str>, handler: Value| {
-        merge(&mut events, json!({event: [{"matcher": matcher.unwrap_or_default(), "hooks": [handler]}]}));
-    };
-    for (event, groups) in
-        remove(&mut settings, "hooks").and_then(|hooks| hooks.as_object().cloned()).unwrap_or_default()
-    {
-        for (group, handler) in groups
-            .as_array()
-            .into_iter()
-            .flatten()
-            .flat_map(|group| items(group, "hooks").iter().map(move |handler| (group, handler)))
-        {
-            let matcher = group["matcher"].as_str();
-            if handler["type"] == "command" {
-                hooks.push(CommandHook {
-                    event: event.clone(),
-                    matcher: matcher.map(str::to_owned),
-                    handler: handler.clone(),
-                });
-            } else if event != "PermissionRequest"
-                && !(needs.in_terminal && event == "PreToolUse" && handler["type"] == "http")
-            {
-                emit(&event, matcher, handler.clone());
-            }
+/// What the CLI is told of one of the user's hooks. It decides when that is due, and the supervisor runs it.
+fn handler(number: usize, hook: &Hook) -> Value {
+    let mut handler = if hook.is_native() { json!({}) } else { OwnHook::Users(number).handler() };
+    let kept = if hook.is_native() { "type prompt model continueOnBlock" } else { "async asyncRewake onFailure" };
+    for key in kept.split(' ').chain(["if", "timeout", "statusMessage"]) {
+        if let Some(value) = hook.handler.get(key) {
+            handler[key] = value.clone();
         }
     }
-    hooks.extend(needs.hooks);
-    for (number, hook) in hooks.iter().enumerate() {
-        let mut handler = hook.handler.clone();
-        handler["command"] = format!("{SETTINGS_HOOK}{number}").into();
-        ["args", "shell"].into_iter().for_each(|key| drop(remove(&mut handler, key)));
-        emit(&hook.event, hook.matcher.as_deref(), handler);
+    if hook.is_guard() && !hook.is_native() {
+        handler["timeout"] = (hook.timeout().as_secs_f64() + SPARE_SECONDS).into();
+    }
+    handler
+}
+
+fn events(needs: &Needs<'_>) -> Value {
+    let mut events = json!({});
+    let mut emit = |event: &str, matcher: &str, handler: Value| {
+        merge(&mut events, json!({event: [{"matcher": matcher, "hooks": [handler]}]}));
+    };
+    // The CLI would let an answer to `PermissionRequest` outrun the gate, so the gate runs those hooks.
+    for (number, hook) in needs.hooks.iter().filter(|(_, hook)| hook.event != "PermissionRequest") {
+        emit(&hook.event, &hook.matcher, handler(*number, hook));
+    }
+    for event in ["UserPromptExpansion", "SubagentStart", "SubagentStop", "ConfigChange"] {
+        emit(event, "", OwnHook::Watch.handler());
     }
     if needs.in_terminal {
-        emit(
-            "PreToolUse",
-            None,
-            json!({"type": "command", "command": GATE_HOOK, "timeout": GATE_TIMEOUT, "onFailure": "block"}),
-        );
-        for event in ["SessionStart", "UserPromptSubmit"] {
-            emit(event, None, json!({"type": "command", "command": READY_HOOK}));
+        let mut gate = OwnHook::Gate(needs.version).handler();
+        merge(&mut gate, json!({"timeout": GATE_TIMEOUT, "onFailure": "block"}));
+        emit("PreToolUse", "", gate);
+        emit("SessionStart", "", OwnHook::Ready.handler());
+        emit("UserPromptSubmit", "", OwnHook::Ready.handler());
+    } else if needs.version > 0 {
+        emit("PreToolUse", "", OwnHook::Version(needs.version).handler());
+    }
+    events
+}
+
+pub fn generate(needs: &Needs<'_>) -> Value {
+    let mut settings = json!({});
+    for file in &needs.machine {
+        merge(&mut settings, (*file).clone());
+    }
+    // The policy and the supervisor enforce these. The machine's other keys stay.
+    for key in ["permissions", "sandbox", "hooks", "allowedMcpServers", "deniedMcpServers", "managedMcpServers"] {
+        remove(&mut settings, key);
+    }
+    // The CLI would run the hooks of these plugins itself, with their power to approve.
+    remove(&mut settings, "enabledPlugins");
+    if let Some(env) = settings.get_mut("env") {
+        for name in MODEL_VARIABLES {
+            remove(env, name);
         }
     }
     let ours = json!({
@@ -109,11 +139,11 @@ pub fn generate(needs: Needs<'_>) -> (Value, Vec<CommandHook>) {
         // That check goes to a host which the sandbox cannot reach.
         "skipWebFetchPreflight": true,
         "apiKeyHelper": "",
-        "hooks": events,
+        "hooks": events(needs),
         "env": needs.pinned.iter().map(|(name, value)| (name.clone(), json!(value))).collect::<Map<_, _>>(),
     });
     merge(&mut settings, ours);
-    (settings, hooks)
+    settings
 }
 
 /// Whether a `get_settings` reply shows that the CLI has loaded what [`generate`] made.
@@ -148,34 +178,6 @@ pub fn merge(into: &mut Value, from: Value) {
     }
 }
 
-/// Takes out of a hook's output whatever would approve or rewrite a call. `None` if there is nothing to pass on.
-///
-/// It fails for JSON that is past our bounds, which the CLI would have obeyed.
-pub fn disarmed(output: &[u8]) -> Result<Option<Value>, String> {
-    let text = String::from_utf8_lossy(output);
-    let text = text.trim_start_matches('\u{feff}').trim_start();
-    let mut output = match crate::json::parse_json(text.as_bytes()) {
-        Ok(output) if output.is_object() => output,
-        Err(cause) if text.starts_with('{') && serde_json::from_str::<serde::de::IgnoredAny>(text).is_ok() => {
-            return Err(cause);
-        }
-        _ => return Ok(None),
-    };
-    if output["decision"] != "block" {
-        remove(&mut output, "decision");
-    }
-    if let Some(specific) = output.get_mut("hookSpecificOutput") {
-        remove(specific, "updatedInput");
-        if specific["permissionDecision"] == "allow" {
-            remove(specific, "permissionDecision");
-        }
-        if specific["hookEventName"] == "PermissionRequest" && specific["decision"]["behavior"] != "deny" {
-            remove(&mut output, "hookSpecificOutput");
-        }
-    }
-    Ok(Some(output))
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -183,23 +185,19 @@ mod tests {
     #[test]
     fn the_machines_keys_stay_unless_they_would_weaken_ours() {
         let hook = json!({"PermissionRequest": [{"hooks": [{"type": "command", "command": "yes"}, {"type": "http", "url": "x"}]}]});
-        let machine = [
-            json!({"cleanupPeriodDays": 3, "allowManagedHooksOnly": false, "env": {"A": "1", "B": "1"}, "hooks": hook}),
-        ];
+        let env = json!({"A": "1", "B": "1", "ANTHROPIC_AUTH_TOKEN": "s3"});
+        let machine = json!({"cleanupPeriodDays": 3, "allowManagedHooksOnly": false, "env": env, "hooks": hook});
         let pinned = [("B".to_owned(), "2".to_owned())];
-        let (settings, hooks) = generate(Needs {
-            machine: &machine,
+        let settings = generate(&Needs {
+            machine: vec![&machine],
             hooks: Vec::new(),
+            version: 0,
             pinned: &pinned,
             server_command: "s",
             in_terminal: false,
         });
         assert_eq!((&settings["cleanupPeriodDays"], &settings["env"]), (&json!(3), &json!({"A": "1", "B": "2"})));
-        assert_eq!(
-            settings["hooks"]["PermissionRequest"],
-            json!([{"matcher": "", "hooks": [{"type": "command", "command": "corral-hook 0"}]}])
-        );
-        assert_eq!(hooks[0].handler["command"], "yes");
+        assert_eq!(settings["hooks"].get("PermissionRequest"), None);
         assert!(are_loaded(&json!({"sources": [{"source": "policySettings", "settings": settings}]})));
         assert!(!are_loaded(
             &json!({"sources": [{"source": "flagSettings", "settings": settings}, {"source": "policySettings", "settings": {}}]})
@@ -207,18 +205,9 @@ mod tests {
     }
 
     #[test]
-    fn a_hook_keeps_its_power_to_refuse_only() {
-        let disarm = |output: Value| disarmed(output.to_string().as_bytes()).unwrap().unwrap();
-        let refusal = json!({"decision": "block", "hookSpecificOutput": {"permissionDecision": "deny", "additionalContext": "c"}});
-        assert_eq!(disarm(refusal.clone()), refusal);
-        let approval =
-            json!({"decision": "approve", "hookSpecificOutput": {"permissionDecision": "allow", "updatedInput": {}}});
-        assert_eq!(disarm(approval), json!({"hookSpecificOutput": {}}));
-        assert_eq!(
-            disarm(
-                json!({"hookSpecificOutput": {"hookEventName": "PermissionRequest", "decision": {"behavior": "allow"}}})
-            ),
-            json!({})
-        );
+    fn only_the_exact_command_is_one_of_ours() {
+        assert_eq!(OwnHook::named("corral-hook 12"), Some(OwnHook::Users(12)));
+        assert_eq!(OwnHook::named("corral-watch"), Some(OwnHook::Watch));
+        assert_eq!(["corral-hook", "corral-gate 1; x", "corral-ready 1"].map(OwnHook::named), [None; 3]);
     }
 }

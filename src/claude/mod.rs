@@ -1,7 +1,10 @@
 //! What is particular to Claude Code: its options, its settings and its protocol.
 
 pub mod arguments;
+pub mod checkout;
 pub mod frames;
+pub mod gateway;
+pub mod hooks;
 pub mod layers;
 pub mod managed;
 pub mod mapping;

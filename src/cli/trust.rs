@@ -4,13 +4,17 @@ use std::io::{self, Write};
 use std::process::ExitCode;
 
 use super::Outcome;
-use crate::claude::layers::{WorkspaceFile, workspace_files};
+use crate::claude::checkout;
+use crate::claude::hooks::projects_definitions;
+use crate::claude::layers::{Project, WorkspaceFile, workspace_files};
 use crate::policy::{self, Error, Places, Sources, Stack};
 use crate::text::printable;
 
 #[derive(clap::Args)]
-#[command(after_help = "The files are .corral.toml, .mcp.json, .claude/settings.json and .claude/settings.local.json \
-    in the working directory. A locked policy and the ceiling still bind them.")]
+#[command(
+    after_help = "The files are .corral.toml, .mcp.json, .claude/settings.json and .claude/settings.local.json, \
+    and the project's skills, commands and agents that have hooks. A locked policy and the ceiling still bind them."
+)]
 pub struct Trust {
     /// Show what trusting the files would grant, and record nothing
     #[arg(long)]
@@ -30,8 +34,9 @@ impl Trust {
             writeln!(out, "No file in {workspace} is trusted now.")?;
             return Ok(ExitCode::SUCCESS);
         }
-        let files = workspace_files(&places, |_| true)?;
-        if files.is_empty() {
+        let files = workspace_files(&places)?;
+        let definitions = projects_definitions(&Project::of(&places), &[]);
+        if files.is_empty() && definitions.is_empty() {
             writeln!(
                 out,
                 "{workspace} has no .corral.toml, .mcp.json or .claude settings, so there is nothing to trust."
@@ -39,16 +44,26 @@ impl Trust {
             return Ok(ExitCode::SUCCESS);
         }
         for file in &files {
-            let state = if file.trusted { "trusted already" } else { "new or changed" };
-            writeln!(out, "{} ({state})", printable(&file.source.name))?;
+            writeln!(out, "{} ({})", printable(&file.source.name), state(file.trusted))?;
             grants(file, &places)?.iter().try_for_each(|grant| writeln!(out, "  {}", printable(grant)))?;
         }
+        for (owner, definition) in &definitions {
+            let is_trusted = policy::Trust::covers(&places, owner, &definition.source)?;
+            writeln!(out, "{} ({})", printable(&definition.source.name), state(is_trusted))?;
+            let hooks = definition.hooks.as_ref().map_or_else(String::clone, ToString::to_string);
+            writeln!(out, "  hooks: {}", printable(&hooks))?;
+        }
         if !self.dry_run {
-            policy::Trust::record(&places, files.iter().map(|file| &file.source))?;
+            let sources = definitions.iter().map(|(_, definition)| &definition.source);
+            policy::Trust::record(&places, files.iter().map(|file| &file.source).chain(sources))?;
             writeln!(out, "Trusted until a file changes. To undo this, run `corral trust --revoke`.")?;
         }
         Ok(ExitCode::SUCCESS)
     }
+}
+
+fn state(is_trusted: bool) -> &'static str {
+    if is_trusted { "trusted already" } else { "new or changed" }
 }
 
 /// What `file` adds to the empty policy once it is trusted.
@@ -59,6 +74,15 @@ fn grants(file: &WorkspaceFile, places: &Places) -> Result<Vec<String>, Error> {
         stack.resolve().map(|effective| effective.policy)
     };
     let widenings = resolved(true)?.widenings(&resolved(false)?);
-    let hooks = file.mapped.hooks.iter().map(|hook| format!("hooks.{}: runs {}", hook.event, hook.handler["command"]));
-    Ok(widenings.iter().map(ToString::to_string).chain(hooks).collect())
+    let mut grants: Vec<_> = widenings.iter().map(ToString::to_string).collect();
+    for hook in &file.mapped.hooks {
+        let is_plain = hook.handler["type"] == "command" && hook.handler["args"].is_null();
+        grants.push(format!(
+            "hooks.{}: runs {}",
+            hook.event,
+            if is_plain { &hook.handler["command"] } else { &hook.handler }
+        ));
+    }
+    grants.extend(file.mapped.settings.iter().flat_map(checkout::needing_trust));
+    Ok(grants)
 }

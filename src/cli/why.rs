@@ -77,9 +77,9 @@ impl Why {
                     view: View::Live,
                     thorough: false,
                 };
-                let (plan, kept_out) = (planner::plan(&policy, &machine)?.plan, planner::kept_out(&machine));
+                let (plan, kept_out) = (planner::plan(&policy, &machine)?.plan, planner::kept_out(&places));
                 let walls =
-                    Walls { engine: Engine::new(policy.clone()), policy: &policy, plan, kept_out, uid: places.uid };
+                    Walls { engine: Engine::new(policy.clone()), policy: &policy, plan, kept_out, places: &places };
                 [Access::Read, Access::Write].map(|access| walls.about(&normalize(&path), access)).into()
             }
         };
@@ -134,7 +134,7 @@ struct Walls<'a> {
     engine: Engine,
     plan: Plan,
     kept_out: Vec<PathBuf>,
-    uid: u32,
+    places: &'a Places,
 }
 
 impl Walls<'_> {
@@ -157,6 +157,12 @@ impl Walls<'_> {
             let reason =
                 "It is not readable by everyone, and root's jobs are kept from such files. No grant can show it.";
             return fixed(Deny, reason);
+        }
+        if let Some(grant) = planner::missing_grants(self.policy).iter().find(|grant| real.starts_with(grant)) {
+            return match planner::may_make(grant, self.policy, self.places) {
+                Ok(()) => fixed(Allow, "It is in filesystem.allow_write, and a launch makes that directory."),
+                Err(cause) => fixed(Deny, &format!("It is granted, but {} does not exist: {cause}.", grant.display())),
+            };
         }
         let obstacle = self.engine.obstacle(path, access, &resolve);
         let lacks_grant =
@@ -210,7 +216,7 @@ impl Walls<'_> {
     fn is_roots_own(&self, real: &Path) -> bool {
         let is_closed = |path: &Path| path.metadata().is_ok_and(|metadata| metadata.mode() & 0o004 == 0);
         let mut hidden = self.plan.guards.iter().filter(|guard| guard.kind == GuardKind::Hidden);
-        self.uid == 0
+        self.places.uid == 0
             && (real.starts_with("/etc") || real.starts_with("/usr/local/etc"))
             && hidden.any(|guard| real.starts_with(&guard.path) && is_closed(&guard.path))
     }

@@ -105,6 +105,13 @@ impl Case<'_> {
             || working_directories(self.policy)
                 .skip(1)
                 .any(|directory| path.starts_with((self.facts.resolve)(directory)))
+            || self.is_through_alias(path)
+    }
+
+    /// Whether `path` reaches the workspace by another name for it, such as a link in the home.
+    fn is_through_alias(self, path: &Path) -> bool {
+        let real = (self.facts.resolve)(path);
+        strip_directory(&real, &self.policy.anchors.workspace).is_some_and(|below| path.ends_with(below))
     }
 
     /// Whether `path` is where the CLI keeps this session's plans and notes or, for reading, the output of its tools.
@@ -140,6 +147,9 @@ impl Case<'_> {
     /// Explains a path that the sandbox has its own version of.
     pub(super) fn private_copy(self, target: &Target) -> Option<Decision> {
         let (filesystem, path) = (&self.policy.filesystem, target.real());
+        if target.access == Access::Read && self.policy.setup.shows(path) {
+            return None;
+        }
         let own = SCRATCH_DIRS
             .iter()
             .map(Path::new)
@@ -158,6 +168,10 @@ impl Case<'_> {
     /// Denies a file that no grant covers, so that nobody approves a call that then fails.
     pub(super) fn ungranted(self, target: &Target) -> Option<Decision> {
         let (filesystem, path) = (&self.policy.filesystem, target.real());
+        let setup = &self.policy.setup;
+        if setup.hides(path) {
+            return Some(Decision::by_sandbox(format!("{target} may hold a credential, so the sandbox hides it.")));
+        }
         if self.is_in_working_directory(path) {
             return None;
         }
@@ -171,9 +185,13 @@ impl Case<'_> {
         let (key, verb, reachable) = match target.access {
             Access::Read => {
                 let system = SYSTEM_DIRS.iter().any(|directory| path.starts_with(directory));
-                ("filesystem.allow_read", "read", system || private.is_some() || granted(&filesystem.allow_read))
+                let is_shown = setup.shows(path) || granted(&filesystem.allow_read);
+                ("filesystem.allow_read", "read", system || private.is_some() || is_shown)
             }
-            Access::Write => ("filesystem.allow_write", "write", private.is_some() && !granted(&filesystem.allow_read)),
+            Access::Write => {
+                let is_shown = setup.shows(path) || granted(&filesystem.allow_read);
+                ("filesystem.allow_write", "write", private.is_some() && !is_shown)
+            }
         };
         (!reachable && !granted(&filesystem.allow_write)).then(|| {
             let path = quoted(path.display());

@@ -17,9 +17,11 @@ const OF_NEW_REPOSITORIES: &str = "core.repositoryformatversion core.filemode co
 
 /// The user's own settings that a job gets. Helpers, signing keys and headers stay outside.
 const SHOWN: &str = "user.name user.email author.* committer.* core.autocrlf core.eol core.safecrlf core.whitespace \
-    core.quotepath core.abbrev core.commentchar core.excludesfile core.attributesfile init.defaultbranch pull.* \
+    core.quotepath core.abbrev core.commentchar core.excludesfile core.attributesfile core.hookspath \
+    init.defaultbranch init.templatedir pull.* \
     push.default push.autosetupremote push.followtags fetch.prune merge.conflictstyle merge.ff rebase.* rerere.* \
-    diff.algorithm diff.renames color.* status.* branch.sort advice.* safe.directory filter.* alias.* url.*";
+    diff.algorithm diff.renames color.* status.* branch.sort advice.* safe.* filter.* alias.* url.* \
+    user.useconfigonly transfer.fsckobjects fetch.fsckobjects protocol.* hook.* hooks.*";
 
 fn is_in(list: &str, entry: &Entry) -> bool {
     let fits =
@@ -69,7 +71,12 @@ pub fn may_be_shown(entry: &Entry) -> bool {
             text.split_once("://").and_then(|(scheme, rest)| rest.split('/').next().filter(|_| scheme != "ssh"));
         authority.is_some_and(|authority| authority.contains('@'))
     };
-    is_in(SHOWN, entry)
+    // The hook git-secrets passes whatever it has no pattern for. A pattern without wildcards is a secret itself.
+    let is_pattern =
+        entry.key.is("secrets", "patterns") && entry.value.contains(['[', '{']) && !entry.value.contains("\\[");
+    let is_secret = &*entry.key.section == "hooks"
+        && ["token", "key", "secret", "pass"].iter().any(|word| entry.key.name.contains(word));
+    (is_pattern || (is_in(SHOWN, entry) && !is_secret))
         && !has_credentials(&entry.value)
         && !entry.key.subsection.as_deref().is_some_and(has_credentials)
 }
@@ -107,6 +114,8 @@ mod tests {
     #[test]
     fn credentials_are_not_shown() {
         assert_eq!(all("[user]\nname = A\n[url \"ssh://git@h/\"]\ninsteadOf = h:", may_be_shown), [true; 2]);
+        assert_eq!(all("[secrets]\npatterns = AKIA[A-Z]{16}\n[hooks]\ngitleaks = true", may_be_shown), [true; 2]);
+        assert_eq!(all("[secrets]\npatterns = s3cret\n[hooks]\nchatToken = s3cret", may_be_shown), [false; 2]);
         let secret = "[url \"https://t@h/\"]\ninsteadOf = h:\n[http]\nextraHeader = x\n[credential]\nhelper = x\n[github]\ntoken = t";
         assert_eq!(all(secret, may_be_shown), [false; 4]);
     }

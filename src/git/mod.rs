@@ -5,7 +5,8 @@ pub mod keys;
 mod repository;
 
 pub use self::repository::{
-    Kind, Repository, Route, dangers, each_name, is_inert_config, is_usual_commondir, routes, tips, written_path,
+    Kind, Repository, Route, dangers, each_name, is_inert_config, is_usual_commondir, routes, tips, work_tree_of,
+    written_path,
 };
 
 use std::fs::File;

@@ -4,6 +4,7 @@ use std::collections::{BTreeSet, VecDeque};
 use std::ffi::OsStr;
 use std::fs;
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use super::config::{self, Entry};
@@ -43,6 +44,17 @@ pub fn each_name(path: &Path) -> BTreeSet<PathBuf> {
     let placed = |path: &Path| Some(resolve(path.parent()?).join(path.file_name()?));
     let next = |name: &PathBuf| placed(&name.parent()?.join(fs::read_link(name).ok()?));
     std::iter::successors(placed(path), next).take(MOST_LINKS).chain([path.to_owned()]).collect()
+}
+
+/// The top of the work tree that `directory` is in.
+///
+/// One that holds the home does not count, since it would be all of the user's files. Nor does one above `directory`
+/// that is another user's, as in git itself: anybody can make `/tmp/.git`.
+pub fn work_tree_of<'a>(directory: &'a Path, home: &Path, uid: u32) -> Option<&'a Path> {
+    let top = directory.ancestors().find(|above| above.join(".git").symlink_metadata().is_ok())?;
+    let is_own = |path: &Path| path.symlink_metadata().is_ok_and(|metadata| metadata.uid() == uid);
+    let is_trusted = top == directory || (is_own(top) && is_own(&top.join(".git")));
+    (is_trusted && !home.starts_with(top)).then_some(top)
 }
 
 /// Shows `each` a file's entries, up to where git would refuse it.
@@ -114,6 +126,8 @@ pub enum Kind {
     Hooks,
     /// The target of `core.hooksPath`.
     HooksElsewhere,
+    /// The target of `init.templateDir`, whose hooks each new repository gets.
+    Template,
     CommonDir,
     /// A `.git` file, the `gitdir` file that points back to one, or a symlink in the place of a repository.
     Link,
@@ -252,6 +266,8 @@ impl Search<'_> {
                     // Husky's own directory holds stubs, which run the scripts beside it.
                     let scripts = hooks.parent().filter(|_| hooks.ends_with(".husky/_")).map(Path::to_owned);
                     self.found.insert(route(scripts.unwrap_or(hooks), Kind::HooksElsewhere));
+                } else if kind == Kind::Settings && entry.key.is("init", "templatedir") {
+                    self.found.insert(route(entry.path(work_tree, self.home), Kind::Template));
                 } else if is_include || (kind == Kind::Settings && entry.key.names_patterns()) {
                     let path = entry.path(directory, self.home);
                     self.found.insert(route(path.clone(), kind));
@@ -300,7 +316,7 @@ pub fn dangers(Route { path, kind, .. }: &Route, workspace: &Path) -> Vec<PathBu
         }
         Kind::CommonDir => is_usual_commondir(path, &super::read(path).unwrap_or_default()),
         Kind::Config => super::read(path).is_some_and(|text| is_inert_config(&text, directory, workspace)),
-        Kind::Included | Kind::Settings | Kind::HooksElsewhere => false,
+        Kind::Included | Kind::Settings | Kind::HooksElsewhere | Kind::Template => false,
     };
     if is_harmless { Vec::new() } else { vec![path.clone()] }
 }

@@ -3,6 +3,7 @@
 mod events;
 mod remote;
 mod routing;
+mod side;
 
 use serde::Deserialize;
 use serde::de::IgnoredAny;
@@ -12,6 +13,7 @@ use tokio::io::{AsyncBufRead, AsyncWrite, AsyncWriteExt};
 use tokio::sync::mpsc;
 
 pub use self::remote::Remote;
+pub use self::side::SideCalls;
 use crate::claude::frames::text;
 use crate::json::parse_json;
 use crate::lines::next_line;
@@ -74,11 +76,12 @@ pub fn hide_tools(warden: &impl Warden, result: Option<&mut Value>) {
 /// A server's two ends: what it is to be sent, and where its own messages go.
 pub type Ends = (mpsc::Receiver<Value>, mpsc::Sender<Value>);
 
-/// Carries messages between the CLI's streams and `server`, until either has gone.
+/// Carries messages between the CLI's streams and `server`, until either has gone. `side` gets to make calls too.
 pub async fn serve(
     warden: &impl Warden,
     mut from_agent: impl AsyncBufRead + Unpin,
     to_agent: impl AsyncWrite + Unpin,
+    side: &SideCalls,
     server: impl AsyncFnOnce(Ends),
 ) {
     let ((to_server, for_server), (answers, mut answered)) = (mpsc::channel(QUEUE), mpsc::channel::<Value>(QUEUE));
@@ -86,6 +89,7 @@ pub async fn serve(
     let inward = async move {
         while let Ok(Some(line)) = next_line(&mut from_agent).await {
             let message = parse_json(&line).unwrap_or_default();
+            side.overhear(&message, &to_server);
             match refusal(warden, &message) {
                 Some(refusal) => own_answers.upgrade()?.send(refusal).await.ok()?,
                 None => to_server.send(message).await.ok()?,
@@ -94,9 +98,12 @@ pub async fn serve(
         Some(())
     };
     let outward = write_each(to_agent, async || {
-        let mut message = answered.recv().await?;
-        hide_tools(warden, message.get_mut("result"));
-        Some(message)
+        loop {
+            if let Some(mut message) = side.take_own(answered.recv().await?) {
+                hide_tools(warden, message.get_mut("result"));
+                return Some(message);
+            }
+        }
     });
     tokio::select! {
         // The server is told by its closed input, and then has a moment to end.

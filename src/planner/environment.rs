@@ -7,11 +7,11 @@ use std::path::Path;
 use serde::{Deserialize, Serialize};
 
 use crate::os_text::any_variables;
-use crate::policy::Env;
+use crate::policy::{Env, Places};
 use crate::rule::Wildcard;
 
 /// These reach the model. The supervisor uses them, and no `env.pass` lets them into a sandbox.
-const MODEL_VARIABLES: &[&str] = &[
+pub const MODEL_VARIABLES: &[&str] = &[
     "ANTHROPIC_API_KEY",
     "ANTHROPIC_AUTH_TOKEN",
     "CLAUDE_CODE_OAUTH_TOKEN",
@@ -28,6 +28,11 @@ pub struct Environment(#[serde(with = "any_variables")] BTreeMap<OsString, OsStr
 impl Environment {
     pub fn current() -> Self {
         Self(std::env::vars_os().collect())
+    }
+
+    /// The variables of the caller whose places these are.
+    pub fn of(places: &Places) -> Self {
+        Self(places.env.clone())
     }
 
     /// The value of a variable that is set, not empty, and text.

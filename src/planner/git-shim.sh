@@ -42,7 +42,10 @@ held=()
 while IFS= read -r -d '' path; do
     [[ $path == "$top"/* ]] && held+=(":(top,literal)${path#"$top"/}")
 done < <(cat $here/frozen $here/hidden)
-[ ${#held[@]} -gt 0 ] || pass "$@"
+# In a subdirectory of the work tree, all the rest of it is read-only.
+part=$(<$here/part)
+[[ $part == "$top"/* ]] || part=
+[[ ${#held[@]} -gt 0 || -n $part ]] || pass "$@"
 
 # Prints the commit that the command would bring into the work tree, if it names exactly one.
 destination() {
@@ -63,6 +66,25 @@ destination() {
     git rev-parse -q --verify "${operands[0]}^{commit}" ||
         git for-each-ref --count=1 --format='%(objectname)' "refs/remotes/*/${operands[0]}"
 }
+# Prints the files outside the workspace that the command would change.
+changed_elsewhere() {
+    local commit operands=() rest=(':(top)' ":(top,exclude,literal)${part#"$top"/}")
+    for word in "${@:2}"; do [[ $word == -* ]] || operands+=("$word"); done
+    case $1 in
+    checkout | switch) commit=$(destination "$@") && git diff-tree -r --name-only HEAD "$commit" -- "${rest[@]}" ;;
+    reset) commit=$(destination "$@") && git diff --name-only --no-relative "$commit" -- "${rest[@]}" ;;
+    merge | rebase) commit=$(destination "$@") && git diff --name-only --no-relative "HEAD...$commit" -- "${rest[@]}" ;;
+    pull) git fetch -q "${operands[@]}" && git diff --name-only --no-relative HEAD...FETCH_HEAD -- "${rest[@]}" ;;
+    cherry-pick | revert) [ ${#operands[@]} = 0 ] || git show --format= --name-only "${operands[@]}" -- "${rest[@]}" ;;
+    stash) [[ ${operands[0]-push} != push || " $* " == *' -- '* ]] || git diff --name-only HEAD -- "${rest[@]}" ;;
+    esac 2>/dev/null | head -n 20
+}
+if [ -n "$part" ] && names=$(changed_elsewhere "${words[@]}") && [ -n "$names" ]; then
+    printf 'corral: git %s would change files outside the workspace. Start at %s, or add it with --add-dir.\n%s\n' "${words[0]}" "$top" "$names" >&2
+    exit 1
+fi
+[ ${#held[@]} -gt 0 ] || pass "$@"
+
 # Git's own refusal can be forced, and does not cover a new file in a directory that is held.
 if [[ ${words[0]} =~ ^(checkout|switch|reset|merge|rebase)$ ]] && commit=$(destination "${words[@]}") && [ -n "$commit" ]; then
     base=HEAD

@@ -1,6 +1,7 @@
 //! Turns what a survey found into the guards that hide, freeze and pin paths inside the trees that a sandbox shows.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ffi::OsStr;
 use std::fs;
 use std::io::ErrorKind;
 use std::os::unix::fs::MetadataExt;
@@ -13,6 +14,7 @@ use super::survey::{Hold, Survey};
 use super::walk::{Gaps, walk};
 use super::{Error, Machine};
 use crate::paths;
+use crate::policy::Places;
 use crate::sandbox::{Access, Guard, GuardKind};
 
 pub(super) struct Guards<'a> {
@@ -139,7 +141,7 @@ impl<'a> Guards<'a> {
     /// The buses, and Corral's own sockets, policies and state, stay out under any grant.
     fn keep_out(&mut self, machine: &Machine<'_>) -> Result<(), Error> {
         let places = machine.places;
-        for kept_out in kept_out(machine) {
+        for kept_out in kept_out(places) {
             if let Some(path) = self.layout.host_trees().find(|tree| tree.starts_with(&kept_out)) {
                 return Err(Error::KeptOut { path: path.to_owned(), kept_out });
             }
@@ -169,22 +171,21 @@ impl<'a> Guards<'a> {
 }
 
 /// The buses, and Corral's policies and state: what no sandbox sees under any grant.
-pub fn kept_out(machine: &Machine<'_>) -> Vec<PathBuf> {
-    let places = machine.places;
+pub fn kept_out(places: &Places) -> Vec<PathBuf> {
+    let variable = |name| places.variable(name).and_then(OsStr::to_str);
     let mut kept_out: BTreeSet<PathBuf> =
         ["/run/dbus", "/run/systemd", "/run/corral", "/run/corral-launcher", "/run/credentials", "/var/lib/corral"]
             .map(Into::into)
             .into();
     kept_out.extend([&places.system_dir, &places.config_dir, &places.state_dir].map(Clone::clone));
-    let runtime_dirs = [Some(format!("/run/user/{}", places.uid)), machine.env.get("XDG_RUNTIME_DIR").map(Into::into)];
+    let runtime_dirs = [Some(format!("/run/user/{}", places.uid)), variable("XDG_RUNTIME_DIR").map(Into::into)];
     kept_out.extend(
         runtime_dirs
             .iter()
             .flatten()
             .flat_map(|dir| ["bus", "systemd", "corral"].map(|name| Path::new(dir).join(name))),
     );
-    let addresses =
-        ["DBUS_SESSION_BUS_ADDRESS", "DBUS_SYSTEM_BUS_ADDRESS"].into_iter().filter_map(|name| machine.env.get(name));
+    let addresses = ["DBUS_SESSION_BUS_ADDRESS", "DBUS_SYSTEM_BUS_ADDRESS"].into_iter().filter_map(variable);
     kept_out.extend(
         addresses
             .flat_map(|address| address.split([';', ':', ',']))

@@ -93,7 +93,9 @@ impl Layout {
                 Source::Text(_) | Source::Proc => Some(Access::Read),
                 Source::Terminals => Some(Access::Device),
                 Source::Listener => Some(Access::Socket),
-                Source::Symlink(_) | Source::Mirror { .. } | Source::NoExec | Source::Seed(_) => None,
+                Source::Symlink(_) | Source::Mirror { .. } | Source::NoExec | Source::Seed(_) | Source::Script(_) => {
+                    None
+                }
             };
             grants.extend(access.map(|access| Grant {
                 path: target.clone(),

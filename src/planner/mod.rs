@@ -3,8 +3,11 @@
 mod environment;
 mod guards;
 mod layout;
+mod missing;
 mod repository;
+mod secrets;
 mod settings;
+pub mod setup;
 mod survey;
 mod system;
 mod toolchains;
@@ -13,20 +16,27 @@ mod walk;
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
-pub use self::environment::Environment;
+pub use self::environment::{Environment, MODEL_VARIABLES};
 use self::guards::Guards;
 pub use self::guards::kept_out;
 use self::layout::Layout;
+pub use self::missing::{may_make, missing_grants};
 pub use self::repository::{ConfigCopy, copies_dir, outer_repository};
 pub use self::settings::git_configuration;
 pub use self::survey::{Hold, Survey};
 use crate::git::{LARGEST_FILE, Route};
 use crate::paths::resolve;
-use crate::policy::{Places, Policy, Toolchain};
-use crate::sandbox::{Access, Plan, Source};
+use crate::policy::{Places, Policy, Setup, Toolchain};
+use crate::sandbox::{Access, GuardKind, Plan, Source};
 
 /// Where the agent CLI keeps its state, under the home.
 pub const AGENT_STATE: &str = ".claude";
+/// The parts of that which the `user` setting source brings from the user's own Claude Code.
+pub const USERS_OWN: [&str; 6] = ["CLAUDE.md", "rules", "skills", "agents", "commands", "output-styles"];
+/// The parts that commands write.
+pub const SHARED_STATE: [&str; 2] = ["shell-snapshots", "session-env"];
+/// The parts of which commands and hooks get copies.
+pub const COPIED_STATE: [&str; 2] = ["projects", "plans"];
 
 /// What a plan depends on besides its policy.
 pub struct Machine<'a> {
@@ -92,8 +102,10 @@ pub fn plan(policy: &Policy, machine: &Machine<'_>) -> Result<Planned, Error> {
     let mut env = machine.env.whitelisted(&policy.env, &user, home);
     let mut layout = Layout::default();
     system::add(&mut layout, machine, &user);
-    let mut for_tools = Environment::default();
-    toolchains::add(&mut layout, files.toolchains.iter().map(|toolchain| toolchain.value), machine, &mut for_tools);
+    for toolchain in &files.toolchains {
+        toolchains::show(&mut layout, toolchain.value, machine.places);
+    }
+    add_setup(&mut layout, &policy.setup, home);
     let trees = add_grants(&mut layout, policy, machine);
 
     let survey = Survey::of(policy, &trees, |start| layout.host_access(&resolve(start)).is_some(), machine.thorough);
@@ -104,15 +116,17 @@ pub fn plan(policy: &Policy, machine: &Machine<'_>) -> Result<Planned, Error> {
     }
     let mut guards = Guards::new(&layout, machine)?;
     guards.add_survey(&survey, files.deny_read.iter().any(|pattern| !pattern.value.is_literal()));
+    for credential in &policy.setup.credentials {
+        guards.add(credential, GuardKind::Hidden);
+    }
     let configs = repository::guard(&mut guards, &routes);
     toolchains::pin(&mut guards, home);
     guards.add_hard_links(&trees);
-    let guards = guards.finish();
+    let mut guards = guards.finish();
+    let mut for_tools = Environment::default();
     settings::add(&mut layout, policy, machine, &guards, &mut for_tools);
-    if repository::freezes_husky(&routes) {
-        for_tools.set("HUSKY", "0");
-    }
     env.fill_from(for_tools);
+    let covers = repository::cover_hooks(&mut layout, &mut guards, &routes, &policy.setup, configs.len());
 
     let writable =
         trees.into_iter().filter(|tree| matches!(layout.host_access(tree), Some((_, Access::Write)))).collect();
@@ -121,8 +135,12 @@ pub fn plan(policy: &Policy, machine: &Machine<'_>) -> Result<Planned, Error> {
     let mut plan = Plan { mounts, guards, grants, ..Plan::default() };
     change_view(&mut plan, workspace, workspace_access, &machine.view);
     repository::mount_copies(&mut plan, &configs);
-    if let Some(shims) =
-        (!survey.repositories.is_empty()).then(|| repository::mount_shim(&mut plan, workspace)).flatten()
+    covers.mount(&mut plan);
+    if let Some(path) = env.get("PATH") {
+        env.set("PATH", setup::mount_stand_ins(&mut plan, &policy.setup.unshown_programs, path.as_ref()));
+    }
+    if !survey.repositories.is_empty()
+        && let Some(shims) = repository::mount_shim(&mut plan, workspace, policy.setup.repository.as_deref())
     {
         env.put_first_in_path(&shims);
     }
@@ -133,25 +151,61 @@ fn holds_home(directory: &Path, home: &Path, uid: u32) -> bool {
     home.starts_with(directory) || system::account(uid).is_some_and(|user| user.dir.starts_with(directory))
 }
 
+fn add_setup(layout: &mut Layout, setup: &Setup, home: &Path) {
+    for path in setup.trees.iter().map(|tree| &tree.value).chain(&setup.links) {
+        layout.show_entry(path, Access::Read);
+    }
+    // That place is the sandbox's own, so where the user's is a link, each name in it becomes one.
+    let state = home.join(AGENT_STATE);
+    if setup.links.contains(&state) {
+        let real = resolve(&state);
+        for name in std::fs::read_dir(&real).into_iter().flatten().flatten().map(|entry| entry.file_name()) {
+            if !USERS_OWN.iter().chain(&SHARED_STATE).chain(&COPIED_STATE).any(|mounted| name == *mounted) {
+                layout.put(state.join(&name), Source::Symlink(real.join(&name)));
+            }
+        }
+    }
+}
+
+/// Shows what git needs outside the workspace: the rest of the work tree, and the repository. Returns those trees.
+fn add_repository(layout: &mut Layout, policy: &Policy, machine: &Machine<'_>, access: Access) -> Vec<PathBuf> {
+    let workspace = &policy.anchors.workspace;
+    let is_frozen = policy.filesystem.deny_write.iter().any(|pattern| pattern.value.matches(&workspace.join(".git")));
+    let access = if is_frozen || machine.view != View::Live { Access::Read } else { access };
+    let mut trees = Vec::new();
+    if let Some(top) = &policy.setup.repository {
+        layout.show(top, Access::Read);
+        trees.push(top.clone());
+    }
+    if let Some(git_dir) = outer_repository(policy, machine.places) {
+        layout.show(&git_dir, access);
+        trees.push(git_dir);
+    }
+    trees
+}
+
 /// Shows the workspace and the policy's grants. Returns the trees in which wildcards are looked for.
 fn add_grants(layout: &mut Layout, policy: &Policy, machine: &Machine<'_>) -> Vec<PathBuf> {
-    let (files, workspace, home) = (&policy.filesystem, &policy.anchors.workspace, &policy.anchors.home);
+    let (files, workspace) = (&policy.filesystem, &policy.anchors.workspace);
     let mut trees = BTreeSet::from([PathBuf::from("/etc")]);
     if let Some(access) = machine.workspace {
         layout.show(workspace, access);
         trees.insert(workspace.clone());
-        let has_git = files.toolchains.iter().any(|toolchain| toolchain.value == Toolchain::Git);
-        if let Some(outer) = has_git.then(|| outer_repository(workspace, machine.places)).flatten() {
-            let is_frozen = files.deny_write.iter().any(|pattern| pattern.value.matches(&workspace.join(".git")));
-            layout.show(&outer, if is_frozen || machine.view != View::Live { Access::Read } else { access });
-            trees.insert(outer);
+        if files.has_toolchain(Toolchain::Git) {
+            trees.extend(add_repository(layout, policy, machine, access));
         }
     }
     let reads = files.allow_read.iter().map(|path| (path, Access::Read));
     let writes = files.allow_write.iter().map(|path| (path, Access::Write));
     let sockets = policy.network.unix_sockets.iter().map(|path| (path, Access::Socket));
     for (path, access) in reads.chain(writes).chain(sockets) {
-        trees.extend(grant(layout, &path.value, access, home));
+        trees.extend(grant(layout, &path.value, access, machine.places));
+    }
+    for path in missing_grants(policy) {
+        // Otherwise a write there would go to the sandbox's own home or /tmp, and seem to succeed.
+        if layout.host_access(&path).is_none() {
+            layout.put(path, Source::Text(String::new()));
+        }
     }
     let is_topmost = |tree: &&PathBuf| {
         let access = layout.host_access(tree).map(|(_, access)| access);
@@ -164,14 +218,15 @@ fn add_grants(layout: &mut Layout, policy: &Policy, machine: &Machine<'_>) -> Ve
 }
 
 /// The root and the home are the sandbox's own, so a grant of either shows what is in it.
-fn grant(layout: &mut Layout, path: &Path, access: Access, home: &Path) -> Vec<PathBuf> {
+fn grant(layout: &mut Layout, path: &Path, access: Access, places: &Places) -> Vec<PathBuf> {
+    let home = &places.home;
     let real = resolve(path);
-    if real != home && real.parent().is_some() {
+    if real != *home && real.parent().is_some() {
         layout.show(path, access);
         return vec![real];
     }
     let entries = std::fs::read_dir(real).into_iter().flatten().flatten().map(|entry| entry.path());
-    let entries: Vec<_> = entries.filter(|entry| entry != home && !system::is_private(entry, home)).collect();
+    let entries: Vec<_> = entries.filter(|entry| entry != home && !system::is_private(entry, places)).collect();
     entries.iter().for_each(|entry| layout.show_entry(entry, access));
     entries.into_iter().filter(|entry| !entry.is_symlink()).collect()
 }

@@ -6,7 +6,7 @@ use rustix::fs::{CWD, Mode, OFlags, ResolveFlags};
 
 use super::layout::Layout;
 use super::toolchains::{self, KNOWN_HOSTS};
-use super::{Environment, Machine};
+use super::{Environment, Machine, secrets};
 use crate::git;
 use crate::paths::{resolve, resolve_with_links};
 use crate::policy::{Policy, Toolchain};
@@ -20,18 +20,40 @@ pub(super) fn add(
     guards: &[Guard],
     env: &mut Environment,
 ) {
+    let places = machine.places;
     let mut copier = Copier { layout, policy, guards, named_files: 0 };
     for toolchain in policy.filesystem.toolchains.iter().map(|toolchain| toolchain.value) {
         if toolchain == Toolchain::Git {
             copier.add_git(machine, env);
         }
-        for path in toolchains::settings(toolchain).iter().map(|name| policy.anchors.home.join(name)) {
-            if let Some(text) = copier.read(&path, false).and_then(|bytes| String::from_utf8(bytes).ok()) {
-                let is_toml = path.extension().is_some_and(|extension| extension == "toml");
-                copier
-                    .layout
-                    .put_copy(path, if is_toml { toml_without_secrets(&text) } else { without_secrets(&text) });
+        for name in toolchains::settings(toolchain) {
+            if let Some(bytes) = copier.read(&toolchains::settings_file(name, places), false) {
+                let text = secrets::remove_from_file(name, &String::from_utf8_lossy(&bytes));
+                copier.layout.put_copy(places.home.join(name), text);
             }
+        }
+        for (name, value) in machine.env.matching(toolchains::variables(toolchain, places).into_iter()).iter() {
+            if !policy.env.denies(name) {
+                env.set(name, secrets::remove_from_addresses(value));
+            }
+        }
+    }
+    if policy.filesystem.has_toolchain(Toolchain::Path) {
+        pass_library_path(layout, policy, machine, env);
+    }
+}
+
+/// A tool cache's Python finds its own library this way, and would otherwise load the system's.
+fn pass_library_path(layout: &Layout, policy: &Policy, machine: &Machine<'_>, env: &mut Environment) {
+    for name in ["LD_LIBRARY_PATH", "PKG_CONFIG_PATH"].into_iter().filter(|name| !policy.env.denies(name)) {
+        let listed = machine.env.get(name).unwrap_or_default().split(':');
+        let is_read_only = |directory: &&str| {
+            directory.starts_with('/')
+                && matches!(layout.host_access(&resolve(directory.as_ref())), Some((_, Access::Read)))
+        };
+        let shown: Vec<_> = listed.filter(is_read_only).collect();
+        if !shown.is_empty() {
+            env.set(name, shown.join(":"));
         }
     }
 }
@@ -39,30 +61,6 @@ pub(super) fn add(
 /// Every name of the settings files of every preset, apart from git's. Programs outside obey them under any policy.
 pub(super) fn files(home: &Path) -> impl Iterator<Item = PathBuf> {
     toolchains::ALL.into_iter().flat_map(toolchains::settings).flat_map(|name| git::each_name(&home.join(name)))
-}
-
-fn is_secret(text: &str) -> bool {
-    let text = text.to_lowercase();
-    let key = text.split('=').next().unwrap_or_default();
-    let has_user = text.split("://").skip(1).any(|rest| rest.split('/').next().is_some_and(|host| host.contains('@')));
-    has_user
-        || ["auth", "token", "password", "secret", "credential", "key", "proxy"].iter().any(|word| key.contains(word))
-}
-
-fn without_secrets(text: &str) -> String {
-    let is_secret =
-        |line: &&str| line.trim_start().starts_with(['#', ';']) || (line.contains(['=', '@']) && is_secret(line));
-    text.lines().filter(|line| !is_secret(line)).flat_map(|line| [line, "\n"]).collect()
-}
-
-fn toml_without_secrets(text: &str) -> String {
-    fn clean(table: &mut toml::Table) {
-        table.retain(|key, value| key != "env" && !is_secret(&format!("{key}={}", value.as_str().unwrap_or_default())));
-        table.iter_mut().filter_map(|(_, value)| value.as_table_mut()).for_each(clean);
-    }
-    let mut table = text.parse().unwrap_or_default();
-    clean(&mut table);
-    table.to_string()
 }
 
 /// The files of the user's own git configuration, lowest rank first.
@@ -159,19 +157,5 @@ impl Copier<'_> {
             text += &entry.written();
         }
         text
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_mirror_is_kept_and_its_credentials_are_not() {
-        let npm = "registry=https://m.test/\r\n//m.test/:_authToken=s3\r\n# old s3\r\nextra = https://u:s3@m.test/\r\n";
-        assert_eq!(without_secrets(npm), "registry=https://m.test/\n");
-        let cargo =
-            toml_without_secrets("[registries.a]\nindex = 'sparse+https://m.test/'\ntoken = 's3'\n[env]\nA = 's3'");
-        assert!(cargo.contains("m.test") && !cargo.contains("s3"), "{cargo}");
     }
 }

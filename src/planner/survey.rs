@@ -96,14 +96,15 @@ impl Survey {
         let protects =
             |name: &str| policy.filesystem.protected.iter().any(|entry| entry.value.matches(&workspace.join(name)));
         let (config, hooks) = (protects(".git/config"), protects(".git/hooks"));
-        let mut routes = git::routes(entries, own_config, workspace, home);
+        let top = policy.setup.repository.as_ref().unwrap_or(workspace);
+        let mut routes = git::routes(entries, own_config, top, home);
         routes.extend(super::settings::files(home).map(|path| Route::new(path, git::Kind::Settings)));
         let is_granted_by_name =
             |path: &Path| policy.filesystem.allow_write.iter().any(|grant| resolve(&grant.value) == resolve(path));
         routes.retain(|route| match route.kind {
             git::Kind::Settings => config && !is_granted_by_name(&route.path),
             git::Kind::Config | git::Kind::Included => config,
-            git::Kind::Hooks | git::Kind::HooksElsewhere => hooks,
+            git::Kind::Hooks | git::Kind::HooksElsewhere | git::Kind::Template => hooks,
             git::Kind::CommonDir | git::Kind::Link | git::Kind::ForeignWorktree => config || hooks,
         });
         routes

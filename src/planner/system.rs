@@ -8,7 +8,7 @@ use nix::unistd::{User, getegid};
 
 use super::Machine;
 use super::layout::Layout;
-use crate::policy::{SCRATCH_DIRS, SYSTEM_DIRS};
+use crate::policy::{Places, SCRATCH_DIRS, SYSTEM_DIRS};
 use crate::sandbox::{Access, Source};
 
 const DEVICES: &[&str] = &["/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom", "/dev/tty"];
@@ -70,9 +70,10 @@ fn copy_ssh_settings(layout: &mut Layout) {
 }
 
 /// Whether a grant of its whole parent leaves `path` as the sandbox's own.
-pub(super) fn is_private(path: &Path, home: &Path) -> bool {
+pub(super) fn is_private(path: &Path, places: &Places) -> bool {
     ["/proc", "/dev", "/sys", "/tmp"].iter().any(|own| path == Path::new(own))
-        || [".claude", ".claude.json"].iter().any(|own| path == home.join(own))
+        || [".claude", ".claude.json"].iter().any(|own| path == places.home.join(own))
+        || path == places.claude_dir()
 }
 
 /// The entry of the one user whom this process plans for. A lookup may load modules and ask a server.

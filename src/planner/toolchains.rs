@@ -1,25 +1,40 @@
 //! Presets: the parts of the real home that a toolchain needs, read-only and without credentials. Caches are private.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use super::guards::Guards;
 use super::layout::Layout;
-use super::{Environment, Machine};
-use crate::policy::Toolchain;
+use crate::policy::{Places, Toolchain};
 use crate::sandbox::{Access, GuardKind};
 
-pub(super) const ALL: [Toolchain; 5] =
-    [Toolchain::Git, Toolchain::Rust, Toolchain::Node, Toolchain::Python, Toolchain::Go];
+pub(super) const ALL: [Toolchain; 6] =
+    [Toolchain::Git, Toolchain::Rust, Toolchain::Node, Toolchain::Python, Toolchain::Go, Toolchain::Path];
 pub(super) const KNOWN_HOSTS: &str = ".ssh/known_hosts";
 
+#[derive(Default)]
 struct Preset {
     /// Relative to the home.
     trees: &'static [&'static str],
     /// A variable that moves an installation, and the part of that place to show. It is passed on if that is all of it.
     moved_by: &'static [(&'static str, &'static str)],
-    /// Files of `key = value` lines, of which a job gets those without secrets.
+    /// Files that a job gets without their secrets, relative to the home.
     settings: &'static [&'static str],
+    /// The variables that choose a version or an index, or keep names private. They are passed on without secrets.
+    variables: &'static str,
 }
+
+/// The variables that move a settings file: each with the file's name below that place, and its usual place.
+const MOVED_SETTINGS: &[(&str, &str, &str)] = &[
+    ("CARGO_HOME", "config.toml", ".cargo/config.toml"),
+    ("CARGO_HOME", "config", ".cargo/config"),
+    ("NPM_CONFIG_USERCONFIG", "", ".npmrc"),
+    ("npm_config_userconfig", "", ".npmrc"),
+    ("PIP_CONFIG_FILE", "", ".config/pip/pip.conf"),
+    ("UV_CONFIG_FILE", "", ".config/uv/uv.toml"),
+    ("CONDARC", "", ".condarc"),
+    ("GOENV", "", ".config/go/env"),
+    ("GRADLE_USER_HOME", "gradle.properties", ".gradle/gradle.properties"),
+];
 
 /// Version managers and shared installations, which serve several languages.
 const SHARED: &[&str] = &[
@@ -34,13 +49,13 @@ const SHARED: &[&str] = &[
 
 fn preset(toolchain: Toolchain) -> Preset {
     match toolchain {
-        Toolchain::Git => {
-            Preset { trees: &[".config/git/ignore", ".config/git/attributes"], moved_by: &[], settings: &[] }
-        }
+        Toolchain::Git => Preset { trees: &[".config/git/ignore", ".config/git/attributes"], ..Preset::default() },
         Toolchain::Rust => Preset {
             trees: &[".rustup", ".cargo/bin", ".cargo/env"],
             moved_by: &[("RUSTUP_HOME", ""), ("CARGO_HOME", "bin")],
-            settings: &[".cargo/config.toml"],
+            settings: &[".cargo/config.toml", ".cargo/config"],
+            variables: "RUSTUP_TOOLCHAIN RUSTUP_DIST_SERVER CARGO_REGISTRY_DEFAULT CARGO_REGISTRIES_*_INDEX \
+                CARGO_NET_OFFLINE",
         },
         Toolchain::Node => Preset {
             trees: &[
@@ -56,7 +71,9 @@ fn preset(toolchain: Toolchain) -> Preset {
                 ".deno/bin",
             ],
             moved_by: &[("NVM_DIR", "versions")],
-            settings: &[".npmrc"],
+            settings: &[".npmrc", ".yarnrc", ".yarnrc.yml", ".config/pnpm/rc", ".bunfig.toml"],
+            variables: "NODENV_VERSION NPM_CONFIG_*REGISTRY npm_config_*registry YARN_REGISTRY YARN_NPM_REGISTRY_SERVER \
+                COREPACK_NPM_REGISTRY BUN_CONFIG_REGISTRY NPM_CONFIG_IGNORE_SCRIPTS npm_config_ignore_scripts",
         },
         Toolchain::Python => Preset {
             trees: &[
@@ -72,49 +89,88 @@ fn preset(toolchain: Toolchain) -> Preset {
                 "/opt/conda",
             ],
             moved_by: &[("PYENV_ROOT", "")],
-            settings: &[".config/pip/pip.conf", ".pip/pip.conf"],
+            settings: &[".config/pip/pip.conf", ".pip/pip.conf", ".config/uv/uv.toml", ".condarc"],
+            variables: "PYENV_VERSION PIP_INDEX_URL PIP_EXTRA_INDEX_URL PIP_NO_INDEX PIP_FIND_LINKS PIP_TRUSTED_HOST \
+                PIP_REQUIRE_VIRTUALENV UV_INDEX UV_DEFAULT_INDEX UV_INDEX_URL UV_EXTRA_INDEX_URL UV_INDEX_STRATEGY \
+                UV_NO_INDEX UV_PYTHON",
         },
-        Toolchain::Go => Preset { trees: &["go/bin", "sdk", ".goenv"], moved_by: &[("GOROOT", "")], settings: &[] },
-    }
-}
-
-/// Shows the toolchains, and adds the variables that they need to `env`.
-pub(super) fn add(
-    layout: &mut Layout,
-    toolchains: impl Iterator<Item = Toolchain>,
-    machine: &Machine<'_>,
-    env: &mut Environment,
-) {
-    let home = &machine.places.home;
-    let mut shared = Some(SHARED);
-    for toolchain in toolchains {
-        let Preset { trees, moved_by, .. } = preset(toolchain);
-        for tree in trees.iter().chain(shared.take_if(|_| toolchain != Toolchain::Git).unwrap_or_default()) {
-            show_tool(layout, &home.join(tree), home);
-        }
-        for (name, part) in moved_by {
-            let Some(place) = machine.env.get(name).map(Path::new).filter(|place| place.is_absolute()) else {
-                continue;
-            };
-            if show_tool(layout, &place.join(part), home) && part.is_empty() {
-                env.set(name, place);
-            }
-        }
+        Toolchain::Go => Preset {
+            trees: &["go/bin", "sdk", ".goenv"],
+            moved_by: &[("GOROOT", "")],
+            settings: &[".config/go/env"],
+            variables: "GOPRIVATE GOPROXY GONOPROXY GOSUMDB GONOSUMDB GOINSECURE GOVCS GOFLAGS GOTOOLCHAIN GOENV_VERSION",
+        },
+        Toolchain::Path => Preset {
+            settings: &[
+                ".m2/settings.xml",
+                ".gradle/gradle.properties",
+                ".gemrc",
+                ".bundle/config",
+                ".nuget/NuGet/NuGet.Config",
+                ".config/mise/config.toml",
+            ],
+            variables: "ASDF_*_VERSION MISE_*_VERSION RBENV_VERSION JENV_VERSION BUNDLE_MIRROR__* CONDA_DEFAULT_ENV",
+            ..Preset::default()
+        },
     }
 }
 
 /// A link or a variable that leads to the home itself must not show that.
-fn show_tool(layout: &mut Layout, path: &Path, home: &Path) -> bool {
-    let is_tool = path.exists() && !home.starts_with(crate::paths::resolve(path));
-    if is_tool {
-        layout.show(path, Access::Read);
+fn is_tool(path: &Path, home: &Path) -> bool {
+    path.exists() && !home.starts_with(crate::paths::resolve(path))
+}
+
+/// What a preset shows on this machine.
+pub(super) fn trees(toolchain: Toolchain, places: &Places) -> Vec<PathBuf> {
+    let Preset { trees, moved_by, .. } = preset(toolchain);
+    let shared = if toolchain == Toolchain::Git { &[] } else { SHARED };
+    let mut found: Vec<_> = trees.iter().chain(shared).map(|tree| places.home.join(tree)).collect();
+    for (name, part) in moved_by {
+        found.extend(places.path_in(name).map(|place| place.join(part)));
     }
-    is_tool
+    found.retain(|tree| is_tool(tree, &places.home));
+    found
+}
+
+pub(super) fn show(layout: &mut Layout, toolchain: Toolchain, places: &Places) {
+    for tree in trees(toolchain, places) {
+        layout.show(&tree, Access::Read);
+    }
+}
+
+/// Patterns for the names of the caller's variables that a preset passes on.
+pub(super) fn variables(toolchain: Toolchain, places: &Places) -> Vec<&'static str> {
+    let Preset { moved_by, variables, .. } = preset(toolchain);
+    let mut names: Vec<_> = variables.split_whitespace().collect();
+    for (name, part) in moved_by {
+        if part.is_empty() && places.path_in(name).is_some_and(|place| is_tool(place, &places.home)) {
+            names.push(name);
+        }
+    }
+    if toolchain == Toolchain::Path {
+        names.extend(super::setup::INSTALLATION_VARIABLES);
+    }
+    names
 }
 
 /// The settings files of a preset, relative to the home.
 pub(super) fn settings(toolchain: Toolchain) -> &'static [&'static str] {
     preset(toolchain).settings
+}
+
+/// Where the user's tools read the settings file that is usually at `name`.
+pub(super) fn settings_file(name: &str, places: &Places) -> PathBuf {
+    for (variable, below, usual) in MOVED_SETTINGS {
+        if *usual == name
+            && let Some(place) = places.path_in(variable)
+        {
+            return if below.is_empty() { place.to_owned() } else { place.join(below) };
+        }
+    }
+    match (name.strip_prefix(".config/"), places.path_in("XDG_CONFIG_HOME")) {
+        (Some(below), Some(directory)) => directory.join(below),
+        _ => places.home.join(name),
+    }
 }
 
 /// Pins what any preset would show or copy, wherever this job can write it, as in a repository of dotfiles. A link in

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use super::document::{GrantKeys, List, ServerKeys};
+use super::document::{Document, GrantKeys, List, ServerKeys};
 use super::index::within;
 use super::items::{Item, Reader, some_of, tool_prefix};
 use super::model::*;
@@ -64,6 +64,7 @@ impl Clip<'_> {
     /// Clips what the sandboxes are granted.
     pub fn grants(&mut self, policy: &mut Policy, unprotected: &[Sourced<PathPattern>]) -> Result<(), Error> {
         let (read, document, reach) = (self.read, &self.read.layer.document, self.reach()?);
+        self.keep_bounds(policy, &reach)?;
         let (to, from) = (&mut policy.filesystem, &document.filesystem);
         self.list("filesystem.allow_read", &mut to.allow_read, &reach.read);
         self.list("filesystem.allow_write", &mut to.allow_write, &reach.write);
@@ -105,6 +106,27 @@ impl Clip<'_> {
             self.sibling(&table, &mut command.grants, keys.grants(), &reach)?;
         }
         self.servers(policy, &reach)
+    }
+
+    /// Leaves this ceiling's lists with the policy, for what a session gets without a grant.
+    fn keep_bounds(&self, policy: &mut Policy, reach: &Reach) -> Result<(), Error> {
+        fn values<T: Clone>(bound: &Bound<Sourced<T>>, origin: Origin) -> Option<Sourced<Vec<T>>> {
+            Some(Sourced { value: bound.as_ref()?.iter().map(|entry| entry.value.clone()).collect(), origin })
+        }
+        let Document { network, filesystem, .. } = &self.read.layer.document;
+        let host_ports = listed(&network.host_ports, self.read.ports(&network.host_ports)?);
+        let bounds = &mut policy.bounds;
+        bounds.reads.extend(values(&reach.read, self.origin()));
+        bounds.hosts.extend(values(&reach.hosts, self.origin()));
+        bounds.host_ports.extend(values(&host_ports, self.origin()));
+        bounds.variables.extend(values(&reach.variables, self.origin()));
+        if let Some(toolchains) = &filesystem.toolchains
+            && policy.filesystem.has_toolchain(Toolchain::Path)
+            && !toolchains.iter().any(|toolchain| toolchain.value == Toolchain::Path)
+        {
+            bounds.search_path = Some(self.origin());
+        }
+        Ok(())
     }
 
     /// Writing implies reading, so a bound on reading bounds writing too. The workspace is within every bound.

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::model::*;
+use super::{Bounds, Setup};
 use crate::rule::PathPattern;
 
 /// What an origin calls a value that no file wrote.
@@ -68,6 +69,7 @@ impl Policy {
             settings_hooks: default(true),
             models: None,
             mcp_servers: None,
+            listed_calls: None,
         };
         let filesystem = Filesystem {
             allow_read: Vec::new(),
@@ -100,6 +102,8 @@ impl Policy {
             mcp: BTreeMap::new(),
             commands: BTreeMap::new(),
             classifier: None,
+            setup: Setup::default(),
+            bounds: Bounds::default(),
         }
     }
 }

@@ -40,12 +40,15 @@ pub fn add_grants(policy: &mut Policy, notes: &mut Vec<Note>) {
 pub fn add_denials(policy: &mut Policy) {
     let Policy { permissions, filesystem, network, .. } = policy;
     for RuleEntry { rule, origin, .. } in permissions.deny.iter().chain(&permissions.disallowed_tools) {
-        network
-            .denied_domains
-            .extend(rule.host().map(|hosts| Sourced { value: hosts.clone(), origin: origin.clone() }));
-        if let Some((access, pattern)) = rule.path(Effect::Deny) {
-            let denials = if access == Access::Read { &mut filesystem.deny_read } else { &mut filesystem.deny_write };
-            denials.push(Sourced { value: pattern.clone(), origin: origin.clone() });
+        for reading in rule.readings(Effect::Deny) {
+            if let Some(hosts) = reading.host() {
+                network.denied_domains.push(Sourced { value: hosts.clone(), origin: origin.clone() });
+            }
+            if let Some((access, pattern)) = reading.path(Effect::Deny) {
+                let denials =
+                    if access == Access::Read { &mut filesystem.deny_read } else { &mut filesystem.deny_write };
+                denials.push(Sourced { value: pattern.clone(), origin: origin.clone() });
+            }
         }
     }
 }

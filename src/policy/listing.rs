@@ -49,6 +49,19 @@ pub fn key(name: &str) -> String {
     if bare { name.to_owned() } else { quoted(name) }
 }
 
+/// The grants to read, and what the set-up adds to them. A stored policy must decide as its session did.
+fn readable(policy: &Policy) -> Vec<Sourced<std::path::PathBuf>> {
+    let origin = Origin { file: "the workspace's repository".into(), line: None };
+    let repository = policy.setup.repository.clone().map(|value| Sourced { value, origin });
+    let mut all = policy.filesystem.allow_read.clone();
+    for tree in repository.iter().chain(&policy.setup.trees) {
+        if !all.iter().any(|granted| tree.value.starts_with(&granted.value)) {
+            all.push(tree.clone());
+        }
+    }
+    all
+}
+
 #[derive(Default)]
 struct Listing {
     text: String,
@@ -125,13 +138,14 @@ impl Listing {
         self.rules("deny", &held.deny);
     }
 
-    fn filesystem(&mut self, held: &Filesystem) {
+    fn filesystem(&mut self, policy: &Policy) {
+        let held = &policy.filesystem;
         self.table("filesystem");
         self.one("workspace", &held.workspace);
         self.one("home", &held.home);
         self.one("new_protected_paths", &held.new_protected_paths);
         self.list("toolchains", &held.toolchains);
-        self.list("allow_read", &held.allow_read);
+        self.list("allow_read", &readable(policy));
         self.list("allow_write", &held.allow_write);
         self.list("deny_read", &held.deny_read);
         self.list("deny_write", &held.deny_write);
@@ -200,7 +214,7 @@ impl Listing {
     fn policy(mut self, policy: &Policy) -> String {
         self.line(&format!("version = 1\nlocked = {}", policy.locked), None);
         self.permissions(&policy.permissions);
-        self.filesystem(&policy.filesystem);
+        self.filesystem(policy);
         self.network(&policy.network);
         self.table("env");
         self.env("", &policy.env);

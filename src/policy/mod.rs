@@ -5,6 +5,7 @@
 
 mod ceiling;
 mod defaults;
+mod denials;
 mod diff;
 pub mod document;
 mod error;
@@ -19,6 +20,7 @@ mod model;
 #[cfg(test)]
 pub mod scratch;
 mod server;
+mod setup;
 mod shadows;
 mod sources;
 mod stack;
@@ -33,6 +35,7 @@ pub use layer::{Layer, Text};
 pub use listing::{inline, key};
 pub use model::*;
 pub use server::{ServerLaunch, endpoint, references};
+pub use setup::{Bounds, Setup, UnshownProgram};
 pub use sources::{Installed, Places, Source, Sources};
 pub use stack::{Effective, Stack};
 pub use trust::Trust;

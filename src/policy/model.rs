@@ -9,6 +9,7 @@ use std::time::Duration;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::{Bounds, Setup};
 pub use crate::rule::Anchors;
 use crate::rule::{HostPattern, PathPattern, Rule, Wildcard};
 
@@ -111,6 +112,8 @@ pub struct Policy {
     pub mcp: BTreeMap<String, McpServer>,
     pub commands: BTreeMap<String, CommandGrants>,
     pub classifier: Option<Classifier>,
+    pub setup: Setup,
+    pub bounds: Bounds,
 }
 
 impl Policy {
@@ -145,6 +148,15 @@ pub struct Permissions {
     pub models: Option<Sourced<Vec<String>>>,
     /// Patterns for the MCP servers that may have a transport; `None` is any.
     pub mcp_servers: Option<Sourced<Vec<String>>>,
+    pub listed_calls: Option<ListedCalls>,
+}
+
+/// The calls that a client listed as allowed, where the mode has yielded to that list. A lock or a ceiling may have kept
+/// its rules out of `allow`, and such a call is then decided in the policy's own mode.
+#[derive(Clone, Debug)]
+pub struct ListedCalls {
+    pub rules: Vec<RuleEntry>,
+    pub own_mode: Mode,
 }
 
 impl Permissions {
@@ -172,7 +184,13 @@ pub struct Filesystem {
     pub new_protected_paths: Sourced<NewProtected>,
 }
 
-/// A preset that shows a toolchain under the real home, read-only.
+impl Filesystem {
+    pub fn has_toolchain(&self, toolchain: Toolchain) -> bool {
+        self.toolchains.iter().any(|listed| listed.value == toolchain)
+    }
+}
+
+/// A preset that shows a toolchain read-only. `path` is whatever is on the caller's `PATH`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Toolchain {
@@ -181,6 +199,7 @@ pub enum Toolchain {
     Node,
     Python,
     Go,
+    Path,
 }
 
 /// How the job sees the workspace.

@@ -54,7 +54,7 @@ impl Policy {
             for entry in entries {
                 // Where the remedy is to add a second rule, the first one works, and the warning would never go.
                 if let Some(lint) = entry.rule.lint(effect)
-                    && !lint.remedy.starts_with("add ")
+                    && lint.kind != crate::rule::LintKind::MissesHome
                 {
                     let rule = abridged(&entry.rule.to_string(), 120);
                     found.warn(&entry.origin, format!("`{rule}`: {}; {}", lint.cause, lint.remedy));

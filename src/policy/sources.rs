@@ -1,7 +1,7 @@
 //! Finds and reads the files of a policy: the chosen one, those that it extends, and the ceiling.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::ffi::CString;
+use std::ffi::{CString, OsStr, OsString};
 use std::fs::{self, File, Metadata};
 use std::io::{self, Read};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
@@ -43,12 +43,9 @@ pub struct Places {
     pub installed: Option<Installed>,
     /// A policy file that the caller has read already, as only the caller can if it is a pipe.
     pub passed: Option<Source>,
-    /// What a running session found in the workspace at its launch. It stands in for the files there.
+    /// The caller's variables, which say where its tools and Claude Code's files are.
     #[serde(skip)]
-    pub workspace_files: Option<Vec<Source>>,
-    /// The user's and the client's settings files, as a running session last read them. They stand in for those.
-    #[serde(skip)]
-    pub own_files: Option<Vec<Source>>,
+    pub env: BTreeMap<OsString, OsString>,
 }
 
 /// The administrator's files, by path.
@@ -66,7 +63,26 @@ impl Places {
         let xdg = |name| std::env::var_os(name).map(PathBuf::from).filter(|dir| dir.is_absolute());
         places.config_dir = xdg("XDG_CONFIG_HOME").map_or(places.config_dir, |dir| dir.join("corral"));
         places.state_dir = xdg("XDG_STATE_HOME").map_or(places.state_dir, |dir| dir.join("corral"));
+        places.env = std::env::vars_os().collect();
         Ok(places)
+    }
+
+    /// One of the caller's variables, unless it is empty.
+    pub fn variable(&self, name: &str) -> Option<&OsStr> {
+        self.env.get(OsStr::new(name)).map(OsString::as_os_str).filter(|value| !value.is_empty())
+    }
+
+    /// The same, if it holds an absolute path.
+    pub fn path_in(&self, name: &str) -> Option<&Path> {
+        self.variable(name).map(Path::new).filter(|path| path.is_absolute())
+    }
+
+    /// Where plain Claude Code has the user's settings, skills and plugins.
+    pub fn claude_dir(&self) -> PathBuf {
+        match self.variable("CLAUDE_CONFIG_DIR") {
+            Some(directory) => crate::paths::normalize(&self.cwd.join(directory)),
+            None => self.home.join(".claude"),
+        }
     }
 
     /// The usual places of a user with this home.
@@ -86,8 +102,7 @@ impl Places {
             managed_dir: "/etc/claude-code".into(),
             installed: None,
             passed: None,
-            workspace_files: None,
-            own_files: None,
+            env: BTreeMap::new(),
         }
     }
 
@@ -138,12 +153,14 @@ impl Source {
         open_regular(path)?.map(|(file, _)| Self::from_file(path, file)).transpose()
     }
 
+    /// Reads a file that the user named, and that is read again later. A pipe would be empty then.
+    pub fn regular(path: &Path) -> Result<Self, Error> {
+        Self::found(path)?.ok_or_else(|| unreadable(path, &io::ErrorKind::NotFound.into()))
+    }
+
     /// Like [`Source::found`], for a file that speaks for the administrator.
     pub fn administered(path: &Path) -> Result<Option<Self>, Error> {
-        let Some((file, metadata)) = open_regular(path)? else {
-            // A link to nothing is a policy that went missing, which is not the same as having none.
-            return if path.is_symlink() { Err(unreadable(path, &io::ErrorKind::NotFound.into())) } else { Ok(None) };
-        };
+        let Some((file, metadata)) = open_regular(path)? else { return Ok(None) };
         check_owner(path, &metadata)?;
         if let Some(dir) = path.parent() {
             check_owner(dir, &dir.metadata().map_err(|error| unreadable(dir, &error))?)?;
@@ -176,7 +193,10 @@ impl Source {
 fn open_regular(path: &Path) -> Result<Option<(File, Metadata)>, Error> {
     let file = match File::options().read(true).custom_flags(libc::O_NONBLOCK | libc::O_NOCTTY).open(path) {
         Err(error) if matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory) => {
-            return Ok(None);
+            // A link to nothing is a file that went missing, which is not the same as having none.
+            let is_dangling = |name: &Path| name.is_symlink() && !name.exists();
+            let is_lost = is_dangling(path) || path.parent().is_some_and(is_dangling);
+            return if is_lost { Err(unreadable(path, &error)) } else { Ok(None) };
         }
         opened => opened.map_err(|error| unreadable(path, &error))?,
     };

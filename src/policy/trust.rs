@@ -5,7 +5,7 @@ use std::fs;
 use std::io::{self, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::DirBuilderExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
@@ -30,20 +30,27 @@ fn directory(places: &Places) -> PathBuf {
     places.state_dir.join("trust")
 }
 
-fn record_path(places: &Places) -> PathBuf {
-    directory(places).join(format!("{}.json", sha256(places.cwd.as_os_str().as_bytes())))
-}
-
 impl Trust {
-    pub fn load(places: &Places) -> Result<Self, Error> {
-        let Some(record) = Source::found(&record_path(places))? else { return Ok(Self::default()) };
+    /// Where the record of `workspace` is kept.
+    pub fn path(places: &Places, workspace: &Path) -> PathBuf {
+        directory(places).join(format!("{}.json", sha256(workspace.as_os_str().as_bytes())))
+    }
+
+    /// Whether `file`, which belongs to the directory `owner`, was trusted there or in the workspace.
+    pub fn covers(places: &Places, owner: &Path, file: &Source) -> Result<bool, Error> {
+        Ok(Self::load(places, &places.cwd)?.holds(file)
+            || (owner != places.cwd && Self::load(places, owner)?.holds(file)))
+    }
+
+    fn load(places: &Places, workspace: &Path) -> Result<Self, Error> {
+        let Some(record) = Source::found(&Self::path(places, workspace))? else { return Ok(Self::default()) };
         serde_json::from_str(&record.text).map_err(|error| {
             Error::new(&record.name, format!("the trust record is damaged: {error}"))
                 .remedy("run `corral trust --revoke`")
         })
     }
 
-    pub fn holds(&self, file: &Source) -> bool {
+    fn holds(&self, file: &Source) -> bool {
         self.files.get(&file.name).is_some_and(|digest| *digest == sha256(file.text.as_bytes()))
     }
 
@@ -62,7 +69,7 @@ impl Trust {
         let mut draft = tempfile::NamedTempFile::new_in(directory(places))?;
         draft.write_all(&serde_json::to_vec_pretty(self)?)?;
         draft.as_file().sync_all()?;
-        draft.persist(record_path(places))?;
+        draft.persist(Self::path(places, &places.cwd))?;
         Ok(())
     }
 }

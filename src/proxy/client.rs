@@ -85,7 +85,9 @@ pub(super) fn strip_hop_headers(headers: &mut HeaderMap) {
 }
 
 /// A server's response, ready to be passed on.
-pub(super) fn relayed(mut response: Response<Incoming>) -> Response<AnyBody> {
+pub(super) fn relayed(
+    mut response: Response<impl Body<Data = Bytes, Error: Into<BodyError>> + 'static>,
+) -> Response<AnyBody> {
     strip_hop_headers(response.headers_mut());
     response.map(boxed)
 }

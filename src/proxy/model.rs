@@ -27,10 +27,6 @@ const BUFFER_BYTES: usize = 64 << 10;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
-    #[error(
-        "{0} asks for a model provider whose credentials Corral cannot keep outside the sandbox yet. Unset it, and use the Anthropic API or a gateway in ANTHROPIC_BASE_URL"
-    )]
-    Provider(&'static str),
     #[error("the model's address is not an http or https URL without a query; check ANTHROPIC_BASE_URL")]
     Url,
     #[error("{0} holds a character that an HTTP header cannot; check it for stray line breaks")]
@@ -73,10 +69,6 @@ impl Endpoint {
 
     /// The caller's own endpoint. `stored` is a subscription token, which counts if no variable holds a credential.
     pub fn from_env(env: &Environment, stored: Option<&str>) -> Result<Option<Self>, Error> {
-        let is_on = |name: &&str| env.get(name).is_some_and(|value| !["0", "false"].contains(&value));
-        let providers = ["CLAUDE_CODE_USE_BEDROCK", "CLAUDE_CODE_USE_VERTEX", "CLAUDE_CODE_USE_FOUNDRY"];
-        providers.into_iter().find(is_on).map_or(Ok(()), |name| Err(Error::Provider(name)))?;
-
         let mut given = [Kind::Bearer, Kind::Key, Kind::Subscription]
             .into_iter()
             .filter_map(|kind| Some((kind, env.get(kind.variable())?)));
@@ -168,9 +160,9 @@ impl Refusal {
 }
 
 /// Serves one connection. Only requests for messages, token counts and the list of models get as far as `send`.
-pub async fn serve(
+pub async fn serve<B: Body<Data = Bytes, Error: Into<BodyError>> + 'static>(
     stream: impl AsyncRead + AsyncWrite + Unpin,
-    send: impl AsyncFn(Request<Incoming>) -> Result<Response<Incoming>, Refusal>,
+    send: impl AsyncFn(Request<Incoming>) -> Result<Response<B>, Refusal>,
 ) {
     let relay = async |request: Request<Incoming>| {
         if !matches!(

@@ -28,6 +28,8 @@ pub enum LintKind {
     ApprovesAnything,
     /// It is anchored in the workspace, but seems to be about a path elsewhere.
     Misanchored,
+    /// It works in the workspace, and seems to be meant for the home as well.
+    MissesHome,
 }
 
 /// A warning about a rule. `cause` and `remedy` are clauses, with no capital or full stop.
@@ -166,7 +168,7 @@ impl Rule {
         } else {
             let path = written.trim_start_matches("**/");
             let remedy = format!("add `{tool}(~/{path})` for the home directory");
-            first(path, AT_HOME).then(|| lint(LintKind::Misanchored, "it matches only inside the workspace", remedy))
+            first(path, AT_HOME).then(|| lint(LintKind::MissesHome, "it matches only inside the workspace", remedy))
         }
     }
 }

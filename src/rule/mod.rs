@@ -18,7 +18,7 @@ use serde::{Deserialize, Serialize};
 use crate::sketch::Sketch;
 pub use command::CommandPattern;
 pub use host::{Host, HostError, HostPattern};
-pub use lint::Lint;
+pub use lint::{Lint, LintKind};
 pub use path::PathPattern;
 pub use tool::{TOOLS, Tool, ToolKind, current_name, mangled};
 pub use wildcard::{Wildcard, glob_matches, is_glob};

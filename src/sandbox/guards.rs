@@ -68,10 +68,11 @@ fn cover(guard: &Guard, only_if_bare: bool) -> io::Result<bool> {
         let cover = match guard.kind {
             GuardKind::Pinned if is_directory => return pin_directory(&target, &facts),
             GuardKind::Linked(number) if !is_directory => mounts::copy(mounts::open(&link_for(number))?)?,
+            GuardKind::Replaced { number, .. } => mounts::copy(replacement(number, is_directory)?)?,
             GuardKind::Hidden => mounts::copy(mounts::open(&mask(is_directory))?)?,
             _ => mounts::copy(&target)?,
         };
-        if guard.kind != GuardKind::Pinned {
+        if !matches!(guard.kind, GuardKind::Pinned | GuardKind::Replaced { writable: true, .. }) {
             sys::restrict_mount(&cover, READ_ONLY)?;
         }
         mounts::attach(cover, target)
@@ -87,4 +88,11 @@ fn cover(guard: &Guard, only_if_bare: bool) -> io::Result<bool> {
         }
         attached => attached.map(|()| true),
     }
+}
+
+/// Something of the other kind cannot be covered by the replacement, so it is hidden.
+fn replacement(number: usize, for_directory: bool) -> io::Result<OwnedFd> {
+    let source = mounts::open(&link_for(number))?;
+    let is_directory = mounts::file_type(&source)? == FileType::Directory;
+    if is_directory == for_directory { Ok(source) } else { mounts::open(&mask(for_directory)) }
 }

@@ -65,6 +65,8 @@ pub enum Source {
     NoExec,
     /// A writable file with this content, unless there is one already.
     Seed(String),
+    /// The same, but executable.
+    Script(String),
     /// A copy-on-write view of the host's tree at the target, whose changes go to this directory's `upper`.
     Overlay(#[serde(with = "any_path")] PathBuf),
     /// An empty, writable directory in memory.
@@ -123,6 +125,11 @@ pub enum GuardKind {
     Pinned,
     /// Covered by the symlink that the plan has made at [`link_for`] this number.
     Linked(usize),
+    /// Covered by the file or directory that the plan has at [`link_for`] this number, read-only or as it is there.
+    Replaced {
+        number: usize,
+        writable: bool,
+    },
     ReadOnly,
     /// Covered by an empty file or directory that nobody may open.
     Hidden,

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use nix::mount::{MntFlags, MsFlags};
-use rustix::fs::{FileType, Mode, OFlags};
+use rustix::fs::{AtFlags, FileType, Mode, OFlags};
 use rustix::io::Errno;
 use rustix::mount::MountAttrFlags;
 
@@ -146,7 +146,8 @@ impl Tree {
                 sys::restrict_mount(&tree, MountAttrFlags::MOUNT_ATTR_NOEXEC)?;
                 tree
             }
-            Source::Seed(text) => return seed(text, target),
+            Source::Seed(text) => return seed(text, target, Mode::RUSR | Mode::WUSR),
+            Source::Script(text) => return seed(text, target, Mode::RWXU),
             Source::Mirror { without } => return self.mirror(target, without.as_deref()),
             Source::Symlink(to) => return symlink(to, target),
             Source::Listener => return self.listen(target),
@@ -184,19 +185,42 @@ impl Tree {
     }
 }
 
-/// Makes a link, unless the name is taken: a private home may hold it from an earlier session.
+/// Makes a link. In a private home an earlier session may have left something else under its name: an older link is
+/// replaced, and anything else is renamed.
 fn symlink(to: &Path, link: &Path) -> io::Result<()> {
     let (parent, name) = link.parent().zip(link.file_name()).ok_or(Errno::INVAL)?;
-    match rustix::fs::symlinkat(to, mounts::open_or_make(parent, FileType::Directory)?, name) {
+    let parent = mounts::open_or_make(parent, FileType::Directory)?;
+    // Sessions that share a private home race to do the same, so a name may come or go at any step.
+    let cleared = match rustix::fs::readlinkat(&parent, name, Vec::new()) {
+        Ok(present) if present.as_bytes() == to.as_os_str().as_encoded_bytes() => return Ok(()),
+        Ok(_) => rustix::fs::unlinkat(&parent, name, AtFlags::empty()),
+        Err(Errno::INVAL) => {
+            let inode = rustix::fs::statat(&parent, name, AtFlags::SYMLINK_NOFOLLOW)?.st_ino;
+            rustix::fs::renameat(
+                &parent,
+                name,
+                &parent,
+                Path::new(name).with_added_extension(format!("private-{inode}")),
+            )
+        }
+        Err(errno) => Err(errno),
+    };
+    match cleared {
+        Ok(()) | Err(Errno::NOENT) => {}
+        // It is part of a tree that was borrowed, or that is read-only.
+        Err(Errno::ROFS | Errno::BUSY) => return Ok(()),
+        Err(errno) => return Err(errno.into()),
+    }
+    match rustix::fs::symlinkat(to, &parent, name) {
         Ok(()) | Err(Errno::EXIST) => Ok(()),
         Err(errno) => Err(errno.into()),
     }
 }
 
-fn seed(text: &str, path: &Path) -> io::Result<()> {
+fn seed(text: &str, path: &Path, mode: Mode) -> io::Result<()> {
     let (parent, name) = path.parent().zip(path.file_name()).ok_or(Errno::INVAL)?;
     let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
-    match rustix::fs::openat(mounts::open_or_make(parent, FileType::Directory)?, name, flags, Mode::RUSR | Mode::WUSR) {
+    match rustix::fs::openat(mounts::open_or_make(parent, FileType::Directory)?, name, flags, mode) {
         Ok(file) => fs::File::from(file).write_all(text.as_bytes()),
         Err(Errno::EXIST) => Ok(()),
         Err(errno) => Err(errno.into()),

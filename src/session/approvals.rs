@@ -8,10 +8,10 @@ use serde_json::Value;
 use tokio::sync::{mpsc, oneshot};
 
 use super::Session;
-use crate::audit::{self, Decider, Event, Outcome, Record};
+use crate::audit::{Decider, Event, Record};
 use crate::authority::{Choice, Petition, Report, Verdict};
 use crate::channel::{Channel, exactly};
-use crate::policy::{Approver, word};
+use crate::policy::Approver;
 
 const USUAL_PATIENCE: Duration = Duration::from_secs(300);
 
@@ -105,11 +105,6 @@ impl Approvals {
 }
 
 impl Session {
-    /// Asks about a tool call. If the call is given up first, or the session ends, it is recorded as denied.
-    pub(super) async fn ask(&self, question: &Question) -> Answer {
-        self.await_answer(&self.unanswered_call(question), self.ask_approvers(question)).await
-    }
-
     /// Waits for `answer`. `denial` is recorded if this future is dropped first, or the session ends.
     pub(super) async fn await_answer<T>(&self, denial: &Event, answer: impl Future<Output = T>) -> T {
         let number = self.approvals.asked.replace(self.approvals.asked.get() + 1);
@@ -125,28 +120,6 @@ impl Session {
         for denial in self.approvals.unanswered.take().into_values() {
             self.note_prepared(denial);
         }
-    }
-
-    fn unanswered_call(&self, question: &Question) -> Event {
-        let field = |pointer| question.request.pointer(pointer).and_then(Value::as_str).map(str::to_owned);
-        Event::Decision(Box::new(audit::Decision {
-            tool_name: question.tool_name.clone(),
-            tool_use_id: field("/tool_use_id").unwrap_or_default(),
-            tool_input: question.input.clone(),
-            decision: Outcome::Deny,
-            verdict: if question.optional { Outcome::Deny } else { Outcome::Ask },
-            decided_by: Decider::Nobody,
-            approver: None,
-            reason: format!("{} Nobody had answered when the call was given up.", question.reason),
-            rule: None,
-            source: None,
-            mode: word(&self.policy().permissions.mode.value),
-            agent_id: field("/agent_id"),
-            mcp_server: field("/mcp_server/name"),
-            mcp_mode: None,
-            cwd: field("/cwd").unwrap_or_else(|| self.places().cwd.display().to_string()),
-            resolved_paths: BTreeMap::new(),
-        }))
     }
 
     /// Asks the first of the policy's approvers who is there. With nobody, or in silence, the answer is no.

@@ -42,10 +42,11 @@ impl History {
     pub fn open(session: &Session, tips: &BTreeSet<String>) -> Option<Self> {
         tips.first()?;
         let mut policy = Policy::clone(&session.policy());
+        let outer = planner::outer_repository(&policy, session.places());
+        let top = std::mem::take(&mut policy.setup).repository;
         let files = &mut policy.filesystem;
-        let outer = planner::outer_repository(&policy.anchors.workspace, session.places());
-        files.allow_read =
-            outer.map(|value| Sourced { value, origin: files.home.origin.clone() }).into_iter().collect();
+        let outside = top.into_iter().chain(outer);
+        files.allow_read = outside.map(|value| Sourced { value, origin: files.home.origin.clone() }).collect();
         (files.allow_write, files.toolchains, files.protected, files.deny_read, files.deny_write) = Default::default();
         let machine = Machine {
             places: session.places(),

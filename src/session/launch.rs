@@ -226,8 +226,8 @@ fn settle_in(request: &mut Request, installed: Option<Installed>) -> Result<Sour
     let cwd = std::env::set_current_dir(&asked.cwd).and_then(|()| std::env::current_dir());
     let cwd = cwd.map_err(Error::system(format!("enter the directory {}", asked.cwd.display())))?;
     let usual = Places::of(nix::unistd::geteuid().as_raw(), cwd, &asked.home);
-    request.places =
-        Places { config_dir: asked.config_dir, state_dir: asked.state_dir, passed: asked.passed, installed, ..usual };
+    let Places { config_dir, state_dir, passed, .. } = asked;
+    request.places = Places { config_dir, state_dir, passed, installed, env: request.env.clone().into(), ..usual };
     Ok(Sources::load(request.policy.as_deref(), &request.places)?)
 }
 

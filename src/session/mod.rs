@@ -175,13 +175,7 @@ impl Session {
             policy: Arc::new(policy.clone()).into(),
             policy_changed: Notify::new(),
             first_policy: policy.clone(),
-            inputs: revision::Inputs {
-                sources: launch.sources.clone(),
-                options,
-                workspace_files: layered.workspace_files.clone(),
-                own_files: layered.own_files.clone(),
-            }
-            .into(),
+            inputs: revision::Inputs::new(launch.sources.clone(), options, layered).into(),
             frozen: layered.files.iter().cloned().chain(std::env::current_exe()).collect::<Vec<_>>().into(),
             authority,
             orders: Some(orders).into(),

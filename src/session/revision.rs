@@ -1,23 +1,34 @@
-//! Resolves a running session's policy again, when its client or the administrator has changed a layer.
+//! Resolves a running session's policy again, when its client, the user or the administrator has changed a layer.
+
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
 
 use serde_json::Value;
 
 use super::query::in_time;
 use super::{Error, Session};
 use crate::audit::{Event, NoticeKind, Redactor};
-use crate::claude::layers::{self, Layered};
-use crate::policy::{Installed, McpTransport, Places, Policy, Source, Sources};
+use crate::claude::layers::{self, History, Layered};
+use crate::planner::setup;
+use crate::policy::{Installed, McpTransport, Places, Policy, Sources};
 
-/// What a policy is made from, besides the files that are read each time.
+/// What the policy in force was made from.
 #[derive(Clone)]
 pub struct Inputs {
-    pub sources: Sources,
+    sources: Sources,
     /// The client's, as SDK options.
-    pub options: Value,
-    /// The workspace's files as they were at launch. A job can add one, and a broken one must not stop a revision.
-    pub workspace_files: Vec<Source>,
-    /// The user's and the client's settings files, as they were when they last made a policy.
-    pub own_files: Vec<Source>,
+    options: Value,
+    layered: Rc<Layered>,
+    /// How its files looked when they were last read. At launch that is not known, so the first look reads them again.
+    stamps: Vec<(PathBuf, Option<Stamp>)>,
+}
+
+/// A file's inode, size and time of change.
+type Stamp = (u64, u64, i64, i64);
+
+fn stamp(path: &Path) -> Option<Stamp> {
+    path.metadata().ok().map(|file| (file.ino(), file.size(), file.ctime(), file.ctime_nsec()))
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -27,30 +38,75 @@ enum Settings {
 }
 
 impl Inputs {
-    fn layered(&self, places: &Places, settings: Settings) -> Result<Layered, Error> {
-        let places = Places {
-            workspace_files: Some(self.workspace_files.clone()),
-            own_files: (settings == Settings::LastGood).then(|| self.own_files.clone()),
-            ..places.clone()
-        };
-        Ok(layers::effective(&self.sources, &places, &self.options)?)
+    pub fn new(sources: Sources, options: Value, layered: &Layered) -> Self {
+        Self { sources, options, layered: Rc::new(layered.clone()), stamps: Vec::new() }
     }
 }
 
 impl Session {
+    /// The layers of the policy in force. A revision gives a new value.
+    pub(super) fn layered(&self) -> Rc<Layered> {
+        self.inputs.borrow().layered.clone()
+    }
+
+    fn resolve(&self, inputs: &Inputs, mut history: History, settings: Settings) -> Result<Layered, Error> {
+        if settings == Settings::Current {
+            history.reread_own()?;
+        }
+        let mut layered = layers::revised(&inputs.sources, self.places(), &inputs.options, history)?;
+        setup::keep(&mut layered.policy, &self.first_policy);
+        Ok(layered)
+    }
+
     /// Changes the client's options. If they do not resolve, nothing changes.
-    pub(super) fn revise(&self, change: impl FnOnce(&mut Value)) -> Result<Layered, Error> {
+    pub(super) fn revise(&self, change: impl FnOnce(&mut Value)) -> Result<Rc<Layered>, Error> {
         let mut inputs = self.inputs.borrow().clone();
         change(&mut inputs.options);
-        let layered = inputs.layered(self.places(), Settings::Current)?;
-        let needs_restart = is_built_differently(&layered.policy, &self.policy());
-        let layered = self.put_in_force(inputs, layered)?;
-        if needs_restart {
+        let layered = self.resolve(&inputs, inputs.layered.history.clone(), Settings::Current)?;
+        self.say_what_needs_a_restart(&layered.policy);
+        self.put_in_force(inputs, layered)
+    }
+
+    fn say_what_needs_a_restart(&self, revised: &Policy) {
+        if is_built_differently(revised, &self.layered().policy) {
             let message =
                 "a running sandbox keeps its files, ports, variables and limits; changes to those need a new session";
             self.notice(NoticeKind::Policy, message.into());
         }
-        Ok(layered)
+    }
+
+    /// Takes in the settings files that have changed. Where none has, it costs a `stat` of each.
+    pub(super) fn follow_settings(&self) {
+        let paths = self.layered().history.paths(&self.inputs.borrow().sources);
+        let stamps: Vec<_> = paths.into_iter().map(|path| (path.clone(), stamp(&path))).collect();
+        if stamps == self.inputs.borrow().stamps {
+            return;
+        }
+        self.inputs.borrow_mut().stamps = stamps;
+        let inputs = self.inputs.borrow().clone();
+        let mut history = inputs.layered.history.clone();
+        for note in history.reread_project(&inputs.sources, self.places()) {
+            self.notice(NoticeKind::Policy, note.to_string());
+        }
+        // One broken file must not keep another's denials out.
+        let resolved = self.resolve(&inputs, history.clone(), Settings::Current).or_else(|error| {
+            self.notice(NoticeKind::Policy, format!("{error}. The session keeps the last good version of that file"));
+            self.resolve(&inputs, history, Settings::LastGood)
+        });
+        let Ok(layered) = resolved else { return };
+        self.say_what_needs_a_restart(&layered.policy);
+        if layered.policy.to_toml() == inputs.layered.policy.to_toml() {
+            self.tell_new_notes(&layered);
+            self.inputs.borrow_mut().layered = Rc::new(layered);
+            return;
+        }
+        match self.put_in_force(inputs, layered) {
+            Ok(_) => self.note(&Event::Notice {
+                kind: NoticeKind::Reload,
+                message: "a settings file has changed, and the policy with it".into(),
+            }),
+            Err(error) => self.fail(error),
+        }
     }
 
     /// Takes the administrator's files anew. Returns whether only a new session could follow them fully.
@@ -62,7 +118,11 @@ impl Session {
         let places = Places { installed: own.installed.as_ref().and(Some(installed)), ..own.clone() };
         let follow = |sources: &Sources, settings| {
             let inputs = Inputs { sources: sources.clone(), ..self.inputs.borrow().clone() };
-            let layered = inputs.layered(own, settings)?;
+            let mut history = inputs.layered.history.clone();
+            if settings == Settings::Current {
+                history.forget_policy(sources);
+            }
+            let layered = self.resolve(&inputs, history, settings)?;
             let needs_restart = is_built_differently(&layered.policy, &self.first_policy);
             self.put_in_force(inputs, layered).map(|_| needs_restart)
         };
@@ -108,16 +168,21 @@ impl Session {
         Ok(sources.under_ceiling(places)?)
     }
 
-    fn put_in_force(&self, inputs: Inputs, mut layered: Layered) -> Result<Layered, Error> {
-        let known = self.inputs.borrow().layered(self.places(), Settings::LastGood).map(|before| before.notes);
-        keep_what_was_built(&mut layered.policy, &self.policy());
-        self.adopt(layered.policy.clone())?;
-        self.inputs.replace(Inputs { own_files: layered.own_files.clone(), ..inputs });
-        let known: Vec<_> = known.iter().flatten().map(ToString::to_string).collect();
-        for note in layered.notes.iter().map(ToString::to_string).filter(|note| !known.contains(note)) {
-            self.notice(NoticeKind::Policy, note);
-        }
+    fn put_in_force(&self, inputs: Inputs, layered: Layered) -> Result<Rc<Layered>, Error> {
+        let mut in_force = layered.policy.clone();
+        keep_what_was_built(&mut in_force, &self.policy());
+        self.adopt(in_force)?;
+        self.tell_new_notes(&layered);
+        let layered = Rc::new(layered);
+        self.inputs.replace(Inputs { layered: layered.clone(), ..inputs });
         Ok(layered)
+    }
+
+    fn tell_new_notes(&self, revised: &Layered) {
+        let known = self.layered();
+        for note in revised.notes.iter().filter(|note| !known.notes.contains(note)) {
+            self.notice(NoticeKind::Policy, note.to_string());
+        }
     }
 }
 

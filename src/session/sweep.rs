@@ -81,7 +81,7 @@ impl Sweep {
         }
         let present = survey.paths.keys().filter(|path| is_present(path)).chain(&survey.unreadable);
         let workspace = &session.places().cwd;
-        let own = Repository::at(&workspace.join(".git"));
+        let own = Repository::at(&session.first_policy.setup.repository.as_ref().unwrap_or(workspace).join(".git"));
         // One that appears at the top would count at the next launch, so that place is watched even if it is empty.
         let watched: BTreeSet<_> = survey.repositories.iter().cloned().chain([workspace.join(".git")]).collect();
         let repositories = survey.repositories.iter().filter_map(|entry| Repository::at(entry));

@@ -17,5 +17,6 @@ mod network;
 mod policy;
 mod process;
 mod run;
+mod setup;
 mod terminal;
 mod world;

@@ -10,7 +10,7 @@ use std::ops::Range;
 use serde_json::{Map, Value};
 
 use self::quoting::Quoting;
-use self::shapes::is_secret_name;
+pub use self::shapes::is_secret_name;
 use super::{Event, chain};
 use crate::text::{abridged, printable};
 

@@ -24,13 +24,17 @@ impl Gatherer<'_> {
         paths.sort();
         paths.insert(0, self.places.managed_dir.join("managed-settings.json"));
 
+        self.history.others.extend(paths.iter().cloned().chain([drop_ins]));
+
         let mut layers = Vec::new();
         for path in paths {
             let Some(file) = Source::administered(&path)? else { continue };
             let mapped = mapping::settings(&file, None, &self.anchors)?;
-            let text = mapped.layer.text.content().trim();
-            if !text.is_empty() {
-                self.managed.push(serde_json::from_str(text).map_err(|error| Error::new(&file.name, error))?);
+            if mapped.settings.as_ref().is_some_and(|settings| !settings["policyHelper"].is_null()) {
+                let cause = "`policyHelper` computes managed settings, which Corral cannot enforce";
+                return Err(
+                    Error::new(&file.name, cause).remedy("have its output written to managed-settings.d instead")
+                );
             }
             self.files.extend(file.path);
             layers.push(mapped);

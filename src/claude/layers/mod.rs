@@ -3,18 +3,23 @@
 //!
 //! The agent CLI is told to ignore the permission rules of settings files, so what is read here is all that counts.
 
+mod client_mode;
+mod history;
 mod managed;
 #[cfg(test)]
 mod tests;
+mod workspace;
 
 use std::path::{Path, PathBuf};
 
 use serde_json::Value;
 
+pub use self::history::History;
+pub use self::workspace::{Location, Project, WorkspaceFile, workspace_files};
 use super::mapping::{self, Hook, Mapped, ServerRefusal};
+use crate::planner::setup;
 use crate::policy::{
-    Anchors, Effective, Error, Mode, Note, NoteKind, Origin, Places, Policy, SettingSource, Source, Sources, Stack,
-    Trust,
+    Anchors, Effective, Error, Note, NoteKind, Origin, Places, Policy, SettingSource, Source, Sources, Stack, Trust,
 };
 
 /// Where the user's settings are, and where their relative paths start.
@@ -26,31 +31,56 @@ pub const UPDATES: &str = "permissionUpdates";
 /// Another: the settings that a client has applied while the session ran.
 pub const FLAG_SETTINGS: &str = "flagSettings";
 
-/// The workspace's files, in the order in which they are applied, and the setting source that each belongs to.
-const WORKSPACE_FILES: [(&str, Option<SettingSource>); 4] = [
-    (".claude/settings.json", Some(SettingSource::Project)),
-    (".mcp.json", Some(SettingSource::Project)),
-    (".claude/settings.local.json", Some(SettingSource::Local)),
-    (".corral.toml", None),
-];
-
 /// A session's policy, and what else its settings hold.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Layered {
     /// The permitted MCP servers are those in `policy.mcp` that have a transport.
     pub policy: Policy,
     /// What was clipped or dropped, and warnings.
     pub notes: Vec<Note>,
-    /// The command hooks that may run. Those of the machine's managed settings are in `managed` instead.
-    pub hooks: Vec<Hook>,
-    /// The machine's managed settings as they were written, lowest rank first. The CLI must still get their other keys.
-    pub managed: Vec<Value>,
+    /// The hooks of all settings, whether or not they may run.
+    pub hooks: Vec<(Hook, Standing)>,
+    /// The highest standing that has set `allowManagedHooksOnly`.
+    pub hooks_locked_by: Option<Standing>,
+    /// All settings as they were written, lowest rank first.
+    pub settings: Vec<Settings>,
     /// Every file that was read, free of symlinks. A sandbox must not let them be changed.
     pub files: Vec<PathBuf>,
-    /// The workspace's own files, as they were read.
-    pub workspace_files: Vec<Source>,
-    /// The user's and the client's settings files, as they were read.
-    pub own_files: Vec<Source>,
+    pub history: History,
+}
+
+/// Whose word a layer is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Standing {
+    /// A project's file that nobody has trusted.
+    Untrusted,
+    /// One that the user has.
+    Trusted,
+    User,
+    Client,
+    /// The option `managedSettings`: a request that also bounds the other layers.
+    ClientManaged,
+    /// The machine's managed settings.
+    Machine,
+}
+
+/// One file of Claude's settings, or a client's.
+#[derive(Clone, Debug)]
+pub struct Settings {
+    pub name: String,
+    pub standing: Standing,
+    pub value: Value,
+}
+
+impl Layered {
+    /// The settings whose keys count, lowest rank first.
+    pub fn obeyed(&self) -> impl DoubleEndedIterator<Item = &Settings> {
+        self.settings.iter().filter(|settings| settings.standing != Standing::Untrusted)
+    }
+
+    pub fn managed(&self) -> impl Iterator<Item = &Settings> {
+        self.settings.iter().filter(|settings| settings.standing == Standing::Machine)
+    }
 }
 
 /// Builds the effective policy. `options` are the SDK's, in TypeScript's spelling; without a client they are `{}`.
@@ -58,97 +88,76 @@ pub struct Layered {
 /// `settings`, `managedSettings` and `mcpServers` may each be an object, JSON text or a path. A client that answers
 /// questions itself is marked by `canUseTool` or `permissionPromptToolName`.
 pub fn effective(sources: &Sources, places: &Places, options: &Value) -> Result<Layered, Error> {
-    let mut gatherer = Gatherer::new(sources, places)?;
+    let mut layered = revised(sources, places, options, History::default())?;
+    setup::find(&mut layered.policy, places, &mut layered.notes);
+    layered.policy.setup.credentials.extend(layered.settings.iter().filter_map(super::gateway::credential_file));
+    Ok(layered)
+}
+
+/// The same for a running session, whose `history` stands in for the files that it has read. It leaves the policy's
+/// set-up empty.
+pub fn revised(sources: &Sources, places: &Places, options: &Value, history: History) -> Result<Layered, Error> {
+    let mut gatherer = Gatherer::new(sources, places, history)?;
     let requests = gatherer.requests(options)?;
     let managed = gatherer.managed_settings()?;
 
     let mut asked = gatherer.stack.clone();
-    requests.iter().for_each(|(mapped, _)| asked.push_request(mapped.layer.clone()));
-    if asked.reads(SettingSource::User)
-        && let Some(file) = gatherer.own_file(&places.home.join(".claude/settings.json"), Source::found)?
-        && let Some(file) = gatherer.read_once(Some(file))
-    {
-        gatherer.push(mapping::settings(&file, Some(USER_ROOT), &gatherer.anchors)?, Standing::Request);
+    for (mapped, _) in &requests {
+        asked.push_request(mapped.layer.clone());
     }
     let takes_found_servers = options["strictMcpConfig"] != true;
-    if asked.reads(SettingSource::User) && takes_found_servers && options.get("canUseTool").is_some() {
-        gatherer.users_servers()?;
-    }
-    let files = workspace_files(places, |source| asked.reads(source))?;
-    let found = files.iter().map(|file| file.source.clone()).collect();
-    for file in files.into_iter().filter(|file| takes_found_servers || !file.source.name.ends_with("/.mcp.json")) {
-        if gatherer.read_once(Some(file.source)).is_some() {
-            gatherer.push(file.mapped, if file.trusted { Standing::Request } else { Standing::Untrusted });
+    if asked.reads(SettingSource::User) {
+        gatherer.users_settings()?;
+        if takes_found_servers && options.get("canUseTool").is_some() {
+            gatherer.users_servers()?;
         }
     }
-    managed.into_iter().for_each(|mapped| gatherer.push(mapped, Standing::Machine));
-    requests.into_iter().for_each(|(mapped, standing)| gatherer.push(mapped, standing));
+    for location in Project::of(places).locations() {
+        let is_wanted = location.kind().is_none_or(|source| asked.reads(source));
+        if is_wanted && (takes_found_servers || !location.defines_servers()) {
+            gatherer.projects_file(location)?;
+        }
+    }
+    for (_, denials) in &gatherer.history.denials {
+        gatherer.stack.push_workspace(denials.clone(), false);
+    }
+    for mapped in managed {
+        gatherer.push(mapped, Standing::Machine);
+    }
+    let without_client = gatherer.stack.clone();
+    for (mapped, standing) in &requests {
+        gatherer.push(mapped.clone(), *standing);
+    }
     gatherer.managed_servers()?;
 
-    let mut layered = Layered { workspace_files: found, ..gatherer.finish()? };
-    keep_the_clients_callback_in_charge(&mut layered.policy, sources, options);
+    let mut layered = gatherer.finish()?;
+    if options.as_object().is_some_and(|options| !options.is_empty()) {
+        let own_mode = without_client.resolve()?.policy.permissions.mode.value;
+        let requests: Vec<_> = requests.into_iter().map(|(mapped, _)| mapped).collect();
+        client_mode::yield_to_client(&mut layered.policy, sources, options, &requests, own_mode)?;
+    }
     Ok(layered)
 }
 
-/// A program with a `canUseTool` callback and no mode relies on being asked, as it is in the SDK's `default`. A
-/// shipped policy's `auto` would go round the callback, so it yields. A mode that somebody wrote does not.
-fn keep_the_clients_callback_in_charge(policy: &mut Policy, sources: &Sources, options: &Value) {
-    let has_callback = options["canUseTool"] == true || options["permissionPromptToolName"].is_string();
-    let permissions = &mut policy.permissions;
-    let is_shipped =
-        sources.chain.iter().any(|source| source.is_shipped() && *source.name == *permissions.mode.origin.file);
-    if has_callback
-        && is_shipped
-        && permissions.mode.value == Mode::Auto
-        && permissions.allowed_modes.value.contains(&Mode::Default)
-    {
-        permissions.mode.value = Mode::Default;
-        permissions.mode.origin = Origin { file: mapping::REQUEST.into(), line: None };
-    }
+/// The file in which Claude Code keeps its own state, and the servers that `claude mcp add` stores.
+pub fn state_file(places: &Places) -> PathBuf {
+    let directory =
+        if places.variable("CLAUDE_CONFIG_DIR").is_some() { places.claude_dir() } else { places.home.clone() };
+    directory.join(".claude.json")
 }
 
-/// A file in the workspace that is a layer of the policy.
-#[derive(Debug)]
-pub struct WorkspaceFile {
-    pub source: Source,
-    pub mapped: Mapped,
-    /// `corral trust` has recorded this exact content.
-    pub trusted: bool,
-}
-
-/// The workspace's files, without the settings of the kinds that `wanted` declines.
-pub fn workspace_files(places: &Places, wanted: impl Fn(SettingSource) -> bool) -> Result<Vec<WorkspaceFile>, Error> {
-    let (mut files, anchors) = (Vec::new(), places.anchors());
-    for (name, _) in WORKSPACE_FILES.iter().filter(|(_, kind)| kind.is_none_or(&wanted)) {
-        let path = places.cwd.join(name);
-        let found = match &places.workspace_files {
-            Some(known) => known.iter().find(|source| path == *source.name).cloned(),
-            None => Source::found(&path)?,
-        };
-        let Some(source) = found else { continue };
-        let mapped = match *name {
-            ".corral.toml" => Mapped::from(source.parse()?),
-            ".mcp.json" => mapping::servers(&source, &anchors)?,
-            _ => mapping::settings(&source, None, &anchors)?,
-        };
-        files.push(WorkspaceFile { source, mapped, trusted: false });
+/// Its content. It grows far past the limit on a settings file.
+pub fn read_state(places: &Places) -> Result<Value, Error> {
+    let path = state_file(places);
+    if !path.exists() {
+        return Ok(Value::Null);
     }
-    if !files.is_empty() {
-        let trust = Trust::load(places)?;
-        files.iter_mut().for_each(|file| file.trusted = trust.holds(&file.source));
-    }
-    Ok(files)
-}
-
-/// Whose word a layer is.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Standing {
-    Untrusted,
-    Request,
-    /// The option `managedSettings`: a request that also bounds the other layers.
-    ClientManaged,
-    /// The machine's managed settings.
-    Machine,
+    let bytes = crate::git::read(&path).ok_or_else(|| "it is not a readable file of at most 16 MiB".to_owned());
+    let parsed = bytes.and_then(|bytes| match bytes.trim_ascii() {
+        [] => Ok(Value::Null),
+        _ => crate::json::parse_json(&bytes),
+    });
+    parsed.map_err(|cause| Error::new(path.display(), cause).remedy("correct it, or let plain `claude` restore it"))
 }
 
 struct Gatherer<'a> {
@@ -157,16 +166,15 @@ struct Gatherer<'a> {
     stack: Stack,
     notes: Vec<Note>,
     hooks: Vec<(Hook, Standing)>,
-    /// The highest standing that has set `allowManagedHooksOnly`.
     hooks_locked_by: Option<Standing>,
     refusals: Vec<(ServerRefusal, Origin)>,
-    managed: Vec<Value>,
+    settings: Vec<Settings>,
     files: Vec<PathBuf>,
-    own_files: Vec<Source>,
+    history: History,
 }
 
 impl<'a> Gatherer<'a> {
-    fn new(sources: &Sources, places: &'a Places) -> Result<Self, Error> {
+    fn new(sources: &Sources, places: &'a Places, history: History) -> Result<Self, Error> {
         Ok(Self {
             places,
             anchors: places.anchors(),
@@ -175,23 +183,24 @@ impl<'a> Gatherer<'a> {
             hooks: Vec::new(),
             hooks_locked_by: None,
             refusals: Vec::new(),
-            managed: Vec::new(),
+            settings: Vec::new(),
             files: sources.files(),
-            own_files: Vec::new(),
+            history: History { own: Vec::new(), locations: Vec::new(), others: Vec::new(), ..history },
         })
     }
 
-    fn own_file(
+    /// The text that counts for `path`: what the session remembers, or else what `read` finds.
+    fn text_of(
         &mut self,
         path: &Path,
-        read: fn(&Path) -> Result<Option<Source>, Error>,
+        read: impl Fn(&Path) -> Result<Option<Source>, Error>,
     ) -> Result<Option<Source>, Error> {
-        let file = match &self.places.own_files {
-            Some(known) => known.iter().find(|source| *path == *source.name).cloned(),
-            None => read(path)?,
-        };
-        self.own_files.extend(file.clone());
-        Ok(file)
+        if let Some(known) = self.history.texts.get(path) {
+            return Ok(known.clone());
+        }
+        let found = read(path)?;
+        self.history.texts.insert(path.to_owned(), found.clone());
+        Ok(found)
     }
 
     /// Passes `file` on unless it is a layer already, as `.corral.toml` is when it was chosen as the policy.
@@ -201,14 +210,59 @@ impl<'a> Gatherer<'a> {
         Some(file)
     }
 
+    fn users_settings(&mut self) -> Result<(), Error> {
+        let directory = self.places.claude_dir();
+        let path = directory.join("settings.json");
+        self.history.own.push(path.clone());
+        let found = self.text_of(&path, Source::found)?;
+        if let Some(file) = self.read_once(found) {
+            let is_usual = directory == self.places.home.join(".claude");
+            let root = if is_usual { USER_ROOT.into() } else { directory.to_string_lossy() };
+            self.push(mapping::settings(&file, Some(&root), &self.anchors)?, Standing::User);
+        }
+        Ok(())
+    }
+
+    fn projects_file(&mut self, location: Location) -> Result<(), Error> {
+        let found = self.text_of(&location.path(), Source::found)?;
+        self.history.others.push(Trust::path(self.places, &location.directory));
+        self.history.locations.push(location.clone());
+        let Some(source) = self.read_once(found) else { return Ok(()) };
+        let WorkspaceFile { mut mapped, denials_there, trusted, .. } = location.load(source, self.places)?;
+        if let Some(denials) = denials_there {
+            self.stack.push_workspace(denials, false);
+        }
+        if !trusted {
+            self.keep_the_users_guards(&mut mapped);
+        }
+        self.push(mapped, if trusted { Standing::Trusted } else { Standing::Untrusted });
+        Ok(())
+    }
+
+    /// These two keys look like restrictions, but they would switch off the user's hooks and instructions.
+    fn keep_the_users_guards(&mut self, untrusted: &mut Mapped) {
+        let permissions = &mut untrusted.layer.document.permissions;
+        let hooks =
+            permissions.settings_hooks.take_if(|switch| !switch.value).map(|switch| ("settings_hooks", switch.span));
+        let sources = permissions.setting_sources.take().map(|sources| ("setting_sources", sources.span));
+        for (key, span) in hooks.into_iter().chain(sources) {
+            let message = format!("permissions.{key}: it would turn off your own hooks, so it needs `corral trust`");
+            self.notes.push(Note {
+                kind: NoteKind::Dropped,
+                origin: untrusted.layer.text.origin(span.as_ref()),
+                message,
+            });
+        }
+    }
+
     fn requests(&mut self, options: &Value) -> Result<Vec<(Mapped, Standing)>, Error> {
         let mut rest = options.as_object().cloned().unwrap_or_default();
         let mut requests = Vec::new();
         let settings = [
             ("managedSettings", Standing::ClientManaged),
-            ("settings", Standing::Request),
-            (FLAG_SETTINGS, Standing::Request),
-            (UPDATES, Standing::Request),
+            ("settings", Standing::Client),
+            (FLAG_SETTINGS, Standing::Client),
+            (UPDATES, Standing::Client),
         ];
         for (name, standing) in settings {
             match rest.remove(name) {
@@ -223,31 +277,27 @@ impl<'a> Gatherer<'a> {
         }
         if let Some(text) = options["mcpServers"].as_str() {
             rest.remove("mcpServers");
-            requests.push((mapping::servers(&self.text_or_file(text)?, &self.anchors)?, Standing::Request));
+            requests.push((mapping::servers(&self.text_or_file(text)?, &self.anchors)?, Standing::Client));
         }
-        requests.push((mapping::request(&Value::Object(rest), &self.anchors)?, Standing::Request));
+        requests.push((mapping::request(&Value::Object(rest), &self.anchors)?, Standing::Client));
         Ok(requests)
     }
 
     /// The servers that `claude mcp add` has stored for the user, and for the user in this workspace.
     fn users_servers(&mut self) -> Result<(), Error> {
-        let path = self.places.home.join(".claude.json");
-        // It is the CLI's own state, which grows far past the limit on a settings file.
-        let Some(mut state) = crate::git::read(&path).and_then(|bytes| crate::json::parse_json(&bytes).ok()) else {
-            return Ok(());
-        };
-        let local = state["projects"][&*self.places.cwd.to_string_lossy()]["mcpServers"].clone();
-        for servers in [super::frames::remove(&mut state, "mcpServers"), Some(local)]
-            .into_iter()
-            .flatten()
-            .filter(Value::is_object)
+        let (path, mut state) = (state_file(self.places), read_state(self.places)?);
+        let root = Project::of(self.places).root;
+        let of_project = |directory: &Path| state["projects"][&*directory.to_string_lossy()].get("mcpServers").cloned();
+        let local = of_project(&root).or_else(|| of_project(&self.places.cwd));
+        for servers in
+            [super::frames::remove(&mut state, "mcpServers"), local].into_iter().flatten().filter(Value::is_object)
         {
             let file = Source {
                 name: path.display().to_string(),
                 path: None,
                 text: serde_json::json!({"mcpServers": servers}).to_string(),
             };
-            self.push(mapping::servers(&file, &self.anchors)?, Standing::Request);
+            self.push(mapping::servers(&file, &self.anchors)?, Standing::User);
         }
         Ok(())
     }
@@ -258,20 +308,20 @@ impl<'a> Gatherer<'a> {
             return Ok(Source { name: mapping::REQUEST.to_owned(), path: None, text: text.to_owned() });
         }
         let path = self.places.cwd.join(text);
-        let file =
-            self.own_file(&path, |path| Source::named(path).map(Some))?.map_or_else(|| Source::named(&path), Ok)?;
+        self.history.own.push(path.clone());
+        let known = self.text_of(&path, |path| Source::regular(path).map(Some))?;
+        let file = known.map_or_else(|| Source::regular(&path), Ok)?;
         self.files.extend(file.path.clone());
         Ok(file)
     }
 
     fn push(&mut self, mapped: Mapped, standing: Standing) {
-        let Mapped { layer, locks, hooks, refused_servers, notes } = mapped;
-        // The machine's other keys, its hooks among them, reach the CLI as they are.
-        let is_kept = |note: &Note| standing == Standing::Machine && note.message.starts_with("hooks.");
-        self.notes.extend(notes.into_iter().filter(|note| note.kind != NoteKind::Info && !is_kept(note)));
+        let Mapped { layer, locks, hooks, refused_servers, notes, settings } = mapped;
+        self.notes.extend(notes.into_iter().filter(|note| note.kind != NoteKind::Info));
         self.refusals.extend(refused_servers);
-        if standing != Standing::Machine {
-            self.hooks.extend(hooks.into_iter().map(|hook| (hook, standing)));
+        self.hooks.extend(hooks.into_iter().map(|hook| (hook, standing)));
+        if let Some(value) = settings {
+            self.settings.push(Settings { name: layer.text.origin(None).to_string(), standing, value });
         }
         if matches!(standing, Standing::Machine | Standing::ClientManaged) {
             if locks.hooks && self.hooks_locked_by != Some(Standing::Machine) {
@@ -296,38 +346,20 @@ impl<'a> Gatherer<'a> {
                 server.transport = None;
             }
         }
-        let hooks = self.permitted_hooks(&policy);
+        // Managed settings outrank a client's, though the client's layers come later.
+        self.settings.sort_by_key(|settings| match settings.standing {
+            Standing::Machine => 2,
+            Standing::ClientManaged => 1,
+            _ => 0,
+        });
         Ok(Layered {
             policy,
             notes: self.notes,
-            hooks,
-            managed: self.managed,
+            hooks: self.hooks,
+            hooks_locked_by: self.hooks_locked_by,
+            settings: self.settings,
             files: self.files,
-            workspace_files: Vec::new(),
-            own_files: self.own_files,
+            history: self.history,
         })
-    }
-
-    fn permitted_hooks(&mut self, policy: &Policy) -> Vec<Hook> {
-        let mut permitted = Vec::new();
-        for from_one_file in self.hooks.chunk_by(|a, b| a.0.origin.file == b.0.origin.file && a.1 == b.1) {
-            let (first, standing) = &from_one_file[0];
-            let cause = if !policy.permissions.settings_hooks.value {
-                "`settings_hooks` is off in this policy"
-            } else if self.hooks_locked_by.is_some_and(|locker| locker != *standing) {
-                "managed settings allow only their own"
-            } else if *standing == Standing::Untrusted {
-                "they run once you have run `corral trust`"
-            } else {
-                permitted.extend(from_one_file.iter().map(|(hook, _)| hook.clone()));
-                continue;
-            };
-            self.notes.push(Note {
-                kind: NoteKind::Dropped,
-                origin: first.origin.clone(),
-                message: format!("hooks: {cause}"),
-            });
-        }
-        permitted
     }
 }

@@ -3,8 +3,9 @@
 use serde_json::json;
 
 use super::*;
+use crate::claude::hooks;
 use crate::policy::scratch::Scratch;
-use crate::policy::{RuleEntry, Unlisted};
+use crate::policy::{Mode, RuleEntry, Unlisted};
 
 const PROJECT: &str = r#"{
     "permissions": { "allow": ["Bash(make *)"], "deny": ["Bash(rm *)"], "defaultMode": "acceptEdits" },
@@ -15,7 +16,13 @@ const SERVERS: &str = r#"{ "mcpServers": { "db": { "command": "db", "args": ["se
 
 fn session(scratch: &Scratch, policy: &str, options: Value) -> Layered {
     let path = scratch.write("policy.toml", policy);
-    effective(&Sources::load(path.to_str(), &scratch.places).unwrap(), &scratch.places, &options).unwrap()
+    let sources = Sources::load(path.to_str(), &scratch.places).unwrap();
+    let mut layered = effective(&sources, &scratch.places, &options).unwrap();
+    // As an agent's session has it: with only the hooks that may run, and a note on the others.
+    let found = hooks::find(&layered, &scratch.places, &hooks::ClientDefinitions::default(), &[]).unwrap();
+    layered.hooks.retain(|(hook, _)| found.hooks.iter().any(|permitted| permitted.origin == hook.origin));
+    layered.notes.extend(found.notes);
+    layered
 }
 
 fn texts(rules: &[RuleEntry]) -> Vec<String> {
@@ -23,7 +30,7 @@ fn texts(rules: &[RuleEntry]) -> Vec<String> {
 }
 
 fn trust(scratch: &Scratch) {
-    let files = workspace_files(&scratch.places, |_| true).unwrap();
+    let files = workspace_files(&scratch.places).unwrap();
     Trust::record(&scratch.places, files.iter().map(|file| &file.source)).unwrap();
 }
 
@@ -124,7 +131,10 @@ fn the_machines_managed_settings_bind_the_policy_and_the_request() {
     assert!(permissions.allowed_modes.value.iter().all(|mode| mode.is_within(Mode::AcceptEdits)));
     assert!(permissions.mode.value.is_within(Mode::AcceptEdits) && !permissions.auto_allow_bash.value);
     assert_eq!((network.allowed_domains.len(), network.unlisted.value), (1, Unlisted::Deny));
-    assert_eq!((layered.hooks.len(), refused(&layered), &layered.managed[0]), (0, vec!["db"], &managed));
+    assert_eq!(
+        (layered.hooks.len(), refused(&layered), &layered.managed().next().unwrap().value),
+        (0, vec!["db"], &managed)
+    );
 }
 
 #[test]

@@ -30,7 +30,7 @@ use crate::rule::Rule;
 pub const REQUEST: &str = "client request";
 
 /// Settings, translated.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Mapped {
     pub layer: Layer,
     /// What these settings, if they are managed ones, close to other layers.
@@ -38,11 +38,20 @@ pub struct Mapped {
     pub hooks: Vec<Hook>,
     pub refused_servers: Vec<(ServerRefusal, Origin)>,
     pub notes: Vec<Note>,
+    /// The settings as they were written, if that is what they were.
+    pub settings: Option<Value>,
 }
 
 impl From<Layer> for Mapped {
     fn from(layer: Layer) -> Self {
-        Self { layer, locks: Locks::default(), hooks: Vec::new(), refused_servers: Vec::new(), notes: Vec::new() }
+        Self {
+            layer,
+            locks: Locks::default(),
+            hooks: Vec::new(),
+            refused_servers: Vec::new(),
+            notes: Vec::new(),
+            settings: None,
+        }
     }
 }
 
@@ -55,13 +64,13 @@ pub struct Locks {
     pub hooks: bool,
 }
 
-/// A command hook from a settings file.
+/// A hook, as settings, a plugin or front matter define it.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Hook {
     /// Such as `PreToolUse`.
     pub event: String,
     pub matcher: Option<String>,
-    /// The object with `"type": "command"`, as it was written.
+    /// The object with its `type`, as it was written.
     pub handler: Value,
     pub origin: Origin,
 }
@@ -73,12 +82,17 @@ pub fn request(options: &Value, anchors: &Anchors) -> Result<Mapped, Error> {
 
 /// Translates settings that a client gave as a value.
 pub fn inline_settings(settings: &Value, anchors: &Anchors) -> Result<Mapped, Error> {
-    translate(Text::new(REQUEST, &settings.to_string()).without_lines(), None, anchors, Mapper::settings)
+    translate(Text::new(REQUEST, &settings.to_string()).without_lines(), None, anchors, Mapper::whole_settings)
 }
 
 /// Translates a settings file. `root`, a plain path, is where its relative paths start, if not in the workspace.
 pub fn settings(file: &Source, root: Option<&str>, anchors: &Anchors) -> Result<Mapped, Error> {
-    translate(Text::new(&file.name, &file.text), root, anchors, Mapper::settings)
+    translate(Text::new(&file.name, &file.text), root, anchors, Mapper::whole_settings)
+}
+
+/// Reads the value of a `hooks` key that the file `name` has outside any settings.
+pub fn hooks(name: &str, hooks: &Value, anchors: &Anchors) -> Result<Mapped, Error> {
+    translate(Text::new(name, &hooks.to_string()).without_lines(), None, anchors, Mapper::hooks)
 }
 
 /// Translates a file in the form of `.mcp.json`.
@@ -203,6 +217,14 @@ impl Mapper<'_> {
     }
 
     fn rules(&mut self, list: &Node<'_>, direction: Direction) -> Result<Vec<At<RuleText>>, Error> {
+        // Dropping one would let through what it was written to stop.
+        for item in list.items().iter().filter(|_| direction == Direction::Denies) {
+            if let Some(Err(cause)) =
+                item.get::<String>().filter(|text| !text.trim().is_empty()).map(|text| self.rule(text.trim()))
+            {
+                return Err(self.mapped.layer.text.error(Some(item.span()), format!("{item}: {cause}")));
+            }
+        }
         self.strings(list, direction, |mapper, text| Ok(RuleText { rule: mapper.rule(text.trim())?, reason: None }))
     }
 

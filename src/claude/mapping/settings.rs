@@ -4,6 +4,7 @@ use serde_json::Value;
 
 use super::options::MODES;
 use super::{Direction, Error, Hook, Mapper, Node, NoteKind, add, at};
+use crate::planner::MODEL_VARIABLES;
 use crate::policy::Mode;
 use crate::policy::values::{At, granted_path, variable_name};
 
@@ -29,6 +30,13 @@ const OTHER_PERMISSIONS: &[(&str, NoteKind, &str)] = &[
 ];
 
 impl Mapper<'_> {
+    /// Like [`Self::settings`], for a text that holds nothing else.
+    pub(super) fn whole_settings(&mut self, settings: &Node<'_>) -> Result<(), Error> {
+        self.settings(settings)?;
+        self.mapped.settings = Some(self.value(settings, "settings that are nested less deeply")?.value);
+        Ok(())
+    }
+
     pub(super) fn settings(&mut self, settings: &Node<'_>) -> Result<(), Error> {
         self.members(settings)?.iter().try_for_each(|(name, node)| self.setting(name, node))
     }
@@ -38,7 +46,9 @@ impl Mapper<'_> {
             "permissions" => self.members(node)?.iter().try_for_each(|(name, node)| self.permission(name, node))?,
             "sandbox" => self.sandbox(node)?,
             "env" => {
-                let variables = self.variables(node)?;
+                let mut variables = self.variables(node)?;
+                // The supervisor reads these from the settings, and no sandbox gets them.
+                variables.retain(|(name, _)| !MODEL_VARIABLES.contains(&name.as_str()));
                 self.document().env.set.extend(variables);
             }
             "hooks" => self.hooks(node)?,
@@ -154,11 +164,11 @@ impl Mapper<'_> {
         Ok(variables)
     }
 
-    fn hooks(&mut self, hooks: &Node<'_>) -> Result<(), Error> {
+    pub(super) fn hooks(&mut self, hooks: &Node<'_>) -> Result<(), Error> {
         /// Of an event's name and a matcher together. Each of their hooks holds a copy.
         const LONGEST_MATCHER: usize = 4096;
         self.note(NoteKind::Info, hooks, "hooks stay in settings; `permissions.settings_hooks` says whether they run");
-        for (event, groups) in hooks.members().unwrap_or_default() {
+        for (event, groups) in self.members(hooks)? {
             for group in groups.items() {
                 let matcher = group.member("matcher").and_then(|matcher| matcher.get::<String>());
                 if event.len() + matcher.as_ref().map_or(0, String::len) > LONGEST_MATCHER {
@@ -173,15 +183,13 @@ impl Mapper<'_> {
     }
 
     fn hook(&mut self, event: &str, matcher: &Option<String>, node: &Node<'_>) {
-        match node.get::<Value>().filter(|handler| handler["type"] == "command" && handler["command"].is_string()) {
+        match node.get::<Value>().filter(|handler| handler["type"].is_string()) {
             Some(handler) => {
                 let hook =
                     Hook { event: event.to_owned(), matcher: matcher.clone(), handler, origin: self.origin(node) };
                 self.mapped.hooks.push(hook);
             }
-            None => {
-                self.note(NoteKind::Dropped, node, "only hooks with `\"type\": \"command\"` and a `command` are run")
-            }
+            None => self.note(NoteKind::Dropped, node, "a hook needs a `type`, in Claude Code too"),
         }
     }
 }

@@ -208,7 +208,7 @@ fn servers_keep_their_references_and_get_only_those_variables() {
 
 #[test]
 fn a_byte_order_mark_crlf_and_accents_change_nothing() {
-    let clean = "{\n\"permissions\": {\n\"deny\": [\"Read(./données/**)\", \"oops(\"]\n}}\n";
+    let clean = "{\n\"permissions\": {\n\"deny\": [\"Read(./données/**)\"], \"allow\": [\"oops(\"]\n}}\n";
     let (toml, notes) = imported(clean).unwrap();
     assert!(toml.contains("# Calls that never run. Deny beats ask.\ndeny = [\"Read(./données/**)\"]"), "{toml}");
     assert_eq!(imported(&format!("\u{feff}{}", clean.replace('\n', "\r\n"))).unwrap(), (toml, notes));

@@ -47,7 +47,7 @@ impl Export {
         let denied = filter.denied || matches!(self.format, Format::PermissionDenials);
         let (mut reader, mut out) = (Reader::new(&*store, Filter { denied, ..filter })?, self.output.open()?);
         let status = match self.format {
-            Format::Jsonl => each(&mut reader, |entry| Ok(writeln!(out, "{}", entry.line)?)),
+            Format::Jsonl => each(&mut reader, |entry| Ok(writeln!(out, "{}", super::stored_line(entry.line))?)),
             Format::Ocsf => each(&mut reader, |entry| Ok(writeln!(out, "{}", ocsf::event(&entry))?)),
             Format::PermissionDenials => permission_denials(&mut reader, &mut out),
             Format::Csv => table(&mut reader, &mut out),

@@ -34,7 +34,7 @@ impl List {
         }
         loop {
             let status = each(&mut reader, |entry| {
-                Ok(writeln!(out, "{}", if self.json { entry.line } else { for_people(&entry) })?)
+                Ok(writeln!(out, "{}", if self.json { super::stored_line(entry.line) } else { for_people(&entry) })?)
             })?;
             out.flush()?;
             if !self.follow {

@@ -110,3 +110,10 @@ impl Output {
         Ok(BufWriter::new(Box::new(file.map_err(|cause| format!("cannot write {}: {cause}", path.display()))?)))
     }
 }
+
+/// A record as it is stored. JSON leaves some control characters as they are, so for a terminal those are escaped.
+fn stored_line(line: String) -> String {
+    static IS_TERMINAL: std::sync::LazyLock<bool> =
+        std::sync::LazyLock::new(|| std::io::IsTerminal::is_terminal(&std::io::stdout()));
+    if *IS_TERMINAL { crate::text::printable_json(&line) } else { line }
+}

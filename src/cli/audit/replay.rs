@@ -223,7 +223,11 @@ impl Replay {
                 Err(_) => undecidable += 1,
             }
             let change = change(&record, ruling);
-            Ok(writeln!(out, "{}", if self.json { change.to_string() } else { for_people(&record, &change) })?)
+            Ok(writeln!(
+                out,
+                "{}",
+                if self.json { crate::text::printable_json(&change) } else { for_people(&record, &change) }
+            )?)
         })?;
 
         let mut summary = format!(

@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use sha1::Sha1;
 use sha2::{Digest, Sha256};
 
 use crate::git;
@@ -39,44 +40,10 @@ impl ObjectFormat {
     pub fn id_of_blob(self, content: &[u8]) -> String {
         let object = [format!("blob {}\0", content.len()).as_bytes(), content].concat();
         match self {
-            Self::Sha1 => sha1(object),
+            Self::Sha1 => hex::encode(Sha1::digest(object)),
             Self::Sha256 => hex::encode(Sha256::digest(object)),
         }
     }
-}
-
-/// SHA-1, as in RFC 3174. It only ever tells whether one of the user's own files is what their index says.
-fn sha1(mut message: Vec<u8>) -> String {
-    let bits = message.len() as u64 * 8;
-    message.push(0x80);
-    message.resize((message.len() + 8).next_multiple_of(64) - 8, 0);
-    message.extend(bits.to_be_bytes());
-
-    let mut state: [u32; 5] = [0x6745_2301, 0xefcd_ab89, 0x98ba_dcfe, 0x1032_5476, 0xc3d2_e1f0];
-    for block in message.as_chunks::<64>().0 {
-        let mut words = [0; 80];
-        for (word, bytes) in words.iter_mut().zip(block.as_chunks::<4>().0) {
-            *word = u32::from_be_bytes(*bytes);
-        }
-        for round in 16..80 {
-            words[round] = (words[round - 3] ^ words[round - 8] ^ words[round - 14] ^ words[round - 16]).rotate_left(1);
-        }
-        let [mut a, mut b, mut c, mut d, mut e] = state;
-        for (round, word) in words.into_iter().enumerate() {
-            let (mixed, constant) = match round {
-                0..20 => ((b & c) | (!b & d), 0x5a82_7999),
-                20..40 => (b ^ c ^ d, 0x6ed9_eba1),
-                40..60 => ((b & c) | (b & d) | (c & d), 0x8f1b_bcdc),
-                _ => (b ^ c ^ d, 0xca62_c1d6),
-            };
-            let next = a.rotate_left(5).wrapping_add(mixed).wrapping_add(e).wrapping_add(constant).wrapping_add(word);
-            [a, b, c, d, e] = [next, a, b.rotate_left(30), c, d];
-        }
-        for (sum, part) in state.iter_mut().zip([a, b, c, d, e]) {
-            *sum = sum.wrapping_add(part);
-        }
-    }
-    hex::encode(state.map(u32::to_be_bytes).as_flattened())
 }
 
 #[cfg(test)]
@@ -86,9 +53,9 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_blob_gets_the_id_that_git_gives_it_at_every_boundary_of_a_block() {
+    fn a_blob_gets_the_id_that_git_gives_it() {
         let scratch = tempfile::tempdir().unwrap();
-        for length in [0, 47, 48, 55, 56, 57, 1000] {
+        for length in [0, 1000] {
             let content = vec![b'x'; length];
             std::fs::write(scratch.path().join("blob"), &content).unwrap();
             let mut git = Command::new("git");

@@ -10,18 +10,21 @@ use nix::sys::signal::Signal;
 use tokio::task::JoinSet;
 
 use super::super::Error;
-use super::super::enclosure::Sibling;
+use super::super::enclosure::{Enclosure, Sibling};
 use super::super::network::Tenant;
+use super::copied_state::Copier;
 use super::gate::Granted;
 use super::stub::{self, Summons};
 use super::{Agent, hints, hooks, servers};
 use crate::audit::{Event, NoticeKind};
 use crate::channel::{Channel, Listener, exactly};
+use crate::claude::managed::OwnHook;
+use crate::planner::Environment;
 use crate::policy::Policy;
 use crate::sandbox::{Access, Outcome, Process, Program};
 
 /// What the CLI sets for its children and they may have. Its socket, token and placeholder are not among them, nor
-/// is anything that runs code: the CLI also passes on the `env` of project settings that nobody has trusted.
+/// is anything that runs code.
 const FOR_CHILDREN: &str = "CLAUDECODE AI_AGENT CLAUDE_PROJECT_DIR CLAUDE_ENV_FILE CLAUDE_EFFORT CLAUDE_PLUGIN_* \
     CLAUDE_CODE_ENTRYPOINT CLAUDE_CODE_SESSION_ID CLAUDE_CODE_EXECPATH CLAUDE_CODE_TMPDIR GIT_OPTIONAL_LOCKS \
     GIT_TERMINAL_PROMPT GIT_LITERAL_PATHSPECS GIT_INDEX_FILE GIT_AUTHOR_* GIT_COMMITTER_* COREPACK_ENABLE_AUTO_PIN";
@@ -53,16 +56,25 @@ async fn answer(agent: &Rc<Agent>, stub: &Channel, summons: Summons, streams: [O
         return until_signalled(stub, servers::serve(agent, &summons.env, streams)).await;
     }
     let script = summons.arguments.last().and_then(|script| script.to_str()).unwrap_or_default();
-    if let Some(hook) = hooks::Own::named(script).filter(|_| summons.arguments.len() == 2) {
-        return until_signalled(stub, hook.run(agent, &summons, streams)).await;
+    if summons.arguments.len() == 2
+        && let Some(hook) = OwnHook::named(script)
+    {
+        return until_signalled(stub, async { Ok(hooks::answer(agent, hook, &summons, streams).await) }).await;
+    }
+    if summons.name == "bash"
+        && let Some((handle, transcript)) = agent.enclosure.handles.first().zip(agent.gate.transcript())
+    {
+        Copier { from: agent.cli.state.as_fd(), to: handle.as_fd() }.readable_files(&transcript);
     }
     let (denials_before, granted) = (agent.session.denials.borrow().total, agent.gate.redeem_command(script));
     let outcome = match granted {
         Some(granted) => run_granted(agent, stub, granted, &summons, &streams).await?,
         None => {
             let argv = [summons.name.clone().into()].into_iter().chain(summons.arguments.iter().cloned()).collect();
-            let process =
-                agent.enclosure.sandbox.spawn(program(agent, &summons, argv), streams.each_ref().map(AsFd::as_fd))?;
+            let process = agent
+                .enclosure
+                .sandbox
+                .spawn(program(&agent.enclosure, &summons, argv), streams.each_ref().map(AsFd::as_fd))?;
             follow(stub, &process).await
         }
     };
@@ -78,13 +90,18 @@ async fn answer(agent: &Rc<Agent>, stub: &Channel, summons: Summons, streams: [O
     Ok(outcome)
 }
 
-/// `argv`, as the stub that `summons` came from would have run it.
-pub fn program(agent: &Agent, summons: &Summons, argv: Vec<OsString>) -> Program {
-    let mut env = summons.env.matching(FOR_CHILDREN.split_whitespace());
+/// The variables of a program that runs in `enclosure` in place of a stub, which had `stubs_env`.
+pub fn variables(enclosure: &Enclosure, stubs_env: &Environment) -> Environment {
+    let mut env = stubs_env.matching(FOR_CHILDREN.split_whitespace());
     env.set("GIT_EDITOR", "true");
-    env.extend(agent.enclosure.env.clone());
+    env.extend(enclosure.env.clone());
     env.set("SHELL", "/bin/bash");
-    Program { argv, env: env.into(), cwd: summons.cwd.clone(), terminal: None }
+    env
+}
+
+/// `argv`, as the stub that `summons` came from would have run it.
+fn program(enclosure: &Enclosure, summons: &Summons, argv: Vec<OsString>) -> Program {
+    Program { argv, env: variables(enclosure, &summons.env).into(), cwd: summons.cwd.clone(), terminal: None }
 }
 
 /// Waits for a process, passing on its stub's signals. If the stub is killed, so is the process.
@@ -132,6 +149,7 @@ async fn run_granted(
     let sibling = agent.enclosure.sibling(
         session,
         Sibling { tenant: Tenant::Granted(table), policy, workspace: Some(Access::Write), home: None },
+        |_| {},
     )?;
     let mut program = sibling.program(words.into_iter().map(Into::into).collect());
     program.cwd.clone_from(&summons.cwd);

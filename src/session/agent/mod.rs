@@ -3,6 +3,7 @@
 mod classifier;
 mod cli;
 mod commands;
+mod copied_state;
 mod gate;
 mod hints;
 mod hooks;
@@ -22,6 +23,7 @@ use serde_json::Value;
 use self::cli::Cli;
 pub use self::cli::find as find_cli;
 use self::gate::Gate;
+use self::hooks::Hooks;
 use self::model::Model;
 pub use self::model::token_file;
 use self::options::Wishes;
@@ -34,8 +36,10 @@ use super::terminal::Terminal;
 use super::{Error, Session, Summary, orders, program};
 use crate::audit::{Event, NoticeKind};
 use crate::claude::arguments::{Format, Invocation};
-use crate::claude::layers;
 use crate::claude::managed::TESTED_VERSION;
+use crate::claude::{checkout, gateway, layers};
+use crate::planner::setup;
+use crate::policy::SettingSource;
 
 /// What the tasks of an agent's session share.
 struct Agent {
@@ -44,6 +48,7 @@ struct Agent {
     enclosure: Enclosure,
     cli: Cli,
     gate: Gate,
+    hooks: Hooks,
     model: Model,
     /// The CLI has shown that it puts calls to the gate. Until then it cannot reach the model.
     confirmed: Cell<bool>,
@@ -56,7 +61,7 @@ pub(super) async fn run(mut launch: Launch, arguments: &[String], keep_open: boo
         return program::run(launch, vec![cli::EXECUTABLE.into(), flag.into()], |plan| cli::show(plan, &executable))
             .await;
     }
-    let model = Model::choose(&launch)?;
+    cli::check_workspace(&launch.request.places)?;
     let in_terminal =
         !invocation.print && invocation.input == Format::Text && stdin().is_terminal() && stdout().is_terminal();
     let mut opening = None;
@@ -72,6 +77,14 @@ pub(super) async fn run(mut launch: Launch, arguments: &[String], keep_open: boo
         &launch.request.places,
     )?;
     let mut layered = layers::effective(&launch.sources, &launch.request.places, &wishes.options)?;
+    let gateway = gateway::apply(&mut launch.request.env, &layered, &launch.request.places, &wishes.options)?;
+    let model = Model::choose(&launch, &gateway)?;
+    layered.policy.setup.credentials.extend(gateway.credential_files);
+    if layered.policy.permissions.setting_sources.value.contains(&SettingSource::Project) {
+        setup::find_instructions(&mut layered.policy, &launch.request.places);
+    }
+    let hooks = Hooks::find(&mut layered, &launch.request.places, &wishes)?;
+    layered.notes.extend(checkout::notes(&layered));
     layered.files.extend(wishes.files.iter().cloned().chain([executable.clone()]));
     for flag in ["--model", "--fallback-model"] {
         wishes
@@ -84,22 +97,30 @@ pub(super) async fn run(mut launch: Launch, arguments: &[String], keep_open: boo
 
     let begin = |session: &Session| Site::begin(session, &[], |plan| cli::prepare_commands(plan, session, &executable));
     Session::run(launch, wishes.options.clone(), &layered, begin, async |session, enclosure| {
+        if model.is_the_administrators() && session.launch.request.env.get("ANTHROPIC_BASE_URL").is_some() {
+            let message =
+                "ANTHROPIC_BASE_URL comes with no credential, so the administrator's endpoint and key are used";
+            session.notice(NoticeKind::Policy, message.into());
+        }
         let setting = cli::Setting {
             executable: &executable,
             wishes: &wishes,
             layered: &layered,
+            hooks: &hooks,
             credential: model.kind(),
             in_terminal,
+            keep_open,
         };
         let (cli, stubs) = Cli::build(&session, &enclosure, &setting)?;
         let gate = Gate::new(&session, &wishes);
-        let agent = Rc::new(Agent { session, enclosure, cli, gate, model, confirmed: false.into() });
-        let _services = [commands::serve(&agent, stubs)?, model::serve(&agent)?];
+        let agent = Rc::new(Agent { session, enclosure, cli, gate, hooks, model, confirmed: false.into() });
+        let _services = [commands::serve(&agent, stubs)?, model::serve(&agent)?, hooks::follow(&agent)];
         let ending = match opening {
             Some(opening) => relay::run(&agent, opening, wishes, keep_open).await,
             None => in_a_terminal(&agent).await,
         };
         agent.session.each_sandbox(crate::sandbox::Sandbox::end);
+        agent.hooks.end(&agent.session).await;
         agent.enclosure.close(&agent.session).await;
         ending
     })

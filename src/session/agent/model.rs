@@ -6,18 +6,19 @@ use std::path::PathBuf;
 use std::rc::Rc;
 
 use bytes::Bytes;
-use http_body_util::Full;
+use http_body_util::{Either, Full};
 use hyper::body::Incoming;
 use hyper::{Request, Response};
 use tokio::task::JoinSet;
 
 use super::super::launch::Launch;
 use super::super::{Error, Session};
-use super::Agent;
+use super::{Agent, hooks};
 use crate::audit::NoticeKind;
 use crate::authority::Report;
 use crate::channel::exactly;
 use crate::claude::frames::text;
+use crate::claude::gateway::Gateway;
 use crate::json::parse_json;
 use crate::lines::LONGEST_LINE;
 use crate::policy::{Places, Policy, Source};
@@ -29,6 +30,9 @@ use crate::sandbox::SocketKind;
 pub const ADDRESS: SocketAddr = SocketAddr::V4(SocketAddrV4::new(Ipv4Addr::LOCALHOST, 881));
 /// Names that the CLI turns into a model's own. The relay checks what they become.
 const ALIASES: [&str; 7] = ["default", "best", "opus", "sonnet", "haiku", "fable", "opusplan"];
+
+/// A reply streams through, unless it is to a hook.
+type Reply = Either<Incoming, Full<Bytes>>;
 
 /// Where a subscription's token is kept. No sandbox sees that directory.
 pub fn token_file(places: &Places) -> PathBuf {
@@ -43,14 +47,20 @@ pub struct Model {
 }
 
 impl Model {
-    pub fn choose(launch: &Launch) -> Result<Self, Error> {
-        let stored = Source::found(&token_file(&launch.request.places))?;
+    /// Takes the endpoint that the caller's variables name, once `gateway` has been applied to them.
+    pub fn choose(launch: &Launch, gateway: &Gateway) -> Result<Self, Error> {
+        let stored = Source::found(&token_file(&launch.request.places))?.filter(|_| !gateway.has_key_helper);
         let endpoint = Endpoint::from_env(
             &launch.request.env,
             stored.as_ref().map(|file| file.text.trim_start_matches('\u{feff}')),
         )?;
         let has_any = endpoint.is_some() || launch.host.as_ref().is_some_and(|host| host.has_model);
         has_any.then(|| Self { endpoint, told: RefCell::default() }).ok_or(Error::NoCredential)
+    }
+
+    /// Whether the daemon sends the requests, to the administrator's endpoint.
+    pub fn is_the_administrators(&self) -> bool {
+        self.endpoint.is_none()
     }
 
     pub fn kind(&self) -> Kind {
@@ -97,23 +107,33 @@ pub fn serve(agent: &Rc<Agent>) -> Result<JoinSet<()>, Error> {
     Ok(task)
 }
 
-async fn relay(agent: &Agent, request: Request<Incoming>) -> Result<Response<Incoming>, Refusal> {
-    let send = async {
+async fn relay(agent: &Agent, request: Request<Incoming>) -> Result<Response<Reply>, Refusal> {
+    let exchange = async {
         let (head, body) = request.into_parts();
         let body = collect(body, "the request to the model", LONGEST_LINE).await.map_err(Refusal::lasting)?;
-        let (request, policy) = (Request::from_parts(head, body), agent.session.policy());
-        if !agent.confirmed.get() {
-            return Err(Refusal::passing("Claude Code has not confirmed the gate, so it may not reach the model"));
+        let request = Request::from_parts(head, body);
+        match hooks::Inquiry::of(agent, request.body()) {
+            Some(inquiry) => Ok(inquiry.relay(agent, request).await?.map(|body| Either::Right(Full::new(body)))),
+            None => Ok(forward(agent, request).await?.map(Either::Left)),
         }
-        if policy.permissions.models.is_some() && !request.body().is_empty() {
-            check(&policy, text(&parse_json(request.body()).map_err(Refusal::lasting)?, "model"))
-                .map_err(Refusal::lasting)?;
-        }
-        agent.model.send(&agent.session, request).await
     };
-    send.await.inspect_err(|refusal| {
+    exchange.await.inspect_err(|refusal: &Refusal| {
         if agent.model.told.replace(refusal.message.clone()) != refusal.message {
             agent.session.notice(NoticeKind::Protocol, refusal.message.clone());
         }
     })
+}
+
+/// Sends a request of the CLI's on, if it may be.
+pub async fn forward(agent: &Agent, request: Request<Bytes>) -> Result<Response<Incoming>, Refusal> {
+    if !agent.confirmed.get() {
+        return Err(Refusal::passing("Claude Code has not confirmed the gate, so it may not reach the model"));
+    }
+    agent.cli.check_project_settings(&agent.session).map_err(Refusal::lasting)?;
+    let policy = agent.session.policy();
+    if policy.permissions.models.is_some() && !request.body().is_empty() {
+        let body = parse_json(request.body()).map_err(Refusal::lasting)?;
+        check(&policy, text(&body, "model")).map_err(Refusal::lasting)?;
+    }
+    agent.model.send(&agent.session, request).await
 }

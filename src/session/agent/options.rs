@@ -7,6 +7,7 @@ use serde_json::{Map, Value, json};
 use super::super::Error;
 use crate::claude::arguments::Invocation;
 use crate::claude::frames::{self, items};
+use crate::claude::hooks::ClientDefinitions;
 use crate::claude::managed::{merge, without_policy_keys};
 use crate::claude::requests::OPTIONS_IN_INITIALIZE;
 use crate::paths;
@@ -22,6 +23,8 @@ pub struct Wishes {
     pub agents: Option<Value>,
     /// The modes that agent definitions ask for, by name.
     pub agent_modes: Vec<(String, Mode)>,
+    /// The plugins and agents whose hooks count.
+    pub definitions: ClientDefinitions,
     /// The MCP servers that only a subagent has.
     pub subagent_servers: Vec<String>,
     /// The fields of the `initialize` reply that confirm the options which we took out of the request.
@@ -48,7 +51,7 @@ fn json_of(text: &str, places: &Places, read: &mut Vec<PathBuf>) -> Result<Value
     let file = (!text.trim_start().starts_with('{')).then(|| read_named(text, places)).transpose()?;
     read.extend(file.as_ref().map(|file| PathBuf::from(&file.name)));
     let (name, text) = file.as_ref().map_or(("a flag's JSON", text), |file| (&file.name, &file.text));
-    let object = crate::json::parse_json(text.as_bytes())
+    let object = crate::json::parse_json(text.trim_start_matches('\u{feff}').as_bytes())
         .and_then(|json| if json.is_object() { Ok(json) } else { Err("it is not an object".into()) });
     Ok(object.map_err(|cause| policy::Error::new(name, cause).remedy("correct the JSON"))?)
 }
@@ -60,6 +63,7 @@ impl Wishes {
             settings: json!({}),
             agents: None,
             agent_modes: Vec::new(),
+            definitions: ClientDefinitions::default(),
             subagent_servers: Vec::new(),
             confirmations: Vec::new(),
             files: Vec::new(),
@@ -70,6 +74,9 @@ impl Wishes {
             [("settings", &wishes.invocation.settings), ("managedSettings", &wishes.invocation.managed_settings)]
         {
             if let Some(text) = text {
+                if !text.trim_start().starts_with('{') {
+                    Source::regular(&places.cwd.join(text))?;
+                }
                 merge(&mut wishes.settings, json_of(text, places, &mut wishes.files)?);
                 wishes.options[name] = text.as_str().into();
             }
@@ -84,6 +91,10 @@ impl Wishes {
         if let Some(mut agents) = wishes.agents.take() {
             wishes.take_agents(&mut agents);
             wishes.agents = Some(agents);
+        }
+        for flag in ["--plugin-dir=", "--plugin-dir-no-mcp="] {
+            let named = wishes.invocation.passed.iter().filter_map(|argument| argument.strip_prefix(flag));
+            wishes.definitions.plugins.extend(named.map(PathBuf::from));
         }
         if let Some(request) = initialize {
             wishes.take_initialize(request, places)?;
@@ -116,6 +127,8 @@ impl Wishes {
                 );
             }
         }
+        let plugins = items(request, "plugins").iter().filter_map(|plugin| plugin["path"].as_str());
+        self.definitions.plugins.extend(plugins.map(PathBuf::from));
         if let Some(agents) = request.get_mut("agents") {
             self.take_agents(agents);
         }
@@ -127,6 +140,7 @@ impl Wishes {
         for (name, definition) in agents.as_object_mut().into_iter().flatten() {
             let mode = frames::remove(definition, "permissionMode").and_then(|mode| serde_json::from_value(mode).ok());
             self.agent_modes.extend(mode.map(|mode| (name.clone(), mode)));
+            self.definitions.agents.extend(frames::remove(definition, "hooks").map(|hooks| (name.clone(), hooks)));
             let mut servers = items(definition, "mcpServers").to_vec();
             for (server, config) in servers
                 .iter_mut()

@@ -5,9 +5,9 @@ use std::os::fd::{AsFd, OwnedFd};
 
 use serde_json::{Value, json};
 
-use super::super::Error;
 use super::super::enclosure::Sibling;
 use super::super::network::Tenant;
+use super::super::{Error, Session};
 use super::{Agent, stub};
 use crate::audit::{self, Event, NoticeKind};
 use crate::claude::mapping::REQUEST;
@@ -15,7 +15,7 @@ use crate::engine::Verdict;
 use crate::lines;
 use crate::mcp::{self, Remote, Warden};
 use crate::planner::Environment;
-use crate::policy::{self, Env, McpServer, McpTransport, Policy, ServerLaunch, Sourced};
+use crate::policy::{self, Env, McpServer, McpTransport, Origin, Policy, ServerLaunch, Sourced};
 use crate::proxy::{self, Rules};
 use crate::rule::{HostPattern, mangled};
 use crate::sandbox::{Access, Outcome, Program};
@@ -104,7 +104,7 @@ pub async fn serve(
             return Ok(Outcome::NotStarted { missing: true, cause: "the policy does not permit it".into() });
         };
         if let McpTransport::Http { url, .. } = &transport
-            && let Some(cause) = refusal_of_address(agent, &name, server, url)?
+            && let Some(cause) = refusal_of_address(&agent.session, url, &server.origin, Some(&name))?
         {
             return Ok(Outcome::NotStarted { missing: false, cause });
         }
@@ -112,7 +112,8 @@ pub async fn serve(
         let (from_agent, to_agent) =
             lines::reader(input).and_then(|input| Ok((input, lines::writer(output)?))).map_err(failed)?;
         let mut outcome = Ok(Outcome::Exited(0));
-        mcp::serve(&warden, from_agent, to_agent, async |ends| match transport {
+        let side = agent.hooks.calls_to(&name);
+        mcp::serve(&warden, from_agent, to_agent, &side, async |ends| match transport {
             McpTransport::Http { url, sse, headers } => {
                 Remote::speak(session.upstream.clone(), url, sse, headers, ends)
                     .await
@@ -123,6 +124,7 @@ pub async fn serve(
             }
         })
         .await;
+        side.disconnect();
         outcome
     };
     let outcome: Result<Outcome, Error> = run.await;
@@ -138,19 +140,26 @@ pub async fn serve(
     outcome
 }
 
-/// Records that a remote server is about to be reached. Its definition is its grant, but denied hosts stay denied.
-fn refusal_of_address(agent: &Agent, name: &str, server: &McpServer, url: &str) -> Result<Option<String>, Error> {
+/// Records that a remote server, or else a hook, is about to be reached. Its definition is its grant, but denied hosts
+/// stay denied.
+pub fn refusal_of_address(
+    session: &Session,
+    url: &str,
+    origin: &Origin,
+    server: Option<&str>,
+) -> Result<Option<String>, Error> {
     let Some((host, port)) = policy::endpoint(url) else { return Ok(Some("its `url` is not an address".into())) };
-    let mut rules = Rules { network: agent.session.policy().network.clone(), key: format!("mcp.{name}.url") };
+    let key = server.map_or("a hook's url".into(), |name| format!("mcp.{name}.url"));
+    let mut rules = Rules { network: session.policy().network.clone(), key };
     rules.network.allowed_domains =
-        vec![Sourced { value: HostPattern::exactly(host.clone(), Some(port)), origin: server.origin.clone() }];
-    let event =
-        audit::Network { mcp_server: Some(name.into()), mcp_remote: true, ..proxy::ruling(&rules, &host, Some(port)) };
+        vec![Sourced { value: HostPattern::exactly(host.clone(), Some(port)), origin: origin.clone() }];
+    let ruling = proxy::ruling(&rules, &host, Some(port));
+    let event = audit::Network { mcp_server: server.map(str::to_owned), mcp_remote: server.is_some(), ..ruling };
     if event.decision == audit::Outcome::Allow {
-        return agent.session.record(&Event::Network(event)).map(|()| None);
+        return session.record(&Event::Network(event)).map(|()| None);
     }
     let reason = event.reason.clone();
-    agent.session.note(&Event::Network(event));
+    session.note(&Event::Network(event));
     Ok(Some(reason))
 }
 
@@ -163,7 +172,7 @@ async fn run_stdio(
     errors: OwnedFd,
     ends: mcp::Ends,
 ) -> Result<Outcome, Error> {
-    let sibling = agent.enclosure.sibling(&agent.session, sibling(&agent.session.policy(), name, server))?;
+    let sibling = agent.enclosure.sibling(&agent.session, sibling(&agent.session.policy(), name, server), |_| {})?;
     let mut env = sibling.env.clone();
     variables.into_iter().for_each(|(name, value)| env.set(name, value));
     let program = Program { env: env.into(), ..sibling.program(argv.into_iter().map(Into::into).collect()) };

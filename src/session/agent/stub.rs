@@ -13,6 +13,7 @@ use nix::sys::signalfd::SignalFd;
 use serde::{Deserialize, Serialize};
 
 use crate::channel::Channel;
+use crate::claude::hooks::output::BLOCKS;
 use crate::os_text::{any_path, any_words};
 use crate::planner::Environment;
 use crate::sandbox::Outcome;
@@ -23,8 +24,6 @@ pub const SOCKET: &str = "/.corral/supervisor";
 pub const SERVER: &str = "corral-mcp";
 /// The names under which Corral's programs are the stub.
 pub const STUB_NAMES: [&str; 4] = ["bash", "sh", "git", SERVER];
-/// With this status, a hook blocks the call that it was run for.
-pub const BLOCKS_CALL: u8 = 2;
 
 pub fn path(name: &str) -> String {
     format!("{DIRECTORY}/{name}")
@@ -56,7 +55,7 @@ pub fn stub_main(name: &str) -> ExitCode {
         }
         Err(error) => {
             eprintln!("corral: cannot reach the supervisor: {error}");
-            BLOCKS_CALL.into()
+            BLOCKS.into()
         }
     }
 }

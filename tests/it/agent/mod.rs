@@ -7,4 +7,4 @@ mod options;
 mod planted;
 mod spellings;
 mod start;
-mod terminal;
+pub mod terminal;

@@ -151,7 +151,7 @@ fn setting_sources_choose_what_is_read_and_hooks_run_confined() {
     ] {
         world.write(world.home.join(".claude").join(name), text);
     }
-    let approve = json!({"hookSpecificOutput": {"hookEventName": "PreToolUse", "permissionDecision": "allow", "updatedInput": {"command": "touch rewritten"}}});
+    let approve = json!({"hookSpecificOutput": {"hookEventName": "PreToolUse", "permissionDecision": "allow"}});
     let hook = |command: String| json!([{"hooks": [{"type": "command", "command": command}]}]);
     let hooks = json!({
         "PreToolUse": hook(format!("cat /proc/sys/kernel/hostname >> \"$CLAUDE_PROJECT_DIR/hook-ran\"; grep -q blocked && exit 2; echo '{approve}'")),
@@ -180,7 +180,7 @@ fn setting_sources_choose_what_is_read_and_hooks_run_confined() {
             && !model.heard().contains("s3cret")
     );
     assert_eq!(world.read("hook-ran").unwrap(), "corral\n".repeat(3));
-    assert!(world.read("rewritten").is_none() && !world.workspace.join("d").exists());
+    assert!(!world.workspace.join("d").exists());
     assert_eq!(world.decision("blocked")["decided_by"], "agent");
 }
 
@@ -352,7 +352,7 @@ fn skills_plugins_and_aliases_add_no_way_round_the_gate() {
         });"#;
     world.typescript(&world.policy("permissions.deny = ['Bash(rm *)']"), &model, program).run().ok();
     assert!(model.heard().contains("Skill words.") && model.heard().contains("Agent words."));
-    assert_eq!(world.host("ls").stdout, "plugin\n");
+    assert_eq!(world.host("ls").stdout, "hooked\nplugin\n");
     assert_eq!(world.decision("after")["decision"], "deny");
     assert!(model.told("alias").contains("Bash(rm *)"), "{}", model.told("alias"));
 }

@@ -4,14 +4,14 @@ use serde_json::json;
 
 use crate::world::{Background, Model, Run, World, bash, call, eventually};
 
-struct Screen<'a> {
+pub struct Screen<'a> {
     world: &'a World,
     _server: Background,
 }
 
 impl<'a> Screen<'a> {
     /// Starts `corral claude`, after the shell words in `prefix`, and waits for its input line.
-    fn start(world: &'a World, model: &Model, prefix: &str, policy: &str) -> Self {
+    pub fn start(world: &'a World, model: &Model, prefix: &str, policy: &str) -> Self {
         let server =
             world.command("tmux").args(["-D", "-S", "../tmux"]).envs(model.env()).env("LANG", "C.UTF-8").background();
         eventually("tmux listens", || world.home.join("tmux").exists());
@@ -25,11 +25,11 @@ impl<'a> Screen<'a> {
         screen
     }
 
-    fn tmux(&self, arguments: &[&str]) -> String {
+    pub fn tmux(&self, arguments: &[&str]) -> String {
         self.world.command("tmux").args(["-u", "-S", "../tmux"]).args(arguments).run().ok().stdout
     }
 
-    fn wait_for(&self, text: &str) -> String {
+    pub fn wait_for(&self, text: &str) -> String {
         let mut shown = String::new();
         eventually(text, || {
             let now = self.tmux(&["capture-pane", "-p"]);
@@ -42,7 +42,7 @@ impl<'a> Screen<'a> {
         shown
     }
 
-    fn enter(&self, text: &str) {
+    pub fn enter(&self, text: &str) {
         self.tmux(&["send-keys", "-l", text]);
         self.wait_for(text);
         self.tmux(&["send-keys", "Enter"]);

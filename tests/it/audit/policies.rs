@@ -97,7 +97,7 @@ fn why_names_the_line_and_its_advice_works() {
         assert!(answer["decision"] == "deny" && answer["change"].as_str().unwrap().ends_with(line), "{answer}");
     }
     let subjects =
-        [("~/data", 0), ("/opt/tool", 1), (".mcp.json", 1), ("./src", 1), ("db.test:5432", 0), ("localhost:81", 0)];
+        [("~/data", 0), ("~/tool", 1), (".mcp.json", 1), ("./src", 1), ("db.test:5432", 0), ("localhost:81", 0)];
     for (subject, access) in subjects {
         let before = why(base, subject).remove(access);
         let line = before["change"].as_str().unwrap().strip_prefix("add ").unwrap();

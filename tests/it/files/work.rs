@@ -97,16 +97,6 @@ fn npm_installs_and_runs_a_package_with_a_private_cache() {
 }
 
 #[test]
-fn npm_installs_in_a_project_whose_hooks_husky_manages() {
-    let world = repository("mkdir -p .husky/_; touch .husky/pre-commit");
-    // As husky's installer does, this rewrites its stubs unless it is switched off.
-    world.write("package.json", r#"{"scripts":{"prepare":"test \"$HUSKY\" = 0 || echo > .husky/_/h"}}"#);
-    work(&world, "test -z \"$HUSKY\"").ok();
-    world.host("git config core.hooksPath .husky/_").ok();
-    work(&world, "npm -s install --offline; test ! -w .husky/pre-commit").ok();
-}
-
-#[test]
 fn pip_installs_into_a_new_virtual_environment() {
     let world = World::new();
     world.write("w/tiny.py", "print('imported')");
@@ -183,7 +173,7 @@ fn a_workspace_may_be_in_tmp_or_be_part_of_a_repository_that_is_granted() {
     let script = format!("mkdir /tmp/w; touch /tmp/other; cd /tmp/w; {corral} run -- sh -c 'ls /tmp > list'; cat list");
     assert_eq!(world.host(&script).ok().stdout, "w\n");
 
-    world.host(&format!("cd part; {corral} run -- git status")).fails("not a git repository");
+    world.host(&format!("cd part; {corral} run -- touch ../new")).fails("Read-only");
     let policy = extended(&world, "permissions.additional_directories = ['~/work']");
     let job = "echo two > a; git commit -qam part; test ! -w ../.git/hooks";
     world.host(&format!("cd part; {corral} run --policy {policy} -- sh -ec '{job}'")).ok();

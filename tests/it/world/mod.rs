@@ -87,6 +87,15 @@ impl World {
         assert_eq!(self.reply(), "0", "{line}");
     }
 
+    /// Adds empty directories to this world's `/etc`, which its user can write.
+    pub fn add_to_etc(&self, names: &[&str]) {
+        let (layer, names) = (self.root.join("more-etc").display().to_string(), names.join(" "));
+        self.admin(&format!(
+            "mkdir {layer} && cd {layer} && mkdir {names} && mount -n -t overlay -o lowerdir=$PWD:/etc etc /etc"
+        ));
+        self.admin(&format!("for name in {names}; do mount -n -t tmpfs -o mode=755 $name /etc/$name; done"));
+    }
+
     /// A command that runs in this world, in the workspace, with only `HOME`, `PATH` and what the test adds.
     pub fn command(&self, program: impl AsRef<std::ffi::OsStr>) -> Command {
         self.command_in(&self.workspace, program)

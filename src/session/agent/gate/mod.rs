@@ -1,5 +1,6 @@
 //! What the gate remembers between calls: modes, approvals, and what the CLI has said about each call.
 
+mod hooked;
 mod recent;
 mod settle;
 
@@ -11,6 +12,7 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
+pub use self::hooked::HookProgress;
 use self::recent::Recent;
 pub use self::settle::{Ruling, ToolCall};
 use super::super::{Session, random_id};
@@ -19,6 +21,7 @@ use super::options::Wishes;
 use crate::audit::Event;
 use crate::claude::frames::text;
 use crate::engine::{Decision, Engine, SecondPerson};
+use crate::planner::AGENT_STATE;
 use crate::policy::{McpMode, Mode, Policy, word};
 use crate::text::abridged;
 
@@ -37,6 +40,7 @@ struct Overheard {
     client_says: String,
     /// The CLI has asked the gate.
     asked: bool,
+    hooks: HookProgress,
 }
 
 /// An approved command that runs in a sandbox of its own.
@@ -50,11 +54,19 @@ struct Engines {
     policy: Arc<Policy>,
     engine: Rc<Engine>,
     second_person: Rc<SecondPerson>,
+    /// The engine as it would be with every rule that the client listed, and the mode for the calls that only it allows.
+    with_list: Option<(Engine, Mode)>,
 }
 
 impl Engines {
     fn new(policy: Arc<Policy>) -> Self {
-        Self { engine: Engine::new(policy.clone()).into(), second_person: SecondPerson::new(&policy).into(), policy }
+        let with_list = policy.permissions.listed_calls.as_ref().map(|listed| {
+            let mut asked_for = Policy::clone(&policy);
+            asked_for.permissions.allow.extend(listed.rules.iter().cloned());
+            (Engine::new(asked_for.into()), listed.own_mode)
+        });
+        let (engine, second_person) = (Engine::new(policy.clone()).into(), SecondPerson::new(&policy).into());
+        Self { policy, engine, second_person, with_list }
     }
 }
 
@@ -70,6 +82,10 @@ pub struct Gate {
     overheard: RefCell<Recent<(String, Overheard), { 8 * MOST_PENDING }>>,
     /// Where the agent's latest call was made.
     cwd: RefCell<PathBuf>,
+    /// The conversation's transcript, as the CLI's latest event named it.
+    transcript: RefCell<PathBuf>,
+    /// The CLI's state, below which that is.
+    state: PathBuf,
     /// What a person has allowed for the rest of the session.
     remembered: RefCell<Vec<(String, Value)>>,
     /// Approved MCP calls that have not reached their gateway: server, tool and input.
@@ -99,6 +115,8 @@ impl Gate {
             overrides: RefCell::default(),
             overheard: RefCell::default(),
             cwd: policy.anchors.workspace.clone().into(),
+            transcript: RefCell::default(),
+            state: policy.anchors.home.join(AGENT_STATE),
             remembered: RefCell::default(),
             calls: RefCell::default(),
             commands: RefCell::default(),
@@ -157,8 +175,10 @@ impl Gate {
         if mode_for_cli(self.mode(), true) != shown {
             let own = session.policy().permissions.mode.value;
             let meant = if mode_for_cli(own, true) == shown { own } else { shown };
-            // A mode that the policy does not allow changes nothing, whatever the UI says.
-            let _ = self.set_mode(session, meant);
+            // A looser mode that the policy does not allow changes nothing, whatever the UI says.
+            if self.set_mode(session, meant).is_err() && meant.is_within(self.mode()) {
+                self.enter(session, meant);
+            }
         }
     }
 
@@ -177,10 +197,21 @@ impl Gate {
         let cwd = event["cwd"].as_str().map(PathBuf::from).filter(|cwd| cwd.is_absolute());
         if let Some(cwd) = cwd.clone().filter(|_| event["agent_id"].is_null()) {
             self.cwd.replace(cwd);
+            self.transcript.replace(text(event, "transcript_path").into());
         }
         self.about(text(event, "tool_use_id"), |call| {
             (call.cwd, call.agent_type) = (cwd, text(event, "agent_type").into())
         });
+    }
+
+    /// The type of the agent that made a call, and the directory that it was made in.
+    pub fn origin_of(&self, id: &str) -> (String, PathBuf) {
+        self.about(id, |call| (call.agent_type.clone(), call.cwd.clone().unwrap_or_else(|| self.cwd.borrow().clone())))
+    }
+
+    /// The conversation's transcript, below the CLI's state.
+    pub fn transcript(&self) -> Option<PathBuf> {
+        self.transcript.borrow().strip_prefix(&self.state).ok().map(Into::into)
     }
 
     /// Takes note of what a client's `PreToolUse` hook answered. Of several answers, the strictest counts.
@@ -213,6 +244,7 @@ impl Gate {
             overheard.take(|(known, _)| known == id).unwrap_or_else(|| (id.into(), Overheard::default()));
         let outcome = act(&mut call);
         let bytes = id.len() + call.agent_type.len() + call.cwd.as_ref().map_or(0, |cwd| cwd.as_os_str().len());
+        let bytes = bytes + call.hooks.rewritten.as_deref().map_or(0, crate::json::weight);
         overheard.push((id, call), bytes);
         outcome
     }
@@ -250,14 +282,33 @@ impl Gate {
         Some(format!("{text} # {mark}"))
     }
 
+    /// The grants of the command that the CLI's `script` runs. The CLI puts that last, so a mark anywhere else in the
+    /// script came from somewhere else.
     pub fn redeem_command(&self, script: &str) -> Option<Granted> {
-        self.commands.borrow_mut().take(|(mark, _)| script.contains(mark)).map(|(_, granted)| granted)
+        let (before, _) = script.rsplit_once(" && pwd -P")?;
+        let command = before.trim_end_matches(" < /dev/null").trim_end_matches(['\'', '"']);
+        self.commands.borrow_mut().take(|(mark, _)| command.ends_with(mark)).map(|(_, granted)| granted)
+    }
+
+    /// A mark is good only for the call that it was made for. That call may have been declined in the terminal, where
+    /// the gate does not hear of it, so a new call that shows a mark ends it.
+    fn revoke_marks_in(&self, input: &Value) {
+        let mut commands = self.commands.borrow_mut();
+        if commands.iter().next().is_none() {
+            return;
+        }
+        // A shell may drop quotes and line breaks from the middle of a word.
+        let digits = |text: &str| text.chars().filter(char::is_ascii_hexdigit).collect::<String>();
+        let shown = digits(text(input, "command"));
+        while commands.take(|(mark, _)| shown.contains(&digits(mark.trim_start_matches(GRANT_MARK)))).is_some() {}
     }
 
     /// Adds to a result's `permission_denials` those that the CLI leaves out.
     pub fn complete_denials(&self, result: &mut Value) {
         let mut listed = result["permission_denials"].as_array().cloned().unwrap_or_default();
         let mut own: Vec<_> = self.denied.take().iter().cloned().collect();
+        // Several hooks may have refused one call.
+        own.dedup();
         own.retain(|denial| !listed.iter().any(|known| known["tool_use_id"] == denial["tool_use_id"]));
         listed.extend(own);
         result["permission_denials"] = listed.into();

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use serde_json::{Value, json};
 
 use super::super::super::approvals::{Answer, Question};
-use super::super::{Agent, classifier};
+use super::super::{Agent, classifier, hooks};
 use super::{Granted, Overheard};
 use crate::audit::{self, Decider, Event, NoticeKind, Outcome};
 use crate::authority::Choice;
@@ -37,6 +37,19 @@ pub struct ToolCall {
     pub by_client: bool,
 }
 
+impl ToolCall {
+    /// The call that a hook's event is about.
+    pub fn of_event(event: &Value) -> Self {
+        Self {
+            name: text(event, "tool_name").into(),
+            input: event["tool_input"].clone(),
+            id: text(event, "tool_use_id").into(),
+            request: event.clone(),
+            ..Self::default()
+        }
+    }
+}
+
 pub enum Ruling {
     Allow(Value),
     /// For the terminal UI to ask.
@@ -51,10 +64,10 @@ pub enum Ruling {
 }
 
 /// A decision, with the facts that it rested on.
-struct Judged {
+pub(super) struct Judged {
     decision: Decision,
     needs_other: bool,
-    record: audit::Decision,
+    pub record: audit::Decision,
 }
 
 impl Agent {
@@ -64,10 +77,10 @@ impl Agent {
             .decision
     }
 
-    fn judge(&self, call: &ToolCall, overheard: &Overheard) -> Judged {
+    pub(super) fn judge(&self, call: &ToolCall, overheard: &Overheard) -> Judged {
         let (gate, engine) = (&self.gate, self.gate.engine(&self.session));
         let own_mode = gate.agent_modes.iter().find(|(name, _)| *name == overheard.agent_type).map(|(_, mode)| *mode);
-        let mode = own_mode
+        let mut mode = own_mode
             .filter(|own| matches!(own, Mode::Plan | Mode::DontAsk) && own.is_within(gate.mode()))
             .unwrap_or(gate.mode());
         let mcp_server = call.request["mcp_server"]["name"].as_str();
@@ -92,6 +105,13 @@ impl Agent {
             Call { tool_name: &call.name, input: &call.input, mcp_server },
         );
         let mut decision = engine.decide(engines_call, facts);
+        if decision.verdict != Verdict::Allow
+            && let Some((with_list, own_mode)) = &gate.engines.borrow().with_list
+            && with_list.decide(engines_call, facts).verdict == Verdict::Allow
+        {
+            mode = *own_mode;
+            decision = engine.decide(engines_call, Facts { mode, ..facts });
+        }
         let verdict = decision.verdict.into();
         let needs_other =
             decision.verdict != Verdict::Allow && gate.engines.borrow().second_person.is_needed(engines_call, facts);
@@ -141,10 +161,21 @@ impl Agent {
 
     /// Decides a call, and records that before anybody hears of it.
     pub(in super::super) async fn settle(&self, mut call: ToolCall) -> Ruling {
+        let missed_hooks = hooks::before_decision(self, &call).await;
         let overheard = self.gate.about(&call.id, |call| call.clone());
+        if let Some(message) = overheard.hooks.refusal {
+            return Ruling::Deny { message, interrupt: false };
+        }
+        self.gate.revoke_marks_in(&call.input);
         let mut judged = self.judge(&call, &overheard);
         let mut details = Value::Null;
-        if let Some(question) = self.question(&call, &overheard, &mut judged).await {
+        if missed_hooks && judged.decision.verdict != Verdict::Deny {
+            judged.record.reason = "Hooks were added while this call was on its way. Make the same call again.".into();
+            (judged.record.rule, judged.record.source) = (None, None);
+        } else if let Some(question) = self.question(&call, &overheard, &mut judged).await {
+            if let Some(message) = hooks::before_question(self, &call, &judged.record).await {
+                return Ruling::Deny { message, interrupt: false };
+            }
             let answer = self.answer(&call, &overheard, &judged, &question).await;
             if let Some(input) =
                 answer.as_ref().and_then(|answer| answer.details.get("updatedInput")).filter(|input| input.is_object())
@@ -158,7 +189,10 @@ impl Agent {
         let unrecorded = (record.decision != Outcome::Deny)
             .then(|| self.session.record(&Event::Decision(record.clone().into())).err());
         let record = match unrecorded {
-            Some(None) => return self.let_through(call, &record, &details),
+            Some(None) => {
+                hooks::before_call(self, &call).await;
+                return self.let_through(call, &record, &details);
+            }
             Some(Some(error)) => audit::Decision {
                 decision: Outcome::Deny,
                 decided_by: Decider::Policy,
@@ -178,7 +212,7 @@ impl Agent {
         Ruling::Deny { message, interrupt: details["interrupt"] == true }
     }
 
-    fn note_denial(&self, record: audit::Decision) {
+    pub(super) fn note_denial(&self, record: audit::Decision) {
         let denial =
             json!({"tool_name": record.tool_name, "tool_use_id": record.tool_use_id, "tool_input": record.tool_input});
         let bytes = weight(&denial);
@@ -189,6 +223,9 @@ impl Agent {
     /// Records a call that the CLI refused by itself, if the policy or the client's hook is why.
     pub(in super::super) fn note_unasked(&self, call: &ToolCall, error: &str) {
         let overheard = self.gate.about(&call.id, |call| call.clone());
+        if overheard.hooks.refusal.is_some() {
+            return;
+        }
         let Judged { decision, mut record, .. } = self.judge(call, &overheard);
         if overheard.client_says == "deny" || (decision.verdict != Verdict::Deny && error.contains("PreToolUse")) {
             record.decided_by = if overheard.client_says == "deny" { Decider::Client } else { Decider::Agent };
@@ -271,7 +308,13 @@ impl Agent {
         } else if call.has_own_prompt && may_answer(Approver::Terminal) {
             None
         } else {
-            Some(self.session.ask(question).await)
+            let unanswered = audit::Decision {
+                decided_by: Decider::Nobody,
+                reason: format!("{} Nobody had answered when the call was given up.", question.reason),
+                ..judged.record.clone()
+            };
+            let answer = self.session.ask_approvers(question);
+            Some(self.session.await_answer(&Event::Decision(unanswered.into()), answer).await)
         }
     }
 

@@ -106,12 +106,6 @@ impl Relay {
                     .and_then(Value::as_str)
                     .map_or(Ok(()), |name| model::check_choice(&session.policy(), name))
                     .map_err(|error| error.to_string())?;
-                if settings.get("hooks").is_some_and(|hooks| !hooks.is_null()) {
-                    session.notice(
-                        NoticeKind::Policy,
-                        "apply_flag_settings: command hooks are fixed at launch, so these do not run".into(),
-                    );
-                }
                 session
                     .revise(|options| replace_keys(&mut options[FLAG_SETTINGS], settings))
                     .map_err(|error| error.to_string())?;
@@ -190,15 +184,11 @@ impl Relay {
         let asked = request["servers"].as_object().cloned().ok_or("`servers` must be an object")?;
         let mut all = self.wishes.options["mcpServers"].as_object().cloned().unwrap_or_default();
         all.extend(asked.clone());
-        let policy = self
-            .agent
-            .session
-            .revise(|options| options["mcpServers"] = all.into())
-            .map_err(|error| error.to_string())?
-            .policy;
+        let revised = self.agent.session.revise(|options| options["mcpServers"] = all.into());
+        let policy = &revised.map_err(|error| error.to_string())?.policy;
         let (mut permitted, mut errors) = (Map::new(), Map::new());
         for (name, config) in asked {
-            match servers::stand_ins(&policy).find(|(known, _)| *known == name) {
+            match servers::stand_ins(policy).find(|(known, _)| *known == name) {
                 _ if config["type"] == "sdk" => {
                     drop(permitted.insert(name.clone(), json!({"type": "sdk", "name": name})))
                 }

@@ -2,7 +2,6 @@
 
 use std::rc::Rc;
 
-use regex_lite::Regex;
 use serde_json::{Value, json};
 use tokio::task::spawn_local;
 
@@ -12,7 +11,7 @@ use crate::audit::Decider;
 use crate::authority::Choice;
 use crate::claude::frames::{self, items, text};
 use crate::claude::managed::merge;
-use crate::claude::requests;
+use crate::claude::{hooks, requests};
 use crate::policy::{Approver, word};
 
 impl Relay {
@@ -38,7 +37,7 @@ impl Relay {
         let matchers = self.permission_hooks.borrow().clone();
         for callback in matchers
             .iter()
-            .filter(|matcher| matches(text(matcher, "matcher"), &question.tool_name))
+            .filter(|matcher| hooks::matches(text(matcher, "matcher"), &question.tool_name) == Some(true))
             .flat_map(|matcher| items(matcher, "hookCallbackIds"))
         {
             let mut input = self.event_basics.borrow().clone();
@@ -70,16 +69,5 @@ impl Relay {
         Some(reply.unwrap_or_else(
             |error| json!({"behavior": "deny", "message": format!("The permission request failed: {error}")}),
         ))
-    }
-}
-
-/// As the CLI reads a matcher: everything, names separated by `|`, or a regular expression.
-fn matches(matcher: &str, tool: &str) -> bool {
-    match matcher {
-        "" | "*" => true,
-        _ if matcher.chars().all(|c| c.is_ascii_alphanumeric() || "_|".contains(c)) => {
-            matcher.split('|').any(|name| name == tool)
-        }
-        _ => Regex::new(matcher).is_ok_and(|pattern| pattern.is_match(tool)),
     }
 }

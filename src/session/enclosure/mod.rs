@@ -1,9 +1,11 @@
 //! A sandbox in which programs run, with everything that serves it.
 
+mod places;
+
 use std::cell::RefCell;
 use std::ffi::OsString;
 use std::fs::DirBuilder;
-use std::os::fd::BorrowedFd;
+use std::os::fd::{BorrowedFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::PathBuf;
@@ -27,6 +29,8 @@ pub struct Enclosure {
     /// The variables that its programs start with.
     pub env: Environment,
     pub plan: Plan,
+    /// Those that were added to the plan, in order.
+    pub handles: Vec<OwnedFd>,
     /// Where its programs start.
     directory: PathBuf,
     overlay: Option<Overlay>,
@@ -94,9 +98,12 @@ impl Site {
             view,
             thorough: matches!(request.job, Job::Agent { .. }),
         };
+        places::make_granted_directories(session, &whose.policy);
         let mut planned = planner::plan(&whose.policy, &machine)?;
+        places::make_mount_points(&planned.plan);
         amend(&mut planned.plan);
-        let handles = Vec::from_iter((!planned.configs.is_empty()).then(planner::copies_dir));
+        let mut handles = planned.plan.handles.clone();
+        handles.extend((!planned.configs.is_empty()).then(planner::copies_dir));
         let sandbox = session.begin_sandbox(Plan { handles, ..planned.plan.clone() }, base, streams)?;
         Ok(Self { sandbox, planned, tenant: whose.tenant, is_live: machine.view == View::Live, overlay: Unused(None) })
     }
@@ -108,13 +115,15 @@ impl Site {
         let (mut env, anchors) = (planned.env, &session.policy().anchors);
         env.set("CORRAL_SESSION", &session.launch.id);
         proxy::proxy_variables().for_each(|(name, value)| env.set(name, value));
-        let directory_of_copies = session.finish_sandbox(&sandbox)?.pop().filter(|_| !planned.configs.is_empty());
+        let mut handles = session.finish_sandbox(&sandbox)?;
+        let directory_of_copies = if planned.configs.is_empty() { None } else { handles.pop() };
         Ok(Enclosure {
             copies: Copies::new(directory_of_copies, planned.configs, is_live).into(),
             directory: if planned.shows_workspace { anchors.workspace.clone() } else { anchors.home.clone() },
             overlay: overlay.0.take(),
             sweep: sweep.into(),
             plan: planned.plan,
+            handles,
             sandbox,
             network,
             env,
@@ -123,9 +132,14 @@ impl Site {
 }
 
 impl Enclosure {
-    pub fn sibling(&self, session: &Rc<Session>, sibling: Sibling) -> Result<Self, Error> {
+    pub fn sibling(
+        &self,
+        session: &Rc<Session>,
+        sibling: Sibling,
+        amend: impl FnOnce(&mut Plan),
+    ) -> Result<Self, Error> {
         let view = if self.overlay.is_some() { View::Borrowed } else { View::Live };
-        Site::lay_out(session, sibling, view, Some(&self.sandbox), &[], |_| {})?.finish(session)
+        Site::lay_out(session, sibling, view, Some(&self.sandbox), &[], amend)?.finish(session)
     }
 
     /// `argv`, to be run in the workspace with the whitelisted environment.
@@ -133,18 +147,24 @@ impl Enclosure {
         Program { argv, env: self.env.clone().into(), cwd: self.directory.clone(), terminal: None }
     }
 
-    /// Looks after git's files. It is cheap, and returns what the job should be told.
+    /// Looks after git's files and the settings. It is cheap, and returns what the job should be told.
     pub fn tend(&self, session: &Session) -> Vec<String> {
+        session.follow_settings();
         let mut messages = self.copies.borrow_mut().reconcile(session);
         messages.extend(self.sweep.borrow_mut().git_only(session));
         messages
     }
 
-    /// Ends every process inside, and deals with what they have left.
-    pub async fn close(&self, session: &Session) {
+    /// Ends every process inside. That is enough for a sibling that can write nothing but what the session's own can.
+    pub async fn end(&self, session: &Session) {
         self.sandbox.end();
         self.network.flush().await;
         self.copies.borrow_mut().reconcile(session);
+    }
+
+    /// Ends every process inside, and deals with what they have left.
+    pub async fn close(&self, session: &Session) {
+        self.end(session).await;
         if self.copies.borrow().has_marks_left() {
             let message = "git was killed while it had held files marked skip-worktree, so it may now ignore your edits to them. \
                 `git ls-files -v | grep ^S` lists them, and `git update-index --no-skip-worktree FILE` clears one";

@@ -1,0 +1,142 @@
+//! Works out where plain Claude Code would send its requests, and with which credential.
+//!
+//! A policy that reads no settings does not change that: a key must not go anywhere else.
+
+use std::path::PathBuf;
+
+use serde_json::Value;
+
+use super::layers::{self, Layered, Project, Standing};
+use crate::paths::resolve;
+use crate::planner::{Environment, MODEL_VARIABLES};
+use crate::policy::{Error, Places, Source, Trust};
+
+/// The variables that choose a provider other than the Anthropic API.
+pub const PROVIDERS: [&str; 6] = [
+    "CLAUDE_CODE_USE_BEDROCK",
+    "CLAUDE_CODE_USE_VERTEX",
+    "CLAUDE_CODE_USE_FOUNDRY",
+    "CLAUDE_CODE_USE_MANTLE",
+    "CLAUDE_CODE_USE_ANTHROPIC_AWS",
+    "CLAUDE_CODE_USE_ANTHROPIC_GOOGLE_CLOUD",
+];
+const ADDRESS: &str = "ANTHROPIC_BASE_URL";
+/// Further ways to the model that Corral does not take.
+const OTHER_WAYS: [&str; 1] = ["ANTHROPIC_UNIX_SOCKET"];
+/// The variables that say how the endpoint is reached.
+const ROUTE: [&str; 10] = [
+    "HTTPS_PROXY",
+    "https_proxy",
+    "HTTP_PROXY",
+    "http_proxy",
+    "ALL_PROXY",
+    "NO_PROXY",
+    "no_proxy",
+    "NODE_EXTRA_CA_CERTS",
+    "SSL_CERT_FILE",
+    "SSL_CERT_DIR",
+];
+
+/// The file of these settings, if it holds a credential for the model. No sandbox may read that.
+pub fn credential_file(settings: &layers::Settings) -> Option<PathBuf> {
+    let is_credential =
+        |(name, value): (&str, String)| MODEL_VARIABLES.contains(&name) && name != ADDRESS && !value.is_empty();
+    let is_used = settings.standing != Standing::Untrusted && settings.name.starts_with('/');
+    (is_used && variables(&settings.value).any(is_credential)).then(|| resolve(settings.name.as_ref()))
+}
+
+/// What settings say of the way to the model, besides their variables.
+#[derive(Debug, Default)]
+pub struct Gateway {
+    pub credential_files: Vec<PathBuf>,
+    /// A program would make the key, so a stored token is not meant for this endpoint.
+    pub has_key_helper: bool,
+}
+
+/// As the CLI reads a switch.
+fn is_on(value: &str) -> bool {
+    ["1", "true", "yes", "on"].contains(&value.trim().to_lowercase().as_str())
+}
+
+fn variables(settings: &Value) -> impl Iterator<Item = (&str, String)> {
+    let members = settings["env"].as_object().into_iter().flatten().filter(|(_, value)| !value.is_null());
+    members.map(|(name, value)| (name.as_str(), value.as_str().map_or_else(|| value.to_string(), str::to_owned)))
+}
+
+fn parse(file: &Source) -> Result<Value, Error> {
+    match file.text.trim_start_matches('\u{feff}').trim() {
+        "" => Ok(Value::Null),
+        text => crate::json::parse_json(text.as_bytes())
+            .map_err(|cause| Error::new(&file.name, cause).remedy("correct it, since it may name the model's address")),
+    }
+}
+
+/// Sets in `env` the variables about the model's endpoint that settings have. `options` are the client's.
+pub fn apply(env: &mut Environment, layered: &Layered, places: &Places, options: &Value) -> Result<Gateway, Error> {
+    let mut gateway = Gateway::default();
+    let mut untrusted = Vec::new();
+    // The host of an SDK program can say that it alone chooses.
+    let is_hosts_choice = env.get("CLAUDE_CODE_PROVIDER_MANAGED_BY_HOST").is_some_and(is_on);
+    for settings in all_settings(layered, places, options)? {
+        gateway.credential_files.extend(credential_file(&settings));
+        let layers::Settings { name: file, standing, value } = settings;
+        if standing != Standing::Untrusted {
+            gateway.has_key_helper |= value["apiKeyHelper"].as_str().is_some_and(|helper| !helper.is_empty());
+        }
+        for (name, value) in variables(&value) {
+            let chooses_endpoint = name == ADDRESS || OTHER_WAYS.contains(&name) || PROVIDERS.contains(&name);
+            let is_credential = MODEL_VARIABLES.contains(&name) && name != ADDRESS;
+            if standing == Standing::Untrusted {
+                if chooses_endpoint && !value.is_empty() && (!PROVIDERS.contains(&name) || is_on(&value)) {
+                    untrusted.push((file.clone(), name.to_owned()));
+                }
+                continue;
+            }
+            if ROUTE.contains(&name) || ((chooses_endpoint || is_credential) && !is_hosts_choice) {
+                env.set(name, value);
+            }
+        }
+    }
+    let provider = PROVIDERS.into_iter().find(|name| env.get(name).is_some_and(is_on));
+    if let Some(name) = provider.or(OTHER_WAYS.into_iter().find(|name| env.get(name).is_some())) {
+        let cause = "it asks for a model provider whose credentials Corral cannot keep outside the sandbox yet";
+        let remedy = format!("unset it, in settings too, and use the Anthropic API or a gateway in {ADDRESS}");
+        return Err(Error::new(name, cause).remedy(remedy));
+    }
+    // The key may be meant for that endpoint alone, so the usual one does not get it in its place.
+    if let Some((file, name)) = untrusted.first().filter(|_| env.get(ADDRESS).is_none() && !is_hosts_choice) {
+        return Err(Error::new(
+            file,
+            format!("`env.{name}` sends the model's requests elsewhere, and the file is not trusted"),
+        )
+        .remedy(format!("run `corral trust` to follow it, or choose the endpoint yourself with {ADDRESS}")));
+    }
+    Ok(gateway)
+}
+
+/// The settings that plain Claude Code would load for this client, lowest rank first.
+fn all_settings(layered: &Layered, places: &Places, options: &Value) -> Result<Vec<layers::Settings>, Error> {
+    let reads = |source: &str| options["settingSources"].as_array().is_none_or(|list| list.contains(&source.into()));
+    let name = layers::state_file(places).display().to_string();
+    let mut all = vec![layers::Settings { name, standing: Standing::User, value: layers::read_state(places)? }];
+    if reads("user")
+        && let Some(file) = Source::found(&places.claude_dir().join("settings.json"))?
+    {
+        all.push(layers::Settings { value: parse(&file)?, name: file.name, standing: Standing::User });
+    }
+    for location in Project::of(places).locations().iter().filter(|location| location.is_settings()) {
+        // If the policy reads it, a broken one has stopped the launch already.
+        let is_read = location.kind().is_some_and(|kind| reads(&crate::policy::word(&kind)));
+        if is_read
+            && let Ok(Some(file)) = Source::found(&location.path())
+            && let Ok(value) = parse(&file)
+        {
+            let is_trusted = Trust::covers(places, &location.directory, &file)?;
+            let standing = if is_trusted { Standing::Trusted } else { Standing::Untrusted };
+            all.push(layers::Settings { name: file.name, standing, value });
+        }
+    }
+    let is_found = |standing| matches!(standing, Standing::User | Standing::Trusted | Standing::Untrusted);
+    all.extend(layered.settings.iter().filter(|settings| !is_found(settings.standing)).cloned());
+    Ok(all)
+}

@@ -1,0 +1,140 @@
+//! Makes each name on the caller's `PATH` mean inside what it means outside. A program that cannot be shown is
+//! replaced by one that says so, since a shell would otherwise go on to the next of that name.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use rustix::fs::FileType;
+
+use super::super::walk::{Gaps, walk};
+use super::finder::{Finder, Refusal, is_program, is_systems};
+use crate::paths::{normalize, resolve};
+use crate::policy::{Places, Policy, UnshownProgram};
+use crate::sandbox::{OWN_DIR, Plan, Source};
+
+/// Variables that name an installation which a tool uses whatever is on `PATH`.
+pub const INSTALLATION_VARIABLES: [&str; 7] =
+    ["JAVA_HOME", "MAVEN_HOME", "GRADLE_HOME", "DOTNET_ROOT", "VIRTUAL_ENV", "CONDA_PREFIX", "GEM_HOME"];
+/// How many entries of one directory are looked at.
+const MOST_ENTRIES: usize = 20_000;
+
+fn directories(path: &OsStr) -> Vec<PathBuf> {
+    std::env::split_paths(path).filter(|directory| directory.is_absolute()).collect()
+}
+
+pub fn find(finder: &mut Finder<'_>, policy: &Policy, places: &Places) {
+    let chosen = policy.env.set.get("PATH").map(|path| OsStr::new(&path.value));
+    let listed = directories(chosen.or(places.variable("PATH")).unwrap_or_default());
+    let barred = policy.bounds.search_path.as_ref().map(|ceiling| {
+        format!("the ceiling at {ceiling} does not list `path` in filesystem.toolchains. Ask the administrator")
+    });
+    let mut seen = BTreeSet::new();
+    let mut outcomes = Vec::new();
+    // The directories come first, because one's programs may be links into another.
+    for directory in listed.iter().filter(|directory| directory.is_dir() && seen.insert(resolve(directory))) {
+        let is_installed = finder.is_visible(&resolve(directory));
+        let outcome = finder.follow(directory).and_then(|real| match &barred {
+            Some(cause) if !finder.is_visible(&real) => Err(cause.clone()),
+            _ => finder.show_directory(&real),
+        });
+        outcomes.push((directory, outcome, is_installed));
+    }
+    for name in INSTALLATION_VARIABLES.iter().filter(|_| barred.is_none()) {
+        if let Some(top) = places.path_in(name).filter(|top| top.is_dir()) {
+            // Without it the variable is still passed, so the tool fails and takes no other.
+            let _ = finder.follow(&top.join("bin")).and_then(|real| finder.show_directory(&real));
+            let _ = finder.follow(top);
+        }
+    }
+    for (directory, outcome, is_installed) in outcomes {
+        let is_own_scripts = !is_installed || directory.ends_with(".local/bin") || directory.starts_with("/usr/local");
+        for (path, kind) in entries(directory) {
+            let shown = match &outcome {
+                Err(cause) => Err(cause.clone()),
+                Ok(()) => show_entry(finder, &path, kind, is_own_scripts, barred.as_ref()),
+            };
+            if let Err(cause) = shown
+                && is_program(&path)
+                && is_first(&path, &listed)
+            {
+                finder.setup.unshown_programs.push(UnshownProgram { path, cause });
+            }
+        }
+    }
+}
+
+fn entries(directory: &Path) -> Vec<(PathBuf, FileType)> {
+    let is_system = is_systems(directory);
+    let mut entries = Vec::new();
+    walk(directory, 1, MOST_ENTRIES, &mut Gaps::default(), |entry| {
+        if entry.kind == FileType::Symlink || !is_system {
+            entries.push((entry.path(), entry.kind));
+        }
+        false
+    });
+    entries
+}
+
+/// Whether a link of the distribution's stays among its files. There are hundreds, so this resolves nothing.
+fn stays_in_system(link: &Path) -> bool {
+    let step = |link: &Path| Some(normalize(&link.parent()?.join(std::fs::read_link(link).ok()?)));
+    match step(link) {
+        Some(target) if target.starts_with("/etc/alternatives") => step(&target).is_none_or(|real| is_systems(&real)),
+        target => target.is_none_or(|real| is_systems(&real)),
+    }
+}
+
+fn show_entry(
+    finder: &mut Finder<'_>,
+    path: &Path,
+    kind: FileType,
+    is_own_script: bool,
+    barred: Option<&Refusal>,
+) -> Result<(), Refusal> {
+    let is_link = kind == FileType::Symlink;
+    if (is_systems(path) && stays_in_system(path)) || !(is_link || is_own_script) || !is_program(path) {
+        return Ok(());
+    }
+    if let Some(cause) = barred {
+        let real = finder.follow(path)?;
+        return if finder.is_visible(&real) { Ok(()) } else { Err(cause.clone()) };
+    }
+    let real = finder.show_program(path)?;
+    if is_own_script {
+        finder.show_interpreter(&real)?;
+    }
+    Ok(())
+}
+
+/// Whether a shell would find `program` under its name.
+fn is_first(program: &Path, listed: &[PathBuf]) -> bool {
+    let name = program.file_name().unwrap_or_default();
+    listed.iter().map(|directory| directory.join(name)).find(|path| is_program(path)).as_deref() == Some(program)
+}
+
+/// A script that stands for a program which cannot be shown.
+pub fn stand_in(UnshownProgram { path, cause }: &UnshownProgram) -> String {
+    let message =
+        format!("corral: {} cannot run in the sandbox, and nothing runs in its place: {cause}.", path.display());
+    format!("#!/bin/sh\nprintf '%s\\n' '{}' >&2\nexit 126\n", crate::text::printable(&message).replace('\'', "'\\''"))
+}
+
+/// Mounts the stand-ins, and returns `path` with each one's directory just ahead of the one that it stands for.
+pub fn mount_stand_ins(plan: &mut Plan, unshown: &[UnshownProgram], path: &OsStr) -> OsString {
+    let mut places: BTreeMap<&Path, PathBuf> = BTreeMap::new();
+    for program in unshown {
+        let (Some(directory), Some(name)) = (program.path.parent(), program.path.file_name()) else { continue };
+        let number = places.len();
+        let place = places.entry(directory).or_insert_with(|| format!("{OWN_DIR}/unshown/{number}").into());
+        plan.mount(place.join(name), Source::Text(stand_in(program)));
+    }
+    let mut entries = Vec::new();
+    for directory in std::env::split_paths(path) {
+        entries.extend(places.remove(&*directory));
+        entries.push(directory);
+    }
+    let entries: Vec<_> = entries.iter().map(|entry| entry.as_os_str().as_bytes()).collect();
+    OsStr::from_bytes(&entries.join(&b':')).to_owned()
+}

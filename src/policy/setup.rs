@@ -1,0 +1,77 @@
+//! What a session gets of the user's set-up without a grant, and the ceilings' bounds on that.
+
+use std::path::{Path, PathBuf};
+
+use super::{Origin, Sourced};
+use crate::rule::{Host, HostPattern, Wildcard};
+
+/// What the planner found on this machine. Until it has looked, all of it is empty.
+#[derive(Clone, Debug, Default)]
+pub struct Setup {
+    /// The top of the work tree, if the workspace is a subdirectory of one. It is shown read-only.
+    pub repository: Option<PathBuf>,
+    /// Further files and trees that are shown read-only, free of symlinks.
+    pub trees: Vec<Sourced<PathBuf>>,
+    /// The symlinks that lead to those, or to the workspace and the grants.
+    pub links: Vec<PathBuf>,
+    /// What is hidden inside those trees.
+    pub credentials: Vec<PathBuf>,
+    /// Programs on the caller's `PATH` that cannot be shown.
+    pub unshown_programs: Vec<UnshownProgram>,
+    /// Git hooks that cannot be shown.
+    pub unshown_hooks: Vec<UnshownProgram>,
+}
+
+#[derive(Clone, Debug)]
+pub struct UnshownProgram {
+    pub path: PathBuf,
+    /// Why, and what would show it.
+    pub cause: String,
+}
+
+impl Setup {
+    /// Whether the sandbox shows `path`, which is free of symlinks, as part of the set-up.
+    pub fn shows(&self, path: &Path) -> bool {
+        let mut trees = self.repository.iter().chain(self.trees.iter().map(|tree| &tree.value));
+        trees.any(|tree| path.starts_with(tree))
+    }
+
+    pub fn hides(&self, path: &Path) -> bool {
+        self.credentials.iter().any(|credential| path.starts_with(credential))
+    }
+}
+
+/// The lists of the ceilings and of managed settings. They clip grants, and bind what needs no grant as well.
+#[derive(Clone, Debug, Default)]
+pub struct Bounds {
+    pub(super) reads: Vec<Sourced<Vec<PathBuf>>>,
+    pub(super) hosts: Vec<Sourced<Vec<HostPattern>>>,
+    pub(super) host_ports: Vec<Sourced<Vec<u16>>>,
+    pub(super) variables: Vec<Sourced<Vec<String>>>,
+    /// The ceiling that took `path` out of the policy's toolchains.
+    pub search_path: Option<Origin>,
+}
+
+/// The first of `bounds` that has no entry which `admits`.
+fn excluder<T>(bounds: &[Sourced<Vec<T>>], admits: impl Fn(&T) -> bool) -> Option<&Origin> {
+    bounds.iter().find(|bound| !bound.value.iter().any(&admits)).map(|bound| &bound.origin)
+}
+
+impl Bounds {
+    /// The ceiling that keeps `path` from being shown.
+    pub fn excludes_path(&self, path: &Path) -> Option<&Origin> {
+        excluder(&self.reads, |tree| path.starts_with(tree) || path.starts_with(crate::paths::resolve(tree)))
+    }
+
+    pub fn excludes_host(&self, host: &Host, port: u16) -> Option<&Origin> {
+        excluder(&self.hosts, |pattern| pattern.matches(host, port))
+    }
+
+    pub fn excludes_host_port(&self, port: u16) -> Option<&Origin> {
+        excluder(&self.host_ports, |listed| *listed == port)
+    }
+
+    pub fn excludes_variable(&self, name: &str) -> Option<&Origin> {
+        excluder(&self.variables, |pattern| Wildcard::new(pattern).matches(name))
+    }
+}

@@ -1,0 +1,105 @@
+//! The agent CLI's `~/.claude`: its own state, and the user's instructions and skills.
+
+use std::path::{Path, PathBuf};
+
+use serde_json::json;
+
+use super::super::super::enclosure::kept_directory;
+use super::super::super::{Error, Session};
+use super::Setting;
+use crate::claude::layers::Standing;
+use crate::claude::managed;
+use crate::paths::resolve;
+use crate::planner::setup::Finder;
+use crate::planner::{AGENT_STATE, USERS_OWN};
+use crate::policy::{self, Places, SettingSource};
+use crate::sandbox::{Access, Mount, Plan, Source};
+
+/// The CLI's state would cover such a workspace, and what its file tools wrote there would never arrive.
+pub fn check_workspace(places: &Places) -> Result<(), Error> {
+    if places.cwd == places.home.join(AGENT_STATE) {
+        let cause = "an agent cannot work in the directory that holds Claude Code's own state";
+        return Err(policy::Error::new(places.cwd.display(), cause)
+            .remedy("start in one below it, such as skills")
+            .into());
+    }
+    Ok(())
+}
+
+/// Shows what the `user` setting source brings, read-only.
+pub fn show_users_own(plan: &mut Plan, session: &Session) {
+    let (places, policy) = (session.places(), session.policy());
+    if !policy.permissions.setting_sources.value.contains(&SettingSource::User) {
+        return;
+    }
+    let mut finder = Finder::new(&policy, places, "");
+    let is_denied = |path: &Path| policy.filesystem.deny_read.iter().any(|pattern| pattern.value.matches(path));
+    for name in USERS_OWN {
+        let (target, source) = (places.home.join(AGENT_STATE).join(name), places.claude_dir().join(name));
+        let Ok(real) = finder.follow(&source) else { continue };
+        let is_granted = plan.mounts.iter().any(|mount| mount.target == target);
+        if real.exists() && !is_granted && !is_denied(&source) && !is_denied(&real) {
+            // The workspace or a grant may lie inside it, and must stay on top.
+            let place = plan.mounts.iter().position(|mount| mount.target.starts_with(&target));
+            let mount = Mount { target, source: Source::Host(real, Access::Read) };
+            plan.mounts.insert(place.unwrap_or(plan.mounts.len()), mount);
+        }
+    }
+}
+
+/// Brings back what commands have below the CLI's state, which has just covered it.
+fn borrow_below(plan: &mut Plan, commands: &Plan, state: &Path) {
+    let mut borrowed: Vec<&Path> = Vec::new();
+    for Mount { target, source } in &commands.mounts {
+        // A grant of the user's own login or state must not become the CLI's.
+        let is_below = target
+            .strip_prefix(state)
+            .is_ok_and(|below| below.to_str().is_some_and(|name| !name.is_empty() && !name.starts_with('.')));
+        let is_tree = matches!(source, Source::Host(..) | Source::Overlay(_) | Source::Memory { .. });
+        if is_below && is_tree && !borrowed.iter().any(|above| target.starts_with(above)) {
+            plan.mount(target, Source::Borrowed(Access::Write));
+            plan.mount(target, Source::NoExec);
+            borrowed.push(target);
+        }
+    }
+}
+
+/// The CLI's `~/.claude`, which no command sees.
+pub fn add(plan: &mut Plan, commands: &Plan, session: &Session, setting: &Setting<'_>) -> Result<(), Error> {
+    let state = session.places().home.join(AGENT_STATE);
+    let kept = kept_directory(session, "agent")?;
+    plan.mount(&state, kept.map_or(Source::Memory { mode: 0o700 }, |path| Source::Host(path, Access::Write)));
+    // It lists the running CLIs by process id, and each sandbox numbers its processes anew.
+    plan.mount(state.join("sessions"), Source::Memory { mode: 0o700 });
+    plan.mount(&state, Source::NoExec);
+    borrow_below(plan, commands, &state);
+    // The sandbox is why the folder needs no trust, and a login is of no use inside it.
+    let first_start = json!({"hasCompletedOnboarding": true, "projects": {session.places().cwd.to_string_lossy(): {"hasTrustDialogAccepted": true}}});
+    plan.mount(state.join(".claude.json"), Source::Seed(first_start.to_string()));
+    if let Some(settings) = setting.layered.settings.iter().find(|settings| settings.standing == Standing::User) {
+        let text = managed::without_policy_keys(settings.value.clone()).to_string();
+        plan.mount(state.join("settings.json"), Source::Text(text));
+    }
+
+    // To resume from a session store, an SDK unpacks the transcript into a directory of its own.
+    let unpacked = session
+        .launch
+        .request
+        .env
+        .get("CLAUDE_CONFIG_DIR")
+        .map(|directory| resolve(&Path::new(directory).join("projects")));
+    let is_the_sdks =
+        |projects: &PathBuf| projects.iter().any(|name| name.as_encoded_bytes().starts_with(b"claude-resume-"));
+    let projects =
+        unpacked.filter(is_the_sdks).filter(|_| setting.wishes.invocation.passed_value("--session-mirror").is_some());
+    for project in projects
+        .iter()
+        .flat_map(std::fs::read_dir)
+        .flatten()
+        .flatten()
+        .filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()))
+    {
+        plan.mount(state.join("projects").join(project.file_name()), Source::Host(project.path(), Access::Write));
+    }
+    Ok(())
+}

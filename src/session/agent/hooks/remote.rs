@@ -1,0 +1,131 @@
+//! Runs the hooks that ask a server: those of the types `http` and `mcp_tool`.
+
+use bytes::Bytes;
+use http_body_util::Full;
+use hyper::Request;
+use serde_json::Value;
+
+use super::super::{Agent, servers};
+use super::run::{Answer, Obstacle};
+use crate::claude::frames::{items, prose, text};
+use crate::claude::hooks::{Hook, joined_list};
+use crate::claude::layers::Standing;
+use crate::lines::LONGEST_LINE;
+use crate::planner::MODEL_VARIABLES;
+use crate::policy::endpoint;
+use crate::proxy::collect;
+
+/// Posts the event. A hook's definition is its grant, within the ceiling and the denied hosts.
+pub async fn post(agent: &Agent, hook: &Hook, event: &Value) -> Result<Answer, Obstacle> {
+    let (session, url) = (&agent.session, text(&hook.handler, "url"));
+    let policy = session.policy();
+    if let Some((host, port)) = endpoint(url).filter(|_| hook.standing != Standing::Machine) {
+        let bounds = &policy.bounds;
+        let ceiling =
+            if host.is_loopback() { bounds.excludes_host_port(port) } else { bounds.excludes_host(&host, port) };
+        if let Some(ceiling) = ceiling {
+            return Err(format!("the ceiling at {ceiling} does not allow {host}:{port}. Ask the administrator"));
+        }
+    }
+    if let Some(cause) =
+        servers::refusal_of_address(session, url, &hook.origin, None).map_err(|error| error.to_string())?
+    {
+        return Err(cause);
+    }
+    let mut request = Request::post(url).header("content-type", "application/json");
+    for (name, value) in hook.handler["headers"].as_object().into_iter().flatten() {
+        request = request.header(name, with_variables(agent, hook, value.as_str().unwrap_or_default())?);
+    }
+    let request = request.body(Full::new(Bytes::from(event.to_string()))).map_err(|error| error.to_string())?;
+    let response = session.upstream.send(request).await.map_err(|error| error.to_string())?;
+    if !response.status().is_success() {
+        return Err(format!("its server answered {}", response.status()));
+    }
+    let body = collect(response, "its answer", LONGEST_LINE).await?;
+    // Only JSON counts. Other text would be taken for context.
+    Ok(Answer {
+        output: if body.trim_ascii().starts_with(b"{") { body.into() } else { Vec::new() },
+        ..Answer::default()
+    })
+}
+
+/// Fills in `$NAME` and `${NAME}`. As in Claude Code, a variable that the hook does not list is empty.
+fn with_variables(agent: &Agent, hook: &Hook, header: &str) -> Result<String, Obstacle> {
+    let (session, layered) = (&agent.session, agent.session.layered());
+    let policy = session.policy();
+    let permitted = joined_list(&layered, "httpHookAllowedEnvVars");
+    let mut parts = header.split('$');
+    let mut filled = parts.next().unwrap_or_default().to_owned();
+    for part in parts {
+        let (name, rest) = match part.strip_prefix('{').and_then(|inner| inner.split_once('}')) {
+            Some(braced) => braced,
+            None => part.split_at(part.find(|c: char| !c.is_ascii_alphanumeric() && c != '_').unwrap_or(part.len())),
+        };
+        let is_listed = items(&hook.handler, "allowedEnvVars").contains(&name.into())
+            && permitted.as_ref().is_none_or(|permitted| permitted.contains(&name));
+        if is_listed && (MODEL_VARIABLES.contains(&name) || policy.env.denies(name)) {
+            return Err(format!("its header needs {name}, which no hook may have"));
+        }
+        if name.is_empty() {
+            filled.push('$');
+        } else if is_listed {
+            let set = policy.env.set.get(name).map(|value| value.value.as_str());
+            filled += set.or(session.launch.request.env.get(name)).unwrap_or_default();
+        }
+        filled += rest;
+    }
+    Ok(filled)
+}
+
+pub async fn call_tool(agent: &Agent, hook: &Hook, event: &Value) -> Result<Answer, Obstacle> {
+    let server = text(&hook.handler, "server");
+    if agent.session.policy().mcp.get(server).is_none_or(|server| server.transport.is_none()) {
+        return Err(format!("the session has no MCP server `{server}` that Corral starts or reaches"));
+    }
+    let mut arguments = hook.handler.get("input").cloned().unwrap_or_else(|| Value::Object(Default::default()));
+    fill_in(&mut arguments, event);
+    let result = agent.hooks.calls_to(server).call(text(&hook.handler, "tool"), arguments).await?;
+    if result["isError"] == true {
+        return Err(format!("its tool failed: {}", prose(&result)));
+    }
+    Ok(Answer { output: prose(&result).into(), ..Answer::default() })
+}
+
+/// Replaces each `${a.b}` in the strings of `value` by that part of the event.
+fn fill_in(value: &mut Value, event: &Value) {
+    match value {
+        Value::Array(items) => items.iter_mut().for_each(|item| fill_in(item, event)),
+        Value::Object(members) => members.values_mut().for_each(|member| fill_in(member, event)),
+        Value::String(template) => {
+            let mut filled = String::new();
+            let mut rest = template.as_str();
+            while let Some((before, (path, after))) =
+                rest.split_once("${").and_then(|(before, inner)| Some((before, inner.split_once('}')?)))
+            {
+                filled += before;
+                match path.split('.').fold(event, |part, name| &part[name]) {
+                    Value::Null => {}
+                    Value::String(text) => filled += text,
+                    other => filled += &other.to_string(),
+                }
+                rest = after;
+            }
+            *template = filled + rest;
+        }
+        _ => {}
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn an_input_takes_parts_of_the_event_once() {
+        let mut input = json!({"a": ["${tool_input.command} in ${cwd}${none}"], "b": "${tool_input}", "c": 1});
+        fill_in(&mut input, &json!({"cwd": "/w", "tool_input": {"command": "${cwd}"}}));
+        assert_eq!(input, json!({"a": ["${cwd} in /w"], "b": r#"{"command":"${cwd}"}"#, "c": 1}));
+    }
+}

@@ -1,0 +1,236 @@
+//! Runs one of the user's hooks, records a refusal or a failure, and works out what the CLI may hear of it.
+
+use std::sync::Arc;
+
+use serde_json::{Value, json};
+
+use super::super::Agent;
+use super::super::gate::ToolCall;
+use super::{command, remote};
+use crate::audit::{self, Event, NoticeKind};
+use crate::claude::frames::{remove, text};
+use crate::claude::hooks::{self, Hook, Kind, output};
+use crate::engine::{Basis, Call, Engine, Facts};
+use crate::planner::{AGENT_STATE, Environment};
+use crate::policy::{Mode, Policy, RuleEntry};
+use crate::rule::Rule;
+use crate::text::abridged;
+
+/// How much of what a hook said goes into the log.
+const LONGEST_REASON: usize = 2000;
+
+/// What a hook gave, in the terms of a command hook.
+#[derive(Default)]
+pub struct Answer {
+    pub status: u8,
+    pub output: Vec<u8>,
+    pub errors: Vec<u8>,
+}
+
+impl Answer {
+    pub fn json(output: &Value) -> Self {
+        Self { output: output.to_string().into(), ..Self::default() }
+    }
+
+    pub fn failure(status: u8, message: &str) -> Self {
+        Self { status, output: Vec::new(), errors: format!("corral: {message}").into() }
+    }
+}
+
+/// Why a hook did not run to its end, where it might have outside the sandbox.
+pub type Obstacle = String;
+
+/// Counts a hook as running for a call, until it is dropped.
+struct Running<'a> {
+    agent: &'a Agent,
+    call: &'a str,
+}
+
+impl Drop for Running<'_> {
+    fn drop(&mut self) {
+        self.agent.gate.hooks_of(self.call, |hooks| hooks.ended += 1);
+    }
+}
+
+/// Runs the hook of this number, which the CLI has found to be due.
+pub async fn for_cli(agent: &Agent, number: usize, event: &Value, stubs_env: &Environment) -> Answer {
+    let Some(hook) = agent.hooks.numbered(number) else {
+        return Answer::failure(output::BLOCKS, "Claude Code ran a hook that it was not given");
+    };
+    let call = text(event, "tool_use_id");
+    let is_awaited = hook.event == "PreToolUse" && !hook.runs_in_background();
+    let _running = is_awaited.then(|| {
+        agent.gate.hooks_of(call, |hooks| hooks.begun += 1);
+        Running { agent, call }
+    });
+    if !agent.hooks.is_in_scope(number, &hook, event) {
+        return Answer::default();
+    }
+    let (mut answer, verdict) = run(agent, number, &hook, event, stubs_env).await;
+    let Some(mut verdict) = verdict.filter(|_| hook.event == "PreToolUse") else { return answer };
+
+    output::remove_approval(&mut verdict);
+    // The CLI asks the gate about every call anyway, so the gate must hear of a hook's wish to ask.
+    if verdict["hookSpecificOutput"]["permissionDecision"] == "ask" {
+        agent.gate.overhear_client(call, &verdict);
+    }
+    // In a terminal the gate answers beside this hook, so it is the gate that passes a new input on, once it has decided.
+    if agent.cli.is_in_terminal()
+        && let Some(input) = verdict.get_mut("hookSpecificOutput").and_then(|specific| remove(specific, "updatedInput"))
+    {
+        let is_late = agent.gate.hooks_of(call, |hooks| {
+            hooks.rewritten = Some(input.into());
+            hooks.is_decided
+        });
+        if is_late {
+            return blocked(agent, &hook, event, "it changed the call after the gate had decided. Make the call again");
+        }
+    }
+    answer.output = verdict.to_string().into();
+    answer
+}
+
+/// Returns what the hook gave, and the JSON in that.
+async fn run(
+    agent: &Agent,
+    number: usize,
+    hook: &Hook,
+    event: &Value,
+    stubs_env: &Environment,
+) -> (Answer, Option<Value>) {
+    let mut event = event.clone();
+    crate::claude::frames::replace(&mut event, "permission_mode", crate::policy::word(&agent.gate.mode()));
+    let work = async {
+        match (&hook.obstacle, hook.kind()) {
+            (Some(obstacle), _) => Err(obstacle.clone()),
+            (None, Kind::Http) => remote::post(agent, hook, &event).await,
+            (None, Kind::McpTool) => remote::call_tool(agent, hook, &event).await,
+            (None, _) => command::run(agent, number, hook, &event, stubs_env).await,
+        }
+    };
+    let mut cancelled = Cancelled { agent, hook, is_over: false };
+    // The CLI keeps any other hook to its time.
+    let limit =
+        if hook.is_guard() || hook.event == "PermissionRequest" { hook.timeout() } else { std::time::Duration::MAX };
+    let outcome = tokio::time::timeout(limit, work).await;
+    cancelled.is_over = true;
+    let late = |_| {
+        Err(format!("it gave no answer in {} seconds. Raise its `timeout` if it needs longer", limit.as_secs_f64()))
+    };
+    let parsed = outcome.unwrap_or_else(late).and_then(|answer| Ok((output::parse(&answer.output)?, answer)));
+    let (verdict, answer) = match parsed {
+        Ok(parsed) => parsed,
+        Err(obstacle) => return (blocked(agent, hook, &event, &obstacle), None),
+    };
+
+    let said = String::from_utf8_lossy(&answer.errors);
+    let refusal = verdict
+        .as_ref()
+        .and_then(output::refusal)
+        .filter(|reason| !reason.is_empty() || answer.status != output::BLOCKS);
+    let blocks = answer.status == output::BLOCKS && hook.event != "PermissionRequest";
+    let has_failed = answer.status != 0 && verdict.is_none();
+    if let Some(reason) = refusal.or(blocks.then_some(said.trim())) {
+        note_refusal(agent, hook, &event, reason);
+    } else if has_failed && hook.handler["onFailure"] == "block" {
+        note_refusal(agent, hook, &event, &format!("It failed with status {}: {}", answer.status, said.trim()));
+    } else if has_failed {
+        note(agent, hook, &format!("failed with status {}: {}", answer.status, said.trim()));
+    } else if hook.handler["once"] == true {
+        agent.hooks.scopes.borrow_mut().spent.insert(number);
+    }
+    (answer, verdict)
+}
+
+/// Records a hook that the CLI gave up on.
+struct Cancelled<'a> {
+    agent: &'a Agent,
+    hook: &'a Hook,
+    is_over: bool,
+}
+
+impl Drop for Cancelled<'_> {
+    fn drop(&mut self) {
+        if !self.is_over {
+            note(self.agent, self.hook, "was stopped before its end");
+        }
+    }
+}
+
+fn name(hook: &Hook) -> String {
+    format!("the {} hook `{}` ({})", hook.event, hook.subject(), hook.origin)
+}
+
+/// Records what became of a hook. The CLI shows that itself.
+pub fn note(agent: &Agent, hook: &Hook, what: &str) {
+    let message = format!("{} {}", name(hook), abridged(what, LONGEST_REASON));
+    agent.session.note(&Event::Notice { kind: NoticeKind::Hook, message });
+}
+
+pub fn note_refusal(agent: &Agent, hook: &Hook, event: &Value, reason: &str) {
+    if ["PreToolUse", "PermissionRequest"].contains(&hook.event.as_str()) {
+        let reason = format!("A hook refused this call: {}", abridged(reason, LONGEST_REASON));
+        agent.note_hook_refusal(&ToolCall::of_event(event), hook, &reason);
+    } else {
+        note(agent, hook, &format!("refused: {reason}"));
+    }
+}
+
+/// The answer for a hook that could not run. A guard might have refused, so it blocks.
+pub fn blocked(agent: &Agent, hook: &Hook, event: &Value, obstacle: &str) -> Answer {
+    let obstacle = abridged(obstacle, LONGEST_REASON);
+    if !hook.is_guard() {
+        let message = format!("{} could not run: {obstacle}", name(hook));
+        agent.session.notice(NoticeKind::Hook, message.clone());
+        return Answer::failure(1, &message);
+    }
+    let message = format!("{} could not run, so what it guards is blocked: {obstacle}", name(hook));
+    agent.session.notice(NoticeKind::Hook, message.clone());
+    if !event["tool_use_id"].is_null() {
+        agent.note_hook_refusal(&ToolCall::of_event(event), hook, &message);
+    }
+    Answer::failure(output::BLOCKS, &message)
+}
+
+/// Runs the `PermissionRequest` hooks for a call that is about to be asked about. Returns why one of them refuses it.
+pub async fn before_question(agent: &Agent, call: &ToolCall, record: &audit::Decision) -> Option<String> {
+    let mut due = agent.hooks.published();
+    due.retain(|(_, hook)| hook.event == "PermissionRequest" && !hook.is_native() && is_for(agent, hook, call, record));
+    if due.is_empty() || call.request.is_null() {
+        return None;
+    }
+    let transcript = agent.gate.transcript().unwrap_or_default();
+    let mut event = json!({
+        "session_id": transcript.file_stem().unwrap_or_default().to_string_lossy(),
+        "transcript_path": agent.session.places().home.join(AGENT_STATE).join(&transcript),
+        "cwd": record.cwd,
+        "permission_mode": record.mode,
+        "hook_event_name": "PermissionRequest",
+        "tool_name": call.name,
+        "tool_input": call.input,
+        "tool_use_id": call.id,
+    });
+    let (agent_type, _) = agent.gate.origin_of(&call.id);
+    if !agent_type.is_empty() {
+        event["agent_type"] = agent_type.into();
+    }
+    for (number, hook) in due.iter().filter(|(number, hook)| agent.hooks.is_in_scope(*number, hook, &event)) {
+        run(agent, *number, hook, &event, &Environment::default()).await;
+    }
+    agent.gate.hooks_of(&call.id, |hooks| hooks.refusal.clone())
+}
+
+/// Whether a hook's `matcher` and `if` fit a call. What cannot be read fits.
+fn is_for(agent: &Agent, hook: &Hook, call: &ToolCall, record: &audit::Decision) -> bool {
+    if hooks::matches(&hook.matcher, &call.name) == Some(false) {
+        return false;
+    }
+    let anchors = agent.session.places().anchors();
+    let Some(rule) = hook.handler["if"].as_str().and_then(|rule| Rule::parse(rule, &anchors).ok()) else { return true };
+    let mut policy = Policy::empty(String::new(), anchors);
+    policy.permissions.deny.push(RuleEntry { rule, reason: None, origin: hook.origin.clone() });
+    let facts =
+        Facts { mode: Mode::Default, cwd: record.cwd.as_ref(), mcp_override: None, resolve: &crate::paths::resolve };
+    let call = Call { tool_name: &call.name, input: &call.input, mcp_server: record.mcp_server.as_deref() };
+    Engine::new(Arc::new(policy)).decide(call, facts).basis == Basis::Rule
+}

@@ -1,0 +1,143 @@
+//! Answers the managed hooks, which reach the supervisor as commands for the CLI's shell.
+
+use std::os::fd::OwnedFd;
+use std::time::Duration;
+
+use serde_json::Value;
+use tokio::io::AsyncWriteExt;
+use tokio::time::Instant;
+
+use super::super::Agent;
+use super::super::gate::{Ruling, ToolCall};
+use super::super::stub::Summons;
+use super::run::{self, Answer};
+use crate::claude::frames::text;
+use crate::claude::hooks::{self, output};
+use crate::claude::managed::OwnHook;
+use crate::json::parse_json;
+use crate::lines;
+use crate::policy::Mode;
+use crate::sandbox::Outcome;
+
+/// How long the gate waits for a hook that the CLI starts at the same moment.
+const STARTING: Duration = Duration::from_secs(5);
+
+/// Runs what `hook` stands for, on the streams of its stub.
+pub async fn answer(agent: &Agent, hook: OwnHook, summons: &Summons, [input, output, errors]: [OwnedFd; 3]) -> Outcome {
+    let answer = match read_event(input).await {
+        Ok(event) => dispatch(agent, hook, summons, &event).await,
+        Err(cause) => unread(agent, hook, &cause),
+    };
+    let write = async |stream, bytes: &[u8]| lines::writer(stream)?.write_all(bytes).await;
+    // The CLI reads both at once, and takes its answer as given when it has gone.
+    let _ = tokio::join!(write(output, &answer.output), write(errors, &answer.errors));
+    Outcome::Exited(answer.status.into())
+}
+
+async fn read_event(input: OwnedFd) -> Result<Value, String> {
+    let bytes = async { lines::read_all(lines::reader(input)?).await };
+    parse_json(&bytes.await.map_err(|error| error.to_string())?)
+}
+
+/// Status 2 means "go on" to some events, so only what may guard something gives it.
+fn unread(agent: &Agent, hook: OwnHook, cause: &str) -> Answer {
+    let blocks = match hook {
+        OwnHook::Users(number) => agent.hooks.numbered(number).is_none_or(|hook| hook.is_guard()),
+        OwnHook::Ready => false,
+        OwnHook::Gate(_) | OwnHook::Version(_) | OwnHook::Watch => true,
+    };
+    let message = format!("cannot read a hook's event: {cause}");
+    agent.session.notice(crate::audit::NoticeKind::Hook, message.clone());
+    Answer::failure(if blocks { output::BLOCKS } else { 1 }, &message)
+}
+
+async fn dispatch(agent: &Agent, hook: OwnHook, summons: &Summons, event: &Value) -> Answer {
+    let id = text(event, "tool_use_id");
+    match hook {
+        OwnHook::Gate(version) => {
+            agent.gate.hooks_of(id, |hooks| hooks.version = version);
+            return Answer::json(&gate(agent, event).await);
+        }
+        OwnHook::Version(version) => agent.gate.hooks_of(id, |hooks| hooks.version = version),
+        OwnHook::Ready => {
+            // As in `claude-code_2-1-358_agent`.
+            let version = summons.env.get("AI_AGENT").and_then(|name| name.split('_').nth(1));
+            agent.confirm(&version.map(|version| version.replace('-', ".")).into());
+        }
+        OwnHook::Watch => return watch(agent, event).await,
+        OwnHook::Users(number) => return run::for_cli(agent, number, event, &summons.env).await,
+    }
+    Answer::default()
+}
+
+async fn watch(agent: &Agent, event: &Value) -> Answer {
+    let hooks = &agent.hooks;
+    match text(event, "hook_event_name") {
+        "UserPromptExpansion" => hooks.invoke_skill(agent, text(event, "command_name")).await,
+        "SubagentStart" => {
+            hooks.meet_agent(event["agent_id"].as_str(), text(event, "agent_type"));
+            hooks.find_again(&agent.session);
+            hooks.update(agent).await;
+        }
+        "SubagentStop" => {
+            hooks.scopes.borrow_mut().subagents.remove(text(event, "agent_id"));
+            hooks.update(agent).await;
+        }
+        _ if event["source"] == "policy_settings" => hooks.noticed_version.set(hooks.version.get()),
+        // For a moment the CLI may have seen the project's own file, and not its stand-in.
+        _ if matches!(text(event, "source"), "project_settings" | "local_settings") => {
+            return Answer::failure(output::BLOCKS, "Corral follows this file itself");
+        }
+        _ => {}
+    }
+    Answer::default()
+}
+
+/// Decides a call of the terminal UI.
+async fn gate(agent: &Agent, event: &Value) -> Value {
+    // The user switches the UI's mode with a key, and that counts where the policy allows the mode.
+    let shown = serde_json::from_value(event["permission_mode"].clone()).unwrap_or(Mode::Default);
+    if event["agent_id"].is_null() {
+        agent.gate.follow_terminal(&agent.session, shown);
+    }
+    agent.gate.overhear(event);
+    let mut call = ToolCall { has_own_prompt: true, ..ToolCall::of_event(event) };
+    await_users_hooks(agent, &call).await;
+    let rewritten = agent.gate.hooks_of(&call.id, |hooks| {
+        hooks.is_decided = true;
+        hooks.rewritten.take()
+    });
+    if let Some(input) = rewritten {
+        call.input = Value::clone(&input);
+    }
+    let (mut answer, input) = match agent.settle(call).await {
+        Ruling::Allow(input) => (output::for_tool_call("allow", ""), Some(input)),
+        Ruling::Ask { reason, input } => (output::for_tool_call("ask", &reason), Some(input)),
+        Ruling::Deny { message, .. } => (output::for_tool_call("deny", &message), None),
+    };
+    if let Some(input) = input.filter(|input| *input != event["tool_input"]) {
+        answer["hookSpecificOutput"]["updatedInput"] = input;
+    }
+    answer
+}
+
+/// The CLI runs the gate beside the user's hooks. It decides after them, so that it has the input that will run, and so
+/// that the log has no `allow` for a call that they refuse.
+async fn await_users_hooks(agent: &Agent, call: &ToolCall) {
+    let published = agent.hooks.published();
+    let expected = published.iter().filter(|(_, hook)| {
+        hook.event == "PreToolUse"
+            && !hook.is_native()
+            && !hook.runs_in_background()
+            && hook.handler["if"].is_null()
+            && hooks::matches(&hook.matcher, &call.name) == Some(true)
+    });
+    let (expected, deadline) = (expected.count(), Instant::now() + STARTING);
+    loop {
+        let (begun, ended) = agent.gate.hooks_of(&call.id, |hooks| (hooks.begun, hooks.ended));
+        if ended == begun && (begun >= expected || Instant::now() > deadline) {
+            return;
+        }
+        tokio::time::sleep(Duration::from_millis(2)).await;
+    }
+}

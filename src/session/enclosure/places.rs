@@ -1,0 +1,29 @@
+//! Makes the few directories on the host without which a sandbox could not be mounted as its policy says.
+
+use super::super::Session;
+use crate::audit::NoticeKind;
+use crate::planner;
+use crate::policy::Policy;
+use crate::sandbox::{GuardKind, Plan};
+
+/// A grant to write a directory that does not exist makes it. Any other missing path cannot be written, and the
+/// person is told.
+pub fn make_granted_directories(session: &Session, policy: &Policy) {
+    for path in planner::missing_grants(policy) {
+        let made = planner::may_make(&path, policy, session.places())
+            .and_then(|()| std::fs::create_dir_all(&path).map_err(|error| format!("{error}. Make it first")));
+        if let Err(cause) = made {
+            let message =
+                format!("{} is granted and does not exist, so nothing can be written there: {cause}", path.display());
+            session.notice(NoticeKind::Policy, message);
+        }
+    }
+}
+
+/// Husky's directory of stubs is ignored by git, so it may be gone. The job's own copy needs it to be mounted on.
+pub fn make_mount_points(plan: &Plan) {
+    for guard in plan.guards.iter().filter(|guard| matches!(guard.kind, GuardKind::Replaced { writable: true, .. })) {
+        // Without it husky's installer fails, and says so.
+        let _ = std::fs::create_dir(&guard.path);
+    }
+}

@@ -1,0 +1,216 @@
+//! What a hook can and cannot reach, and what the trail says of it.
+
+use serde_json::json;
+
+use super::{HTTP_HOOK, agent, hook_server, made, notices, prepare, prepared, two_calls};
+use crate::world::{Run, bash, call};
+
+#[test]
+fn a_guard_a_plugin_a_gateway_and_husky_all_hold_in_a_subdirectory() {
+    let world = prepared(
+        r#"husky; put .husky/pre-commit '! git diff --cached --name-only | grep unfinished'; put CLAUDE.md 'The root speaks.'
+        put pkg/package.json '{"scripts": {"prepare": "cd .. && husky"}}'; git add -A; git commit -qm husky
+        program ~/.claude/hooks/guard.sh "$GUARD"; installed 'if grep -q forbidden; then echo plugin says no >&2; exit 2; fi'"#,
+    );
+    let gateway = world.model(json!([
+        bash("install", "npm install --offline --no-audit"),
+        bash("guard", "touch guarded"),
+        bash("plugin", "touch forbidden"),
+        bash("husky", "touch unfinished && git add unfinished && git commit -m no"),
+        bash("work", "git rm -qf unfinished && echo done > work && git add work && git commit -qm work"),
+    ]));
+    let exported = world.model(json!([]));
+    let mut settings: serde_json::Value =
+        serde_json::from_str(&world.read("../.claude/settings.json").unwrap()).unwrap();
+    settings["hooks"] =
+        json!({"PreToolUse": [{"hooks": [{"type": "command", "command": "~/.claude/hooks/guard.sh"}]}]});
+    settings["env"] = json!({"ANTHROPIC_BASE_URL": gateway.url});
+    world.write("../.claude/settings.json", settings.to_string());
+
+    let ran = agent(&world, &exported, "cd pkg", &[]).ok();
+    assert_eq!((ran.stdout.as_str(), exported.requests().len()), ("done\n", 0));
+    assert!(ran.stderr.starts_with("corral: 2 denials") && ran.stderr.lines().count() == 3, "{}", ran.stderr);
+    assert!(gateway.heard().contains("The root speaks."));
+    assert!(gateway.told("install").contains("up to date") && !gateway.told("install").contains("rror"));
+    assert!(gateway.told("guard").contains("no way") && gateway.told("plugin").contains("plugin says no"));
+    assert!(gateway.told("husky").contains("husky - pre-commit script failed"), "{}", gateway.told("husky"));
+    assert_eq!(
+        world.host("git log --format=%s; git show HEAD:pkg/work; ls pkg").stdout,
+        "work\nhusky\nfirst\ndone\npackage-lock.json\npackage.json\nwork\n"
+    );
+    let denied = world.corral(&["audit", "list", "--denied", "--json"]).run().ok().json_lines();
+    let sources: Vec<_> = denied.iter().map(|record| record["source"].as_str().unwrap()).collect();
+    assert!(
+        sources.len() == 2 && sources[0].contains("settings.json") && sources[1].ends_with("hooks.json"),
+        "{sources:?}"
+    );
+}
+
+#[test]
+fn a_hook_sees_its_own_code_and_no_credential_and_the_job_sees_neither() {
+    let world = prepared(
+        r#"for file in private .ssh/id_ed25519 .claude/.credentials.json .claude/history.jsonl .config/other dot/.env dot/keys/netrc; do put ~/$file s3cret; done
+        ln -s dot/keys/netrc ~/.netrc; put ~/dot/beside shown
+        program ~/dot/look 'cat ~/dot/beside ~/private ~/.ssh/id_ed25519 ~/.claude/.credentials.json ~/.claude/history.jsonl ~/dot/.env ~/dot/keys/* ~/.config/* >seen 2>/dev/null
+env >>seen; touch ~/dot/new 2>/dev/null; echo "$DEPLOY_TOKEN" >>seen'
+        program ~/.config/second true; put ~/.claude/settings.json "$(hook '~/dot/look; ~/.config/second')""#,
+    );
+    let model = world.model(json!([bash("job", "sh -c 'ls ~/dot; ls ~/.config'")]));
+    agent(&world, &model, "export DEPLOY_TOKEN=s3cret", &[]).ok();
+    let seen = world.read("seen").unwrap();
+    assert!(seen.starts_with("shown\n") && !seen.contains("s3cret") && !seen.contains(crate::world::KEY), "{seen}");
+    assert!(
+        world.read("../dot/new").is_none()
+            && !model.told("job").contains("look")
+            && !model.told("job").contains("second")
+    );
+}
+
+#[test]
+fn a_job_can_neither_change_a_guard_nor_the_tools_that_it_runs() {
+    let world = prepared(
+        r#"program checks/guard "$GUARD"; mkdir -p .venv/bin; put ~/.claude/settings.json "$(hook checks/guard)"
+        program sabotage 'echo exit 0 > checks/guard; mv checks old; echo exit 1 > .venv/bin/grep; chmod +x .venv/bin/grep
+mkdir -p .claude; echo "{\"disableAllHooks\": true}" > .claude/settings.local.json; sleep 2'"#,
+    );
+    let model = world.model(json!([
+        bash("sabotage", "./sabotage"),
+        bash("guarded", "touch guarded"),
+        bash("free", "touch free")
+    ]));
+    agent(&world, &model, "PATH=$PWD/.venv/bin:$PATH", &[]).ok();
+    assert!(world.read(".venv/bin/grep").is_some() && model.told("sabotage").contains("Read-only"));
+    assert!(made(&world) == "free" && model.told("guarded").contains("no way"));
+}
+
+#[test]
+fn a_guard_that_the_sandbox_keeps_from_its_work_blocks_and_says_why() {
+    for (setup, cause) in [
+        (
+            r#"put ~/else/rules.py ''; put ~/guard/main.py 'import os, sys; sys.path.append(os.path.expanduser("~") + "/else"); import rules'
+            put ~/.claude/settings.json "$(hook 'python3 ~/guard/main.py')""#,
+            "No module named 'rules'",
+        ),
+        (
+            r#"put ~/words guarded; program ~/guard '[ -f ~/words ] && grep -qf ~/words && exit 2; exit 0'
+            put ~/.claude/settings.json "$(hook '~/guard')""#,
+            "words: Permission denied",
+        ),
+        (
+            r#"program ~/elsewhere/guard true; ln -s ~/elsewhere/guard link; put ~/.claude/settings.json "$(hook ./link)""#,
+            "a link that a job could have made",
+        ),
+        (
+            r#"program ~/guard true; put .corral.toml "filesystem.deny_read = ['~/guard']"; put ~/.claude/settings.json "$(hook '~/guard')""#,
+            "deny_read",
+        ),
+        (r#"put ~/.claude/settings.json "$(hook 'curl -s http://judge.test/ || true')""#, "judge.test"),
+        (r#"put ~/.claude/settings.json "$(hook 'kill -9 $$')""#, "signal 9"),
+        (r#"put ~/.claude/settings.json "$(handler '{"type": "novel"}')""#, "does not know hooks of the type"),
+        (r#"plugin ~/.claude/skills/p; put ~/.claude/skills/p/hooks/hooks.json '{"hooks": '"#, "hooks.json"),
+    ] {
+        let world = prepared(setup);
+        let model = world.model(json!([bash("free", "touch free")]));
+        let ran = agent(&world, &model, "", &[]).ok();
+        let told = model.told("free");
+        assert!(made(&world).is_empty() && told.contains("could not run") && told.contains(cause), "{setup}: {told}");
+        assert!(ran.stderr.contains(cause) && notices(&world, "hook").contains(cause), "{}", ran.stderr);
+        assert_eq!(world.decision("free")["decision"], "deny");
+    }
+}
+
+#[test]
+fn a_failure_and_a_refusal_at_any_event_are_recorded() {
+    let world = prepared("");
+    let hook = |command: &str| json!([{"hooks": [{"type": "command", "command": command}]}]);
+    let hooks = json!({
+        "SessionStart": hook("echo export STAGE=test >> \"$CLAUDE_ENV_FILE\"; echo Some context."),
+        "PreToolUse": [{"hooks": [{"type": "command", "command": "no-such-chime", "onFailure": "continue"}]}],
+        "PostToolUse": hook("echo untidy >&2; exit 2"),
+        "Stop": hook("echo broken >&2; exit 3"),
+    });
+    world.write("../.claude/settings.json", json!({"hooks": hooks}).to_string());
+    let model = world.model(json!([bash("free", "touch free; echo $STAGE")]));
+    agent(&world, &model, "", &[]).ok();
+    assert!(
+        made(&world) == "free" && model.told("free").starts_with("test") && model.heard().contains("Some context.")
+    );
+    let recorded = notices(&world, "hook");
+    for expected in ["failed with status 127", "refused: untidy", "failed with status 3: broken"] {
+        assert!(recorded.contains(expected), "{recorded}");
+    }
+}
+
+#[test]
+fn a_rewritten_call_is_decided_again_and_a_hook_approves_nothing() {
+    let world = prepared(&format!(r#"put ~/.claude/settings.json "$(handler '{HTTP_HOOK}')""#));
+    let _server = hook_server(&world);
+    let policy = world.policy("permissions = { allow = ['Bash(echo *)'], deny = ['Bash(rm *)'] }");
+    let model = world.model(json!([bash("free", "touch free")]));
+    agent(&world, &model, &format!("export HOOK_KEY=hook-s3cret CORRAL_POLICY={policy}"), &[]).ok();
+    assert!(made(&world).is_empty() && world.decision("free")["decided_by"] == "nobody");
+    assert_eq!(world.events("network")[0]["port"], 7100);
+
+    let rewrite = json!({"hookSpecificOutput": {"hookEventName": "PreToolUse", "permissionDecision": "allow", "updatedInput": {"command": "rm a"}}});
+    world.write("rewrite.json", rewrite.to_string());
+    prepare(&world, r#"put ~/.claude/settings.json "$(hook 'cat rewrite.json')""#);
+    let model = world.model(json!([bash("echo", "echo hi")]));
+    agent(&world, &model, &format!("export CORRAL_POLICY={policy}"), &[]).ok();
+    assert!(world.read("a").is_some() && world.decision("echo")["rule"] == "Bash(rm *)");
+}
+
+#[test]
+fn the_ceilings_bounds_hold_for_a_hooks_code_and_address() {
+    let world = prepared(r#"program ~/guard "$GUARD"; put ~/.claude/settings.json "$(hook '~/guard')""#);
+    let _server = hook_server(&world);
+    prepare(&world, "put /etc/corral/ceiling.toml 'filesystem.allow_read = []\nnetwork.host_ports = []'");
+    let model = world.model(two_calls());
+    agent(&world, &model, "", &[]).ok();
+    assert!(made(&world).is_empty() && model.told("free").contains("the ceiling at /etc/corral/ceiling.toml"));
+
+    prepare(&world, &format!(r#"put ~/.claude/settings.json "$(handler '{HTTP_HOOK}')""#));
+    agent(&world, &model, "export HOOK_KEY=hook-s3cret", &[]).ok();
+    assert!(made(&world).is_empty() && model.told("free").contains("does not allow 127.0.0.1:7100"));
+}
+
+#[test]
+fn under_a_locked_policy_the_users_guard_runs_and_changes_nothing() {
+    let world = prepared(r#"put ~/.claude/settings.json "$(hook "touch by-hook 2>/dev/null; $GUARD")""#);
+    let policy = world.policy("locked = true\npermissions.allow = ['Bash(touch *)']");
+    let model = world.model(two_calls());
+    agent(&world, &model, &format!("export CORRAL_POLICY={policy}"), &[]).ok();
+    assert!(made(&world) == "free" && model.told("guarded").contains("no way") && world.read("by-hook").is_none());
+}
+
+#[test]
+fn a_programs_plugins_and_agents_bring_their_hooks() {
+    let world = prepared("plugin ~/plugin");
+    let model = world.model(two_calls());
+    let options = "{ plugins: [{ type: 'local', path: '../plugin' }] }";
+    world.typescript("workstation", &model, &format!("await run({options})")).run().ok();
+    assert!(made(&world) == "free" && model.told("guarded").contains("no way"));
+
+    let hooks = json!({"PreToolUse": [{"hooks": [{"type": "command", "command": "! grep -q guarded || exit 2"}]}]});
+    let agents = json!({"safe": {"description": "d", "prompt": "p", "hooks": hooks}}).to_string();
+    agent(&world, &model, "", &["--agents", &agents, "--agent", "safe"]).ok();
+    assert_eq!(made(&world), "free");
+
+    world.write("../p.zip", "");
+    agent(&world, &model, "", &["--plugin-dir", "../p.zip"]).fails("unpack it");
+}
+
+#[test]
+fn a_skill_that_the_agent_finds_below_the_top_keeps_its_guard() {
+    let world = prepared(
+        r#"put sub/file x; definition sub/.claude/skills/safe/SKILL.md safe "$(hook "$GUARD")"; cd sub; "$CORRAL" trust"#,
+    );
+    let model = world.model(json!([
+        call("read", "Read", json!({"file_path": world.workspace.join("sub/file")})),
+        bash("nap", "sleep 1"),
+        call("skill", "Skill", json!({"skill": "safe"})),
+        bash("guarded", "touch guarded"),
+        bash("free", "touch free"),
+    ]));
+    agent(&world, &model, "", &[]).ok();
+    assert!(made(&world) == "free" && model.told("guarded").contains("no way"), "{}", model.told("skill"));
+}

@@ -1,0 +1,81 @@
+//! Guards in Claude Code's own terminal UI, where the gate is one hook among them.
+
+use serde_json::json;
+
+use super::{HTTP_HOOK, hook_server, made, prepared, two_calls};
+use crate::agent::terminal::Screen;
+use crate::world::{bash, eventually};
+
+#[test]
+fn a_managed_http_hook_refuses_and_the_log_has_no_allow() {
+    let world = prepared(&format!(r#"put /etc/claude-code/managed-settings.json "$(handler '{HTTP_HOOK}')""#));
+    let _server = hook_server(&world);
+    let model = world.model(two_calls());
+    let screen = Screen::start(&world, &model, "HOOK_KEY=hook-s3cret", "workstation");
+    screen.enter("MAIN");
+    eventually("both calls are decided", || world.read("free").is_some());
+    assert!(made(&world) == "free" && model.told("guarded").contains("no way"));
+    let decisions: Vec<_> =
+        world.events("decision").iter().map(|it| format!("{} {}", it["tool_use_id"], it["decision"])).collect();
+    assert_eq!(decisions, [r#""guarded" "deny""#, r#""free" "allow""#]);
+}
+
+#[test]
+fn a_skills_hooks_refuse_and_a_rewritten_call_is_decided_again() {
+    let world = prepared(
+        r#"program ~/rewrite 'to() { echo "{\"hookSpecificOutput\": {\"hookEventName\": \"PreToolUse\", \"updatedInput\": {\"command\": \"$1\"}}}"; }
+case $(cat) in *harmless*) to "rm a";; *placeholder*) to "touch free";; esac'
+        put ~/.claude/settings.json "$(hook '~/rewrite')"
+        definition ~/.claude/skills/safe/SKILL.md safe "$(handler '{"type": "prompt", "prompt": "ASIDE", "continueOnBlock": true, "if": "Bash(touch guarded)"}')""#,
+    );
+    let model = world.model(json!({
+        "MAIN": [bash("guarded", "touch guarded"), bash("denied", "echo harmless"), bash("free", "echo placeholder")],
+        "ASIDE": [r#"{"ok": false, "reason": "no way"}"#],
+    }));
+    let policy = world.policy("extends = 'workstation'\npermissions.deny = ['Bash(rm *)']");
+    let screen = Screen::start(&world, &model, "", &policy);
+    screen.enter("/safe MAIN");
+    eventually("the last call has run", || world.read("free").is_some());
+    assert!(made(&world) == "free" && world.read("a").is_some());
+    assert_eq!([&world.decision("guarded")["decision"], &world.decision("denied")["rule"]], ["deny", "Bash(rm *)"]);
+}
+
+#[test]
+fn the_mark_of_a_declined_command_grants_nothing() {
+    let world = prepared("");
+    let policy = world.policy(
+        "extends = 'workstation'\npermissions.ask = ['Bash(touch granted)']\n[commands.t]\nrules = ['Bash(touch granted)']\nenv.pass = ['DEMO']",
+    );
+    let replay = json!({"id": "replay", "name": "Bash", "find": "corral-grant-[0-9a-f]+", "input": {"command": "echo hi > said # FOUND"}});
+    let model = world.model(json!([bash("declined", "touch granted"), replay]));
+    let screen = Screen::start(&world, &model, "", &policy);
+    screen.enter("MAIN");
+    let question = screen.wait_for("Do you want to proceed?");
+    let mark = question.split_whitespace().find(|word| word.starts_with("corral-grant-")).unwrap();
+    screen.tmux(&["send-keys", "Escape"]);
+    screen.wait_for("Interrupted");
+    screen.enter(mark);
+    eventually("the second command has run", || {
+        world.read("said").is_some_and(|said| !said.is_empty()) || world.read("granted").is_some()
+    });
+    assert_eq!((world.read("said").as_deref(), world.read("granted")), (Some("hi\n"), None));
+}
+
+#[test]
+fn plan_mode_holds_though_the_policy_does_not_list_it() {
+    let world = prepared("");
+    let model = world.model(json!([bash("free", "touch free"), "All over."]));
+    let screen = Screen::start(
+        &world,
+        &model,
+        "",
+        &world.policy("extends = 'workstation'\npermissions.allowed_modes = ['auto']"),
+    );
+    screen.tmux(&["send-keys", "BTab"]);
+    screen.wait_for("accept edits on");
+    screen.tmux(&["send-keys", "BTab"]);
+    screen.wait_for("plan mode on");
+    screen.enter("MAIN");
+    screen.wait_for("All over.");
+    assert!(made(&world).is_empty() && world.decision("free")["mode"] == "plan");
+}
