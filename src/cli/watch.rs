@@ -14,7 +14,7 @@ use crate::audit::{Record, text};
 use crate::daemon::client::{Client, Feed};
 use crate::text::{abridged, printable, printable_json};
 
-/// An answer that comes sooner than this after a question appeared was meant for another.
+/// An answer that comes sooner than this after a question appeared, or after such an answer, was meant for another.
 const READING_TIME: Duration = Duration::from_millis(800);
 /// Each choice, and its key.
 const KEYS: [(&str, &str); 3] =
@@ -115,6 +115,13 @@ async fn live(client: &Client, mut feed: Feed) -> Result<(), Box<dyn Error>> {
     }
 }
 
+/// Whether a key at `at` answers a question that has waited `since`. One that is too early starts the wait again.
+fn is_answer(since: &mut Instant, at: Instant) -> bool {
+    let has_waited = at > *since + READING_TIME;
+    *since = at.max(*since);
+    has_waited
+}
+
 fn screen_size() -> (usize, usize) {
     let size = termios::tcgetwinsize(io::stdout()).ok().filter(|size| size.ws_col > 1 && size.ws_row > 0);
     size.map_or((80, 24), |size| (size.ws_col.into(), size.ws_row.into()))
@@ -164,10 +171,13 @@ impl View {
             b' ' => return self.scrolled += (screen_size().1 / 2).max(1),
             _ => return,
         };
-        if let Some((id, _)) = self.shown.as_ref().filter(|(_, since)| at > *since + READING_TIME) {
-            let answered = client.ask::<()>(None, "Answer", &(id, choice)).await;
-            self.message = answered.map_or_else(|error| error.to_string(), |()| format!("Answered {id}: {choice}"));
+        let Some((id, since)) = &mut self.shown else { return };
+        if !is_answer(since, at) {
+            self.message = "Read the question, and press the key again".into();
+            return;
         }
+        let answered = client.ask::<()>(None, "Answer", &(&*id, choice)).await;
+        self.message = answered.map_or_else(|error| error.to_string(), |()| format!("Answered {id}: {choice}"));
     }
 
     fn question(&mut self, width: usize, room: usize) -> Vec<String> {
@@ -211,5 +221,19 @@ impl View {
         let fitted = lines.iter().take(height).map(|line| format!("\x1b[2K{}", wrapped(line, width).swap_remove(0)));
         write!(io::stdout(), "\x1b[H{}\x1b[J", fitted.collect::<Vec<_>>().join("\r\n"))?;
         io::stdout().flush()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_held_key_answers_only_after_it_has_been_let_go() {
+        let shown = Instant::now();
+        let mut since = shown;
+        let mut press = |milliseconds| is_answer(&mut since, shown + Duration::from_millis(milliseconds));
+        assert!(!(1..100).any(|repeat| press(repeat * 30)));
+        assert!(press(4000));
     }
 }

@@ -52,8 +52,9 @@ fn watch_shows_an_agents_text_harmlessly_and_answers_with_a_key() {
     for (shown, key) in [("command: touch no # \\u{202e}", "d"), ("command: touch yes", "a")] {
         eventually(shown, || tmux(&["capture-pane", "-p"]).contains(shown));
         let question = desktop.question(&Value::Null);
-        // The first keys come before anybody could have read the question, and do not count.
+        // A key that comes before anybody could have read the question does not count.
         eventually("the key is taken", || {
+            std::thread::sleep(std::time::Duration::from_secs(1));
             let is_waiting = desktop.json(&["approvals"]).iter().any(|waiting| waiting["id"] == question["id"]);
             is_waiting.then(|| tmux(&["send-keys", key])).is_none()
         });
