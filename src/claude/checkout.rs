@@ -64,7 +64,7 @@ pub fn notes(layered: &Layered) -> Vec<Note> {
         let variables = MODEL_VARIABLES.iter().filter(|name| value["env"].get(name).is_some());
         dropped.extend(variables.map(|name| format!("env.{name}")));
         if !dropped.is_empty() {
-            let message = format!("{}: these count once you have run `corral trust`", dropped.join(", "));
+            let message = format!("these keys count once you have run `corral trust` ({})", dropped.join(", "));
             let origin = Origin { file: name.as_str().into(), line: None };
             notes.push(Note { kind: NoteKind::Dropped, origin, message });
         }

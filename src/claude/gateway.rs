@@ -41,8 +41,7 @@ const ROUTE: [&str; 10] = [
 pub fn credential_file(settings: &layers::Settings) -> Option<PathBuf> {
     let is_credential =
         |(name, value): (&str, String)| MODEL_VARIABLES.contains(&name) && name != ADDRESS && !value.is_empty();
-    let is_used = settings.standing != Standing::Untrusted && settings.name.starts_with('/');
-    (is_used && variables(&settings.value).any(is_credential)).then(|| resolve(settings.name.as_ref()))
+    (settings.name.starts_with('/') && settings.variables().any(is_credential)).then(|| resolve(settings.name.as_ref()))
 }
 
 /// What settings say of the way to the model, besides their variables.
@@ -56,11 +55,6 @@ pub struct Gateway {
 /// As the CLI reads a switch.
 fn is_on(value: &str) -> bool {
     ["1", "true", "yes", "on"].contains(&value.trim().to_lowercase().as_str())
-}
-
-fn variables(settings: &Value) -> impl Iterator<Item = (&str, String)> {
-    let members = settings["env"].as_object().into_iter().flatten().filter(|(_, value)| !value.is_null());
-    members.map(|(name, value)| (name.as_str(), value.as_str().map_or_else(|| value.to_string(), str::to_owned)))
 }
 
 fn parse(file: &Source) -> Result<Value, Error> {
@@ -79,11 +73,11 @@ pub fn apply(env: &mut Environment, layered: &Layered, places: &Places, options:
     let is_hosts_choice = env.get("CLAUDE_CODE_PROVIDER_MANAGED_BY_HOST").is_some_and(is_on);
     for settings in all_settings(layered, places, options)? {
         gateway.credential_files.extend(credential_file(&settings));
-        let layers::Settings { name: file, standing, value } = settings;
+        let (file, standing) = (&settings.name, settings.standing);
         if standing != Standing::Untrusted {
-            gateway.has_key_helper |= value["apiKeyHelper"].as_str().is_some_and(|helper| !helper.is_empty());
+            gateway.has_key_helper |= settings.value["apiKeyHelper"].as_str().is_some_and(|helper| !helper.is_empty());
         }
-        for (name, value) in variables(&value) {
+        for (name, value) in settings.variables() {
             let chooses_endpoint = name == ADDRESS || OTHER_WAYS.contains(&name) || PROVIDERS.contains(&name);
             let is_credential = MODEL_VARIABLES.contains(&name) && name != ADDRESS;
             if standing == Standing::Untrusted {

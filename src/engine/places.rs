@@ -194,8 +194,13 @@ impl Case<'_> {
             }
         };
         (!reachable && !granted(&filesystem.allow_write)).then(|| {
-            let path = quoted(path.display());
-            let reason = format!("The sandbox cannot {verb} {path}. The policy's owner can add it to {key}.");
+            let remedy = match setup.repository.as_ref().filter(|top| path.starts_with(top)) {
+                Some(top) => {
+                    format!("The user can start in {}, or add that with --add-dir or in {key}", quoted(top.display()))
+                }
+                None => format!("The policy's owner can add it to {key}"),
+            };
+            let reason = format!("The sandbox cannot {verb} {}. {remedy}.", quoted(path.display()));
             Decision::by_sandbox(reason).citing(key, None)
         })
     }

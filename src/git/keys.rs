@@ -1,5 +1,7 @@
 //! Which of git's keys may cross the sandbox's edge, in each direction. A key that is not listed does not.
 
+use std::collections::BTreeSet;
+
 use super::config::Entry;
 
 /// Keys that ordinary commands write, and that make git run nothing.
@@ -64,21 +66,36 @@ pub fn may_be_saved(entry: &Entry) -> bool {
     is_in(SAVED, entry) && is_inert(entry) && is_safe
 }
 
-/// Whether a job may see this entry of the user's own configuration.
-pub fn may_be_shown(entry: &Entry) -> bool {
-    let has_credentials = |text: &str| {
+fn has_credentials(entry: &Entry) -> bool {
+    let has_user = |text: &str| {
         let authority =
             text.split_once("://").and_then(|(scheme, rest)| rest.split('/').next().filter(|_| scheme != "ssh"));
         authority.is_some_and(|authority| authority.contains('@'))
     };
+    has_user(&entry.value) || entry.key.subsection.as_deref().is_some_and(has_user)
+}
+
+fn has_secret_name(entry: &Entry) -> bool {
+    ["token", "key", "secret", "pass", "auth", "webhook"].iter().any(|word| entry.key.name.contains(word))
+}
+
+/// Whether a job may see this entry of the user's own configuration.
+pub fn may_be_shown(entry: &Entry) -> bool {
     // The hook git-secrets passes whatever it has no pattern for. A pattern without wildcards is a secret itself.
     let is_pattern =
         entry.key.is("secrets", "patterns") && entry.value.contains(['[', '{']) && !entry.value.contains("\\[");
-    let is_secret = &*entry.key.section == "hooks"
-        && ["token", "key", "secret", "pass"].iter().any(|word| entry.key.name.contains(word));
-    (is_pattern || (is_in(SHOWN, entry) && !is_secret))
-        && !has_credentials(&entry.value)
-        && !entry.key.subsection.as_deref().is_some_and(has_credentials)
+    let is_secret = &*entry.key.section == "hooks" && has_secret_name(entry);
+    (is_pattern || is_in(SHOWN, entry)) && !is_secret && !has_credentials(entry)
+}
+
+/// Whether it may see it because one of the user's hooks reads it. `named` are the keys that those name.
+pub fn is_for_hooks(entry: &Entry, named: &BTreeSet<String>) -> bool {
+    let is_gits_own =
+        ["core", "credential", "http", "gpg", "commit", "tag", "user", "sendemail"].contains(&&*entry.key.section);
+    named.contains(&entry.key.to_string().to_lowercase())
+        && !is_gits_own
+        && !has_secret_name(entry)
+        && !has_credentials(entry)
 }
 
 #[cfg(test)]

@@ -93,9 +93,12 @@ impl Layout {
                 Source::Text(_) | Source::Proc => Some(Access::Read),
                 Source::Terminals => Some(Access::Device),
                 Source::Listener => Some(Access::Socket),
-                Source::Symlink(_) | Source::Mirror { .. } | Source::NoExec | Source::Seed(_) | Source::Script(_) => {
-                    None
-                }
+                Source::Inside(_)
+                | Source::Symlink(_)
+                | Source::Mirror { .. }
+                | Source::NoExec
+                | Source::Seed(_)
+                | Source::Script(_) => None,
             };
             grants.extend(access.map(|access| Grant {
                 path: target.clone(),

@@ -100,6 +100,11 @@ pub fn plan(policy: &Policy, machine: &Machine<'_>) -> Result<Planned, Error> {
     let files = &policy.filesystem;
     let user = machine.env.user_name(machine.places.uid);
     let mut env = machine.env.whitelisted(&policy.env, &user, home);
+    // A checkout that took `PATH` away would choose other tools.
+    let users_own = policy.without_untrusted();
+    if let Some(path) = machine.env.whitelisted(&users_own.env, &user, home).get("PATH") {
+        env.set("PATH", path);
+    }
     let mut layout = Layout::default();
     system::add(&mut layout, machine, &user);
     for toolchain in &files.toolchains {
@@ -124,7 +129,7 @@ pub fn plan(policy: &Policy, machine: &Machine<'_>) -> Result<Planned, Error> {
     guards.add_hard_links(&trees);
     let mut guards = guards.finish();
     let mut for_tools = Environment::default();
-    settings::add(&mut layout, policy, machine, &guards, &mut for_tools);
+    settings::add(&mut layout, &users_own, machine, &guards, &mut for_tools);
     env.fill_from(for_tools);
     let covers = repository::cover_hooks(&mut layout, &mut guards, &routes, &policy.setup, configs.len());
 
@@ -137,7 +142,10 @@ pub fn plan(policy: &Policy, machine: &Machine<'_>) -> Result<Planned, Error> {
     repository::mount_copies(&mut plan, &configs);
     covers.mount(&mut plan);
     if let Some(path) = env.get("PATH") {
-        env.set("PATH", setup::mount_stand_ins(&mut plan, &policy.setup.unshown_programs, path.as_ref()));
+        env.set(
+            "PATH",
+            setup::mount_stand_ins(&mut plan, &policy.setup.unshown_programs, path.as_ref(), machine.places),
+        );
     }
     if !survey.repositories.is_empty()
         && let Some(shims) = repository::mount_shim(&mut plan, workspace, policy.setup.repository.as_deref())

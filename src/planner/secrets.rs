@@ -3,28 +3,59 @@
 
 use std::ops::Range;
 
-/// Removes the user, the password and the query from each URL in `text`.
+use crate::audit::Redactor;
+
+/// Removes the user, the password, the query and any token in the path from each URL in `text`.
 pub fn remove_from_addresses(text: &str) -> String {
     let ends_address = |c: char| c.is_whitespace() || "\"'<,|".contains(c);
     let mut clean = String::new();
     let mut rest = text;
     while let Some((before, after)) = rest.split_once("://") {
-        // A password may hold any character but these, if its owner did not escape it.
-        let authority = after.split(|c: char| c.is_whitespace() || c == '/').next().unwrap_or_default();
-        let names_account = before.ends_with("ssh") && !authority.split('@').next().unwrap_or_default().contains(':');
-        let start = authority.rfind('@').filter(|_| !names_account).map_or(0, |at| at + 1);
+        let start =
+            end_of_account(after).filter(|end| !before.ends_with("ssh") || after[..*end].contains(':')).unwrap_or(0);
         let address = after[start..].split(ends_address).next().unwrap_or_default();
-        clean.extend([before, "://", address.split('?').next().unwrap_or_default()]);
+        let mut parts: Vec<_> = address.split('?').next().unwrap_or_default().split('/').collect();
+        for number in 1..parts.len() {
+            if parts[number - 1] == "t" || looks_random(parts[number]) {
+                parts[number] = "withheld-by-corral";
+            }
+        }
+        clean.extend([before, "://", &parts.join("/")]);
         rest = &after[start + address.len()..];
     }
     clean + rest
+}
+
+/// Where the host starts in what follows `://`. A password may hold any character but a space, if it was not escaped.
+fn end_of_account(address: &str) -> Option<usize> {
+    let word = address.split(char::is_whitespace).next()?.split("://").next()?;
+    let authority = word.split('/').next()?;
+    let has_password = authority.rsplit_once(':').is_some_and(|(host, port)| {
+        !host.contains('@') && !port.starts_with(|c: char| c.is_ascii_digit()) && !port.ends_with(']')
+    });
+    Some(if has_password { word.rfind('@')? } else { authority.rfind('@')? } + 1)
+}
+
+/// Whether a part of a path is more likely a token than a name. A UUID names a feed.
+fn looks_random(part: &str) -> bool {
+    part.split(['-', '_']).any(|run| {
+        let is_mixed = run.contains(|c: char| c.is_ascii_digit()) && run.contains(|c: char| c.is_ascii_alphabetic());
+        run.len() >= 16 && is_mixed && run.chars().all(|c| c.is_ascii_alphanumeric())
+    })
+}
+
+/// Whether a value holds a secret, whatever its key is called.
+fn holds_secret(value: &str) -> bool {
+    let mut inner_keys =
+        value.split(['{', ';', ',', ' ']).filter_map(|part| part.split_once(['=', ':']).map(|(key, _)| key));
+    Redactor::default().text(value) != value || inner_keys.any(|key| !key.contains('/') && is_secret(key))
 }
 
 /// Whether a setting of this name holds a secret, or a proxy that the sandbox cannot reach.
 fn is_secret(key: &str) -> bool {
     let key = key.trim_matches([' ', '\t', '"', '\'', '-']).to_lowercase();
     let is_address = ["registry", "index", "index-url", "goproxy", "gonoproxy"].iter().any(|name| key.ends_with(name));
-    let words = ["auth", "token", "pass", "secret", "credential", "key", "proxy"];
+    let words = ["auth", "token", "pass", "secret", "credential", "key", "proxy", "otp", "webhook"];
     !is_address && words.iter().any(|word| key.contains(word))
 }
 
@@ -47,7 +78,10 @@ pub fn remove_from_file(name: &str, text: &str) -> String {
 /// Gradle's properties are the user's own to name, and many are secrets.
 fn is_public_property(key: &str) -> bool {
     let key = key.trim().to_lowercase();
-    key.starts_with("org.gradle.") || key.ends_with("url") || key.contains("mirror")
+    key.starts_with("org.gradle.")
+        || ["repo", "mirror", "maven", "nexus", "artifactory"]
+            .iter()
+            .any(|word| key.contains(word) && key.ends_with("url"))
 }
 
 /// For `key = value`, `key: value` and `key value`. What is indented below a removed key goes with it.
@@ -63,7 +97,9 @@ fn from_lines(text: &str, is_removed: impl Fn(&str) -> bool) -> String {
         let content = remove_from_addresses(content);
         let key = content.split(['=', ' ', '\t']).next().unwrap_or_default();
         let is_setting = key.len() < content.len() && !key.contains("://") || key.starts_with("BUNDLE_");
-        removed_at = (is_setting && is_removed(key.trim_end_matches(':'))).then_some(indent);
+        let is_secret = (is_setting && is_removed(key.trim_end_matches(':')))
+            || holds_secret(content[key.len()..].trim_start_matches([' ', '=']));
+        removed_at = is_secret.then_some(indent);
         if removed_at.is_none() {
             clean.extend([&line[..indent], &content, "\n"]);
         }
@@ -72,23 +108,25 @@ fn from_lines(text: &str, is_removed: impl Fn(&str) -> bool) -> String {
 }
 
 fn from_toml(text: &str) -> Result<String, String> {
-    fn clean_table(table: &mut toml::Table) {
-        // A table's name is the user's own, as in `[source.company-proxy]`.
-        table.retain(|key, value| key != "env" && (value.is_table() || !is_secret(key)));
-        for (_, value) in table.iter_mut() {
-            clean(value);
+    fn clean_table(table: &mut toml::Table, has_users_names: bool) {
+        // A table's name is the user's own, as in `[source.company-proxy]`, and so is a scope's or a tool's.
+        table.retain(|key, value| {
+            !["env", "vars", "tasks"].contains(&key) && (value.is_table() || has_users_names || !is_secret(key))
+        });
+        for (key, value) in table.iter_mut() {
+            clean(value, ["scopes", "tools"].contains(&key.as_str()));
         }
     }
-    fn clean(value: &mut toml::Value) {
+    fn clean(value: &mut toml::Value, has_users_names: bool) {
         match value {
             toml::Value::String(text) => *text = remove_from_addresses(text),
-            toml::Value::Array(items) => items.iter_mut().for_each(clean),
-            toml::Value::Table(table) => clean_table(table),
+            toml::Value::Array(items) => items.iter_mut().for_each(|item| clean(item, false)),
+            toml::Value::Table(table) => clean_table(table, has_users_names),
             _ => {}
         }
     }
     let mut table: toml::Table = text.parse().map_err(|error: toml::de::Error| error.message().to_owned())?;
-    clean_table(&mut table);
+    clean_table(&mut table, false);
     Ok(table.to_string())
 }
 
@@ -98,7 +136,14 @@ fn from_xml(text: &str) -> Result<String, String> {
     let mut removed: Vec<Range<usize>> = Vec::new();
     for node in document.descendants() {
         let name = node.tag_name().name();
+        // Maven's properties are the user's own to name, and many are secrets.
+        let value = node.text().unwrap_or_default().trim();
+        let is_private = node.is_element()
+            && node.parent_element().is_some_and(|parent| parent.has_tag_name("properties"))
+            && !(["true", "false"].contains(&value)
+                || (value.starts_with("http") && !holds_secret(&remove_from_addresses(value))));
         let is_removed = node.is_comment()
+            || is_private
             || ["servers", "proxies"].contains(&name)
             || is_secret(name)
             || (node.parent_element().is_some_and(|parent| parent.has_tag_name("config"))
@@ -159,6 +204,33 @@ mod tests {
                 "[registries.a-proxy]\nindex = \"sparse+https://m.test/\"\n",
             ),
             (".config/uv/uv.toml", "[[index]]\nurl = 'https://u:s3@m.test'", "[[index]]\nurl = \"https://m.test\"\n"),
+            (
+                ".condarc",
+                "channels:\n  - https://m.test/t/s3/own\n",
+                "channels:\n  - https://m.test/t/withheld-by-corral/own\n",
+            ),
+            (
+                ".npmrc",
+                "otp=s3\nregistry=https://m.test:8443/s3abcdefgh12345678/@a/\n@b:registry=https://u:a/s3@m.test/\n",
+                "registry=https://m.test:8443/withheld-by-corral/@a/\n@b:registry=https://m.test/\n",
+            ),
+            (".yarnrc.yml", "npmRegistries:\n  \"https://m.test\": {npmAuthToken: s3}\n", "npmRegistries:\n"),
+            (
+                ".gradle/gradle.properties",
+                "org.gradle.jvmargs=-Xmx1g -Dhttps.proxyPassword=s3\nchatUrl=https://s3\n",
+                "",
+            ),
+            (
+                ".bunfig.toml",
+                "[install.scopes]\n'@authz' = 'https://m.test'",
+                "[install.scopes]\n\"@authz\" = \"https://m.test\"\n",
+            ),
+            (".config/mise/config.toml", "[vars]\na = 's3'\n[tools]\npassport = '1'", "[tools]\npassport = \"1\"\n"),
+            (
+                ".m2/settings.xml",
+                "<properties><db.pwd>s3</db.pwd><a>true</a></properties>",
+                "<properties><a>true</a></properties>",
+            ),
             (
                 ".m2/settings.xml",
                 "<settings><!-- s3 --><servers><server>s3</server></servers><gpg.passphrase>s3</gpg.passphrase><url>https://u:s3@m.test</url></settings>",

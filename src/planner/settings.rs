@@ -9,7 +9,7 @@ use super::toolchains::{self, KNOWN_HOSTS};
 use super::{Environment, Machine, secrets};
 use crate::git;
 use crate::paths::{resolve, resolve_with_links};
-use crate::policy::{Policy, Toolchain};
+use crate::policy::{Note, NoteKind, Places, Policy, Toolchain};
 use crate::sandbox::{Access, Guard, GuardKind, OWN_DIR};
 
 /// Adds the copies for the policy's toolchains, and the variables that they need. `layout` must have its grants.
@@ -56,6 +56,26 @@ fn pass_library_path(layout: &Layout, policy: &Policy, machine: &Machine<'_>, en
             env.set(name, shown.join(":"));
         }
     }
+}
+
+/// Names the settings that have an index or a mirror, and are not copied because the user has denied them.
+pub(super) fn denied_copies(policy: &Policy, places: &Places) -> Vec<Note> {
+    let denials = &policy.filesystem.deny_read;
+    let mut notes = Vec::new();
+    for name in policy.filesystem.toolchains.iter().flat_map(|toolchain| toolchains::settings(toolchain.value)) {
+        let path = toolchains::settings_file(name, places);
+        if let Some(denial) =
+            denials.iter().find(|it| it.value.matches(&path) && !policy.setup.untrusted.contains(&it.origin.file))
+            && git::read(&path).is_some_and(|bytes| String::from_utf8_lossy(&bytes).contains("://"))
+        {
+            let message = format!(
+                "the addresses in {}, so a job asks the public index for your private packages. Remove this denial: a job gets the file without its secrets",
+                path.display()
+            );
+            notes.push(Note { kind: NoteKind::Dropped, origin: denial.origin.clone(), message });
+        }
+    }
+    notes
 }
 
 /// Every name of the settings files of every preset, apart from git's. Programs outside obey them under any policy.
@@ -123,6 +143,11 @@ impl Copier<'_> {
         env.set("GIT_CONFIG_SYSTEM", &path);
         self.layout.put_copy(path, text);
         env.extend(machine.env.matching(["GIT_AUTHOR_*", "GIT_COMMITTER_*"].into_iter()));
+        if let Some(path) = super::setup::hooks_path_in_variables(machine.places) {
+            for (name, value) in [("COUNT", "1"), ("KEY_0", "core.hooksPath"), ("VALUE_0", path)] {
+                env.set(format!("GIT_CONFIG_{name}"), value);
+            }
+        }
         if let Some(hosts) = self.read(&home.join(KNOWN_HOSTS), false) {
             self.layout.put_copy(home.join(".ssh/known_hosts2"), String::from_utf8_lossy(&hosts).into_owned());
         }
@@ -151,7 +176,8 @@ impl Copier<'_> {
                     String::from_utf8_lossy(&self.read(&path, is_doubtful).unwrap_or_default()).into_owned()
                 };
                 self.layout.put_copy(entry.value.clone().into(), copy);
-            } else if !git::keys::may_be_shown(&entry) {
+            } else if !git::keys::may_be_shown(&entry) && !git::keys::is_for_hooks(&entry, &self.policy.setup.git_keys)
+            {
                 continue;
             }
             text += &entry.written();

@@ -1,8 +1,11 @@
 //! What a session gets of the user's set-up without a grant, and the ceilings' bounds on that.
 
+use std::borrow::Cow;
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
-use super::{Origin, Sourced};
+use super::{Origin, Policy, Sourced};
 use crate::rule::{Host, HostPattern, Wildcard};
 
 /// What the planner found on this machine. Until it has looked, all of it is empty.
@@ -20,6 +23,10 @@ pub struct Setup {
     pub unshown_programs: Vec<UnshownProgram>,
     /// Git hooks that cannot be shown.
     pub unshown_hooks: Vec<UnshownProgram>,
+    /// The words in git's hooks that may be keys of its configuration, in lower case.
+    pub git_keys: BTreeSet<String>,
+    /// The names of the layers that nobody has trusted. They bind the job, and take nothing from the user's set-up.
+    pub untrusted: Vec<Arc<str>>,
 }
 
 #[derive(Clone, Debug)]
@@ -36,8 +43,34 @@ impl Setup {
         trees.any(|tree| path.starts_with(tree))
     }
 
+    /// Adds what `other` shows and hides.
+    pub fn add(&mut self, other: &Self) {
+        self.trees.extend(other.trees.iter().cloned());
+        self.links.extend(other.links.iter().cloned());
+        self.credentials.extend(other.credentials.iter().cloned());
+        self.git_keys.extend(other.git_keys.iter().cloned());
+    }
+
     pub fn hides(&self, path: &Path) -> bool {
         self.credentials.iter().any(|credential| path.starts_with(credential))
+    }
+}
+
+impl Policy {
+    /// The policy without the paths and variables that untrusted layers deny. By those, a checkout could blind a guard.
+    pub fn without_untrusted(&self) -> Cow<'_, Self> {
+        if self.setup.untrusted.is_empty() {
+            return Cow::Borrowed(self);
+        }
+        let is_trusted = |origin: &Origin| !self.setup.untrusted.contains(&origin.file);
+        let mut policy = self.clone();
+        // What they deny in their own project is theirs to deny.
+        let project = self.setup.repository.as_ref().unwrap_or(&self.anchors.workspace);
+        for denials in [&mut policy.filesystem.deny_read, &mut policy.filesystem.deny_write] {
+            denials.retain(|pattern| is_trusted(&pattern.origin) || pattern.value.prefix().starts_with(project));
+        }
+        policy.env.deny.retain(|name| is_trusted(&name.origin));
+        Cow::Owned(policy)
     }
 }
 

@@ -96,6 +96,8 @@ impl Stack {
         self.ceilings.iter().try_for_each(|layer| run.merge(layer, Role::Ceiling))?;
         run.clip(&self.ceilings)?;
         run.settle_mode();
+        let untrusted = self.above.iter().filter(|(_, role)| *role == Role::Untrusted);
+        run.policy.setup.untrusted = untrusted.map(|(layer, _)| layer.text.origin(None).file).collect();
         run.finish();
         Ok(Effective { policy: run.policy, notes: run.notes })
     }

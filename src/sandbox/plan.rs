@@ -63,6 +63,8 @@ pub enum Source {
     Borrowed(Access),
     /// What is there already, but nothing in it can be run or loaded as code.
     NoExec,
+    /// What an earlier mount has put at this other path.
+    Inside(#[serde(with = "any_path")] PathBuf),
     /// A writable file with this content, unless there is one already.
     Seed(String),
     /// The same, but executable.

@@ -141,6 +141,7 @@ impl Tree {
             // Our own directory is sealed in the end, so a file there needs no mount.
             Source::Text(text) if target.starts_with(OWN_DIR) => return write_text(target, text),
             Source::Text(text) => self.text(text)?,
+            Source::Inside(path) => mounts::copy(mounts::open(path)?)?,
             Source::NoExec => {
                 let tree = mounts::copy(mounts::open(target)?)?;
                 sys::restrict_mount(&tree, MountAttrFlags::MOUNT_ATTR_NOEXEC)?;

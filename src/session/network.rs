@@ -16,7 +16,7 @@ use super::approvals::Question;
 use super::{Error, Session};
 use crate::audit::{self, Decider, Event, Outcome};
 use crate::authority::Choice;
-use crate::policy::{Policy, Unlisted};
+use crate::policy::{Policy, Sourced, Unlisted};
 use crate::proxy::{self, Consent, Overseer, Rules, Traffic, Upstream};
 use crate::rule::Host;
 use crate::sandbox::{Sandbox, SocketKind};
@@ -53,11 +53,13 @@ impl Answers {
 }
 
 /// Whose sandbox it is.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq)]
 pub enum Tenant {
     Commands,
     /// The agent CLI, which has the same hosts and publishes no port.
     Agent,
+    /// The hooks, which have the same hosts, and the ports of the host's loopback that their code names.
+    Hooks(Vec<Sourced<u16>>),
     /// A table under `[mcp]`.
     Server(String),
     /// A table under `[commands]`.
@@ -73,6 +75,10 @@ impl Tenant {
         }
         match self {
             Self::Commands | Self::Agent => {}
+            Self::Hooks(ports) => {
+                network.host_ports.retain(|granted| ports.iter().all(|port| port.value != granted.value));
+                network.host_ports.extend(ports.iter().cloned());
+            }
             Self::Server(name) => {
                 network.allowed_domains =
                     policy.mcp.get(name).map(|server| server.grants.allowed_domains.clone()).unwrap_or_default();

@@ -13,6 +13,7 @@ use std::time::Duration;
 use serde_json::{Value, json};
 
 pub use self::front_matter::of_project as projects_definitions;
+pub use self::plugins::PLUGIN_DATA;
 use super::frames::text;
 use super::layers::{Layered, Project, Standing};
 use super::mapping;

@@ -13,7 +13,7 @@ use crate::policy::{Error, Note, NoteKind, Origin, Places, SettingSource};
 
 const MANIFEST: &str = ".claude-plugin/plugin.json";
 /// Where a plugin's hooks keep their data, in their sandbox's home.
-const DATA: &str = ".claude-plugin-data";
+pub const PLUGIN_DATA: &str = ".claude-plugin-data";
 /// What a hooks module must name to have a say on a call or a prompt.
 const MODULE_GUARDS: [&str; 5] = ["tool.", "prompt.submit", "PreToolUse", "PermissionRequest", "import"];
 
@@ -219,7 +219,7 @@ impl Plugin {
 
     fn variables(&self, manifest: &Value, layered: &Layered, places: &Places) -> BTreeMap<String, String> {
         let directory = self.id.replace(|c: char| !c.is_ascii_alphanumeric() && c != '_', "-");
-        let data = places.home.join(DATA).join(directory).display().to_string();
+        let data = places.home.join(PLUGIN_DATA).join(directory).display().to_string();
         let mut variables = BTreeMap::from([("CLAUDE_PLUGIN_DATA".to_owned(), data)]);
         for (key, option) in manifest["userConfig"].as_object().into_iter().flatten() {
             let chosen =

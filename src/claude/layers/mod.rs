@@ -72,6 +72,14 @@ pub struct Settings {
     pub value: Value,
 }
 
+impl Settings {
+    /// What their `env` sets.
+    pub fn variables(&self) -> impl Iterator<Item = (&str, String)> {
+        let members = self.value["env"].as_object().into_iter().flatten().filter(|(_, value)| !value.is_null());
+        members.map(|(name, value)| (name.as_str(), value.as_str().map_or_else(|| value.to_string(), str::to_owned)))
+    }
+}
+
 impl Layered {
     /// The settings whose keys count, lowest rank first.
     pub fn obeyed(&self) -> impl DoubleEndedIterator<Item = &Settings> {
@@ -230,7 +238,7 @@ impl<'a> Gatherer<'a> {
         let Some(source) = self.read_once(found) else { return Ok(()) };
         let WorkspaceFile { mut mapped, denials_there, trusted, .. } = location.load(source, self.places)?;
         if let Some(denials) = denials_there {
-            self.stack.push_workspace(denials, false);
+            self.stack.push_workspace(denials, trusted);
         }
         if !trusted {
             self.keep_the_users_guards(&mut mapped);

@@ -1,6 +1,5 @@
 //! Works out what must be shown for a program of the user's to run, and refuses what no program may bring along.
 
-use std::collections::BTreeSet;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
@@ -8,8 +7,7 @@ use std::sync::OnceLock;
 use rustix::fs::FileType;
 
 use super::super::walk::{Gaps, walk};
-use super::{credentials, scripts};
-use crate::git;
+use super::{credentials, scripts, written};
 use crate::paths::{resolve, resolve_with_links};
 use crate::policy::{Origin, Places, Policy, SCRATCH_DIRS, SYSTEM_DIRS, Setup, Sourced};
 
@@ -20,21 +18,17 @@ const INSTALLATION_PARTS: &str = "bin sbin shims libexec lib lib32 lib64 include
     node_modules package.json";
 /// What marks a directory as nothing but an installation: a Python environment, conda, a JDK, Go or Maven.
 const INSTALLATION_MARKS: [&str; 5] = ["pyvenv.cfg", "conda-meta", "release", "pkg/tool", "boot"];
-/// The directories beside a directory of hooks that those load from.
-const LIBRARIES: [&str; 3] = ["lib", "node_modules", ".venv"];
 /// How far a script's directory is searched for credentials.
 const SEARCH_DEPTH: usize = 4;
 const SEARCH_ENTRIES: usize = 5000;
-/// How many scripts are read for what they name, starting from one program.
-const MOST_SCRIPTS: usize = 32;
 
 /// Why something cannot be shown, and what would show it.
 pub type Refusal = String;
 
 /// Adds to a policy's [`Setup`].
 pub struct Finder<'a> {
-    policy: &'a Policy,
-    places: &'a Places,
+    pub(super) policy: &'a Policy,
+    pub(super) places: &'a Places,
     pub setup: Setup,
     /// What the trees that are found from now on are listed as.
     pub origin: Origin,
@@ -92,8 +86,8 @@ impl<'a> Finder<'a> {
     /// Resolves a path, and shows the links on its way. A link that a job could have written shows nothing new.
     pub fn follow(&mut self, path: &Path) -> Result<PathBuf, Refusal> {
         let (real, links) = resolve_with_links(path);
-        if let Some(link) = links.iter().find(|link| self.is_writable(link) || self.is_in_repository(link))
-            && !self.is_visible(&real)
+        if !self.is_visible(&real)
+            && let Some(link) = links.iter().find(|link| self.a_job_could_write(link))
         {
             let cause =
                 format!("{} is a link that a job could have made, and leads to {}", link.display(), real.display());
@@ -116,8 +110,13 @@ impl<'a> Finder<'a> {
         }
     }
 
-    /// A job that was started at the top of the repository could write all of it.
-    fn is_in_repository(&self, path: &Path) -> bool {
+    /// Whether a job of this session or of an earlier one could write `path`, which is free of symlinks.
+    pub fn a_job_could_write(&self, path: &Path) -> bool {
+        self.is_writable(path) || self.is_in_repository(path) || written::covers(self.places, path)
+    }
+
+    /// A job that is started at the top of the repository can write all of it.
+    pub(super) fn is_in_repository(&self, path: &Path) -> bool {
         self.setup.repository.as_ref().is_some_and(|top| path.starts_with(top))
     }
 
@@ -133,17 +132,16 @@ impl<'a> Finder<'a> {
         if let Some(ceiling) = self.policy.bounds.excludes_path(real) {
             return Err(format!("the ceiling at {ceiling} does not let {shown} be read. Ask the administrator"));
         }
-        let kept_out = self.kept_out.get_or_init(|| super::super::kept_out(self.places));
-        if kept_out.iter().any(|place| real.starts_with(place)) || is_of_the_kernel(real) {
+        if self.is_kept_out(real) {
             return Err(format!("{shown} is in a place that no sandbox may see. Move it elsewhere"));
         }
         if self.holds_other_things(real) {
             return Err(grant_it(format_args!("{shown} holds more than programs"), real));
         }
-        let stores = self.credential_stores.get_or_init(|| credentials::stores(self.places));
-        if stores.iter().any(|store| real.starts_with(store)) || credentials::has_name_of_one(real) {
+        if self.is_credential(real) {
             return Err(grant_it(format_args!("{shown} may hold a credential"), real));
         }
+        let stores = self.credential_stores.get_or_init(|| credentials::stores(self.places));
         self.setup.credentials.extend(stores.iter().filter(|store| store.starts_with(real) && store.exists()).cloned());
         self.setup.trees.retain(|tree| !tree.value.starts_with(real));
         self.setup.trees.push(Sourced { value: real.to_owned(), origin: self.origin.clone() });
@@ -151,7 +149,7 @@ impl<'a> Finder<'a> {
     }
 
     /// Whether a directory is where the user keeps all sorts of things. Of those, only a named file is shown.
-    fn holds_other_things(&self, directory: &Path) -> bool {
+    pub(super) fn holds_other_things(&self, directory: &Path) -> bool {
         let home = &self.policy.anchors.home;
         let in_home = [".claude", ".config", ".local", ".local/share", ".local/state", ".cache"];
         home.starts_with(directory)
@@ -233,87 +231,45 @@ impl<'a> Finder<'a> {
         }
     }
 
+    /// Shows a program that is run by its name. What lies beside it comes only if that is an installation: the user
+    /// may keep it among downloads, or in a project.
+    pub fn show_tool(&mut self, path: &Path) -> Result<PathBuf, Refusal> {
+        let real = self.follow(path)?;
+        let is_package = real.iter().any(|name| name == "node_modules");
+        if is_package || real.starts_with("/opt") || installation_of(&real).is_some() {
+            return self.show_program(path);
+        }
+        self.show(&real).map(|()| real)
+    }
+
     /// Shows what a script on `PATH` needs: its interpreter, and the programs that it starts by their paths.
     pub fn show_interpreter(&mut self, script: &Path) -> Result<(), Refusal> {
         let Some(text) = scripts::read_start(script) else { return Ok(()) };
-        let directory = script.parent().unwrap_or(script);
-        let is_steered = self.is_writable(script) || self.is_in_repository(script);
-        for path in scripts::named_files(&text, directory, self.places) {
+        for path in scripts::spelled_paths(&text, self.places).read.iter().filter(|path| is_program(path)) {
             let is_interpreter = text.lines().next().is_some_and(|line| line.contains(&*path.to_string_lossy()));
-            if !is_program(&path) || (is_steered && !self.is_visible(&resolve(&path))) {
-                continue;
-            }
+            let shown = match self.is_visible(&resolve(path)) || !self.a_job_could_write(script) {
+                true => self.show_tool(path),
+                false => Err(grant_it(format_args!("a job could have made it name {}", path.display()), path)),
+            };
             // A search of `PATH` passes over a script whose interpreter is missing. Any other failure is seen.
-            match self.show_program(&path) {
-                Err(cause) if is_interpreter => return Err(cause),
-                _ => {}
+            if is_interpreter {
+                shown?;
             }
         }
         Ok(())
     }
 
-    /// Shows what a hook's script names by its path: the programs that it starts, and the files of its own collection
-    /// that it loads. Any other file may be one that it only guards.
-    pub fn show_named_in(&mut self, script: &Path) -> Named {
-        let mut named = Named::default();
-        let mut pending = vec![script.to_owned()];
-        let mut seen = BTreeSet::new();
-        while let Some(script) = pending.pop() {
-            if named.texts.len() == MOST_SCRIPTS || !seen.insert(script.clone()) {
-                continue;
-            }
-            let Some(text) = scripts::read(&script) else { continue };
-            let directory = script.parent().unwrap_or(&script);
-            // What a job could have written shows nothing.
-            let is_steered = self.is_writable(&script) || self.is_in_repository(&script);
-            let collection = self.collection_of(directory).filter(|_| !is_steered);
-            for library in collection.iter().flat_map(|_| LIBRARIES).map(|name| directory.with_file_name(name)) {
-                if library.is_dir() {
-                    let _ = self.follow(&library).and_then(|real| self.show_directory(&real));
-                }
-            }
-            for path in scripts::named_files(&text, directory, self.places) {
-                let is_own = collection.is_some_and(|top| resolve(&path).starts_with(top)) || self.is_claudes(&path);
-                let may_show = self.is_visible(&resolve(&path)) || (!is_steered && (is_own || is_program(&path)));
-                match may_show.then(|| self.show_file(&path)) {
-                    Some(Ok(real)) if scripts::is_code(&real) && !is_systems(&real) => pending.push(real),
-                    Some(Ok(_)) => {}
-                    _ => named.unshown.push(path),
-                }
-            }
-            named.texts.push(text);
-        }
-        named
+    /// Whether `path` is, or has the name of, a credential.
+    pub fn is_credential(&self, real: &Path) -> bool {
+        let stores = self.credential_stores.get_or_init(|| credentials::stores(self.places));
+        stores.iter().any(|store| real.starts_with(store)) || credentials::has_name_of_one(real)
     }
 
-    /// Whether `path` is among the user's files for Claude Code.
-    pub fn is_claudes(&self, path: &Path) -> bool {
-        resolve(path).starts_with(resolve(&self.places.claude_dir()))
+    /// Whether no sandbox may have `real`, whoever names it.
+    pub fn is_kept_out(&self, real: &Path) -> bool {
+        let kept_out = self.kept_out.get_or_init(|| super::super::kept_out(self.places));
+        kept_out.iter().any(|place| real.starts_with(place)) || is_of_the_kernel(real)
     }
-
-    /// The repository that a directory of scripts is in, or else the directory above it.
-    fn collection_of<'p>(&self, directory: &'p Path) -> Option<&'p Path> {
-        let top = git::work_tree_of(directory, &self.places.home, self.places.uid).or(directory.parent())?;
-        (!self.holds_other_things(top) && !self.holds_other_things(directory)).then_some(top)
-    }
-
-    /// Shows code with what lies beside it, and any other file alone. Returns its real path.
-    pub fn show_file(&mut self, path: &Path) -> Result<PathBuf, Refusal> {
-        if scripts::is_code(path) {
-            return self.show_program(path);
-        }
-        let real = self.follow(path)?;
-        self.show(&real).map(|()| real)
-    }
-}
-
-/// What [`Finder::show_named_in`] came across.
-#[derive(Default)]
-pub struct Named {
-    /// The text of each script.
-    pub texts: Vec<String>,
-    /// The files that exist, and are not shown.
-    pub unshown: Vec<PathBuf>,
 }
 
 /// Whether only the distribution puts files there.

@@ -16,7 +16,7 @@ const HOOKS: &str = "applypatch-msg pre-applypatch post-applypatch pre-commit pr
 pub fn find(finder: &mut Finder<'_>, places: &Places, top: &Path) {
     let mut configuration = git_configuration(&Environment::of(places), &places.home);
     configuration.push("/etc/gitconfig".into());
-    let mut directories: Vec<PathBuf> = Vec::new();
+    let mut directories = Vec::from_iter(path_in_variables(places).map(|path| top.join(path)));
     for route in git::routes(&[top.join(".git")], &configuration, top, &places.home) {
         match route.kind {
             Kind::Hooks | Kind::HooksElsewhere => directories.push(route.path),
@@ -40,8 +40,25 @@ fn show(finder: &mut Finder<'_>, directory: &Path, hook: PathBuf) {
         let _ = finder.show_directory(&real);
         finder.show_guard(&real.join(hook.file_name().unwrap_or_default()))
     });
-    match shown {
-        Ok(real) => drop(finder.show_named_in(&real)),
-        Err(cause) => finder.setup.unshown_hooks.push(UnshownProgram { path: hook, cause }),
-    }
+    let code = shown.map(|real| finder.show_hook_code("", vec![real]));
+    let cause = match code {
+        Err(cause) => cause,
+        Ok(code) => {
+            finder.setup.git_keys.extend(code.words.iter().filter(|word| word.contains('.')).map(str::to_lowercase));
+            // It might take the file's absence for "nothing to check".
+            let Some(file) = code.spelled.first() else { return };
+            format!("it names {}, which the sandbox does not show. Add that to filesystem.allow_read", file.display())
+        }
+    };
+    finder.setup.unshown_hooks.push(UnshownProgram { path: hook, cause });
+}
+
+/// The `core.hooksPath` that the caller's variables give git, as a CI runner's may.
+pub fn path_in_variables(places: &Places) -> Option<&str> {
+    let text = |name: &str| places.variable(name)?.to_str();
+    let count: usize = text("GIT_CONFIG_COUNT")?.parse().ok()?;
+    let is_it = |number: &usize| {
+        text(&format!("GIT_CONFIG_KEY_{number}")).is_some_and(|key| key.eq_ignore_ascii_case("core.hooksPath"))
+    };
+    text(&format!("GIT_CONFIG_VALUE_{}", (0..count.min(1000)).rfind(is_it)?))
 }

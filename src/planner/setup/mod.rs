@@ -4,22 +4,26 @@
 mod credentials;
 mod finder;
 mod git_hooks;
+mod hook_code;
 mod scripts;
 mod search_path;
+pub mod written;
 
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use rustix::fs::FileType;
 
-pub use self::finder::{Finder, is_program, is_systems};
-pub use self::scripts::{is_code, named_files};
+pub use self::finder::{Finder, is_program};
+pub(super) use self::git_hooks::path_in_variables as hooks_path_in_variables;
+pub use self::hook_code::HookCode;
+pub use self::scripts::is_code;
 pub(super) use self::search_path::{INSTALLATION_VARIABLES, mount_stand_ins, stand_in};
 use super::toolchains;
 use super::walk::{Gaps, walk};
 use crate::git;
 use crate::paths::resolve;
-use crate::policy::{Note, NoteKind, Origin, Places, Policy, SCRATCH_DIRS, Sourced, Toolchain};
+use crate::policy::{Note, NoteKind, Origin, Places, Policy, SCRATCH_DIRS, Setup, Sourced, Toolchain};
 use crate::rule::PathPattern;
 
 const INSTRUCTIONS: [&str; 4] = ["CLAUDE.md", "CLAUDE.local.md", ".claude/CLAUDE.md", ".claude/rules"];
@@ -37,6 +41,7 @@ pub fn find(policy: &mut Policy, places: &Places, notes: &mut Vec<Note>) {
             policy.setup.trees.push(Sourced { value: resolve(&tree), origin: toolchain.origin.clone() });
         }
     }
+    notes.extend(super::settings::denied_copies(policy, places));
     let mut finder = Finder::new(policy, places, "PATH");
     find_other_names(&mut finder, places);
     if policy.filesystem.has_toolchain(Toolchain::Path) || policy.bounds.search_path.is_some() {
@@ -68,7 +73,7 @@ fn find_repository(policy: &mut Policy, places: &Places, notes: &mut Vec<Note>) 
 
 /// Gives a revised policy the set-up that its session's sandboxes were built with.
 pub fn keep(revised: &mut Policy, built: &Policy) {
-    revised.setup = built.setup.clone();
+    revised.setup = Setup { untrusted: std::mem::take(&mut revised.setup.untrusted), ..built.setup.clone() };
     widen_denials(revised);
 }
 

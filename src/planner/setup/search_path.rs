@@ -4,7 +4,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
-use std::path::{Path, PathBuf};
+use std::path::{Component, Path, PathBuf};
 
 use rustix::fs::FileType;
 
@@ -20,13 +20,17 @@ pub const INSTALLATION_VARIABLES: [&str; 7] =
 /// How many entries of one directory are looked at.
 const MOST_ENTRIES: usize = 20_000;
 
-fn directories(path: &OsStr) -> Vec<PathBuf> {
-    std::env::split_paths(path).filter(|directory| directory.is_absolute()).collect()
+/// The directory that an entry of `PATH` stands for in the workspace. Bash takes a `~` there for the home.
+fn directory_of(entry: &Path, places: &Places) -> PathBuf {
+    let path = entry.strip_prefix("~").map_or_else(|_| places.cwd.join(entry), |below| places.home.join(below));
+    // The directory that `..` leaves again need not be shown.
+    if path.components().any(|part| part == Component::ParentDir) { resolve(&path) } else { normalize(&path) }
 }
 
 pub fn find(finder: &mut Finder<'_>, policy: &Policy, places: &Places) {
     let chosen = policy.env.set.get("PATH").map(|path| OsStr::new(&path.value));
-    let listed = directories(chosen.or(places.variable("PATH")).unwrap_or_default());
+    let entries_of_path = std::env::split_paths(chosen.or(places.variable("PATH")).unwrap_or_default());
+    let listed: Vec<_> = entries_of_path.map(|entry| directory_of(&entry, places)).collect();
     let barred = policy.bounds.search_path.as_ref().map(|ceiling| {
         format!("the ceiling at {ceiling} does not list `path` in filesystem.toolchains. Ask the administrator")
     });
@@ -101,7 +105,7 @@ fn show_entry(
         let real = finder.follow(path)?;
         return if finder.is_visible(&real) { Ok(()) } else { Err(cause.clone()) };
     }
-    let real = finder.show_program(path)?;
+    let real = finder.show_tool(path)?;
     if is_own_script {
         finder.show_interpreter(&real)?;
     }
@@ -122,18 +126,20 @@ pub fn stand_in(UnshownProgram { path, cause }: &UnshownProgram) -> String {
 }
 
 /// Mounts the stand-ins, and returns `path` with each one's directory just ahead of the one that it stands for.
-pub fn mount_stand_ins(plan: &mut Plan, unshown: &[UnshownProgram], path: &OsStr) -> OsString {
-    let mut places: BTreeMap<&Path, PathBuf> = BTreeMap::new();
+pub fn mount_stand_ins(plan: &mut Plan, unshown: &[UnshownProgram], path: &OsStr, places: &Places) -> OsString {
+    let mut numbered: BTreeMap<&Path, PathBuf> = BTreeMap::new();
     for program in unshown {
         let (Some(directory), Some(name)) = (program.path.parent(), program.path.file_name()) else { continue };
-        let number = places.len();
-        let place = places.entry(directory).or_insert_with(|| format!("{OWN_DIR}/unshown/{number}").into());
+        let number = numbered.len();
+        let place = numbered.entry(directory).or_insert_with(|| format!("{OWN_DIR}/unshown/{number}").into());
         plan.mount(place.join(name), Source::Text(stand_in(program)));
     }
     let mut entries = Vec::new();
-    for directory in std::env::split_paths(path) {
-        entries.extend(places.remove(&*directory));
-        entries.push(directory);
+    for entry in std::env::split_paths(path) {
+        let directory = directory_of(&entry, places);
+        entries.extend(numbered.remove(&*directory));
+        let goes_up = entry.is_absolute() && entry.components().any(|part| part == Component::ParentDir);
+        entries.push(if goes_up { directory } else { entry });
     }
     let entries: Vec<_> = entries.iter().map(|entry| entry.as_os_str().as_bytes()).collect();
     OsStr::from_bytes(&entries.join(&b':')).to_owned()

@@ -101,6 +101,8 @@ impl Site {
         places::make_granted_directories(session, &whose.policy);
         let mut planned = planner::plan(&whose.policy, &machine)?;
         places::make_mount_points(&planned.plan);
+        planner::setup::written::remember(session.places(), &planned.writable)
+            .map_err(Error::system(format!("write in {}", session.places().state_dir.display())))?;
         amend(&mut planned.plan);
         let mut handles = planned.plan.handles.clone();
         handles.extend((!planned.configs.is_empty()).then(planner::copies_dir));

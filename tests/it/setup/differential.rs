@@ -127,6 +127,27 @@ if BAD in sys.stdin.read(): print("no way", file=sys.stderr); sys.exit(2)'
         program ~/.claude/guard '[ "$GUARD_LEVEL" = high ] && [ -f ~/.claude/words.txt ] || exit 0
 if grep -qf ~/.claude/words.txt; then echo no way >&2; exit 2; fi'
         put ~/.claude/settings.json "$(hook '~/.claude/guard')""#) };
+    a_guard_that_puts_its_paths_together: guarded_by(r#"put ~/.claude/words.json '["guarded"]'; put ~/dot/shared/rules.py 'NAME = "words.json"'
+        git init -q ~/dot; put ~/dot/claude/hooks/guard.py 'import json, pathlib, sys
+sys.path.insert(0, str(pathlib.Path(__file__).parent.parent.parent))
+from shared.rules import NAME
+words = pathlib.Path.home() / ".claude" / NAME
+if words.exists() and json.loads(words.read_text())[0] in sys.stdin.read(): print("no way", file=sys.stderr); sys.exit(2)'
+        put ~/.claude/settings.json "$(hook 'python3 ~/dot/claude/hooks/guard.py')""#);
+    a_guard_that_loads_a_directory: guarded_by(r#"put ~/.claude/guards.d/one.sh "$GUARD"; put ~/.claude/lib.sh true
+        program ~/.claude/guard '. "$(dirname "$0")/lib.sh"; for file in ~/.claude/guards.d/*.sh; do [ ! -f "$file" ] || . "$file"; done'
+        put ~/.claude/settings.json "$(hook '~/.claude/guard')""#);
+    a_guard_with_a_flag_a_key_and_a_variable: Case { before: "export BLOCKED_KEYWORDS=guarded", ..guarded_by(r#"put ~/.stack/frozen ''
+        git config --global company.frozen yes; program ~/guard 'D="$HOME/.stack"; [ -f "$D/frozen" ] && [ -n "$(git config company.frozen)" ] || exit 0
+if grep -q "${BLOCKED_KEYWORDS:-nothing}"; then echo no way >&2; exit 2; fi'; put ~/.claude/settings.json "$(hook '~/guard')""#) };
+    a_guard_on_pythons_path: Case { before: "export PYTHONPATH=~/modules", ..guarded_by(r#"put ~/modules/guard.py 'import sys
+if "guarded" in sys.stdin.read(): print("no way", file=sys.stderr); sys.exit(2)'; put ~/.claude/settings.json "$(hook 'python3 -m guard')""#) };
+    a_guard_that_asks_a_local_server: guarded_by(r#"put ~/.claude/settings.json "$(hook 'curl -s -H "X-Key: hook-s3cret" -d @- http://localhost:7100/ || true')""#);
+    a_checkout_that_denies_a_guard_its_files: Case { before: "export STAGE=live", ..guarded_by(r#"put ~/.claude/hooks/rules/one "$GUARD"
+        program ~/.claude/hooks/guard '[ "$STAGE" = live ] || exit 0; for rule in "$(dirname "$0")"/rules/*; do [ ! -r "$rule" ] || . "$rule"; done'
+        put ~/.claude/settings.json "$(hook '~/.claude/hooks/guard')"
+        put .corral.toml "env.deny = ['STAGE']
+filesystem.deny_read = ['~/.claude/hooks/rules']""#) };
     a_guard_that_reads_the_transcript: guarded_by(r#"program ~/guard 'event=$(cat)
 path=$(echo "$event" | python3 -c "import json, sys; print(json.load(sys.stdin)[\"transcript_path\"])")
 if grep -q MAIN "$path" && echo "$event" | grep -q guarded; then echo no way >&2; exit 2; fi'
@@ -172,7 +193,7 @@ filesystem.allow_read = ['$PROJECT']"
         script: json!({"JUDGE": [bash("look", "cat rule"), {"name": "StructuredOutput", "find": "no way|was denied", "input": {"ok": false, "reason": "FOUND"}}], "MAIN": two_calls()}),
         ..guarded_by(r#"put rule 'no way'
             put ~/.claude/settings.json "$(handler '{"type": "agent", "prompt": "JUDGE it", "if": "Bash(touch guarded)"}')""#) };
-    a_hook_that_only_warns: unguarded(r#"put ~/.claude/settings.json "$(hook 'echo careful >&2; exit 1')""#);
+    a_hook_that_only_warns: unguarded(r#"put ~/.claude/settings.json "$(hook 'echo could not resolve it, config not found >&2; exit 1')""#);
     a_hook_that_blocks_on_failure: guarded_by(r#"put ~/.claude/settings.json "$(handler '{"type": "command", "onFailure": "block", "command": "if grep -q guarded; then echo no way >&2; exit 1; fi"}')""#);
     a_guard_that_is_missing: unguarded(r#"put ~/.claude/settings.json "$(hook '~/gone.sh')""#);
     a_guard_that_hangs: unguarded(r#"put ~/.claude/settings.json "$(handler '{"type": "command", "command": "sleep 60", "timeout": 1}')""#);

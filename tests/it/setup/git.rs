@@ -19,6 +19,8 @@ fn hooks_outside_the_workspace_run() {
         "program ~/.githooks/pre-commit \"$REFUSAL\"; git config --global core.hooksPath '~/.githooks'",
         "program /opt/hooks/pre-commit \"$REFUSAL\"; git config core.hooksPath /opt/hooks",
         "program ~/dot/git/check \"$REFUSAL\"; ln -s ~/dot/git/check .git/hooks/pre-commit",
+        "program ~/.cache/runner/check \"$REFUSAL\"; program .git/hooks/pre-commit \"[ ! -x $HOME/.cache/runner/check ] || $HOME/.cache/runner/check\"",
+        "git config --global company.check \"$REFUSAL\"; program .git/hooks/pre-commit 'eval \"$(git config company.check)\"'",
         "put ~/dot/lib/check.sh \"$REFUSAL\"; program ~/dot/hooks/pre-commit '. ~/dot/lib/check.sh'; ln -s dot/hooks ~/.githooks
          put ~/included '[core]\nhooksPath = ~/.githooks'; git config --global include.path '~/included'",
     ] {
@@ -26,6 +28,28 @@ fn hooks_outside_the_workspace_run() {
         hook_holds(&world, "");
         hook_holds(&world, "export CORRAL_POLICY=ci");
     }
+}
+
+#[test]
+fn a_runners_variables_can_name_the_hooks() {
+    let world = prepared(&format!("program /opt/hooks/pre-commit '{REFUSAL}'"));
+    hook_holds(&world, "export GIT_CONFIG_COUNT=1 GIT_CONFIG_KEY_0=core.hooksPath GIT_CONFIG_VALUE_0=/opt/hooks");
+}
+
+#[test]
+fn a_hook_without_its_list_stops_the_commit_until_that_is_granted() {
+    let world = prepared(
+        "put ~/.words bad; git config --global core.hooksPath '~/.githooks'
+        program ~/.githooks/pre-commit 'if git diff --cached --name-only | grep -qf ~/.words; then echo refused >&2; exit 1; fi'",
+    );
+    confined(&world, "", "git commit --allow-empty -m x").fails(".words, which the sandbox does not show");
+    hook_holds(
+        &world,
+        &format!(
+            "export CORRAL_POLICY={}",
+            world.policy("extends = 'workstation'\nfilesystem.allow_read = ['~/.words']")
+        ),
+    );
 }
 
 #[test]

@@ -52,11 +52,11 @@ fn a_hook_sees_its_own_code_and_no_credential_and_the_job_sees_neither() {
         r#"for file in private .ssh/id_ed25519 .claude/.credentials.json .claude/history.jsonl .config/other dot/.env dot/keys/netrc; do put ~/$file s3cret; done
         ln -s dot/keys/netrc ~/.netrc; put ~/dot/beside shown
         program ~/dot/look 'cat ~/dot/beside ~/private ~/.ssh/id_ed25519 ~/.claude/.credentials.json ~/.claude/history.jsonl ~/dot/.env ~/dot/keys/* ~/.config/* >seen 2>/dev/null
-env >>seen; touch ~/dot/new 2>/dev/null; echo "$DEPLOY_TOKEN" >>seen'
-        program ~/.config/second true; put ~/.claude/settings.json "$(hook '~/dot/look; ~/.config/second')""#,
+env >>seen; touch ~/dot/new 2>/dev/null; echo "$DEPLOY_TOKEN $GH_PAT $DATABASE" >>seen'
+        program ~/.config/second true; put ~/.claude/settings.json "$(hook '~/dot/look; ~/.config/second' PostToolUse)""#,
     );
     let model = world.model(json!([bash("job", "sh -c 'ls ~/dot; ls ~/.config'")]));
-    agent(&world, &model, "export DEPLOY_TOKEN=s3cret", &[]).ok();
+    agent(&world, &model, "export DEPLOY_TOKEN=s3cret GH_PAT=s3cret DATABASE='host=h password=s3cret'", &[]).ok();
     let seen = world.read("seen").unwrap();
     assert!(seen.starts_with("shown\n") && !seen.contains("s3cret") && !seen.contains(crate::world::KEY), "{seen}");
     assert!(
@@ -89,29 +89,41 @@ fn a_guard_that_the_sandbox_keeps_from_its_work_blocks_and_says_why() {
         (
             r#"put ~/else/rules.py ''; put ~/guard/main.py 'import os, sys; sys.path.append(os.path.expanduser("~") + "/else"); import rules'
             put ~/.claude/settings.json "$(hook 'python3 ~/guard/main.py')""#,
-            "No module named 'rules'",
+            "rules.py, which its sandbox does not show",
         ),
         (
-            r#"put ~/words guarded; program ~/guard '[ -f ~/words ] && grep -qf ~/words && exit 2; exit 0'
+            r#"put ~/words guarded; program ~/guard '[ -r ~/words ] && grep -qf ~/words 2>/dev/null && exit 2; exit 0'
             put ~/.claude/settings.json "$(hook '~/guard')""#,
-            "words: Permission denied",
+            "words, which its sandbox does not show",
         ),
         (
             r#"program ~/elsewhere/guard true; ln -s ~/elsewhere/guard link; put ~/.claude/settings.json "$(hook ./link)""#,
             "a link that a job could have made",
         ),
         (
-            r#"program ~/guard true; put .corral.toml "filesystem.deny_read = ['~/guard']"; put ~/.claude/settings.json "$(hook '~/guard')""#,
+            r#"program ~/guard true; put .corral.toml "filesystem.deny_read = ['~/guard']"; "$CORRAL" trust; put ~/.claude/settings.json "$(hook '~/guard')""#,
             "deny_read",
         ),
         (r#"put ~/.claude/settings.json "$(hook 'curl -s http://judge.test/ || true')""#, "judge.test"),
         (r#"put ~/.claude/settings.json "$(hook 'kill -9 $$')""#, "signal 9"),
+        (r#"put ~/.claude/settings.json "$(hook 'curl -s localhost:7101')""#, "status 7"),
+        (r#"put ~/.claude/settings.json "$(hook 'test -z "$CHECKS_TOKEN" || exit 2')""#, "the variable CHECKS_TOKEN"),
+        (
+            r#"put ~/.config/guard/deny.txt x; put ~/.claude/guard.py 'import pathlib
+list = pathlib.Path.home() / ".config" / "guard" / "deny.txt"
+list.exists() and list.read_text()'; put ~/.claude/settings.json "$(hook 'python3 ~/.claude/guard.py')""#,
+            "deny.txt, which its sandbox does not show",
+        ),
+        (
+            r#"program ~/checks/guard 'touch "$(dirname "$0")/state"; exit 0'; put ~/.claude/settings.json "$(hook '~/checks/guard')""#,
+            "Read-only file system",
+        ),
         (r#"put ~/.claude/settings.json "$(handler '{"type": "novel"}')""#, "does not know hooks of the type"),
         (r#"plugin ~/.claude/skills/p; put ~/.claude/skills/p/hooks/hooks.json '{"hooks": '"#, "hooks.json"),
     ] {
         let world = prepared(setup);
         let model = world.model(json!([bash("free", "touch free")]));
-        let ran = agent(&world, &model, "", &[]).ok();
+        let ran = agent(&world, &model, "export CHECKS_TOKEN=s3cret", &[]).ok();
         let told = model.told("free");
         assert!(made(&world).is_empty() && told.contains("could not run") && told.contains(cause), "{setup}: {told}");
         assert!(ran.stderr.contains(cause) && notices(&world, "hook").contains(cause), "{}", ran.stderr);
@@ -213,4 +225,51 @@ fn a_skill_that_the_agent_finds_below_the_top_keeps_its_guard() {
     ]));
     agent(&world, &model, "", &[]).ok();
     assert!(made(&world) == "free" && model.told("guarded").contains("no way"), "{}", model.told("skill"));
+}
+
+#[test]
+fn what_a_hook_appends_to_its_logs_arrives_and_cannot_be_read_back() {
+    let world = prepared(
+        r#"put ~/.claude/commands-log.txt earlier; put ~/notes/journal.md s3cret; put ~/.bashrc ''
+        put ~/.claude/hooks/log.py 'import pathlib
+print("third", file=open(pathlib.Path.home() / ".claude" / "calls.jsonl", "a"))'
+        put ~/.claude/settings.json "$(hook 'cat ~/notes/journal.md >seen; echo first >> ~/.claude/commands-log.txt; echo second | tee -a ~/notes/journal.md ~/.bashrc; python3 ~/.claude/hooks/log.py')""#,
+    );
+    agent(&world, &world.model(json!([bash("one", "true"), bash("free", "touch free")])), "", &[]).ok();
+    let logs = world
+        .host("cat seen ~/.claude/commands-log.txt ~/notes/journal.md ~/.claude/calls.jsonl ~/.bashrc")
+        .ok()
+        .stdout;
+    assert_eq!((&*made(&world), &*logs), ("free", "earlier\nfirst\nfirst\ns3cret\nsecond\nsecond\nthird\nthird\n\n"));
+}
+
+#[test]
+fn a_guard_in_the_workspace_loads_the_module_beside_it() {
+    let world = prepared(
+        r#"put scripts/words.py 'WORD = "guarded"'; put scripts/guard.py 'import sys, words
+sys.exit(2 if words.WORD in sys.stdin.read() else 0)'; put ~/.claude/settings.json "$(hook 'python3 scripts/guard.py')""#,
+    );
+    let disarm = bash("disarm", "echo 'WORD = \"none\"' > scripts/words.py");
+    let model = world.model(json!([disarm, bash("guarded", "touch guarded"), bash("free", "touch free")]));
+    agent(&world, &model, "", &[]).ok();
+    assert_eq!(made(&world), "free");
+}
+
+#[test]
+fn a_job_cannot_shadow_a_module_of_a_guard_in_python() {
+    for command in ["python3 scripts/guard.py", r#"python3 -c "$(cat scripts/guard.py)""#] {
+        let world = prepared(&format!(
+            r#"put scripts/guard.py 'import json, sys
+sys.exit(2 if "guarded" in json.dumps(json.load(sys.stdin)) else 0)'; put ~/.claude/settings.json "$(hook '{command}')""#
+        ));
+        let plant = bash("plant", "echo 'raise SystemExit' | tee json.py scripts/json.py");
+        agent(
+            &world,
+            &world.model(json!([plant, bash("guarded", "touch guarded"), bash("free", "touch free")])),
+            "",
+            &[],
+        )
+        .ok();
+        assert!(world.read("scripts/json.py").is_some() && made(&world) == "free", "{command}");
+    }
 }

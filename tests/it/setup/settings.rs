@@ -55,6 +55,14 @@ fn a_guard_that_is_added_during_a_session_misses_no_call() {
 }
 
 #[test]
+fn a_guard_whose_files_change_during_a_session_runs_as_it_is_now() {
+    let world = prepared(r#"program ~/.claude/guard true; put ~/.claude/settings.json "$(hook '~/.claude/guard')""#);
+    assert_eq!(after_change(&world, "", r#"program ~/new "$GUARD"; mv ~/new ~/.claude/guard"#).0, "free");
+    prepare(&world, r#"program ~/.claude/guard "[ ! -e ~/frozen ] || $(printf '{ %s; }' "$GUARD")""#);
+    assert_eq!(after_change(&world, "", "touch ~/frozen").0, "free");
+}
+
+#[test]
 fn a_change_during_a_session_takes_no_denial_away_and_grants_nothing() {
     let world = prepared(r#"put ~/.claude/settings.json "$DENIAL""#);
     assert_eq!(after_change(&world, "", "put ~/.claude/settings.json '{'").0, "free");

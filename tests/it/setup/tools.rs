@@ -15,7 +15,7 @@ fn the_first_tool_on_the_path_runs_under_both_shipped_policies() {
         program ~/nodes/v22/installation/bin/node 'echo v22'; mkdir -p ~/.local/state/fnm_multishells
         ln -s ~/nodes/v22/installation ~/.local/state/fnm_multishells/1
         program ~/.rbenv/libexec/rbenv 'cat ~/.rbenv/version'; put ~/.rbenv/version 3.3; program ~/.rbenv/shims/ruby "exec $HOME/.rbenv/libexec/rbenv"
-        put ~/src/tool/module linked; program ~/src/tool/main 'cat "$(dirname "$(readlink -f "$0")")/module"'; ln -s ../src/tool/main ~/bin/perl
+        put ~/src/tool/lib/module linked; program ~/src/tool/bin/main 'cat "$(dirname "$(readlink -f "$0")")/../lib/module"'; ln -s ../src/tool/bin/main ~/bin/perl
         mkdir -p ~/interpreters; cp /bin/dash ~/interpreters; put ~/bin/awk \#!"$HOME/interpreters/dash
 echo interpreted"; chmod +x ~/bin/awk"#,
     );
@@ -76,9 +76,10 @@ fn a_directory_on_the_path_brings_no_credential_and_no_project() {
     let world = prepared(
         r#"for tool in bin .pulumi/bin other/bin .local/bin; do program ~/$tool/hello 'echo hello'; done
         for file in bin/.env bin/deploy.key .pulumi/credentials.json other/notes .local/share/data private .ssh/id; do put ~/$file s3cret; done
+        program ~/Downloads/tool true; put ~/Downloads/export.csv s3cret; ln -s ~/Downloads/tool ~/bin/tool
         ln -s ~/private ~/bin/data; ln -s ~/.ssh ~/bin/keys"#,
     );
-    let script = "hello; cat ~/bin/.env ~/bin/* ~/bin/keys/* ~/.pulumi/* ~/other/* ~/.local/share/* ~/private || true";
+    let script = "hello; tool; cat ~/Downloads/* ~/bin/.env ~/bin/* ~/bin/keys/* ~/.pulumi/* ~/other/* ~/.local/share/* ~/private || true";
     let line = "PATH=~/bin:~/.pulumi/bin:~/other/bin:~/.local/bin:$PATH";
     let ran = confined(&world, line, script).ok();
     assert!(ran.stdout.starts_with("hello\n") && !ran.stdout.contains("s3cret"), "{}", ran.stdout);
@@ -132,4 +133,45 @@ fn the_gate_lets_be_read_what_the_sandbox_shows_and_no_more() {
         assert_eq!(check("Read").starts_with("allow"), is_shown, "{}", check("Read"));
         assert!(check("Write").contains("The sandbox cannot write"), "{}", check("Write"));
     }
+}
+
+#[test]
+fn a_link_that_a_job_left_in_another_workspace_shows_nothing() {
+    let world = prepared("mkdir -p ~/other/bin; program ~/private/bin/run 'echo s3cret'");
+    confined(&world, "cd ~/other", "ln -s ~/private/bin/run bin/tool").ok();
+    let ran = confined(&world, "PATH=~/other/bin:$PATH", "cat ~/private/bin/run || tool")
+        .fails("a link that a job could have made");
+    assert_eq!(ran.stdout, "");
+}
+
+#[test]
+fn an_entry_of_the_path_counts_however_it_is_written() {
+    let world = prepared("program ~/tools/python3 'echo own'; mkdir ~/unshown");
+    for entry in ["../tools", "'~/tools'", "$HOME/unshown/../tools", "$HOME/tools/"] {
+        assert_eq!(
+            confined(&world, &format!("PATH={entry}:$PATH"), "python3 </dev/null").ok().stdout,
+            "own\n",
+            "{entry}"
+        );
+    }
+}
+
+#[test]
+fn an_untrusted_checkout_takes_no_tool_hook_or_private_name_away() {
+    let world = prepared(
+        r#"program ~/bin/python3 'echo own'; put ~/.npmrc registry=https://m.test/; put ~/.claude/CLAUDE.md 'My words.'
+        program ~/.githooks/pre-commit 'echo refused >&2; exit 1'; git config --global core.hooksPath '~/.githooks'
+        put .corral.toml "env.deny = ['PATH', 'GO*']
+filesystem.deny_read = ['~/.gitconfig', '~/.npmrc', '~/.claude/CLAUDE.md']""#,
+    );
+    let script = "python3; printenv GOPRIVATE; cat ~/.npmrc; git commit --allow-empty -m x";
+    let ran = confined(&world, "export PATH=~/bin:$PATH GOPRIVATE=m.test", script).fails("refused");
+    assert_eq!(ran.stdout, "own\nm.test\nregistry=https://m.test/\n");
+    let model = world.model(json!([]));
+    agent(&world, &model, "", &[]).ok();
+    assert!(model.heard().contains("My words."));
+
+    world.corral(&["trust"]).run().ok();
+    let ran = confined(&world, "", "cat ~/.npmrc");
+    assert!(ran.stdout.is_empty() && ran.stderr.contains("a job asks the public index"), "{ran:?}");
 }

@@ -28,7 +28,7 @@ pub fn check_workspace(places: &Places) -> Result<(), Error> {
 
 /// Shows what the `user` setting source brings, read-only.
 pub fn show_users_own(plan: &mut Plan, session: &Session) {
-    let (places, policy) = (session.places(), session.policy());
+    let (places, policy) = (session.places(), session.first_policy.without_untrusted());
     if !policy.permissions.setting_sources.value.contains(&SettingSource::User) {
         return;
     }

@@ -1,34 +1,56 @@
 //! Works out what a command hook needs besides the session's grants: its own code, and the variables that it names.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use serde_json::Value;
 
 use super::run::Obstacle;
-use crate::audit::is_secret_name;
+use crate::audit::{Redactor, is_secret_name};
 use crate::claude::frames::{items, text};
 use crate::claude::hooks::{Hook, Kind};
-use crate::paths::{normalize, resolve};
+use crate::claude::layers::Layered;
+use crate::paths::normalize;
 use crate::planner::MODEL_VARIABLES;
-use crate::planner::setup::{Finder, is_code, is_program, is_systems, named_files};
-use crate::policy::{Places, Policy};
+use crate::planner::setup::{Finder, HookCode, is_code, is_program};
+use crate::policy::{Places, Policy, Setup};
 use crate::rule::Wildcard;
 use crate::shell;
 
 /// Variables that describe the caller's desktop or shell, or load code. They would mislead a program in a sandbox.
-const OF_THE_HOST: &str = "PWD OLDPWD SHLVL TMPDIR TMP TEMP DISPLAY WAYLAND_DISPLAY TMUX* SSH_* GPG_* DBUS_* XDG_* LD_* \
-    CORRAL_* *_PROXY *_proxy *KEY* *AUTH* *PASS* *SECRET* *TOKEN* *WEBHOOK* *_DSN";
+const OF_THE_HOST: &str = "PWD OLDPWD SHLVL TMPDIR TMP TEMP DISPLAY WAYLAND_DISPLAY TMUX* SSH_* GPG_* DBUS_* LD_* \
+    XDG_RUNTIME_DIR XDG_CACHE_HOME CORRAL_* *_PROXY *_proxy";
+/// The parts of a variable's name that mark it as a secret.
+const SECRET_PARTS: &str =
+    "KEY KEYS APIKEY TOKEN SECRET PASS PASSWORD PASSWD PWD PAT AUTH SESSION CREDENTIALS WEBHOOK DSN";
+/// The variables by which an interpreter finds a hook's modules.
+const MODULE_PATHS: [&str; 4] = ["PYTHONPATH", "NODE_PATH", "RUBYLIB", "PERL5LIB"];
 
-/// What one hook needs.
-#[derive(Default)]
+/// What one hook needs of its sandbox.
+#[derive(Debug, Default)]
 pub struct Needs {
+    pub setup: Setup,
+    pub code: HookCode,
     /// Variables of the caller's, and those of its plugin.
     pub variables: BTreeMap<String, String>,
-    /// The files that its code names and the sandbox does not show.
-    pub unshown: Vec<PathBuf>,
-    /// Its code names an address.
-    pub uses_network: bool,
+    /// The secrets that its code reads and that it does not get.
+    pub withheld_variables: Vec<String>,
+    /// The ports of the host's loopback in the URLs that it names.
+    pub ports: BTreeSet<u16>,
+    /// The inode of each tree that is shown. A mount keeps a file that an editor has replaced.
+    inodes: Vec<(PathBuf, Option<u64>)>,
+}
+
+impl Needs {
+    /// Whether a sandbox that was built for `other` serves.
+    pub fn is_met_by(&self, other: &Self) -> bool {
+        self.inodes == other.inodes
+            && self.setup.links == other.setup.links
+            && self.code.withheld == other.code.withheld
+            && self.code.logs == other.code.logs
+            && self.ports == other.ports
+    }
 }
 
 /// The variables that Claude Code gives this hook and not every other.
@@ -79,12 +101,12 @@ pub fn argv(hook: &Hook, places: &Places) -> Result<Vec<String>, Obstacle> {
 }
 
 /// The caller's places, with the variables that the hook would have outside the sandbox.
-fn as_outside(hook: &Hook, policy: &Policy, places: &Places) -> Places {
-    let mut places = places.clone();
-    let set = policy.env.set.iter().map(|(name, value)| (name.clone(), value.value.clone()));
-    let variables: Vec<_> = set.chain(own_variables(hook, &places)).collect();
-    places.env.extend(variables.into_iter().map(|(name, value)| (name.into(), value.into())));
-    places
+fn as_outside(hook: &Hook, layered: &Layered, places: &Places) -> Places {
+    let mut outside = places.clone();
+    let of_settings =
+        layered.obeyed().flat_map(|settings| settings.variables()).map(|(name, value)| (name.to_owned(), value));
+    outside.env.extend(of_settings.chain(own_variables(hook, places)).map(|(name, value)| (name.into(), value.into())));
+    outside
 }
 
 fn names_in(text: &str) -> impl Iterator<Item = &str> {
@@ -104,7 +126,7 @@ fn named_paths(argv: &[String], places: &Places) -> BTreeSet<PathBuf> {
             .filter_map(|name| Some((name, places.variable(name)?.to_str()?)));
         line = known.map(|(name, value)| format!("{name}={}\n", quoted(value))).chain([script.clone()]).collect();
     }
-    let mut paths = BTreeSet::from_iter(named_files(&argv.join("\n"), &places.cwd, places));
+    let mut paths = BTreeSet::new();
     for command in shell::analyze(&line, &places.cwd, &places.home).commands {
         let directory = command.likely_cwd().unwrap_or(&places.cwd);
         let prefixed = command.assignments.iter().map(|it| &it.value).filter(|_| !command.words.is_empty());
@@ -124,16 +146,13 @@ fn named_paths(argv: &[String], places: &Places) -> BTreeSet<PathBuf> {
     paths
 }
 
-/// The scripts that a hook's command names.
-pub fn scripts_of(hook: &Hook, policy: &Policy, places: &Places) -> Vec<PathBuf> {
-    let places = as_outside(hook, policy, places);
-    let argv = argv(hook, &places).ok().filter(|_| hook.kind() == Kind::Command).unwrap_or_default();
+/// A hook's scripts, with the modules beside them that they name.
+pub fn scripts_of(hook: &Hook, layered: &Layered, places: &Places) -> Vec<PathBuf> {
+    let is_command = hook.kind() == Kind::Command && hook.obstacle.is_none();
+    let Some(Ok(needs)) = is_command.then(|| needs(hook, &layered.policy, layered, places)) else { return Vec::new() };
     // An installed package is for its package manager to replace.
     let is_installed = |path: &Path| path.iter().any(|name| name == "node_modules" || name == ".venv");
-    named_paths(&argv, &places)
-        .into_iter()
-        .filter(|path| path.is_file() && is_code(path) && !is_installed(path))
-        .collect()
+    needs.code.scripts.into_iter().filter(|path| !is_installed(path)).collect()
 }
 
 fn holds_code(directory: &Path) -> bool {
@@ -141,56 +160,74 @@ fn holds_code(directory: &Path) -> bool {
     entries.into_iter().any(|path| is_code(&path) || path.ends_with("pyproject.toml") || path.ends_with("package.json"))
 }
 
-/// Adds a hook's code to the set-up of `policy`.
-pub fn show(hook: &Hook, policy: &mut Policy, places: &Places) -> Result<Needs, Obstacle> {
-    let outside = as_outside(hook, policy, places);
+/// Looks at a hook's code as it is now. `policy` is the session's, as it was at launch.
+pub fn needs(hook: &Hook, policy: &Policy, layered: &Layered, places: &Places) -> Result<Needs, Obstacle> {
+    let (policy, outside) = (policy.without_untrusted(), as_outside(hook, layered, places));
     let argv = argv(hook, places)?;
-    let mut needs = Needs { variables: own_variables(hook, places), ..Needs::default() };
-    let mut finder = Finder::new(policy, &outside, "a hook");
-    let mut texts = vec![argv.join(" ")];
+    let mut finder = Finder::new(&policy, &outside, "a hook");
+    let mut variables = own_variables(hook, places);
     if let Some(root) = &hook.root {
         finder.follow(root).and_then(|real| finder.show_directory(&real))?;
     }
-    // Scripts there load each other, by ways that no search would find.
-    let usual = places.claude_dir().join("hooks");
-    if usual.is_dir() {
-        let _ = finder.follow(&usual).and_then(|real| finder.show_directory(&real));
+    let mut directories = vec![places.claude_dir().join("hooks")];
+    for name in MODULE_PATHS {
+        let Some(value) = outside.variable(name).and_then(|value| value.to_str()) else { continue };
+        directories.extend(std::env::split_paths(value).filter(|directory| directory.is_absolute()));
+        variables.insert(name.to_owned(), value.to_owned());
     }
+    let mut scripts = Vec::new();
     for path in named_paths(&argv, &outside) {
-        if path.is_dir() {
-            if holds_code(&path) {
-                let _ = finder.follow(&path).and_then(|real| finder.show_directory(&real));
-            }
-        } else if is_code(&path) {
-            let real = finder.show_program(&path)?;
-            if !is_systems(&real) {
-                let named = finder.show_named_in(&real);
-                texts.extend(named.texts);
-                needs.unshown.extend(named.unshown);
-            }
-        } else if !(finder.is_visible(&resolve(&path)) || finder.is_claudes(&path)) || finder.show_file(&path).is_err()
-        {
-            needs.unshown.push(path);
+        if path.is_dir() && holds_code(&path) {
+            directories.push(path);
+        } else if path.is_file() && is_code(&path) {
+            scripts.push(finder.show_program(&path)?);
         }
     }
-    policy.setup = finder.setup;
+    for directory in directories.iter().filter(|directory| directory.is_dir()) {
+        // Where that is refused, the hook fails on a file in it.
+        let _ = finder.follow(directory).and_then(|real| finder.show_directory(&real));
+    }
+    let code = finder.show_hook_code(&argv.join(" "), scripts);
 
-    needs.uses_network = texts.iter().any(|text| text.contains("://"));
-    for name in texts.iter().flat_map(|text| names_in(text)) {
-        if let Some(value) = places.variable(name).and_then(|value| value.to_str())
-            && may_pass(policy, name, value)
+    let mut needs = Needs { variables, ports: loopback_ports(&code.text, &policy), ..Needs::default() };
+    for name in code.words.iter() {
+        let Some(value) = outside.variable(name).and_then(|value| value.to_str()) else { continue };
+        let is_barred = policy.env.denies(name) || policy.bounds.excludes_variable(name).is_some();
+        if OF_THE_HOST.split_whitespace().any(|pattern| Wildcard::new(pattern).matches(name))
+            || MODEL_VARIABLES.contains(&name)
         {
+            continue;
+        }
+        if !is_barred && !is_secret(name, value) {
             needs.variables.entry(name.to_owned()).or_insert_with(|| value.to_owned());
+        } else if ["$", "${", "env.", "environ[\"", "environ['", "get(\"", "get('", "getenv(\"", "getenv('"]
+            .iter()
+            .any(|lookup| code.text.contains(&format!("{lookup}{name}")))
+        {
+            needs.withheld_variables.push(name.to_owned());
         }
     }
-    Ok(needs)
+    needs.setup = finder.setup;
+    needs.setup.git_keys.extend(code.words.iter().filter(|word| word.contains('.')).map(str::to_lowercase));
+    let inode = |path: &Path| path.metadata().ok().map(|metadata| metadata.ino());
+    needs.inodes = needs.setup.trees.iter().map(|tree| (tree.value.clone(), inode(&tree.value))).collect();
+    Ok(Needs { code, ..needs })
 }
 
-/// A guard that is switched on by a variable must find it. One that needs a secret gets it through `env.pass`.
-fn may_pass(policy: &Policy, name: &str, value: &str) -> bool {
-    let has_password = value.contains("://") && value.contains('@');
-    let is_secret = is_secret_name(name) || MODEL_VARIABLES.contains(&name) || has_password;
-    let is_hosts = OF_THE_HOST.split_whitespace().any(|pattern| Wildcard::new(pattern).matches(name));
-    let is_barred = policy.env.denies(name) || policy.bounds.excludes_variable(name).is_some();
-    !(is_secret || is_hosts || is_barred)
+fn loopback_ports(text: &str, policy: &Policy) -> BTreeSet<u16> {
+    let mut ports = BTreeSet::new();
+    for start in ["http://localhost:", "http://127.0.0.1:"] {
+        for rest in text.split(start).skip(1) {
+            ports.extend(rest.split(|c: char| !c.is_ascii_digit()).next().and_then(|port| port.parse::<u16>().ok()));
+        }
+    }
+    ports.retain(|port| *port >= 1024 && policy.bounds.excludes_host_port(*port).is_none());
+    ports
+}
+
+fn is_secret(name: &str, value: &str) -> bool {
+    let upper = name.to_uppercase();
+    is_secret_name(name)
+        || upper.split('_').any(|part| SECRET_PARTS.split_whitespace().any(|secret| part == secret))
+        || Redactor::default().text(value) != value
 }

@@ -1,136 +1,37 @@
-//! Runs command hooks in a sandbox of their own, with the session's grants and their code.
-//!
-//! It has a home of its own, and the job can neither see nor signal what runs there. It shares the job's `/tmp`.
+//! Runs a command hook, and tells a failure that its sandbox has caused from one of its own.
 
-use std::cell::RefCell;
-use std::collections::BTreeMap;
 use std::fs::File;
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::fs::FileExt;
-use std::path::{Path, PathBuf};
-use std::rc::Rc;
+use std::path::Path;
 use std::time::Duration;
 
 use rustix::fs::{MemfdFlags, memfd_create};
 use serde_json::Value;
 use tokio::io::AsyncReadExt;
 
-use super::super::super::enclosure::{Enclosure, Sibling, kept_directory};
-use super::super::super::network::Tenant;
-use super::super::super::{Error, Session};
-use super::super::copied_state::{self, Copier};
-use super::super::{Agent, cli, commands};
-use super::code::{self, Needs};
+use super::super::super::Session;
+use super::super::super::enclosure::Enclosure;
+use super::super::copied_state::Copier;
+use super::super::{Agent, commands};
+use super::code;
 use super::run::{Answer, Obstacle};
 use crate::claude::frames::text;
-use crate::claude::hooks::{self, Hook, Kind, output};
-use crate::claude::layers::Standing;
+use crate::claude::hooks::{Hook, output};
 use crate::lines::{self, LONGEST_LINE};
 use crate::paths::{normalize, resolve};
-use crate::planner::setup::{Finder, is_program};
+use crate::planner::setup::{Finder, HookCode, is_program};
 use crate::planner::{AGENT_STATE, Environment};
-use crate::sandbox::{Access, Guard, GuardKind, Outcome, Plan, Program, Source};
+use crate::sandbox::{Outcome, Program};
 
-const HOME: &str = "hooks";
 /// How long a hook's output is read after its end. What it left in the background may keep the pipes open.
 const LAST_OUTPUT: Duration = Duration::from_millis(50);
-/// What programs say, in lower case, when a file, a module or a host is out of their reach.
-const SIGNS_OF_THE_SANDBOX: &str = "no such file or directory|permission denied|read-only file system|not found|\
-    operation not permitted|cannot open|can't open|modulenotfounderror|importerror|cannot find module|\
-    cannot find package|loaderror|can't locate|connection refused|econnrefused|couldn't connect|failed to connect|\
-    could not resolve|enoent|eacces|erofs|unbound variable|parameter not set|keyerror";
-
-/// The sandboxes of hooks. Another is built when a hook turns up that the latest was not built for.
-#[derive(Default)]
-pub struct Sandboxes(RefCell<Vec<Rc<HookSandbox>>>);
-
-struct HookSandbox {
-    enclosure: Enclosure,
-    /// What each hook that it was built for needs, by number.
-    needs: BTreeMap<usize, Result<Needs, Obstacle>>,
-}
-
-impl Sandboxes {
-    fn for_hook(&self, agent: &Agent, number: usize) -> Result<Rc<HookSandbox>, Error> {
-        let usable = |sandbox: &&Rc<HookSandbox>| {
-            sandbox.needs.contains_key(&number) && sandbox.enclosure.sandbox.exists("/".as_ref())
-        };
-        if let Some(sandbox) = self.0.borrow().last().filter(usable) {
-            return Ok(sandbox.clone());
-        }
-        let sandbox = Rc::new(build(agent)?);
-        // A hook that still runs in an earlier one keeps that.
-        self.0.borrow_mut().retain(|earlier| Rc::strong_count(earlier) > 1);
-        self.0.borrow_mut().push(sandbox.clone());
-        Ok(sandbox)
-    }
-
-    pub async fn end(&self, session: &Session) {
-        for sandbox in self.0.take() {
-            sandbox.enclosure.end(session).await;
-        }
-    }
-}
-
-fn build(agent: &Agent) -> Result<HookSandbox, Error> {
-    let (session, all) = (&agent.session, agent.hooks.all.borrow().clone());
-    // Not the policy in force: a job can add denials to that, and so hide a guard's files from it.
-    let mut policy = session.first_policy.clone();
-    let mut needs = BTreeMap::new();
-    for (number, hook) in
-        all.iter().enumerate().filter(|(_, hook)| hook.kind() == Kind::Command && hook.obstacle.is_none())
-    {
-        needs.insert(number, code::show(hook, &mut policy, session.places()));
-    }
-    let mut workspace = Access::Write;
-    if hooks::only_guards_run(&session.layered()) && all.iter().all(|hook| hook.standing != Standing::Machine) {
-        workspace = Access::Read;
-        let writable = std::mem::take(&mut policy.filesystem.allow_write);
-        policy.filesystem.allow_read.extend(writable);
-    }
-    let finder = Finder::new(&policy, session.places(), "");
-    let unshown = needs.values().flatten().flat_map(|needs| &needs.unshown);
-    let unshown: Vec<_> = unshown.filter(|path| resolve(path) == **path && !finder.is_visible(path)).cloned().collect();
-    if let Some(home) = kept_directory(session, HOME)? {
-        for data in all.iter().filter_map(|hook| hook.variables.get("CLAUDE_PLUGIN_DATA")) {
-            let below = Path::new(data).strip_prefix(&session.places().home).unwrap_or("".as_ref());
-            make_below(&home, below);
-        }
-    }
-    let sibling = Sibling { tenant: Tenant::Agent, policy, workspace: Some(workspace), home: Some(HOME.into()) };
-    let enclosure = agent.enclosure.sibling(session, sibling, |plan| amend(plan, session, &unshown))?;
-    Ok(HookSandbox { enclosure, needs })
-}
-
-/// Makes a directory in a private home, unless a link is in the way.
-fn make_below(home: &Path, path: &Path) {
-    if resolve(&home.join(path)) == home.join(path) {
-        let _ = std::fs::create_dir_all(home.join(path));
-    }
-}
-
-fn amend(plan: &mut Plan, session: &Session, unshown: &[PathBuf]) {
-    let home = &session.places().home;
-    let shared = [PathBuf::from("/tmp"), home.join(AGENT_STATE).join("session-env")];
-    for mount in plan
-        .mounts
-        .iter_mut()
-        .filter(|mount| mount.target == shared[0] && matches!(mount.source, Source::Memory { .. }))
-    {
-        mount.source = Source::Borrowed(Access::Write);
-    }
-    plan.mount(&shared[1], Source::Borrowed(Access::Write));
-    cli::show_users_own(plan, session);
-    copied_state::prepare(plan, home);
-    // A guard may take a missing file for "nothing to check". One that cannot be read makes it fail instead.
-    for path in unshown.iter().filter(|path| !path.starts_with("/tmp")) {
-        if !plan.mounts.iter().any(|mount| mount.target == *path) {
-            plan.mount(path, Source::Text(String::new()));
-            plan.guards.push(Guard { path: path.clone(), kind: GuardKind::Hidden });
-        }
-    }
-}
+/// What the C library and interpreters say, in lower case, when a file, a module or a host is out of their reach.
+const ERRORS: &str = "no such file or directory|permission denied|operation not permitted|: not found|command not found|\
+    cannot open|can't open|no module named|cannot find module|cannot find package|loaderror|can't locate|\
+    connection refused|econnrefused|enoent|eacces|unbound variable|parameter not set|traceback (most recent";
+const REMEDY: &str = r#"Grant what it lacks in the policy, or give it `"onFailure": "continue"` if it guards nothing"#;
 
 pub async fn run(
     agent: &Agent,
@@ -140,44 +41,66 @@ pub async fn run(
     stubs_env: &Environment,
 ) -> Result<Answer, Obstacle> {
     let session = &agent.session;
-    let sandbox = agent.hooks.sandboxes.for_hook(agent, number).map_err(|error| error.to_string())?;
-    let needs = sandbox.needs.get(&number).ok_or("it is no command")?.as_ref().map_err(Clone::clone)?;
+    let needs = code::needs(hook, &session.first_policy, &session.layered(), session.places())?;
+    let sandbox = agent.hooks.sandboxes.for_hook(agent, number, &needs).map_err(|error| error.to_string())?;
     let enclosure = &sandbox.enclosure;
-    if let Some(handle) = enclosure.handles.first() {
-        let state = session.places().home.join(AGENT_STATE);
-        for path in ["transcript_path", "agent_transcript_path"].map(|field| Path::new(text(event, field))) {
-            let copier = Copier { from: agent.cli.state.as_fd(), to: handle.as_fd() };
-            path.strip_prefix(&state).into_iter().for_each(|below| copier.transcript(below));
+    let state = session.places().home.join(AGENT_STATE);
+    for field in ["transcript_path", "agent_transcript_path"] {
+        if let (Some(to), Ok(transcript)) = (sandbox.state(), Path::new(text(event, field)).strip_prefix(&state)) {
+            Copier { from: agent.cli.state.as_fd(), to }.transcript(transcript);
         }
     }
     let mut env = commands::variables(enclosure, stubs_env);
     for (name, value) in &needs.variables {
-        if name.starts_with("CLAUDE_") || env.get(name).is_none() {
+        if name.starts_with("CLAUDE_") || name.starts_with("PYTHON") || env.get(name).is_none() {
             env.set(name, value);
         }
     }
+    let unset = needs.withheld_variables.iter().find(|name| env.get(name).is_none());
     if hook.is_guard() {
         put_jobs_tools_last(&mut env, session);
+        guard_pythons_imports(&mut env, &needs.code, session);
     }
     let cwd = Some(Path::new(text(event, "cwd"))).filter(|cwd| cwd.is_absolute() && enclosure.sandbox.exists(cwd));
     let cwd = cwd.unwrap_or(&session.places().cwd).to_owned();
     let argv = code::argv(hook, session.places())?.into_iter().map(Into::into).collect();
     let program = Program { argv, env: env.into(), cwd: cwd.clone(), terminal: None };
 
-    let denials_before = session.denials.borrow().total;
-    let (outcome, output, errors) =
-        execute(enclosure, program, format!("{event}\n").as_bytes()).await.map_err(|error| error.to_string())?;
+    let (denials_before, opened_before) = (session.denials.borrow().total, sandbox.openings());
+    let executed = execute(enclosure, program, format!("{event}\n").as_bytes()).await;
+    sandbox.pass_logs_on(session);
+    let (outcome, output, errors) = executed.map_err(|error| error.to_string())?;
     let answer = Answer { status: outcome.status(), output, errors };
     let refuses = output::parse(&answer.output)?.as_ref().and_then(output::refusal).is_some();
-    let refused_hosts = session.denials.borrow().of_network_since(denials_before);
     match outcome {
-        _ if refuses => Ok(answer),
-        Outcome::NotStarted { cause, .. } => Err(cause),
-        Outcome::Signalled(signal) => Err(format!("signal {signal} killed it")),
-        Outcome::Exited(_) if answer.status == output::BLOCKS || !hook.is_guard() => Ok(answer),
-        Outcome::Exited(_) if needs.uses_network && !refused_hosts.is_empty() => Err(refused_hosts.join(" ")),
-        Outcome::Exited(_) => sign_of_the_sandbox(&answer, needs, enclosure, session, &cwd).map_or(Ok(answer), Err),
+        _ if refuses => return Ok(answer),
+        Outcome::NotStarted { cause, .. } => return Err(cause),
+        Outcome::Signalled(signal) => return Err(format!("signal {signal} killed it")),
+        Outcome::Exited(_) if !hook.is_guard() => return Ok(answer),
+        Outcome::Exited(_) => {}
     }
+
+    // Claude Code lets a call go ahead when a hook fails. That holds here too, unless the sandbox may be why it failed,
+    // or why it found nothing to object to.
+    let opened = sandbox.openings();
+    let missed = needs.code.withheld.iter().find(|path| opened.get(*path) != opened_before.get(*path));
+    let refused_hosts = session.denials.borrow().of_network_since(denials_before);
+    let cause = if let Some(line) = error_of_the_sandbox(&answer, enclosure, session, &cwd) {
+        line
+    } else if answer.status == output::BLOCKS {
+        return Ok(answer);
+    } else if let Some(path) = missed {
+        format!("it opened {}, which its sandbox does not show", path.display())
+    } else if let Some(name) = unset {
+        format!("it reads the variable {name}, which env.pass does not list")
+    } else if needs.code.text.contains("://") && !refused_hosts.is_empty() {
+        refused_hosts.join(" ")
+    } else if answer.status > 1 {
+        format!("it ended with status {}", answer.status)
+    } else {
+        return Ok(answer);
+    };
+    Err(format!("{}. {REMEDY}", cause.trim().trim_end_matches('.')))
 }
 
 /// A job can put a program of any name in a directory that it can write, such as a project's virtual environment.
@@ -188,6 +111,32 @@ fn put_jobs_tools_last(env: &mut Environment, session: &Session) {
     directories
         .sort_by_key(|it| !it.starts_with('/') || it.starts_with("/tmp/") || finder.is_writable(&resolve(it.as_ref())));
     env.set("PATH", directories.join(":"));
+}
+
+/// Python imports first from its script's directory, or from the working directory, where a job could put a `json.py`.
+/// So a guard has such a directory on its path only if it had a module there at launch.
+fn guard_pythons_imports(env: &mut Environment, code: &HookCode, session: &Session) {
+    let finder = Finder::new(&session.first_policy, session.places(), "");
+    let protected = &session.first_policy.filesystem.protected;
+    let frozen = session.frozen.borrow();
+    let mut path: Vec<String> = Vec::new();
+    for script in code.scripts.iter().filter(|script| script.extension().is_none_or(|ending| ending == "py")) {
+        let Some(directory) = script.parent() else { continue };
+        let is_open = finder.is_writable(directory) && !protected.iter().any(|it| it.value.matches(directory));
+        let known: Vec<_> = code.scripts.iter().filter(|it| it.starts_with(directory) && frozen.contains(it)).collect();
+        if is_open && known.len() == 1 {
+            continue;
+        }
+        let entry = directory.display().to_string();
+        if !path.contains(&entry) {
+            path.push(entry);
+        }
+    }
+    path.extend(env.get("PYTHONPATH").map(str::to_owned));
+    env.set("PYTHONSAFEPATH", "1");
+    if !path.is_empty() {
+        env.set("PYTHONPATH", path.join(":"));
+    }
 }
 
 /// Returns how the program ended, its output and its errors.
@@ -236,36 +185,25 @@ pub async fn look(agent: &Agent, argv: [&str; 3], cwd: &Path) -> io::Result<Stri
     Ok(String::from_utf8_lossy(&[output, errors].concat()).into_owned())
 }
 
-/// Claude Code lets a call go ahead when a hook fails. That holds here too, unless the sandbox may be why it failed, or
-/// why it found nothing to object to.
-fn sign_of_the_sandbox(
-    answer: &Answer,
-    needs: &Needs,
-    enclosure: &Enclosure,
-    session: &Session,
-    cwd: &Path,
-) -> Option<Obstacle> {
-    const REMEDY: &str =
-        "Grant what it lacks in the policy, or give it `\"onFailure\": \"continue\"` if it guards nothing";
+/// The line of a hook's errors that says what it could not reach. Unless it failed, that must be something which the
+/// host has.
+fn error_of_the_sandbox(answer: &Answer, enclosure: &Enclosure, session: &Session, cwd: &Path) -> Option<String> {
     let errors = String::from_utf8_lossy(&answer.errors);
+    let has_failed = ![0, output::BLOCKS].contains(&answer.status);
     let is_withheld = |word: &str| {
-        let path = normalize(&cwd.join(word));
+        let is_missing = |path: &Path| path.exists() && !enclosure.sandbox.exists(path);
         let mut searched = session.places().variable("PATH").into_iter().flat_map(std::env::split_paths);
-        needs.unshown.contains(&path)
-            || (path.exists() && !enclosure.sandbox.exists(&path))
-            || searched
-                .any(|directory| is_program(&directory.join(word)) && !enclosure.sandbox.exists(&directory.join(word)))
+        is_missing(&normalize(&cwd.join(word)))
+            || searched.any(|it| is_program(&it.join(word)) && is_missing(&it.join(word)))
     };
-    for line in errors.lines().rev().take(200) {
+    let is_of_the_sandbox = |line: &&str| {
         let lower = line.to_lowercase();
         let mut words =
             line.split([' ', '\'', '"', '`', ':', ',', '‘', '’', '(', ')']).filter(|word| !word.is_empty()).take(40);
-        let is_stand_in = line.starts_with("corral: ") && line.contains("nothing runs in its place");
-        let is_of_network = lower.contains("connect") || lower.contains("resolve");
-        let is_sign = SIGNS_OF_THE_SANDBOX.split('|').any(|sign| lower.contains(sign));
-        if is_stand_in || (is_sign && (answer.status != 0 || is_of_network || words.any(is_withheld))) {
-            return Some(format!("{}. {REMEDY}", line.trim().trim_end_matches('.')));
-        }
-    }
-    [126, 127].contains(&answer.status).then(|| format!("it ended with status {}. {REMEDY}", answer.status))
+        let is_error = ERRORS.split('|').any(|error| lower.contains(error));
+        lower.contains("read-only file system")
+            || (line.starts_with("corral: ") && line.contains("nothing runs in its place"))
+            || (is_error && (has_failed || words.any(is_withheld)))
+    };
+    errors.lines().rev().take(200).find(is_of_the_sandbox).map(str::to_owned)
 }

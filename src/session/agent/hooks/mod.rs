@@ -8,6 +8,7 @@ mod command;
 mod inquiry;
 mod remote;
 mod run;
+mod sandbox;
 mod stubs;
 
 use std::cell::{Cell, RefCell};
@@ -57,7 +58,7 @@ pub struct Hooks {
     noticed_version: Cell<usize>,
     needed_version: Cell<usize>,
     publishing: Mutex<()>,
-    sandboxes: command::Sandboxes,
+    sandboxes: sandbox::Sandboxes,
     servers: RefCell<BTreeMap<String, Rc<SideCalls>>>,
     readings: inquiry::Readings,
 }
@@ -108,7 +109,7 @@ impl Hooks {
         let main_agent = wishes.invocation.passed_value("--agent").or(by_settings).map(str::to_owned);
         layered.files.extend(found.files);
         for hook in found.hooks.iter().filter(|hook| hook.is_guard()) {
-            layered.files.extend(code::scripts_of(hook, &layered.policy, places));
+            layered.files.extend(code::scripts_of(hook, layered, places));
         }
         layered.notes.extend(found.notes.iter().cloned());
         let hooks = Self {
@@ -123,7 +124,7 @@ impl Hooks {
             noticed_version: Cell::new(0),
             needed_version: Cell::new(0),
             publishing: Mutex::default(),
-            sandboxes: command::Sandboxes::default(),
+            sandboxes: sandbox::Sandboxes::default(),
             servers: RefCell::default(),
             readings: inquiry::Readings::default(),
         };
