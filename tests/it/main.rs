@@ -16,6 +16,7 @@ mod limits;
 mod network;
 mod policy;
 mod process;
+mod released;
 mod run;
 mod setup;
 mod terminal;
