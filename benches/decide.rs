@@ -1,4 +1,4 @@
-//! Times decisions under a policy of 1,000 rules: `cargo bench --features bench --bench decide [-- FILE.jsonl]`.
+//! Times decisions under a policy of 1,000 rules: `cargo bench --bench decide [-- FILE.jsonl]`.
 //!
 //! Each line of the file has a `command`. None is run. `docs/performance.md` has the figures.
 
@@ -7,7 +7,7 @@ use std::hint::black_box;
 use std::time::{Duration, Instant};
 use std::{env, fs};
 
-use corrald::Decider;
+use corral_policy::engine::bench::Decider;
 use serde_json::{Value, json};
 
 const RULES: usize = 1000;

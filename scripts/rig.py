@@ -19,7 +19,7 @@ from pathlib import Path
 
 PROJECT = Path(__file__).resolve().parent.parent
 USER = 4242
-PROGRAMS = ("corral", "corrald", "corral-claude")
+PROGRAMS = ("corral", "corrald", "corral-claude", "corral-sandbox")
 
 Command = Sequence[str | Path]
 

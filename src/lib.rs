@@ -1,39 +1,25 @@
 //! Corral hosts coding agents under one policy, a kernel sandbox and an audit trail.
 //!
 //! The stable interfaces are the programs, their JSON output and the D-Bus service. This library only
-//! holds their entry points. `docs/architecture.md` maps the modules.
+//! holds the large program's entry point. `docs/architecture.md` maps the crates and modules.
 
-mod audit;
 mod authority;
-mod cgroup;
-mod channel;
 mod claude;
 mod cli;
 mod daemon;
-mod engine;
 mod git;
-mod json;
-mod lines;
 mod mcp;
-mod os_text;
 mod overlay;
-mod paths;
 mod planner;
-mod policy;
-mod processes;
 mod proxy;
-mod rule;
-mod sandbox;
 mod session;
-mod shell;
-mod sketch;
-mod sys;
-mod text;
+mod wire;
 
-pub use cli::{corral, corral_claude, corrald};
-#[cfg(feature = "bench")]
-#[doc(hidden)]
-pub use engine::bench::Decider;
+use corral_audit::{self as audit, printing};
+use corral_policy::{engine, policy, rule, shell};
+use corral_sandbox::{self as sandbox, cgroup, channel, os_text, paths, processes, sys};
+
+pub use self::cli::corral;
 
 /// How property tests run: the same cases every time.
 #[cfg(test)]

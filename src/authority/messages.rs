@@ -25,7 +25,7 @@ pub enum Report {
     Event(Map<String, Value>),
     Sync,
     /// The receipt carries a channel, on which one [`Verdict`] comes, or none if nobody answers.
-    Ask(Petition),
+    Ask(ApprovalRequest),
     /// The receipt carries a connection to the relay that holds the administrator's key.
     OpenModel,
 }
@@ -38,7 +38,7 @@ impl Report {
     pub fn weight(&self) -> usize {
         match self {
             Self::Policy(text) => text.len(),
-            Self::Event(event) => event.values().map(crate::json::weight).sum(),
+            Self::Event(event) => event.values().map(crate::wire::json::weight).sum(),
             Self::Sync | Self::Ask(_) | Self::OpenModel => 0,
         }
     }
@@ -55,7 +55,7 @@ impl Report {
 
 /// A question for a person on the bus. Its text is redacted, and comes from an agent.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Petition {
+pub struct ApprovalRequest {
     pub tool_name: String,
     pub tool_input: Value,
     pub reason: String,

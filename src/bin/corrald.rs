@@ -1,5 +1,5 @@
-//! The daemon.
+//! The launcher, and the way into the daemon.
 
 fn main() -> std::process::ExitCode {
-    corrald::corrald()
+    corral_sandbox::launcher::main()
 }

@@ -2,7 +2,7 @@
 
 use serde_json::{Map, Value, json};
 
-use crate::text::abridged;
+use crate::printing::abridged;
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Error {

@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 
 use serde_json::{Value, json};
 
-use crate::json::parse_json;
-use crate::paths::is_js_space;
+use crate::rule::agent_paths::is_js_space;
+use crate::wire::json::parse_json;
 
 /// Reads one line, which must be an object with a `type`.
 pub fn parse(line: &[u8]) -> Result<Value, String> {

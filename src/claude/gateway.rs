@@ -60,7 +60,7 @@ fn is_on(value: &str) -> bool {
 fn parse(file: &Source) -> Result<Value, Error> {
     match file.text.trim_start_matches('\u{feff}').trim() {
         "" => Ok(Value::Null),
-        text => crate::json::parse_json(text.as_bytes())
+        text => crate::wire::json::parse_json(text.as_bytes())
             .map_err(|cause| Error::new(&file.name, cause).remedy("correct it, since it may name the model's address")),
     }
 }

@@ -11,11 +11,11 @@ use serde_json::{Value, json};
 use super::{Outcome, PolicyChoice};
 use crate::claude::layers;
 use crate::engine::{Call, Decision, Engine, Facts};
-use crate::json::{MOST_VALUES, check_values};
 use crate::paths::resolve;
 use crate::policy::{Mode, Places, Policy, Sources, word};
+use crate::printing::printable;
 use crate::rule::Tool;
-use crate::text::printable;
+use crate::wire::json::{MOST_VALUES, check_values};
 
 /// The longest line of input. A `Write` call holds a whole file.
 const LONGEST_LINE: usize = 16 << 20;

@@ -13,7 +13,7 @@ use zbus::OwnedObjectPath;
 use super::{Outcome, notify, table, watch};
 use crate::audit::{self, Record, text};
 use crate::daemon::client::{Bus, Client, system_daemon_is_installed};
-use crate::text::{abridged, printable, printable_json, printable_lines};
+use crate::printing::{abridged, printable, printable_json, printable_lines};
 
 const ID_DIGITS: usize = 16;
 

@@ -3,7 +3,8 @@
 use std::process::ExitCode;
 
 use super::Outcome;
-use crate::daemon::{self, Scope, launcher};
+use crate::daemon::{self, Scope};
+use crate::sandbox::launcher::DEFAULT_ACCOUNT;
 
 /// Hosts Corral's sessions for callers on D-Bus.
 #[derive(clap::Parser)]
@@ -14,26 +15,22 @@ use crate::daemon::{self, Scope, launcher};
 )]
 pub struct Daemon {
     /// Serve this user, on the session bus
-    #[arg(long, conflicts_with_all = ["system", "account", "launcher"])]
+    #[arg(long, conflicts_with_all = ["system", "account", "with_spawner"])]
     user: bool,
     /// Serve every user, on the system bus [default]
     #[arg(long)]
     system: bool,
     /// The account that the system daemon runs as
-    #[arg(long, default_value = "corral", value_name = "NAME")]
+    #[arg(long, default_value = DEFAULT_ACCOUNT, value_name = "NAME")]
     account: String,
-    /// Be the launcher, in a control group that is its own or shared
-    #[arg(long, hide = true, value_parser = ["own", "shared"])]
-    launcher: Option<String>,
+    /// Standard input leads to a process that starts launchers
+    #[arg(long, hide = true)]
+    with_spawner: bool,
 }
 
 impl Daemon {
     pub fn run(self) -> Outcome {
-        match self.launcher {
-            Some(group) => launcher::launch(&self.account, group == "own")?,
-            None if self.user => daemon::run(&Scope::User)?,
-            None => daemon::run(&Scope::System { account: self.account })?,
-        }
+        daemon::run(&if self.user { Scope::User } else { Scope::System { with_spawner: self.with_spawner } })?;
         Ok(ExitCode::SUCCESS)
     }
 }

@@ -14,9 +14,9 @@ use crate::claude::managed::TESTED_VERSION;
 use crate::daemon::client::{Bus, Client, system_daemon_is_installed, user_daemon_was_started};
 use crate::planner::Environment;
 use crate::policy::Places;
+use crate::printing::printable;
 use crate::sandbox::{self, Plan, Sandbox, Source};
 use crate::session;
-use crate::text::printable;
 
 #[derive(clap::Args)]
 #[command(after_help = "The exit status is 1 if no session can start here. A warning concerns one feature only.")]

@@ -12,8 +12,8 @@ use super::{Outcome, PolicyChoice};
 use crate::daemon::client::{Bus, Client, system_daemon_is_installed, user_daemon_was_started};
 use crate::planner::Environment;
 use crate::policy::{Places, Source};
+use crate::printing::printable;
 use crate::session::{self, Job, Request};
-use crate::text::printable;
 
 #[derive(clap::Parser)]
 pub enum Command {
@@ -68,13 +68,11 @@ pub struct Claude {
     arguments: Vec<String>,
 }
 
-pub fn as_claude() -> Outcome {
+pub fn as_claude(arguments: Vec<OsString>) -> Outcome {
     let policy = std::env::var("CORRAL_POLICY").ok();
-    launch(
-        policy.as_deref(),
-        Closing::from_env()?,
-        Job::Agent { arguments: std::env::args().skip(1).collect(), keep_open: false },
-    )
+    let arguments = arguments.into_iter().map(OsString::into_string).collect::<Result<_, _>>();
+    let arguments = arguments.map_err(|argument| format!("the argument {argument:?} is not UTF-8"))?;
+    launch(policy.as_deref(), Closing::from_env()?, Job::Agent { arguments, keep_open: false })
 }
 
 fn launch(policy: Option<&str>, closing: Closing, job: Job) -> Outcome {

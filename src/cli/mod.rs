@@ -17,15 +17,15 @@ mod watch;
 mod why;
 
 use std::error::Error;
+use std::ffi::OsString;
 use std::io::{self, Write};
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 
-use crate::daemon::launcher;
-use crate::sandbox;
+use crate::printing::printable_lines;
+use crate::sandbox::programs;
 use crate::session::{self, FAILED};
-use crate::text::printable_lines;
 
 /// What a subcommand returns. An error is printed as it is, so it names its own cause and remedy.
 type Outcome = Result<ExitCode, Box<dyn Error>>;
@@ -85,11 +85,37 @@ impl PolicyChoice {
     }
 }
 
-/// Runs the `corral` program.
+/// Runs the `corral` program. One of Corral's other programs may have started it, under the name of a role.
 pub fn corral() -> ExitCode {
+    let mut arguments = std::env::args_os();
+    let role = arguments.next().unwrap_or_default();
+    match arguments.next() {
+        Some(version) if programs::is_version_argument(&version) => {
+            take_role(&role.to_string_lossy(), version, arguments.collect())
+        }
+        _ => command_line(),
+    }
+}
+
+fn take_role(role: &str, version: OsString, arguments: Vec<OsString>) -> ExitCode {
+    if let Err(mismatch) = programs::check_caller(programs::CORRAL, Some(version)) {
+        if role == programs::SUPERVISOR {
+            session::refuse_assignment(&mismatch);
+        }
+        return finish(Err(mismatch.into()), FAILED);
+    }
+    programs::set_name(role);
+    match role {
+        programs::SUPERVISOR => session::supervisor_main(),
+        programs::CLAUDE => finish(launch::as_claude(arguments), FAILED),
+        programs::DAEMON => finish(daemon::Daemon::parse_from([role.into()].into_iter().chain(arguments)).run(), 1),
+        _ => finish(Err(format!("there is no role `{role}`").into()), FAILED),
+    }
+}
+
+fn command_line() -> ExitCode {
     // Defining every other command would slow each launch down.
-    let parse = || launch::Command::try_parse().map_or_else(|_| Cli::parse().command, Command::Launch);
-    internal_role().unwrap_or_else(|| match parse() {
+    match launch::Command::try_parse().map_or_else(|_| Cli::parse().command, Command::Launch) {
         Command::Launch(command) => finish(command.run(), FAILED),
         Command::Check(check) => finish(check.run(), 1),
         Command::Why(why) => finish(why.run(), 1),
@@ -103,27 +129,6 @@ pub fn corral() -> ExitCode {
         Command::Manuals(command) => finish(command.run(), 1),
         Command::Trust(trust) => finish(trust.run(), 1),
         Command::Audit(command) => finish(command.run(), 1),
-    })
-}
-
-/// Runs the `corral-claude` program, which takes Claude Code's own arguments.
-pub fn corral_claude() -> ExitCode {
-    internal_role().unwrap_or_else(|| finish(launch::as_claude(), FAILED))
-}
-
-/// Runs the `corrald` program.
-pub fn corrald() -> ExitCode {
-    internal_role().unwrap_or_else(|| finish(daemon::Daemon::parse().run(), 1))
-}
-
-/// Each program runs itself again, under another name, to become one of a session's processes.
-fn internal_role() -> Option<ExitCode> {
-    match std::path::Path::new(&std::env::args_os().next()?).file_name()?.to_str()? {
-        sandbox::KEEPER => Some(sandbox::keeper_main()),
-        session::SUPERVISOR => Some(session::supervisor_main()),
-        launcher::SPAWNER => Some(launcher::spawner_main()),
-        name if session::STUB_NAMES.contains(&name) => Some(session::stub_main(name)),
-        _ => None,
     }
 }
 
@@ -142,7 +147,7 @@ fn finish(outcome: Outcome, failure: u8) -> ExitCode {
 fn table<const N: usize>(header: [&str; N], rows: impl IntoIterator<Item = [String; N]>) -> String {
     let mut table = comfy_table::Table::new();
     table.load_style(comfy_table::presets::NOTHING).set_header(header);
-    table.add_rows(rows.into_iter().map(|row| row.map(|cell| crate::text::printable(&cell))));
+    table.add_rows(rows.into_iter().map(|row| row.map(|cell| crate::printing::printable(&cell))));
     for column in table.column_iter_mut() {
         column.set_padding((0, 2));
     }

@@ -10,7 +10,7 @@ use zbus::{Proxy, Variant};
 use super::control::{choices, question_lines};
 use crate::audit::{Record, text};
 use crate::daemon::client::Client;
-use crate::text::{abridged, printable};
+use crate::printing::{abridged, printable};
 
 const DESKTOP: &str = "org.freedesktop.Notifications";
 /// Desktops cut a longer text short, and nobody should allow what they could not read.

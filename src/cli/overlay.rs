@@ -9,7 +9,7 @@ use super::Outcome;
 use crate::overlay::{Change, Content, GitState, Obstacle, Overlay, Review};
 use crate::planner::{Environment, git_configuration};
 use crate::policy::Places;
-use crate::text::printable;
+use crate::printing::printable;
 
 #[derive(clap::Args)]
 pub struct Which {

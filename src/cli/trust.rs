@@ -8,7 +8,7 @@ use crate::claude::checkout;
 use crate::claude::hooks::projects_definitions;
 use crate::claude::layers::{Project, WorkspaceFile, workspace_files};
 use crate::policy::{self, Error, Places, Sources, Stack};
-use crate::text::printable;
+use crate::printing::printable;
 
 #[derive(clap::Args)]
 #[command(

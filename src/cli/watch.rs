@@ -12,7 +12,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use super::control::{choices, question_lines, session_table};
 use crate::audit::{Record, text};
 use crate::daemon::client::{Client, Feed};
-use crate::text::{abridged, printable, printable_json};
+use crate::printing::{abridged, printable, printable_json};
 
 /// An answer that comes sooner than this after a question appeared, or after such an answer, was meant for another.
 const READING_TIME: Duration = Duration::from_millis(800);

@@ -18,11 +18,11 @@ use crate::engine::{Call, Decision, Engine, Facts};
 use crate::paths::{normalize, resolve};
 use crate::planner::{self, Environment, Machine, View};
 use crate::policy::{Places, Policy, Sources, inline, word};
+use crate::printing::printable;
 use crate::proxy;
 use crate::rule::{Access, Host};
 use crate::sandbox::{self, GuardKind, Plan, Source};
-use crate::session::Tenant;
-use crate::text::printable;
+use crate::session::SandboxRole;
 
 #[derive(clap::Args)]
 #[command(after_help = "A bare name is a path if it exists here or starts with a dot, and otherwise a host.
@@ -78,8 +78,13 @@ impl Why {
                     thorough: false,
                 };
                 let (plan, kept_out) = (planner::plan(&policy, &machine)?.plan, planner::kept_out(&places));
-                let walls =
-                    Walls { engine: Engine::new(policy.clone()), policy: &policy, plan, kept_out, places: &places };
+                let walls = FileAccess {
+                    engine: Engine::new(policy.clone()),
+                    policy: &policy,
+                    plan,
+                    kept_out,
+                    places: &places,
+                };
                 [Access::Read, Access::Write].map(|access| walls.about(&normalize(&path), access)).into()
             }
         };
@@ -117,7 +122,7 @@ fn remove(what: &str, source: Option<&String>) -> String {
 
 fn about_host(policy: &Policy, host: &Host, port: u16) -> Answer {
     let audit::Network { decision, reason, rule, source, .. } =
-        proxy::ruling(&Tenant::Commands.rules(policy), host, Some(port));
+        proxy::ruling(&SandboxRole::Commands.rules(policy), host, Some(port));
     let subject = format!("{host}:{port}");
     let change = match rule.as_deref().unwrap_or_default() {
         _ if decision == Allow => add("network.denied_domains", [&subject]),
@@ -129,7 +134,7 @@ fn about_host(policy: &Policy, host: &Host, port: u16) -> Answer {
 }
 
 /// What stands between a job and the host's files. The engine knows the policy's rules, and the plan everything else.
-struct Walls<'a> {
+struct FileAccess<'a> {
     policy: &'a Policy,
     engine: Engine,
     plan: Plan,
@@ -137,7 +142,7 @@ struct Walls<'a> {
     places: &'a Places,
 }
 
-impl Walls<'_> {
+impl FileAccess<'_> {
     fn about(&self, path: &Path, access: Access) -> Answer {
         let (verb, real) = (if access == Access::Read { "read" } else { "write" }, resolve(path));
         let subject = path.display().to_string();

@@ -12,11 +12,12 @@ use super::access::{self, Action, Caller};
 use super::registry::Hosted;
 use super::wire::Signal;
 use super::{Daemon, Error, lock, say};
-use crate::authority::{Choice, Petition, Verdict};
+use crate::authority::{ApprovalRequest, Choice, Verdict};
 use crate::channel::Channel;
 use crate::policy::word;
+use crate::printing::abridged;
 use crate::session::random_id;
-use crate::text::abridged;
+use crate::wire::waiting::Receive;
 
 /// How long a question waits while nobody who could answer it is watching.
 const UNWATCHED_PATIENCE: Duration = Duration::from_secs(30);
@@ -24,7 +25,7 @@ const UNWATCHED_PATIENCE: Duration = Duration::from_secs(30);
 const LARGEST_INPUT: usize = 256 << 10;
 
 #[derive(Default)]
-pub struct Desk {
+pub struct PendingApprovals {
     pending: BTreeMap<String, Arc<Pending>>,
     /// By unique bus name: the uid, and whether it may answer for everyone.
     watchers: BTreeMap<String, (u32, bool)>,
@@ -33,7 +34,7 @@ pub struct Desk {
 struct Pending {
     session: Arc<Hosted>,
     /// Its texts are abridged, and its input has moved to `input_json`, which takes far less memory.
-    petition: Petition,
+    approval_request: ApprovalRequest,
     input_json: String,
     asked: Instant,
     /// The session's question before this one did not go unanswered.
@@ -41,7 +42,7 @@ struct Pending {
     reply: Channel,
 }
 
-impl Desk {
+impl PendingApprovals {
     pub fn add_watcher(&mut self, caller: Caller, for_everyone: bool) {
         self.watchers.insert(caller.name, (caller.uid, for_everyone));
     }
@@ -51,11 +52,13 @@ impl Desk {
     }
 
     fn time_left(&self, pending: &Pending) -> Duration {
-        let (petition, owner) = (&pending.petition, pending.session.entry.uid);
-        let can_answer =
-            |&(uid, for_everyone): &(u32, bool)| if uid == owner { !petition.needs_other } else { for_everyone };
-        let full = Duration::from_millis(petition.milliseconds);
-        let patience = match (self.watchers.values().any(can_answer), petition.optional || !pending.is_expected) {
+        let (approval_request, owner) = (&pending.approval_request, pending.session.entry.uid);
+        let can_answer = |&(uid, for_everyone): &(u32, bool)| {
+            if uid == owner { !approval_request.needs_other } else { for_everyone }
+        };
+        let full = Duration::from_millis(approval_request.milliseconds);
+        let patience = match (self.watchers.values().any(can_answer), approval_request.optional || !pending.is_expected)
+        {
             (true, _) => full,
             (false, false) => full.min(UNWATCHED_PATIENCE),
             (false, true) => Duration::ZERO,
@@ -72,12 +75,12 @@ impl Desk {
             .collect();
         listed.sort_by_key(|(_, pending)| pending.asked);
         let describe = |(id, pending): (&String, &Arc<Pending>)| {
-            let (entry, petition) = (&pending.session.entry, &pending.petition);
+            let (entry, approval_request) = (&pending.session.entry, &pending.approval_request);
             json!({
                 "id": id, "session": entry.id, "uid": entry.uid, "user": entry.user,
                 "workspace": lock(&pending.session.status).workspace,
-                "tool_name": petition.tool_name, "tool_input": pending.input_json,
-                "reason": petition.reason, "needs_other": petition.needs_other,
+                "tool_name": approval_request.tool_name, "tool_input": pending.input_json,
+                "reason": approval_request.reason, "needs_other": approval_request.needs_other,
                 "seconds_left": self.time_left(pending).as_secs(),
             })
         };
@@ -87,43 +90,48 @@ impl Desk {
 
 impl Daemon {
     /// Lists a question. The channel that is returned gets the verdict, or is closed without one.
-    pub(super) fn petition(self: &Arc<Self>, session: &Arc<Hosted>, petition: Petition) -> io::Result<Channel> {
-        let input_json = petition.tool_input.to_string();
+    pub(super) fn approval_request(
+        self: &Arc<Self>,
+        session: &Arc<Hosted>,
+        approval_request: ApprovalRequest,
+    ) -> io::Result<Channel> {
+        let input_json = approval_request.tool_input.to_string();
         if input_json.len() > LARGEST_INPUT {
             return Err(io::Error::other("the call is too long to be shown to a person on the bus"));
         }
-        let (tool_name, reason) = (abridged(&petition.tool_name, 200), abridged(&petition.reason, 2000));
-        let petition = Petition { tool_name, tool_input: Value::Null, reason, ..petition };
+        let (tool_name, reason) =
+            (abridged(&approval_request.tool_name, 200), abridged(&approval_request.reason, 2000));
+        let approval_request = ApprovalRequest { tool_name, tool_input: Value::Null, reason, ..approval_request };
         let (reply, theirs) = Channel::pair()?;
         let pending = Pending {
             session: session.clone(),
-            petition,
+            approval_request,
             input_json,
             asked: Instant::now(),
             is_expected: !session.unheeded.load(Relaxed),
             reply: reply.impatient()?,
         };
-        let (id, pending, mut desk) = (random_id::<4>()?, Arc::new(pending), lock(&self.desk));
-        let waiting = desk.pending.values().filter(|other| other.session.entry.uid == session.entry.uid).count();
+        let (id, pending, mut approvals) = (random_id::<4>()?, Arc::new(pending), lock(&self.approvals));
+        let waiting = approvals.pending.values().filter(|other| other.session.entry.uid == session.entry.uid).count();
         if waiting >= self.loaded().settings.max_approvals {
             return Err(io::Error::other("too many of your questions are waiting (max_approvals in daemon.toml)"));
         }
-        if desk.time_left(&pending).is_zero() || desk.pending.contains_key(&id) {
+        if approvals.time_left(&pending).is_zero() || approvals.pending.contains_key(&id) {
             return Ok(theirs);
         }
-        desk.pending.insert(id.clone(), pending.clone());
+        approvals.pending.insert(id.clone(), pending.clone());
         self.announce(Signal::ApprovalRequested(session.entry.id.clone(), id.clone()));
         let daemon = self.clone();
         tokio::spawn(async move {
             loop {
-                let left = lock(&daemon.desk).time_left(&pending).min(Duration::from_secs(1));
+                let left = lock(&daemon.approvals).time_left(&pending).min(Duration::from_secs(1));
                 // The supervisor closes its end once it has an answer, or no longer wants one.
                 let withdrawn = tokio::time::timeout(left, pending.reply.next_within::<()>(0));
                 if left.is_zero() || pending.session.is_over() || withdrawn.await.is_ok() {
                     break;
                 }
             }
-            let is_unanswered = lock(&daemon.desk).pending.remove(&id).is_some();
+            let is_unanswered = lock(&daemon.approvals).pending.remove(&id).is_some();
             pending.session.unheeded.store(is_unanswered && pending.asked.elapsed() >= UNWATCHED_PATIENCE, Relaxed);
             daemon.announce(Signal::ApprovalClosed(pending.session.entry.id.clone(), id));
         });
@@ -132,21 +140,21 @@ impl Daemon {
 
     pub(super) async fn answer(&self, caller: &Caller, id: &str, choice: Choice) -> Result<(), Error> {
         let gone = || Error::NotFound(format!("no question {} is waiting; see `corral approvals`", abridged(id, 40)));
-        let pending = lock(&self.desk).pending.get(id).cloned().ok_or_else(gone)?;
+        let pending = lock(&self.approvals).pending.get(id).cloned().ok_or_else(gone)?;
         let entry = &pending.session.entry;
         match (caller.uid == entry.uid, choice) {
             (true, Choice::Deny) => {}
-            (true, _) if pending.petition.needs_other => {
+            (true, _) if pending.approval_request.needs_other => {
                 return Err(Error::AccessDenied("the policy wants somebody other than the owner to allow this".into()));
             }
             (true, _) => self.require(caller, Action::AnswerOwn).await?,
             (false, _) => self.require(caller, Action::AnswerAny).await?,
         }
-        if choice == Choice::AllowSession && pending.petition.needs_other {
+        if choice == Choice::AllowSession && pending.approval_request.needs_other {
             return Err(Error::Refused("the policy wants a second person for each such call. Allow it once".into()));
         }
         let approver = access::user_name(caller.uid).await;
-        lock(&self.desk).pending.remove(id).ok_or_else(gone)?;
+        lock(&self.approvals).pending.remove(id).ok_or_else(gone)?;
         pending.reply.send(&Verdict { choice, approver: approver.clone() }, &[]).map_err(|_| gone())?;
         say(format!("{approver} answered {} to question {id} of session {}", word(&choice), entry.id));
         Ok(())

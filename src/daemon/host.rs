@@ -16,10 +16,10 @@ use super::wire::{LARGEST_REPLY, Listing, Row, listing, row};
 use super::{Daemon, Error, Fields, aside, lock, session_path, settings, wire};
 use crate::audit::{self, Directory, Store};
 use crate::claude::task;
-use crate::json::{MOST_VALUES, check_values};
 use crate::policy::{Places, Sources};
+use crate::printing::abridged;
 use crate::session::{Finding, Job, Query};
-use crate::text::abridged;
+use crate::wire::json::{MOST_VALUES, check_values};
 
 const MOST_DENIALS: usize = 1000;
 
@@ -154,7 +154,7 @@ impl Host {
         let caller = self.0.caller(&header).await?;
         let only = (!self.0.may(&caller, Action::AnswerAny).await).then_some(caller.uid);
         let turn = self.0.listings.wait(caller.uid).await;
-        let rows = lock(&self.0.desk).describe(only);
+        let rows = lock(&self.0.approvals).describe(only);
         Ok(Listing::new(listing(&rows, |place, _| place), turn))
     }
 
@@ -168,9 +168,9 @@ impl Host {
     async fn watch(&self, #[zbus(header)] header: Header<'_>) -> Result<(), Error> {
         let caller = self.0.caller(&header).await?;
         let (name, for_everyone) = (caller.name.clone(), self.0.may(&caller, Action::AnswerAny).await);
-        lock(&self.0.desk).add_watcher(caller, for_everyone);
+        lock(&self.0.approvals).add_watcher(caller, for_everyone);
         // It may have left before it was added.
-        self.0.caller(&header).await.map(drop).inspect_err(|_| lock(&self.0.desk).forget_watcher(&name))
+        self.0.caller(&header).await.map(drop).inspect_err(|_| lock(&self.0.approvals).forget_watcher(&name))
     }
 
     #[zbus(out_args("names"))]

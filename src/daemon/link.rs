@@ -17,9 +17,10 @@ use super::{Daemon, LARGEST_MESSAGE, aside, lock};
 use crate::audit::Writer;
 use crate::authority::{Order, Receipt, Report, Ticket};
 use crate::channel::{Channel, Received};
-use crate::json::check_values;
 use crate::proxy::Upstream;
 use crate::proxy::model::{self, Refusal};
+use crate::wire::json::check_values;
+use crate::wire::waiting::Receive;
 
 /// The fields that say whose record it is and where it stands in the chain.
 const STAMPS: [&str; 8] = ["v", "session", "uid", "seq", "prev", "time", "policy_digest", "hash"];
@@ -75,7 +76,9 @@ pub async fn serve(daemon: Arc<Daemon>, upstream: Rc<Upstream>, channel: Channel
             Ok(Some(_)) if channel.is_closed() => return Ok(()),
             // It has given up its place in the quota.
             Ok(Some(_)) if session.is_over() => Err(io::Error::other("the session has ended. Start a new one")),
-            Ok(Some((Report::Ask(petition), _))) => daemon.petition(&session, petition).map(OwnedFd::from),
+            Ok(Some((Report::Ask(approval_request), _))) => {
+                daemon.approval_request(&session, approval_request).map(OwnedFd::from)
+            }
             Ok(Some((Report::OpenModel, _))) => open_model(&daemon, &session, &upstream, &mut relays),
             Ok(Some((report, _turn))) => {
                 let receipt = write(&daemon, &session, report).await;

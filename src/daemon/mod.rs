@@ -4,13 +4,11 @@
 //! session only. `docs/dbus.md` describes the interface.
 
 mod access;
-mod accounts;
 mod approvals;
 mod bus;
 mod census;
 pub mod client;
 mod host;
-pub mod launcher;
 mod ledger;
 mod link;
 mod object;
@@ -18,6 +16,7 @@ mod options;
 mod registry;
 mod settings;
 mod start;
+mod starter;
 mod status;
 mod turns;
 mod wire;
@@ -39,27 +38,28 @@ use tokio::sync::mpsc;
 use tokio::task::spawn_local;
 use zbus::fdo::{DBusProxy, RequestNameFlags};
 
-use self::launcher::Starter;
 use self::registry::Hosted;
 use self::settings::Loaded;
+use self::starter::Starter;
 use self::turns::Turns;
 use self::wire::Signal;
 pub use self::wire::{Error, Fields, NAME, PATH, SESSION_INTERFACE, session_path};
-use crate::channel::Listener;
 use crate::planner::Environment;
 use crate::policy::Places;
+use crate::printing::printable_lines;
 use crate::proxy::Upstream;
-use crate::text::printable_lines;
+use crate::sandbox::launcher::STATE_DIRECTORY as SYSTEM_STATE;
+use crate::sandbox::programs;
+use crate::wire::waiting::Listener;
 
-const SYSTEM_STATE: &str = "/var/lib/corral";
 const SYSTEM_SOCKET: &str = "/run/corral/daemon";
 /// The most that the daemon reads of one message from a supervisor.
 const LARGEST_MESSAGE: u64 = 2 << 20;
 
 /// Whom a daemon serves.
 pub enum Scope {
-    /// Every user, on the system bus. Started by root, it becomes this account.
-    System { account: String },
+    /// Every user, on the system bus. Started by root, it has a spawner on standard input.
+    System { with_spawner: bool },
     /// Its own user, on the session bus.
     User,
 }
@@ -82,7 +82,7 @@ struct Daemon {
     sessions: Mutex<BTreeMap<String, Arc<Hosted>>>,
     /// How many bytes of audit trail each user has.
     audit_bytes: Mutex<BTreeMap<u32, u64>>,
-    desk: Mutex<approvals::Desk>,
+    approvals: Mutex<approvals::PendingApprovals>,
     /// How many launches of each user have a place in the quota, and are not listed yet.
     launching: Mutex<BTreeMap<u32, usize>>,
     /// Taken while the administrator's files are read. No launch takes it: systemd starts no launcher during a reload.
@@ -116,13 +116,21 @@ fn naming(path: &Path) -> impl FnOnce(io::Error) -> String {
 
 /// Serves until SIGTERM or SIGINT. Sessions go on, and the next daemon takes them over.
 pub fn run(scope: &Scope) -> Result<(), Box<dyn StdError>> {
-    let model_key = settings::model_key()?;
-    let (own, starter) = match scope {
-        Scope::User => (Some(Places::from_env()?), Starter::Direct(std::env::current_exe()?)),
-        Scope::System { account } => (None, Starter::for_system(account)?),
-    };
     // It may hold a model key.
     nix::sys::prctl::set_dumpable(false)?;
+    let mut own = None;
+    let (starter, key_file) = match scope {
+        Scope::User => {
+            own = Some(Places::from_env()?);
+            (Starter::Direct(programs::path(programs::CORRAL)?), None)
+        }
+        Scope::System { .. } if nix::unistd::geteuid().is_root() => {
+            return Err("the system daemon does not run as root. Start `corrald` with no option but --account".into());
+        }
+        Scope::System { with_spawner: true } => Starter::with_spawner()?,
+        Scope::System { with_spawner: false } => (Starter::activated()?, None),
+    };
+    let model_key = settings::model_key(key_file.map(File::from))?;
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     tokio::task::LocalSet::new().block_on(&runtime, serve(own, starter, model_key))
 }
@@ -149,7 +157,7 @@ async fn serve(own: Option<Places>, starter: Starter, model_key: Option<String>)
         loaded: Arc::new(loaded).into(),
         sessions: Mutex::default(),
         audit_bytes: Mutex::default(),
-        desk: Mutex::default(),
+        approvals: Mutex::default(),
         launching: Mutex::default(),
         reloading: tokio::sync::Mutex::default(),
         checks: Turns::new(4, 64),
@@ -185,7 +193,7 @@ async fn serve(own: Option<Places>, starter: Starter, model_key: Option<String>)
             change = departures.next() => {
                 let change = change.ok_or("the bus has gone")?;
                 if let Some(change) = change.args().ok().filter(|change| change.new_owner().is_none()) {
-                    lock(&daemon.desk).forget_watcher(change.name());
+                    lock(&daemon.approvals).forget_watcher(change.name());
                 }
             }
             _ = reload.recv() => {
@@ -216,7 +224,7 @@ fn claim(state_dir: &Path) -> Result<File, String> {
 fn listen(path: &Path) -> io::Result<Listener> {
     path.parent().map_or(Ok(()), fs::create_dir_all)?;
     let _ = fs::remove_file(path);
-    let socket = Listener::bind(path)?;
+    let socket = crate::channel::listen(path)?;
     fs::set_permissions(path, Permissions::from_mode(0o666))?;
     Listener::new(socket)
 }

@@ -8,7 +8,7 @@ use serde_json::{Map, Value};
 use zbus::Variant;
 
 use super::{Error, Fields, wire};
-use crate::text::abridged;
+use crate::printing::abridged;
 
 #[derive(Default)]
 pub struct Options {

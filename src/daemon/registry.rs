@@ -22,8 +22,9 @@ use crate::audit::{self, Record, Subject, Writer};
 use crate::authority::Order;
 use crate::channel::Channel;
 use crate::policy::word;
+use crate::processes;
 use crate::session::FAILED;
-use crate::{processes, sys};
+use crate::wire::waiting::{self, Receive};
 
 /// How many of each user's ended sessions stay listed.
 const ENDED_KEPT: usize = 50;
@@ -222,7 +223,7 @@ impl Daemon {
             session.hang_up(true);
             return Ok(());
         }
-        let (daemon, process) = (self.clone(), session.entry.process().map(sys::watch).transpose()?);
+        let (daemon, process) = (self.clone(), session.entry.process().map(waiting::watch).transpose()?);
         tokio::spawn(async move {
             let Some(process) = process else { return daemon.retire(session).await };
             let lingers = async {

@@ -16,8 +16,6 @@ use crate::authority::Order;
 use crate::policy::{self, Installed, Places, Source, Sources, Stack};
 use crate::proxy::model::{DEFAULT_URL, Endpoint, Kind};
 
-/// The name of the systemd credential that holds the administrator's API key.
-const CREDENTIAL: &str = "corral.model-key";
 const FILE: &str = "daemon.toml";
 
 /// `daemon.toml`. Each quota is for one user.
@@ -54,10 +52,10 @@ pub struct Loaded {
     pub model: Option<Endpoint>,
 }
 
-pub fn model_key() -> Result<Option<String>, String> {
-    let Some(directory) = std::env::var_os("CREDENTIALS_DIRECTORY") else { return Ok(None) };
-    let path = Path::new(&directory).join(CREDENTIAL);
-    match fs::read_to_string(&path) {
+/// `opened` is the key's file, if root has opened it for the daemon.
+pub fn model_key(opened: Option<fs::File>) -> Result<Option<String>, String> {
+    let Some(path) = crate::sandbox::launcher::model_key_path() else { return Ok(None) };
+    match opened.map_or_else(|| fs::File::open(&path), Ok).and_then(std::io::read_to_string) {
         Err(cause) if cause.kind() == ErrorKind::NotFound => Ok(None),
         // In some containers systemd cannot hand over even an empty directory.
         Err(cause) if cause.kind() == ErrorKind::PermissionDenied => {
@@ -96,7 +94,7 @@ impl Loaded {
         }
         let model = model_key.map(|key| Endpoint::new(&settings.model_url, Kind::Key, key)).transpose();
         let model =
-            model.map_err(|_| format!("`model_url` in {FILE}, or the credential {CREDENTIAL}, is malformed"))?;
+            model.map_err(|_| format!("`model_url` in {FILE}, or the credential corral.model-key, is malformed"))?;
         Ok(Self { generation, settings, installed, model })
     }
 }

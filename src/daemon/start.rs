@@ -18,6 +18,7 @@ use crate::channel::Channel;
 use crate::planner::Environment;
 use crate::policy::Places;
 use crate::session::{Assignment, Finding, Job, Query, Request, random_id};
+use crate::wire::waiting::Receive;
 
 const PATIENCE: Duration = Duration::from_secs(60);
 /// How long a `Check` waits for its user's earlier ones.

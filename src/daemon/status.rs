@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::audit::{self, Record};
-use crate::text::abridged;
+use crate::printing::abridged;
 
 /// Earlier ones are in the log only.
 const DENIALS_KEPT: usize = 100;

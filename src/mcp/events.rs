@@ -1,6 +1,6 @@
 //! Splits a `text/event-stream` into events, as the HTML standard describes.
 
-use crate::lines::LONGEST_LINE;
+use crate::wire::lines::LONGEST_LINE;
 
 #[derive(Default)]
 pub(super) struct Events {

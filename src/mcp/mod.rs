@@ -15,14 +15,14 @@ use tokio::sync::mpsc;
 pub use self::remote::Remote;
 pub use self::side::SideCalls;
 use crate::claude::frames::text;
-use crate::json::parse_json;
-use crate::lines::next_line;
+use crate::wire::json::parse_json;
+use crate::wire::lines::next_line;
 
 /// How many messages may wait for a slow side. Each may be as long as a line.
 const QUEUE: usize = 1;
 
 /// What the gate knows about one server.
-pub trait Warden {
+pub trait ServerPolicy {
     /// Whether no call to this tool could be allowed.
     fn hides(&self, tool: &str) -> bool;
     /// Uses up the gate's approval of exactly this call, if there is one.
@@ -53,23 +53,23 @@ fn from_server(json: &[u8]) -> Option<Value> {
 }
 
 /// Our own reply to a message that must not reach the server.
-pub fn refusal(warden: &impl Warden, message: &Value) -> Option<Value> {
+pub fn refusal(server_policy: &impl ServerPolicy, message: &Value) -> Option<Value> {
     let parameters = &message["params"];
     let reason = match text(message, "method") {
         _ if !message.is_object() => "a message must be one JSON object".to_owned(),
-        "tools/call" if !warden.redeem(text(parameters, "name"), &parameters["arguments"]) => {
+        "tools/call" if !server_policy.redeem(text(parameters, "name"), &parameters["arguments"]) => {
             "the gate has not approved this call".to_owned()
         }
-        "resources/read" => warden.bars_resources()?,
+        "resources/read" => server_policy.bars_resources()?,
         _ => return None,
     };
     Some(failure(message, &reason))
 }
 
 /// Takes the denied tools out of a server's list.
-pub fn hide_tools(warden: &impl Warden, result: Option<&mut Value>) {
+pub fn hide_tools(server_policy: &impl ServerPolicy, result: Option<&mut Value>) {
     if let Some(tools) = result.and_then(|result| result.get_mut("tools")?.as_array_mut()) {
-        tools.retain(|tool| !warden.hides(text(tool, "name")));
+        tools.retain(|tool| !server_policy.hides(text(tool, "name")));
     }
 }
 
@@ -78,7 +78,7 @@ pub type Ends = (mpsc::Receiver<Value>, mpsc::Sender<Value>);
 
 /// Carries messages between the CLI's streams and `server`, until either has gone. `side` gets to make calls too.
 pub async fn serve(
-    warden: &impl Warden,
+    server_policy: &impl ServerPolicy,
     mut from_agent: impl AsyncBufRead + Unpin,
     to_agent: impl AsyncWrite + Unpin,
     side: &SideCalls,
@@ -90,7 +90,7 @@ pub async fn serve(
         while let Ok(Some(line)) = next_line(&mut from_agent).await {
             let message = parse_json(&line).unwrap_or_default();
             side.overhear(&message, &to_server);
-            match refusal(warden, &message) {
+            match refusal(server_policy, &message) {
                 Some(refusal) => own_answers.upgrade()?.send(refusal).await.ok()?,
                 None => to_server.send(message).await.ok()?,
             }
@@ -100,7 +100,7 @@ pub async fn serve(
     let outward = write_each(to_agent, async || {
         loop {
             if let Some(mut message) = side.take_own(answered.recv().await?) {
-                hide_tools(warden, message.get_mut("result"));
+                hide_tools(server_policy, message.get_mut("result"));
                 return Some(message);
             }
         }
@@ -149,7 +149,7 @@ mod tests {
 
     struct OneGrant(std::cell::Cell<bool>);
 
-    impl Warden for OneGrant {
+    impl ServerPolicy for OneGrant {
         fn hides(&self, tool: &str) -> bool {
             tool == "drop"
         }
@@ -165,12 +165,12 @@ mod tests {
 
     #[test]
     fn only_the_approved_call_is_forwarded_and_only_once() {
-        let warden = OneGrant(true.into());
+        let server_policy = OneGrant(true.into());
         let call = |n| json!({"id": 7, "method": "tools/call", "params": {"name": "get", "arguments": {"n": n}}});
-        assert!(refusal(&warden, &call(2)).is_some() && refusal(&warden, &json!([call(1)])).is_some());
-        assert_eq!(refusal(&warden, &call(1)), None);
-        assert_eq!(refusal(&warden, &call(1)).unwrap()["id"], 7);
-        assert_eq!(refusal(&warden, &json!({"method": "tools/list"})), None);
+        assert!(refusal(&server_policy, &call(2)).is_some() && refusal(&server_policy, &json!([call(1)])).is_some());
+        assert_eq!(refusal(&server_policy, &call(1)), None);
+        assert_eq!(refusal(&server_policy, &call(1)).unwrap()["id"], 7);
+        assert_eq!(refusal(&server_policy, &json!({"method": "tools/list"})), None);
     }
 
     #[test]

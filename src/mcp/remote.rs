@@ -19,8 +19,8 @@ use super::events::Events;
 use super::routing::Routing;
 use super::{Ends, failure, from_server};
 use crate::claude::frames::text;
-use crate::lines::LONGEST_LINE;
 use crate::proxy::{Upstream, collect};
+use crate::wire::lines::LONGEST_LINE;
 
 const SESSION: &str = "mcp-session-id";
 const VERSION: &str = "mcp-protocol-version";

@@ -6,7 +6,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::Value;
 
 use crate::claude::frames::{items, text};
-use crate::json::weight;
+use crate::wire::json::weight;
 
 /// Past this, the calls to further tools go without the headers for their arguments.
 const MOST_BYTES: usize = 32 << 20;

@@ -5,7 +5,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use super::{Change, Content, Overlay};
-use crate::text::printable;
+use crate::printing::printable;
 
 const LARGEST_SHOWN: u64 = 4 << 20;
 /// What git keeps under `.git` that tells a reviewer nothing. Its references, hooks and settings are not among it.

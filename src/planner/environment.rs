@@ -111,3 +111,9 @@ impl From<Environment> for BTreeMap<OsString, OsString> {
         environment.0
     }
 }
+
+impl From<BTreeMap<OsString, OsString>> for Environment {
+    fn from(variables: BTreeMap<OsString, OsString>) -> Self {
+        Self(variables)
+    }
+}

@@ -110,7 +110,10 @@ impl Proxy {
         if status.starts_with('2') {
             return Ok(());
         }
-        Err(io::Error::other(format!("it answered {}", crate::text::printable(&crate::text::abridged(status, 80)))))
+        Err(io::Error::other(format!(
+            "it answered {}",
+            crate::printing::printable(&crate::printing::abridged(status, 80))
+        )))
     }
 
     /// RFC 1928, with the passwords of RFC 1929.

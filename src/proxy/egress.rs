@@ -35,7 +35,7 @@ pub struct Consent {
 }
 
 /// The session, as one sandbox's way out sees it.
-pub trait Overseer: 'static {
+pub trait EgressPolicy: 'static {
     /// The rules in force now.
     fn rules(&self) -> Rc<Rules>;
     fn upstream(&self) -> &Upstream;
@@ -166,13 +166,13 @@ impl Admission {
 
 /// Connects `client` to `host` if the rules allow it. `plain_http` says that whole requests will be sent.
 pub(super) async fn connect(
-    overseer: &impl Overseer,
+    egress_policy: &impl EgressPolicy,
     client: BorrowedFd<'_>,
     host: &Host,
     port: u16,
     plain_http: bool,
 ) -> Result<Connection, Failure> {
-    let rules = overseer.rules();
+    let rules = egress_policy.rules();
     let mut event = ruling(&rules, host, Some(port));
     let was_listed = event.decision == Outcome::Allow;
     // Nobody is asked about an address that would be refused whatever they said.
@@ -180,24 +180,24 @@ pub(super) async fn connect(
     if event.decision == Outcome::Ask && is_hopeless {
         event.decision = Outcome::Deny;
     } else if event.decision == Outcome::Ask {
-        question::ask(overseer, client, host, port, &mut event).await?;
+        question::ask(egress_policy, client, host, port, &mut event).await?;
     }
     let refuse = |event: audit::Network| {
         let reason = event.reason.clone();
-        let _ = overseer.record(audit::Network { decision: Outcome::Deny, ..event });
+        let _ = egress_policy.record(audit::Network { decision: Outcome::Deny, ..event });
         Failure::Refused(reason)
     };
     if event.decision == Outcome::Deny {
         return Err(refuse(event));
     }
     // The rules may have changed while a person thought.
-    let rules = overseer.rules();
+    let rules = egress_policy.rules();
     let current = ruling(&rules, host, Some(port));
     if current.decision == Outcome::Deny {
         return Err(refuse(current));
     }
 
-    let upstream = overseer.upstream();
+    let upstream = egress_policy.upstream();
     let proxy = upstream
         .chain
         .proxy_for(if plain_http { "http" } else { "https" }, host)
@@ -214,7 +214,7 @@ pub(super) async fn connect(
         let address = Some(address.to_string());
         return Err(refuse(audit::Network { address, reason, rule: Some(rule), decided_by: Decider::Policy, ..event }));
     }
-    let record = |address: String| overseer.record(audit::Network { address: Some(address), ..event.clone() });
+    let record = |address: String| egress_policy.record(audit::Network { address: Some(address), ..event.clone() });
     let mut admission = Admission { host: host.clone(), port, address: None, was_listed };
     let Some(proxy) = proxy else {
         let stream = dial::connect(&addresses, port, |address| record(address.to_string())).await;
@@ -233,7 +233,12 @@ pub(super) async fn connect(
 }
 
 /// Carries bytes both ways until both directions have ended, or new rules deny the host.
-pub(super) async fn join(overseer: &impl Overseer, mut inside: TcpStream, outside: Connection, unsent: Unsent) {
+pub(super) async fn join(
+    egress_policy: &impl EgressPolicy,
+    mut inside: TcpStream,
+    outside: Connection,
+    unsent: Unsent,
+) {
     let Connection { mut link, admission, .. } = outside;
     let carried = async {
         match &mut link {
@@ -243,16 +248,16 @@ pub(super) async fn join(overseer: &impl Overseer, mut inside: TcpStream, outsid
     };
     let denied = async {
         loop {
-            if let Some(denial) = admission.denial(&overseer.rules()) {
+            if let Some(denial) = admission.denial(&egress_policy.rules()) {
                 return denial;
             }
-            overseer.rules_changed().await;
+            egress_policy.rules_changed().await;
         }
     };
     tokio::select! {
         () = carried => {}
         denial = denied => {
-            let _ = overseer.record(denial);
+            let _ = egress_policy.record(denial);
             splice::reset_on_close(&inside);
         }
     }

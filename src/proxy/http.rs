@@ -14,7 +14,7 @@ use tokio::io::AsyncWriteExt;
 use tokio::net::TcpStream;
 
 use super::client::{self, AnyBody, Client};
-use super::egress::{self, Connection, Failure, Overseer, Rules};
+use super::egress::{self, Connection, EgressPolicy, Failure, Rules};
 use super::splice::Unsent;
 use super::upstream::{Error, Site};
 use crate::rule::Host;
@@ -46,10 +46,10 @@ impl Target {
     }
 }
 
-pub(super) async fn serve(overseer: &impl Overseer, stream: TcpStream, unsent: &Unsent) -> Option<()> {
+pub(super) async fn serve(egress_policy: &impl EgressPolicy, stream: TcpStream, unsent: &Unsent) -> Option<()> {
     let socket = stream.as_fd().try_clone_to_owned().ok()?;
     let opened = Opened { socket, server: RefCell::default(), tunnel: RefCell::default() };
-    let service = service_fn(async |request| Ok::<_, Infallible>(respond(overseer, &opened, request).await));
+    let service = service_fn(async |request| Ok::<_, Infallible>(respond(egress_policy, &opened, request).await));
     let mut builder = Builder::new();
     builder.preserve_header_case(true).half_close(true).auto_date_header(false).max_buf_size(LONGEST_HEAD);
     builder.serve_connection(TokioIo::new(stream), service).with_upgrades().await.ok()?;
@@ -58,22 +58,26 @@ pub(super) async fn serve(overseer: &impl Overseer, stream: TcpStream, unsent: &
     drop(opened);
     let parts = upgrade.await.ok()?.downcast::<TokioIo<TcpStream>>().ok()?;
     connection.link.stream().write_all(&parts.read_buf).await.ok()?;
-    egress::join(overseer, parts.io.into_inner(), connection, unsent.clone()).await;
+    egress::join(egress_policy, parts.io.into_inner(), connection, unsent.clone()).await;
     Some(())
 }
 
-async fn respond(overseer: &impl Overseer, opened: &Opened, mut request: Request<Incoming>) -> Response<AnyBody> {
+async fn respond(
+    egress_policy: &impl EgressPolicy,
+    opened: &Opened,
+    mut request: Request<Incoming>,
+) -> Response<AnyBody> {
     let say = |status, text: &dyn std::fmt::Display| {
         client::answer(status, "text/plain; charset=utf-8", format!("corral: {text}\n"))
     };
     let served = match Target::of(request.method(), request.uri()) {
         Some(Target::Tunnel(host, port)) => {
-            egress::connect(overseer, opened.socket.as_fd(), &host, port, false).await.map(|connection| {
+            egress::connect(egress_policy, opened.socket.as_fd(), &host, port, false).await.map(|connection| {
                 opened.tunnel.replace(Some((hyper::upgrade::on(&mut request), connection)));
                 Response::new(client::boxed(http_body_util::Empty::new()))
             })
         }
-        Some(Target::Site(site)) => forward(overseer, opened, site, request).await,
+        Some(Target::Site(site)) => forward(egress_policy, opened, site, request).await,
         None => {
             return say(StatusCode::BAD_REQUEST, &"this is a proxy: send a whole URL, or CONNECT with a host and port");
         }
@@ -85,12 +89,12 @@ async fn respond(overseer: &impl Overseer, opened: &Opened, mut request: Request
 }
 
 async fn forward(
-    overseer: &impl Overseer,
+    egress_policy: &impl EgressPolicy,
     opened: &Opened,
     site: Site,
     mut request: Request<Incoming>,
 ) -> Result<Response<AnyBody>, Failure> {
-    let (host, port, rules) = (&site.host, site.port, overseer.rules());
+    let (host, port, rules) = (&site.host, site.port, egress_policy.rules());
     let kept = opened
         .server
         .take()
@@ -99,9 +103,9 @@ async fn forward(
         Some((.., client)) => client,
         None => {
             let Connection { mut link, proxy, .. } =
-                egress::connect(overseer, opened.socket.as_fd(), host, port, !site.encrypted).await?;
+                egress::connect(egress_policy, opened.socket.as_fd(), host, port, !site.encrypted).await?;
             if site.encrypted {
-                link = overseer.upstream().tls.encrypt(link, host).await.map_err(Error::connect(host, port))?;
+                link = egress_policy.upstream().tls.encrypt(link, host).await.map_err(Error::connect(host, port))?;
             }
             Client::start(link, proxy).await.map_err(Error::exchange(host, port))?
         }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
-use super::egress::{Failure, Overseer};
+use super::egress::{EgressPolicy, Failure};
 use crate::audit::{self, Decider, Outcome};
 use crate::rule::Host;
 
@@ -14,7 +14,7 @@ const LOOK_EVERY: Duration = Duration::from_millis(100);
 
 /// Asks a person about the host in `event`, for as long as the client waits, and puts the answer there.
 pub(super) async fn ask(
-    overseer: &impl Overseer,
+    egress_policy: &impl EgressPolicy,
     client: BorrowedFd<'_>,
     host: &Host,
     port: u16,
@@ -29,7 +29,7 @@ pub(super) async fn ask(
     };
     let consent = tokio::select! {
         biased;
-        consent = overseer.ask(host, port, denial) => consent,
+        consent = egress_policy.ask(host, port, denial) => consent,
         () = until_closed(client) => return Err(Failure::Refused(reason)),
     };
     event.decision = if consent.allowed { Outcome::Allow } else { Outcome::Deny };

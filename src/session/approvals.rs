@@ -9,9 +9,10 @@ use tokio::sync::{mpsc, oneshot};
 
 use super::Session;
 use crate::audit::{Decider, Event, Record};
-use crate::authority::{Choice, Petition, Report, Verdict};
+use crate::authority::{ApprovalRequest, Choice, Report, Verdict};
 use crate::channel::{Channel, exactly};
 use crate::policy::Approver;
+use crate::wire::waiting::Receive;
 
 const USUAL_PATIENCE: Duration = Duration::from_secs(300);
 
@@ -47,7 +48,7 @@ impl Answer {
 type Errand = (Question, oneshot::Sender<Answer>);
 
 /// Where an approver's questions arrive. Dropping a reply's sender passes the question on to the next approver.
-pub type Desk = mpsc::UnboundedReceiver<Errand>;
+pub type PendingApprovals = mpsc::UnboundedReceiver<Errand>;
 
 /// The approvers that this session can reach by itself.
 #[derive(Default)]
@@ -80,12 +81,12 @@ impl Drop for OpenQuestion<'_> {
 }
 
 impl Approvals {
-    /// Makes `approver` reachable, for as long as its desk is kept.
-    pub fn open(&self, approver: Approver) -> Desk {
-        let (sender, desk) = mpsc::unbounded_channel();
+    /// Makes `approver` reachable, for as long as its receiver is kept.
+    pub fn open(&self, approver: Approver) -> PendingApprovals {
+        let (sender, approvals) = mpsc::unbounded_channel();
         self.desks.borrow_mut().retain(|(at, _)| *at != approver);
         self.desks.borrow_mut().push((approver, sender));
-        desk
+        approvals
     }
 
     /// Whether every question is a denial, as in `dontAsk`.
@@ -147,7 +148,7 @@ impl Session {
 
     async fn ask_on_bus(&self, question: &Question, patience: Duration) -> Option<Answer> {
         self.authority.is_remote().then_some(())?;
-        let petition = Petition {
+        let approval_request = ApprovalRequest {
             tool_name: question.tool_name.clone(),
             tool_input: self.redactor.for_approver(&question.input),
             reason: self.redactor.text(&question.reason),
@@ -155,7 +156,7 @@ impl Session {
             optional: question.optional,
             milliseconds: patience.as_millis().try_into().ok()?,
         };
-        let [reply] = exactly(self.authority.report(&Report::Ask(petition)).ok()?).ok()?;
+        let [reply] = exactly(self.authority.report(&Report::Ask(approval_request)).ok()?).ok()?;
         let (Verdict { choice, approver }, _) = Channel::from(reply).next().await.ok()??;
         Some(Answer { approver: Some(approver), ..Answer::new(choice, Decider::Bus) })
     }

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::audit::{self, Record};
-use crate::text::abridged;
+use crate::printing::abridged;
 
 /// Further kinds are only counted. The audit log has them all.
 const MOST_KEPT: usize = 1000;

@@ -19,6 +19,7 @@ use crate::paths::resolve;
 use crate::planner::{self, Environment, Machine, View};
 use crate::policy::{Policy, Sourced};
 use crate::sandbox::{Access, Outcome, Program, Sandbox};
+use crate::wire::waiting::Wait;
 
 /// For all questions together. What has no answer by then counts as the job's.
 const PATIENCE: Duration = Duration::from_secs(15);

@@ -18,12 +18,9 @@ use crate::authority::Ticket;
 use crate::channel::{Channel, exactly};
 use crate::planner::Environment;
 use crate::policy::{Installed, Places, Sources};
+use crate::printing::printable_lines;
 use crate::sandbox::Sandbox;
 use crate::sys;
-use crate::text::printable_lines;
-
-/// The name under which Corral runs itself to become a daemon's supervisor.
-pub const SUPERVISOR: &str = "corral-supervisor";
 
 /// What a caller asks for.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -144,6 +141,14 @@ pub fn output_file(places: &Places, id: &str) -> PathBuf {
     places.state_dir.join(format!("output/{id}.log"))
 }
 
+/// Tells the daemon on standard input why this process cannot be its supervisor.
+pub fn refuse_assignment(cause: &str) {
+    if let Ok(daemon) = Channel::from_stdin() {
+        let _ = daemon.receive::<serde::de::IgnoredAny>();
+        let _ = daemon.send(&Err::<(), _>(cause), &[]);
+    }
+}
+
 /// Runs a supervisor that a daemon has started, with the daemon's channel as standard input.
 pub fn supervisor_main() -> ExitCode {
     // It outlives the daemon and its terminal. Under systemd it leads a session already.
@@ -152,7 +157,8 @@ pub fn supervisor_main() -> ExitCode {
     let Ok((Some((mut assignment, mut descriptors)), daemon)) = received else { return FAILED.into() };
     if let (Some(query), Some(mut request)) = (assignment.query.take(), assignment.request.clone()) {
         let answer = in_time(move || {
-            settle_in(&mut request, assignment.installed).and_then(|sources| query.answer(&sources, &request.places))
+            adopt_callers_places(&mut request, assignment.installed)
+                .and_then(|sources| query.answer(&sources, &request.places))
         });
         return daemon.send(&answer.map_err(|error| error.to_string()), &[]).map_or(FAILED, |()| 0).into();
     }
@@ -203,7 +209,7 @@ fn hosted(
     };
     let mut request = take_over().map_err(Error::system("take over the caller's streams"))?;
     let (sources, request) =
-        in_time(move || settle_in(&mut request, assignment.installed).map(|sources| (sources, request)))?;
+        in_time(move || adopt_callers_places(&mut request, assignment.installed).map(|sources| (sources, request)))?;
     if sources.require_daemon && request.places.installed.is_none() {
         return Err(Error::DaemonRequired);
     }
@@ -218,7 +224,7 @@ fn detached_streams(output: &Path) -> io::Result<Vec<OwnedFd>> {
 }
 
 /// Takes on the caller's directory and umask, and reads the policy. The caller's word counts for its own places only.
-fn settle_in(request: &mut Request, installed: Option<Installed>) -> Result<Sources, Error> {
+fn adopt_callers_places(request: &mut Request, installed: Option<Installed>) -> Result<Sources, Error> {
     if let Some(umask) = request.umask {
         rustix::process::umask(rustix::fs::Mode::from_raw_mode(umask));
     }

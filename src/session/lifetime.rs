@@ -18,6 +18,7 @@ use super::{Error, Session, Summary};
 use crate::audit::NoticeKind;
 use crate::channel::Channel;
 use crate::sandbox::{Outcome, Process};
+use crate::wire::waiting::{Receive, Wait};
 
 /// How long a job has to end by itself, once it has been told to.
 const GRACE: Duration = Duration::from_secs(5);

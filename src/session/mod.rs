@@ -17,9 +17,9 @@ mod orders;
 mod pause;
 mod program;
 mod query;
+mod recording;
 mod revision;
 mod sandboxes;
-mod settling;
 mod shell;
 mod sweep;
 mod terminal;
@@ -34,19 +34,19 @@ use std::time::Instant;
 use serde_json::Value;
 use tokio::sync::{Notify, mpsc};
 
-pub use self::agent::{STUB_NAMES, find_cli, stub_main, token_file};
+pub use self::agent::{find_cli, token_file};
 use self::approvals::Approvals;
 pub use self::denials::{Denial, Denials};
 use self::enclosure::{Enclosure, Site};
 pub use self::error::Error;
 use self::launch::Launch;
 pub use self::launch::{
-    Assignment, Job, Request, SUPERVISOR, Summary, embedded, output_file, random_id, supervisor_main,
+    Assignment, Job, Request, Summary, embedded, output_file, random_id, refuse_assignment, supervisor_main,
 };
 use self::lifetime::{Ending, Signals};
 use self::limits::Limits;
 pub use self::limits::try_limit;
-pub use self::network::Tenant;
+pub use self::network::SandboxRole;
 pub use self::query::{Finding, Query};
 pub use self::shell::{attend, is_foreground};
 use crate::audit::{Event, NoticeKind, Record, Redactor, SessionStart, Subject};
@@ -55,9 +55,10 @@ use crate::channel::Channel;
 use crate::claude::arguments::without_json;
 use crate::claude::layers::Layered;
 use crate::policy::{NoteKind, Places, Policy, word};
+use crate::printing::{counted, printable};
 use crate::proxy::Upstream;
+use crate::sandbox::programs;
 use crate::sandbox::{self, Sandbox};
-use crate::text::{counted, printable};
 
 /// The exit status when Corral itself fails.
 pub const FAILED: u8 = 125;
@@ -114,7 +115,7 @@ impl Session {
         let started_at = Instant::now();
         session.adopt(layered.policy.clone())?;
         session.note(&session.start_event(landlock_abi));
-        if let Some(signal) = session.settle_start(started_at).await? {
+        if let Some(signal) = session.await_start_record(started_at).await? {
             return Ok(Summary::of_signal(signal as i32));
         }
         if let Some(daemon) = session.launch.host.as_ref().and_then(|host| host.awaiting.take()) {
@@ -151,7 +152,7 @@ impl Session {
         }
         session.note(&Event::SessionEnd { status, reason });
         session.has_ended.set(true);
-        let closed = session.settle_end(&ending, ended_at).await.and_then(|()| Ok(session.authority.close()?));
+        let closed = session.record_end(&ending, ended_at).await.and_then(|()| Ok(session.authority.close()?));
         session.release();
         Ok(Summary::new(ending.and(closed).map(|()| status), session.denials.take()))
     }
@@ -176,7 +177,13 @@ impl Session {
             policy_changed: Notify::new(),
             first_policy: policy.clone(),
             inputs: revision::Inputs::new(launch.sources.clone(), options, layered).into(),
-            frozen: layered.files.iter().cloned().chain(std::env::current_exe()).collect::<Vec<_>>().into(),
+            frozen: layered
+                .files
+                .iter()
+                .cloned()
+                .chain(programs::ALL.map(programs::path).into_iter().flatten())
+                .collect::<Vec<_>>()
+                .into(),
             authority,
             orders: Some(orders).into(),
             redactor: Redactor::new(

@@ -17,7 +17,7 @@ use super::{Error, Session};
 use crate::audit::{self, Decider, Event, Outcome};
 use crate::authority::Choice;
 use crate::policy::{Policy, Sourced, Unlisted};
-use crate::proxy::{self, Consent, Overseer, Rules, Traffic, Upstream};
+use crate::proxy::{self, Consent, EgressPolicy, Rules, Traffic, Upstream};
 use crate::rule::Host;
 use crate::sandbox::{Sandbox, SocketKind};
 
@@ -54,7 +54,7 @@ impl Answers {
 
 /// Whose sandbox it is.
 #[derive(Clone, Debug, PartialEq)]
-pub enum Tenant {
+pub enum SandboxRole {
     Commands,
     /// The agent CLI, which has the same hosts and publishes no port.
     Agent,
@@ -66,7 +66,7 @@ pub enum Tenant {
     Granted(String),
 }
 
-impl Tenant {
+impl SandboxRole {
     pub fn rules(&self, policy: &Policy) -> Rules {
         let mut rules = Rules { network: policy.network.clone(), key: "network.allowed_domains".into() };
         let network = &mut rules.network;
@@ -96,10 +96,10 @@ impl Tenant {
     }
 }
 
-struct Watchman {
+struct SessionEgress {
     session: Rc<Session>,
     sandbox: Weak<Sandbox>,
-    tenant: Tenant,
+    role: SandboxRole,
     rules: RefCell<(Arc<Policy>, Rc<Rules>)>,
 }
 
@@ -110,19 +110,19 @@ pub fn raise_open_files() -> nix::Result<u64> {
 }
 
 /// Serves the sandbox's network for as long as the result is kept.
-pub fn attach(session: &Rc<Session>, sandbox: &Rc<Sandbox>, tenant: Tenant) -> Result<Traffic, Error> {
+pub fn attach(session: &Rc<Session>, sandbox: &Rc<Sandbox>, role: SandboxRole) -> Result<Traffic, Error> {
     sandbox.await_network()?;
     let policy = session.policy();
-    let rules = (policy.clone(), Rc::new(tenant.rules(&policy))).into();
-    let watchman = Watchman { session: session.clone(), sandbox: Rc::downgrade(sandbox), tenant, rules };
-    proxy::open_doors(watchman).map_err(Error::system("connect the sandbox's network"))
+    let rules = (policy.clone(), Rc::new(role.rules(&policy))).into();
+    let session_egress = SessionEgress { session: session.clone(), sandbox: Rc::downgrade(sandbox), role, rules };
+    proxy::open_doors(session_egress).map_err(Error::system("connect the sandbox's network"))
 }
 
-impl Overseer for Watchman {
+impl EgressPolicy for SessionEgress {
     fn rules(&self) -> Rc<Rules> {
         let (policy, mut cached) = (self.session.policy(), self.rules.borrow_mut());
         if !Arc::ptr_eq(&cached.0, &policy) {
-            *cached = (policy.clone(), Rc::new(self.tenant.rules(&policy)));
+            *cached = (policy.clone(), Rc::new(self.role.rules(&policy)));
         }
         cached.1.clone()
     }
@@ -160,10 +160,10 @@ impl Overseer for Watchman {
     }
 }
 
-impl Watchman {
+impl SessionEgress {
     fn attribute(&self, event: &mut audit::Network) {
         event.tool_use_id.clone_from(&self.session.latest_call.borrow());
-        event.mcp_server = if let Tenant::Server(name) = &self.tenant { Some(name.clone()) } else { None };
+        event.mcp_server = if let SandboxRole::Server(name) = &self.role { Some(name.clone()) } else { None };
     }
 
     /// Connections that wait at the same time share one question.

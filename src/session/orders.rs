@@ -15,6 +15,7 @@ use super::{Error, Session, revision};
 use crate::audit::Event;
 use crate::authority::{Authority, Order};
 use crate::channel::Channel;
+use crate::wire::waiting::Receive;
 
 /// How often a session that waits to start looks for its daemon. Most have started before the first time.
 const LOOK_EVERY: Duration = Duration::from_millis(200);

@@ -10,9 +10,9 @@ use serde_json::value::RawValue;
 use super::Error;
 use crate::claude::layers;
 use crate::engine::{Call, Decision, Engine, Facts};
-use crate::json::parse_json;
 use crate::paths::resolve;
 use crate::policy::{Places, Sources, word};
+use crate::wire::json::parse_json;
 
 /// Below the 25 seconds for which most D-Bus clients wait.
 const PATIENCE: Duration = Duration::from_secs(15);

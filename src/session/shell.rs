@@ -17,6 +17,7 @@ use tokio::task::spawn_local;
 use super::Summary;
 use crate::channel::Channel;
 use crate::sys;
+use crate::wire::waiting::Receive;
 
 const PASSED_ON: [Signal; 8] = [
     Signal::SIGHUP,

@@ -1,13 +1,16 @@
-//! The crate's structure, as docs/architecture.md gives it.
+//! The workspace's structure, as docs/architecture.md gives it.
 
 use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 
+const PROJECT: &str = env!("CARGO_MANIFEST_DIR");
+
 fn sources(path: PathBuf) -> Vec<PathBuf> {
     match fs::read_dir(&path) {
         Ok(entries) => entries.flat_map(|entry| sources(entry.unwrap().path())).collect(),
-        Err(_) => Vec::from_iter(path.extension().is_some_and(|extension| extension == "rs").then_some(path)),
+        Err(_) if path.extension().is_some_and(|extension| extension == "rs") => vec![path],
+        Err(_) => Vec::new(),
     }
 }
 
@@ -29,17 +32,41 @@ fn a_module_uses_only_lower_layers() {
         Some((cells.next()?.parse::<u32>().ok()?, cells.next()?.trim_matches('`')))
     });
     let layers: BTreeMap<&str, u32> = rows.map(|(layer, module)| (module, layer)).collect();
-    let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("src");
-    for file in sources(root.clone()) {
-        let module = file.strip_prefix(&root).unwrap().iter().next().unwrap().to_str().unwrap().trim_end_matches(".rs");
-        if ["lib", "bin"].contains(&module) {
+    for root in ["src", "crates/policy/src"].map(|root| Path::new(PROJECT).join(root)) {
+        for file in sources(root.clone()) {
+            let top = file.strip_prefix(&root).unwrap().iter().next().unwrap();
+            let module = top.to_str().unwrap().trim_end_matches(".rs");
+            if ["lib", "bin"].contains(&module) {
+                continue;
+            }
+            let own = layers.get(module).unwrap_or_else(|| panic!("docs/architecture.md lacks {module}"));
+            let text = fs::read_to_string(&file).unwrap();
+            for used in named_modules(&text).into_iter().filter(|used| *used != module) {
+                assert!(layers.get(used).is_none_or(|layer| layer < own), "{} uses {used}", file.display());
+            }
+        }
+    }
+}
+
+#[test]
+fn only_sys_may_be_unsafe() {
+    let sys = Path::new(PROJECT).join("crates/sandbox/src/sys");
+    for file in ["src", "crates"].into_iter().flat_map(|root| sources(Path::new(PROJECT).join(root))) {
+        let lifts_the_ban = fs::read_to_string(&file).unwrap().contains("unsafe_code");
+        assert!(!lifts_the_ban || file.starts_with(&sys), "{} lifts the ban on unsafe", file.display());
+    }
+}
+
+#[test]
+fn the_policy_crate_has_no_processes_and_no_network() {
+    for file in sources(Path::new(PROJECT).join("crates/policy/src")) {
+        let text = fs::read_to_string(&file).unwrap();
+        if file.ends_with("against_bash.rs") {
             continue;
         }
-        let own = layers.get(module).unwrap_or_else(|| panic!("docs/architecture.md lacks {module}"));
-        let text = fs::read_to_string(&file).unwrap();
-        for used in named_modules(&text).into_iter().filter(|used| *used != module) {
-            assert!(layers.get(used).is_none_or(|layer| layer < own), "{} uses {used}", file.display());
+        for name in ["process::Command", "TcpStream", "UdpSocket", "ToSocketAddrs"] {
+            assert!(!text.contains(name), "{} uses {name}", file.display());
         }
-        assert!(module == "sys" || !text.contains("unsafe_code"), "{} lifts the ban on unsafe", file.display());
+        assert_eq!(text.matches("corral_sandbox").count(), text.matches("corral_sandbox::paths").count());
     }
 }

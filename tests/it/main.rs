@@ -16,6 +16,7 @@ mod limits;
 mod network;
 mod policy;
 mod process;
+mod programs;
 mod released;
 mod run;
 mod setup;

@@ -129,7 +129,7 @@ impl Hook {
     /// What it does, for a person.
     pub fn subject(&self) -> String {
         let field = ["command", "url", "tool", "prompt"].into_iter().find(|field| self.handler[field].is_string());
-        crate::text::abridged(text(&self.handler, field.unwrap_or("type")), 200)
+        crate::printing::abridged(text(&self.handler, field.unwrap_or("type")), 200)
     }
 
     /// Whether it does what `other` does, wherever each was written.

@@ -13,7 +13,7 @@ pub const BLOCKS: u8 = 2;
 pub fn parse(output: &[u8]) -> Result<Option<Value>, String> {
     let text = String::from_utf8_lossy(output);
     let text = text.trim_start_matches('\u{feff}').trim_start();
-    match crate::json::parse_json(text.as_bytes()) {
+    match crate::wire::json::parse_json(text.as_bytes()) {
         Ok(output) if output.is_object() => Ok(Some(output)),
         Err(cause) if text.starts_with('{') && serde_json::from_str::<serde::de::IgnoredAny>(text).is_ok() => {
             Err(cause)

@@ -33,7 +33,7 @@ fn read_json(path: &Path) -> Result<Value, String> {
     }
     let bytes = crate::git::read(path).ok_or_else(|| format!("{} cannot be read", path.display()))?;
     let bytes = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes);
-    crate::json::parse_json(bytes).map_err(|cause| format!("{}: {cause}", path.display()))
+    crate::wire::json::parse_json(bytes).map_err(|cause| format!("{}: {cause}", path.display()))
 }
 
 fn children(directory: &Path) -> Vec<PathBuf> {
@@ -103,7 +103,7 @@ fn named(places: &Places, client: &ClientDefinitions) -> Result<Vec<Plugin>, Err
     let by_variable = places.variable("CLAUDE_CODE_PLUGIN_DIRS").into_iter().flat_map(std::env::split_paths);
     let mut plugins = Vec::new();
     for path in client.plugins.iter().cloned().chain(by_variable) {
-        let path = crate::paths::as_agent_reads(&path.to_string_lossy(), &places.cwd, &places.home);
+        let path = crate::rule::agent_paths::as_agent_reads(&path.to_string_lossy(), &places.cwd, &places.home);
         if !path.is_dir() {
             return Err(Error::new(path.display(), "the plugin is not a directory, so its hooks cannot be read")
                 .remedy("check the path, and unpack it if it is an archive"));

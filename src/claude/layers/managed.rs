@@ -2,13 +2,13 @@
 
 use std::path::PathBuf;
 
-use super::{Gatherer, Standing};
+use super::{LayerReader, Standing};
 use crate::claude::mapping::{self, Locks, Mapped};
 use crate::policy::document::Document;
 use crate::policy::values::At;
 use crate::policy::{Error, Layer, Source};
 
-impl Gatherer<'_> {
+impl LayerReader<'_> {
     /// `managed-settings.json`, then the files of `managed-settings.d` by name.
     pub(super) fn managed_settings(&mut self) -> Result<Vec<Mapped>, Error> {
         let drop_ins = self.places.managed_dir.join("managed-settings.d");

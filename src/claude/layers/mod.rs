@@ -105,7 +105,7 @@ pub fn effective(sources: &Sources, places: &Places, options: &Value) -> Result<
 /// The same for a running session, whose `history` stands in for the files that it has read. It leaves the policy's
 /// set-up empty.
 pub fn revised(sources: &Sources, places: &Places, options: &Value, history: History) -> Result<Layered, Error> {
-    let mut gatherer = Gatherer::new(sources, places, history)?;
+    let mut gatherer = LayerReader::new(sources, places, history)?;
     let requests = gatherer.requests(options)?;
     let managed = gatherer.managed_settings()?;
 
@@ -163,12 +163,12 @@ pub fn read_state(places: &Places) -> Result<Value, Error> {
     let bytes = crate::git::read(&path).ok_or_else(|| "it is not a readable file of at most 16 MiB".to_owned());
     let parsed = bytes.and_then(|bytes| match bytes.trim_ascii() {
         [] => Ok(Value::Null),
-        _ => crate::json::parse_json(&bytes),
+        _ => crate::wire::json::parse_json(&bytes),
     });
     parsed.map_err(|cause| Error::new(path.display(), cause).remedy("correct it, or let plain `claude` restore it"))
 }
 
-struct Gatherer<'a> {
+struct LayerReader<'a> {
     places: &'a Places,
     anchors: Anchors,
     stack: Stack,
@@ -181,7 +181,7 @@ struct Gatherer<'a> {
     history: History,
 }
 
-impl<'a> Gatherer<'a> {
+impl<'a> LayerReader<'a> {
     fn new(sources: &Sources, places: &'a Places, history: History) -> Result<Self, Error> {
         Ok(Self {
             places,

@@ -8,7 +8,7 @@ use super::{Error, Mapped, Mapper, Node, Note, NoteKind, options, translate};
 use crate::policy::document::json_schema;
 use crate::policy::values::At;
 use crate::policy::{Anchors, Mode, Source, Sources, Stack, Text, inline, key};
-use crate::text::printable;
+use crate::printing::printable;
 
 /// The policy that means what `file` means, and notes on all that could not be carried over as it was.
 ///

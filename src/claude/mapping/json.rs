@@ -43,7 +43,7 @@ impl<'a> Node<'a> {
         let Members(members) = serde_json::from_str(self.raw.get()).ok()?;
         let member = |(name, raw): (String, &'a RawValue)| {
             // Everything below it carries a copy.
-            let shown = crate::text::abridged(&name, 80);
+            let shown = crate::printing::abridged(&name, 80);
             let key = if self.key.is_empty() { shown } else { format!("{}.{shown}", self.key) };
             (name, Self { key, raw, whole: self.whole })
         };
@@ -63,7 +63,7 @@ impl<'a> Node<'a> {
 
 impl fmt::Display for Node<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&crate::text::abridged(self.raw.get(), 120))
+        f.write_str(&crate::printing::abridged(self.raw.get(), 120))
     }
 }
 

@@ -84,7 +84,9 @@ impl Mapper<'_> {
             _ if super::options::is_distinctive(name) => {
                 self.unmapped(NoteKind::Dropped, node, "it is an SDK option, which has no effect in settings");
             }
-            _ if strsim::damerau_levenshtein(&crate::text::abridged(name, 20).to_lowercase(), "permissions") <= 2 => {
+            _ if strsim::damerau_levenshtein(&crate::printing::abridged(name, 20).to_lowercase(), "permissions")
+                <= 2 =>
+            {
                 self.note(NoteKind::Dropped, node, "Corral does not know this key; did you mean `permissions`?");
             }
             _ => self.note(NoteKind::Info, node, "not a matter of policy, so it stays in Claude Code's settings"),

@@ -6,7 +6,7 @@ use serde_json::json;
 
 use super::{Outcome, Output, Selection, each, ocsf};
 use crate::audit::{Entry, Filter, Reader, subject, text};
-use crate::text::{abridged, printable};
+use crate::printing::{abridged, printable};
 
 /// Excel's cells hold 32,767 UTF-16 units.
 const LONGEST_CELL: usize = 16_000;

@@ -10,7 +10,7 @@ use super::selection::cutoff;
 use super::{Outcome, Trail};
 use crate::audit::{self, Checkpoint, Findings, Problem};
 use crate::policy::Places;
-use crate::text::{counted, printable};
+use crate::printing::{counted, printable};
 
 const MOST_NAMED: usize = 10;
 

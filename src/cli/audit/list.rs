@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::{Outcome, Selection, each};
 use crate::audit::{Entry, Filter, Reader, subject, text};
-use crate::text::{abridged, printable};
+use crate::printing::{abridged, printable};
 
 const POLL: Duration = Duration::from_millis(250);
 

@@ -115,5 +115,5 @@ impl Output {
 fn stored_line(line: String) -> String {
     static IS_TERMINAL: std::sync::LazyLock<bool> =
         std::sync::LazyLock::new(|| std::io::IsTerminal::is_terminal(&std::io::stdout()));
-    if *IS_TERMINAL { crate::text::printable_json(&line) } else { line }
+    if *IS_TERMINAL { crate::printing::printable_json(&line) } else { line }
 }

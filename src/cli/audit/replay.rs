@@ -16,9 +16,9 @@ use crate::claude::arguments::Invocation;
 use crate::claude::mapping;
 use crate::engine::{self, Call, Decision, Engine, Facts};
 use crate::policy::{Anchors, McpTransport, Mode, Origin, Places, Policy, Sourced, Sources, Stack, endpoint, word};
+use crate::printing::{abridged, counted, printable};
 use crate::rule::{Host, HostPattern, Wildcard};
-use crate::session::Tenant;
-use crate::text::{abridged, counted, printable};
+use crate::session::SandboxRole;
 use crate::{paths, proxy};
 
 /// What a client asked for on the agent's command line, and would ask for again.
@@ -133,8 +133,8 @@ impl Trial {
             return self.remote_server(name, &host, &past);
         }
         let granted = self.granted.clone().filter(|(call, _)| past.tool_use_id.as_ref() == Some(call));
-        let tenant = past.mcp_server.map(Tenant::Server).or(granted.map(|(_, table)| Tenant::Granted(table)));
-        let rules = tenant.unwrap_or(Tenant::Commands).rules(&self.policy);
+        let role = past.mcp_server.map(SandboxRole::Server).or(granted.map(|(_, table)| SandboxRole::Granted(table)));
+        let rules = role.unwrap_or(SandboxRole::Commands).rules(&self.policy);
         let audit::Network { decision, reason, rule, source, .. } = proxy::ruling(&rules, &host, past.port);
         let before = if past.decided_by == Decider::Policy { past.decision } else { audit::Outcome::Ask };
         // An address that is refused without a question or an attempt is recorded as the host only.
@@ -226,7 +226,7 @@ impl Replay {
             Ok(writeln!(
                 out,
                 "{}",
-                if self.json { crate::text::printable_json(&change) } else { for_people(&record, &change) }
+                if self.json { crate::printing::printable_json(&change) } else { for_people(&record, &change) }
             )?)
         })?;
 

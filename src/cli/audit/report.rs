@@ -11,7 +11,7 @@ use sha2::{Digest, Sha256};
 
 use super::{Outcome, Output, Selection, each};
 use crate::audit::{Entry, Reader, Record, is_denial, subject, text};
-use crate::text::{abridged, printable};
+use crate::printing::{abridged, printable};
 
 /// What a browser still filters without a wait.
 const MOST_RECORDS: usize = 100_000;

@@ -8,9 +8,9 @@ use jiff::tz::TimeZone;
 use jiff::{Span, Timestamp, ZonedDateTime, civil};
 
 use super::{Outcome, Trail};
-use crate::audit::{Entry, Filter, Reader};
+use crate::audit::{Entry, Filter, NameTest, Reader};
+use crate::printing::printable;
 use crate::rule::Wildcard;
-use crate::text::printable;
 
 #[derive(clap::Args)]
 pub struct Selection {
@@ -47,7 +47,7 @@ impl Selection {
         Filter {
             user: self.user.clone(),
             sessions: self.session.clone(),
-            tool: self.tool.as_deref().map(Wildcard::new),
+            tool: self.tool.as_deref().map(name_test),
             rule: self.rule.clone(),
             decision: self.decision.clone(),
             decided: false,
@@ -88,4 +88,9 @@ pub fn each(reader: &mut Reader<'_>, mut visit: impl FnMut(Entry) -> Result<(), 
         }
     }
     Ok(status)
+}
+
+fn name_test(pattern: &str) -> NameTest {
+    let wildcard = Wildcard::new(pattern);
+    Box::new(move |name| wildcard.matches(name))
 }

@@ -1,7 +1,7 @@
 //! A session's denials in the words of each reader. Their text comes from a job, and stays text.
 
+use crate::printing::{abridged, counted, printable};
 use crate::session::{Denial, Denials};
-use crate::text::{abridged, counted, printable};
 
 /// How many kinds of denial the terminal shows, and how many annotations of one level GitHub keeps for a step.
 const MOST_SHOWN: usize = 10;

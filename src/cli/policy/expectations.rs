@@ -10,7 +10,7 @@ use crate::engine::{Call, Engine, Facts};
 use crate::paths::resolve;
 use crate::policy::document::TestKeys;
 use crate::policy::{Places, Sources, Stack, word};
-use crate::text::{abridged, printable};
+use crate::printing::{abridged, printable};
 
 /// Runs the tests of the chosen file. Those of a policy that it extends describe that policy, and are left to it.
 pub fn run(choice: &str, places: &Places) -> Outcome {

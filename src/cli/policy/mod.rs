@@ -14,7 +14,7 @@ use serde_json::{Value, json};
 use super::{Outcome, PolicyChoice};
 use crate::claude::layers;
 use crate::policy::{Effective, Error, Note, Places, Policy, Source, Sources, Stack, Text, document};
-use crate::text::printable;
+use crate::printing::printable;
 
 #[derive(clap::Subcommand)]
 pub enum Command {

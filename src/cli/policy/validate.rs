@@ -5,7 +5,7 @@ use std::path::Path;
 
 use super::{Outcome, report, status};
 use crate::policy::{Effective, Error, Note, Places, Source, Sources, Stack};
-use crate::text::printable;
+use crate::printing::printable;
 
 #[derive(clap::Args)]
 pub struct Validate {

@@ -122,7 +122,10 @@ fn is_first(program: &Path, listed: &[PathBuf]) -> bool {
 pub fn stand_in(UnshownProgram { path, cause }: &UnshownProgram) -> String {
     let message =
         format!("corral: {} cannot run in the sandbox, and nothing runs in its place: {cause}.", path.display());
-    format!("#!/bin/sh\nprintf '%s\\n' '{}' >&2\nexit 126\n", crate::text::printable(&message).replace('\'', "'\\''"))
+    format!(
+        "#!/bin/sh\nprintf '%s\\n' '{}' >&2\nexit 126\n",
+        crate::printing::printable(&message).replace('\'', "'\\''")
+    )
 }
 
 /// Mounts the stand-ins, and returns `path` with each one's directory just ahead of the one that it stands for.

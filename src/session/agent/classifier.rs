@@ -6,10 +6,10 @@ use serde_json::{Value, json};
 
 use super::Agent;
 use crate::claude::frames::{items, text};
-use crate::json::parse_json;
 use crate::policy::Classifier;
+use crate::printing::abridged;
 use crate::proxy::collect;
-use crate::text::abridged;
+use crate::wire::json::parse_json;
 
 /// A longer call is not cut, because the cut part might be the one that matters.
 const LONGEST_CALL: usize = 100_000;

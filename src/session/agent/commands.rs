@@ -11,17 +11,18 @@ use tokio::task::JoinSet;
 
 use super::super::Error;
 use super::super::enclosure::{Enclosure, Sibling};
-use super::super::network::Tenant;
+use super::super::network::SandboxRole;
 use super::copied_state::Copier;
 use super::gate::Granted;
-use super::stub::{self, Summons};
 use super::{Agent, hints, hooks, servers};
 use crate::audit::{Event, NoticeKind};
-use crate::channel::{Channel, Listener, exactly};
+use crate::channel::{Channel, exactly};
 use crate::claude::managed::OwnHook;
 use crate::planner::Environment;
 use crate::policy::Policy;
+use crate::sandbox::stub::{self, ShellRequest};
 use crate::sandbox::{Access, Outcome, Process, Program};
+use crate::wire::waiting::{Listener, Receive, Wait};
 
 /// What the CLI sets for its children and they may have. Its socket, token and placeholder are not among them, nor
 /// is anything that runs code.
@@ -39,8 +40,8 @@ pub fn serve(agent: &Rc<Agent>, socket: OwnedFd) -> Result<JoinSet<()>, Error> {
         loop {
             let (stub, agent) = (listener.accept().await, agent.clone());
             running.spawn_local(async move {
-                let (summons, streams) = stub.next::<Summons>().await.ok()??;
-                let outcome = answer(&agent, &stub, summons, exactly(streams).ok()?).await;
+                let (shell_request, streams) = stub.next::<ShellRequest>().await.ok()??;
+                let outcome = answer(&agent, &stub, shell_request, exactly(streams).ok()?).await;
                 let outcome =
                     outcome.unwrap_or_else(|error| Outcome::NotStarted { missing: false, cause: error.to_string() });
                 stub.send(&outcome, &[]).ok()
@@ -51,36 +52,45 @@ pub fn serve(agent: &Rc<Agent>, socket: OwnedFd) -> Result<JoinSet<()>, Error> {
     Ok(task)
 }
 
-async fn answer(agent: &Rc<Agent>, stub: &Channel, summons: Summons, streams: [OwnedFd; 3]) -> Result<Outcome, Error> {
-    if summons.name == stub::SERVER {
-        return until_signalled(stub, servers::serve(agent, &summons.env, streams)).await;
+async fn answer(
+    agent: &Rc<Agent>,
+    stub: &Channel,
+    shell_request: ShellRequest,
+    streams: [OwnedFd; 3],
+) -> Result<Outcome, Error> {
+    if shell_request.name == stub::SERVER {
+        return until_signalled(stub, servers::serve(agent, &Environment::from(shell_request.env.clone()), streams))
+            .await;
     }
-    let script = summons.arguments.last().and_then(|script| script.to_str()).unwrap_or_default();
-    if summons.arguments.len() == 2
+    let script = shell_request.arguments.last().and_then(|script| script.to_str()).unwrap_or_default();
+    if shell_request.arguments.len() == 2
         && let Some(hook) = OwnHook::named(script)
     {
-        return until_signalled(stub, async { Ok(hooks::answer(agent, hook, &summons, streams).await) }).await;
+        return until_signalled(stub, async { Ok(hooks::answer(agent, hook, &shell_request, streams).await) }).await;
     }
-    if summons.name == "bash"
+    if shell_request.name == "bash"
         && let Some((handle, transcript)) = agent.enclosure.handles.first().zip(agent.gate.transcript())
     {
         Copier { from: agent.cli.state.as_fd(), to: handle.as_fd() }.readable_files(&transcript);
     }
     let (denials_before, granted) = (agent.session.denials.borrow().total, agent.gate.redeem_command(script));
     let outcome = match granted {
-        Some(granted) => run_granted(agent, stub, granted, &summons, &streams).await?,
+        Some(granted) => run_granted(agent, stub, granted, &shell_request, &streams).await?,
         None => {
-            let argv = [summons.name.clone().into()].into_iter().chain(summons.arguments.iter().cloned()).collect();
+            let argv = [shell_request.name.clone().into()]
+                .into_iter()
+                .chain(shell_request.arguments.iter().cloned())
+                .collect();
             let process = agent
                 .enclosure
                 .sandbox
-                .spawn(program(&agent.enclosure, &summons, argv), streams.each_ref().map(AsFd::as_fd))?;
+                .spawn(program(&agent.enclosure, &shell_request, argv), streams.each_ref().map(AsFd::as_fd))?;
             follow(stub, &process).await
         }
     };
-    if summons.name == "bash" {
+    if shell_request.name == "bash" {
         let mut lines = agent.enclosure.tend(&agent.session);
-        lines.extend(hints::after_command(agent, denials_before, &outcome, &streams[2], &summons.cwd));
+        lines.extend(hints::after_command(agent, denials_before, &outcome, &streams[2], &shell_request.cwd));
         let [.., errors] = streams;
         // A command's output goes to a file. On anything else, a write could block.
         let mut errors =
@@ -99,9 +109,14 @@ pub fn variables(enclosure: &Enclosure, stubs_env: &Environment) -> Environment 
     env
 }
 
-/// `argv`, as the stub that `summons` came from would have run it.
-fn program(enclosure: &Enclosure, summons: &Summons, argv: Vec<OsString>) -> Program {
-    Program { argv, env: variables(enclosure, &summons.env).into(), cwd: summons.cwd.clone(), terminal: None }
+/// `argv`, as the stub that `shell_request` came from would have run it.
+fn program(enclosure: &Enclosure, shell_request: &ShellRequest, argv: Vec<OsString>) -> Program {
+    Program {
+        argv,
+        env: variables(enclosure, &Environment::from(shell_request.env.clone())).into(),
+        cwd: shell_request.cwd.clone(),
+        terminal: None,
+    }
 }
 
 /// Waits for a process, passing on its stub's signals. If the stub is killed, so is the process.
@@ -129,7 +144,7 @@ async fn run_granted(
     agent: &Agent,
     stub: &Channel,
     Granted { table, words }: Granted,
-    summons: &Summons,
+    shell_request: &ShellRequest,
     streams: &[OwnedFd; 3],
 ) -> Result<Outcome, Error> {
     let session = &agent.session;
@@ -148,11 +163,11 @@ async fn run_granted(
 
     let sibling = agent.enclosure.sibling(
         session,
-        Sibling { tenant: Tenant::Granted(table), policy, workspace: Some(Access::Write), home: None },
+        Sibling { role: SandboxRole::Granted(table), policy, workspace: Some(Access::Write), home: None },
         |_| {},
     )?;
     let mut program = sibling.program(words.into_iter().map(Into::into).collect());
-    program.cwd.clone_from(&summons.cwd);
+    program.cwd.clone_from(&shell_request.cwd);
     let outcome = follow(stub, &sibling.sandbox.spawn(program, streams.each_ref().map(AsFd::as_fd))?).await;
     sibling.close(session).await;
     Ok(outcome)

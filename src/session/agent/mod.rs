@@ -11,7 +11,6 @@ mod model;
 mod options;
 mod relay;
 mod servers;
-mod stub;
 
 use std::cell::Cell;
 use std::io::IsTerminal;
@@ -26,9 +25,8 @@ use self::gate::Gate;
 use self::hooks::Hooks;
 use self::model::Model;
 pub use self::model::token_file;
-use self::options::Wishes;
+use self::options::ClientOptions;
 pub(super) use self::relay::Relay;
-pub use self::stub::{STUB_NAMES, stub_main};
 use super::enclosure::{Enclosure, Site};
 use super::launch::Launch;
 use super::lifetime::{self, Ending};
@@ -71,23 +69,23 @@ pub(super) async fn run(mut launch: Launch, arguments: &[String], keep_open: boo
             return Ok(Summary::of_signal(libc::SIGTERM));
         }
     }
-    let wishes = Wishes::gather(
+    let client_options = ClientOptions::gather(
         invocation,
         opening.as_mut().map(|opening| &mut opening.initialize["request"]),
         &launch.request.places,
     )?;
-    let mut layered = layers::effective(&launch.sources, &launch.request.places, &wishes.options)?;
-    let gateway = gateway::apply(&mut launch.request.env, &layered, &launch.request.places, &wishes.options)?;
+    let mut layered = layers::effective(&launch.sources, &launch.request.places, &client_options.options)?;
+    let gateway = gateway::apply(&mut launch.request.env, &layered, &launch.request.places, &client_options.options)?;
     let model = Model::choose(&launch, &gateway)?;
     layered.policy.setup.credentials.extend(gateway.credential_files);
     if layered.policy.permissions.setting_sources.value.contains(&SettingSource::Project) {
         setup::find_instructions(&mut layered.policy, &launch.request.places);
     }
-    let hooks = Hooks::find(&mut layered, &launch.request.places, &wishes)?;
+    let hooks = Hooks::find(&mut layered, &launch.request.places, &client_options)?;
     layered.notes.extend(checkout::notes(&layered));
-    layered.files.extend(wishes.files.iter().cloned().chain([executable.clone()]));
+    layered.files.extend(client_options.files.iter().cloned().chain([executable.clone()]));
     for flag in ["--model", "--fallback-model"] {
-        wishes
+        client_options
             .invocation
             .passed_value(flag)
             .into_iter()
@@ -96,7 +94,7 @@ pub(super) async fn run(mut launch: Launch, arguments: &[String], keep_open: boo
     }
 
     let begin = |session: &Session| Site::begin(session, &[], |plan| cli::prepare_commands(plan, session, &executable));
-    Session::run(launch, wishes.options.clone(), &layered, begin, async |session, enclosure| {
+    Session::run(launch, client_options.options.clone(), &layered, begin, async |session, enclosure| {
         if model.is_the_administrators() && session.launch.request.env.get("ANTHROPIC_BASE_URL").is_some() {
             let message =
                 "ANTHROPIC_BASE_URL comes with no credential, so the administrator's endpoint and key are used";
@@ -104,7 +102,7 @@ pub(super) async fn run(mut launch: Launch, arguments: &[String], keep_open: boo
         }
         let setting = cli::Setting {
             executable: &executable,
-            wishes: &wishes,
+            client_options: &client_options,
             layered: &layered,
             hooks: &hooks,
             credential: model.kind(),
@@ -112,11 +110,11 @@ pub(super) async fn run(mut launch: Launch, arguments: &[String], keep_open: boo
             keep_open,
         };
         let (cli, stubs) = Cli::build(&session, &enclosure, &setting)?;
-        let gate = Gate::new(&session, &wishes);
+        let gate = Gate::new(&session, &client_options);
         let agent = Rc::new(Agent { session, enclosure, cli, gate, hooks, model, confirmed: false.into() });
         let _services = [commands::serve(&agent, stubs)?, model::serve(&agent)?, hooks::follow(&agent)];
         let ending = match opening {
-            Some(opening) => relay::run(&agent, opening, wishes, keep_open).await,
+            Some(opening) => relay::run(&agent, opening, client_options, keep_open).await,
             None => in_a_terminal(&agent).await,
         };
         agent.session.each_sandbox(crate::sandbox::Sandbox::end);

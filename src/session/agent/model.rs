@@ -19,12 +19,12 @@ use crate::authority::Report;
 use crate::channel::exactly;
 use crate::claude::frames::text;
 use crate::claude::gateway::Gateway;
-use crate::json::parse_json;
-use crate::lines::LONGEST_LINE;
 use crate::policy::{Places, Policy, Source};
 use crate::proxy::model::{self, Endpoint, Kind, Refusal};
 use crate::proxy::{accept_each, collect};
 use crate::sandbox::SocketKind;
+use crate::wire::json::parse_json;
+use crate::wire::lines::LONGEST_LINE;
 
 /// In the CLI's sandbox only.
 pub const ADDRESS: SocketAddr = SocketAddr::V4(SocketAddrV4::new(Ipv4Addr::LOCALHOST, 881));
@@ -88,7 +88,7 @@ pub fn check_choice(policy: &Policy, name: &str) -> Result<(), Error> {
 fn check(policy: &Policy, name: &str) -> Result<(), Error> {
     match policy.permissions.models.as_ref().filter(|_| !policy.permissions.permits_model(name)) {
         Some(models) => {
-            Err(Error::ModelRefused { model: crate::text::abridged(name, 80), origin: models.origin.clone() })
+            Err(Error::ModelRefused { model: crate::printing::abridged(name, 80), origin: models.origin.clone() })
         }
         None => Ok(()),
     }

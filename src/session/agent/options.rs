@@ -13,7 +13,7 @@ use crate::claude::requests::OPTIONS_IN_INITIALIZE;
 use crate::paths;
 use crate::policy::{self, Mode, Places, Source};
 
-pub struct Wishes {
+pub struct ClientOptions {
     pub invocation: Invocation,
     /// For the policy, as SDK options.
     pub options: Value,
@@ -51,14 +51,14 @@ fn json_of(text: &str, places: &Places, read: &mut Vec<PathBuf>) -> Result<Value
     let file = (!text.trim_start().starts_with('{')).then(|| read_named(text, places)).transpose()?;
     read.extend(file.as_ref().map(|file| PathBuf::from(&file.name)));
     let (name, text) = file.as_ref().map_or(("a flag's JSON", text), |file| (&file.name, &file.text));
-    let object = crate::json::parse_json(text.trim_start_matches('\u{feff}').as_bytes())
+    let object = crate::wire::json::parse_json(text.trim_start_matches('\u{feff}').as_bytes())
         .and_then(|json| if json.is_object() { Ok(json) } else { Err("it is not an object".into()) });
     Ok(object.map_err(|cause| policy::Error::new(name, cause).remedy("correct the JSON"))?)
 }
 
-impl Wishes {
+impl ClientOptions {
     pub fn gather(invocation: Invocation, initialize: Option<&mut Value>, places: &Places) -> Result<Self, Error> {
-        let mut wishes = Self {
+        let mut client_options = Self {
             options: invocation.options.clone().into(),
             settings: json!({}),
             agents: None,
@@ -69,38 +69,43 @@ impl Wishes {
             files: Vec::new(),
             invocation,
         };
-        wishes.options["canUseTool"] = wishes.invocation.client_answers.into();
-        for (name, text) in
-            [("settings", &wishes.invocation.settings), ("managedSettings", &wishes.invocation.managed_settings)]
-        {
+        client_options.options["canUseTool"] = client_options.invocation.client_answers.into();
+        for (name, text) in [
+            ("settings", &client_options.invocation.settings),
+            ("managedSettings", &client_options.invocation.managed_settings),
+        ] {
             if let Some(text) = text {
                 if !text.trim_start().starts_with('{') {
                     Source::regular(&places.cwd.join(text))?;
                 }
-                merge(&mut wishes.settings, json_of(text, places, &mut wishes.files)?);
-                wishes.options[name] = text.as_str().into();
+                merge(&mut client_options.settings, json_of(text, places, &mut client_options.files)?);
+                client_options.options[name] = text.as_str().into();
             }
         }
-        for config in &wishes.invocation.mcp_configs {
-            let servers = frames::remove(&mut json_of(config, places, &mut wishes.files)?, "mcpServers")
+        for config in &client_options.invocation.mcp_configs {
+            let servers = frames::remove(&mut json_of(config, places, &mut client_options.files)?, "mcpServers")
                 .unwrap_or_else(|| json!({}));
-            merge(&mut wishes.options, json!({"mcpServers": servers}));
+            merge(&mut client_options.options, json!({"mcpServers": servers}));
         }
-        wishes.agents =
-            wishes.invocation.agents.as_ref().map(|text| json_of(text, places, &mut wishes.files)).transpose()?;
-        if let Some(mut agents) = wishes.agents.take() {
-            wishes.take_agents(&mut agents);
-            wishes.agents = Some(agents);
+        client_options.agents = client_options
+            .invocation
+            .agents
+            .as_ref()
+            .map(|text| json_of(text, places, &mut client_options.files))
+            .transpose()?;
+        if let Some(mut agents) = client_options.agents.take() {
+            client_options.take_agents(&mut agents);
+            client_options.agents = Some(agents);
         }
         for flag in ["--plugin-dir=", "--plugin-dir-no-mcp="] {
-            let named = wishes.invocation.passed.iter().filter_map(|argument| argument.strip_prefix(flag));
-            wishes.definitions.plugins.extend(named.map(PathBuf::from));
+            let named = client_options.invocation.passed.iter().filter_map(|argument| argument.strip_prefix(flag));
+            client_options.definitions.plugins.extend(named.map(PathBuf::from));
         }
         if let Some(request) = initialize {
-            wishes.take_initialize(request, places)?;
+            client_options.take_initialize(request, places)?;
         }
-        wishes.settings = without_policy_keys(wishes.settings);
-        Ok(wishes)
+        client_options.settings = without_policy_keys(client_options.settings);
+        Ok(client_options)
     }
 
     fn take_initialize(&mut self, request: &mut Value, places: &Places) -> Result<(), Error> {

@@ -6,19 +6,21 @@ use std::os::fd::{AsFd, OwnedFd};
 use serde_json::{Value, json};
 
 use super::super::enclosure::Sibling;
-use super::super::network::Tenant;
+use super::super::network::SandboxRole;
 use super::super::{Error, Session};
-use super::{Agent, stub};
+use super::Agent;
 use crate::audit::{self, Event, NoticeKind};
 use crate::claude::mapping::REQUEST;
 use crate::engine::Verdict;
-use crate::lines;
-use crate::mcp::{self, Remote, Warden};
+use crate::mcp::{self, Remote, ServerPolicy};
 use crate::planner::Environment;
 use crate::policy::{self, Env, McpServer, McpTransport, Origin, Policy, ServerLaunch, Sourced};
 use crate::proxy::{self, Rules};
 use crate::rule::{HostPattern, mangled};
+use crate::sandbox::stub;
 use crate::sandbox::{Access, Outcome, Program};
+use crate::wire::lines;
+use crate::wire::waiting::Wait;
 
 /// Tells the supervisor which server a stub stands for.
 const NAME_VARIABLE: &str = "CORRAL_MCP_SERVER";
@@ -53,7 +55,7 @@ impl ServerGate<'_> {
     }
 }
 
-impl Warden for ServerGate<'_> {
+impl ServerPolicy for ServerGate<'_> {
     fn hides(&self, tool: &str) -> bool {
         let decision = self.agent.preview(&self.tool_name(tool), &json!({}));
         decision.verdict == Verdict::Deny && self.agent.gate.is_by_denial(&self.agent.session, &decision)
@@ -108,12 +110,12 @@ pub async fn serve(
         {
             return Ok(Outcome::NotStarted { missing: false, cause });
         }
-        let (warden, failed) = (ServerGate { agent, server: &name }, Error::system("connect an MCP server"));
+        let (server_policy, failed) = (ServerGate { agent, server: &name }, Error::system("connect an MCP server"));
         let (from_agent, to_agent) =
             lines::reader(input).and_then(|input| Ok((input, lines::writer(output)?))).map_err(failed)?;
         let mut outcome = Ok(Outcome::Exited(0));
         let side = agent.hooks.calls_to(&name);
-        mcp::serve(&warden, from_agent, to_agent, &side, async |ends| match transport {
+        mcp::serve(&server_policy, from_agent, to_agent, &side, async |ends| match transport {
             McpTransport::Http { url, sse, headers } => {
                 Remote::speak(session.upstream.clone(), url, sse, headers, ends)
                     .await
@@ -205,7 +207,7 @@ fn sibling(session: &Policy, name: &str, server: &McpServer) -> Sibling {
     policy.env = Env { deny: grants.env.deny, ..Env::default() };
     let home = Some(format!("mcp-{}", hex::encode(&name.as_bytes()[..name.len().min(100)])));
     Sibling {
-        tenant: Tenant::Server(name.to_owned()),
+        role: SandboxRole::Server(name.to_owned()),
         policy,
         workspace: reads_like_agent.then_some(Access::Read),
         home,

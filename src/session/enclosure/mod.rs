@@ -14,7 +14,7 @@ use std::rc::Rc;
 use sha2::{Digest, Sha256};
 
 use super::git_config::Copies;
-use super::network::{self, Tenant};
+use super::network::{self, SandboxRole};
 use super::sweep::Sweep;
 use super::{Error, Job, Session};
 use crate::audit::NoticeKind;
@@ -41,7 +41,7 @@ pub struct Enclosure {
 
 /// How a sandbox beside the session's own differs from that.
 pub struct Sibling {
-    pub tenant: Tenant,
+    pub role: SandboxRole,
     /// The session's, with the sibling's grants.
     pub policy: Policy,
     pub workspace: Option<Access>,
@@ -53,7 +53,7 @@ pub struct Sibling {
 pub struct Site {
     sandbox: Rc<Sandbox>,
     planned: Planned,
-    tenant: Tenant,
+    role: SandboxRole,
     is_live: bool,
     overlay: Unused,
 }
@@ -76,7 +76,7 @@ impl Site {
         let overlay = Unused(overlay.map_err(Error::system("make a place for the overlay"))?);
         let view = overlay.0.as_ref().map_or(View::Live, |overlay| View::Overlay(overlay.store.clone()));
         let own =
-            Sibling { tenant: Tenant::Commands, policy, workspace: Some(Access::Write), home: Some("home".into()) };
+            Sibling { role: SandboxRole::Commands, policy, workspace: Some(Access::Write), home: Some("home".into()) };
         Self::lay_out(session, own, view, None, streams, amend).map(|site| Self { overlay, ..site })
     }
 
@@ -107,13 +107,13 @@ impl Site {
         let mut handles = planned.plan.handles.clone();
         handles.extend((!planned.configs.is_empty()).then(planner::copies_dir));
         let sandbox = session.begin_sandbox(Plan { handles, ..planned.plan.clone() }, base, streams)?;
-        Ok(Self { sandbox, planned, tenant: whose.tenant, is_live: machine.view == View::Live, overlay: Unused(None) })
+        Ok(Self { sandbox, planned, role: whose.role, is_live: machine.view == View::Live, overlay: Unused(None) })
     }
 
     pub fn finish(self, session: &Rc<Session>) -> Result<Enclosure, Error> {
-        let Self { sandbox, planned, tenant, is_live, mut overlay } = self;
+        let Self { sandbox, planned, role, is_live, mut overlay } = self;
         let sweep = Sweep::new(session, &planned, is_live);
-        let network = network::attach(session, &sandbox, tenant)?;
+        let network = network::attach(session, &sandbox, role)?;
         let (mut env, anchors) = (planned.env, &session.policy().anchors);
         env.set("CORRAL_SESSION", &session.launch.id);
         proxy::proxy_variables().for_each(|(name, value)| env.set(name, value));

@@ -25,12 +25,12 @@ use tokio::task::AbortHandle;
 pub use self::filter::Filter;
 use self::keyboard::Keyboard;
 use self::screen::Screen;
-use super::approvals::{Answer, Desk, Question};
+use super::approvals::{Answer, PendingApprovals, Question};
 use super::{Error, Request, Session};
 use crate::audit::Decider;
 use crate::policy::Approver;
+use crate::printing::{abridged, printable};
 use crate::sandbox::{Process, Program, Sandbox};
-use crate::text::{abridged, printable};
 
 /// How long a terminal may take to reply to a query, over a slow connection too.
 const REPLY_TIME: Duration = Duration::from_secs(1);
@@ -211,8 +211,8 @@ fn is_readable(terminal: BorrowedFd<'_>, timeout: Option<Duration>) -> io::Resul
     Ok(watched[0].revents().contains(PollFlags::IN))
 }
 
-async fn answer_questions(mut desk: Desk, keyboard: Keyboard) {
-    while let Some((Question { tool_name, input, reason, .. }, mut reply)) = desk.recv().await {
+async fn answer_questions(mut approvals: PendingApprovals, keyboard: Keyboard) {
+    while let Some((Question { tool_name, input, reason, .. }, mut reply)) = approvals.recv().await {
         if reply.is_closed() {
             continue;
         }

@@ -13,8 +13,8 @@ use crate::audit::{Entry, Reader, Record, Store, subject, text};
 use crate::cli::Outcome;
 use crate::cli::audit::{Selection, anchors_of, each};
 use crate::policy::{Anchors, Policy, inline, key};
+use crate::printing::{abridged, counted, printable};
 use crate::rule::Tool;
-use crate::text::{abridged, counted, printable};
 
 /// What the draft keeps of the sessions' own policies: their denials, and the toolchains that commands ran from.
 const KEPT: [&str; 10] = [

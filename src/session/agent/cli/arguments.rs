@@ -6,7 +6,7 @@ use std::os::unix::fs::OpenOptionsExt;
 use serde_json::json;
 
 use super::super::super::{Error, Session};
-use super::super::options::{Wishes, read_named};
+use super::super::options::{ClientOptions, read_named};
 use super::super::servers;
 use super::{EXECUTABLE, Setting, mode_for_cli};
 use crate::engine::hidden_tools;
@@ -17,7 +17,7 @@ use crate::sandbox::{Access, OWN_DIR, Plan, Source};
 
 /// What is long or secret goes into a file that only the CLI's sandbox has.
 pub fn for_cli(plan: &mut Plan, session: &Session, setting: &Setting<'_>) -> Result<Vec<String>, Error> {
-    let (Wishes { invocation, .. }, policy): (_, &Policy) = (setting.wishes, &session.policy());
+    let (ClientOptions { invocation, .. }, policy): (_, &Policy) = (setting.client_options, &session.policy());
     let (permissions, limits) = (&policy.permissions, &policy.limits);
     let mut argv = vec![EXECUTABLE.to_owned(), "--strict-mcp-config".into()];
     let mut in_file = |flag: &str, text: String| {
@@ -25,14 +25,15 @@ pub fn for_cli(plan: &mut Plan, session: &Session, setting: &Setting<'_>) -> Res
         plan.mount(&path, Source::Text(text));
         format!("{flag}={path}")
     };
-    argv.push(in_file("--settings", setting.wishes.settings.to_string()));
-    let mut listed = setting.wishes.sdk_servers();
-    listed.extend(servers::stand_ins(policy).filter(|(name, _)| !setting.wishes.subagent_servers.contains(name)));
+    argv.push(in_file("--settings", setting.client_options.settings.to_string()));
+    let mut listed = setting.client_options.sdk_servers();
+    listed
+        .extend(servers::stand_ins(policy).filter(|(name, _)| !setting.client_options.subagent_servers.contains(name)));
     argv.push(in_file("--mcp-config", json!({"mcpServers": listed}).to_string()));
     for (flag, path) in &invocation.prompt_files {
         argv.push(in_file(flag, read_named(path, session.places())?.text));
     }
-    argv.extend(setting.wishes.agents.as_ref().map(|agents| format!("--agents={agents}")));
+    argv.extend(setting.client_options.agents.as_ref().map(|agents| format!("--agents={agents}")));
     for argument in &invocation.passed {
         match argument.strip_prefix("--debug-file=") {
             Some(path) => argv.push(format!("--debug-file={}", debug_file(plan, session, path)?)),
@@ -77,7 +78,7 @@ pub fn for_cli(plan: &mut Plan, session: &Session, setting: &Setting<'_>) -> Res
 /// The tools that would leave the agent waiting for an answer that nobody is there to give. Without `ExitPlanMode`,
 /// plan mode has no way out.
 fn needing_somebody(session: &Session, setting: &Setting<'_>) -> Vec<&'static str> {
-    let (invocation, permissions) = (&setting.wishes.invocation, &session.policy().permissions);
+    let (invocation, permissions) = (&setting.client_options.invocation, &session.policy().permissions);
     let may_answer = |approver| !invocation.unattended && permissions.approvers.value.contains(&approver);
     let is_watched = setting.keep_open || permissions.mode.value == Mode::Plan;
     if (setting.in_terminal && may_answer(Approver::Terminal))

@@ -16,18 +16,18 @@ use std::rc::Rc;
 use self::settings::SettingsFiles;
 pub use self::state::{check_workspace, show_users_own};
 use super::super::enclosure::Enclosure;
-use super::super::network::{self, Tenant};
+use super::super::network::{self, SandboxRole};
 use super::super::{Error, Session};
+use super::copied_state;
 use super::hooks::Hooks;
-use super::options::Wishes;
-use super::{copied_state, stub};
+use super::options::ClientOptions;
 use crate::channel::exactly;
 use crate::claude::layers::Layered;
 use crate::paths::resolve;
 use crate::planner::{AGENT_STATE, Environment, SHARED_STATE};
 use crate::policy::Mode;
 use crate::proxy::model::Kind;
-use crate::sandbox::{Access, Grant, OWN_DIR, Plan, Program, Sandbox, Source};
+use crate::sandbox::{Access, Grant, OWN_DIR, Plan, Program, Sandbox, Source, programs, stub};
 
 /// Where both sandboxes have the CLI. Its shell functions run it as `rg`, `find` and `grep`.
 pub const EXECUTABLE: &str = "/.corral/claude";
@@ -85,7 +85,7 @@ pub fn prepare_commands(plan: &mut Plan, session: &Session, executable: &Path) {
 /// What the CLI's sandbox depends on.
 pub struct Setting<'a> {
     pub executable: &'a Path,
-    pub wishes: &'a Wishes,
+    pub client_options: &'a ClientOptions,
     pub layered: &'a Layered,
     pub hooks: &'a Hooks,
     pub credential: Kind,
@@ -116,7 +116,7 @@ impl Cli {
         plan.handles = vec![session.places().home.join(AGENT_STATE), settings::managed_source()];
 
         let sandbox = session.begin_sandbox(plan, Some(&commands.sandbox), &[])?;
-        let network = network::attach(session, &sandbox, Tenant::Agent)?;
+        let network = network::attach(session, &sandbox, SandboxRole::Agent)?;
         let [stubs, state, managed] =
             exactly(session.finish_sandbox(&sandbox)?).map_err(Error::system("connect the agent's sandbox"))?;
         let program = Program { env: env.into(), ..commands.program(argv.into_iter().map(Into::into).collect()) };
@@ -153,7 +153,7 @@ fn base_plan(commands: &Plan, executable: &Path) -> Result<Plan, Error> {
     plan.grant(stub::SOCKET, Access::Socket, false);
     show(&mut plan, executable);
 
-    let ours = std::env::current_exe().map_err(Error::system("find Corral's own program"))?;
+    let ours = programs::path(programs::SANDBOX).map_err(Error::system("find Corral's own program"))?;
     let shell = resolve("/bin".as_ref()).join("sh");
     for place in stub::STUB_NAMES.iter().map(|name| PathBuf::from(stub::path(name))).chain([shell.clone()]) {
         plan.mount(place, Source::Host(ours.clone(), Access::Read));

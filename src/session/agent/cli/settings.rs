@@ -8,12 +8,12 @@ use rustix::fs::{Mode, OFlags};
 
 use super::super::super::{Error, Session};
 use super::super::hooks::Hooks;
-use super::super::stub;
 use super::{Cli, Setting};
 use crate::claude::layers::{Layered, Project};
 use crate::claude::{checkout, managed};
 use crate::paths::resolve;
 use crate::policy;
+use crate::sandbox::stub;
 use crate::sandbox::{Access, Guard, GuardKind, Plan, Source, link_for};
 
 const MANAGED_DIR: &str = "/etc/claude-code";

@@ -90,8 +90,9 @@ pub fn add(plan: &mut Plan, commands: &Plan, session: &Session, setting: &Settin
         .map(|directory| resolve(&Path::new(directory).join("projects")));
     let is_the_sdks =
         |projects: &PathBuf| projects.iter().any(|name| name.as_encoded_bytes().starts_with(b"claude-resume-"));
-    let projects =
-        unpacked.filter(is_the_sdks).filter(|_| setting.wishes.invocation.passed_value("--session-mirror").is_some());
+    let projects = unpacked
+        .filter(is_the_sdks)
+        .filter(|_| setting.client_options.invocation.passed_value("--session-mirror").is_some());
     for project in projects
         .iter()
         .flat_map(std::fs::read_dir)

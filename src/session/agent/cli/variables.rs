@@ -2,12 +2,13 @@
 
 use super::super::super::Session;
 use super::super::super::enclosure::Enclosure;
-use super::super::{model, stub};
+use super::super::model;
 use super::Setting;
 use crate::claude::gateway::PROVIDERS;
 use crate::planner::{AGENT_STATE, Environment, MODEL_VARIABLES};
 use crate::proxy::model::Kind;
 use crate::sandbox::OWN_DIR;
+use crate::sandbox::stub;
 
 /// The caller's variables that tune the CLI and widen nothing.
 const TUNING: &str = "CLAUDE_CODE_ENTRYPOINT CLAUDE_AGENT_SDK_* CLAUDE_CODE_ENABLE_SDK_FILE_CHECKPOINTING \

@@ -43,7 +43,7 @@ impl Agent {
 
     /// Records that a hook has refused a call, or has blocked it by being unable to run.
     pub(in super::super) fn note_hook_refusal(&self, call: &ToolCall, hook: &Hook, reason: &str) {
-        let overheard = self.gate.about(&call.id, |call| call.clone());
+        let announced = self.gate.about(&call.id, |call| call.clone());
         self.gate.hooks_of(&call.id, |hooks| hooks.refusal = Some(reason.to_owned()));
         self.note_denial(audit::Decision {
             decision: Outcome::Deny,
@@ -51,7 +51,7 @@ impl Agent {
             reason: reason.to_owned(),
             rule: Some(format!("hooks.{}: {}", hook.event, hook.subject())),
             source: Some(hook.origin.to_string()),
-            ..self.judge(call, &overheard).record
+            ..self.judge(call, &announced).record
         });
     }
 }

@@ -1,8 +1,8 @@
 //! What the gate remembers between calls: modes, approvals, and what the CLI has said about each call.
 
+mod decide;
 mod hooked;
 mod recent;
-mod settle;
 
 use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
@@ -12,18 +12,18 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
+pub use self::decide::{Ruling, ToolCall};
 pub use self::hooked::HookProgress;
 use self::recent::Recent;
-pub use self::settle::{Ruling, ToolCall};
 use super::super::{Session, random_id};
 use super::cli::mode_for_cli;
-use super::options::Wishes;
+use super::options::ClientOptions;
 use crate::audit::Event;
 use crate::claude::frames::text;
 use crate::engine::{Decision, Engine, SecondPerson};
 use crate::planner::AGENT_STATE;
 use crate::policy::{McpMode, Mode, Policy, word};
-use crate::text::abridged;
+use crate::printing::abridged;
 
 /// How many calls may be between their approval and their start. Older approvals lapse.
 const MOST_PENDING: usize = 256;
@@ -33,7 +33,7 @@ const GRANT_MARK: &str = "corral-grant-";
 
 /// What the CLI's hooks have said about a call.
 #[derive(Clone, Debug, Default)]
-struct Overheard {
+struct AnnouncedCall {
     cwd: Option<PathBuf>,
     agent_type: String,
     /// What a client's own `PreToolUse` hook answered.
@@ -79,7 +79,7 @@ pub struct Gate {
     /// `--permission-prompts=none`
     unattended: bool,
     overrides: RefCell<HashMap<String, McpMode>>,
-    overheard: RefCell<Recent<(String, Overheard), { 8 * MOST_PENDING }>>,
+    announced: RefCell<Recent<(String, AnnouncedCall), { 8 * MOST_PENDING }>>,
     /// Where the agent's latest call was made.
     cwd: RefCell<PathBuf>,
     /// The conversation's transcript, as the CLI's latest event named it.
@@ -100,9 +100,11 @@ pub struct Gate {
 }
 
 impl Gate {
-    pub fn new(session: &Session, wishes: &Wishes) -> Self {
+    pub fn new(session: &Session, client_options: &ClientOptions) -> Self {
         let policy = session.policy();
-        session.approvals.set_silent(wishes.invocation.unattended || policy.permissions.mode.value == Mode::DontAsk);
+        session
+            .approvals
+            .set_silent(client_options.invocation.unattended || policy.permissions.mode.value == Mode::DontAsk);
         Self {
             engines: Engines::new(policy.clone()).into(),
             mode: policy.permissions.mode.value.into(),
@@ -110,10 +112,10 @@ impl Gate {
                 .filter(|mode| *mode != Mode::Plan)
                 .unwrap_or_default()
                 .into(),
-            agent_modes: wishes.agent_modes.clone(),
-            unattended: wishes.invocation.unattended,
+            agent_modes: client_options.agent_modes.clone(),
+            unattended: client_options.invocation.unattended,
             overrides: RefCell::default(),
-            overheard: RefCell::default(),
+            announced: RefCell::default(),
             cwd: policy.anchors.workspace.clone().into(),
             transcript: RefCell::default(),
             state: policy.anchors.home.join(AGENT_STATE),
@@ -238,14 +240,14 @@ impl Gate {
         self.about(id, |call| call.asked)
     }
 
-    fn about<T>(&self, id: &str, act: impl FnOnce(&mut Overheard) -> T) -> T {
-        let mut overheard = self.overheard.borrow_mut();
+    fn about<T>(&self, id: &str, act: impl FnOnce(&mut AnnouncedCall) -> T) -> T {
+        let mut announced = self.announced.borrow_mut();
         let (id, mut call) =
-            overheard.take(|(known, _)| known == id).unwrap_or_else(|| (id.into(), Overheard::default()));
+            announced.take(|(known, _)| known == id).unwrap_or_else(|| (id.into(), AnnouncedCall::default()));
         let outcome = act(&mut call);
         let bytes = id.len() + call.agent_type.len() + call.cwd.as_ref().map_or(0, |cwd| cwd.as_os_str().len());
-        let bytes = bytes + call.hooks.rewritten.as_deref().map_or(0, crate::json::weight);
-        overheard.push((id, call), bytes);
+        let bytes = bytes + call.hooks.rewritten.as_deref().map_or(0, crate::wire::json::weight);
+        announced.push((id, call), bytes);
         outcome
     }
 
@@ -255,7 +257,7 @@ impl Gate {
 
     /// The file that the CLI would take `name` for.
     pub fn locate(&self, session: &Session, name: &str) -> PathBuf {
-        crate::paths::as_agent_reads(name, &self.cwd.borrow(), &session.places().home)
+        crate::rule::agent_paths::as_agent_reads(name, &self.cwd.borrow(), &session.places().home)
     }
 
     /// Whether a deny rule, and not a mode, is behind `decision`.

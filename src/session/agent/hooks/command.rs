@@ -19,11 +19,12 @@ use super::code;
 use super::run::{Answer, Obstacle};
 use crate::claude::frames::text;
 use crate::claude::hooks::{Hook, output};
-use crate::lines::{self, LONGEST_LINE};
 use crate::paths::{normalize, resolve};
 use crate::planner::setup::{Finder, HookCode, is_program};
 use crate::planner::{AGENT_STATE, Environment};
 use crate::sandbox::{Outcome, Program};
+use crate::wire::lines::{self, LONGEST_LINE};
+use crate::wire::waiting::Wait;
 
 /// How long a hook's output is read after its end. What it left in the background may keep the pipes open.
 const LAST_OUTPUT: Duration = Duration::from_millis(50);

@@ -18,11 +18,11 @@ use super::{command, run};
 use crate::claude::frames::{items, prose, text};
 use crate::claude::hooks::Hook;
 use crate::engine::Verdict;
-use crate::json::parse_json;
-use crate::lines::LONGEST_LINE;
+use crate::printing::abridged;
 use crate::proxy::collect;
 use crate::proxy::model::Refusal;
-use crate::text::abridged;
+use crate::wire::json::parse_json;
+use crate::wire::lines::LONGEST_LINE;
 
 /// How an event starts, where the CLI has put it into a hook's prompt.
 const EVENT_START: &str = r#"{"session_id":"#;
@@ -131,7 +131,7 @@ async fn reading(agent: &Agent, call: &Value, cwd: &Path) -> Option<String> {
         _ => return None,
     };
     let call = ToolCall { name: name.into(), input: input.clone(), id: id.into(), ..ToolCall::default() };
-    if agent.only_reads(&call) != Verdict::Allow || !matches!(agent.settle(call).await, Ruling::Allow(_)) {
+    if agent.only_reads(&call) != Verdict::Allow || !matches!(agent.resolve_call(call).await, Ruling::Allow(_)) {
         return None;
     }
     let printed = command::look(agent, argv, cwd).await.unwrap_or_else(|error| error.to_string());

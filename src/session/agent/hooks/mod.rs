@@ -27,7 +27,7 @@ pub use self::stubs::answer;
 use super::super::{Error, Session};
 use super::Agent;
 use super::gate::ToolCall;
-use super::options::Wishes;
+use super::options::ClientOptions;
 use crate::audit::NoticeKind;
 use crate::claude::frames::text;
 use crate::claude::hooks::{self, ClientDefinitions, Hook, Scope};
@@ -103,17 +103,17 @@ impl Scopes {
 
 impl Hooks {
     /// Finds the hooks at launch. `layered` gets what the person should know, and the files that no job may change.
-    pub fn find(layered: &mut Layered, places: &Places, wishes: &Wishes) -> Result<Self, Error> {
-        let found = hooks::find(layered, places, &wishes.definitions, &[])?;
+    pub fn find(layered: &mut Layered, places: &Places, client_options: &ClientOptions) -> Result<Self, Error> {
+        let found = hooks::find(layered, places, &client_options.definitions, &[])?;
         let by_settings = layered.obeyed().rev().find_map(|settings| settings.value["agent"].as_str());
-        let main_agent = wishes.invocation.passed_value("--agent").or(by_settings).map(str::to_owned);
+        let main_agent = client_options.invocation.passed_value("--agent").or(by_settings).map(str::to_owned);
         layered.files.extend(found.files);
         for hook in found.hooks.iter().filter(|hook| hook.is_guard()) {
             layered.files.extend(code::scripts_of(hook, layered, places));
         }
         layered.notes.extend(found.notes.iter().cloned());
         let hooks = Self {
-            client: wishes.definitions.clone(),
+            client: client_options.definitions.clone(),
             current: RefCell::new((0..found.hooks.len()).collect()),
             all: RefCell::new(found.hooks.into_iter().map(Rc::new).collect()),
             found_in: RefCell::default(),
@@ -230,7 +230,7 @@ impl Hooks {
             let cause = std::io::Error::other(format!("more than {MOST_NAMES} were invoked. Start a new session"));
             return agent.session.fail(Error::system("keep track of the skills' hooks")(cause));
         }
-        let name = crate::text::abridged(name.trim().trim_start_matches('/'), 400).to_lowercase();
+        let name = crate::printing::abridged(name.trim().trim_start_matches('/'), 400).to_lowercase();
         self.scopes.borrow_mut().skills.insert(name);
         self.find_again(&agent.session);
         self.update(agent).await;

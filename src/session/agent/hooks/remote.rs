@@ -10,10 +10,10 @@ use super::run::{Answer, Obstacle};
 use crate::claude::frames::{items, prose, text};
 use crate::claude::hooks::{Hook, joined_list};
 use crate::claude::layers::Standing;
-use crate::lines::LONGEST_LINE;
 use crate::planner::MODEL_VARIABLES;
 use crate::policy::endpoint;
 use crate::proxy::collect;
+use crate::wire::lines::LONGEST_LINE;
 
 /// Posts the event. A hook's definition is its grant, within the ceiling and the denied hosts.
 pub async fn post(agent: &Agent, hook: &Hook, event: &Value) -> Result<Answer, Obstacle> {

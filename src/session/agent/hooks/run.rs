@@ -13,8 +13,8 @@ use crate::claude::hooks::{self, Hook, Kind, output};
 use crate::engine::{Basis, Call, Engine, Facts};
 use crate::planner::{AGENT_STATE, Environment};
 use crate::policy::{Mode, Policy, RuleEntry};
+use crate::printing::abridged;
 use crate::rule::Rule;
-use crate::text::abridged;
 
 /// How much of what a hook said goes into the log.
 const LONGEST_REASON: usize = 2000;

@@ -17,7 +17,7 @@ use std::rc::Rc;
 use nix::sys::inotify::{AddWatchFlags, InitFlags, Inotify, WatchDescriptor};
 
 use super::super::super::enclosure::{Enclosure, Sibling, kept_directory};
-use super::super::super::network::Tenant;
+use super::super::super::network::SandboxRole;
 use super::super::super::{Error, Session};
 use super::super::{Agent, cli, copied_state};
 use super::code::{self, Needs};
@@ -115,7 +115,7 @@ impl HookSandbox {
         let kept = kept_directory(session, "hooks")?;
         let data = all.iter().filter_map(|hook| hook.variables.get("CLAUDE_PLUGIN_DATA")).map(PathBuf::from).collect();
         let mut placed = Vec::new();
-        let sibling = Sibling { tenant: Tenant::Hooks(ports), policy, workspace: Some(workspace), home: None };
+        let sibling = Sibling { role: SandboxRole::Hooks(ports), policy, workspace: Some(workspace), home: None };
         let enclosure = agent.enclosure.sibling(session, sibling, |plan| {
             add_home(plan, session, kept.as_deref(), data);
             add_logs(plan, &logs);

@@ -9,23 +9,29 @@ use tokio::time::Instant;
 
 use super::super::Agent;
 use super::super::gate::{Ruling, ToolCall};
-use super::super::stub::Summons;
 use super::run::{self, Answer};
 use crate::claude::frames::text;
 use crate::claude::hooks::{self, output};
 use crate::claude::managed::OwnHook;
-use crate::json::parse_json;
-use crate::lines;
+use crate::planner::Environment;
 use crate::policy::Mode;
 use crate::sandbox::Outcome;
+use crate::sandbox::stub::ShellRequest;
+use crate::wire::json::parse_json;
+use crate::wire::lines;
 
 /// How long the gate waits for a hook that the CLI starts at the same moment.
 const STARTING: Duration = Duration::from_secs(5);
 
 /// Runs what `hook` stands for, on the streams of its stub.
-pub async fn answer(agent: &Agent, hook: OwnHook, summons: &Summons, [input, output, errors]: [OwnedFd; 3]) -> Outcome {
+pub async fn answer(
+    agent: &Agent,
+    hook: OwnHook,
+    shell_request: &ShellRequest,
+    [input, output, errors]: [OwnedFd; 3],
+) -> Outcome {
     let answer = match read_event(input).await {
-        Ok(event) => dispatch(agent, hook, summons, &event).await,
+        Ok(event) => dispatch(agent, hook, shell_request, &event).await,
         Err(cause) => unread(agent, hook, &cause),
     };
     let write = async |stream, bytes: &[u8]| lines::writer(stream)?.write_all(bytes).await;
@@ -51,8 +57,9 @@ fn unread(agent: &Agent, hook: OwnHook, cause: &str) -> Answer {
     Answer::failure(if blocks { output::BLOCKS } else { 1 }, &message)
 }
 
-async fn dispatch(agent: &Agent, hook: OwnHook, summons: &Summons, event: &Value) -> Answer {
+async fn dispatch(agent: &Agent, hook: OwnHook, shell_request: &ShellRequest, event: &Value) -> Answer {
     let id = text(event, "tool_use_id");
+    let env = Environment::from(shell_request.env.clone());
     match hook {
         OwnHook::Gate(version) => {
             agent.gate.hooks_of(id, |hooks| hooks.version = version);
@@ -61,11 +68,13 @@ async fn dispatch(agent: &Agent, hook: OwnHook, summons: &Summons, event: &Value
         OwnHook::Version(version) => agent.gate.hooks_of(id, |hooks| hooks.version = version),
         OwnHook::Ready => {
             // As in `claude-code_2-1-358_agent`.
-            let version = summons.env.get("AI_AGENT").and_then(|name| name.split('_').nth(1));
+            let version = env.get("AI_AGENT").and_then(|name| name.split('_').nth(1));
             agent.confirm(&version.map(|version| version.replace('-', ".")).into());
         }
         OwnHook::Watch => return watch(agent, event).await,
-        OwnHook::Users(number) => return run::for_cli(agent, number, event, &summons.env).await,
+        OwnHook::Users(number) => {
+            return run::for_cli(agent, number, event, &env).await;
+        }
     }
     Answer::default()
 }
@@ -110,7 +119,7 @@ async fn gate(agent: &Agent, event: &Value) -> Value {
     if let Some(input) = rewritten {
         call.input = Value::clone(&input);
     }
-    let (mut answer, input) = match agent.settle(call).await {
+    let (mut answer, input) = match agent.resolve_call(call).await {
         Ruling::Allow(input) => (output::for_tool_call("allow", ""), Some(input)),
         Ruling::Ask { reason, input } => (output::for_tool_call("ask", &reason), Some(input)),
         Ruling::Deny { message, .. } => (output::for_tool_call("deny", &message), None),

@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use super::super::super::Error;
 use crate::claude::frames::text;
-use crate::json::weight;
+use crate::wire::json::weight;
 
 /// Four times what one request to the Messages API can carry.
 const MOST_BYTES: usize = 128 << 20;

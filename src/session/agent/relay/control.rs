@@ -17,7 +17,7 @@ use crate::claude::managed::{GATE_TIMEOUT, merge, without_policy_keys};
 use crate::claude::requests::{OPTIONS_IN_INITIALIZE, PASSED, PASSED_FIELDS, is_among};
 use crate::mcp;
 use crate::policy::{Mode, word};
-use crate::text::abridged;
+use crate::printing::abridged;
 
 /// The id of our own callback, which only listens.
 pub(super) const OWN_HOOK: &str = "corral-overhear";
@@ -153,7 +153,7 @@ impl Relay {
         request.as_object_mut().into_iter().for_each(|fields| fields.retain(|_, value| !value.is_null()));
         Box::pin(async move {
             let asked = call.input.clone();
-            match relay.agent.settle(call).await {
+            match relay.agent.resolve_call(call).await {
                 Ruling::Allow(input) if input != asked => {
                     frames::response(&id, Err("an approver cannot rewrite this request".into()))
                 }
@@ -182,7 +182,7 @@ impl Relay {
 
     fn set_servers(self: &Rc<Self>, id: &str, mut request: Value) -> Result<Later<Value>, String> {
         let asked = request["servers"].as_object().cloned().ok_or("`servers` must be an object")?;
-        let mut all = self.wishes.options["mcpServers"].as_object().cloned().unwrap_or_default();
+        let mut all = self.client_options.options["mcpServers"].as_object().cloned().unwrap_or_default();
         all.extend(asked.clone());
         let revised = self.agent.session.revise(|options| options["mcpServers"] = all.into());
         let policy = &revised.map_err(|error| error.to_string())?.policy;
@@ -241,7 +241,7 @@ impl Relay {
 
     pub(super) fn finish_initialize(&self, reply: &mut Value) {
         frames::replace(reply, "current_permission_mode", word(&self.agent.gate.mode()));
-        self.wishes.confirmations.iter().for_each(|name| merge(reply, json!({*name: true})));
+        self.client_options.confirmations.iter().for_each(|name| merge(reply, json!({*name: true})));
     }
 }
 

@@ -156,7 +156,7 @@ impl Relay {
             self.show_our_mode(input, "permission_mode");
         }
         let (request, gate) = (&frame["request"], &self.agent.gate);
-        let warden = ServerGate { agent: &self.agent, server: text(request, "server_name") };
+        let server_policy = ServerGate { agent: &self.agent, server: text(request, "server_name") };
         match text(request, "subtype") {
             "can_use_tool" => return frames::response(id, Ok(self.can_use_tool(frame["request"].take()).await)),
             "hook_callback" if request["callback_id"] == OWN_HOOK => {
@@ -167,7 +167,7 @@ impl Relay {
                 return frames::response(id, Ok(json!({})));
             }
             "mcp_message" => {
-                if let Some(refusal) = mcp::refusal(&warden, &request["message"]) {
+                if let Some(refusal) = mcp::refusal(&server_policy, &request["message"]) {
                     return frames::response(id, Ok(json!({"mcp_response": refusal})));
                 }
             }
@@ -185,7 +185,7 @@ impl Relay {
         if request["input"]["hook_event_name"] == "PreToolUse" {
             gate.overhear_client(text(&request["input"], "tool_use_id"), &response["response"]["response"]);
         }
-        mcp::hide_tools(&warden, response.pointer_mut("/response/response/mcp_response/result"));
+        mcp::hide_tools(&server_policy, response.pointer_mut("/response/response/mcp_response/result"));
         response
     }
 
@@ -199,7 +199,7 @@ impl Relay {
             request,
             ..ToolCall::default()
         };
-        let ruling = self.agent.settle(call).await;
+        let ruling = self.agent.resolve_call(call).await;
         // The CLI enters and leaves plan mode by itself for these two tools, and must be told otherwise.
         if (before == Mode::Plan) != (gate.mode() == Mode::Plan) && !name.ends_with("PlanMode") {
             spawn_local(

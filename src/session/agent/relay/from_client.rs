@@ -17,8 +17,8 @@ use crate::audit::NoticeKind;
 use crate::claude::frames::{self, text};
 use crate::claude::managed;
 use crate::engine::Verdict;
-use crate::paths::{is_js_space, screenshot_twin};
-use crate::text::abridged;
+use crate::printing::abridged;
+use crate::rule::agent_paths::{is_js_space, screenshot_twin};
 
 /// A prompt with more mentions than this has none expanded.
 const MOST_MENTIONS: usize = 256;
@@ -146,7 +146,7 @@ impl Relay {
             };
             if exists(&path) || screenshot_twin(&path).is_some_and(|twin| exists(&twin)) {
                 let needs_person = agent.preview(&call.name, &call.input).verdict == Verdict::Ask;
-                may &= !needs_person && matches!(agent.settle(call).await, Ruling::Allow(_));
+                may &= !needs_person && matches!(agent.resolve_call(call).await, Ruling::Allow(_));
             }
         }
         may || refuse("the policy does not simply allow reading each file")

@@ -28,10 +28,10 @@ use super::super::terminal::Filter;
 use super::super::{Error, orders};
 use super::Agent;
 use super::gate::ToolCall;
-use super::options::Wishes;
+use super::options::ClientOptions;
 use crate::claude::arguments::{Format, Invocation};
 use crate::claude::frames::{self, Reply, text};
-use crate::lines::{self, LONGEST_LINE, next_line};
+use crate::wire::lines::{self, LONGEST_LINE, next_line};
 
 /// The start of the ids of our own requests and hooks. A client may not use it.
 const OURS: &str = "corral-";
@@ -94,7 +94,7 @@ async fn next_frame(
 
 pub struct Relay {
     agent: Rc<Agent>,
-    wishes: Wishes,
+    client_options: ClientOptions,
     to_cli: Rc<Wire>,
     to_client: Rc<Wire>,
     /// Prompts and requests, which are handled in order once the gate is confirmed.
@@ -128,7 +128,12 @@ struct Progress {
     result: RefCell<Option<Value>>,
 }
 
-pub async fn run(agent: &Rc<Agent>, opening: Opening, wishes: Wishes, keep_open: bool) -> Result<Ending, Error> {
+pub async fn run(
+    agent: &Rc<Agent>,
+    opening: Opening,
+    client_options: ClientOptions,
+    keep_open: bool,
+) -> Result<Ending, Error> {
     let session = &agent.session;
     // Sockets, because another process could open a pipe again through /proc.
     let connect = || -> io::Result<_> {
@@ -151,7 +156,7 @@ pub async fn run(agent: &Rc<Agent>, opening: Opening, wishes: Wishes, keep_open:
         agent: agent.clone(),
         to_cli: Wire::new(input, None),
         to_client: Wire::new(tokio::io::stdout(), filter_if(io::stdout().is_terminal())),
-        wishes,
+        client_options,
         inbox,
         clients_backlog: Backlog::of("the client"),
         agents_backlog: Backlog::of("Claude Code"),
@@ -241,7 +246,7 @@ impl Relay {
 
     /// Passes a message on, in the format that was asked for.
     fn emit(&self, frame: Value) {
-        let invocation = &self.wishes.invocation;
+        let invocation = &self.client_options.invocation;
         match invocation.output {
             Format::Stream => self.to_client.send_line(frame),
             Format::Json if invocation.verbose => self.transcribe(&frame),
@@ -261,7 +266,9 @@ impl Relay {
     }
 
     fn print_outcome(&self) {
-        let (Some(result), invocation) = (&*self.progress.result.borrow(), &self.wishes.invocation) else { return };
+        let (Some(result), invocation) = (&*self.progress.result.borrow(), &self.client_options.invocation) else {
+            return;
+        };
         match (invocation.output, result.get("structured_output"), result["result"].as_str()) {
             (Format::Stream, ..) => {}
             (Format::Json, ..) if invocation.verbose => {
@@ -270,7 +277,7 @@ impl Relay {
             (Format::Json, ..) => self.to_client.send_line(result),
             (Format::Text, Some(structured), _) => self.to_client.send_line(structured),
             (Format::Text, _, Some(answer)) if io::stdout().is_terminal() => {
-                self.to_client.send_line(crate::text::printable_lines(&answer.replace('\t', "    ")))
+                self.to_client.send_line(crate::printing::printable_lines(&answer.replace('\t', "    ")))
             }
             (Format::Text, _, Some(answer)) => self.to_client.send_line(answer.trim_end_matches('\n')),
             (Format::Text, ..) => self.agent.session.tell(&format!(

@@ -16,8 +16,8 @@ use crate::policy::{Approver, word};
 
 impl Relay {
     pub(super) async fn answer_questions(self: Rc<Self>) {
-        let mut desk = self.agent.session.approvals.open(Approver::Client);
-        while let Some((question, mut reply)) = desk.recv().await {
+        let mut approvals = self.agent.session.approvals.open(Approver::Client);
+        while let Some((question, mut reply)) = approvals.recv().await {
             let relay = self.clone();
             spawn_local(async move {
                 let details = tokio::select! { details = relay.ask_client(&question) => details?, () = reply.closed() => return None };
@@ -53,7 +53,7 @@ impl Relay {
                 return Some(decision.clone());
             }
         }
-        self.wishes.invocation.client_answers.then_some(())?;
+        self.client_options.invocation.client_answers.then_some(())?;
         let mut request = question.request.clone();
         // What the CLI says of why it asks is about our catch-all rule.
         ["decision_reason_type", "matched_ask_rule", "suppress_always_allow_rule"]

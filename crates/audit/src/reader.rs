@@ -1,0 +1,175 @@
+//! Reads records back, one line at a time.
+
+use std::collections::HashMap;
+use std::io;
+
+use jiff::Timestamp;
+use serde_json::{Map, Value};
+
+use super::lines::{Head, Lines, Position};
+use super::{Error, Store, session_of, text};
+
+/// A record as it was stored, with any fields that a later version added.
+pub type Record = Map<String, Value>;
+
+/// Says whether a name is wanted.
+pub type NameTest = Box<dyn Fn(&str) -> bool + Send>;
+
+/// Which records to read. The default is all of them.
+#[derive(Default)]
+pub struct Filter {
+    /// A name or a uid.
+    pub user: Option<String>,
+    /// The start of an id.
+    pub sessions: Vec<String>,
+    pub tool: Option<NameTest>,
+    /// Part of a rule.
+    pub rule: Option<String>,
+    pub decision: Option<String>,
+    /// Only decisions on calls and connections.
+    pub decided: bool,
+    /// Only what was refused or moved aside.
+    pub denied: bool,
+    pub since: Option<Timestamp>,
+    pub until: Option<Timestamp>,
+}
+
+impl Filter {
+    fn wants_session(&self, session: &str) -> bool {
+        self.sessions.is_empty() || self.sessions.iter().any(|prefix| session.starts_with(prefix))
+    }
+
+    fn wants_user(&self, start: &Record) -> bool {
+        let is_uid = |user: &str| user.parse::<u64>().is_ok_and(|uid| start.get("uid") == Some(&uid.into()));
+        self.user.as_ref().is_none_or(|user| user == text(start, &["user"]) || is_uid(user))
+    }
+
+    fn wants(&self, head: &Head<'_>) -> bool {
+        let time = || head.time.parse::<Timestamp>().ok();
+        (!self.denied || head.decision == "deny" || head.kind == "quarantine")
+            && (!self.decided || !head.decision.is_empty())
+            && self.decision.as_ref().is_none_or(|decision| *decision == head.decision)
+            && self.tool.as_ref().is_none_or(|tool| !head.tool_name.is_empty() && tool(&head.tool_name))
+            && self.rule.as_ref().is_none_or(|part| head.rule.as_ref().is_some_and(|rule| rule.contains(part)))
+            && self.since.is_none_or(|since| time().is_none_or(|time| time >= since))
+            && self.until.is_none_or(|until| time().is_none_or(|time| time < until))
+    }
+}
+
+/// A record that a filter let through.
+pub struct Entry {
+    /// As it was stored.
+    pub line: String,
+    pub record: Record,
+    /// The first record of its session, which names the user, the workspace and the policy.
+    pub start: std::rc::Rc<Record>,
+}
+
+/// Yields records session by session, oldest session first. A malformed line is an error, and reading goes on after it.
+pub struct Reader<'a> {
+    store: &'a dyn Store,
+    filter: Filter,
+    /// The logs still to be read, last first.
+    pending: Vec<String>,
+    current: Option<Log>,
+    /// Where each log that has been seen goes on, unless nothing more can come of it.
+    seen: HashMap<String, Option<Position>>,
+}
+
+struct Log {
+    name: String,
+    lines: Lines,
+    start: std::rc::Rc<Record>,
+    ended: bool,
+}
+
+impl<'a> Reader<'a> {
+    pub fn new(store: &'a dyn Store, filter: Filter) -> Result<Self, Error> {
+        let mut reader = Self { store, filter, pending: Vec::new(), current: None, seen: HashMap::new() };
+        reader.refresh().map(|()| reader)
+    }
+
+    /// Once the reader has run dry, makes it yield what has been written since.
+    pub fn refresh(&mut self) -> Result<(), Error> {
+        let mut logs = self.store.names().map_err(|cause| Error::Read { path: self.store.path(""), cause })?;
+        logs.retain(|name| session_of(name).is_some_and(|session| self.filter.wants_session(session)));
+        logs.retain(|name| self.seen.get(name).is_none_or(Option::is_some));
+        logs.sort_by_cached_key(|name| {
+            let started =
+                || Some(Head::parse(Lines::open(self.store, name).ok()?.next().ok()??.1).ok()?.time.into_owned());
+            std::cmp::Reverse((started(), name.clone()))
+        });
+        self.pending = logs;
+        Ok(())
+    }
+
+    fn open(&mut self, name: &str) -> io::Result<Option<Log>> {
+        let position = self.seen.get(name).copied().flatten().unwrap_or_default();
+        let mut lines = match Lines::open(self.store, name) {
+            // It has been pruned since it was listed.
+            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
+            lines => lines?,
+        };
+        let Some((_, first)) = lines.next()? else { return Ok(None) };
+        let start: Record = serde_json::from_slice(first).unwrap_or_default();
+        if !start.is_empty() && !self.filter.wants_user(&start) {
+            self.seen.insert(name.to_owned(), None);
+            return Ok(None);
+        }
+        lines.go_to(position)?;
+        Ok(Some(Log { name: name.to_owned(), lines, start: start.into(), ended: false }))
+    }
+
+    fn give_up(&mut self, name: String, cause: io::Error) -> Error {
+        let path = self.store.path(&name);
+        self.seen.insert(name, None);
+        Error::Read { path, cause }
+    }
+}
+
+impl Log {
+    /// The next wanted record, or why the next line is none.
+    fn next(&mut self, filter: &Filter) -> io::Result<Option<Result<Entry, String>>> {
+        while let Some((_, line)) = self.lines.next()? {
+            let head = match Head::parse(line) {
+                Ok(head) => head,
+                Err(cause) => return Ok(Some(Err(cause))),
+            };
+            self.ended = head.event == "session_end";
+            if filter.wants(&head) {
+                let record = serde_json::from_slice(line).map_err(|cause| cause.to_string());
+                let line = String::from_utf8_lossy(line).trim_end().to_owned();
+                return Ok(Some(record.map(|record| Entry { line, record, start: self.start.clone() })));
+            }
+        }
+        Ok(None)
+    }
+}
+
+impl Iterator for Reader<'_> {
+    type Item = Result<Entry, Error>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        loop {
+            let Some(mut log) = self.current.take() else {
+                let name = self.pending.pop()?;
+                match self.open(&name) {
+                    Ok(log) => self.current = log,
+                    Err(cause) => return Some(Err(self.give_up(name, cause))),
+                }
+                continue;
+            };
+            match log.next(&self.filter) {
+                Ok(Some(entry)) => {
+                    let line = log.lines.position.line;
+                    let entry =
+                        entry.map_err(|cause| Error::Malformed { path: self.store.path(&log.name), line, cause });
+                    self.current = Some(log);
+                    return Some(entry);
+                }
+                Ok(None) => drop(self.seen.insert(log.name, (!log.ended).then_some(log.lines.position))),
+                Err(cause) => return Some(Err(self.give_up(log.name, cause))),
+            }
+        }
+    }
+}

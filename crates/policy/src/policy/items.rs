@@ -1,0 +1,282 @@
+//! Turns the text in a layer's lists into rules, paths and hosts, and says which of them includes which.
+
+use std::collections::HashSet;
+use std::path::PathBuf;
+
+use super::document::{List, ServerKeys};
+use super::index::Words;
+use super::values::{At, RuleText, check_path, granted_path, variable_name};
+use super::{Anchors, Error, Layer, McpTransport, Origin, RuleEntry, Sourced, Toolchain, word};
+use crate::paths::resolve;
+use crate::rule::{Effect, HostPattern, PathPattern, Rule, Wildcard, mangled};
+
+/// Each of a server's rules holds its name. No tool under a longer one could be called.
+pub const LONGEST_SERVER_NAME: usize = 512;
+
+/// A member of one of a policy's lists.
+pub trait Item: Clone {
+    /// The item as a policy file would write it.
+    fn label(&self) -> String;
+    fn origin(&self) -> &Origin;
+    /// Whether, as a grant, this is known to give everything that `other` gives.
+    fn includes(&self, other: &Self) -> bool;
+    fn words(&self) -> Words;
+}
+
+impl Item for RuleEntry {
+    fn label(&self) -> String {
+        self.rule.to_string()
+    }
+
+    fn origin(&self) -> &Origin {
+        &self.origin
+    }
+
+    fn includes(&self, other: &Self) -> bool {
+        self.rule.covers(Effect::Allow, &other.rule, Effect::Allow)
+    }
+
+    fn words(&self) -> Words {
+        Words::of_rule(&self.rule)
+    }
+}
+
+/// A value that, with its origin, is an [`Item`].
+pub trait Value: Clone + PartialEq {
+    fn label(&self) -> String;
+
+    fn includes(&self, other: &Self) -> bool {
+        self == other
+    }
+
+    fn words(&self) -> Words {
+        Words::of_pieces(&self.label(), "_")
+    }
+}
+
+impl<T: Value> Item for Sourced<T> {
+    fn label(&self) -> String {
+        self.value.label()
+    }
+
+    fn origin(&self) -> &Origin {
+        &self.origin
+    }
+
+    fn includes(&self, other: &Self) -> bool {
+        self.value.includes(&other.value)
+    }
+
+    fn words(&self) -> Words {
+        self.value.words()
+    }
+}
+
+impl Value for PathBuf {
+    fn label(&self) -> String {
+        self.display().to_string()
+    }
+
+    /// The sandbox mounts what a path leads to, so a link inside a bound may still be outside it.
+    fn includes(&self, other: &Self) -> bool {
+        resolve(other).starts_with(resolve(self))
+    }
+
+    fn words(&self) -> Words {
+        Words::of_path(self)
+    }
+}
+
+impl Value for PathPattern {
+    fn label(&self) -> String {
+        self.to_string()
+    }
+
+    fn includes(&self, other: &Self) -> bool {
+        self.covers(other)
+    }
+
+    fn words(&self) -> Words {
+        Words::of_paths(self)
+    }
+}
+
+impl Value for HostPattern {
+    fn label(&self) -> String {
+        self.to_string()
+    }
+
+    fn includes(&self, other: &Self) -> bool {
+        self.covers(other)
+    }
+
+    fn words(&self) -> Words {
+        Words::of_hosts(self)
+    }
+}
+
+/// A name, in which `*` stands for any text.
+impl Value for String {
+    fn label(&self) -> String {
+        self.clone()
+    }
+
+    fn includes(&self, other: &Self) -> bool {
+        Wildcard::new(self).covers(&Wildcard::new(other))
+    }
+}
+
+impl Value for u16 {
+    fn label(&self) -> String {
+        self.to_string()
+    }
+}
+
+macro_rules! words {
+    ($($name:ty),*) => {$(
+        impl Value for $name {
+            fn label(&self) -> String {
+                word(self)
+            }
+        }
+    )*};
+}
+
+words!(Toolchain, super::Mode, super::Approver, super::SettingSource);
+
+/// Keeps the first of each repeated item.
+pub fn remove_repeats<T: Item>(items: &mut Vec<T>) {
+    let mut seen = HashSet::new();
+    items.retain(|item| seen.insert(item.label()));
+}
+
+/// Names the first few of `labels`, for a note.
+pub fn some_of(labels: &[String]) -> String {
+    const SHOWN: usize = 4;
+    let first: Vec<_> =
+        labels.iter().take(SHOWN).map(|label| format!("`{}`", crate::printing::abridged(label, 80))).collect();
+    match labels.len().saturating_sub(SHOWN) {
+        0 => first.join(", "),
+        more => format!("{} and {more} more", first.join(", ")),
+    }
+}
+
+/// Reads the lists of one layer, for one workspace.
+#[derive(Clone, Copy)]
+pub struct Reader<'a> {
+    pub layer: &'a Layer,
+    pub anchors: &'a Anchors,
+}
+
+type Items<T> = Result<Vec<Sourced<T>>, Error>;
+
+impl Reader<'_> {
+    pub fn sourced<T: Clone>(self, at: &At<T>) -> Sourced<T> {
+        Sourced { value: at.value.clone(), origin: self.layer.origin(at) }
+    }
+
+    fn each<T, U>(self, list: &List<T>, read: impl Fn(&T) -> Result<U, String>) -> Items<U> {
+        let item = |at: &At<T>| {
+            let value = read(&at.value).map_err(|cause| self.layer.error(at, cause))?;
+            Ok(Sourced { value, origin: self.layer.origin(at) })
+        };
+        list.iter().flatten().map(item).collect()
+    }
+
+    pub fn rules(self, list: &List<RuleText>) -> Result<Vec<RuleEntry>, Error> {
+        self.prefixed_rules("", list)
+    }
+
+    /// Reads the tool names under `[mcp.SERVER]` as `mcp__SERVER__TOOL` rules.
+    pub fn server_rules(self, server: &str, list: &List<RuleText>) -> Result<Vec<RuleEntry>, Error> {
+        if let Some(at) =
+            list.iter().flatten().find(|at| at.value.rule.is_empty() || at.value.rule.starts_with("mcp__"))
+        {
+            return Err(self
+                .layer
+                .error(at, "this list takes the server's own tool names")
+                .remedy("write, say, `get_*`"));
+        }
+        if let Some(at) = list.iter().flatten().next().filter(|_| server.len() > LONGEST_SERVER_NAME) {
+            let cause = format!("this server's name is longer than {LONGEST_SERVER_NAME} bytes");
+            return Err(self.layer.error(at, cause).remedy("shorten it"));
+        }
+        self.prefixed_rules(&tool_prefix(server), list)
+    }
+
+    fn prefixed_rules(self, prefix: &str, list: &List<RuleText>) -> Result<Vec<RuleEntry>, Error> {
+        let entry = |at: &At<RuleText>| {
+            let rule = Rule::parse(&format!("{prefix}{}", at.value.rule), self.anchors);
+            let rule = rule.map_err(|cause| self.layer.error(at, cause))?;
+            Ok(RuleEntry { rule, reason: at.value.reason.clone(), origin: self.layer.origin(at) })
+        };
+        list.iter().flatten().map(entry).collect()
+    }
+
+    pub fn paths(self, list: &List<String>) -> Items<PathBuf> {
+        self.each(list, |text| granted_path(text, self.anchors))
+    }
+
+    pub fn patterns(self, list: &List<String>) -> Items<PathPattern> {
+        self.each(list, |text| path_pattern(text, self.anchors))
+    }
+
+    pub fn hosts(self, list: &List<String>) -> Items<HostPattern> {
+        self.each(list, |text| HostPattern::parse(text).map_err(|error| error.to_string()))
+    }
+
+    pub fn ports(self, list: &List<u16>) -> Items<u16> {
+        self.each(list, |port| {
+            (*port > 0).then_some(*port).ok_or_else(|| "a port is a number from 1 to 65535".to_owned())
+        })
+    }
+
+    pub fn variables(self, list: &List<String>) -> Items<String> {
+        self.each(list, |name| variable_name(name))
+    }
+
+    pub fn toolchains(self, list: &List<Toolchain>) -> Items<Toolchain> {
+        self.each(list, |toolchain| Ok(*toolchain))
+    }
+
+    pub fn transport(self, at: &At<ServerKeys>) -> Result<Option<Sourced<McpTransport>>, Error> {
+        let value = at.value.transport().map_err(|cause| self.layer.error(at, cause))?;
+        Ok(value.map(|value| Sourced { value, origin: self.layer.origin(at) }))
+    }
+}
+
+/// What the names of a server's tools start with.
+pub fn tool_prefix(server: &str) -> String {
+    format!("mcp__{}__", mangled(server))
+}
+
+/// Reads a denied or protected path. A form that would silently match nothing is refused.
+pub fn path_pattern(text: &str, anchors: &Anchors) -> Result<PathPattern, String> {
+    check_path(text)?;
+    Ok(PathPattern::from_plain(text, anchors))
+}
+
+impl ServerKeys {
+    /// How the server is reached, if these keys say.
+    pub fn transport(&self) -> Result<Option<McpTransport>, &'static str> {
+        let remote_keys = self.sse.is_some() || !self.headers.is_empty();
+        match (&self.command, &self.url) {
+            (Some(_), Some(_)) => Err("a server has a `command` or a `url`: remove one"),
+            (None, _) if !self.args.is_empty() => Err("`args` needs a `command` beside it"),
+            (_, None) if remote_keys => Err("`headers` and `sse` need a `url` beside them"),
+            (Some(command), None) if command.is_empty() => Err("`command` is empty: name the server's program"),
+            (Some(command), None) => {
+                Ok(Some(McpTransport::Stdio { command: command.clone(), args: self.args.clone() }))
+            }
+            (None, Some(url)) if url.contains("${") || super::server::endpoint(url).is_some() => {
+                Ok(Some(McpTransport::Http {
+                    url: url.clone(),
+                    sse: self.sse == Some(true),
+                    headers: self.headers.clone(),
+                }))
+            }
+            (None, Some(_)) => Err("`url` is not an address: write one that starts with https:// or http://"),
+            (None, None) => Ok(None),
+        }
+    }
+}

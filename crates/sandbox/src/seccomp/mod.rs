@@ -1,0 +1,226 @@
+//! Compiles the table of system calls into seccomp filters.
+
+mod table;
+
+use std::collections::BTreeMap;
+use std::num::TryFromIntError;
+
+use seccompiler::{
+    BackendError, BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompCondition, SeccompFilter,
+    SeccompRule, TargetArch, sock_filter,
+};
+use syscalls::Sysno;
+
+use self::table::{ALLOWED, REFUSED, When};
+
+/// The filter that refuses mounts, among much else.
+pub(super) struct Rest(BpfProgram);
+
+/// Filters this process and all that it starts, as far as that leaves it able to build a sandbox.
+pub(super) fn install_first() -> Result<Rest, seccompiler::Error> {
+    let number = |name: &str| name.parse::<Sysno>().ok().map(|call| call.id().into());
+    let [by_number, by_arguments] = filters(std::env::consts::ARCH.try_into()?, number)?;
+    seccompiler::apply_filter(&by_arguments).map(|()| Rest(by_number))
+}
+
+impl Rest {
+    pub fn install(self) -> Result<(), seccompiler::Error> {
+        seccompiler::apply_filter(&self.0)
+    }
+}
+
+/// One filter goes by a call's number, and one by its architecture and arguments. The kernel runs both, and a failure wins.
+fn filters(arch: TargetArch, number: impl Fn(&str) -> Option<i64>) -> Result<[BpfProgram; 2], BackendError> {
+    let numbers = |names: &'static str| names.split_whitespace().filter_map(&number);
+    let fail = |errno: libc::c_int| SeccompAction::Errno(errno as u32);
+
+    let allowed = ALLOWED.iter().flat_map(|names| numbers(names));
+    let mut actions: BTreeMap<_, _> = allowed.map(|number| (number, SeccompAction::Allow)).collect();
+    let mut conditional = BTreeMap::new();
+    for refusal in REFUSED {
+        let rules = rules(&refusal.when)?;
+        for number in numbers(refusal.calls) {
+            if rules.is_empty() {
+                actions.insert(number, fail(libc::EPERM));
+            } else {
+                actions.insert(number, SeccompAction::Allow);
+                conditional.insert(number, rules.clone());
+            }
+        }
+    }
+    Ok([
+        by_number(&actions, &fail(libc::ENOSYS))?,
+        SeccompFilter::new(conditional, SeccompAction::Allow, fail(libc::EPERM), arch)?.try_into()?,
+    ])
+}
+
+/// A binary search among the runs of numbers that share an action. The kernel compiles a filter and runs it for every
+/// number when it is installed, which takes over a millisecond with seccompiler's five instructions a number.
+fn by_number(actions: &BTreeMap<i64, SeccompAction>, otherwise: &SeccompAction) -> Result<BpfProgram, BackendError> {
+    let highest = actions.last_key_value().map_or(0, |(number, _)| *number);
+    let (mut runs, mut answers) = (Vec::<Run>::new(), Vec::new());
+    for number in 0..=highest + 1 {
+        let action = actions.get(&number).unwrap_or(otherwise);
+        let answer = answers.iter().position(|answer| *answer == action).unwrap_or_else(|| {
+            answers.push(action);
+            answers.len() - 1
+        });
+        if runs.last().is_none_or(|run| run.answer != answer) {
+            runs.push(Run { first: number as u32, answer });
+        }
+    }
+    let step = |code: u32, k| sock_filter { code: code as u16, jt: 0, jf: 0, k };
+    // The number is the first field of `seccomp_data`.
+    let mut program = vec![step(libc::BPF_LD | libc::BPF_W | libc::BPF_ABS, 0)];
+    search(&runs, runs.len(), &mut program).map_err(|_| BackendError::FilterTooLarge(runs.len()))?;
+    program.extend(answers.into_iter().map(|answer| step(libc::BPF_RET | libc::BPF_K, answer.clone().into())));
+    Ok(program)
+}
+
+/// The numbers from `first` to the next run's, and which of the filter's returns they get.
+struct Run {
+    first: u32,
+    answer: usize,
+}
+
+/// Appends the tests that tell `runs` apart, which are one fewer than those. The returns start at `answers`.
+fn search(runs: &[Run], answers: usize, program: &mut BpfProgram) -> Result<(), TryFromIntError> {
+    let (low, high) = runs.split_at(runs.len() / 2);
+    if low.is_empty() {
+        return Ok(());
+    }
+    let next = program.len() + 1;
+    let jump = |half: &[Run], to_tests| match half {
+        [run] => u8::try_from(answers + run.answer - next),
+        _ => u8::try_from(to_tests),
+    };
+    let code = (libc::BPF_JMP | libc::BPF_JGE | libc::BPF_K) as u16;
+    program.push(sock_filter { code, jt: jump(high, low.len() - 1)?, jf: jump(low, 0)?, k: high[0].first });
+    search(low, answers, program).and_then(|()| search(high, answers, program))
+}
+
+/// A call matches if it meets every condition of any one rule, or if there is no rule.
+fn rules(when: &When) -> Result<Vec<SeccompRule>, BackendError> {
+    let condition = |index, operator, value| SeccompCondition::new(index, SeccompCmpArgLen::Dword, operator, value);
+    let alone = |index, operator, value| SeccompRule::new(vec![condition(index, operator, value)?]);
+    match *when {
+        When::Always => Ok(Vec::new()),
+        When::AnyFlag(index, flags) => {
+            flags.iter().map(|&flag| alone(index, SeccompCmpOp::MaskedEq(flag as u64), flag as u64)).collect()
+        }
+        When::OneOf(index, values) => {
+            values.iter().map(|&value| alone(index, SeccompCmpOp::Eq, value.into())).collect()
+        }
+        When::NoneOf(index, values) => {
+            let conditions = values.iter().map(|&value| condition(index, SeccompCmpOp::Ne, value.into()));
+            Ok(vec![SeccompRule::new(conditions.collect::<Result<_, _>>()?)?])
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::{HashMap, HashSet};
+
+    use super::*;
+
+    fn names() -> impl Iterator<Item = &'static str> {
+        ALLOWED.iter().copied().chain(REFUSED.iter().map(|refusal| refusal.calls)).flat_map(str::split_whitespace)
+    }
+
+    /// Runs a filter as the kernel would, for the few instructions that ours have.
+    fn run(filter: &BpfProgram, call: [u32; 16]) -> u32 {
+        let (mut at, mut held) = (0, 0);
+        loop {
+            let step = &filter[at];
+            let jump = |taken| usize::from(if taken { step.jt } else { step.jf });
+            at += 1;
+            match step.code {
+                0x20 => held = call[step.k as usize / 4],
+                0x54 => held &= step.k,
+                0x05 => at += step.k as usize,
+                0x15 => at += jump(held == step.k),
+                0x35 => at += jump(held >= step.k),
+                0x06 => return step.k,
+                code => panic!("unknown instruction {code:#x}"),
+            }
+        }
+    }
+
+    #[test]
+    fn the_filters_of_both_architectures_do_what_the_table_says() {
+        const AUDIT_ARCH_I386: u32 = 0x4000_0003;
+        const X32: u32 = 0x4000_0000;
+        let x86_64: HashMap<_, i64> =
+            syscalls::x86_64::Sysno::iter().map(|call| (call.name(), call.id().into())).collect();
+        let aarch64 = syscalls::aarch64::Sysno::iter().map(|call| (call.name(), call.id().into())).collect();
+        let [allow, eperm, enosys] = [
+            libc::SECCOMP_RET_ALLOW,
+            libc::SECCOMP_RET_ERRNO | libc::EPERM as u32,
+            libc::SECCOMP_RET_ERRNO | libc::ENOSYS as u32,
+        ];
+        for (arch, mark, known) in
+            [(TargetArch::x86_64, 0xc000_003e, x86_64), (TargetArch::aarch64, 0xc000_00b7, aarch64)]
+        {
+            let filters = filters(arch, |name| known.get(name).copied()).unwrap();
+            let verdict = |mark, number, first, second| {
+                let call = [number, mark, 0, 0, first, 0, second, 0, 0, 0, 0, 0, 0, 0, 0, 0];
+                filters.iter().map(|filter| run(filter, call)).min_by_key(|action| *action as i32).unwrap()
+            };
+            let of = |name, first, second| verdict(mark, known[name] as u32, first, second);
+            let always = REFUSED.iter().filter(|refusal| matches!(refusal.when, When::Always));
+            for name in
+                always.flat_map(|refusal| refusal.calls.split_whitespace()).filter(|name| known.contains_key(name))
+            {
+                assert_eq!(of(name, 0, 0), eperm, "{name}");
+            }
+            assert_eq!(
+                [of("read", 0, 0), of("clone", libc::SIGCHLD as u32, 0), of("socket", 2, 0), of("ioctl", 0, 0)],
+                [allow; 4]
+            );
+            assert_eq!(
+                [of("clone", libc::CLONE_NEWUSER as u32, 0), of("socket", 40, 0), of("ioctl", 0, 0x5412)],
+                [eperm; 3]
+            );
+            assert_eq!([of("clone3", 0, 0), verdict(mark, 9999, 0, 0)], [enosys; 2]);
+            let listed: HashSet<_> = names().filter_map(|name| known.get(name)).map(|number| *number as u32).collect();
+            assert!((0..600).all(|number| (verdict(mark, number, 0, 0) != enosys) == listed.contains(&number)));
+            let allowed = ALLOWED.iter().flat_map(|names| names.split_whitespace());
+            assert!(allowed.filter(|name| known.contains_key(name)).all(|name| of(name, 0, 0) == allow));
+            assert!((0..600).all(|number| verdict(mark, X32 | number, 0, 0) == enosys));
+            assert_eq!(verdict(AUDIT_ARCH_I386, 0, 0, 0), libc::SECCOMP_RET_KILL_PROCESS);
+        }
+    }
+
+    #[test]
+    fn every_name_is_a_system_call_and_is_listed_once() {
+        let mut seen = HashSet::new();
+        for name in names() {
+            let known =
+                name.parse::<syscalls::x86_64::Sysno>().is_ok() || name.parse::<syscalls::aarch64::Sysno>().is_ok();
+            assert!(known, "{name} is not a system call");
+            assert!(seen.insert(name), "{name} is listed twice");
+        }
+    }
+
+    #[test]
+    fn aarch64_spells_no_listed_call_in_a_way_that_the_table_lacks() {
+        let listed: HashSet<_> = names().collect();
+        let unlisted = syscalls::aarch64::Sysno::iter()
+            .map(|call| call.name())
+            .filter(|name| !listed.contains(name) && name.parse::<syscalls::x86_64::Sysno>().is_err())
+            // Numbers that only 32-bit architectures use.
+            .filter(|name| !name.ends_with("time64"));
+        assert_eq!(unlisted.collect::<Vec<_>>(), Vec::<&str>::new());
+    }
+
+    #[test]
+    fn the_manual_gives_every_refusal_with_its_reason() {
+        let manual = include_str!("../../../../docs/system-calls.md");
+        for refusal in REFUSED {
+            let calls: Vec<_> = refusal.calls.split_whitespace().map(|name| format!("`{name}`")).collect();
+            let row = format!("| {} | {} |", calls.join(", "), refusal.reason);
+            assert!(manual.contains(&row), "missing row: {row}");
+        }
+    }
+}

@@ -1,0 +1,294 @@
+//! The sockets through which a sandbox's loopback leads out: the proxy, DNS, and ports in either direction.
+//!
+//! A client that ignores proxy variables looks its host up, is given a loopback address that stands for that name,
+//! and connects to us there. An address that the policy lists is put on the loopback as it is.
+//!
+//! The ports of our own are below 1024, which a job could not use anyway.
+
+use std::cell::RefCell;
+use std::collections::BTreeSet;
+use std::io;
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::os::fd::{AsFd, OwnedFd};
+use std::rc::{Rc, Weak};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use tokio::net::{TcpListener, TcpSocket, TcpStream, UdpSocket};
+use tokio::sync::Semaphore;
+use tokio::task::JoinSet;
+
+use super::dial::patiently;
+use super::egress::{self, EgressPolicy, Failure, ruling};
+use super::socks::{self, Reply};
+use super::splice::{self, Unsent};
+use super::{dns, http};
+use crate::audit::Outcome;
+use crate::rule::Host;
+use crate::sandbox::SocketKind;
+
+const PROXY_PORT: u16 = 880;
+const DNS_PORT: u16 = 53;
+/// The ports on which a name can be reached without the proxy, besides those that the policy gives for it.
+const USUAL_PORTS: [u16; 3] = [22, 80, 443];
+/// The address of the first name. Each later one has the next.
+const FIRST_STAND_IN: u32 = Ipv4Addr::new(127, 77, 0, 1).to_bits();
+const MOST_NAMES: usize = 4096;
+/// On one listener. Further clients wait.
+const MOST_CONNECTIONS: usize = 1024;
+const LONGEST_FLUSH: Duration = Duration::from_secs(2);
+
+/// The variables that lead a sandbox's programs to its proxy.
+pub fn proxy_variables() -> impl Iterator<Item = (String, String)> {
+    let url = format!("http://127.0.0.1:{PROXY_PORT}");
+    let variables = ["HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY"].map(|name| (name, url.clone()));
+    let variables = variables.into_iter().chain([("NO_PROXY", "localhost,127.0.0.1,::1,0.0.0.0,corral".to_owned())]);
+    variables.flat_map(|(name, value)| [(name.to_lowercase(), value.clone()), (name.to_owned(), value)])
+}
+
+struct Listeners<O> {
+    egress_policy: O,
+    /// The names that have been given an address.
+    names: RefCell<Vec<Host>>,
+    listening: RefCell<BTreeSet<SocketAddr>>,
+    unsent: Unsent,
+}
+
+/// Serves a sandbox's connections, until it is dropped.
+pub struct Traffic {
+    _tasks: JoinSet<()>,
+    unsent: Weak<()>,
+}
+
+impl Traffic {
+    /// Passes on what a sandbox sent just before it ended, as the kernel would for a program that is not confined.
+    pub async fn flush(&self) {
+        // A connection may be waiting to be accepted, and then for its task to start. Each takes one turn.
+        for _ in 0..3 {
+            tokio::task::yield_now().await;
+        }
+        let deadline = Instant::now() + LONGEST_FLUSH;
+        // The listeners hold one themselves.
+        while self.unsent.strong_count() > 1 && Instant::now() < deadline {
+            tokio::time::sleep(Duration::from_millis(1)).await;
+        }
+    }
+}
+
+pub fn open_doors(egress_policy: impl EgressPolicy) -> io::Result<Traffic> {
+    let network = &egress_policy.rules().network;
+    let listeners = Rc::new(Listeners {
+        egress_policy,
+        names: RefCell::default(),
+        listening: RefCell::default(),
+        unsent: Unsent::default(),
+    });
+    let local = |port| SocketAddr::from((Ipv4Addr::LOCALHOST, port));
+    let mut tasks = JoinSet::new();
+
+    let proxy = listeners.egress_policy.socket(SocketKind::Listener, local(PROXY_PORT))?;
+    tasks.spawn_local(accept_each(proxy, listeners.clone(), |listeners, stream| async move {
+        listeners.proxy(stream).await
+    })?);
+    let resolver = UdpSocket::from_std(listeners.egress_policy.socket(SocketKind::Datagram, local(DNS_PORT))?.into())?;
+
+    // Where 127.0.0.1 is the only address, the C library fails a lookup that asks for IPv4 alone.
+    listeners.egress_policy.add_address(Ipv4Addr::from_bits(FIRST_STAND_IN))?;
+
+    let listed = network.allowed_domains.iter().filter(|entry| entry.value.host().is_some_and(Host::is_loopback));
+    let host_ports =
+        network.host_ports.iter().map(|port| port.value).chain(listed.filter_map(|entry| entry.value.port()));
+    let host_ports: Vec<u16> = host_ports.collect();
+    for &port in &host_ports {
+        listeners.listen(Ipv4Addr::LOCALHOST, port, &mut tasks)?;
+    }
+    for host in network.allowed_domains.iter().filter_map(|entry| entry.value.host()) {
+        match *host {
+            Host::Ip(IpAddr::V4(address)) if !address.is_loopback() && !address.is_multicast() => {
+                listeners.egress_policy.add_address(address)?;
+                listeners.listen_for(host, address, &mut tasks);
+            }
+            _ => {}
+        }
+    }
+    for port in &network.publish_ports {
+        if host_ports.contains(&port.value) {
+            return Err(io::Error::other(format!(
+                "{}: port {} is in network.publish_ports and is also one of the host's, so it would lead to itself. Keep one",
+                port.origin, port.value
+            )));
+        }
+        let listener = std::net::TcpListener::bind(local(port.value)).map_err(|cause| {
+            io::Error::other(format!(
+                "{}: network.publish_ports has {}, which cannot be used here: {cause}. Free it, or choose another",
+                port.origin, port.value
+            ))
+        })?;
+        listener.set_nonblocking(true)?;
+        tasks.spawn_local(accept_each(listener.into(), listeners.clone(), |listeners, stream| async move {
+            listeners.enter(stream).await
+        })?);
+    }
+    let unsent = Rc::downgrade(&listeners.unsent);
+    tasks.spawn_local(listeners.resolve(resolver));
+    Ok(Traffic { _tasks: tasks, unsent })
+}
+
+/// Serves each connection to a listening socket in a task of its own, which ends with the returned one.
+pub fn accept_each<S: Clone + 'static, F: Future + 'static>(
+    listener: OwnedFd,
+    shared: S,
+    serve: impl Fn(S, TcpStream) -> F + 'static,
+) -> io::Result<impl Future<Output = ()> + 'static> {
+    let listener = TcpListener::from_std(listener.into())?;
+    Ok(async move {
+        let (room, mut connections) = (Arc::new(Semaphore::new(MOST_CONNECTIONS)), JoinSet::new());
+        while let Ok(place) = room.clone().acquire_owned().await {
+            match listener.accept().await {
+                Ok((stream, _)) => {
+                    let _ = stream.set_nodelay(true);
+                    let served = serve(shared.clone(), stream);
+                    connections.spawn_local(async move { drop((served.await, place)) });
+                }
+                // Most likely we are out of descriptors, until some connection ends.
+                Err(_) => tokio::time::sleep(Duration::from_millis(50)).await,
+            }
+            while connections.try_join_next().is_some() {}
+        }
+    })
+}
+
+impl<O: EgressPolicy> Listeners<O> {
+    async fn proxy(&self, mut stream: TcpStream) -> Option<()> {
+        let mut first = [0];
+        stream.peek(&mut first).await.ok()?;
+        if first != [socks::VERSION] {
+            return http::serve(&self.egress_policy, stream, &self.unsent).await;
+        }
+        let (host, port) = patiently(socks::read_request(&mut stream)).await.ok()?;
+        let connected = match Host::parse(&host) {
+            Ok(host) => egress::connect(&self.egress_policy, stream.as_fd(), &self.meant_by(host), port, false).await,
+            Err(error) => Err(Failure::Refused(error.to_string())),
+        };
+        let reply = match &connected {
+            Ok(_) => Reply::Connected,
+            Err(Failure::Refused(_)) => Reply::NotAllowed,
+            Err(Failure::Unreachable(_)) => Reply::Unreachable,
+        };
+        socks::reply(&mut stream, reply).await.ok()?;
+        egress::join(&self.egress_policy, stream, connected.ok()?, self.unsent.clone()).await;
+        Some(())
+    }
+
+    /// The name that an address of ours stands for, or else `host` itself.
+    fn meant_by(&self, host: Host) -> Host {
+        let Host::Ip(IpAddr::V4(address)) = host else { return host };
+        self.names.borrow().get(address.to_bits().wrapping_sub(FIRST_STAND_IN) as usize).cloned().unwrap_or(host)
+    }
+
+    /// Serves a client that connected to a name's address, to a listed address, or to one of the host's ports.
+    async fn leave(&self, stream: TcpStream) -> Option<()> {
+        // The client takes itself for connected already.
+        let (dialled, unsent) = (stream.local_addr().ok()?, self.unsent.clone());
+        let lists = |host: &Host| {
+            let listed = &self.egress_policy.rules().network.allowed_domains;
+            listed.iter().any(|entry| entry.value.is_exact() && entry.value.matches(host, dialled.port()))
+        };
+        let host = match self.meant_by(dialled.ip().into()) {
+            // The host's server may be on either loopback.
+            host if host.is_loopback() && !lists(&host) => Host::Name("localhost".into()),
+            host => host,
+        };
+        match egress::connect(&self.egress_policy, stream.as_fd(), &host, dialled.port(), false).await {
+            Ok(connection) => egress::join(&self.egress_policy, stream, connection, unsent).await,
+            Err(_) => {
+                drop(unsent);
+                // A reset, so that the client does not take the refusal for an empty reply.
+                splice::reset_on_close(&stream);
+                // Node 20's `fetch` never settles if that comes before it has sent its request.
+                if dialled.port() == 80 {
+                    patiently(stream.peek(&mut [0])).await.ok()?;
+                }
+            }
+        }
+        Some(())
+    }
+
+    /// Serves a client on the host that connected to a published port. A server inside may be on either loopback.
+    async fn enter(&self, stream: TcpStream) -> Option<()> {
+        let (port, unsent) = (stream.local_addr().ok()?.port(), self.unsent.clone());
+        for address in [IpAddr::from(Ipv4Addr::LOCALHOST), std::net::Ipv6Addr::LOCALHOST.into()] {
+            let address = SocketAddr::new(address, port);
+            let socket =
+                TcpSocket::from_std_stream(self.egress_policy.socket(SocketKind::Client, address).ok()?.into());
+            if let Ok(inside) = socket.connect(address).await {
+                inside.set_nodelay(true).ok()?;
+                splice::join(&inside, &stream, unsent).await;
+                return Some(());
+            }
+        }
+        splice::reset_on_close(&stream);
+        None
+    }
+
+    fn listen(self: &Rc<Self>, address: Ipv4Addr, port: u16, tasks: &mut JoinSet<()>) -> io::Result<()> {
+        // One socket serves a low port for every name. On a high one that would shut out the job's own servers.
+        let address = SocketAddr::from((if port < 1024 { Ipv4Addr::UNSPECIFIED } else { address }, port));
+        if !self.listening.borrow().contains(&address) {
+            let listener = self.egress_policy.socket(SocketKind::Listener, address)?;
+            self.listening.borrow_mut().insert(address);
+            tasks.spawn_local(accept_each(listener, self.clone(), |listeners, stream| async move {
+                listeners.leave(stream).await
+            })?);
+        }
+        Ok(())
+    }
+
+    async fn resolve(self: Rc<Self>, socket: UdpSocket) {
+        let (mut packet, mut tasks) = ([0; 512], JoinSet::new());
+        let mut refused: Option<(Host, Instant)> = None;
+        loop {
+            let Ok((length, client)) = socket.recv_from(&mut packet).await else { continue };
+            let Some(query) = dns::Query::parse(&packet[..length]) else { continue };
+            let address = query.host.as_ref().and_then(|host| {
+                let mut event = ruling(&self.egress_policy.rules(), host, None);
+                if event.decision != Outcome::Deny {
+                    if let Some(address) = self.stand_in(host, &mut tasks) {
+                        return Some(address);
+                    }
+                    let remedy = "Use the proxy variables, which need no lookup";
+                    event.reason = format!("This sandbox has looked up {MOST_NAMES} names already. {remedy}.");
+                    (event.decision, event.rule, event.source) = (Outcome::Deny, None, None);
+                }
+                // One lookup is a burst of queries, one for each kind of address.
+                if refused.as_ref().is_none_or(|(name, at)| name != host || at.elapsed() > Duration::from_millis(100)) {
+                    let _ = self.egress_policy.record(event);
+                    refused = Some((host.clone(), Instant::now()));
+                }
+                None
+            });
+            let _ = socket.send_to(&query.answer(address), client).await;
+        }
+    }
+
+    /// Gives `host` an address, if one is left, and listens there.
+    fn stand_in(self: &Rc<Self>, host: &Host, tasks: &mut JoinSet<()>) -> Option<Ipv4Addr> {
+        let mut names = self.names.borrow_mut();
+        let place = names.iter().position(|name| name == host).unwrap_or(names.len());
+        if place == names.len() {
+            (place < MOST_NAMES).then(|| names.push(host.clone()))?;
+        }
+        let address = Ipv4Addr::from_bits(FIRST_STAND_IN + place as u32);
+        self.listen_for(host, address, tasks);
+        Some(address)
+    }
+
+    fn listen_for(self: &Rc<Self>, host: &Host, address: Ipv4Addr, tasks: &mut JoinSet<()>) {
+        let rules = self.egress_policy.rules();
+        let listed = rules.network.allowed_domains.iter().filter(|entry| entry.value.names(host));
+        for port in listed.filter_map(|entry| entry.value.port()).chain(USUAL_PORTS) {
+            // It fails where the job has a server of its own on every address, and the client then reaches that.
+            let _ = self.listen(address, port, tasks);
+        }
+    }
+}
