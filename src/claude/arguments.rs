@@ -259,7 +259,9 @@ fn needs(flag: &str, wanted: &'static str) -> Error {
 
 /// A rule's parentheses end where one is followed by a separator and they are balanced, or at the end of the list.
 fn split_rules(list: &str) -> Vec<&str> {
-    let (mut rules, mut start, mut depth) = (Vec::new(), 0, 0_usize);
+    let mut rules = Vec::new();
+    let mut start = 0;
+    let mut depth = 0_usize;
     let mut chars = list.char_indices();
     while let Some((at, c)) = chars.next() {
         match c {

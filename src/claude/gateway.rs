@@ -73,7 +73,8 @@ pub fn apply(env: &mut Environment, layered: &Layered, places: &Places, options:
     let is_hosts_choice = env.get("CLAUDE_CODE_PROVIDER_MANAGED_BY_HOST").is_some_and(is_on);
     for settings in all_settings(layered, places, options)? {
         gateway.credential_files.extend(credential_file(&settings));
-        let (file, standing) = (&settings.name, settings.standing);
+        let file = &settings.name;
+        let standing = settings.standing;
         if standing != Standing::Untrusted {
             gateway.has_key_helper |= settings.value["apiKeyHelper"].as_str().is_some_and(|helper| !helper.is_empty());
         }
@@ -98,7 +99,10 @@ pub fn apply(env: &mut Environment, layered: &Layered, places: &Places, options:
         return Err(Error::new(name, cause).remedy(remedy));
     }
     // The key may be meant for that endpoint alone, so the usual one does not get it in its place.
-    if let Some((file, name)) = untrusted.first().filter(|_| env.get(ADDRESS).is_none() && !is_hosts_choice) {
+    if env.get(ADDRESS).is_none()
+        && !is_hosts_choice
+        && let Some((file, name)) = untrusted.first()
+    {
         return Err(Error::new(
             file,
             format!("`env.{name}` sends the model's requests elsewhere, and the file is not trusted"),

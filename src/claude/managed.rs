@@ -171,7 +171,9 @@ pub fn without_policy_keys(mut settings: Value) -> Value {
 pub fn merge(into: &mut Value, from: Value) {
     match (into, from) {
         (Value::Object(into), Value::Object(from)) => {
-            from.into_iter().for_each(|(key, value)| merge(into.entry(key).or_insert(Value::Null), value))
+            for (key, value) in from {
+                merge(into.entry(key).or_insert(Value::Null), value);
+            }
         }
         (Value::Array(into), Value::Array(from)) => into.extend(from),
         (into, from) => *into = from,

@@ -69,7 +69,7 @@ impl Copies {
     pub fn reconcile(&mut self, session: &Session) -> Vec<String> {
         let Some(directory) = &self.directory else { return Vec::new() };
         let messages: Vec<_> = self.pairs.iter_mut().filter_map(|pair| pair.reconcile(directory)).collect();
-        messages.iter().for_each(|message| session.notice(NoticeKind::Protected, message.clone()));
+        messages.iter().for_each(|message| session.log.notice(NoticeKind::Protected, message.clone()));
         messages
     }
 }

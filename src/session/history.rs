@@ -58,8 +58,8 @@ impl History {
             view: View::Live,
             thorough: false,
         };
-        let sandbox = session.begin_sandbox(planner::plan(&policy, &machine).ok()?.plan, None, &[]).ok()?;
-        session.finish_sandbox(&sandbox).ok()?;
+        let sandbox = session.sandboxes.begin(planner::plan(&policy, &machine).ok()?.plan, None, &[]).ok()?;
+        session.sandboxes.finish(&sandbox).ok()?;
         let mut file = File::from(rustix::fs::memfd_create("tips", rustix::fs::MemfdFlags::CLOEXEC).ok()?);
         file.write_all(tips.iter().map(|id| format!("{id}\n")).collect::<String>().as_bytes()).ok()?;
         Some(Self { sandbox, tips: file, deadline: Instant::now() + PATIENCE })

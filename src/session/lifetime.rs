@@ -110,23 +110,26 @@ pub async fn wait(session: &Session, enclosure: &Enclosure, process: &Process, t
     rounds.reset();
     let limit = session.policy().limits.wall_time.clone();
     let mut time_up = limit.as_ref().and_then(|limit| Instant::now().checked_add(limit.value));
-    let (mut kill_at, mut out_of_time) = (None, None);
+    let mut kill_at = None;
+    let mut out_of_time = None;
     let pass_on = |signal| {
         process.signal(signal);
         if signal == Signal::SIGTERM {
             // A paused job could not act on it.
-            let _ = session.set_paused(false);
+            let _ = session.sandboxes.set_paused(false);
         }
     };
     let is_suspended = Cell::new(false);
     let set_suspended = |suspended| {
         if is_suspended.replace(suspended) != suspended {
-            session.each_sandbox(|sandbox| sandbox.suspend(suspended));
+            session.sandboxes.each(|sandbox| sandbox.suspend(suspended));
         }
     };
     let suspend = |deadline| {
         set_suspended(true);
-        terminal.into_iter().for_each(Terminal::release_keyboard);
+        if let Some(terminal) = terminal {
+            terminal.release_keyboard();
+        }
         session.signals.stop_caller(deadline);
     };
     let outcome = loop {
@@ -136,19 +139,27 @@ pub async fn wait(session: &Session, enclosure: &Enclosure, process: &Process, t
                 None if terminal.is_some_and(Terminal::is_raw) => suspend(time_up.or(kill_at)),
                 None => process.signal(Signal::SIGCONT),
             },
-            () = session.failed.notified() => break KILLED,
+            () = session.failure.wait() => break KILLED,
             Some(signal) = session.signals.next() => match signal {
                 Signal::SIGKILL => break KILLED,
-                Signal::SIGWINCH => terminal.into_iter().for_each(Terminal::resize),
+                Signal::SIGWINCH => {
+                    if let Some(terminal) = terminal {
+                        terminal.resize();
+                    }
+                }
                 Signal::SIGTSTP => suspend(time_up.or(kill_at)),
                 IN_BACKGROUND => set_suspended(false),
                 IN_FOREGROUND => {
-                    terminal.into_iter().for_each(Terminal::take_keyboard);
+                    if let Some(terminal) = terminal {
+                        terminal.take_keyboard();
+                    }
                     set_suspended(false);
                 }
                 _ => {
                     pass_on(signal);
-                    kill_at = kill_at.or(matches!(signal, Signal::SIGTERM | Signal::SIGHUP).then(|| Instant::now() + GRACE));
+                    if kill_at.is_none() && matches!(signal, Signal::SIGTERM | Signal::SIGHUP) {
+                        kill_at = Some(Instant::now() + GRACE);
+                    }
                 }
             },
             () = at(time_up) => {
@@ -157,29 +168,29 @@ pub async fn wait(session: &Session, enclosure: &Enclosure, process: &Process, t
                 pass_on(Signal::SIGTERM);
                 time_up = None;
                 kill_at = Some(Instant::now() + GRACE);
-                session.notice(NoticeKind::Limit, message.clone());
+                session.log.notice(NoticeKind::Limit, message.clone());
                 out_of_time = Some(message);
             }
             () = at(kill_at) => break KILLED,
             _ = rounds.tick() => {
-                if session.check_sandboxes().is_err() {
+                if session.sandboxes.check().is_err() {
                     break KILLED;
                 }
-                session.renew_pause();
+                session.sandboxes.renew_pause();
                 enclosure.tend(session);
                 // While the log is away, calls are denied; this is also what finds it again.
-                let _ = session.authority.sync();
+                let _ = session.log.authority.sync();
             }
         }
     };
-    session.pause.lapse();
+    session.sandboxes.forget_pause();
     let status = outcome.status();
     match (out_of_time, outcome) {
         (Some(reason), _) => Ending { status: OUT_OF_TIME, reason },
         (None, Outcome::Exited(code)) => Ending { status, reason: format!("exited with status {code}") },
         (None, Outcome::Signalled(signal)) => Ending { status, reason: format!("killed by signal {signal}") },
         (None, Outcome::NotStarted { cause, .. }) => {
-            session.tell(&cause);
+            session.log.tell(&cause);
             Ending { status, reason: cause }
         }
     }

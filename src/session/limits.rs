@@ -4,9 +4,8 @@ use std::cell::RefCell;
 use std::io;
 use std::time::Duration;
 
-use super::lifetime::Ending;
-use super::{Error, Request, Session};
-use crate::audit::NoticeKind;
+use super::error::Error;
+use super::launch::Request;
 use crate::cgroup::{Groups, Limit};
 use crate::planner::Environment;
 use crate::policy::{Origin, Places, Policy};
@@ -15,7 +14,7 @@ use crate::policy::{Origin, Places, Policy};
 pub struct Limits {
     groups: RefCell<Groups>,
     /// Those that the groups enforce, with their keys.
-    held: Vec<(&'static str, Limit, Origin)>,
+    by_groups: Vec<(&'static str, Limit, Origin)>,
     /// Without control groups, the kernel can still count each sandbox's tasks.
     pub tasks_by_rlimit: Option<u64>,
 }
@@ -27,22 +26,22 @@ impl Limits {
 
     fn of(policy: &Policy) -> Vec<(&'static str, Limit, Origin)> {
         let from = &policy.limits;
-        let held = [
+        let by_groups = [
             from.memory_bytes
                 .as_ref()
                 .map(|limit| ("limits.memory", Limit::MemoryBytes(limit.value), limit.origin.clone())),
             from.cpu_percent.as_ref().map(|limit| ("limits.cpu", Limit::CpuPercent(limit.value), limit.origin.clone())),
             from.tasks.as_ref().map(|limit| ("limits.tasks", Limit::Tasks(limit.value), limit.origin.clone())),
         ];
-        held.into_iter().flatten().collect()
+        by_groups.into_iter().flatten().collect()
     }
 
     pub async fn set(policy: &Policy, request: &Request) -> Result<Self, Error> {
-        let held = Self::of(policy);
-        let Some((key, first, origin)) = held.first().cloned() else { return Ok(Self::default()) };
-        let wanted: Vec<_> = held.iter().map(|(_, limit, _)| *limit).collect();
+        let by_groups = Self::of(policy);
+        let Some((key, first, origin)) = by_groups.first().cloned() else { return Ok(Self::default()) };
+        let wanted: Vec<_> = by_groups.iter().map(|(_, limit, _)| *limit).collect();
         match (make_groups(&wanted, &request.places, &request.env).await, first) {
-            (Ok(groups), _) => Ok(Self { groups: groups.into(), held, tasks_by_rlimit: None }),
+            (Ok(groups), _) => Ok(Self { groups: groups.into(), by_groups, tasks_by_rlimit: None }),
             // The kernel does not count root's tasks.
             (Err(_), Limit::Tasks(tasks)) if request.places.uid != 0 => {
                 Ok(Self { tasks_by_rlimit: Some(tasks), ..Self::default() })
@@ -56,23 +55,24 @@ impl Limits {
     }
 
     pub fn enforced(&self) -> impl Iterator<Item = &'static str> + use<> {
-        let keys: Vec<_> = self.held.iter().map(|(key, ..)| *key).collect();
+        let keys: Vec<_> = self.by_groups.iter().map(|(key, ..)| *key).collect();
         keys.into_iter().chain(self.tasks_by_rlimit.map(|_| "limits.tasks by rlimit"))
     }
 
-    /// Adds to an ending each limit that the session ran into.
-    pub fn explain(&self, session: &Session, mut ending: Ending) -> Ending {
-        for (key, limit, origin) in self.held.iter().filter(|(_, limit, _)| self.groups.borrow().has_hit(*limit)) {
+    /// Says which limits the session ran into.
+    pub fn hits(&self) -> Vec<String> {
+        let mut messages = Vec::new();
+        for (key, limit, origin) in &self.by_groups {
             let effect = match limit {
                 Limit::MemoryBytes(_) => "a process was killed for want of memory",
                 Limit::Tasks(_) => "a new process or thread was refused",
                 Limit::CpuPercent(_) => "the session was slowed down",
             };
-            let message = format!("{effect} ({key}, {origin})");
-            ending.reason = format!("{}; {message}", ending.reason);
-            session.notice(NoticeKind::Limit, message);
+            if self.groups.borrow().has_hit(*limit) {
+                messages.push(format!("{effect} ({key}, {origin})"));
+            }
         }
-        ending
+        messages
     }
 
     /// Removes the groups, which are empty by now.
@@ -101,7 +101,8 @@ async fn enter_own_scope(places: &Places, env: &Environment) -> Result<(), Box<d
         Some(directory) => zbus::connection::Builder::address(&*format!("unix:path={directory}/bus")),
         None => return Err("there is no user session".into()),
     };
-    let (bus, pid) = (bus.build().await?, std::process::id());
+    let bus = bus.build().await?;
+    let pid = std::process::id();
     let name = format!("corral-{pid}.scope");
     let properties: Vec<(&str, zbus::Variant<'_>)> =
         vec![("PIDs", vec![pid].into()), ("Delegate", true.into()), ("CollectMode", "inactive-or-failed".into())];

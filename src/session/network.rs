@@ -16,6 +16,7 @@ use super::approvals::Question;
 use super::{Error, Session};
 use crate::audit::{self, Decider, Event, Outcome};
 use crate::authority::Choice;
+use crate::planner::Environment;
 use crate::policy::{Policy, Sourced, Unlisted};
 use crate::proxy::{self, Consent, EgressPolicy, Rules, Traffic, Upstream};
 use crate::rule::Host;
@@ -24,6 +25,18 @@ use crate::sandbox::{Sandbox, SocketKind};
 /// What Claude Code's own sandbox calls this question, so that a `canUseTool` callback may know it already.
 const QUESTION: &str = "SandboxNetworkAccess";
 const MOST_QUESTIONS: usize = 256;
+
+/// What the ways out of a session's sandboxes share.
+pub struct Network {
+    pub upstream: Rc<Upstream>,
+    pub answers: Answers,
+}
+
+impl Network {
+    pub fn new(env: &Environment) -> Self {
+        Self { upstream: Upstream::from_env(env).into(), answers: Answers::default() }
+    }
+}
 
 /// What people have said of unlisted hosts. Each host and port is asked about until somebody answers.
 #[derive(Default)]
@@ -120,7 +133,8 @@ pub fn attach(session: &Rc<Session>, sandbox: &Rc<Sandbox>, role: SandboxRole) -
 
 impl EgressPolicy for SessionEgress {
     fn rules(&self) -> Rc<Rules> {
-        let (policy, mut cached) = (self.session.policy(), self.rules.borrow_mut());
+        let policy = self.session.policy();
+        let mut cached = self.rules.borrow_mut();
         if !Arc::ptr_eq(&cached.0, &policy) {
             *cached = (policy.clone(), Rc::new(self.role.rules(&policy)));
         }
@@ -128,7 +142,7 @@ impl EgressPolicy for SessionEgress {
     }
 
     fn upstream(&self) -> &Upstream {
-        &self.session.upstream
+        &self.session.network.upstream
     }
 
     fn socket(&self, kind: SocketKind, address: SocketAddr) -> io::Result<OwnedFd> {
@@ -146,29 +160,29 @@ impl EgressPolicy for SessionEgress {
             (event.decision, event.reason) = (Outcome::Deny, format!("The connection could not be recorded: {error}."));
         }
         let refusal = io::Error::other(event.reason.clone());
-        self.session.note(&Event::Network(event));
+        self.session.log.note(&Event::Network(event));
         Err(refusal)
     }
 
     async fn ask(&self, host: &Host, port: u16, mut denial: audit::Network) -> Consent {
         self.attribute(&mut denial);
-        self.session.await_answer(&Event::Network(denial), self.consent(host, port)).await
+        self.session.log.await_answer(&Event::Network(denial), self.consent(host, port)).await
     }
 
     async fn rules_changed(&self) {
-        self.session.policy_changed.notified().await;
+        self.session.policies.await_change().await;
     }
 }
 
 impl SessionEgress {
     fn attribute(&self, event: &mut audit::Network) {
-        event.tool_use_id.clone_from(&self.session.latest_call.borrow());
+        event.tool_use_id = self.session.log.latest_call();
         event.mcp_server = if let SandboxRole::Server(name) = &self.role { Some(name.clone()) } else { None };
     }
 
     /// Connections that wait at the same time share one question.
     async fn consent(&self, host: &Host, port: u16) -> Consent {
-        let Some(answer) = self.session.hosts.entry(host, port) else {
+        let Some(answer) = self.session.network.answers.entry(host, port) else {
             return Consent { allowed: false, decided_by: Decider::Nobody, approver: None };
         };
         let ask = async || {

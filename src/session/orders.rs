@@ -1,6 +1,7 @@
 //! Carries out what the daemon asks of a session.
 
 use std::os::fd::OwnedFd;
+use std::pin::Pin;
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -9,9 +10,8 @@ use serde_json::Value;
 use tokio::sync::mpsc;
 use tokio::task::spawn_local;
 
-use super::agent::Relay;
 use super::launch::Launch;
-use super::{Error, Session, revision};
+use super::{Error, Session, policies};
 use crate::audit::Event;
 use crate::authority::{Authority, Order};
 use crate::channel::Channel;
@@ -19,6 +19,16 @@ use crate::wire::waiting::Receive;
 
 /// How often a session that waits to start looks for its daemon. Most have started before the first time.
 const LOOK_EVERY: Duration = Duration::from_millis(200);
+
+/// An order's answer, or why it failed.
+pub type Reply = Result<Value, String>;
+/// Carries out a prompt or a control request.
+pub type Steering = Rc<dyn Fn(Steer) -> Pin<Box<dyn Future<Output = Reply>>>>;
+
+pub enum Steer {
+    Prompt(String),
+    Control(Value),
+}
 
 /// Serves orders while `wait` holds up a session's start. It returns `None` if the session is stopped.
 pub async fn obey_before_start<T>(
@@ -31,7 +41,11 @@ pub async fn obey_before_start<T>(
     let serve = async {
         loop {
             tokio::time::sleep(LOOK_EVERY).await;
-            let (Ok(()), Ok(daemon)) = (authority.catch_up(), connections.try_recv()) else { continue };
+            let caught_up = authority.catch_up();
+            let Ok(daemon) = connections.try_recv() else { continue };
+            if caught_up.is_err() {
+                continue;
+            }
             while let Ok(Some((order, reply))) = daemon.next::<Order>().await {
                 match order {
                     Order::Stop | Order::Evict(_) => {
@@ -42,7 +56,7 @@ pub async fn obey_before_start<T>(
                     Order::Reload(installed) => {
                         let places = &mut launch.request.places;
                         places.installed = places.installed.as_ref().and(Some(installed));
-                        launch.sources = revision::load_again(launch.request.policy.as_deref(), places)?;
+                        launch.sources = policies::load_again(launch.request.policy.as_deref(), places)?;
                         answer(reply, &Ok(false.into()));
                     }
                     _ => answer(reply, &Err("the session is still starting. Try again".into())),
@@ -54,38 +68,45 @@ pub async fn obey_before_start<T>(
 }
 
 fn answer(reply: Vec<OwnedFd>, outcome: &Result<Value, String>) {
-    reply.into_iter().for_each(|reply| drop(Channel::from(reply).send(outcome, &[])));
+    for reply in reply {
+        let _ = Channel::from(reply).send(outcome, &[]);
+    }
 }
 
-/// Serves orders from now on. Only an agent whose messages pass through a `relay` can be steered.
-pub fn obey(session: &Rc<Session>, relay: Option<Rc<Relay>>) {
-    let (session, Some(mut connections)) = (session.clone(), session.orders.take()) else { return };
+/// Serves orders from now on. Only an agent whose messages pass through the relay has a `steering`.
+pub fn obey(session: &Rc<Session>, steering: Option<Steering>) {
+    let Some(mut connections) = session.orders.take() else { return };
+    let session = session.clone();
     spawn_local(async move {
         while let Some(daemon) = connections.recv().await {
             while let Ok(Some((order, reply))) = daemon.next::<Order>().await {
-                let (session, relay) = (session.clone(), relay.clone());
+                let session = session.clone();
+                let steering = steering.clone();
                 spawn_local(async move {
-                    answer(reply, &carry_out(&session, relay, order).await);
+                    answer(reply, &carry_out(&session, steering, order).await);
                 });
             }
         }
     });
 }
 
-async fn carry_out(session: &Session, relay: Option<Rc<Relay>>, order: Order) -> Result<Value, String> {
-    let relay = relay.ok_or("only an agent that runs without a terminal takes prompts and control requests");
+async fn carry_out(session: &Session, steering: Option<Steering>, order: Order) -> Reply {
+    let steering = steering.ok_or("only an agent that runs without a terminal takes prompts and control requests");
     match order {
         Order::Stop => session.signals.send(Signal::SIGTERM).await,
-        Order::Evict(message) => session.fail(crate::authority::Error::Daemon(message).into()),
+        Order::Evict(message) => session.failure.set(crate::authority::Error::Daemon(message).into()),
         Order::Pause(paused) => {
-            session.set_paused(paused).map_err(|cause| format!("cannot thaw the session: {cause}. Stop it"))?;
-            session.note(&Event::Pause { paused });
+            session
+                .sandboxes
+                .set_paused(paused)
+                .map_err(|cause| format!("cannot thaw the session: {cause}. Stop it"))?;
+            session.log.note(&Event::Pause { paused });
         }
         Order::Reload(installed) => {
-            return session.reload(installed).map(Value::from).map_err(|error| error.to_string());
+            return session.policies.reload(installed).map(Value::from).map_err(|error| error.to_string());
         }
-        Order::Send(prompt) => relay?.submit(&prompt)?,
-        Order::Control(request) => return relay?.control(request).await,
+        Order::Send(prompt) => return steering?(Steer::Prompt(prompt)).await,
+        Order::Control(request) => return steering?(Steer::Control(request)).await,
     }
     Ok(Value::Null)
 }

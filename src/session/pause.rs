@@ -4,7 +4,6 @@ use std::cell::{Cell, RefCell};
 use std::collections::HashSet;
 use std::io;
 
-use super::Session;
 use crate::cgroup::Freezer;
 use crate::processes;
 
@@ -22,9 +21,8 @@ impl Pause {
         self.is_on.get()
     }
 
-    /// Lets later sandboxes run, and wakes nothing.
-    pub fn lapse(&self) {
-        self.is_on.set(false);
+    pub fn set(&self, is_on: bool) {
+        self.is_on.set(is_on);
     }
 
     /// Removes the freezer, which is empty by now.
@@ -33,42 +31,35 @@ impl Pause {
     }
 
     /// Keepers and inits stay awake. They answer the supervisor, and end their sandboxes when it goes.
-    fn freeze(&self) -> io::Result<()> {
-        let (mut freezer, mut seen) = (self.freezer.borrow_mut(), HashSet::new());
-        freezer.iter().try_for_each(|freezer| freezer.set(true))?;
+    pub fn freeze(&self) -> io::Result<()> {
+        let mut freezer = self.freezer.borrow_mut();
+        if let Some(freezer) = &*freezer {
+            freezer.set(true)?;
+        }
+        let mut seen = HashSet::new();
         for _ in 0..MOST_ROUNDS {
             let (inits, mut jobs) = inits_and_jobs()?;
             jobs.retain(|pid| seen.insert(*pid));
-            let (Some(init), false) = (inits.first(), jobs.is_empty()) else { break };
+            let Some(init) = inits.first() else { break };
+            if jobs.is_empty() {
+                break;
+            }
             let freezer = match &mut *freezer {
                 Some(freezer) => freezer,
                 none => none.insert(Freezer::below(*init)?),
             };
-            // A process may have ended since it was listed.
-            jobs.into_iter().for_each(|pid| drop(freezer.admit(pid)));
+            for pid in jobs {
+                // It may have ended since it was listed.
+                let _ = freezer.admit(pid);
+            }
         }
         Ok(())
     }
-}
 
-impl Session {
-    pub(super) fn set_paused(&self, paused: bool) -> io::Result<()> {
-        self.pause.is_on.set(paused);
-        self.each_sandbox(|sandbox| sandbox.pause(paused));
-        if !paused {
-            return self.pause.freezer.borrow().iter().try_for_each(|freezer| freezer.set(false));
-        }
-        // Once init has answered, it starts no program. It would wait for ever for one that froze as it started.
-        self.each_sandbox(|sandbox| _ = sandbox.exists("/".as_ref()));
-        // Without a freezer, `renew_pause` is all there is.
-        let _ = self.pause.freeze();
-        Ok(())
-    }
-
-    /// Stops again whatever a signal has continued.
-    pub(super) fn renew_pause(&self) {
-        if self.pause.is_on() {
-            self.each_sandbox(|sandbox| sandbox.pause(true));
+    pub fn thaw(&self) -> io::Result<()> {
+        match &*self.freezer.borrow() {
+            Some(freezer) => freezer.set(false),
+            None => Ok(()),
         }
     }
 }

@@ -4,7 +4,7 @@ use std::ffi::OsString;
 
 use serde_json::json;
 
-use super::enclosure::Site;
+use super::enclosure::UnfinishedEnclosure;
 use super::launch::Launch;
 use super::terminal::{self, Terminal};
 use super::{Error, Session, Summary, lifetime, orders};
@@ -14,7 +14,7 @@ use crate::sandbox::Plan;
 /// `amend` may add to the sandbox's plan.
 pub async fn run(launch: Launch, argv: Vec<OsString>, amend: impl Fn(&mut Plan)) -> Result<Summary, Error> {
     let layered = layers::effective(&launch.sources, &launch.request.places, &json!({}))?;
-    let begin = |session: &Session| Site::begin(session, &terminal::plain_streams(), &amend);
+    let begin = |session: &Session| UnfinishedEnclosure::begin(session, &terminal::plain_streams(), &amend);
     Session::run(launch, json!({}), &layered, begin, async |session, enclosure| {
         orders::obey(&session, None);
         let terminal = Terminal::attach(&session, &enclosure.sandbox)?;

@@ -21,10 +21,10 @@ impl Session {
     pub(super) async fn await_start_record(&self, since: Instant) -> Result<Option<Signal>, Error> {
         tokio::select! {
             biased;
-            settled = self.await_log(since) => settled.map(|()| None),
+            written = self.await_log(since) => written.map(|()| None),
             signal = self.told_to_end() => Ok(Some(signal)),
             // Nothing has run yet, so nothing is lost.
-            () = tokio::time::sleep_until((since + LONGEST_WAIT).into()) => Ok(self.authority.flush().map(|()| None)?),
+            () = tokio::time::sleep_until((since + LONGEST_WAIT).into()) => Ok(self.log.authority.flush().map(|()| None)?),
         }
     }
 
@@ -33,7 +33,8 @@ impl Session {
     pub(super) async fn record_end(&self, ending: &Result<Ending, Error>, since: Instant) -> Result<(), Error> {
         let given_up = async {
             let listen = |kind| signal(kind).map_err(Error::system("listen for signals"));
-            let (mut terminate, mut interrupt) = (listen(SignalKind::terminate())?, listen(SignalKind::interrupt())?);
+            let mut terminate = listen(SignalKind::terminate())?;
+            let mut interrupt = listen(SignalKind::interrupt())?;
             // The statuses from this one up stand for a time limit, a failure or a signal.
             let was_cut_short = !ending.as_ref().is_ok_and(|ending| ending.status < OUT_OF_TIME);
             let wait = if was_cut_short || self.signals.was_told_to_end() { TELL_AFTER } else { LONGEST_WAIT };
@@ -56,13 +57,13 @@ impl Session {
     async fn await_log(&self, since: Instant) -> Result<(), Error> {
         let mut has_told = false;
         loop {
-            match self.authority.flush() {
+            match self.log.authority.flush() {
                 Err(error @ (Unreachable(_) | Hung)) if !has_told && since.elapsed() >= TELL_AFTER => {
-                    self.tell(&format!("{error}; waiting for that"));
+                    self.log.tell(&format!("{error}; waiting for that"));
                     has_told = true;
                 }
                 Err(Unreachable(_) | Hung) => {}
-                settled => return Ok(settled?),
+                written => return Ok(written?),
             }
             tokio::time::sleep(TRY_EVERY).await;
         }
@@ -79,11 +80,11 @@ impl Session {
 
     fn free_caller(&self, ending: &Result<Ending, Error>) {
         let Some(caller) = self.launch.host.as_ref().and_then(|host| host.caller.as_ref()) else { return };
-        self.tell("the session has ended. Its last records will be written when the daemon is back");
+        self.log.tell("the session has ended. Its last records will be written when the daemon is back");
         // Whoever reads the caller's output waits until every copy of it is closed.
         if let Ok(null) = File::options().read(true).write(true).open("/dev/null") {
             let _ = (nix::unistd::dup2_stdin(&null), nix::unistd::dup2_stdout(&null), nix::unistd::dup2_stderr(&null));
         }
-        let _ = caller.send(&Summary::new(ending.as_ref().map(|ending| ending.status), self.denials.take()), &[]);
+        let _ = caller.send(&Summary::new(ending.as_ref().map(|ending| ending.status), self.log.take_denials()), &[]);
     }
 }

@@ -55,7 +55,8 @@ impl Shell {
         let shell = Rc::new(Self { session, was_told_to_stop: Cell::new(false) });
         // What `nohup` or a script's `&` has set to be ignored stays so.
         for kind in PASSED_ON.into_iter().filter(|kind| !sys::is_ignored(*kind)) {
-            let (mut stream, shell) = (signal(SignalKind::from_raw(kind as i32))?, shell.clone());
+            let mut stream = signal(SignalKind::from_raw(kind as i32))?;
+            let shell = shell.clone();
             spawn_local(async move {
                 while stream.recv().await.is_some() && shell.session.send(kind).await.is_ok() {
                     shell.was_told_to_stop.set(shell.was_told_to_stop.get() || kind == Signal::SIGTSTP);

@@ -53,7 +53,7 @@ struct Find {
 /// It would be the same at every launch in a large tree, so only the log hears of it.
 fn note_unfinished(session: &Session, when: &str) {
     let message = format!("the workspace is large, and only its top was searched for built-in protected names {when}");
-    session.note(&Event::Notice { kind: NoticeKind::Survey, message });
+    session.log.note(&Event::Notice { kind: NoticeKind::Survey, message });
 }
 
 /// A path that cannot be examined may well be there.
@@ -81,7 +81,7 @@ impl Sweep {
         }
         let present = survey.paths.keys().filter(|path| is_present(path)).chain(&survey.unreadable);
         let workspace = &session.places().cwd;
-        let own = Repository::at(&session.first_policy.setup.repository.as_ref().unwrap_or(workspace).join(".git"));
+        let own = Repository::at(&session.policies.first.setup.repository.as_ref().unwrap_or(workspace).join(".git"));
         // One that appears at the top would count at the next launch, so that place is watched even if it is empty.
         let watched: BTreeSet<_> = survey.repositories.iter().cloned().chain([workspace.join(".git")]).collect();
         let repositories = survey.repositories.iter().filter_map(|entry| Repository::at(entry));
@@ -247,7 +247,7 @@ impl Sweep {
         };
         // After a move, the name can appear again.
         self.reported.extend((kind == NoticeKind::Protected).then_some(path));
-        session.notice(kind, message.clone());
+        session.log.notice(kind, message.clone());
         Some(message)
     }
 

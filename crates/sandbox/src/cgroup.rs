@@ -83,12 +83,11 @@ fn make_child(parent: &Path) -> io::Result<PathBuf> {
 
 /// The kernel refuses while a process is left in the group.
 fn remove(group: &Path) {
-    fs::read_dir(group)
-        .into_iter()
-        .flatten()
-        .flatten()
-        .filter(|entry| entry.path().is_dir())
-        .for_each(|entry| remove(&entry.path()));
+    for entry in fs::read_dir(group).into_iter().flatten().flatten() {
+        if entry.path().is_dir() {
+            remove(&entry.path());
+        }
+    }
     let _ = fs::remove_dir(group);
 }
 
@@ -106,7 +105,9 @@ impl Groups {
                 enable(&parent, limit.controller())?;
             }
             let group = make_child(&parent)?;
-            groups.0.extend((!groups.0.contains(&group)).then(|| group.clone()));
+            if !groups.0.contains(&group) {
+                groups.0.push(group.clone());
+            }
             for (rank, (name, value)) in limit.settings(unified).into_iter().enumerate() {
                 let file = group.join(name);
                 if rank == 0 || file.exists() {
@@ -121,7 +122,10 @@ impl Groups {
     }
 
     pub fn admit(&self, pid: u32) -> io::Result<()> {
-        self.0.iter().try_for_each(|group| write(&group.join("cgroup.procs"), &pid.to_string()))
+        for group in &self.0 {
+            write(&group.join("cgroup.procs"), &pid.to_string())?;
+        }
+        Ok(())
     }
 
     /// Whether a process was killed, refused or slowed for this limit.
@@ -139,7 +143,9 @@ impl Groups {
 
 impl Drop for Groups {
     fn drop(&mut self) {
-        self.0.iter().for_each(|group| remove(group));
+        for group in &self.0 {
+            remove(group);
+        }
     }
 }
 
@@ -179,7 +185,8 @@ impl Drop for Freezer {
 
 /// A group that hands a controller down may hold no process itself, so we step aside if we are alone in it.
 fn enable(group: &Path, controller: &str) -> io::Result<()> {
-    let (control, us) = (group.join("cgroup.subtree_control"), std::process::id().to_string());
+    let control = group.join("cgroup.subtree_control");
+    let us = std::process::id().to_string();
     if lists(&control, controller) {
         return Ok(());
     }
@@ -217,8 +224,9 @@ pub fn delegate(uid: u32, gid: u32, ours_alone: bool) {
 
 /// Removes the groups that [`delegate`] made for a child of this process.
 pub fn withdraw(pid: u32) {
-    CONTROLLERS
-        .iter()
-        .filter_map(|controller| own_group(controller).ok())
-        .for_each(|(group, _)| remove(&group.join(format!("{PREFIX}{pid}"))));
+    for controller in CONTROLLERS {
+        if let Ok((group, _)) = own_group(controller) {
+            remove(&group.join(format!("{PREFIX}{pid}")));
+        }
+    }
 }

@@ -230,20 +230,21 @@ mod tests {
     }
 
     proptest::proptest! {
-        #![proptest_config(crate::seeded(500))]
+            #![proptest_config(crate::seeded(500))]
 
-        #[test]
-        fn a_bad_packet_is_an_error_and_the_next_message_arrives_whole(
-            packet in proptest::prop_oneof!["[\\x00\\[{\"1]{1,3}", "(?s).{1,3000}"],
-            with_pipe: bool,
-            length in INLINE_BYTES - 8..INLINE_BYTES + 8,
-        ) {
-            let ((a, b), (pipe, _open)) = (Channel::pair()?, io::pipe()?);
-            a.send_packet(packet.as_bytes(), &[pipe.as_fd()][..with_pipe.into()])?;
-            a.send(&"x".repeat(length), &[])?;
-            proptest::prop_assert!(b.receive::<[bool; 2]>().is_err());
-            let (text, descriptors) = b.receive::<String>()?.unwrap();
-            proptest::prop_assert_eq!((text.len(), descriptors.len()), (length, 0));
+            #[test]
+            fn a_bad_packet_is_an_error_and_the_next_message_arrives_whole(
+                packet in proptest::prop_oneof!["[\\x00\\[{\"1]{1,3}", "(?s).{1,3000}"],
+                with_pipe: bool,
+                length in INLINE_BYTES - 8..INLINE_BYTES + 8,
+            ) {
+    let (a, b) = Channel::pair()?;
+    let (pipe, _open) = io::pipe()?;
+                a.send_packet(packet.as_bytes(), &[pipe.as_fd()][..with_pipe.into()])?;
+                a.send(&"x".repeat(length), &[])?;
+                proptest::prop_assert!(b.receive::<[bool; 2]>().is_err());
+                let (text, descriptors) = b.receive::<String>()?.unwrap();
+                proptest::prop_assert_eq!((text.len(), descriptors.len()), (length, 0));
+            }
         }
-    }
 }

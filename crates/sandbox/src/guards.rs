@@ -45,9 +45,10 @@ fn pin_directory(target: &OwnedFd, facts: &Statx) -> io::Result<()> {
 }
 
 pub(super) fn apply(guards: &[Guard]) -> Result<(), Error> {
-    guards
-        .iter()
-        .try_for_each(|guard| cover(guard, false).map(drop).step(format_args!("protect {}", guard.path.display())))
+    for guard in guards {
+        cover(guard, false).step(format_args!("protect {}", guard.path.display()))?;
+    }
+    Ok(())
 }
 
 /// Covers each path that is bare: the kernel takes a mount away when the host replaces or removes its file. Returns

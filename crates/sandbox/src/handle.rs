@@ -46,7 +46,8 @@ impl Sandbox {
     ///
     /// `admit` is given the id of the first process, before that has started any other.
     pub fn new(admit: impl FnOnce(u32) -> io::Result<()>) -> Result<Self, Error> {
-        let ((keeper, keepers_end), (init, inits_end)) = (Channel::pair().step(START)?, Channel::pair().step(START)?);
+        let (keeper, keepers_end) = Channel::pair().step(START)?;
+        let (init, inits_end) = Channel::pair().step(START)?;
         let process = programs::sandbox_helper()
             .step(START)?
             .env_clear()

@@ -69,7 +69,9 @@ fn serve(supervisor: &Channel) -> io::Result<()> {
     // A job can send process 1 only the signals that it has handlers for, and Rust installs these two.
     (child_ended | Signal::SIGSEGV | Signal::SIGBUS).thread_block()?;
     let endings = SignalFd::with_flags(&child_ended, SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK)?;
-    let (mut running, mut paused, mut held) = (Running::new(), false, Vec::new());
+    let mut running = Running::new();
+    let mut paused = false;
+    let mut held = Vec::new();
     loop {
         let watched = [supervisor.as_fd(), endings.as_fd()].into_iter().chain(running.values().map(AsFd::as_fd));
         let mut watched: Vec<_> = watched.map(|fd| PollFd::new(fd, PollFlags::POLLIN)).collect();
@@ -99,7 +101,9 @@ fn serve(supervisor: &Channel) -> io::Result<()> {
                 None => return Ok(()),
             }
             if !paused {
-                held.drain(..).for_each(|(program, descriptors)| spawn(program, descriptors, &mut running));
+                for (program, descriptors) in held.drain(..) {
+                    spawn(program, descriptors, &mut running);
+                }
             }
         }
     }
@@ -159,7 +163,7 @@ fn reap(running: &mut Running, paused: bool) {
     while let Ok(Some((pid, status))) = rustix::process::wait(WaitOptions::NOHANG | WaitOptions::UNTRACED) {
         let pid = Pid::from_raw(pid.as_raw_nonzero().get());
         if status.stopped() {
-            if let Some(channel) = running.get(&pid).filter(|_| !paused) {
+            if !paused && let Some(channel) = running.get(&pid) {
                 let _ = channel.send(&None::<Outcome>, &[]);
             }
             continue;

@@ -72,7 +72,8 @@ fn start(supervisor: &Channel) -> Result<Forked, Error> {
 }
 
 fn enter_namespaces() -> Result<(), Error> {
-    let (uid, gid) = (geteuid(), getegid());
+    let uid = geteuid();
+    let gid = getegid();
     let all = CloneFlags::CLONE_NEWUSER
         | CloneFlags::CLONE_NEWNS
         | CloneFlags::CLONE_NEWPID

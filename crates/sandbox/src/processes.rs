@@ -30,7 +30,8 @@ impl Tree {
 
     /// Takes out everything below `parents`, a generation at a time.
     pub fn take_descendants(&mut self, parents: &[u32]) -> Vec<u32> {
-        let (mut all, mut generation) = (Vec::new(), self.take_children(parents));
+        let mut all = Vec::new();
+        let mut generation = self.take_children(parents);
         while !generation.is_empty() {
             all.extend(&generation);
             generation = self.take_children(&generation);

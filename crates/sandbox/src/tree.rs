@@ -113,7 +113,9 @@ impl Tree {
         for (mount, source) in sources {
             self.add(mount, source).map_err(|cause| cannot_place(&mount.target, &cause))?;
         }
-        self.unsealed.iter().try_for_each(sys::seal_mount).step("make the sandbox's root read-only")?;
+        for mount in &self.unsealed {
+            sys::seal_mount(mount).step("make the sandbox's root read-only")?;
+        }
         Ok(self.listeners)
     }
 

@@ -134,7 +134,8 @@ fn installed(id: &str, standing: Standing, layered: &Layered, places: &Places) -
         let known = read_json(&store.join("known_marketplaces.json"))?;
         let known = known.get(market).or(declared).unwrap_or(&Value::Null);
         let is_local = matches!(text(&known["source"], "source"), "directory" | "file");
-        let location = known["installLocation"].as_str().or(known["source"]["path"].as_str().filter(|_| is_local));
+        let source = if is_local { known["source"]["path"].as_str() } else { None };
+        let location = known["installLocation"].as_str().or(source);
         let location = location.map_or(store.join("marketplaces").join(market), |path| places.cwd.join(path));
         let (top, listing) = match location.parent().and_then(Path::parent) {
             Some(top) if location.is_file() => (top.to_owned(), location.clone()),

@@ -14,7 +14,7 @@ use super::super::enclosure::{Enclosure, Sibling};
 use super::super::network::SandboxRole;
 use super::copied_state::Copier;
 use super::gate::Granted;
-use super::{Agent, hints, hooks, servers};
+use super::{Agent, hints, hooks, servers, stub_variables};
 use crate::audit::{Event, NoticeKind};
 use crate::channel::{Channel, exactly};
 use crate::claude::managed::OwnHook;
@@ -24,12 +24,6 @@ use crate::sandbox::stub::{self, ShellRequest};
 use crate::sandbox::{Access, Outcome, Process, Program};
 use crate::wire::waiting::{Listener, Receive, Wait};
 
-/// What the CLI sets for its children and they may have. Its socket, token and placeholder are not among them, nor
-/// is anything that runs code.
-const FOR_CHILDREN: &str = "CLAUDECODE AI_AGENT CLAUDE_PROJECT_DIR CLAUDE_ENV_FILE CLAUDE_EFFORT CLAUDE_PLUGIN_* \
-    CLAUDE_CODE_ENTRYPOINT CLAUDE_CODE_SESSION_ID CLAUDE_CODE_EXECPATH CLAUDE_CODE_TMPDIR GIT_OPTIONAL_LOCKS \
-    GIT_TERMINAL_PROMPT GIT_LITERAL_PATHSPECS GIT_INDEX_FILE GIT_AUTHOR_* GIT_COMMITTER_* COREPACK_ENABLE_AUTO_PIN";
-
 /// Serves stubs for as long as the returned task is kept.
 pub fn serve(agent: &Rc<Agent>, socket: OwnedFd) -> Result<JoinSet<()>, Error> {
     let (agent, listener) =
@@ -38,7 +32,8 @@ pub fn serve(agent: &Rc<Agent>, socket: OwnedFd) -> Result<JoinSet<()>, Error> {
     task.spawn_local(async move {
         let mut running = JoinSet::new();
         loop {
-            let (stub, agent) = (listener.accept().await, agent.clone());
+            let stub = listener.accept().await;
+            let agent = agent.clone();
             running.spawn_local(async move {
                 let (shell_request, streams) = stub.next::<ShellRequest>().await.ok()??;
                 let outcome = answer(&agent, &stub, shell_request, exactly(streams).ok()?).await;
@@ -73,7 +68,8 @@ async fn answer(
     {
         Copier { from: agent.cli.state.as_fd(), to: handle.as_fd() }.readable_files(&transcript);
     }
-    let (denials_before, granted) = (agent.session.denials.borrow().total, agent.gate.redeem_command(script));
+    let denials_before = agent.session.log.denial_count();
+    let granted = agent.gate.redeem_command(script);
     let outcome = match granted {
         Some(granted) => run_granted(agent, stub, granted, &shell_request, &streams).await?,
         None => {
@@ -95,25 +91,20 @@ async fn answer(
         // A command's output goes to a file. On anything else, a write could block.
         let mut errors =
             Some(File::from(errors)).filter(|file| file.metadata().is_ok_and(|metadata| metadata.is_file()));
-        errors.iter_mut().for_each(|file| lines.iter().for_each(|line| drop(write!(file, "\ncorral: {line}"))));
+        if let Some(file) = &mut errors {
+            for line in &lines {
+                let _ = write!(file, "\ncorral: {line}");
+            }
+        }
     }
     Ok(outcome)
-}
-
-/// The variables of a program that runs in `enclosure` in place of a stub, which had `stubs_env`.
-pub fn variables(enclosure: &Enclosure, stubs_env: &Environment) -> Environment {
-    let mut env = stubs_env.matching(FOR_CHILDREN.split_whitespace());
-    env.set("GIT_EDITOR", "true");
-    env.extend(enclosure.env.clone());
-    env.set("SHELL", "/bin/bash");
-    env
 }
 
 /// `argv`, as the stub that `shell_request` came from would have run it.
 fn program(enclosure: &Enclosure, shell_request: &ShellRequest, argv: Vec<OsString>) -> Program {
     Program {
         argv,
-        env: variables(enclosure, &Environment::from(shell_request.env.clone())).into(),
+        env: stub_variables::for_program(enclosure, &Environment::from(shell_request.env.clone())).into(),
         cwd: shell_request.cwd.clone(),
         terminal: None,
     }
@@ -125,7 +116,11 @@ async fn follow(stub: &Channel, process: &Process) -> Outcome {
         tokio::select! {
             outcome = process.wait() => return outcome,
             message = stub.next::<i32>() => match message {
-                Ok(Some((number, _))) => Signal::try_from(number).into_iter().for_each(|signal| process.signal(signal)),
+                Ok(Some((number, _))) => {
+                    if let Ok(signal) = Signal::try_from(number) {
+                        process.signal(signal);
+                    }
+                }
                 _ => return Outcome::Signalled(Signal::SIGKILL as i32),
             },
         }

@@ -31,12 +31,12 @@ pub fn after_command(
     errors: &OwnedFd,
     cwd: &Path,
 ) -> Vec<String> {
-    let mut hints = agent.session.denials.borrow().of_network_since(denials_before);
+    let mut hints = agent.session.log.network_denials_since(denials_before);
     hints.truncate(MOST_HINTS);
     if *outcome != Outcome::Exited(0) {
         for hint in inferred(agent, &tail(errors).unwrap_or_default(), cwd).into_iter().take(MOST_HINTS) {
             let message = format!("inferred from the error output: {hint}");
-            agent.session.notice(NoticeKind::Inferred, message.clone());
+            agent.session.log.notice(NoticeKind::Inferred, message.clone());
             hints.push(message);
         }
     }

@@ -8,9 +8,13 @@ mod gate;
 mod hints;
 mod hooks;
 mod model;
+mod model_relay;
 mod options;
 mod relay;
 mod servers;
+mod steering;
+mod stub_variables;
+mod users_files;
 
 use std::cell::Cell;
 use std::io::IsTerminal;
@@ -26,8 +30,7 @@ use self::hooks::Hooks;
 use self::model::Model;
 pub use self::model::token_file;
 use self::options::ClientOptions;
-pub(super) use self::relay::Relay;
-use super::enclosure::{Enclosure, Site};
+use super::enclosure::{Enclosure, UnfinishedEnclosure};
 use super::launch::Launch;
 use super::lifetime::{self, Ending};
 use super::terminal::Terminal;
@@ -93,12 +96,14 @@ pub(super) async fn run(mut launch: Launch, arguments: &[String], keep_open: boo
             .try_for_each(|name| model::check_choice(&layered.policy, name))?;
     }
 
-    let begin = |session: &Session| Site::begin(session, &[], |plan| cli::prepare_commands(plan, session, &executable));
+    let begin = |session: &Session| {
+        UnfinishedEnclosure::begin(session, &[], |plan| cli::prepare_commands(plan, session, &executable))
+    };
     Session::run(launch, client_options.options.clone(), &layered, begin, async |session, enclosure| {
         if model.is_the_administrators() && session.launch.request.env.get("ANTHROPIC_BASE_URL").is_some() {
             let message =
                 "ANTHROPIC_BASE_URL comes with no credential, so the administrator's endpoint and key are used";
-            session.notice(NoticeKind::Policy, message.into());
+            session.log.notice(NoticeKind::Policy, message.into());
         }
         let setting = cli::Setting {
             executable: &executable,
@@ -112,12 +117,12 @@ pub(super) async fn run(mut launch: Launch, arguments: &[String], keep_open: boo
         let (cli, stubs) = Cli::build(&session, &enclosure, &setting)?;
         let gate = Gate::new(&session, &client_options);
         let agent = Rc::new(Agent { session, enclosure, cli, gate, hooks, model, confirmed: false.into() });
-        let _services = [commands::serve(&agent, stubs)?, model::serve(&agent)?, hooks::follow(&agent)];
+        let _services = [commands::serve(&agent, stubs)?, model_relay::serve(&agent)?, hooks::follow(&agent)];
         let ending = match opening {
             Some(opening) => relay::run(&agent, opening, client_options, keep_open).await,
             None => in_a_terminal(&agent).await,
         };
-        agent.session.each_sandbox(crate::sandbox::Sandbox::end);
+        agent.session.sandboxes.each(crate::sandbox::Sandbox::end);
         agent.hooks.end(&agent.session).await;
         agent.enclosure.close(&agent.session).await;
         ending
@@ -144,8 +149,8 @@ impl Agent {
         if cli_version != TESTED_VERSION {
             let message =
                 format!("Claude Code {cli_version} has confirmed the gate, but Corral is tested with {TESTED_VERSION}");
-            self.session.notice(NoticeKind::Protocol, message);
+            self.session.log.notice(NoticeKind::Protocol, message);
         }
-        self.session.note(&Event::AgentReady { cli_version });
+        self.session.log.note(&Event::AgentReady { cli_version });
     }
 }

@@ -3,36 +3,27 @@
 use std::cell::RefCell;
 use std::net::{Ipv4Addr, SocketAddr, SocketAddrV4};
 use std::path::PathBuf;
-use std::rc::Rc;
 
 use bytes::Bytes;
-use http_body_util::{Either, Full};
+use http_body_util::Full;
 use hyper::body::Incoming;
 use hyper::{Request, Response};
-use tokio::task::JoinSet;
 
 use super::super::launch::Launch;
 use super::super::{Error, Session};
-use super::{Agent, hooks};
-use crate::audit::NoticeKind;
+use super::Agent;
 use crate::authority::Report;
 use crate::channel::exactly;
 use crate::claude::frames::text;
 use crate::claude::gateway::Gateway;
 use crate::policy::{Places, Policy, Source};
 use crate::proxy::model::{self, Endpoint, Kind, Refusal};
-use crate::proxy::{accept_each, collect};
-use crate::sandbox::SocketKind;
 use crate::wire::json::parse_json;
-use crate::wire::lines::LONGEST_LINE;
 
 /// In the CLI's sandbox only.
 pub const ADDRESS: SocketAddr = SocketAddr::V4(SocketAddrV4::new(Ipv4Addr::LOCALHOST, 881));
 /// Names that the CLI turns into a model's own. The relay checks what they become.
 const ALIASES: [&str; 7] = ["default", "best", "opus", "sonnet", "haiku", "fable", "opusplan"];
-
-/// A reply streams through, unless it is to a hook.
-type Reply = Either<Incoming, Full<Bytes>>;
 
 /// Where a subscription's token is kept. No sandbox sees that directory.
 pub fn token_file(places: &Places) -> PathBuf {
@@ -43,13 +34,14 @@ pub struct Model {
     /// The caller's own. Without it, the daemon relays.
     endpoint: Option<Endpoint>,
     /// The latest failure that the person was told of. The CLI tries again and again.
-    told: RefCell<String>,
+    pub told: RefCell<String>,
 }
 
 impl Model {
     /// Takes the endpoint that the caller's variables name, once `gateway` has been applied to them.
     pub fn choose(launch: &Launch, gateway: &Gateway) -> Result<Self, Error> {
-        let stored = Source::found(&token_file(&launch.request.places))?.filter(|_| !gateway.has_key_helper);
+        let stored = Source::found(&token_file(&launch.request.places))?;
+        let stored = if gateway.has_key_helper { None } else { stored };
         let endpoint = Endpoint::from_env(
             &launch.request.env,
             stored.as_ref().map(|file| file.text.trim_start_matches('\u{feff}')),
@@ -69,9 +61,9 @@ impl Model {
 
     pub async fn send(&self, session: &Session, request: Request<Bytes>) -> Result<Response<Incoming>, Refusal> {
         match &self.endpoint {
-            Some(endpoint) => endpoint.send(&session.upstream, request.map(Full::new)).await,
+            Some(endpoint) => endpoint.send(&session.network.upstream, request.map(Full::new)).await,
             None => {
-                let opened = session.authority.report(&Report::OpenModel).map_err(Refusal::passing)?;
+                let opened = session.log.authority.report(&Report::OpenModel).map_err(Refusal::passing)?;
                 let [socket] = exactly(opened).map_err(Refusal::passing)?;
                 model::send_through(socket, request).await
             }
@@ -86,42 +78,12 @@ pub fn check_choice(policy: &Policy, name: &str) -> Result<(), Error> {
 }
 
 fn check(policy: &Policy, name: &str) -> Result<(), Error> {
-    match policy.permissions.models.as_ref().filter(|_| !policy.permissions.permits_model(name)) {
-        Some(models) => {
+    match &policy.permissions.models {
+        Some(models) if !policy.permissions.permits_model(name) => {
             Err(Error::ModelRefused { model: crate::printing::abridged(name, 80), origin: models.origin.clone() })
         }
-        None => Ok(()),
+        _ => Ok(()),
     }
-}
-
-/// Relays the CLI's requests for as long as the returned task is kept.
-pub fn serve(agent: &Rc<Agent>) -> Result<JoinSet<()>, Error> {
-    let listener = agent.cli.sandbox.socket(SocketKind::Listener, ADDRESS)?;
-    let relay = |agent: Rc<Agent>, stream| async move {
-        model::serve(stream, async |request| relay(&agent, request).await).await
-    };
-    let mut task = JoinSet::new();
-    task.spawn_local(
-        accept_each(listener, agent.clone(), relay).map_err(Error::system("listen for the agent's requests"))?,
-    );
-    Ok(task)
-}
-
-async fn relay(agent: &Agent, request: Request<Incoming>) -> Result<Response<Reply>, Refusal> {
-    let exchange = async {
-        let (head, body) = request.into_parts();
-        let body = collect(body, "the request to the model", LONGEST_LINE).await.map_err(Refusal::lasting)?;
-        let request = Request::from_parts(head, body);
-        match hooks::Inquiry::of(agent, request.body()) {
-            Some(inquiry) => Ok(inquiry.relay(agent, request).await?.map(|body| Either::Right(Full::new(body)))),
-            None => Ok(forward(agent, request).await?.map(Either::Left)),
-        }
-    };
-    exchange.await.inspect_err(|refusal: &Refusal| {
-        if agent.model.told.replace(refusal.message.clone()) != refusal.message {
-            agent.session.notice(NoticeKind::Protocol, refusal.message.clone());
-        }
-    })
 }
 
 /// Sends a request of the CLI's on, if it may be.

@@ -62,14 +62,15 @@ impl ServerPolicy for ServerGate<'_> {
     }
 
     fn redeem(&self, tool: &str, arguments: &Value) -> bool {
-        let (name, no_arguments) = (self.tool_name(tool), json!({}));
+        let name = self.tool_name(tool);
+        let no_arguments = json!({});
         let is_approved = self.agent.gate.redeem_call(
             self.server,
             &name,
             if arguments.is_null() { &no_arguments } else { arguments },
         );
         if !is_approved {
-            self.agent.session.notice(
+            self.agent.session.log.notice(
                 NoticeKind::Protocol,
                 format!("a call to {name} was not forwarded, because the gate had not approved it"),
             );
@@ -94,9 +95,11 @@ pub async fn serve(
         .get(NAME_VARIABLE)
         .and_then(|name| String::from_utf8(hex::decode(name).ok()?).ok())
         .unwrap_or_default();
-    let (session, policy) = (&agent.session, agent.session.policy());
-    let report =
-        |cause: &dyn std::fmt::Display| session.notice(NoticeKind::Protocol, format!("the MCP server {name}: {cause}"));
+    let session = &agent.session;
+    let policy = agent.session.policy();
+    let report = |cause: &dyn std::fmt::Display| {
+        session.log.notice(NoticeKind::Protocol, format!("the MCP server {name}: {cause}"))
+    };
     let run = async {
         let callers_env = session.launch.request.env.matching(["*"].into_iter());
         let callers_env = callers_env.iter().map(|(name, value)| (name.to_owned(), value.to_owned())).collect();
@@ -110,14 +113,15 @@ pub async fn serve(
         {
             return Ok(Outcome::NotStarted { missing: false, cause });
         }
-        let (server_policy, failed) = (ServerGate { agent, server: &name }, Error::system("connect an MCP server"));
+        let server_policy = ServerGate { agent, server: &name };
+        let failed = Error::system("connect an MCP server");
         let (from_agent, to_agent) =
             lines::reader(input).and_then(|input| Ok((input, lines::writer(output)?))).map_err(failed)?;
         let mut outcome = Ok(Outcome::Exited(0));
         let side = agent.hooks.calls_to(&name);
         mcp::serve(&server_policy, from_agent, to_agent, &side, async |ends| match transport {
             McpTransport::Http { url, sse, headers } => {
-                Remote::speak(session.upstream.clone(), url, sse, headers, ends)
+                Remote::speak(session.network.upstream.clone(), url, sse, headers, ends)
                     .await
                     .unwrap_or_else(|cause| report(&cause))
             }
@@ -161,7 +165,7 @@ pub fn refusal_of_address(
         return session.record(&Event::Network(event)).map(|()| None);
     }
     let reason = event.reason.clone();
-    session.note(&Event::Network(event));
+    session.log.note(&Event::Network(event));
     Ok(Some(reason))
 }
 
@@ -176,10 +180,13 @@ async fn run_stdio(
 ) -> Result<Outcome, Error> {
     let sibling = agent.enclosure.sibling(&agent.session, sibling(&agent.session.policy(), name, server), |_| {})?;
     let mut env = sibling.env.clone();
-    variables.into_iter().for_each(|(name, value)| env.set(name, value));
+    for (name, value) in variables {
+        env.set(name, value);
+    }
     let program = Program { env: env.into(), ..sibling.program(argv.into_iter().map(Into::into).collect()) };
     let connect = || -> std::io::Result<_> {
-        let ((its_input, input), (output, its_output)) = (std::io::pipe()?, std::io::pipe()?);
+        let (its_input, input) = std::io::pipe()?;
+        let (output, its_output) = std::io::pipe()?;
         Ok((its_input, its_output, lines::writer(input.into())?, lines::reader(output.into())?))
     };
     let (its_input, its_output, input, output) = connect().map_err(Error::system("connect an MCP server"))?;
@@ -192,7 +199,8 @@ async fn run_stdio(
 /// A server has its own grants and the session's denials. One that a client or `.mcp.json` defines has no way to ask
 /// for files, so unless its table grants some, it may read what the agent may.
 fn sibling(session: &Policy, name: &str, server: &McpServer) -> Sibling {
-    let (mut policy, grants) = (session.clone(), server.grants.clone());
+    let mut policy = session.clone();
+    let grants = server.grants.clone();
     let origin = server.transport.as_ref().map_or(&server.origin, |transport| &transport.origin);
     let from_client = &*origin.file == REQUEST || origin.file.ends_with(".json");
     let reads_like_agent = from_client && grants.allow_read.is_empty() && grants.allow_write.is_empty();

@@ -50,7 +50,7 @@ pub struct Sibling {
 }
 
 /// An enclosure whose sandbox is being built.
-pub struct Site {
+pub struct UnfinishedEnclosure {
     sandbox: Rc<Sandbox>,
     planned: Planned,
     role: SandboxRole,
@@ -63,11 +63,13 @@ struct Unused(Option<Overlay>);
 
 impl Drop for Unused {
     fn drop(&mut self) {
-        self.0.iter().for_each(|overlay| drop(overlay.remove()));
+        if let Some(overlay) = &self.0 {
+            let _ = overlay.remove();
+        }
     }
 }
 
-impl Site {
+impl UnfinishedEnclosure {
     /// The session's own. `streams` are the open files that the job will be given. `amend` may add to the plan.
     pub fn begin(session: &Session, streams: &[BorrowedFd<'_>], amend: impl FnOnce(&mut Plan)) -> Result<Self, Error> {
         let policy = Policy::clone(&session.policy());
@@ -93,7 +95,7 @@ impl Site {
             places: &request.places,
             env: &request.env,
             private_home: whose.home.map(|name| kept_directory(session, &name)).transpose()?.flatten(),
-            frozen: &session.frozen.borrow(),
+            frozen: &session.policies.frozen,
             workspace: whose.workspace,
             view,
             thorough: matches!(request.job, Job::Agent { .. }),
@@ -105,8 +107,10 @@ impl Site {
             .map_err(Error::system(format!("write in {}", session.places().state_dir.display())))?;
         amend(&mut planned.plan);
         let mut handles = planned.plan.handles.clone();
-        handles.extend((!planned.configs.is_empty()).then(planner::copies_dir));
-        let sandbox = session.begin_sandbox(Plan { handles, ..planned.plan.clone() }, base, streams)?;
+        if !planned.configs.is_empty() {
+            handles.push(planner::copies_dir());
+        }
+        let sandbox = session.sandboxes.begin(Plan { handles, ..planned.plan.clone() }, base, streams)?;
         Ok(Self { sandbox, planned, role: whose.role, is_live: machine.view == View::Live, overlay: Unused(None) })
     }
 
@@ -114,10 +118,13 @@ impl Site {
         let Self { sandbox, planned, role, is_live, mut overlay } = self;
         let sweep = Sweep::new(session, &planned, is_live);
         let network = network::attach(session, &sandbox, role)?;
-        let (mut env, anchors) = (planned.env, &session.policy().anchors);
+        let mut env = planned.env;
+        let anchors = &session.policy().anchors;
         env.set("CORRAL_SESSION", &session.launch.id);
-        proxy::proxy_variables().for_each(|(name, value)| env.set(name, value));
-        let mut handles = session.finish_sandbox(&sandbox)?;
+        for (name, value) in proxy::proxy_variables() {
+            env.set(name, value);
+        }
+        let mut handles = session.sandboxes.finish(&sandbox)?;
         let directory_of_copies = if planned.configs.is_empty() { None } else { handles.pop() };
         Ok(Enclosure {
             copies: Copies::new(directory_of_copies, planned.configs, is_live).into(),
@@ -141,7 +148,7 @@ impl Enclosure {
         amend: impl FnOnce(&mut Plan),
     ) -> Result<Self, Error> {
         let view = if self.overlay.is_some() { View::Borrowed } else { View::Live };
-        Site::lay_out(session, sibling, view, Some(&self.sandbox), &[], amend)?.finish(session)
+        UnfinishedEnclosure::lay_out(session, sibling, view, Some(&self.sandbox), &[], amend)?.finish(session)
     }
 
     /// `argv`, to be run in the workspace with the whitelisted environment.
@@ -151,7 +158,7 @@ impl Enclosure {
 
     /// Looks after git's files and the settings. It is cheap, and returns what the job should be told.
     pub fn tend(&self, session: &Session) -> Vec<String> {
-        session.follow_settings();
+        session.policies.follow_settings();
         let mut messages = self.copies.borrow_mut().reconcile(session);
         messages.extend(self.sweep.borrow_mut().git_only(session));
         messages
@@ -170,13 +177,13 @@ impl Enclosure {
         if self.copies.borrow().has_marks_left() {
             let message = "git was killed while it had held files marked skip-worktree, so it may now ignore your edits to them. \
                 `git ls-files -v | grep ^S` lists them, and `git update-index --no-skip-worktree FILE` clears one";
-            session.notice(NoticeKind::Protected, message.into());
+            session.log.notice(NoticeKind::Protected, message.into());
         }
         self.sweep.take().everything(session).await;
         match self.overlay.as_ref().map(|overlay| overlay.finish()) {
             None | Some(Ok(false)) => {}
-            Some(Ok(true)) => session.tell("the job's changes are in an overlay. See them with `corral diff`, then `corral apply` or `corral discard`"),
-            Some(Err(error)) => session.notice(NoticeKind::Policy, format!("cannot examine the overlay: {error}")),
+            Some(Ok(true)) => session.log.tell("the job's changes are in an overlay. See them with `corral diff`, then `corral apply` or `corral discard`"),
+            Some(Err(error)) => session.log.notice(NoticeKind::Policy, format!("cannot examine the overlay: {error}")),
         }
     }
 }
@@ -184,7 +191,8 @@ impl Enclosure {
 /// Makes a directory that outlives the session, private to this user, policy and workspace. A policy with an ephemeral
 /// home has none.
 pub fn kept_directory(session: &Session, name: &str) -> Result<Option<PathBuf>, Error> {
-    let (sources, policy) = (&session.launch.sources, session.policy());
+    let sources = &session.launch.sources;
+    let policy = session.policy();
     if policy.filesystem.home.value == HomeKind::Ephemeral {
         return Ok(None);
     }

@@ -15,7 +15,7 @@ pub fn make_granted_directories(session: &Session, policy: &Policy) {
         if let Err(cause) = made {
             let message =
                 format!("{} is granted and does not exist, so nothing can be written there: {cause}", path.display());
-            session.notice(NoticeKind::Policy, message);
+            session.log.notice(NoticeKind::Policy, message);
         }
     }
 }

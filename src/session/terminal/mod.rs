@@ -9,7 +9,7 @@ mod sequences;
 
 use std::cell::{Cell, RefCell};
 use std::fs::File;
-use std::io::{self, IsTerminal, Write};
+use std::io::{self, IsTerminal};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::rc::Rc;
 use std::sync::Arc;
@@ -25,7 +25,7 @@ use tokio::task::AbortHandle;
 pub use self::filter::Filter;
 use self::keyboard::Keyboard;
 use self::screen::Screen;
-use super::approvals::{Answer, PendingApprovals, Question};
+use super::approvals::{Answer, Question, QuestionQueue};
 use super::{Error, Request, Session};
 use crate::audit::Decider;
 use crate::policy::Approver;
@@ -89,15 +89,20 @@ impl Terminal {
     }
 
     pub fn take_keyboard(&self) {
-        let Some(link) = self.link.as_ref().filter(|_| !self.is_raw()) else { return };
+        let Some(link) = &self.link else { return };
+        if self.is_raw() {
+            return;
+        }
         self.resize();
         // A terminal that takes no settings has hung up, and a signal will say so.
-        if let Some(saved) = termios::tcgetattr(link.outer).ok().filter(|_| wants_raw()) {
+        if let Ok(saved) = termios::tcgetattr(link.outer)
+            && wants_raw()
+        {
             let mut raw = saved.clone();
             raw.make_raw();
             let _ = termios::tcsetattr(link.outer, OptionalActions::Drain, &raw);
             link.screen.leave_shell();
-            self.session.held_back.replace(Some(Vec::new()));
+            self.session.log.defer_lines();
             let questions = answer_questions(self.session.approvals.open(Approver::Terminal), link.keyboard.clone());
             link.raw.replace(Some((saved, tokio::task::spawn_local(questions).abort_handle())));
         }
@@ -115,15 +120,17 @@ impl Terminal {
                 let _ = link.discard_replies();
             }
             let _ = termios::tcsetattr(link.outer, OptionalActions::Flush, &saved);
-            let _ = io::stderr().write_all(self.session.held_back.take().unwrap_or_default().concat().as_bytes());
+            self.session.log.tell_deferred_lines();
         }
     }
 
     pub fn spawn(&self, sandbox: &Sandbox, mut program: Program) -> Result<Process, Error> {
         let slave = self.link.as_ref().and_then(|link| link.slave.take());
         program.terminal = standard_streams().iter().position(IsTerminal::is_terminal).map(|number| number as u8);
-        let streams = standard_streams()
-            .map(|stream| slave.as_ref().filter(|_| stream.is_terminal()).map_or(stream, AsFd::as_fd));
+        let streams = standard_streams().map(|stream| match &slave {
+            Some(slave) if stream.is_terminal() => slave.as_fd(),
+            _ => stream,
+        });
         Ok(sandbox.spawn(program, streams)?)
     }
 
@@ -211,7 +218,7 @@ fn is_readable(terminal: BorrowedFd<'_>, timeout: Option<Duration>) -> io::Resul
     Ok(watched[0].revents().contains(PollFlags::IN))
 }
 
-async fn answer_questions(mut approvals: PendingApprovals, keyboard: Keyboard) {
+async fn answer_questions(mut approvals: QuestionQueue, keyboard: Keyboard) {
     while let Some((Question { tool_name, input, reason, .. }, mut reply)) = approvals.recv().await {
         if reply.is_closed() {
             continue;

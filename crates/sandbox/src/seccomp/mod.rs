@@ -58,7 +58,8 @@ fn filters(arch: TargetArch, number: impl Fn(&str) -> Option<i64>) -> Result<[Bp
 /// number when it is installed, which takes over a millisecond with seccompiler's five instructions a number.
 fn by_number(actions: &BTreeMap<i64, SeccompAction>, otherwise: &SeccompAction) -> Result<BpfProgram, BackendError> {
     let highest = actions.last_key_value().map_or(0, |(number, _)| *number);
-    let (mut runs, mut answers) = (Vec::<Run>::new(), Vec::new());
+    let mut runs = Vec::<Run>::new();
+    let mut answers = Vec::new();
     for number in 0..=highest + 1 {
         let action = actions.get(&number).unwrap_or(otherwise);
         let answer = answers.iter().position(|answer| *answer == action).unwrap_or_else(|| {
@@ -130,7 +131,8 @@ mod tests {
 
     /// Runs a filter as the kernel would, for the few instructions that ours have.
     fn run(filter: &BpfProgram, call: [u32; 16]) -> u32 {
-        let (mut at, mut held) = (0, 0);
+        let mut at = 0;
+        let mut held = 0;
         loop {
             let step = &filter[at];
             let jump = |taken| usize::from(if taken { step.jt } else { step.jf });

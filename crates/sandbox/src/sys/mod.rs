@@ -40,7 +40,8 @@ pub fn seal_mount(mount: impl AsFd) -> io::Result<()> {
 
 fn set_mount_attributes(mount: BorrowedFd<'_>, attributes: MountAttrFlags, flags: libc::c_int) -> io::Result<()> {
     let attr = libc::mount_attr { attr_set: attributes.bits().into(), attr_clr: 0, propagation: 0, userns_fd: 0 };
-    let (fd, flags) = (mount.as_raw_fd(), flags | libc::AT_EMPTY_PATH);
+    let fd = mount.as_raw_fd();
+    let flags = flags | libc::AT_EMPTY_PATH;
     // SAFETY: the kernel only reads the path and `attr`, which outlive the call, and is given the size of `attr`.
     let status =
         unsafe { libc::syscall(libc::SYS_mount_setattr, fd, c"".as_ptr(), flags, &raw const attr, size_of_val(&attr)) };

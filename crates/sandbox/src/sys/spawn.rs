@@ -31,8 +31,12 @@ pub struct Spawn<'a> {
 
 impl Spawn<'_> {
     pub fn start(&self) -> io::Result<Pid> {
-        let (files, argv, env) = (c_strings(self.files)?, c_strings(self.argv)?, c_strings(self.env)?);
-        let (argv, env, cwd) = (pointers(&argv), pointers(&env), CString::new(self.cwd.as_os_str().as_bytes())?);
+        let files = c_strings(self.files)?;
+        let argv = c_strings(self.argv)?;
+        let env = c_strings(self.env)?;
+        let argv = pointers(&argv);
+        let env = pointers(&env);
+        let cwd = CString::new(self.cwd.as_os_str().as_bytes())?;
         let mut failure = None;
         let mut child = || failure = Some(self.prepare(&cwd).err().unwrap_or_else(|| execute(&files, &argv, &env)));
         // For a script without `#!`, the C library copies the arguments to the stack.

@@ -18,7 +18,8 @@ use crate::sandbox::{Access, OWN_DIR, Plan, Source};
 /// What is long or secret goes into a file that only the CLI's sandbox has.
 pub fn for_cli(plan: &mut Plan, session: &Session, setting: &Setting<'_>) -> Result<Vec<String>, Error> {
     let (ClientOptions { invocation, .. }, policy): (_, &Policy) = (setting.client_options, &session.policy());
-    let (permissions, limits) = (&policy.permissions, &policy.limits);
+    let permissions = &policy.permissions;
+    let limits = &policy.limits;
     let mut argv = vec![EXECUTABLE.to_owned(), "--strict-mcp-config".into()];
     let mut in_file = |flag: &str, text: String| {
         let path = format!("{OWN_DIR}/{}", flag.trim_start_matches('-'));
@@ -78,14 +79,15 @@ pub fn for_cli(plan: &mut Plan, session: &Session, setting: &Setting<'_>) -> Res
 /// The tools that would leave the agent waiting for an answer that nobody is there to give. Without `ExitPlanMode`,
 /// plan mode has no way out.
 fn needing_somebody(session: &Session, setting: &Setting<'_>) -> Vec<&'static str> {
-    let (invocation, permissions) = (&setting.client_options.invocation, &session.policy().permissions);
+    let invocation = &setting.client_options.invocation;
+    let permissions = &session.policy().permissions;
     let may_answer = |approver| !invocation.unattended && permissions.approvers.value.contains(&approver);
     let is_watched = setting.keep_open || permissions.mode.value == Mode::Plan;
     if (setting.in_terminal && may_answer(Approver::Terminal))
         || (invocation.client_answers && may_answer(Approver::Client))
     {
         Vec::new()
-    } else if is_watched && session.authority.is_remote() && may_answer(Approver::Bus) {
+    } else if is_watched && session.log.authority.is_remote() && may_answer(Approver::Bus) {
         vec!["EnterPlanMode"]
     } else {
         vec!["EnterPlanMode", "ExitPlanMode", "AskUserQuestion"]
@@ -94,7 +96,8 @@ fn needing_somebody(session: &Session, setting: &Setting<'_>) -> Vec<&'static st
 
 /// Where the CLI must write for its log to arrive in the file that the caller named.
 fn debug_file(plan: &mut Plan, session: &Session, name: &str) -> Result<String, Error> {
-    let (policy, named) = (session.policy(), normalize(&session.places().cwd.join(name)));
+    let policy = session.policy();
+    let named = normalize(&session.places().cwd.join(name));
     let (real, links) = resolve_with_links(&named);
     let finder = Finder::new(&policy, session.places(), "");
     if finder.is_writable(&real) {

@@ -14,13 +14,13 @@ use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use self::settings::SettingsFiles;
-pub use self::state::{check_workspace, show_users_own};
+pub use self::state::check_workspace;
 use super::super::enclosure::Enclosure;
 use super::super::network::{self, SandboxRole};
 use super::super::{Error, Session};
-use super::copied_state;
 use super::hooks::Hooks;
 use super::options::ClientOptions;
+use super::{copied_state, users_files};
 use crate::channel::exactly;
 use crate::claude::layers::Layered;
 use crate::paths::resolve;
@@ -78,7 +78,7 @@ pub fn prepare_commands(plan: &mut Plan, session: &Session, executable: &Path) {
     for name in SHARED_STATE {
         plan.mount(home.join(AGENT_STATE).join(name), Source::Memory { mode: 0o700 });
     }
-    show_users_own(plan, session);
+    users_files::show(plan, session);
     copied_state::prepare(plan, home);
 }
 
@@ -115,10 +115,10 @@ impl Cli {
         let argv = arguments::for_cli(&mut plan, session, setting)?;
         plan.handles = vec![session.places().home.join(AGENT_STATE), settings::managed_source()];
 
-        let sandbox = session.begin_sandbox(plan, Some(&commands.sandbox), &[])?;
+        let sandbox = session.sandboxes.begin(plan, Some(&commands.sandbox), &[])?;
         let network = network::attach(session, &sandbox, SandboxRole::Agent)?;
         let [stubs, state, managed] =
-            exactly(session.finish_sandbox(&sandbox)?).map_err(Error::system("connect the agent's sandbox"))?;
+            exactly(session.sandboxes.finish(&sandbox)?).map_err(Error::system("connect the agent's sandbox"))?;
         let program = Program { env: env.into(), ..commands.program(argv.into_iter().map(Into::into).collect()) };
         Ok((Self { _network: network, sandbox, program, state, settings, managed }, stubs))
     }

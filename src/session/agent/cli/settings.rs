@@ -65,7 +65,8 @@ impl SettingsFiles {
         for (location, number) in loaded.zip(FIRST_NUMBER + 1..) {
             let named = location.path();
             let (Some(directory), Some(name)) = (named.parent(), named.file_name()) else { continue };
-            let (path, real) = (resolve(directory).join(name), resolve(&named));
+            let path = resolve(directory).join(name);
+            let real = resolve(&named);
             let is_hidden = |guard: &Guard| guard.kind == GuardKind::Hidden && real.starts_with(&guard.path);
             let is_in_sight = project.directories.iter().any(|top| real.starts_with(top));
             let may_quote = is_in_sight && !plan.inherited_guards.iter().any(is_hidden);
@@ -79,7 +80,8 @@ impl SettingsFiles {
 }
 
 fn add_managed(plan: &mut Plan, text: String) {
-    let (directory, source) = (Path::new(MANAGED_DIR), managed_source());
+    let directory = Path::new(MANAGED_DIR);
+    let source = managed_source();
     if !directory.symlink_metadata().is_ok_and(|metadata| metadata.is_dir()) {
         plan.mount("/etc", Source::Mirror { without: directory.file_name().map(Into::into) });
         plan.mount(directory, Source::Memory { mode: 0o755 });
@@ -118,7 +120,7 @@ impl Cli {
                     )
                     .remedy("remove it, or start a new session")
                 };
-                session.fail(error().into());
+                session.failure.set(error().into());
                 return Err(error().into());
             }
         }

@@ -1,4 +1,4 @@
-//! The agent CLI's `~/.claude`: its own state, and the user's instructions and skills.
+//! The agent CLI's `~/.claude`, which holds its own state.
 
 use std::path::{Path, PathBuf};
 
@@ -10,9 +10,8 @@ use super::Setting;
 use crate::claude::layers::Standing;
 use crate::claude::managed;
 use crate::paths::resolve;
-use crate::planner::setup::Finder;
-use crate::planner::{AGENT_STATE, USERS_OWN};
-use crate::policy::{self, Places, SettingSource};
+use crate::planner::AGENT_STATE;
+use crate::policy::{self, Places};
 use crate::sandbox::{Access, Mount, Plan, Source};
 
 /// The CLI's state would cover such a workspace, and what its file tools wrote there would never arrive.
@@ -24,27 +23,6 @@ pub fn check_workspace(places: &Places) -> Result<(), Error> {
             .into());
     }
     Ok(())
-}
-
-/// Shows what the `user` setting source brings, read-only.
-pub fn show_users_own(plan: &mut Plan, session: &Session) {
-    let (places, policy) = (session.places(), session.first_policy.without_untrusted());
-    if !policy.permissions.setting_sources.value.contains(&SettingSource::User) {
-        return;
-    }
-    let mut finder = Finder::new(&policy, places, "");
-    let is_denied = |path: &Path| policy.filesystem.deny_read.iter().any(|pattern| pattern.value.matches(path));
-    for name in USERS_OWN {
-        let (target, source) = (places.home.join(AGENT_STATE).join(name), places.claude_dir().join(name));
-        let Ok(real) = finder.follow(&source) else { continue };
-        let is_granted = plan.mounts.iter().any(|mount| mount.target == target);
-        if real.exists() && !is_granted && !is_denied(&source) && !is_denied(&real) {
-            // The workspace or a grant may lie inside it, and must stay on top.
-            let place = plan.mounts.iter().position(|mount| mount.target.starts_with(&target));
-            let mount = Mount { target, source: Source::Host(real, Access::Read) };
-            plan.mounts.insert(place.unwrap_or(plan.mounts.len()), mount);
-        }
-    }
 }
 
 /// Brings back what commands have below the CLI's state, which has just covered it.
@@ -90,9 +68,8 @@ pub fn add(plan: &mut Plan, commands: &Plan, session: &Session, setting: &Settin
         .map(|directory| resolve(&Path::new(directory).join("projects")));
     let is_the_sdks =
         |projects: &PathBuf| projects.iter().any(|name| name.as_encoded_bytes().starts_with(b"claude-resume-"));
-    let projects = unpacked
-        .filter(is_the_sdks)
-        .filter(|_| setting.client_options.invocation.passed_value("--session-mirror").is_some());
+    let is_mirrored = setting.client_options.invocation.passed_value("--session-mirror").is_some();
+    let projects = if is_mirrored { unpacked.filter(is_the_sdks) } else { None };
     for project in projects
         .iter()
         .flat_map(std::fs::read_dir)

@@ -220,7 +220,7 @@ impl Agent {
             json!({"tool_name": record.tool_name, "tool_use_id": record.tool_use_id, "tool_input": record.tool_input});
         let bytes = weight(&denial);
         self.gate.denied.borrow_mut().push(denial, bytes);
-        self.session.note(&Event::Decision(record.into()));
+        self.session.log.note(&Event::Decision(record.into()));
     }
 
     /// Records a call that the CLI refused by itself, if the policy or the client's hook is why.
@@ -317,7 +317,7 @@ impl Agent {
                 ..judged.record.clone()
             };
             let answer = self.session.ask_approvers(question);
-            Some(self.session.await_answer(&Event::Decision(unanswered.into()), answer).await)
+            Some(self.session.log.await_answer(&Event::Decision(unanswered.into()), answer).await)
         }
     }
 
@@ -370,7 +370,7 @@ impl Agent {
     /// Does what follows from an approval.
     fn let_through(&self, call: ToolCall, record: &audit::Decision, details: &Value) -> Ruling {
         let (session, gate, mut input) = (&self.session, &self.gate, call.input);
-        session.latest_call.replace(Some(call.id));
+        session.log.set_latest_call(call.id);
         match call.name.as_str() {
             // In a terminal, the UI's own mode is followed.
             "EnterPlanMode" if !call.has_own_prompt => gate.enter(session, Mode::Plan),
@@ -382,7 +382,7 @@ impl Agent {
                 if let Some((host, port)) =
                     url.and_then(|url| Some((Host::parse(url.host_str()?).ok()?, url.port().unwrap_or(443))))
                 {
-                    session.hosts.set(
+                    session.network.answers.set(
                         host,
                         port,
                         Consent { allowed: true, decided_by: record.decided_by, approver: record.approver.clone() },
@@ -415,13 +415,14 @@ impl Agent {
 
     /// A client's `updatedPermissions` are one more request, and last for this session.
     fn update_permissions(&self, updates: &[Value]) {
-        let refuse = |cause: String| self.session.notice(NoticeKind::Policy, format!("updatedPermissions: {cause}"));
+        let refuse =
+            |cause: String| self.session.log.notice(NoticeKind::Policy, format!("updatedPermissions: {cause}"));
         if updates.iter().any(|update| text(update, "destination").ends_with("Settings")) {
             refuse("settings files are protected, so the update lasts for this session only".into());
         }
         let (modes, rules): (Vec<_>, Vec<_>) = updates.iter().partition(|update| update["type"] == "setMode");
         if !rules.is_empty() {
-            let revised = self.session.revise(|options| {
+            let revised = self.session.policies.revise(|options| {
                 rules.iter().for_each(|update| requests::apply_update(&mut options[layers::UPDATES], update))
             });
             revised.map_or_else(|error| refuse(error.to_string()), drop);

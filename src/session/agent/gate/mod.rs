@@ -168,7 +168,7 @@ impl Gate {
         session.approvals.set_silent(self.unattended || mode == Mode::DontAsk);
         if before != mode {
             self.before_plan.set(if mode == Mode::Plan { before } else { mode });
-            session.note(&Event::ModeChange { mode: word(&mode), mcp_server: None });
+            session.log.note(&Event::ModeChange { mode: word(&mode), mcp_server: None });
         }
     }
 
@@ -188,7 +188,7 @@ impl Gate {
         let mut overrides = self.overrides.borrow_mut();
         overrides.remove(server);
         overrides.extend(mode.map(|mode| (server.to_owned(), mode)));
-        session.note(&Event::ModeChange {
+        session.log.note(&Event::ModeChange {
             mode: mode.as_ref().map_or("cleared".into(), word),
             mcp_server: Some(server.to_owned()),
         });

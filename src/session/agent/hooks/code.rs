@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use serde_json::Value;
 
-use super::run::Obstacle;
+use super::answer::Obstacle;
 use crate::audit::{Redactor, is_secret_name};
 use crate::claude::frames::{items, text};
 use crate::claude::hooks::{Hook, Kind};
@@ -129,7 +129,8 @@ fn named_paths(argv: &[String], places: &Places) -> BTreeSet<PathBuf> {
     let mut paths = BTreeSet::new();
     for command in shell::analyze(&line, &places.cwd, &places.home).commands {
         let directory = command.likely_cwd().unwrap_or(&places.cwd);
-        let prefixed = command.assignments.iter().map(|it| &it.value).filter(|_| !command.words.is_empty());
+        let prefix = if command.words.is_empty() { &[][..] } else { &command.assignments };
+        let prefixed = prefix.iter().map(|assignment| &assignment.value);
         for value in command.words.iter().chain(prefixed).flat_map(shell::Word::values) {
             paths.insert(normalize(&directory.join(value.rsplit_once('=').map_or(&**value, |(_, path)| path))));
         }
@@ -162,7 +163,8 @@ fn holds_code(directory: &Path) -> bool {
 
 /// Looks at a hook's code as it is now. `policy` is the session's, as it was at launch.
 pub fn needs(hook: &Hook, policy: &Policy, layered: &Layered, places: &Places) -> Result<Needs, Obstacle> {
-    let (policy, outside) = (policy.without_untrusted(), as_outside(hook, layered, places));
+    let policy = policy.without_untrusted();
+    let outside = as_outside(hook, layered, places);
     let argv = argv(hook, places)?;
     let mut finder = Finder::new(&policy, &outside, "a hook");
     let mut variables = own_variables(hook, places);

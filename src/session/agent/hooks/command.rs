@@ -14,9 +14,9 @@ use tokio::io::AsyncReadExt;
 use super::super::super::Session;
 use super::super::super::enclosure::Enclosure;
 use super::super::copied_state::Copier;
-use super::super::{Agent, commands};
+use super::super::{Agent, stub_variables};
+use super::answer::{Answer, Obstacle};
 use super::code;
-use super::run::{Answer, Obstacle};
 use crate::claude::frames::text;
 use crate::claude::hooks::{Hook, output};
 use crate::paths::{normalize, resolve};
@@ -42,7 +42,7 @@ pub async fn run(
     stubs_env: &Environment,
 ) -> Result<Answer, Obstacle> {
     let session = &agent.session;
-    let needs = code::needs(hook, &session.first_policy, &session.layered(), session.places())?;
+    let needs = code::needs(hook, &session.policies.first, &session.policies.layered(), session.places())?;
     let sandbox = agent.hooks.sandboxes.for_hook(agent, number, &needs).map_err(|error| error.to_string())?;
     let enclosure = &sandbox.enclosure;
     let state = session.places().home.join(AGENT_STATE);
@@ -51,7 +51,7 @@ pub async fn run(
             Copier { from: agent.cli.state.as_fd(), to }.transcript(transcript);
         }
     }
-    let mut env = commands::variables(enclosure, stubs_env);
+    let mut env = stub_variables::for_program(enclosure, stubs_env);
     for (name, value) in &needs.variables {
         if name.starts_with("CLAUDE_") || name.starts_with("PYTHON") || env.get(name).is_none() {
             env.set(name, value);
@@ -67,7 +67,8 @@ pub async fn run(
     let argv = code::argv(hook, session.places())?.into_iter().map(Into::into).collect();
     let program = Program { argv, env: env.into(), cwd: cwd.clone(), terminal: None };
 
-    let (denials_before, opened_before) = (session.denials.borrow().total, sandbox.openings());
+    let denials_before = session.log.denial_count();
+    let opened_before = sandbox.openings();
     let executed = execute(enclosure, program, format!("{event}\n").as_bytes()).await;
     sandbox.pass_logs_on(session);
     let (outcome, output, errors) = executed.map_err(|error| error.to_string())?;
@@ -85,7 +86,7 @@ pub async fn run(
     // or why it found nothing to object to.
     let opened = sandbox.openings();
     let missed = needs.code.withheld.iter().find(|path| opened.get(*path) != opened_before.get(*path));
-    let refused_hosts = session.denials.borrow().of_network_since(denials_before);
+    let refused_hosts = session.log.network_denials_since(denials_before);
     let cause = if let Some(line) = error_of_the_sandbox(&answer, enclosure, session, &cwd) {
         line
     } else if answer.status == output::BLOCKS {
@@ -106,7 +107,7 @@ pub async fn run(
 
 /// A job can put a program of any name in a directory that it can write, such as a project's virtual environment.
 fn put_jobs_tools_last(env: &mut Environment, session: &Session) {
-    let finder = Finder::new(&session.first_policy, session.places(), "");
+    let finder = Finder::new(&session.policies.first, session.places(), "");
     let path = env.get("PATH").unwrap_or_default().to_owned();
     let mut directories: Vec<_> = path.split(':').collect();
     directories
@@ -117,9 +118,9 @@ fn put_jobs_tools_last(env: &mut Environment, session: &Session) {
 /// Python imports first from its script's directory, or from the working directory, where a job could put a `json.py`.
 /// So a guard has such a directory on its path only if it had a module there at launch.
 fn guard_pythons_imports(env: &mut Environment, code: &HookCode, session: &Session) {
-    let finder = Finder::new(&session.first_policy, session.places(), "");
-    let protected = &session.first_policy.filesystem.protected;
-    let frozen = session.frozen.borrow();
+    let finder = Finder::new(&session.policies.first, session.places(), "");
+    let protected = &session.policies.first.filesystem.protected;
+    let frozen = &session.policies.frozen;
     let mut path: Vec<String> = Vec::new();
     for script in code.scripts.iter().filter(|script| script.extension().is_none_or(|ending| ending == "py")) {
         let Some(directory) = script.parent() else { continue };
@@ -150,7 +151,8 @@ async fn execute(enclosure: &Enclosure, program: Program, input: &[u8]) -> io::R
     let process = enclosure.sandbox.spawn(program, streams).map_err(io::Error::other)?;
     drop((its_output, its_errors));
 
-    let (mut printed, mut complained) = (Vec::new(), Vec::new());
+    let mut printed = Vec::new();
+    let mut complained = Vec::new();
     let outcome = {
         let reading = async {
             tokio::try_join!(read_into(output.into(), &mut printed), read_into(errors.into(), &mut complained))

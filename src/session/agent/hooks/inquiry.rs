@@ -120,7 +120,9 @@ impl Inquiry {
 
 /// The result of a call that only reads, if the policy simply allows it.
 async fn reading(agent: &Agent, call: &Value, cwd: &Path) -> Option<String> {
-    let (id, name, input) = (text(call, "id"), text(call, "name"), &call["input"]);
+    let id = text(call, "id");
+    let name = text(call, "name");
+    let input = &call["input"];
     if let Some(known) = agent.hooks.readings.0.borrow().get(id) {
         return Some(known.clone());
     }

@@ -3,6 +3,7 @@
 //! The CLI knows each as a managed hook, and decides when it is due. The supervisor then runs it, records a refusal or
 //! a failure, and passes on what it may. Hooks that ask the model are run by the CLI, and overheard by the relay.
 
+mod answer;
 mod code;
 mod command;
 mod inquiry;
@@ -148,7 +149,8 @@ impl Hooks {
     /// The hooks that the CLI should be told of. The supervisor can pass over one that is out of its scope, and the
     /// CLI cannot.
     fn due(&self) -> Vec<usize> {
-        let (all, scopes) = (self.all.borrow(), self.scopes.borrow());
+        let all = self.all.borrow();
+        let scopes = self.scopes.borrow();
         let is_due = |number: &usize| !all[*number].is_native() || scopes.include(*number, &all[*number], None);
         self.current.borrow().iter().copied().filter(is_due).collect()
     }
@@ -168,16 +170,16 @@ impl Hooks {
 
     /// Reads the files that define hooks again. If that fails, the hooks stay as they are.
     fn find_again(&self, session: &Session) {
-        let layered = session.layered();
+        let layered = session.policies.layered();
         self.found_in.replace(Some(layered.clone()));
         let visited: Vec<_> = self.scopes.borrow().visited.iter().cloned().collect();
         let found = match hooks::find(&layered, session.places(), &self.client, &visited) {
             Ok(found) => found,
-            Err(error) => return session.notice(NoticeKind::Hook, format!("{error}. The hooks stay as they were")),
+            Err(error) => return session.log.notice(NoticeKind::Hook, format!("{error}. The hooks stay as they were")),
         };
         for note in found.notes {
             if !self.told.borrow().contains(&note) {
-                session.notice(NoticeKind::Policy, note.to_string());
+                session.log.notice(NoticeKind::Policy, note.to_string());
                 self.told.borrow_mut().push(note);
             }
         }
@@ -200,8 +202,8 @@ impl Hooks {
     /// Brings the CLI's hooks up to date with the settings and the scopes, and returns when it has them.
     async fn update(&self, agent: &Agent) {
         let session = &agent.session;
-        session.follow_settings();
-        if !self.found_in.borrow().as_ref().is_some_and(|known| Rc::ptr_eq(known, &session.layered())) {
+        session.policies.follow_settings();
+        if !self.found_in.borrow().as_ref().is_some_and(|known| Rc::ptr_eq(known, &session.policies.layered())) {
             self.find_again(session);
         }
         let _publishing = self.publishing.lock().await;
@@ -214,8 +216,8 @@ impl Hooks {
             self.needed_version.set(self.version.get());
         }
         self.published.replace(due);
-        if let Err(error) = agent.cli.publish(&session.layered(), self) {
-            return session.fail(Error::system("give Claude Code the hooks that have changed")(error));
+        if let Err(error) = agent.cli.publish(&session.policies.layered(), self) {
+            return session.failure.set(Error::system("give Claude Code the hooks that have changed")(error));
         }
         // If it does not come, `before_decision` still lets no call past the new hooks.
         let deadline = tokio::time::Instant::now() + RELOAD_TIME;
@@ -228,7 +230,7 @@ impl Hooks {
     async fn invoke_skill(&self, agent: &Agent, name: &str) {
         if self.scopes.borrow().skills.len() == MOST_NAMES {
             let cause = std::io::Error::other(format!("more than {MOST_NAMES} were invoked. Start a new session"));
-            return agent.session.fail(Error::system("keep track of the skills' hooks")(cause));
+            return agent.session.failure.set(Error::system("keep track of the skills' hooks")(cause));
         }
         let name = crate::printing::abridged(name.trim().trim_start_matches('/'), 400).to_lowercase();
         self.scopes.borrow_mut().skills.insert(name);
@@ -252,8 +254,9 @@ impl Hooks {
 
 /// Follows the settings' hooks for as long as the returned task is kept.
 pub fn follow(agent: &Rc<Agent>) -> JoinSet<()> {
-    let (agent, mut task) = (agent.clone(), JoinSet::new());
-    agent.hooks.found_in.replace(Some(agent.session.layered()));
+    let agent = agent.clone();
+    let mut task = JoinSet::new();
+    agent.hooks.found_in.replace(Some(agent.session.policies.layered()));
     task.spawn_local(async move {
         loop {
             tokio::time::sleep(LOOK_EVERY).await;
@@ -267,7 +270,7 @@ pub fn follow(agent: &Rc<Agent>) -> JoinSet<()> {
 pub async fn before_decision(agent: &Agent, call: &ToolCall) -> bool {
     // A client's own request, or a mention in a prompt, meets no hooks.
     if call.request.is_null() {
-        agent.session.follow_settings();
+        agent.session.policies.follow_settings();
         return false;
     }
     agent.hooks.meet_agent(call.request["agent_id"].as_str(), &agent.gate.origin_of(&call.id).0);
@@ -281,7 +284,8 @@ pub async fn before_call(agent: &Agent, call: &ToolCall) {
         agent.hooks.invoke_skill(agent, text(&call.input, "skill")).await;
     }
     if let Some(path) = call.input["file_path"].as_str() {
-        let (path, workspace) = (agent.gate.locate(&agent.session, path), &agent.session.places().cwd);
+        let path = agent.gate.locate(&agent.session, path);
+        let workspace = &agent.session.places().cwd;
         let visited = &mut agent.hooks.scopes.borrow_mut().visited;
         for directory in path.ancestors().skip(1).take_while(|above| above.starts_with(workspace)) {
             if visited.len() < MOST_NAMES && directory.join(".claude").exists() {

@@ -6,7 +6,7 @@ use hyper::Request;
 use serde_json::Value;
 
 use super::super::{Agent, servers};
-use super::run::{Answer, Obstacle};
+use super::answer::{Answer, Obstacle};
 use crate::claude::frames::{items, prose, text};
 use crate::claude::hooks::{Hook, joined_list};
 use crate::claude::layers::Standing;
@@ -17,9 +17,12 @@ use crate::wire::lines::LONGEST_LINE;
 
 /// Posts the event. A hook's definition is its grant, within the ceiling and the denied hosts.
 pub async fn post(agent: &Agent, hook: &Hook, event: &Value) -> Result<Answer, Obstacle> {
-    let (session, url) = (&agent.session, text(&hook.handler, "url"));
+    let session = &agent.session;
+    let url = text(&hook.handler, "url");
     let policy = session.policy();
-    if let Some((host, port)) = endpoint(url).filter(|_| hook.standing != Standing::Machine) {
+    if hook.standing != Standing::Machine
+        && let Some((host, port)) = endpoint(url)
+    {
         let bounds = &policy.bounds;
         let ceiling =
             if host.is_loopback() { bounds.excludes_host_port(port) } else { bounds.excludes_host(&host, port) };
@@ -37,7 +40,7 @@ pub async fn post(agent: &Agent, hook: &Hook, event: &Value) -> Result<Answer, O
         request = request.header(name, with_variables(agent, hook, value.as_str().unwrap_or_default())?);
     }
     let request = request.body(Full::new(Bytes::from(event.to_string()))).map_err(|error| error.to_string())?;
-    let response = session.upstream.send(request).await.map_err(|error| error.to_string())?;
+    let response = session.network.upstream.send(request).await.map_err(|error| error.to_string())?;
     if !response.status().is_success() {
         return Err(format!("its server answered {}", response.status()));
     }
@@ -51,7 +54,8 @@ pub async fn post(agent: &Agent, hook: &Hook, event: &Value) -> Result<Answer, O
 
 /// Fills in `$NAME` and `${NAME}`. As in Claude Code, a variable that the hook does not list is empty.
 fn with_variables(agent: &Agent, hook: &Hook, header: &str) -> Result<String, Obstacle> {
-    let (session, layered) = (&agent.session, agent.session.layered());
+    let session = &agent.session;
+    let layered = agent.session.policies.layered();
     let policy = session.policy();
     let permitted = joined_list(&layered, "httpHookAllowedEnvVars");
     let mut parts = header.split('$');
@@ -94,8 +98,16 @@ pub async fn call_tool(agent: &Agent, hook: &Hook, event: &Value) -> Result<Answ
 /// Replaces each `${a.b}` in the strings of `value` by that part of the event.
 fn fill_in(value: &mut Value, event: &Value) {
     match value {
-        Value::Array(items) => items.iter_mut().for_each(|item| fill_in(item, event)),
-        Value::Object(members) => members.values_mut().for_each(|member| fill_in(member, event)),
+        Value::Array(items) => {
+            for item in items {
+                fill_in(item, event);
+            }
+        }
+        Value::Object(members) => {
+            for member in members.values_mut() {
+                fill_in(member, event);
+            }
+        }
         Value::String(template) => {
             let mut filled = String::new();
             let mut rest = template.as_str();

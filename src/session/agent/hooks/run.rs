@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 
 use super::super::Agent;
 use super::super::gate::ToolCall;
+use super::answer::Answer;
 use super::{command, remote};
 use crate::audit::{self, Event, NoticeKind};
 use crate::claude::frames::{remove, text};
@@ -18,27 +19,6 @@ use crate::rule::Rule;
 
 /// How much of what a hook said goes into the log.
 const LONGEST_REASON: usize = 2000;
-
-/// What a hook gave, in the terms of a command hook.
-#[derive(Default)]
-pub struct Answer {
-    pub status: u8,
-    pub output: Vec<u8>,
-    pub errors: Vec<u8>,
-}
-
-impl Answer {
-    pub fn json(output: &Value) -> Self {
-        Self { output: output.to_string().into(), ..Self::default() }
-    }
-
-    pub fn failure(status: u8, message: &str) -> Self {
-        Self { status, output: Vec::new(), errors: format!("corral: {message}").into() }
-    }
-}
-
-/// Why a hook did not run to its end, where it might have outside the sandbox.
-pub type Obstacle = String;
 
 /// Counts a hook as running for a call, until it is dropped.
 struct Running<'a> {
@@ -59,15 +39,20 @@ pub async fn for_cli(agent: &Agent, number: usize, event: &Value, stubs_env: &En
     };
     let call = text(event, "tool_use_id");
     let is_awaited = hook.event == "PreToolUse" && !hook.runs_in_background();
-    let _running = is_awaited.then(|| {
+    let _running = if is_awaited {
         agent.gate.hooks_of(call, |hooks| hooks.begun += 1);
-        Running { agent, call }
-    });
+        Some(Running { agent, call })
+    } else {
+        None
+    };
     if !agent.hooks.is_in_scope(number, &hook, event) {
         return Answer::default();
     }
     let (mut answer, verdict) = run(agent, number, &hook, event, stubs_env).await;
-    let Some(mut verdict) = verdict.filter(|_| hook.event == "PreToolUse") else { return answer };
+    if hook.event != "PreToolUse" {
+        return answer;
+    }
+    let Some(mut verdict) = verdict else { return answer };
 
     output::remove_approval(&mut verdict);
     // The CLI asks the gate about every call anyway, so the gate must hear of a hook's wish to ask.
@@ -164,7 +149,7 @@ fn name(hook: &Hook) -> String {
 /// Records what became of a hook. The CLI shows that itself.
 pub fn note(agent: &Agent, hook: &Hook, what: &str) {
     let message = format!("{} {}", name(hook), abridged(what, LONGEST_REASON));
-    agent.session.note(&Event::Notice { kind: NoticeKind::Hook, message });
+    agent.session.log.note(&Event::Notice { kind: NoticeKind::Hook, message });
 }
 
 pub fn note_refusal(agent: &Agent, hook: &Hook, event: &Value, reason: &str) {
@@ -181,11 +166,11 @@ pub fn blocked(agent: &Agent, hook: &Hook, event: &Value, obstacle: &str) -> Ans
     let obstacle = abridged(obstacle, LONGEST_REASON);
     if !hook.is_guard() {
         let message = format!("{} could not run: {obstacle}", name(hook));
-        agent.session.notice(NoticeKind::Hook, message.clone());
+        agent.session.log.notice(NoticeKind::Hook, message.clone());
         return Answer::failure(1, &message);
     }
     let message = format!("{} could not run, so what it guards is blocked: {obstacle}", name(hook));
-    agent.session.notice(NoticeKind::Hook, message.clone());
+    agent.session.log.notice(NoticeKind::Hook, message.clone());
     if !event["tool_use_id"].is_null() {
         agent.note_hook_refusal(&ToolCall::of_event(event), hook, &message);
     }

@@ -19,7 +19,7 @@ use nix::sys::inotify::{AddWatchFlags, InitFlags, Inotify, WatchDescriptor};
 use super::super::super::enclosure::{Enclosure, Sibling, kept_directory};
 use super::super::super::network::SandboxRole;
 use super::super::super::{Error, Session};
-use super::super::{Agent, cli, copied_state};
+use super::super::{Agent, copied_state, users_files};
 use super::code::{self, Needs};
 use crate::audit::NoticeKind;
 use crate::claude::hooks::{self, Kind};
@@ -81,15 +81,17 @@ fn path_of(handle: &OwnedFd) -> String {
 
 impl HookSandbox {
     fn build(agent: &Agent) -> Result<Self, Error> {
-        let (session, all) = (&agent.session, agent.hooks.all.borrow().clone());
+        let session = &agent.session;
+        let all = agent.hooks.all.borrow().clone();
         // Not the policy in force: a job can add denials to that, and so hide a guard's files from it.
-        let mut policy = session.first_policy.without_untrusted().into_owned();
+        let mut policy = session.policies.first.without_untrusted().into_owned();
         let mut built_for = BTreeMap::new();
         let mut ports: Vec<Sourced<u16>> = Vec::new();
         for (number, hook) in
             all.iter().enumerate().filter(|(_, it)| it.kind() == Kind::Command && it.obstacle.is_none())
         {
-            let Ok(needs) = code::needs(hook, &session.first_policy, &session.layered(), session.places()) else {
+            let Ok(needs) = code::needs(hook, &session.policies.first, &session.policies.layered(), session.places())
+            else {
                 continue;
             };
             policy.setup.add(&needs.setup);
@@ -101,7 +103,9 @@ impl HookSandbox {
             built_for.insert(number, needs);
         }
         let mut workspace = Access::Write;
-        if hooks::only_guards_run(&session.layered()) && all.iter().all(|hook| hook.standing != Standing::Machine) {
+        if hooks::only_guards_run(&session.policies.layered())
+            && all.iter().all(|hook| hook.standing != Standing::Machine)
+        {
             workspace = Access::Read;
             let writable = std::mem::take(&mut policy.filesystem.allow_write);
             policy.filesystem.allow_read.extend(writable);
@@ -160,6 +164,7 @@ impl HookSandbox {
         for (path, handle) in self.logs.iter().zip(&self.enclosure.handles) {
             if let Err(error) = append(handle, path) {
                 session
+                    .log
                     .notice(NoticeKind::Hook, format!("cannot append a hook's lines to {}: {error}", path.display()));
             }
         }
@@ -201,7 +206,7 @@ fn add_home(plan: &mut Plan, session: &Session, kept: Option<&Path>, data: Vec<P
         }
     }
     plan.mount(home.join(AGENT_STATE).join("session-env"), Source::Borrowed(Access::Write));
-    cli::show_users_own(plan, session);
+    users_files::show(plan, session);
 }
 
 fn add_logs(plan: &mut Plan, logs: &[PathBuf]) {

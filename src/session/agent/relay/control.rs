@@ -46,7 +46,7 @@ impl Relay {
             self.begin(&id, request)
         };
         begun.unwrap_or_else(|cause| {
-            self.agent.session.notice(NoticeKind::Protocol, format!("`{subtype}` was refused: {cause}"));
+            self.agent.session.log.notice(NoticeKind::Protocol, format!("`{subtype}` was refused: {cause}"));
             Box::pin(std::future::ready(frames::response(&id, Err(format!("corral: {cause}")))))
         })
     }
@@ -107,6 +107,7 @@ impl Relay {
                     .map_or(Ok(()), |name| model::check_choice(&session.policy(), name))
                     .map_err(|error| error.to_string())?;
                 session
+                    .policies
                     .revise(|options| replace_keys(&mut options[FLAG_SETTINGS], settings))
                     .map_err(|error| error.to_string())?;
                 request["settings"] = without_policy_keys(request["settings"].take());
@@ -172,7 +173,7 @@ impl Relay {
         // The CLI announces a change of its own mode only.
         if before != mode && mode_for_cli(before, false) == for_cli {
             let (session_id, uuid) =
-                (self.event_basics.borrow()["session_id"].clone(), super::super::super::launch::random_uuid());
+                (self.event_basics.borrow()["session_id"].clone(), super::super::super::ids::random_uuid());
             self.emit(json!({"type": "system", "subtype": "status", "status": null, "permissionMode": word(&mode), "uuid": uuid, "session_id": session_id}));
         }
         Ok(self.pass(id, &json!({"subtype": "set_permission_mode", "mode": for_cli}), move |_, reply| {
@@ -184,7 +185,7 @@ impl Relay {
         let asked = request["servers"].as_object().cloned().ok_or("`servers` must be an object")?;
         let mut all = self.client_options.options["mcpServers"].as_object().cloned().unwrap_or_default();
         all.extend(asked.clone());
-        let revised = self.agent.session.revise(|options| options["mcpServers"] = all.into());
+        let revised = self.agent.session.policies.revise(|options| options["mcpServers"] = all.into());
         let policy = &revised.map_err(|error| error.to_string())?.policy;
         let (mut permitted, mut errors) = (Map::new(), Map::new());
         for (name, config) in asked {
@@ -215,7 +216,7 @@ impl Relay {
             .collect();
         fields.retain(|name, _| is_among(PASSED_FIELDS, name));
         if !unknown.is_empty() {
-            self.agent.session.notice(
+            self.agent.session.log.notice(
                 NoticeKind::Protocol,
                 format!("these fields of `initialize` were not passed on: {}", unknown.join(", ")),
             );

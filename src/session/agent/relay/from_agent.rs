@@ -28,7 +28,7 @@ impl Relay {
             match next.and_then(|frame| frame.map(|frame| self.take(frame)).transpose()) {
                 Ok(Some(())) => {}
                 Ok(None) => break,
-                Err(error) => break self.agent.session.fail(error),
+                Err(error) => break self.agent.session.failure.set(error),
             }
             if is_read && !self.to_client.flushed().await {
                 is_read = false;
@@ -116,7 +116,7 @@ impl Relay {
             if block["is_error"] == true {
                 self.agent.note_unasked(&call, &frames::prose(block));
             } else {
-                self.agent.session.fail(Error::Ungated(format!("it ran {} without asking", call.name)));
+                self.agent.session.failure.set(Error::Ungated(format!("it ran {} without asking", call.name)));
             }
         }
     }
@@ -124,7 +124,7 @@ impl Relay {
     fn note_result(self: &Rc<Self>, result: &mut Value) {
         self.agent.gate.complete_denials(result);
         let owned = |field| result[field].as_str().map(str::to_owned);
-        self.agent.session.note(&Event::Result(TurnResult {
+        self.agent.session.log.note(&Event::Result(TurnResult {
             subtype: text(result, "subtype").into(),
             is_error: result["is_error"] == true || result["subtype"] != "success",
             terminal_reason: owned("terminal_reason"),

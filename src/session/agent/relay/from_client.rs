@@ -32,10 +32,10 @@ impl Relay {
                 Ok(Some(frame)) if frame["type"] == "control_response" => self.to_client.deliver(frame),
                 Ok(Some(frame)) => match self.clients_backlog.admit(&frame) {
                     Ok(share) => drop(self.inbox.send((frame, Some(share)))),
-                    Err(error) => return self.agent.session.fail(error),
+                    Err(error) => return self.agent.session.failure.set(error),
                 },
                 Ok(None) => break,
-                Err(error) => return self.agent.session.fail(error),
+                Err(error) => return self.agent.session.failure.set(error),
             }
             self.to_cli.flushed().await;
             // A fast client is held back, unless its answer is needed and can only come by reading on.
@@ -73,7 +73,7 @@ impl Relay {
                     self.progress.input_ended.set(true);
                     self.close_if_done();
                 }
-                other => self.agent.session.notice(
+                other => self.agent.session.log.notice(
                     NoticeKind::Protocol,
                     format!("a message of type `{}` was not passed on", abridged(other, 80)),
                 ),
@@ -100,7 +100,7 @@ impl Relay {
             _ => Some("it has not loaded the managed settings".into()),
         };
         if let Some(problem) = problem {
-            session.fail(Error::Ungated(problem));
+            session.failure.set(Error::Ungated(problem));
             return false;
         }
         self.agent.confirm(&response["response"]["response"]["claude_code_version"]);
@@ -126,7 +126,7 @@ impl Relay {
         let (agent, mentions) = (&self.agent, frames::mentions(prompt, MOST_MENTIONS));
         let refuse = |cause: &str| {
             let message = format!("the `@` mentions in a prompt were not expanded, because {cause}");
-            agent.session.notice(NoticeKind::Policy, message);
+            agent.session.log.notice(NoticeKind::Policy, message);
             false
         };
         let Some(mentions) = mentions else {

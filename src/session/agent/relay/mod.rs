@@ -182,10 +182,10 @@ pub async fn run(
     spawn_local(relay.clone().work_through(opening.initialize, queued));
     let reader = spawn_local(relay.clone().read_agent(output));
     let diagnostics = spawn_local(pass_on_errors(errors, filter_if(io::stderr().is_terminal())));
-    orders::obey(session, Some(relay.clone()));
+    orders::obey(session, Some(super::steering::through(relay.clone())));
 
     let ending = lifetime::wait(session, &agent.enclosure, &process, None).await;
-    session.each_sandbox(crate::sandbox::Sandbox::end);
+    session.sandboxes.each(crate::sandbox::Sandbox::end);
     tokio::select! {
         _ = async { (reader.await, diagnostics.await, relay.print_outcome(), relay.to_client.flushed().await) } => {}
         // A client that reads no more must not keep us.
@@ -280,7 +280,7 @@ impl Relay {
                 self.to_client.send_line(crate::printing::printable_lines(&answer.replace('\t', "    ")))
             }
             (Format::Text, _, Some(answer)) => self.to_client.send_line(answer.trim_end_matches('\n')),
-            (Format::Text, ..) => self.agent.session.tell(&format!(
+            (Format::Text, ..) => self.agent.session.log.tell(&format!(
                 "the agent stopped with {} {}",
                 text(result, "subtype"),
                 result["errors"]

@@ -1,21 +1,48 @@
-//! Resolves a running session's policy again, when its client, the user or the administrator has changed a layer.
+//! The policy in force. It is resolved again when the client, the user or the administrator has changed a layer.
 
+use std::cell::RefCell;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
+use std::sync::Arc;
 
 use serde_json::Value;
+use tokio::sync::Notify;
 
+use super::error::Error;
+use super::failure::Failure;
+use super::launch::Launch;
+use super::log::Log;
 use super::query::in_time;
-use super::{Error, Session};
 use crate::audit::{Event, NoticeKind, Redactor};
+use crate::authority::Report;
 use crate::claude::layers::{self, History, Layered};
 use crate::planner::setup;
-use crate::policy::{Installed, McpTransport, Places, Policy, Sources};
+use crate::policy::{Installed, McpTransport, NoteKind, Places, Policy, Sources};
+use crate::printing::counted;
+use crate::sandbox::programs;
+
+/// How many rules that never match are named at a launch.
+const MOST_WARNINGS: usize = 20;
+
+pub struct Policies {
+    /// The policy at the session's start, from which its sandboxes are built.
+    pub first: Policy,
+    /// The files that no sandbox may change.
+    pub frozen: Vec<PathBuf>,
+    current: RefCell<Arc<Policy>>,
+    changed: Notify,
+    inputs: RefCell<Inputs>,
+    /// The name of the policy that the session was started with.
+    name: String,
+    places: Places,
+    log: Rc<Log>,
+    failure: Rc<Failure>,
+}
 
 /// What the policy in force was made from.
 #[derive(Clone)]
-pub struct Inputs {
+struct Inputs {
     sources: Sources,
     /// The client's, as SDK options.
     options: Value,
@@ -37,15 +64,71 @@ enum Settings {
     LastGood,
 }
 
-impl Inputs {
-    pub fn new(sources: Sources, options: Value, layered: &Layered) -> Self {
-        Self { sources, options, layered: Rc::new(layered.clone()), stamps: Vec::new() }
+impl Policies {
+    pub fn new(launch: &Launch, options: Value, layered: &Layered, log: Rc<Log>, failure: Rc<Failure>) -> Self {
+        let mut frozen = layered.files.clone();
+        frozen.extend(programs::ALL.map(programs::path).into_iter().flatten());
+        let inputs =
+            Inputs { sources: launch.sources.clone(), options, layered: Rc::new(layered.clone()), stamps: Vec::new() };
+        Self {
+            first: layered.policy.clone(),
+            frozen,
+            current: Arc::new(layered.policy.clone()).into(),
+            changed: Notify::new(),
+            inputs: inputs.into(),
+            name: launch.sources.name.clone(),
+            places: launch.request.places.clone(),
+            log,
+            failure,
+        }
     }
-}
 
-impl Session {
+    pub fn current(&self) -> Arc<Policy> {
+        self.current.borrow().clone()
+    }
+
+    pub async fn await_change(&self) {
+        self.changed.notified().await;
+    }
+
+    /// Puts `policy` in force. The log gets its text before any further record.
+    pub fn adopt(&self, policy: Policy) -> Result<(), Error> {
+        let redactor = &self.log.redactor;
+        let stored = without_secrets(policy.clone(), redactor);
+        self.log.authority.report_eventually(Report::Policy(redactor.policy(&stored.to_toml())))?;
+        self.current.replace(Arc::new(policy));
+        self.changed.notify_waiters();
+        Ok(())
+    }
+
+    /// Records what was noticed while the policy was read. Of the warnings, only those about a rule that was meant to
+    /// refuse something are also told: the others are for `corral policy validate`.
+    pub fn report_notes(&self) {
+        let layered = self.layered();
+        let mut has_warnings = false;
+        for note in &layered.notes {
+            if note.kind == NoteKind::Warning {
+                has_warnings = true;
+                self.log.note(&Event::Notice { kind: NoticeKind::Policy, message: note.to_string() });
+            } else {
+                self.log.notice(NoticeKind::Policy, note.to_string());
+            }
+        }
+        if !has_warnings {
+            return;
+        }
+        let warnings = layered.policy.dead_restrictions();
+        for warning in warnings.iter().take(MOST_WARNINGS) {
+            self.log.tell(&warning.to_string());
+        }
+        if warnings.len() > MOST_WARNINGS {
+            let more = counted((warnings.len() - MOST_WARNINGS) as u64, "more such rule");
+            self.log.tell(&format!("{more}; the audit log names each"));
+        }
+    }
+
     /// The layers of the policy in force. A revision gives a new value.
-    pub(super) fn layered(&self) -> Rc<Layered> {
+    pub fn layered(&self) -> Rc<Layered> {
         self.inputs.borrow().layered.clone()
     }
 
@@ -53,13 +136,13 @@ impl Session {
         if settings == Settings::Current {
             history.reread_own()?;
         }
-        let mut layered = layers::revised(&inputs.sources, self.places(), &inputs.options, history)?;
-        setup::keep(&mut layered.policy, &self.first_policy);
+        let mut layered = layers::revised(&inputs.sources, &self.places, &inputs.options, history)?;
+        setup::keep(&mut layered.policy, &self.first);
         Ok(layered)
     }
 
     /// Changes the client's options. If they do not resolve, nothing changes.
-    pub(super) fn revise(&self, change: impl FnOnce(&mut Value)) -> Result<Rc<Layered>, Error> {
+    pub fn revise(&self, change: impl FnOnce(&mut Value)) -> Result<Rc<Layered>, Error> {
         let mut inputs = self.inputs.borrow().clone();
         change(&mut inputs.options);
         let layered = self.resolve(&inputs, inputs.layered.history.clone(), Settings::Current)?;
@@ -71,12 +154,12 @@ impl Session {
         if is_built_differently(revised, &self.layered().policy) {
             let message =
                 "a running sandbox keeps its files, ports, variables and limits; changes to those need a new session";
-            self.notice(NoticeKind::Policy, message.into());
+            self.log.notice(NoticeKind::Policy, message.into());
         }
     }
 
     /// Takes in the settings files that have changed. Where none has, it costs a `stat` of each.
-    pub(super) fn follow_settings(&self) {
+    pub fn follow_settings(&self) {
         let paths = self.layered().history.paths(&self.inputs.borrow().sources);
         let stamps: Vec<_> = paths.into_iter().map(|path| (path.clone(), stamp(&path))).collect();
         if stamps == self.inputs.borrow().stamps {
@@ -85,12 +168,13 @@ impl Session {
         self.inputs.borrow_mut().stamps = stamps;
         let inputs = self.inputs.borrow().clone();
         let mut history = inputs.layered.history.clone();
-        for note in history.reread_project(&inputs.sources, self.places()) {
-            self.notice(NoticeKind::Policy, note.to_string());
+        for note in history.reread_project(&inputs.sources, &self.places) {
+            self.log.notice(NoticeKind::Policy, note.to_string());
         }
         // One broken file must not keep another's denials out.
         let resolved = self.resolve(&inputs, history.clone(), Settings::Current).or_else(|error| {
-            self.notice(NoticeKind::Policy, format!("{error}. The session keeps the last good version of that file"));
+            self.log
+                .notice(NoticeKind::Policy, format!("{error}. The session keeps the last good version of that file"));
             self.resolve(&inputs, history, Settings::LastGood)
         });
         let Ok(layered) = resolved else { return };
@@ -101,11 +185,11 @@ impl Session {
             return;
         }
         match self.put_in_force(inputs, layered) {
-            Ok(_) => self.note(&Event::Notice {
+            Ok(_) => self.log.note(&Event::Notice {
                 kind: NoticeKind::Reload,
                 message: "a settings file has changed, and the policy with it".into(),
             }),
-            Err(error) => self.fail(error),
+            Err(error) => self.failure.set(error),
         }
     }
 
@@ -113,8 +197,9 @@ impl Session {
     ///
     /// A user's broken file must not keep a new ceiling out, so its last good text stands in. If even that makes no
     /// policy, the session ends.
-    pub(super) fn reload(&self, installed: Installed) -> Result<bool, Error> {
-        let (own, before) = (self.places(), self.policy().to_toml());
+    pub fn reload(&self, installed: Installed) -> Result<bool, Error> {
+        let own = &self.places;
+        let before = self.current().to_toml();
         let places = Places { installed: own.installed.as_ref().and(Some(installed)), ..own.clone() };
         let follow = |sources: &Sources, settings| {
             let inputs = Inputs { sources: sources.clone(), ..self.inputs.borrow().clone() };
@@ -123,7 +208,7 @@ impl Session {
                 history.forget_policy(sources);
             }
             let layered = self.resolve(&inputs, history, settings)?;
-            let needs_restart = is_built_differently(&layered.policy, &self.first_policy);
+            let needs_restart = is_built_differently(&layered.policy, &self.first);
             self.put_in_force(inputs, layered).map(|_| needs_restart)
         };
         let fall_back = |current: Option<&Sources>| {
@@ -135,20 +220,20 @@ impl Session {
             let is_news = !is_same(current.unwrap_or(&last_good), &self.inputs.borrow().sources);
             follow(&last_good, Settings::LastGood).map(drop).or_else(|error| if is_news { Err(error) } else { Ok(()) })
         };
-        let current = load_again(Some(&self.launch.sources.name), &places);
+        let current = load_again(Some(&self.name), &places);
         let sources = current.as_ref().ok().cloned();
         let outcome = current.and_then(|sources| follow(&sources, Settings::Current));
         if let Err(error) = &outcome {
             match fall_back(sources.as_ref()) {
                 Ok(()) => {
                     let message = format!("{error}. The session keeps its last good files, under the current ceiling");
-                    self.notice(NoticeKind::Policy, message);
+                    self.log.notice(NoticeKind::Policy, message);
                 }
-                Err(cause) => self.fail(Error::LeftBehind(cause.into())),
+                Err(cause) => self.failure.set(Error::LeftBehind(cause.into())),
             }
         }
-        if self.policy().to_toml() != before {
-            self.note(&Event::Notice {
+        if self.current().to_toml() != before {
+            self.log.note(&Event::Notice {
                 kind: NoticeKind::Reload,
                 message: "the policy was loaded again, and has changed".into(),
             });
@@ -170,7 +255,7 @@ impl Session {
 
     fn put_in_force(&self, inputs: Inputs, layered: Layered) -> Result<Rc<Layered>, Error> {
         let mut in_force = layered.policy.clone();
-        keep_what_was_built(&mut in_force, &self.policy());
+        keep_what_was_built(&mut in_force, &self.current());
         self.adopt(in_force)?;
         self.tell_new_notes(&layered);
         let layered = Rc::new(layered);
@@ -181,14 +266,15 @@ impl Session {
     fn tell_new_notes(&self, revised: &Layered) {
         let known = self.layered();
         for note in revised.notes.iter().filter(|note| !known.notes.contains(note)) {
-            self.notice(NoticeKind::Policy, note.to_string());
+            self.log.notice(NoticeKind::Policy, note.to_string());
         }
     }
 }
 
 /// A policy that came from a named pipe has no writer the second time.
 pub fn load_again(choice: Option<&str>, places: &Places) -> Result<Sources, Error> {
-    let (choice, places) = (choice.map(str::to_owned), places.clone());
+    let choice = choice.map(str::to_owned);
+    let places = places.clone();
     in_time(move || Ok(Sources::load(choice.as_deref(), &places)?))
 }
 
@@ -212,7 +298,8 @@ fn is_built_differently(new: &Policy, old: &Policy) -> bool {
 
 /// The gate must not approve what the running sandbox lacks, so grants can only shrink.
 fn keep_what_was_built(new: &mut Policy, old: &Policy) {
-    let (files, had) = (&mut new.filesystem, &old.filesystem);
+    let files = &mut new.filesystem;
+    let had = &old.filesystem;
     let writable: Vec<_> = had.allow_write.iter().map(|path| &path.value).chain([&old.anchors.workspace]).collect();
     let is_writable = |path: &std::path::Path| writable.iter().any(|tree| path.starts_with(tree));
     files.allow_read.retain(|path| {
@@ -223,20 +310,26 @@ fn keep_what_was_built(new: &mut Policy, old: &Policy) {
 }
 
 /// The policy as the log may keep it. What is written out for a server may be a secret under any name, so it goes.
-pub fn without_secrets(mut policy: Policy, redactor: &Redactor) -> Policy {
+fn without_secrets(mut policy: Policy, redactor: &Redactor) -> Policy {
     let hide = |text: &mut String| *text = if text.contains("${") { redactor.text(text) } else { "(hidden)".into() };
     for transport in policy.mcp.values_mut().filter_map(|server| server.transport.as_mut()) {
         match &mut transport.value {
             McpTransport::Stdio { args, .. } => *args = redactor.arguments(args),
             McpTransport::Http { url, headers, .. } => {
                 *url = redactor.text(url.split('?').next().unwrap_or_default());
-                headers.values_mut().for_each(hide);
+                for value in headers.values_mut() {
+                    hide(value);
+                }
             }
         }
     }
     let siblings = policy.mcp.values_mut().map(|server| &mut server.grants);
     let siblings = siblings.chain(policy.commands.values_mut().map(|command| &mut command.grants));
-    siblings.flat_map(|grants| grants.env.set.values_mut()).for_each(|variable| hide(&mut variable.value));
-    policy.env.set.values_mut().for_each(|variable| variable.value = redactor.text(&variable.value));
+    for variable in siblings.flat_map(|grants| grants.env.set.values_mut()) {
+        hide(&mut variable.value);
+    }
+    for variable in policy.env.set.values_mut() {
+        variable.value = redactor.text(&variable.value);
+    }
     policy
 }
