@@ -1,8 +1,8 @@
-//! The lines of the stream-json protocol. They stay JSON values, so that fields we do not know travel intact.
+//! Reads the lines of stream-json, and the fields of Claude's JSON. The `protocol` module gives the messages their types.
 
 use std::collections::BTreeSet;
 
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use crate::rule::agent_paths::is_js_space;
 use crate::wire::json::parse_json;
@@ -35,44 +35,6 @@ pub fn remove(value: &mut Value, field: &str) -> Option<Value> {
     value.as_object_mut()?.shift_remove(field).filter(|removed| !removed.is_null())
 }
 
-pub fn request(id: &str, request: &Value) -> Value {
-    json!({"type": "control_request", "request_id": id, "request": request})
-}
-
-pub fn cancellation(id: &str) -> Value {
-    json!({"type": "control_cancel_request", "request_id": id})
-}
-
-/// What a control request comes to: its payload, or an error's text.
-pub type Reply = Result<Value, String>;
-
-pub fn response(id: &str, reply: Reply) -> Value {
-    let response = match reply {
-        Ok(payload) => json!({"subtype": "success", "request_id": id, "response": payload}),
-        Err(error) => json!({"subtype": "error", "request_id": id, "error": error}),
-    };
-    json!({"type": "control_response", "response": response})
-}
-
-/// The reply in a `control_response`.
-pub fn reply(frame: &Value) -> Reply {
-    let response = &frame["response"];
-    if response["subtype"] == "success" {
-        Ok(response["response"].clone())
-    } else {
-        Err(text(response, "error").to_owned())
-    }
-}
-
-pub fn prompt(text: &str) -> Value {
-    json!({"type": "user", "message": {"role": "user", "content": text}, "parent_tool_use_id": null, "session_id": ""})
-}
-
-/// The content blocks of one type in a `user` or `assistant` message.
-pub fn blocks<'a>(frame: &'a Value, kind: &'a str) -> impl Iterator<Item = &'a Value> {
-    items(&frame["message"], "content").iter().filter(move |block| block["type"] == kind)
-}
-
 /// The text of a message or a tool result, whose `content` is a string or a list of blocks.
 pub fn prose(holder: &Value) -> String {
     let blocks =
@@ -83,7 +45,8 @@ pub fn prose(holder: &Value) -> String {
 /// Every name that the CLI might expand from an `@name` in a prompt. It errs on the side of too many, and gives `None`
 /// if they are more than `most`, or overlap too much.
 pub fn mentions(prompt: &str, most: usize) -> Option<BTreeSet<&str>> {
-    let (mut names, mut looked_at) = (BTreeSet::new(), 0);
+    let mut names = BTreeSet::new();
+    let mut looked_at = 0;
     for (at, _) in prompt.match_indices('@') {
         if prompt[..at].ends_with(|c: char| c.is_ascii_alphanumeric() || c == '@') {
             continue;

@@ -8,5 +8,6 @@ pub mod hooks;
 pub mod layers;
 pub mod managed;
 pub mod mapping;
+pub mod protocol;
 pub mod requests;
 pub mod task;

@@ -2,7 +2,7 @@
 
 use serde_json::{Map, Value, json};
 
-use super::frames::{items, text};
+use super::frames::text;
 
 type Options = Map<String, Value>;
 
@@ -79,7 +79,12 @@ fn check_combination(options: &Options) -> Result<(), Error> {
             "`sessionStore` needs `persistSession`",
         ),
     ];
-    rules.into_iter().find(|(broken, _)| *broken).map_or(Ok(()), |(_, rule)| Err(Error::Combination(rule)))
+    for (is_broken, rule) in rules {
+        if is_broken {
+            return Err(Error::Combination(rule));
+        }
+    }
+    Ok(())
 }
 
 fn flags(name: &str, value: &Value) -> Result<Vec<String>, Error> {
@@ -87,7 +92,8 @@ fn flags(name: &str, value: &Value) -> Result<Vec<String>, Error> {
     let flag_in =
         |table: &[(&str, &'static str)]| table.iter().find(|(option, _)| *option == name).map(|(_, flag)| *flag);
     if let Some((_, when, flag)) = SWITCHES.iter().find(|(option, ..)| *option == name) {
-        return Ok((value.as_bool().ok_or_else(wrong)? == *when).then(|| (*flag).to_owned()).into_iter().collect());
+        let is_given = value.as_bool().ok_or_else(wrong)? == *when;
+        return Ok(if is_given { vec![(*flag).to_owned()] } else { Vec::new() });
     }
     Ok(match (flag_in(VALUES), flag_in(LISTS), value) {
         (Some(flag), _, Value::String(text)) => vec![format!("{flag}={text}")],
@@ -112,13 +118,15 @@ fn structured(name: &str, value: &Value) -> Result<Vec<String>, Error> {
     };
     let flags = match (name, text(value, "type")) {
         ("tools", "preset") => vec![Some("--tools=default".into())],
-        ("systemPrompt", "preset") => vec![
-            field("--append-system-prompt", "append"),
-            (value["excludeDynamicSections"] == true).then(|| "--exclude-dynamic-system-prompt-sections".into()),
-        ],
+        ("systemPrompt", "preset") => {
+            let mut flags = vec![field("--append-system-prompt", "append")];
+            if value["excludeDynamicSections"] == true {
+                flags.push(Some("--exclude-dynamic-system-prompt-sections".into()));
+            }
+            flags
+        }
         ("systemPrompt", _) if value.is_array() => {
-            let parts: Vec<_> =
-                items(&json!({"parts": value}), "parts").iter().filter_map(Value::as_str).map(String::from).collect();
+            let parts: Vec<_> = value.as_array().into_iter().flatten().filter_map(Value::as_str).collect();
             vec![Some(format!("--system-prompt={}", parts.join("\n\n")))]
         }
         ("thinking", "adaptive" | "disabled") => {

@@ -52,7 +52,8 @@ fn tail(errors: &OwnedFd) -> Option<String> {
 }
 
 fn inferred(agent: &Agent, output: &str, cwd: &Path) -> BTreeSet<String> {
-    let (engine, mut hints) = (agent.gate.engine(&agent.session), BTreeSet::new());
+    let engine = agent.gate.engine(&agent.session);
+    let mut hints = BTreeSet::new();
     for line in output.lines().rev().take(40) {
         let lower = line.to_lowercase();
         let Some((error, is_write)) = ERRORS.iter().find(|(error, _)| lower.contains(error)) else { continue };
@@ -66,15 +67,16 @@ fn inferred(agent: &Agent, output: &str, cwd: &Path) -> BTreeSet<String> {
                 continue;
             }
             let accesses: &[Access] = if *is_write { &[Access::Write] } else { &[Access::Read, Access::Write] };
-            let accesses = accesses
-                .iter()
-                .filter(|access| !error.starts_with("no such") || **access == Access::Read || !path.starts_with(cwd));
-            hints.extend(
-                accesses
-                    .filter_map(|access| engine.obstacle(&path, *access, &resolve))
-                    .map(|decision| decision.with_source())
-                    .next(),
-            );
+            for &access in accesses {
+                // A missing file in the working directory is not the sandbox's doing.
+                if access == Access::Write && error.starts_with("no such") && path.starts_with(cwd) {
+                    continue;
+                }
+                if let Some(decision) = engine.obstacle(&path, access, &resolve) {
+                    hints.insert(decision.with_source());
+                    break;
+                }
+            }
         }
     }
     hints

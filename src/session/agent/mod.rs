@@ -1,5 +1,6 @@
 //! A session that runs Claude Code: the CLI in one sandbox, its commands in another, and the gate between them.
 
+mod calls;
 mod classifier;
 mod cli;
 mod commands;
@@ -17,7 +18,6 @@ use std::io::IsTerminal;
 use std::rc::Rc;
 
 use rustix::stdio::{stdin, stdout};
-use serde_json::Value;
 
 use self::cli::Cli;
 pub use self::cli::find as find_cli;
@@ -35,6 +35,7 @@ use super::{Error, Session, Summary, orders, program};
 use crate::audit::{Event, NoticeKind};
 use crate::claude::arguments::{Format, Invocation};
 use crate::claude::managed::TESTED_VERSION;
+use crate::claude::protocol::OptionChange;
 use crate::claude::{checkout, gateway, layers};
 use crate::planner::setup;
 use crate::policy::SettingSource;
@@ -71,7 +72,7 @@ pub(super) async fn run(mut launch: Launch, arguments: &[String], keep_open: boo
     }
     let client_options = ClientOptions::gather(
         invocation,
-        opening.as_mut().map(|opening| &mut opening.initialize["request"]),
+        opening.as_mut().map(|opening| &mut opening.initialize),
         &launch.request.places,
     )?;
     let mut layered = layers::effective(&launch.sources, &launch.request.places, &client_options.options)?;
@@ -85,12 +86,11 @@ pub(super) async fn run(mut launch: Launch, arguments: &[String], keep_open: boo
     layered.notes.extend(checkout::notes(&layered));
     layered.files.extend(client_options.files.iter().cloned().chain([executable.clone()]));
     for flag in ["--model", "--fallback-model"] {
-        client_options
-            .invocation
-            .passed_value(flag)
-            .into_iter()
-            .flat_map(|names| names.split(','))
-            .try_for_each(|name| model::check_choice(&layered.policy, name))?;
+        if let Some(names) = client_options.invocation.passed_value(flag) {
+            for name in names.split(',') {
+                model::check_choice(&layered.policy, name)?;
+            }
+        }
     }
 
     let begin = |session: &Session| Site::begin(session, &[], |plan| cli::prepare_commands(plan, session, &executable));
@@ -110,7 +110,7 @@ pub(super) async fn run(mut launch: Launch, arguments: &[String], keep_open: boo
             keep_open,
         };
         let (cli, stubs) = Cli::build(&session, &enclosure, &setting)?;
-        let gate = Gate::new(&session, &client_options);
+        let gate = Gate::new(&session, client_options.agent_modes.clone(), client_options.invocation.unattended);
         let agent = Rc::new(Agent { session, enclosure, cli, gate, hooks, model, confirmed: false.into() });
         let _services = [commands::serve(&agent, stubs)?, model::serve(&agent)?, hooks::follow(&agent)];
         let ending = match opening {
@@ -135,12 +135,20 @@ async fn in_a_terminal(agent: &Agent) -> Result<Ending, Error> {
 }
 
 impl Agent {
+    /// Changes the client's options. If they give no policy, nothing changes.
+    fn revise_policy(&self, change: OptionChange) -> Result<(), String> {
+        match self.session.revise(|options| change.apply(options)) {
+            Ok(_) => Ok(()),
+            Err(error) => Err(error.to_string()),
+        }
+    }
+
     /// Opens the way to the model.
-    fn confirm(&self, version: &Value) {
+    fn confirm(&self, version: Option<&str>) {
         if self.confirmed.replace(true) {
             return;
         }
-        let cli_version = version.as_str().unwrap_or("unknown").to_owned();
+        let cli_version = version.unwrap_or("unknown").to_owned();
         if cli_version != TESTED_VERSION {
             let message =
                 format!("Claude Code {cli_version} has confirmed the gate, but Corral is tested with {TESTED_VERSION}");

@@ -9,6 +9,7 @@ use crate::claude::arguments::Invocation;
 use crate::claude::frames::{self, items};
 use crate::claude::hooks::ClientDefinitions;
 use crate::claude::managed::{merge, without_policy_keys};
+use crate::claude::protocol::Initialize;
 use crate::claude::requests::OPTIONS_IN_INITIALIZE;
 use crate::paths;
 use crate::policy::{self, Mode, Places, Source};
@@ -48,16 +49,17 @@ pub fn read_named(name: &str, places: &Places) -> Result<Source, Error> {
 
 /// What a flag holds: JSON, or the path of a file of it.
 fn json_of(text: &str, places: &Places, read: &mut Vec<PathBuf>) -> Result<Value, Error> {
-    let file = (!text.trim_start().starts_with('{')).then(|| read_named(text, places)).transpose()?;
+    let file = if text.trim_start().starts_with('{') { None } else { Some(read_named(text, places)?) };
     read.extend(file.as_ref().map(|file| PathBuf::from(&file.name)));
-    let (name, text) = file.as_ref().map_or(("a flag's JSON", text), |file| (&file.name, &file.text));
+    let name = file.as_ref().map_or("a flag's JSON", |file| &file.name);
+    let text = file.as_ref().map_or(text, |file| &file.text);
     let object = crate::wire::json::parse_json(text.trim_start_matches('\u{feff}').as_bytes())
         .and_then(|json| if json.is_object() { Ok(json) } else { Err("it is not an object".into()) });
     Ok(object.map_err(|cause| policy::Error::new(name, cause).remedy("correct the JSON"))?)
 }
 
 impl ClientOptions {
-    pub fn gather(invocation: Invocation, initialize: Option<&mut Value>, places: &Places) -> Result<Self, Error> {
+    pub fn gather(invocation: Invocation, initialize: Option<&mut Initialize>, places: &Places) -> Result<Self, Error> {
         let mut client_options = Self {
             options: invocation.options.clone().into(),
             settings: json!({}),
@@ -87,13 +89,8 @@ impl ClientOptions {
                 .unwrap_or_else(|| json!({}));
             merge(&mut client_options.options, json!({"mcpServers": servers}));
         }
-        client_options.agents = client_options
-            .invocation
-            .agents
-            .as_ref()
-            .map(|text| json_of(text, places, &mut client_options.files))
-            .transpose()?;
-        if let Some(mut agents) = client_options.agents.take() {
+        if let Some(text) = &client_options.invocation.agents {
+            let mut agents = json_of(text, places, &mut client_options.files)?;
             client_options.take_agents(&mut agents);
             client_options.agents = Some(agents);
         }
@@ -108,11 +105,13 @@ impl ClientOptions {
         Ok(client_options)
     }
 
-    fn take_initialize(&mut self, request: &mut Value, places: &Places) -> Result<(), Error> {
+    fn take_initialize(&mut self, request: &mut Initialize, places: &Places) -> Result<(), Error> {
         for (name, confirmation) in OPTIONS_IN_INITIALIZE {
-            let Some(mut value) = frames::remove(request, name) else { continue };
-            if name.ends_with("ettings") {
-                value = value.as_str().map_or(Ok(value.clone()), |text| json_of(text, places, &mut self.files))?;
+            let Some(mut value) = request.take_option(name) else { continue };
+            if matches!(name, "settings" | "managedSettings") {
+                if let Some(text) = value.as_str() {
+                    value = json_of(text, places, &mut self.files)?;
+                }
                 merge(&mut self.settings, value.clone());
                 if let Some(earlier) = self.options[name].as_str() {
                     self.options[name] = json_of(earlier, places, &mut self.files)?;
@@ -122,19 +121,12 @@ impl ClientOptions {
             self.confirmations.push(confirmation);
         }
         // A policy for an in-process server's tools is one more source of rules.
-        for (name, config) in
-            request.get_mut("sdkMcpServerConfigs").and_then(Value::as_object_mut).into_iter().flatten()
-        {
-            if let Some(tools) = frames::remove(config, "tools") {
-                merge(
-                    &mut self.options,
-                    json!({"mcpServers": {name: {"type": "sdk", "tools": tools, "inInitialize": true}}}),
-                );
-            }
+        for (name, tools) in request.take_tool_policies() {
+            let server = json!({"type": "sdk", "tools": tools, "inInitialize": true});
+            merge(&mut self.options, json!({"mcpServers": {name: server}}));
         }
-        let plugins = items(request, "plugins").iter().filter_map(|plugin| plugin["path"].as_str());
-        self.definitions.plugins.extend(plugins.map(PathBuf::from));
-        if let Some(agents) = request.get_mut("agents") {
+        self.definitions.plugins.extend(request.plugins());
+        if let Some(agents) = request.agents_mut() {
             self.take_agents(agents);
         }
         Ok(())
@@ -161,6 +153,11 @@ impl ClientOptions {
             }
             frames::replace(definition, "mcpServers", servers);
         }
+    }
+
+    /// The definitions of the MCP servers that the client gave at the start, by name.
+    pub fn servers(&self) -> Map<String, Value> {
+        self.options["mcpServers"].as_object().cloned().unwrap_or_default()
     }
 
     /// The in-process servers that came by flag, as the CLI is to be told of them.

@@ -10,11 +10,10 @@ use tokio::time::Instant;
 use super::super::Agent;
 use super::super::gate::{Ruling, ToolCall};
 use super::run::{self, Answer};
-use crate::claude::frames::text;
 use crate::claude::hooks::{self, output};
 use crate::claude::managed::OwnHook;
+use crate::claude::protocol::{HookDecision, HookEvent, hook_output};
 use crate::planner::Environment;
-use crate::policy::Mode;
 use crate::sandbox::Outcome;
 use crate::sandbox::stub::ShellRequest;
 use crate::wire::json::parse_json;
@@ -57,44 +56,43 @@ fn unread(agent: &Agent, hook: OwnHook, cause: &str) -> Answer {
     Answer::failure(if blocks { output::BLOCKS } else { 1 }, &message)
 }
 
-async fn dispatch(agent: &Agent, hook: OwnHook, shell_request: &ShellRequest, event: &Value) -> Answer {
-    let id = text(event, "tool_use_id");
+/// The user's hooks get `json` as it came.
+async fn dispatch(agent: &Agent, hook: OwnHook, shell_request: &ShellRequest, json: &Value) -> Answer {
+    let event = HookEvent::parse(json);
     let env = Environment::from(shell_request.env.clone());
     match hook {
         OwnHook::Gate(version) => {
-            agent.gate.hooks_of(id, |hooks| hooks.version = version);
-            return Answer::json(&gate(agent, event).await);
+            agent.gate.hooks_of(&event.tool_use_id, |hooks| hooks.version = version);
+            return Answer::json(&decide(agent, &event, ToolCall::of_event(json)).await);
         }
-        OwnHook::Version(version) => agent.gate.hooks_of(id, |hooks| hooks.version = version),
+        OwnHook::Version(version) => agent.gate.hooks_of(&event.tool_use_id, |hooks| hooks.version = version),
         OwnHook::Ready => {
             // As in `claude-code_2-1-358_agent`.
             let version = env.get("AI_AGENT").and_then(|name| name.split('_').nth(1));
-            agent.confirm(&version.map(|version| version.replace('-', ".")).into());
+            agent.confirm(version.map(|version| version.replace('-', ".")).as_deref());
         }
-        OwnHook::Watch => return watch(agent, event).await,
-        OwnHook::Users(number) => {
-            return run::for_cli(agent, number, event, &env).await;
-        }
+        OwnHook::Watch => return watch(agent, &event).await,
+        OwnHook::Users(number) => return run::for_cli(agent, number, json, &env).await,
     }
     Answer::default()
 }
 
-async fn watch(agent: &Agent, event: &Value) -> Answer {
+async fn watch(agent: &Agent, event: &HookEvent) -> Answer {
     let hooks = &agent.hooks;
-    match text(event, "hook_event_name") {
-        "UserPromptExpansion" => hooks.invoke_skill(agent, text(event, "command_name")).await,
+    match event.name.as_str() {
+        "UserPromptExpansion" => hooks.invoke_skill(agent, &event.command_name).await,
         "SubagentStart" => {
-            hooks.meet_agent(event["agent_id"].as_str(), text(event, "agent_type"));
+            hooks.meet_agent(event.agent_id.as_deref(), &event.agent_type);
             hooks.find_again(&agent.session);
             hooks.update(agent).await;
         }
         "SubagentStop" => {
-            hooks.scopes.borrow_mut().subagents.remove(text(event, "agent_id"));
+            hooks.scopes.borrow_mut().subagents.remove(event.agent_id.as_deref().unwrap_or_default());
             hooks.update(agent).await;
         }
-        _ if event["source"] == "policy_settings" => hooks.noticed_version.set(hooks.version.get()),
+        _ if event.source == "policy_settings" => hooks.noticed_version.set(hooks.version.get()),
         // For a moment the CLI may have seen the project's own file, and not its stand-in.
-        _ if matches!(text(event, "source"), "project_settings" | "local_settings") => {
+        _ if matches!(event.source.as_str(), "project_settings" | "local_settings") => {
             return Answer::failure(output::BLOCKS, "Corral follows this file itself");
         }
         _ => {}
@@ -103,15 +101,17 @@ async fn watch(agent: &Agent, event: &Value) -> Answer {
 }
 
 /// Decides a call of the terminal UI.
-async fn gate(agent: &Agent, event: &Value) -> Value {
-    // The user switches the UI's mode with a key, and that counts where the policy allows the mode.
-    let shown = serde_json::from_value(event["permission_mode"].clone()).unwrap_or(Mode::Default);
-    if event["agent_id"].is_null() {
-        agent.gate.follow_terminal(&agent.session, shown);
-    }
-    agent.gate.overhear(event);
-    let mut call = ToolCall { has_own_prompt: true, ..ToolCall::of_event(event) };
+async fn decide(agent: &Agent, event: &HookEvent, mut call: ToolCall) -> Value {
+    agent.gate.update(&agent.session, |gate| {
+        // The user switches the UI's mode with a key, and that counts where the policy allows the mode.
+        if !event.is_in_subagent {
+            gate.follow_terminal(&agent.session.policy(), event.mode);
+        }
+        gate.note_hook_event(event);
+    });
+    call.has_own_prompt = true;
     await_users_hooks(agent, &call).await;
+    let original_input = call.input.clone();
     let rewritten = agent.gate.hooks_of(&call.id, |hooks| {
         hooks.is_decided = true;
         hooks.rewritten.take()
@@ -119,15 +119,12 @@ async fn gate(agent: &Agent, event: &Value) -> Value {
     if let Some(input) = rewritten {
         call.input = Value::clone(&input);
     }
-    let (mut answer, input) = match agent.resolve_call(call).await {
-        Ruling::Allow(input) => (output::for_tool_call("allow", ""), Some(input)),
-        Ruling::Ask { reason, input } => (output::for_tool_call("ask", &reason), Some(input)),
-        Ruling::Deny { message, .. } => (output::for_tool_call("deny", &message), None),
-    };
-    if let Some(input) = input.filter(|input| *input != event["tool_input"]) {
-        answer["hookSpecificOutput"]["updatedInput"] = input;
+    let if_changed = |input: Value| if input == original_input { None } else { Some(input) };
+    match agent.resolve_call(call).await {
+        Ruling::Allow(input) => hook_output(HookDecision::Allow, "", if_changed(input)),
+        Ruling::Ask { reason, input } => hook_output(HookDecision::Ask, &reason, if_changed(input)),
+        Ruling::Deny { message, .. } => hook_output(HookDecision::Deny, &message, None),
     }
-    answer
 }
 
 /// The CLI runs the gate beside the user's hooks. It decides after them, so that it has the input that will run, and so
@@ -141,10 +138,13 @@ async fn await_users_hooks(agent: &Agent, call: &ToolCall) {
             && hook.handler["if"].is_null()
             && hooks::matches(&hook.matcher, &call.name) == Some(true)
     });
-    let (expected, deadline) = (expected.count(), Instant::now() + STARTING);
+    let expected = expected.count();
+    let deadline = Instant::now() + STARTING;
     loop {
-        let (begun, ended) = agent.gate.hooks_of(&call.id, |hooks| (hooks.begun, hooks.ended));
-        if ended == begun && (begun >= expected || Instant::now() > deadline) {
+        let is_done = agent.gate.hooks_of(&call.id, |hooks| {
+            hooks.ended == hooks.begun && (hooks.begun >= expected || Instant::now() > deadline)
+        });
+        if is_done {
             return;
         }
         tokio::time::sleep(Duration::from_millis(2)).await;

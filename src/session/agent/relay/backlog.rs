@@ -3,11 +3,8 @@
 use std::cell::Cell;
 use std::rc::Rc;
 
-use serde_json::Value;
-
-use super::super::super::Error;
-use crate::claude::frames::text;
-use crate::wire::json::weight;
+use crate::claude::protocol::Size;
+use crate::session::Error;
 
 /// Four times what one request to the Messages API can carry.
 const MOST_BYTES: usize = 128 << 20;
@@ -22,7 +19,10 @@ pub struct Backlog {
 }
 
 /// A message's part of a backlog, until it is dropped.
-pub struct Share(Rc<Cell<usize>>, usize);
+pub struct Share {
+    total: Rc<Cell<usize>>,
+    bytes: usize,
+}
 
 impl Backlog {
     pub fn of(sender: &'static str) -> Self {
@@ -34,21 +34,28 @@ impl Backlog {
     }
 
     /// Makes room for a message of any size, unless the backlog is full already.
-    pub fn admit(&self, message: &Value) -> Result<Share, Error> {
+    pub fn admit(&self, size: Size) -> Result<Share, Error> {
         if self.is_full() {
-            let (mebibytes, requests) = (MOST_BYTES >> 20, MOST_BYTES / REQUEST_BYTES);
-            return Err(Error::Backlog { sender: self.sender, mebibytes, requests });
+            return Err(Error::Backlog {
+                sender: self.sender,
+                mebibytes: MOST_BYTES >> 20,
+                requests: MOST_BYTES / REQUEST_BYTES,
+            });
         }
-        let is_call = ["can_use_tool", "mcp_call"].contains(&text(&message["request"], "subtype"));
-        let bytes = weight(message) * if is_call { COPIES_OF_A_CALL } else { 1 };
-        let bytes = bytes.max(if message["type"] == "control_request" { REQUEST_BYTES } else { 0 });
+        let mut bytes = size.bytes;
+        if size.is_call {
+            bytes *= COPIES_OF_A_CALL;
+        }
+        if size.is_request {
+            bytes = bytes.max(REQUEST_BYTES);
+        }
         self.bytes.set(self.bytes.get() + bytes);
-        Ok(Share(self.bytes.clone(), bytes))
+        Ok(Share { total: self.bytes.clone(), bytes })
     }
 }
 
 impl Drop for Share {
     fn drop(&mut self) {
-        self.0.set(self.0.get() - self.1);
+        self.total.set(self.total.get() - self.bytes);
     }
 }
