@@ -45,7 +45,7 @@ impl Agent {
                 }
                 Action::Ask { question, unanswered } => {
                     let answer = session.ask_approvers(&question);
-                    Event::Answered(session.await_answer(&audit::Event::Decision(unanswered), answer).await)
+                    Event::Answered(session.log.await_answer(&audit::Event::Decision(unanswered), answer).await)
                 }
                 Action::Record(record) => {
                     Event::Recorded(session.record(&audit::Event::Decision(record)).map_err(|error| error.to_string()))

@@ -142,7 +142,7 @@ async fn in_a_terminal(agent: &Agent) -> Result<Ending, Error> {
 impl Agent {
     /// Changes the client's options. If they give no policy, nothing changes.
     fn revise_policy(&self, change: OptionChange) -> Result<(), String> {
-        match self.session.revise(|options| change.apply(options)) {
+        match self.session.policies.revise(|options| change.apply(options)) {
             Ok(_) => Ok(()),
             Err(error) => Err(error.to_string()),
         }

@@ -44,13 +44,13 @@ impl Gate {
         let effects = self.state.borrow_mut().take_effects();
         for effect in effects {
             match effect {
-                Effect::Log(event) => session.note(&event),
-                Effect::Notice(message) => session.notice(NoticeKind::Policy, message),
+                Effect::Log(event) => session.log.note(&event),
+                Effect::Notice(message) => session.log.notice(NoticeKind::Policy, message),
                 Effect::SetSilent(is_silent) => session.approvals.set_silent(is_silent),
                 Effect::SetLatestCall(id) => {
-                    session.latest_call.replace(Some(id));
+                    session.log.set_latest_call(id);
                 }
-                Effect::AllowHost { host, port, consent } => session.hosts.set(host, port, consent),
+                Effect::AllowHost { host, port, consent } => session.network.answers.set(host, port, consent),
             }
         }
         outcome

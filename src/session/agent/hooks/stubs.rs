@@ -9,7 +9,8 @@ use tokio::time::Instant;
 
 use super::super::Agent;
 use super::super::gate::{Ruling, ToolCall};
-use super::run::{self, Answer};
+use super::answer::Answer;
+use super::run;
 use crate::claude::hooks::{self, output};
 use crate::claude::managed::OwnHook;
 use crate::claude::protocol::{HookDecision, HookEvent, hook_output};
@@ -52,7 +53,7 @@ fn unread(agent: &Agent, hook: OwnHook, cause: &str) -> Answer {
         OwnHook::Gate(_) | OwnHook::Version(_) | OwnHook::Watch => true,
     };
     let message = format!("cannot read a hook's event: {cause}");
-    agent.session.notice(crate::audit::NoticeKind::Hook, message.clone());
+    agent.session.log.notice(crate::audit::NoticeKind::Hook, message.clone());
     Answer::failure(if blocks { output::BLOCKS } else { 1 }, &message)
 }
 

@@ -24,7 +24,7 @@ use crate::session::Error;
 use crate::session::agent::Agent;
 use crate::session::agent::servers::ServerGate;
 use crate::session::approvals::{Answer, Question};
-use crate::session::launch::random_uuid;
+use crate::session::ids::random_uuid;
 use crate::session::lifetime::Ending;
 
 const POLL_EVERY: Duration = Duration::from_millis(10);
@@ -85,7 +85,7 @@ impl Relay {
 
     pub(super) async fn read_cli(self: Rc<Self>, stream: impl AsyncBufRead + Unpin) {
         if let Err(error) = self.report_clis_messages(stream).await {
-            self.agent.session.fail(error);
+            self.agent.session.failure.set(error);
         }
         self.report(Event::CliEnded);
     }
@@ -105,7 +105,7 @@ impl Relay {
     pub(super) async fn read_client(self: Rc<Self>, stream: BufReader<Stdin>) {
         match self.report_clients_messages(stream).await {
             Ok(()) => self.report(Event::ClientEnded),
-            Err(error) => self.agent.session.fail(error),
+            Err(error) => self.agent.session.failure.set(error),
         }
     }
 
@@ -153,7 +153,7 @@ impl Relay {
             match self.printer.borrow_mut().outcome(result) {
                 Ok(Some(line)) => self.to_client.send_line(line),
                 Ok(None) => {}
-                Err(message) => self.agent.session.tell(&message),
+                Err(message) => self.agent.session.log.tell(&message),
             }
         }
         self.to_client.flushed().await;
@@ -165,7 +165,7 @@ impl Relay {
 
     pub(super) fn report(self: &Rc<Self>, event: Event) {
         if let Err(error) = self.try_report(event) {
-            self.agent.session.fail(error);
+            self.agent.session.failure.set(error);
         }
     }
 
@@ -259,10 +259,10 @@ impl Relay {
                 self.report(Event::PolicyRevised { revision, outcome });
             }
             Action::Confirm { cli_version } => agent.confirm(cli_version.as_deref()),
-            Action::LogResult(result) => agent.session.note(&audit::Event::Result(result)),
+            Action::LogResult(result) => agent.session.log.note(&audit::Event::Result(result)),
             Action::LogUnasked { call, error } => agent.note_unasked(&call, &error),
-            Action::Notice(message) => agent.session.notice(NoticeKind::Protocol, message),
-            Action::FailUngated(problem) => agent.session.fail(Error::Ungated(problem)),
+            Action::Notice(message) => agent.session.log.notice(NoticeKind::Protocol, message),
+            Action::FailUngated(problem) => agent.session.failure.set(Error::Ungated(problem)),
         }
     }
 

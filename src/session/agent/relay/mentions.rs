@@ -16,7 +16,7 @@ const PATH_MAX: usize = libc::PATH_MAX as usize;
 pub async fn may_expand(agent: &Agent, prompt: &str) -> bool {
     let Err(cause) = check(agent, prompt).await else { return true };
     let message = format!("the `@` mentions in a prompt were not expanded, because {cause}");
-    agent.session.notice(NoticeKind::Policy, message);
+    agent.session.log.notice(NoticeKind::Policy, message);
     false
 }
 

@@ -84,7 +84,7 @@ pub async fn run(
     orders::obey(session, Some(relay.clone()));
 
     let ending = lifetime::wait(session, &agent.enclosure, &process, None).await;
-    session.each_sandbox(crate::sandbox::Sandbox::end);
+    session.sandboxes.each(crate::sandbox::Sandbox::end);
     let finish_output = async {
         let _ = reader.await;
         let _ = diagnostics.await;
