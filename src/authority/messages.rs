@@ -3,9 +3,9 @@
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
-use serde_json::{Map, Value};
+use serde_json::Value;
 
-use crate::audit::{self, Writer};
+use crate::audit::{self, Record, Writer};
 use crate::policy::Installed;
 
 /// What lets a supervisor find its daemon, also after that has been restarted.
@@ -22,7 +22,7 @@ pub enum Report {
     /// The text of the effective policy, from now on.
     Policy(String),
     /// A redacted event.
-    Event(Map<String, Value>),
+    Event(Record),
     Sync,
     /// The receipt carries a channel, on which one [`Verdict`] comes, or none if nobody answers.
     Ask(ApprovalRequest),

@@ -10,10 +10,11 @@ use std::time::Duration;
 use serde_json::{Value, json};
 use zbus::OwnedObjectPath;
 
-use super::{Outcome, notify, table, watch};
-use crate::audit::{self, Record, text};
-use crate::daemon::client::{Bus, Client, system_daemon_is_installed};
-use crate::printing::{abridged, printable, printable_json, printable_lines};
+use super::listings::{approval_table, session_table};
+use super::{Outcome, notify, watch};
+use crate::daemon::client::{Bus, Client, Listed, system_daemon_is_installed};
+use crate::daemon::rows::SessionRow;
+use crate::printing::{printable_json, printable_lines};
 
 const ID_DIGITS: usize = 16;
 
@@ -108,12 +109,14 @@ impl How {
         Client::connect(if system_daemon_is_installed() && !self.user { Bus::System } else { Bus::Session })
     }
 
-    fn print(&self, rows: Vec<Record>, for_people: impl FnOnce(&[Record]) -> String) -> io::Result<()> {
-        if self.json {
-            rows.into_iter().try_for_each(|row| writeln!(io::stdout(), "{}", printable_json(&Value::Object(row))))
-        } else {
-            writeln!(io::stdout(), "{}", for_people(&rows))
+    fn print<T>(&self, rows: Vec<Listed<T>>, table: &str) -> io::Result<()> {
+        if !self.json {
+            return writeln!(io::stdout(), "{table}");
         }
+        for listed in rows {
+            writeln!(io::stdout(), "{}", printable_json(&Value::Object(listed.json)))?;
+        }
+        Ok(())
     }
 
     fn answer(&self, id: &str, choice: &str) -> Result<(), Box<dyn Error>> {
@@ -126,9 +129,9 @@ impl How {
 }
 
 /// The session whose id starts with `wanted`, if the caller may see one.
-fn listed(client: &Client, wanted: &str) -> Result<Option<Record>, Box<dyn Error>> {
-    let mut sessions = client.runtime.block_on(client.list("ListSessions"))?;
-    sessions.retain(|session| !wanted.is_empty() && text(session, &["id"]).starts_with(wanted));
+fn listed(client: &Client, wanted: &str) -> Result<Option<Listed<SessionRow>>, Box<dyn Error>> {
+    let mut sessions = client.runtime.block_on(client.sessions())?;
+    sessions.retain(|session| !wanted.is_empty() && session.row.id.starts_with(wanted));
     if sessions.len() > 1 {
         return Err(format!("several sessions start with {wanted}; give more of the id").into());
     }
@@ -145,7 +148,7 @@ impl Target {
         format!("you have no session {wanted}; `corral ps --all` lists them. Another user's needs its whole id").into()
     }
 
-    fn find(&self, client: &Client) -> Result<Record, Box<dyn Error>> {
+    fn find(&self, client: &Client) -> Result<Listed<SessionRow>, Box<dyn Error>> {
         listed(client, self.wanted())?.ok_or_else(|| self.unknown())
     }
 
@@ -154,10 +157,11 @@ impl Target {
         method: &str,
         arguments: &(impl serde::Serialize + zbus::DynamicType),
     ) -> Result<(), Box<dyn Error>> {
-        let (client, wanted) = (self.how.connect()?, self.wanted());
+        let client = self.how.connect()?;
+        let wanted = self.wanted();
         let found = listed(&client, wanted)?;
         let id = match &found {
-            Some(session) => text(session, &["id"]),
+            Some(session) => session.row.id.as_str(),
             // A listing asks for no password, so it hides what an administrator can reach with one.
             None if wanted.len() == ID_DIGITS && hex::decode(wanted).is_ok() => wanted,
             None => return Err(self.unknown()),
@@ -167,31 +171,31 @@ impl Target {
             _ => client.call::<()>(Some(id), method, arguments)?,
         }
         let mut session = listed(&client, id)?;
-        while method == "Stop" && session.as_ref().is_some_and(|session| session["state"] != "ended") {
+        while method == "Stop" && session.as_ref().is_some_and(|session| !session.row.has_ended()) {
             std::thread::sleep(Duration::from_millis(50));
             session = listed(&client, id)?;
         }
-        let session = session.unwrap_or_else(|| Record::from_iter([("id".to_owned(), id.into())]));
+        let session = session.map_or_else(|| json!({"id": id}), |session| Value::Object(session.json));
         if self.how.json {
-            writeln!(io::stdout(), "{}", printable_json(&Value::Object(session)))?;
+            writeln!(io::stdout(), "{}", printable_json(&session))?;
         }
         Ok(())
     }
 
     fn logs(&self, follow: bool) -> Result<(), Box<dyn Error>> {
         let client = self.how.connect()?;
-        let session = self.find(&client)?;
-        let path =
-            session.get("output").and_then(Value::as_str).ok_or("that session writes to its caller's streams")?;
+        let session = self.find(&client)?.row;
+        let path = session.output.as_deref().ok_or("that session writes to its caller's streams")?;
         let file = File::options().read(true).custom_flags(libc::O_NONBLOCK | libc::O_NOCTTY).open(path);
         let file = file.map_err(|cause| format!("cannot read {path}: {cause}"))?;
         // The owner can put anything there, and the reader may be root.
-        if file.metadata().map(|metadata| !metadata.is_file() || session["uid"] != metadata.uid())? {
+        if file.metadata().map(|metadata| !metadata.is_file() || session.uid != Some(metadata.uid()))? {
             return Err(format!("{path} is not a file of the session's owner").into());
         }
-        let (mut file, mut out) = (BufReader::new(file), io::stdout().lock());
+        let mut file = BufReader::new(file);
+        let mut out = io::stdout().lock();
         loop {
-            let is_last = !follow || self.find(&client)?["state"] == "ended";
+            let is_last = !follow || self.find(&client)?.row.has_ended();
             let mut line = Vec::new();
             while file.by_ref().take(16 << 20).read_until(b'\n', &mut line)? > 0 {
                 let shown = String::from_utf8_lossy(&line);
@@ -213,14 +217,20 @@ impl Target {
 
 impl Command {
     pub fn run(self) -> Outcome {
-        let list = |how: &How, method| how.connect().and_then(|client| client.runtime.block_on(client.list(method)));
         match self {
             Self::Ps { all, how } => {
-                let mut sessions = list(&how, "ListSessions")?;
-                sessions.retain(|session| all || session["state"] != "ended");
-                how.print(sessions, session_table)?;
+                let client = how.connect()?;
+                let mut sessions = client.runtime.block_on(client.sessions())?;
+                sessions.retain(|session| all || !session.row.has_ended());
+                let table = session_table(sessions.iter().map(|session| &session.row));
+                how.print(sessions, &table)?;
             }
-            Self::Approvals(how) => how.print(list(&how, "ListApprovals")?, approval_table)?,
+            Self::Approvals(how) => {
+                let client = how.connect()?;
+                let approvals = client.runtime.block_on(client.approvals())?;
+                let table = approval_table(approvals.iter().map(|approval| &approval.row));
+                how.print(approvals, &table)?;
+            }
             Self::Logs { follow, target } => target.logs(follow)?,
             Self::Watch(how) => watch::run(&how.connect()?, how.json)?,
             Self::Notify(how) => notify::run(&how.connect()?)?,
@@ -248,60 +258,4 @@ impl Command {
         }
         Ok(ExitCode::SUCCESS)
     }
-}
-
-fn cell(row: &Record, name: &str) -> String {
-    row.get(name).map(|value| value.as_str().map_or_else(|| value.to_string(), str::to_owned)).unwrap_or_default()
-}
-
-pub fn session_table(sessions: &[Record]) -> String {
-    let row = |session: &Record| {
-        let cell = |name| cell(session, name);
-        let cost = session.get("cost_usd").and_then(Value::as_f64).filter(|cost| *cost > 0.0);
-        [
-            cell("id").chars().take(8).collect(),
-            cell("user"),
-            session.get("exit_status").map_or_else(|| cell("state"), |status| format!("ended ({status})")),
-            abridged(&cell("policy"), 24),
-            if session["kind"] == "agent" { cell("mode") } else { "-".into() },
-            cell("denied"),
-            cost.map_or("-".into(), |cost| format!("${cost:.2}")),
-            abridged(&cell("workspace"), 40),
-            if session["kind"] == "agent" { "claude".into() } else { abridged(&cell("command"), 40) },
-        ]
-    };
-    table(["ID", "USER", "STATE", "POLICY", "MODE", "DENIED", "COST", "WORKSPACE", "COMMAND"], sessions.iter().map(row))
-}
-
-fn approval_table(approvals: &[Record]) -> String {
-    let row = |approval: &Record| {
-        let cell = |name| cell(approval, name);
-        let left = format!("{}s", cell("seconds_left"));
-        [
-            cell("id"),
-            cell("session").chars().take(8).collect(),
-            cell("user"),
-            left,
-            audit::subject(approval),
-            cell("reason"),
-        ]
-    };
-    table(["ID", "SESSION", "USER", "LEFT", "WHAT", "WHY"], approvals.iter().map(row))
-}
-
-/// The answers that the daemon would take from this user.
-pub fn choices(approval: &Record) -> &'static [&'static str] {
-    match (approval["needs_other"] == true, approval["uid"] == rustix::process::geteuid().as_raw()) {
-        (false, _) => &["allow", "allow-session", "deny"],
-        (true, false) => &["allow", "deny"],
-        (true, true) => &["deny"],
-    }
-}
-
-/// Everything that a question would allow, a field to a line, safe for a terminal.
-pub fn question_lines(approval: &Record) -> Vec<String> {
-    let input = approval.get("tool_input").and_then(Value::as_object);
-    let fields = input.into_iter().flat_map(|input| input.keys().map(|name| format!("{name}: {}", cell(input, name))));
-    let whole = input.is_none().then(|| cell(approval, "tool_input"));
-    fields.chain(whole).map(|line| printable(&line)).collect()
 }

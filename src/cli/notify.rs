@@ -7,9 +7,9 @@ use std::io::{self, Write};
 use futures_lite::StreamExt;
 use zbus::{Proxy, Variant};
 
-use super::control::{choices, question_lines};
-use crate::audit::{Record, text};
+use super::listings::{choices, question_lines};
 use crate::daemon::client::Client;
+use crate::daemon::rows::ApprovalRow;
 use crate::printing::{abridged, printable};
 
 const DESKTOP: &str = "org.freedesktop.Notifications";
@@ -24,18 +24,20 @@ pub fn run(client: &Client) -> Result<(), Box<dyn Error>> {
         let bus =
             bus.map_err(|cause| format!("cannot reach the desktop's bus: {cause}. Use `corral watch` instead"))?;
         let desktop = Proxy::new(&bus, DESKTOP, "/org/freedesktop/Notifications", DESKTOP).await?;
-        let (mut pressed, mut feed) = (desktop.receive_signal("ActionInvoked").await?, client.feed().await?);
+        let mut pressed = desktop.receive_signal("ActionInvoked").await?;
+        let mut feed = client.feed().await?;
         // The question of each notification.
         let mut shown = HashMap::<u32, String>::new();
         loop {
             let waiting = client.watch().await.unwrap_or_default();
-            for (number, _) in shown.extract_if(|_, id| !waiting.iter().any(|approval| approval["id"] == **id)) {
+            for (number, _) in shown.extract_if(|_, id| !waiting.iter().any(|approval| approval.row.id == *id)) {
                 let _ = desktop.call_noreply("CloseNotification", &number).await;
             }
             for approval in &waiting {
-                if !shown.values().any(|id| approval["id"] == **id) {
-                    let number = show(&desktop, approval).await.map_err(|cause| format!("cannot notify: {cause}"))?;
-                    shown.insert(number, text(approval, &["id"]).into());
+                if !shown.values().any(|id| approval.row.id == *id) {
+                    let number =
+                        show(&desktop, &approval.row).await.map_err(|cause| format!("cannot notify: {cause}"))?;
+                    shown.insert(number, approval.row.id.clone());
                 }
             }
             tokio::select! {
@@ -53,15 +55,17 @@ pub fn run(client: &Client) -> Result<(), Box<dyn Error>> {
     })
 }
 
-async fn show(desktop: &Proxy<'_>, approval: &Record) -> zbus::Result<u32> {
-    let field = |name| printable(&abridged(text(approval, &[name]), 120));
+async fn show(desktop: &Proxy<'_>, approval: &ApprovalRow) -> zbus::Result<u32> {
+    let short = |text: &str| printable(&abridged(text, 120));
     let mut call = question_lines(approval).join("\n");
     let mut offered = choices(approval);
     if call.chars().count() > LONGEST_SHOWN {
-        (call, offered) = (format!("{}\nRun `corral watch` to read all of it.", abridged(&call, 200)), &["deny"]);
+        call = format!("{}\nRun `corral watch` to read all of it.", abridged(&call, 200));
+        offered = &["deny"];
     }
-    let summary = format!("Corral: allow {}?", field("tool_name").replace(['<', '>', '&'], "_"));
-    let body = format!("{call}\n{}\n{} in {}", field("reason"), field("user"), field("workspace"));
+    let summary = format!("Corral: allow {}?", short(&approval.tool_name).replace(['<', '>', '&'], "_"));
+    let body =
+        format!("{call}\n{}\n{} in {}", short(&approval.reason), short(&approval.user), short(&approval.workspace));
     let body = body.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;");
     let buttons: Vec<_> = BUTTONS.into_iter().filter(|[choice, _]| offered.contains(choice)).flatten().collect();
     let hints = HashMap::from([("urgency", Variant::U8(2))]);

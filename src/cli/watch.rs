@@ -6,12 +6,12 @@ use std::io::{self, IsTerminal, Read, Write};
 use std::time::{Duration, Instant};
 
 use rustix::termios::{self, OptionalActions, Termios};
-use serde_json::Value;
+use serde_json::{Map, Value};
 use tokio::signal::unix::{SignalKind, signal};
 
-use super::control::{choices, question_lines, session_table};
-use crate::audit::{Record, text};
-use crate::daemon::client::{Client, Feed};
+use super::listings::{choices, question_lines, session_table};
+use crate::daemon::client::{Client, Feed, Listed};
+use crate::daemon::rows::{ApprovalRow, DenialRow, SessionRow};
 use crate::printing::{abridged, printable, printable_json};
 
 /// An answer that comes sooner than this after a question appeared, or after such an answer, was meant for another.
@@ -23,9 +23,9 @@ const OTHER_KEYS: &str = "n next   space more   q quit";
 
 #[derive(Default)]
 struct View {
-    sessions: Vec<Record>,
-    denials: Vec<Record>,
-    approvals: Vec<Record>,
+    sessions: Vec<Listed<SessionRow>>,
+    denials: Vec<Listed<DenialRow>>,
+    approvals: Vec<Listed<ApprovalRow>>,
     /// The question that the keys answer, and since when it has been shown.
     shown: Option<(String, Instant)>,
     /// The first line of it that is on the screen.
@@ -43,27 +43,39 @@ pub fn run(client: &Client, json: bool) -> Result<(), Box<dyn Error>> {
 
 /// Prints each change as a line. Questions are answered with `corral approve` and `corral deny`.
 async fn stream(client: &Client, mut feed: Feed, json: bool) -> Result<(), Box<dyn Error>> {
-    let (mut view, mut seen) = (View::default(), HashSet::new());
+    let mut view = View::default();
+    let mut seen = HashSet::new();
     loop {
         if view.refresh(client).await.is_ok() {
             let earlier = std::mem::take(&mut seen);
-            for (event, rows) in [("session", &view.sessions), ("denial", &view.denials), ("approval", &view.approvals)]
-            {
-                for row in rows {
-                    let key = [text(row, &["id", "session"]), text(row, &["state", "time"])].join(" ");
-                    if !earlier.contains(&key) && json {
-                        let line = [("event".to_owned(), event.into())].into_iter().chain(row.clone());
-                        writeln!(io::stdout(), "{}", printable_json(&Value::Object(line.collect())))?;
-                    } else if !earlier.contains(&key) {
-                        let about = row.get("what").map_or_else(|| question_lines(row).join(", "), Value::to_string);
-                        let line = format!("{event} {key} {about} {}", text(row, &["reason", "command"]));
-                        writeln!(io::stdout(), "{}", printable(&line))?;
-                    }
-                    seen.insert(key);
+            for line in view.lines() {
+                if !earlier.contains(&line.key) {
+                    line.print(json)?;
                 }
+                seen.insert(line.key);
             }
         }
         feed.changed().await?;
+    }
+}
+
+/// A session, a denial or a question, as a stream shows it.
+struct Line<'a> {
+    event: &'static str,
+    /// A row is printed again when this changes.
+    key: String,
+    text: String,
+    json: &'a Map<String, Value>,
+}
+
+impl Line<'_> {
+    fn print(&self, as_json: bool) -> io::Result<()> {
+        if as_json {
+            let fields = [("event".to_owned(), self.event.into())].into_iter().chain(self.json.clone());
+            writeln!(io::stdout(), "{}", printable_json(&Value::Object(fields.collect())))
+        } else {
+            writeln!(io::stdout(), "{}", printable(&format!("{} {} {}", self.event, self.key, self.text)))
+        }
     }
 }
 
@@ -88,8 +100,10 @@ impl Drop for Screen {
 }
 
 async fn live(client: &Client, mut feed: Feed) -> Result<(), Box<dyn Error>> {
-    let (_screen, mut view) = (Screen::take()?, View::default());
-    let (mut resized, mut terminated) = (signal(SignalKind::window_change())?, signal(SignalKind::terminate())?);
+    let _screen = Screen::take()?;
+    let mut view = View::default();
+    let mut resized = signal(SignalKind::window_change())?;
+    let mut terminated = signal(SignalKind::terminate())?;
     let (sender, mut keys) = tokio::sync::mpsc::unbounded_channel();
     std::thread::spawn(move || {
         let mut typed = [0; 64];
@@ -129,7 +143,9 @@ fn screen_size() -> (usize, usize) {
 
 /// Breaks a line, taking every character past ASCII for a wide one, so that none can fall off the screen.
 fn wrapped(line: &str, width: usize) -> Vec<String> {
-    let (mut parts, mut part, mut used) = (Vec::new(), String::new(), 0);
+    let mut parts = Vec::new();
+    let mut part = String::new();
+    let mut used = 0;
     for c in line.chars() {
         let wide = if c.is_ascii() { 1 } else { 2 };
         if used + wide > width {
@@ -146,20 +162,40 @@ fn wrapped(line: &str, width: usize) -> Vec<String> {
 impl View {
     async fn refresh(&mut self, client: &Client) -> Result<(), Box<dyn Error>> {
         self.approvals = client.watch().await?;
-        (self.sessions, self.denials) = (client.list("ListSessions").await?, client.list("ListDenials").await?);
+        self.sessions = client.sessions().await?;
+        self.denials = client.denials().await?;
         if self.position().is_none() {
             self.show(0);
         }
         Ok(())
     }
 
+    fn lines(&self) -> Vec<Line<'_>> {
+        let mut lines = Vec::new();
+        for Listed { row, json } in &self.sessions {
+            let key = format!("{} {}", row.id, row.state);
+            lines.push(Line { event: "session", key, text: format!(" {}", row.command), json });
+        }
+        for Listed { row, json } in &self.denials {
+            let key = format!("{} {}", row.session, row.time);
+            let text = format!("{} {}", Value::from(row.what.as_str()), row.reason);
+            lines.push(Line { event: "denial", key, text, json });
+        }
+        for Listed { row, json } in &self.approvals {
+            let text = format!("{} {}", question_lines(row).join(", "), row.reason);
+            lines.push(Line { event: "approval", key: format!("{} ", row.id), text, json });
+        }
+        lines
+    }
+
     fn position(&self) -> Option<usize> {
-        self.approvals.iter().position(|approval| self.shown.as_ref().is_some_and(|(id, _)| approval["id"] == **id))
+        self.approvals.iter().position(|approval| self.shown.as_ref().is_some_and(|(id, _)| approval.row.id == *id))
     }
 
     fn show(&mut self, position: usize) {
         let approval = self.approvals.get(position).or(self.approvals.first());
-        (self.shown, self.scrolled) = (approval.map(|approval| (text(approval, &["id"]).into(), Instant::now())), 0);
+        self.shown = approval.map(|approval| (approval.row.id.clone(), Instant::now()));
+        self.scrolled = 0;
     }
 
     async fn press(&mut self, client: &Client, key: u8, at: Instant) {
@@ -182,13 +218,13 @@ impl View {
 
     fn question(&mut self, width: usize, room: usize) -> Vec<String> {
         let Some(position) = self.position() else { return vec!["No question is waiting.".into()] };
-        let approval = &self.approvals[position];
-        let field = |name| printable(text(approval, &[name]));
-        let (count, left) = (self.approvals.len(), &approval["seconds_left"]);
+        let approval = &self.approvals[position].row;
+        let count = self.approvals.len();
+        let left = approval.seconds_left;
         let mut lines = vec![
-            format!("QUESTION {} of {count}: {} ({left}s left)", position + 1, field("tool_name")),
-            format!("From {} in {}", field("user"), field("workspace")),
-            format!("Why: {}", field("reason")),
+            format!("QUESTION {} of {count}: {} ({left}s left)", position + 1, printable(&approval.tool_name)),
+            format!("From {} in {}", printable(&approval.user), printable(&approval.workspace)),
+            format!("Why: {}", printable(&approval.reason)),
         ];
         let body: Vec<_> = question_lines(approval).iter().flat_map(|line| wrapped(line, width - 1)).collect();
         if self.scrolled >= body.len() {
@@ -196,22 +232,24 @@ impl View {
         }
         lines.extend(body.iter().skip(self.scrolled).take(room).map(|line| format!(">{line}")));
         let hidden = body.len() + 3 - lines.len();
-        lines.extend((hidden > 0).then(|| format!("{hidden} lines are not shown; press space")));
+        if hidden > 0 {
+            lines.push(format!("{hidden} lines are not shown; press space"));
+        }
         lines
     }
 
     fn draw(&mut self) -> io::Result<()> {
         let (width, height) = screen_size();
-        let offered = self.position().map(|position| choices(&self.approvals[position]));
+        let offered = self.position().map(|position| choices(&self.approvals[position].row));
         let keys = KEYS.into_iter().filter(|(choice, _)| offered.is_none_or(|offered| offered.contains(choice)));
         let keys: Vec<_> = keys.map(|(_, key)| key).chain([OTHER_KEYS]).collect();
         let mut lines = vec![keys.join("   "), printable(&self.message)];
         lines.extend(self.question(width, (height / 2).max(1)));
-        let running: Vec<_> = self.sessions.iter().filter(|session| session["state"] != "ended").cloned().collect();
-        lines.extend(["", "SESSIONS"].into_iter().chain(session_table(&running).lines()).map(str::to_owned));
+        let running = self.sessions.iter().map(|session| &session.row).filter(|session| !session.has_ended());
+        lines.extend(["", "SESSIONS"].into_iter().chain(session_table(running).lines()).map(str::to_owned));
         lines.extend(["", "DENIALS, latest first"].map(str::to_owned));
         lines.extend(self.denials.iter().rev().take(height).map(|denial| {
-            let [time, session, what, reason] = ["time", "session", "what", "reason"].map(|name| text(denial, &[name]));
+            let DenialRow { time, session, what, reason, .. } = &denial.row;
             printable(&format!(
                 "{:.8}Z  {session:.8}  {}: {reason}",
                 time.get(11..).unwrap_or(time),

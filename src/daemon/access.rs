@@ -118,8 +118,13 @@ impl Daemon {
         if result.is_challenge && caller.patient {
             result = self.ask_for_password(caller, action).await?;
         }
-        let lacks = || format!("you lack the polkit action {}. Ask the administrator", action.id());
-        result.is_authorized.then_some(()).ok_or_else(|| Error::AccessDenied(lacks()))
+        if !result.is_authorized {
+            return Err(Error::AccessDenied(format!(
+                "you lack the polkit action {}. Ask the administrator",
+                action.id()
+            )));
+        }
+        Ok(())
     }
 
     /// Passes if the caller is `owner`, or has the right to act on what is other people's.
@@ -134,7 +139,8 @@ impl Daemon {
     async fn ask_silently(&self, caller: &Caller, action: Action) -> Result<AuthorizationResult, Error> {
         let ask = async {
             let _turn = self.inquiries.silent.wait(caller.uid).await;
-            let (polkit, flags) = (AuthorityProxy::new(&self.bus).await?, CheckAuthorizationFlags::empty());
+            let polkit = AuthorityProxy::new(&self.bus).await?;
+            let flags = CheckAuthorizationFlags::empty();
             polkit.check_authorization(&caller.subject, action.id(), &HashMap::new(), flags, "").await
         };
         let result = timeout(POLKIT_PATIENCE, ask).await.map_err(|_| undecided(action, "it does not answer"))?;
@@ -144,8 +150,10 @@ impl Daemon {
     async fn ask_for_password(&self, caller: &Caller, action: Action) -> Result<AuthorizationResult, Error> {
         let busy = || Error::QuotaExceeded("too many password prompts are open. Answer or cancel one first".into());
         let _turn = self.inquiries.for_passwords.take(caller.uid).ok_or_else(busy)?;
-        let (polkit, ticket) = (AuthorityProxy::new(&self.bus).await?, random_id::<8>().map_err(Error::failed)?);
-        let (details, flags) = (HashMap::new(), CheckAuthorizationFlags::ALLOW_USER_INTERACTION);
+        let polkit = AuthorityProxy::new(&self.bus).await?;
+        let ticket = random_id::<8>().map_err(Error::failed)?;
+        let details = HashMap::new();
+        let flags = CheckAuthorizationFlags::ALLOW_USER_INTERACTION;
         let ask = polkit.check_authorization(&caller.subject, action.id(), &details, flags, &ticket);
         let Ok(result) = timeout(PASSWORD_PATIENCE, ask).await else {
             // The bus counts the call until polkit has replied to it.

@@ -6,11 +6,12 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use super::access::{self, Action, Caller};
-use super::registry::Hosted;
-use super::wire::Signal;
+use super::hosted::Hosted;
+use super::rows::ApprovalRow;
+use super::signal::Signal;
 use super::{Daemon, Error, lock, say};
 use crate::authority::{ApprovalRequest, Choice, Verdict};
 use crate::channel::Channel;
@@ -52,7 +53,8 @@ impl PendingApprovals {
     }
 
     fn time_left(&self, pending: &Pending) -> Duration {
-        let (approval_request, owner) = (&pending.approval_request, pending.session.entry.uid);
+        let approval_request = &pending.approval_request;
+        let owner = pending.session.entry.uid;
         let can_answer = |&(uid, for_everyone): &(u32, bool)| {
             if uid == owner { !approval_request.needs_other } else { for_everyone }
         };
@@ -67,7 +69,7 @@ impl PendingApprovals {
     }
 
     /// The rows of `ListApprovals`, oldest first: one user's, or everyone's.
-    pub fn describe(&self, only: Option<u32>) -> Vec<Value> {
+    pub fn describe(&self, only: Option<u32>) -> Vec<ApprovalRow> {
         let mut listed: Vec<_> = self
             .pending
             .iter()
@@ -75,14 +77,20 @@ impl PendingApprovals {
             .collect();
         listed.sort_by_key(|(_, pending)| pending.asked);
         let describe = |(id, pending): (&String, &Arc<Pending>)| {
-            let (entry, approval_request) = (&pending.session.entry, &pending.approval_request);
-            json!({
-                "id": id, "session": entry.id, "uid": entry.uid, "user": entry.user,
-                "workspace": lock(&pending.session.status).workspace,
-                "tool_name": approval_request.tool_name, "tool_input": pending.input_json,
-                "reason": approval_request.reason, "needs_other": approval_request.needs_other,
-                "seconds_left": self.time_left(pending).as_secs(),
-            })
+            let entry = &pending.session.entry;
+            let approval_request = &pending.approval_request;
+            ApprovalRow {
+                id: id.clone(),
+                session: entry.id.clone(),
+                uid: entry.uid,
+                user: entry.user.clone(),
+                workspace: lock(&pending.session.status).workspace.clone(),
+                tool_name: approval_request.tool_name.clone(),
+                tool_input: pending.input_json.as_str().into(),
+                reason: approval_request.reason.clone(),
+                needs_other: approval_request.needs_other,
+                seconds_left: self.time_left(pending).as_secs(),
+            }
         };
         listed.into_iter().map(describe).collect()
     }
@@ -99,8 +107,8 @@ impl Daemon {
         if input_json.len() > LARGEST_INPUT {
             return Err(io::Error::other("the call is too long to be shown to a person on the bus"));
         }
-        let (tool_name, reason) =
-            (abridged(&approval_request.tool_name, 200), abridged(&approval_request.reason, 2000));
+        let tool_name = abridged(&approval_request.tool_name, 200);
+        let reason = abridged(&approval_request.reason, 2000);
         let approval_request = ApprovalRequest { tool_name, tool_input: Value::Null, reason, ..approval_request };
         let (reply, theirs) = Channel::pair()?;
         let pending = Pending {
@@ -111,7 +119,9 @@ impl Daemon {
             is_expected: !session.unheeded.load(Relaxed),
             reply: reply.impatient()?,
         };
-        let (id, pending, mut approvals) = (random_id::<4>()?, Arc::new(pending), lock(&self.approvals));
+        let id = random_id::<4>()?;
+        let pending = Arc::new(pending);
+        let mut approvals = lock(&self.approvals);
         let waiting = approvals.pending.values().filter(|other| other.session.entry.uid == session.entry.uid).count();
         if waiting >= self.loaded().settings.max_approvals {
             return Err(io::Error::other("too many of your questions are waiting (max_approvals in daemon.toml)"));

@@ -47,7 +47,8 @@ pub async fn connect(address: Address) -> zbus::Result<Connection> {
     let place = place.ok_or_else(|| io::Error::other(format!("{address} is not a Unix socket")))?;
     let stream = std::os::unix::net::UnixStream::connect_addr(&place)?;
     stream.set_nonblocking(true)?;
-    let (socket, (refusals, mut queued)) = (Socket(UnixStream::from_std(stream)?.into()), mpsc::channel(64));
+    let socket = Socket(UnixStream::from_std(stream)?.into());
+    let (refusals, mut queued) = mpsc::channel(64);
     let ledger = Arc::<Mutex<Ledger>>::default();
     let screen = Screen { socket: socket.clone(), ledger: ledger.clone(), refusals };
     let halves: BoxedSplit = Split::new(Box::new(screen), Box::new(Outlet { socket, ledger }));
@@ -109,7 +110,8 @@ impl Screen {
 
     /// Whether a call goes ahead. One that repeats the serial number of an open call is answered with that.
     fn admit(&self, call: &Message, wants_reply: bool) -> Result<bool, Error> {
-        let (header, mut ledger) = (call.header(), lock(&self.ledger));
+        let header = call.header();
+        let mut ledger = lock(&self.ledger);
         let key = (header.sender().map_or("", |name| name.as_str()), header.primary().serial_num());
         if ledger.is_open(key) {
             return Ok(false);
@@ -117,8 +119,10 @@ impl Screen {
         let cost = cost(call);
         let has_room = ledger.open(key, OpenCall { bytes: *cost.as_ref().unwrap_or(&0), wants_reply });
         cost.map_err(Error::InvalidArgs)?;
-        let busy = || Error::QuotaExceeded("too many calls are open. Wait for their replies, and try again".into());
-        has_room.then_some(true).ok_or_else(busy)
+        if !has_room {
+            return Err(Error::QuotaExceeded("too many calls are open. Wait for their replies, and try again".into()));
+        }
+        Ok(true)
     }
 }
 
@@ -136,7 +140,9 @@ impl ReadHalf for Screen {
             match if is_call { self.admit(&message, wants_reply) } else { Ok(true) } {
                 Ok(true) => return Ok(message),
                 Ok(false) => {}
-                Err(refusal) => drop(self.refusals.send(refusal.create_reply(&message.header())?).await),
+                Err(refusal) => {
+                    let _ = self.refusals.send(refusal.create_reply(&message.header())?).await;
+                }
             }
         }
     }

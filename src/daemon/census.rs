@@ -8,7 +8,8 @@ use zbus::{DynamicType, Message, Signature};
 
 /// How many values the message's arguments hold at any depth, or `most` if that is fewer.
 pub fn count(message: &Message, most: usize) -> usize {
-    let (body, left) = (message.body(), Cell::new(most));
+    let body = message.body();
+    let left = Cell::new(most);
     // What cannot be read here is not built later.
     let _ = body.data().deserialize_with_seed(Census { signature: body.signature(), left: &left });
     most - left.get()

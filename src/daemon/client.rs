@@ -10,12 +10,14 @@ use std::time::Duration;
 use futures_lite::StreamExt;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+use serde_json::{Map, Value};
 use tokio::runtime::Runtime;
 use zbus::proxy::MethodFlags;
 use zbus::{DynamicType, OwnedObjectPath, OwnedVariant, Type, Variant};
 
+use super::rows::{ApprovalRow, DenialRow, SessionRow};
 use super::{Error, NAME, PATH, SESSION_INTERFACE, SYSTEM_SOCKET, SYSTEM_STATE, session_path, user_socket, wire};
-use crate::audit::{self, Record, Store};
+use crate::audit::{self, Store};
 use crate::channel::Channel;
 use crate::policy::Places;
 use crate::session::{Request, Summary, attend};
@@ -45,6 +47,13 @@ pub fn system_daemon_is_installed() -> bool {
 
 pub fn user_daemon_was_started(places: &Places) -> bool {
     user_socket(places).exists()
+}
+
+/// A row of a listing.
+pub struct Listed<T> {
+    pub row: T,
+    /// The row as the daemon sent it, with any fields that a later version added.
+    pub json: Map<String, Value>,
 }
 
 pub struct Client {
@@ -136,8 +145,8 @@ impl Client {
     pub async fn stop_unlisted(&self, id: &str) -> Result<()> {
         let rule = format!("type='signal',sender='{NAME}',path='{PATH}',member='SessionEnded'");
         let signals = zbus::MessageStream::for_match_rule(&*rule, &self.connection, None).await?;
-        let (mut signals, path) =
-            (signals.filter_map(|signal| signal.ok()?.body().deserialize().ok()), session_path(id));
+        let mut signals = signals.filter_map(|signal| signal.ok()?.body().deserialize().ok());
+        let path = session_path(id);
         let ended = tokio::spawn(async move { signals.any(|ended: OwnedObjectPath| ended == path).await });
         self.ask::<()>(Some(id), "Stop", &()).await?;
         match tokio::time::timeout(STOP_PATIENCE, ended).await {
@@ -147,21 +156,41 @@ impl Client {
     }
 
     /// Calls one of the methods that list dictionaries.
-    pub async fn list(&self, method: &str) -> Result<Vec<Record>> {
-        let field = |(name, value): (String, OwnedVariant)| {
-            let value = wire::json(&value)?;
-            let nested =
-                value.as_str().filter(|_| name == "tool_input").and_then(|text| serde_json::from_str(text).ok());
-            Some((name, nested.unwrap_or(value)))
-        };
-        let rows: Vec<BTreeMap<String, OwnedVariant>> = self.ask(None, method, &()).await?;
-        Ok(rows.into_iter().map(|row| row.into_iter().filter_map(field).collect()).collect())
+    async fn list<T: DeserializeOwned>(&self, method: &str) -> Result<Vec<Listed<T>>> {
+        let dictionaries: Vec<BTreeMap<String, OwnedVariant>> = self.ask(None, method, &()).await?;
+        let mut listed = Vec::new();
+        for dictionary in dictionaries {
+            let mut json: Map<_, _> =
+                dictionary.into_iter().filter_map(|(name, value)| Some((name, wire::json(&value)?))).collect();
+            if let Some(input) = json.get_mut("tool_input")
+                && let Some(Ok(parsed)) = input.as_str().map(serde_json::from_str)
+            {
+                *input = parsed;
+            }
+            let row = T::deserialize(&json).map_err(|cause| {
+                format!("cannot read the daemon's answer to {method}: {cause}. Restart corrald if it was upgraded")
+            })?;
+            listed.push(Listed { row, json });
+        }
+        Ok(listed)
+    }
+
+    pub async fn sessions(&self) -> Result<Vec<Listed<SessionRow>>> {
+        self.list("ListSessions").await
+    }
+
+    pub async fn denials(&self) -> Result<Vec<Listed<DenialRow>>> {
+        self.list("ListDenials").await
+    }
+
+    pub async fn approvals(&self) -> Result<Vec<Listed<ApprovalRow>>> {
+        self.list("ListApprovals").await
     }
 
     /// Says that a person is watching, again in case the daemon is a new one, and lists their questions.
-    pub async fn watch(&self) -> Result<Vec<Record>> {
+    pub async fn watch(&self) -> Result<Vec<Listed<ApprovalRow>>> {
         self.ask::<()>(None, "Watch", &()).await?;
-        self.list("ListApprovals").await
+        self.approvals().await
     }
 
     pub async fn feed(&self) -> Result<Feed> {
@@ -184,9 +213,12 @@ impl Client {
             ("stdout", rustix::stdio::stdout()),
             ("stderr", rustix::stdio::stderr()),
         ];
-        let descriptors = streams.into_iter().filter(|_| attached).chain([("control", theirs.as_fd())]);
+        let mut descriptors = vec![("control", theirs.as_fd())];
+        if attached {
+            descriptors.extend(streams);
+        }
         let options: HashMap<_, _> =
-            descriptors.map(|(name, descriptor)| (name, Variant::Fd(descriptor.into()))).collect();
+            descriptors.into_iter().map(|(name, descriptor)| (name, Variant::Fd(descriptor.into()))).collect();
         Ok((self.ask(None, "Launch", &("", "/", Vec::<&str>::new(), options)).await?, ours))
     }
 

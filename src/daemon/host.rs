@@ -10,8 +10,9 @@ use zbus::message::Header;
 use zbus::object_server::SignalEmitter;
 
 use super::access::{Action, Caller};
+use super::hosted::Hosted;
 use super::options::Options;
-use super::registry::Hosted;
+use super::rows::DenialRow;
 use super::wire::{LARGEST_REPLY, Listing, Row, listing, row};
 use super::{Daemon, Error, Fields, aside, lock, session_path, settings, wire};
 use crate::audit::{self, Directory, Store};
@@ -56,7 +57,8 @@ impl Host {
         argv: Vec<String>,
         options: Fields,
     ) -> Result<OwnedObjectPath, Error> {
-        let (caller, options) = (self.0.caller(&header).await?, Options::read(options)?);
+        let caller = self.0.caller(&header).await?;
+        let options = Options::read(options)?;
         if let Some(name) = options.rest.keys().next() {
             return Err(Error::InvalidArgs(format!("`{}` is not an option that Launch takes", abridged(name, 80))));
         }
@@ -76,7 +78,8 @@ impl Host {
         prompt: &str,
         options: Fields,
     ) -> Result<OwnedObjectPath, Error> {
-        let (caller, mut options) = (self.0.caller(&header).await?, Options::read(options)?);
+        let caller = self.0.caller(&header).await?;
+        let mut options = Options::read(options)?;
         let keep_open = options.take("keepOpen")?;
         let arguments = task::arguments(prompt, &options.rest);
         let arguments = arguments.map_err(|error| Error::InvalidArgs(abridged(&error.to_string(), 2000)))?;
@@ -90,12 +93,13 @@ impl Host {
         let sessions = self.visible(&caller, &[Action::ManageSessions, Action::ReadAudit]).await;
         let turn = self.0.listings.wait(caller.uid).await;
         let rows: Vec<_> = sessions.iter().map(|session| session.describe()).collect();
-        Ok(Listing::new(listing(&rows, |place, session| (session["state"] == "ended", Reverse(place))), turn))
+        Ok(Listing::new(listing(&rows, |row| &row.user, |place, row| (row.has_ended(), Reverse(place))), turn))
     }
 
     #[zbus(out_args("names"))]
     async fn list_policies(&self, #[zbus(header)] header: Header<'_>) -> Result<Vec<String>, Error> {
-        let (uid, daemon) = (self.0.caller(&header).await?.uid, self.0.clone());
+        let uid = self.0.caller(&header).await?.uid;
+        let daemon = self.0.clone();
         let list = move || {
             let for_user =
                 || Places { installed: Some(daemon.loaded().installed.clone()), ..settings::bare_places(uid) };
@@ -137,25 +141,26 @@ impl Host {
     async fn list_denials(&self, #[zbus(header)] header: Header<'_>) -> Result<Listing<Row>, Error> {
         let caller = self.0.caller(&header).await?;
         let sessions = self.visible(&caller, &[Action::ReadAudit]).await;
-        let (turn, mut denials) = (self.0.listings.wait(caller.uid).await, Vec::new());
+        let turn = self.0.listings.wait(caller.uid).await;
+        let mut denials = Vec::new();
         for session in sessions {
-            for mut denial in lock(&session.status).denials.iter().cloned() {
-                (denial["session"], denial["user"]) = (json!(session.entry.id), json!(session.entry.user));
-                denials.push(denial);
+            let entry = &session.entry;
+            for denial in &lock(&session.status).denials {
+                denials.push(DenialRow { session: entry.id.clone(), user: entry.user.clone(), ..denial.clone() });
             }
-            denials.sort_by(|a, b| a["time"].as_str().cmp(&b["time"].as_str()));
+            denials.sort_by(|a, b| a.time.cmp(&b.time));
             denials.drain(..denials.len().saturating_sub(MOST_DENIALS));
         }
-        Ok(Listing::new(listing(&denials, |place, _| Reverse(place)), turn))
+        Ok(Listing::new(listing(&denials, |row| &row.user, |place, _| Reverse(place)), turn))
     }
 
     #[zbus(out_args("approvals"))]
     async fn list_approvals(&self, #[zbus(header)] header: Header<'_>) -> Result<Listing<Row>, Error> {
         let caller = self.0.caller(&header).await?;
-        let only = (!self.0.may(&caller, Action::AnswerAny).await).then_some(caller.uid);
+        let only = if self.0.may(&caller, Action::AnswerAny).await { None } else { Some(caller.uid) };
         let turn = self.0.listings.wait(caller.uid).await;
         let rows = lock(&self.0.approvals).describe(only);
-        Ok(Listing::new(listing(&rows, |place, _| place), turn))
+        Ok(Listing::new(listing(&rows, |row| &row.user, |place, _| place), turn))
     }
 
     async fn answer(&self, #[zbus(header)] header: Header<'_>, approval: &str, choice: &str) -> Result<(), Error> {
@@ -167,7 +172,8 @@ impl Host {
 
     async fn watch(&self, #[zbus(header)] header: Header<'_>) -> Result<(), Error> {
         let caller = self.0.caller(&header).await?;
-        let (name, for_everyone) = (caller.name.clone(), self.0.may(&caller, Action::AnswerAny).await);
+        let name = caller.name.clone();
+        let for_everyone = self.0.may(&caller, Action::AnswerAny).await;
         lock(&self.0.approvals).add_watcher(caller, for_everyone);
         // It may have left before it was added.
         self.0.caller(&header).await.map(drop).inspect_err(|_| lock(&self.0.approvals).forget_watcher(&name))
@@ -175,7 +181,8 @@ impl Host {
 
     #[zbus(out_args("names"))]
     async fn list_logs(&self, #[zbus(header)] header: Header<'_>, everyone: bool) -> Result<Listing<String>, Error> {
-        let (caller, trails) = (self.0.caller(&header).await?, self.trails());
+        let caller = self.0.caller(&header).await?;
+        let trails = self.trails();
         if everyone {
             self.0.require(&caller, Action::ReadAudit).await?;
         }
@@ -193,7 +200,8 @@ impl Host {
 
     #[zbus(out_args("file"))]
     async fn open_log(&self, #[zbus(header)] header: Header<'_>, name: String) -> Result<zbus::OwnedFd, Error> {
-        let (caller, trails) = (self.0.caller(&header).await?, self.trails());
+        let caller = self.0.caller(&header).await?;
+        let trails = self.trails();
         if !name.starts_with(&format!("{}/", caller.uid)) {
             self.0.require(&caller, Action::ReadAudit).await?;
         }

@@ -46,14 +46,16 @@ impl Ledger {
         let has_room = self.bytes + call.bytes <= most;
         let bytes = if has_room { call.bytes } else { 0 };
         account.calls.insert(serial, OpenCall { bytes, ..call });
-        (account.bytes, self.bytes) = (account.bytes + bytes, self.bytes + bytes);
+        account.bytes += bytes;
+        self.bytes += bytes;
         has_room
     }
 
     pub fn close(&mut self, (sender, serial): Key<'_>) -> Option<OpenCall> {
         let account = self.accounts.get_mut(sender)?;
         let call = account.calls.remove(&serial)?;
-        (account.bytes, self.bytes) = (account.bytes - call.bytes, self.bytes - call.bytes);
+        account.bytes -= call.bytes;
+        self.bytes -= call.bytes;
         if account.calls.is_empty() {
             self.accounts.remove(sender);
         }

@@ -11,7 +11,7 @@ use serde_json::value::RawValue;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 
-use super::registry::{Hosted, Log};
+use super::hosted::{Hosted, Log};
 use super::turns::Turn;
 use super::{Daemon, LARGEST_MESSAGE, aside, lock};
 use crate::audit::Writer;
@@ -124,7 +124,8 @@ async fn hear_report(
 
 /// Opens the log if need be, and writes `report` to it.
 async fn write(daemon: &Arc<Daemon>, session: &Arc<Hosted>, report: Report) -> Receipt {
-    let (daemon, session) = (daemon.clone(), session.clone());
+    let daemon = daemon.clone();
+    let session = session.clone();
     aside(move || {
         let mut log = lock(&session.log);
         if matches!(*log, Log::Unopened) {
@@ -135,7 +136,7 @@ async fn write(daemon: &Arc<Daemon>, session: &Arc<Hosted>, report: Report) -> R
         charge(&daemon, &session, &report)?;
         report.write_to(log).map_err(|error| error.to_string())?;
         if let Report::Event(event) = &report {
-            daemon.absorb(&session, event);
+            daemon.update_status(&session, event);
         }
         Ok(lock(&session.status).records)
     })
@@ -174,7 +175,9 @@ fn open_model(
     }
     let (ours, theirs) = UnixStream::pair()?;
     ours.set_nonblocking(true)?;
-    let (ours, loaded, upstream) = (tokio::net::UnixStream::from_std(ours)?, daemon.loaded(), upstream.clone());
+    let ours = tokio::net::UnixStream::from_std(ours)?;
+    let loaded = daemon.loaded();
+    let upstream = upstream.clone();
     relays.spawn_local(model::serve(ours, async move |request| match &loaded.model {
         Some(endpoint) => endpoint.send(&upstream, request).await,
         None => Err(Refusal::lasting("the daemon no longer has a model key. Ask the administrator")),

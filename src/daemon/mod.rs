@@ -9,12 +9,15 @@ mod bus;
 mod census;
 pub mod client;
 mod host;
+mod hosted;
 mod ledger;
 mod link;
 mod object;
 mod options;
 mod registry;
+pub mod rows;
 mod settings;
+mod signal;
 mod start;
 mod starter;
 mod status;
@@ -38,11 +41,11 @@ use tokio::sync::mpsc;
 use tokio::task::spawn_local;
 use zbus::fdo::{DBusProxy, RequestNameFlags};
 
-use self::registry::Hosted;
+use self::hosted::Hosted;
 use self::settings::Loaded;
+use self::signal::Signal;
 use self::starter::Starter;
 use self::turns::Turns;
-use self::wire::Signal;
 pub use self::wire::{Error, Fields, NAME, PATH, SESSION_INTERFACE, session_path};
 use crate::planner::Environment;
 use crate::policy::Places;
@@ -188,7 +191,9 @@ async fn serve(own: Option<Places>, starter: Starter, model_key: Option<String>)
     sd_notify::notify(&[NotifyState::Ready])?;
     loop {
         tokio::select! {
-            channel = listener.accept() => drop(spawn_local(link::serve(daemon.clone(), upstream.clone(), channel))),
+            channel = listener.accept() => {
+                spawn_local(link::serve(daemon.clone(), upstream.clone(), channel));
+            }
             _ = heartbeat.tick(), if watchdog.is_some() => sd_notify::notify(&[NotifyState::Watchdog])?,
             change = departures.next() => {
                 let change = change.ok_or("the bus has gone")?;

@@ -4,12 +4,13 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use serde_json::{Value, json};
+use serde_json::json;
 use zbus::fdo;
 use zbus::message::Header;
 
 use super::access::Action;
-use super::registry::Hosted;
+use super::hosted::Hosted;
+use super::rows::SessionRow;
 use super::status::State;
 use super::{Daemon, Error, wire};
 use crate::authority::Order;
@@ -46,14 +47,15 @@ impl Object {
         self.session.order(&order).await.map(drop)
     }
 
-    /// One field of the session's row, if the caller may see that.
+    /// The session's row, if the caller may see that.
     ///
     /// zbus keeps its tree of objects locked meanwhile. A launch waits for that lock, and every call behind the launch,
     /// so this must never wait for a person.
-    async fn field(&self, header: Option<Header<'_>>, name: &str) -> fdo::Result<Value> {
+    async fn row(&self, header: Option<Header<'_>>) -> fdo::Result<SessionRow> {
         let denied = |error: Error| fdo::Error::AccessDenied(error.message());
         let header = header.ok_or_else(|| fdo::Error::AccessDenied("nobody is calling".into()))?;
-        let (caller, owner) = (self.daemon.caller(&header).await.map_err(denied)?, self.session.entry.uid);
+        let caller = self.daemon.caller(&header).await.map_err(denied)?;
+        let owner = self.session.entry.uid;
         let may = |action| self.daemon.may(&caller, action);
         let may_see =
             async { caller.uid == owner || may(Action::ReadAudit).await || may(Action::ManageSessions).await };
@@ -62,11 +64,7 @@ impl Object {
                 org.corrald.manage-sessions, without a password. Ask the administrator";
             return Err(fdo::Error::AccessDenied(message.into()));
         }
-        Ok(self.session.describe()[name].take())
-    }
-
-    async fn text(&self, header: Option<Header<'_>>, name: &str) -> fdo::Result<String> {
-        Ok(wire::string(self.field(header, name).await?.as_str().unwrap_or_default()))
+        Ok(self.session.describe())
     }
 }
 
@@ -118,71 +116,71 @@ impl Object {
 
     #[zbus(property(emits_changed_signal = "const"))]
     async fn id(&self, #[zbus(header)] header: Option<Header<'_>>) -> fdo::Result<String> {
-        self.text(header, "id").await
+        Ok(wire::string(&self.row(header).await?.id))
     }
 
     #[zbus(property(emits_changed_signal = "const"))]
     async fn user(&self, #[zbus(header)] header: Option<Header<'_>>) -> fdo::Result<String> {
-        self.text(header, "user").await
+        Ok(wire::string(&self.row(header).await?.user))
     }
 
     #[zbus(property(emits_changed_signal = "const"))]
     async fn output(&self, #[zbus(header)] header: Option<Header<'_>>) -> fdo::Result<String> {
-        self.text(header, "output").await
+        Ok(wire::string(&self.row(header).await?.output.unwrap_or_default()))
     }
 
     #[zbus(property(emits_changed_signal = "invalidates"))]
     async fn kind(&self, #[zbus(header)] header: Option<Header<'_>>) -> fdo::Result<String> {
-        self.text(header, "kind").await
+        Ok(wire::string(&self.row(header).await?.kind))
     }
 
     #[zbus(property(emits_changed_signal = "invalidates"))]
     async fn policy(&self, #[zbus(header)] header: Option<Header<'_>>) -> fdo::Result<String> {
-        self.text(header, "policy").await
+        Ok(wire::string(&self.row(header).await?.policy))
     }
 
     #[zbus(property(emits_changed_signal = "invalidates"))]
     async fn workspace(&self, #[zbus(header)] header: Option<Header<'_>>) -> fdo::Result<String> {
-        self.text(header, "workspace").await
+        Ok(wire::string(&self.row(header).await?.workspace))
     }
 
     #[zbus(property(emits_changed_signal = "invalidates"))]
     async fn state(&self, #[zbus(header)] header: Option<Header<'_>>) -> fdo::Result<String> {
-        self.text(header, "state").await
+        Ok(wire::string(&self.row(header).await?.state))
     }
 
     #[zbus(property(emits_changed_signal = "invalidates"))]
     async fn mode(&self, #[zbus(header)] header: Option<Header<'_>>) -> fdo::Result<String> {
-        self.text(header, "mode").await
+        Ok(wire::string(&self.row(header).await?.mode))
     }
 
     #[zbus(property(emits_changed_signal = "invalidates"))]
     async fn result(&self, #[zbus(header)] header: Option<Header<'_>>) -> fdo::Result<String> {
-        self.text(header, "result").await
+        Ok(wire::string(&self.row(header).await?.result))
     }
 
     #[zbus(property(emits_changed_signal = "invalidates"))]
     async fn terminal_reason(&self, #[zbus(header)] header: Option<Header<'_>>) -> fdo::Result<String> {
-        self.text(header, "terminal_reason").await
+        Ok(wire::string(&self.row(header).await?.terminal_reason))
     }
 
     #[zbus(property(emits_changed_signal = "invalidates"))]
     async fn usage(&self, #[zbus(header)] header: Option<Header<'_>>) -> fdo::Result<HashMap<String, u64>> {
-        Ok(serde_json::from_value(self.field(header, "usage").await?).unwrap_or_default())
+        Ok(self.row(header).await?.usage.into_iter().collect())
     }
 
     #[zbus(property(emits_changed_signal = "invalidates"))]
     async fn end_reason(&self, #[zbus(header)] header: Option<Header<'_>>) -> fdo::Result<String> {
-        self.text(header, "end_reason").await
+        Ok(wire::string(&self.row(header).await?.end_reason))
     }
 
     #[zbus(property(emits_changed_signal = "invalidates"))]
     async fn cost_usd(&self, #[zbus(header)] header: Option<Header<'_>>) -> fdo::Result<f64> {
-        Ok(self.field(header, "cost_usd").await?.as_f64().unwrap_or_default())
+        Ok(self.row(header).await?.cost_usd)
     }
 
     #[zbus(property(emits_changed_signal = "invalidates"))]
     async fn exit_status(&self, #[zbus(header)] header: Option<Header<'_>>) -> fdo::Result<i32> {
-        Ok(self.field(header, "exit_status").await?.as_u64().and_then(|status| status.try_into().ok()).unwrap_or(-1))
+        Ok(self.row(header).await?.exit_status.and_then(|status| status.try_into().ok()).unwrap_or(-1))
     }
 }

@@ -2,188 +2,26 @@
 
 use std::fs;
 use std::io::{self, Write};
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::AsFd;
 use std::path::PathBuf;
-use std::sync::atomic::AtomicBool;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::Duration;
 
-use rustix::process::{Pid, PidfdFlags, WaitId, WaitIdOptions, pidfd_open, waitid};
-use serde::{Deserialize, Serialize};
-use serde_json::value::RawValue;
-use serde_json::{Value, json};
-use tokio::sync::{Notify, watch};
+use rustix::process::{WaitId, WaitIdOptions, waitid};
 
+use super::hosted::{Entry, Hosted, Log};
 use super::object::Object;
+use super::signal::Signal;
 use super::status::{State, Status};
-use super::wire::{self, Signal};
-use super::{Daemon, Error, LARGEST_MESSAGE, aside, lock, naming, say, session_path};
-use crate::audit::{self, Record, Subject, Writer};
-use crate::authority::Order;
-use crate::channel::Channel;
-use crate::policy::word;
-use crate::processes;
+use super::{Daemon, aside, lock, naming, say, session_path};
+use crate::audit::{Body, Event, Record, Redactor, Subject, Writer};
 use crate::session::FAILED;
-use crate::wire::waiting::{self, Receive};
+use crate::wire::waiting;
 
 /// How many of each user's ended sessions stay listed.
 const ENDED_KEPT: usize = 50;
-/// Below the 25 seconds for which most D-Bus clients wait.
-const ORDER_PATIENCE: Duration = Duration::from_secs(20);
 /// How long a supervisor is heard after its last record, in case it has missed the receipt.
 const LAST_CALL: Duration = Duration::from_secs(5);
-
-/// `sessions/ID.json`.
-#[derive(Clone, Serialize, Deserialize)]
-pub struct Entry {
-    pub v: u32,
-    pub id: String,
-    pub uid: u32,
-    pub user: String,
-    pub started: String,
-    pub token: String,
-    pub pid: u32,
-    /// Tells the supervisor from a later process with its pid.
-    pub birth: String,
-    pub may_use_model: bool,
-    /// Where a detached session writes.
-    pub output: Option<PathBuf>,
-    /// Once the log is closed.
-    pub ended: Option<Status>,
-}
-
-pub struct Hosted {
-    pub entry: Entry,
-    /// The load of the administrator's files that it was started under, or 0 under an earlier daemon.
-    pub generation: u64,
-    pub status: Mutex<Status>,
-    /// Held only off the main thread.
-    pub log: Mutex<Log>,
-    pub orders: Mutex<Option<Channel>>,
-    /// A change closes the supervisor's connection. It is true once no further one is taken.
-    pub retired: watch::Sender<bool>,
-    /// Held by the connection that is being served.
-    pub line: tokio::sync::Mutex<()>,
-    /// Its last record is in the log.
-    ended: Notify,
-    /// Its latest question waited in vain, so the next does not wait unless somebody watches.
-    pub unheeded: AtomicBool,
-}
-
-pub enum Log {
-    /// The supervisor has recorded nothing yet. If it fails before that, there was no session.
-    Unopened,
-    Open(Box<Writer>),
-    Closed,
-}
-
-/// The boot, and the tick in it, at which a process started.
-pub fn birth(pid: u32) -> io::Result<String> {
-    let tick = processes::start_time(pid)?;
-    Ok(format!("{} {tick}", fs::read_to_string("/proc/sys/kernel/random/boot_id")?.trim()))
-}
-
-impl Entry {
-    /// `None` if the supervisor has gone.
-    fn process(&self) -> Option<OwnedFd> {
-        let process = pidfd_open(Pid::from_raw(self.pid.try_into().ok()?)?, PidfdFlags::empty()).ok()?;
-        (birth(self.pid).ok()? == self.birth).then_some(process)
-    }
-}
-
-impl Hosted {
-    pub fn new(entry: Entry, generation: u64, status: Status, log: Log) -> Arc<Self> {
-        Arc::new(Self {
-            entry,
-            generation,
-            status: status.into(),
-            log: log.into(),
-            orders: Mutex::default(),
-            retired: watch::Sender::new(false),
-            line: tokio::sync::Mutex::default(),
-            ended: Notify::new(),
-            unheeded: false.into(),
-        })
-    }
-
-    pub fn state(&self) -> State {
-        lock(&self.status).state
-    }
-
-    pub fn is_over(&self) -> bool {
-        self.state() == State::Ended || *self.retired.borrow()
-    }
-
-    /// Closes the supervisor's connection, with the relays that it has opened.
-    pub fn hang_up(&self, for_good: bool) {
-        lock(&self.orders).take();
-        self.retired.send_modify(|retired| *retired |= for_good);
-    }
-
-    pub fn not_running(&self) -> Error {
-        let state = if self.is_over() { State::Ended } else { self.state() };
-        Error::NotRunning(format!("session {} is not running; its state is {}", self.entry.id, word(&state)))
-    }
-
-    pub fn subject(&self) -> Subject {
-        Subject { session: self.entry.id.clone(), uid: self.entry.uid }
-    }
-
-    /// A row of `ListSessions`.
-    pub fn describe(&self) -> Value {
-        let (entry, status) = (&self.entry, lock(&self.status));
-        json!({
-            "id": entry.id, "path": session_path(&entry.id).as_str(), "uid": entry.uid, "user": entry.user,
-            "started": entry.started, "pid": entry.pid, "output": entry.output, "state": status.state,
-            "kind": status.kind, "policy": status.policy, "workspace": status.workspace, "command": status.command,
-            "mode": status.mode, "cost_usd": status.cost_usd, "denied": status.denied, "result": status.result,
-            "terminal_reason": status.terminal_reason, "usage": status.usage,
-            "exit_status": status.exit_status, "end_reason": status.end_reason,
-        })
-    }
-
-    /// Sends an order, and returns where its outcome will arrive.
-    pub fn post(&self, order: &Order) -> Result<Channel, Error> {
-        if self.is_over() {
-            return Err(self.not_running());
-        }
-        let (ours, theirs) = Channel::pair().map_err(Error::failed)?;
-        let sent = lock(&self.orders).as_ref().map(|orders| orders.send(order, &[theirs.as_fd()]));
-        if matches!((&sent, order), (Some(Err(_)), Order::Reload(_))) {
-            // It must connect again before it records another call, and is given the new files then.
-            self.hang_up(false);
-        }
-        let deaf = || Error::Failed(format!("session {} does not take orders now. Try again", self.entry.id));
-        sent.and_then(Result::ok).map(|()| ours).ok_or_else(deaf)
-    }
-
-    /// Returns the outcome as JSON text, because the supervisor chooses how many values that holds.
-    pub async fn order(&self, order: &Order) -> Result<Box<RawValue>, Error> {
-        let exchange = async {
-            loop {
-                // A supervisor takes a moment to find the daemon, at its own start and after the daemon's.
-                if self.is_over() || lock(&self.orders).is_some() {
-                    // One that starts may change its connection, and leave an order unread.
-                    let may_be_lost = self.state() == State::Starting && !self.is_over();
-                    let outcome = match self.post(order) {
-                        Err(_) if may_be_lost => None,
-                        reply => {
-                            reply?.next_within::<Result<_, String>>(LARGEST_MESSAGE).await.map_err(Error::failed)?
-                        }
-                    };
-                    match outcome {
-                        Some((outcome, _)) => return outcome.map_err(|cause| Error::Refused(wire::string(&cause))),
-                        None if may_be_lost => {}
-                        None => return Err(Error::NotRunning(format!("session {} has ended", self.entry.id))),
-                    }
-                }
-                tokio::time::sleep(Duration::from_millis(20)).await;
-            }
-        };
-        let silent = |_| Error::Failed(format!("the supervisor of session {} does not answer", self.entry.id));
-        tokio::time::timeout(ORDER_PATIENCE, exchange).await.map_err(silent)?
-    }
-}
 
 impl Daemon {
     /// Every session that is listed, oldest first.
@@ -223,7 +61,8 @@ impl Daemon {
             session.hang_up(true);
             return Ok(());
         }
-        let (daemon, process) = (self.clone(), session.entry.process().map(waiting::watch).transpose()?);
+        let daemon = self.clone();
+        let process = session.entry.process().map(waiting::watch).transpose()?;
         tokio::spawn(async move {
             let Some(process) = process else { return daemon.retire(session).await };
             let lingers = async {
@@ -252,14 +91,17 @@ impl Daemon {
         session.hang_up(true);
         // A record that is being written comes before the last one.
         drop(session.line.lock().await);
-        let (daemon, ending) = (self.clone(), session.clone());
+        let daemon = self.clone();
+        let ending = session.clone();
         aside(move || daemon.close_log(&ending)).await.unwrap_or_else(say);
         if session.state() == State::Starting {
             self.announce(Signal::Ended(session.entry.id.clone()));
         }
         let theirs = self.all().into_iter().rev().filter(|other| other.entry.uid == session.entry.uid);
         let mut dropped: Vec<_> = theirs.filter(|other| other.state() == State::Ended).skip(ENDED_KEPT).collect();
-        dropped.extend((lock(&session.status).records == 0).then(|| session.clone()));
+        if lock(&session.status).records == 0 {
+            dropped.push(session.clone());
+        }
         for id in dropped.iter().map(|session| &session.entry.id) {
             lock(&self.sessions).remove(id);
             let _ = fs::remove_file(self.entry_path(id));
@@ -271,10 +113,9 @@ impl Daemon {
         let Log::Open(mut log) = std::mem::replace(&mut *lock(&session.log), Log::Closed) else { return Ok(()) };
         if session.state() != State::Ended {
             let reason = "the supervisor ended without a last record; it was killed, or the machine went down";
-            let end = [("event", json!("session_end")), ("status", FAILED.into()), ("reason", reason.into())];
-            let end: Record = end.into_iter().map(|(name, value)| (name.to_owned(), value)).collect();
+            let end = Redactor::default().prepare(&Event::SessionEnd { status: FAILED, reason: reason.into() });
             let appended = log.append(&end);
-            self.absorb(session, &end);
+            self.update_status(session, &end);
             appended.map_err(|error| error.to_string())?;
         }
         log.close().map_err(|error| error.to_string())?;
@@ -283,10 +124,13 @@ impl Daemon {
     }
 
     /// Takes in a record that is in the log, and tells the bus.
-    pub(super) fn absorb(&self, session: &Hosted, record: &Record) {
-        let (mut status, id) = (lock(&session.status), || session.entry.id.clone());
-        let (before, seq) = (status.state, status.records);
-        if status.absorb(record) {
+    pub(super) fn update_status(&self, session: &Hosted, record: &Record) {
+        let body = Body::of(record);
+        let id = || session.entry.id.clone();
+        let mut status = lock(&session.status);
+        let before = status.state;
+        let seq = status.records;
+        if status.update(&body, &format!("{:.6}", jiff::Timestamp::now())) {
             self.announce(Signal::Changed(id()));
         }
         match (before, status.state) {
@@ -295,7 +139,7 @@ impl Daemon {
                 session.ended.notify_one();
                 self.announce(Signal::Ended(id()));
             }
-            _ if audit::is_denial(record) => self.announce(Signal::Denied(id(), seq)),
+            _ if body.fields().is_denial() => self.announce(Signal::Denied(id(), seq)),
             _ => {}
         }
     }
@@ -322,8 +166,11 @@ impl Daemon {
         if let Some(status) = entry.ended.clone() {
             return Ok(Hosted::new(entry, 0, status, Log::Closed));
         }
-        let (mut status, subject) = (Status::default(), Subject { session: entry.id.clone(), uid: entry.uid });
-        let log = Writer::reopen(&self.audit_dir(entry.uid), subject, |record| _ = status.absorb(record))?;
+        let mut status = Status::default();
+        let subject = Subject { session: entry.id.clone(), uid: entry.uid };
+        let log = Writer::reopen(&self.audit_dir(entry.uid), subject, |stamp, body| {
+            status.update(body, &stamp.time);
+        })?;
         self.measure_audit(entry.uid);
         Ok(Hosted::new(entry, 0, status, log.map_or(Log::Unopened, |log| Log::Open(log.into()))))
     }

@@ -135,7 +135,10 @@ fn validate(places: &Places) -> Result<(), policy::Error> {
         }
         names.extend(document.policies.into_iter().flatten().map(|name| name.value));
     }
-    names.iter().filter(|name| !name.starts_with('.')).try_for_each(|name| resolve(&Sources::alone(name, places)?))
+    for name in names.iter().filter(|name| !name.starts_with('.')) {
+        resolve(&Sources::alone(name, places)?)?;
+    }
+    Ok(())
 }
 
 impl Daemon {
@@ -153,7 +156,8 @@ impl Daemon {
 
     /// Validates everything, then swaps. Returns the sessions that only a restart would bring fully into line.
     pub(super) async fn reload(self: &Arc<Self>) -> Result<Vec<String>, Error> {
-        let (reloading, daemon) = (self.reloading.lock().await, self.clone());
+        let reloading = self.reloading.lock().await;
+        let daemon = self.clone();
         let read = move || {
             daemon.own.as_ref().map_or(Ok(()), validate).map_err(|error| error.to_string())?;
             Loaded::read(daemon.own.as_ref(), daemon.model_key.as_deref(), daemon.loaded().generation + 1)

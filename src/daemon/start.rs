@@ -9,8 +9,8 @@ use serde::de::{DeserializeOwned, IgnoredAny};
 use tokio::time::timeout;
 
 use super::access::{self, Action, Caller};
+use super::hosted::{self, Entry, Hosted, Log};
 use super::options::Options;
-use super::registry::{self, Entry, Hosted, Log};
 use super::status::Status;
 use super::{Daemon, Error, LARGEST_MESSAGE, aside, lock, wire};
 use crate::authority::Ticket;
@@ -46,11 +46,11 @@ fn size_of_tree(directory: &Path) -> u64 {
 }
 
 /// What a supervisor says once its session is in the log, or it has failed.
-async fn first_word<T: DeserializeOwned>(supervisor: &Channel) -> Result<Result<T, String>, Error> {
-    let word = timeout(PATIENCE, supervisor.next_within::<Result<T, String>>(LARGEST_MESSAGE));
-    let word = word.await.map_err(not_started)?;
-    let (word, _) = word.map_err(not_started)?.ok_or_else(|| not_started("it ended at once"))?;
-    Ok(word.map_err(|cause| wire::string(&cause)))
+async fn first_reply<T: DeserializeOwned>(supervisor: &Channel) -> Result<Result<T, String>, Error> {
+    let reply = timeout(PATIENCE, supervisor.next_within::<Result<T, String>>(LARGEST_MESSAGE));
+    let reply = reply.await.map_err(not_started)?;
+    let (reply, _) = reply.map_err(not_started)?.ok_or_else(|| not_started("it ended at once"))?;
+    Ok(reply.map_err(|cause| wire::string(&cause)))
 }
 
 impl Daemon {
@@ -84,14 +84,17 @@ impl Daemon {
 
     pub(super) fn check_audit_quota(&self, used: u64) -> Result<(), String> {
         let most = self.loaded().settings.max_audit_mib;
+        if used < most.saturating_mul(1 << 20) {
+            return Ok(());
+        }
         let remedy = "Ask the administrator to archive old logs, or to raise the limit";
-        let full = || format!("your audit trail has reached {most} MiB (max_audit_mib in daemon.toml). {remedy}");
-        (used < most.saturating_mul(1 << 20)).then_some(()).ok_or_else(full)
+        Err(format!("your audit trail has reached {most} MiB (max_audit_mib in daemon.toml). {remedy}"))
     }
 
     fn reserve(&self, uid: u32) -> Result<Place<'_>, Error> {
         let listed = self.running().iter().filter(|session| session.entry.uid == uid).count();
-        let (most, mut launching) = (self.loaded().settings.max_sessions, lock(&self.launching));
+        let most = self.loaded().settings.max_sessions;
+        let mut launching = lock(&self.launching);
         let launching = launching.entry(uid).or_default();
         if listed + *launching >= most {
             let message = format!("you may run {most} sessions at once (max_sessions in daemon.toml). Stop one first");
@@ -110,7 +113,9 @@ impl Daemon {
     ) -> Result<String, Error> {
         self.require(caller, Action::Launch).await?;
         let may_use_model = self.model_key.is_some() && self.may(caller, Action::UseModelKey).await;
-        let (uid, user, daemon) = (caller.uid, access::user_name(caller.uid).await, self.clone());
+        let uid = caller.uid;
+        let user = access::user_name(caller.uid).await;
+        let daemon = self.clone();
         self.check_audit_quota(aside(move || daemon.measure_audit(uid)).await).map_err(Error::QuotaExceeded)?;
 
         let place = self.reserve(uid)?;
@@ -124,12 +129,13 @@ impl Daemon {
             started: format!("{:.6}", jiff::Timestamp::now()),
             token: random_id::<16>().map_err(not_started)?,
             pid,
-            birth: registry::birth(pid).map_err(not_started)?,
+            birth: hosted::birth(pid).map_err(not_started)?,
             may_use_model,
             output: options.streams.is_empty().then(|| crate::session::output_file(&request.places, &id)),
             ended: None,
         };
-        let (daemon, to_save) = (self.clone(), entry.clone());
+        let daemon = self.clone();
+        let to_save = entry.clone();
         let saved = aside(move || daemon.save(&to_save)).await;
         // Nothing waits from here until it is listed, so that neither a reload nor the quota can miss it.
         let loaded = self.loaded();
@@ -139,7 +145,9 @@ impl Daemon {
         self.enrol(session.clone()).await?;
         saved.map_err(not_started)?;
 
-        options.env.iter().for_each(|(name, value)| request.env.set(name, value));
+        for (name, value) in &options.env {
+            request.env.set(name, value);
+        }
         let assignment = Assignment {
             ticket: Ticket { socket: self.socket.clone(), session: id.clone(), token: session.entry.token.clone() },
             request: options.control.is_none().then_some(request),
@@ -153,7 +161,7 @@ impl Daemon {
         supervisor.send(&assignment, &descriptors).map_err(not_started)?;
         drop(options);
         if !is_attached {
-            first_word::<IgnoredAny>(&supervisor).await?.map_err(Error::LaunchFailed)?;
+            first_reply::<IgnoredAny>(&supervisor).await?.map_err(Error::LaunchFailed)?;
         }
         Ok(id)
     }
@@ -168,7 +176,9 @@ impl Daemon {
         let turn = timeout(QUEUE_PATIENCE, self.checks.wait(caller.uid)).await;
         let _turn = turn.map_err(|_| Error::QuotaExceeded("too many checks are waiting. Try again later".into()))?;
         let (supervisor, pid) = self.new_supervisor(caller.uid).await?;
-        if let Some(pid) = rustix::process::Pid::from_raw(pid.cast_signed()).filter(|_| self.own.is_some()) {
+        if self.own.is_some()
+            && let Some(pid) = rustix::process::Pid::from_raw(pid.cast_signed())
+        {
             std::thread::spawn(move || rustix::process::waitpid(Some(pid), rustix::process::WaitOptions::empty()));
         }
         let assignment = Assignment {
@@ -180,6 +190,6 @@ impl Daemon {
             query: Some(query),
         };
         supervisor.send(&assignment, &[]).map_err(not_started)?;
-        first_word(&supervisor).await?.map_err(Error::InvalidPolicy)
+        first_reply(&supervisor).await?.map_err(Error::InvalidPolicy)
     }
 }

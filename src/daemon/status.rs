@@ -3,9 +3,9 @@
 use std::collections::{BTreeMap, VecDeque};
 
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
 
-use crate::audit::{self, Record};
+use super::rows::DenialRow;
+use crate::audit::{Body, Event, Fields, TurnResult};
 use crate::printing::abridged;
 
 /// Earlier ones are in the log only.
@@ -43,51 +43,65 @@ pub struct Status {
     pub end_reason: String,
     pub records: u64,
     pub denied: u64,
-    pub denials: VecDeque<Value>,
+    pub denials: VecDeque<DenialRow>,
+}
+
+fn kept(text: &str) -> String {
+    abridged(text, 1000)
 }
 
 impl Status {
-    /// Takes in the next record. Returns whether a property has changed.
-    pub fn absorb(&mut self, record: &Record) -> bool {
-        let text = |name: &str| abridged(audit::text(record, &[name]), 1000);
-        if audit::is_denial(record) {
-            let time = record.get("time").cloned().unwrap_or_else(|| format!("{:.6}", jiff::Timestamp::now()).into());
-            self.denied += 1;
-            self.denials.push_back(json!({
-                "seq": self.records,
-                "time": time,
-                "tool_name": text("tool_name"),
-                "tool_use_id": text("tool_use_id"),
-                "what": abridged(&audit::subject(record), 1000),
-                "reason": abridged(audit::text(record, &["reason", "message"]), 1000),
-                "rule": text("rule"),
-            }));
-            self.denials.drain(..self.denials.len().saturating_sub(DENIALS_KEPT));
+    /// Takes in the next record, which was made at `time`. Returns whether a property has changed.
+    pub fn update(&mut self, body: &Body, time: &str) -> bool {
+        let fields = body.fields();
+        if fields.is_denial() {
+            self.add_denial(&fields, time);
         }
         self.records += 1;
-        let field = |name: &str| record.get(name).unwrap_or(&Value::Null);
-        match audit::text(record, &["event"]) {
+        let Body::Known(event) = body else { return false };
+        match event {
             _ if self.state == State::Ended => return false,
-            "session_start" => {
-                let words: Vec<_> = field("argv").as_array().into_iter().flatten().filter_map(Value::as_str).collect();
-                (self.state, self.command) = (State::Running, abridged(&words.join(" "), 1000));
-                (self.kind, self.policy) = (text("kind"), text("policy_name"));
-                (self.workspace, self.mode) = (text("workspace"), text("mode"));
+            Event::SessionStart(start) => {
+                self.state = State::Running;
+                self.command = kept(&start.argv.join(" "));
+                self.kind = kept(&start.kind);
+                self.policy = kept(&start.policy_name);
+                self.workspace = kept(&start.workspace);
+                self.mode = kept(&start.mode);
             }
-            "mode_change" if field("mcp_server").is_null() => self.mode = text("mode"),
-            "pause" => self.state = if *field("paused") == true { State::Paused } else { State::Running },
-            "result" => {
-                (self.result, self.terminal_reason) = (text("subtype"), text("terminal_reason"));
-                let count = |name: &str| Some((name.to_owned(), field("usage")[name].as_u64()?));
-                self.usage = TOKEN_COUNTS.into_iter().filter_map(count).collect();
-                self.cost_usd = field("total_cost_usd").as_f64().unwrap_or(self.cost_usd);
-            }
-            "session_end" => {
-                (self.state, self.exit_status, self.end_reason) =
-                    (State::Ended, field("status").as_u64(), text("reason"));
+            Event::ModeChange { mode, mcp_server: None } => self.mode = kept(mode),
+            Event::Pause { paused } => self.state = if *paused { State::Paused } else { State::Running },
+            Event::Result(turn) => self.end_turn(turn),
+            Event::SessionEnd { status, reason } => {
+                self.state = State::Ended;
+                self.exit_status = Some(u64::from(*status));
+                self.end_reason = kept(reason);
             }
             _ => return false,
         }
         true
+    }
+
+    fn add_denial(&mut self, fields: &Fields<'_>, time: &str) {
+        self.denied += 1;
+        self.denials.push_back(DenialRow {
+            seq: self.records,
+            time: time.to_owned(),
+            tool_name: kept(fields.tool_name.unwrap_or_default()),
+            tool_use_id: kept(fields.tool_use_id.unwrap_or_default()),
+            what: kept(&fields.subject()),
+            reason: kept(fields.reason.unwrap_or_default()),
+            rule: kept(fields.rule.unwrap_or_default()),
+            ..DenialRow::default()
+        });
+        self.denials.drain(..self.denials.len().saturating_sub(DENIALS_KEPT));
+    }
+
+    fn end_turn(&mut self, turn: &TurnResult) {
+        self.result = kept(&turn.subtype);
+        self.terminal_reason = kept(turn.terminal_reason.as_deref().unwrap_or_default());
+        let count = |name: &str| Some((name.to_owned(), turn.usage.as_ref()?.get(name)?.as_u64()?));
+        self.usage = TOKEN_COUNTS.into_iter().filter_map(count).collect();
+        self.cost_usd = turn.total_cost_usd.unwrap_or(self.cost_usd);
     }
 }

@@ -1,4 +1,4 @@
-//! The names, errors, signals and dictionaries of the D-Bus interface.
+//! The names, errors and dictionaries of the D-Bus interface.
 
 use std::collections::{BTreeMap, HashMap};
 
@@ -54,35 +54,6 @@ pub fn session_path(id: &str) -> OwnedObjectPath {
     ObjectPath::from_string_unchecked(format!("{PATH}/session/{id}")).into()
 }
 
-/// A broadcast. Every user hears it, so it carries ids only. The first is always the session's.
-pub enum Signal {
-    Started(String),
-    Ended(String),
-    Changed(String),
-    Denied(String, u64),
-    ApprovalRequested(String, String),
-    ApprovalClosed(String, String),
-}
-
-impl Signal {
-    pub async fn emit(&self, bus: &zbus::Connection) -> zbus::Result<()> {
-        use super::host::Host;
-        let host = zbus::object_server::SignalEmitter::new(bus, PATH)?;
-        match self {
-            Self::Started(id) => Host::session_started(&host, session_path(id)).await,
-            Self::Ended(id) => Host::session_ended(&host, session_path(id)).await,
-            Self::Denied(id, seq) => Host::denied(&host, session_path(id), *seq).await,
-            Self::ApprovalRequested(id, approval) => Host::approval_requested(&host, session_path(id), approval).await,
-            Self::ApprovalClosed(id, approval) => Host::approval_closed(&host, session_path(id), approval).await,
-            Self::Changed(id) => {
-                let body = (SESSION_INTERFACE, Row::new(), super::object::CHANGING);
-                let properties = "org.freedesktop.DBus.Properties";
-                bus.emit_signal(None::<&str>, session_path(id), properties, "PropertiesChanged", &body).await
-            }
-        }
-    }
-}
-
 /// D-Bus strings cannot hold NUL, and a bus drops whoever sends one.
 pub fn string(text: &str) -> String {
     text.replace('\0', "\u{fffd}")
@@ -125,7 +96,7 @@ impl<T: Type> Type for Listing<T> {
 /// Turns rows into a reply that the bus will carry, and keeps their order.
 ///
 /// If some must be left out, they are those of the users who take the most room, and among these the highest in `rank`.
-pub fn listing<R: Ord>(rows: &[Value], rank: impl Fn(usize, &Value) -> R) -> Vec<Row> {
+pub fn listing<T: Serialize, R: Ord>(rows: &[T], user: impl Fn(&T) -> &str, rank: impl Fn(usize, &T) -> R) -> Vec<Row> {
     /// More than the lengths, signature and padding of an entry, with a number as its value.
     const FRAME: usize = 32;
     let size = |row: &Row| -> usize {
@@ -134,10 +105,11 @@ pub fn listing<R: Ord>(rows: &[Value], rank: impl Fn(usize, &Value) -> R) -> Vec
     };
     let mut ranked: Vec<_> = rows.iter().enumerate().collect();
     ranked.sort_by_key(|(place, value)| rank(*place, value));
-    let mut shares = HashMap::<Option<&str>, usize>::new();
+    let mut shares = HashMap::<&str, usize>::new();
     let mut measured = Vec::new();
     for (place, value) in ranked {
-        let (row, share) = (row(value), shares.entry(value["user"].as_str()).or_default());
+        let row = row(&serde_json::to_value(value).unwrap_or_default());
+        let share = shares.entry(user(value)).or_default();
         *share += size(&row);
         measured.push((*share, place, row));
     }
@@ -184,7 +156,8 @@ mod tests {
     fn a_listing_that_is_too_long_loses_the_last_rows_of_its_largest_user() {
         let long = |number: u64| serde_json::json!({"user": "a", "n": number, "text": "x".repeat(1 << 20)});
         let rows: Vec<_> = (0..40).map(long).chain([serde_json::json!({"user": "b", "n": 40})]).collect();
-        let kept: Vec<_> = listing(&rows, |place, _| place).iter().filter_map(|row| json(&row["n"])).collect();
+        let listed = listing(&rows, |row| row["user"].as_str().unwrap(), |place, _| place);
+        let kept: Vec<_> = listed.iter().filter_map(|row| json(&row["n"])).collect();
         assert_eq!(kept, (0..23).chain([40]).collect::<Vec<u64>>());
     }
 }

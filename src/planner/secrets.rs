@@ -4,6 +4,7 @@
 use std::ops::Range;
 
 use crate::audit::Redactor;
+use crate::audit::secret_names::mentions_secret;
 
 /// Removes the user, the password, the query and any token in the path from each URL in `text`.
 pub fn remove_from_addresses(text: &str) -> String {
@@ -55,8 +56,8 @@ fn holds_secret(value: &str) -> bool {
 fn is_secret(key: &str) -> bool {
     let key = key.trim_matches([' ', '\t', '"', '\'', '-']).to_lowercase();
     let is_address = ["registry", "index", "index-url", "goproxy", "gonoproxy"].iter().any(|name| key.ends_with(name));
-    let words = ["auth", "token", "pass", "secret", "credential", "key", "proxy", "otp", "webhook"];
-    !is_address && words.iter().any(|word| key.contains(word))
+    // A tool's `otp` is a one-time password. In other names, those letters are too often part of another word.
+    !is_address && (mentions_secret(&key) || key.contains("otp") || key.contains("proxy"))
 }
 
 /// `name` is the file's usual one, which tells its format.
@@ -99,8 +100,10 @@ fn from_lines(text: &str, is_removed: impl Fn(&str) -> bool) -> String {
         let is_setting = key.len() < content.len() && !key.contains("://") || key.starts_with("BUNDLE_");
         let is_secret = (is_setting && is_removed(key.trim_end_matches(':')))
             || holds_secret(content[key.len()..].trim_start_matches([' ', '=']));
-        removed_at = is_secret.then_some(indent);
-        if removed_at.is_none() {
+        if is_secret {
+            removed_at = Some(indent);
+        } else {
+            removed_at = None;
             clean.extend([&line[..indent], &content, "\n"]);
         }
     }
@@ -120,7 +123,11 @@ fn from_toml(text: &str) -> Result<String, String> {
     fn clean(value: &mut toml::Value, has_users_names: bool) {
         match value {
             toml::Value::String(text) => *text = remove_from_addresses(text),
-            toml::Value::Array(items) => items.iter_mut().for_each(|item| clean(item, false)),
+            toml::Value::Array(items) => {
+                for item in items {
+                    clean(item, false);
+                }
+            }
             toml::Value::Table(table) => clean_table(table, has_users_names),
             _ => {}
         }

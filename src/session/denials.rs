@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::audit::{self, Record};
+use crate::audit::{Body, Record};
 use crate::printing::abridged;
 
 /// Further kinds are only counted. The audit log has them all.
@@ -30,18 +30,28 @@ pub struct Denials {
 impl Denials {
     /// Takes note of an event, if it is a denial.
     pub fn count(&mut self, event: &Record) {
-        if !audit::is_denial(event) {
+        let body = Body::of(event);
+        let fields = body.fields();
+        if !fields.is_denial() {
             return;
         }
         self.total += 1;
-        let (what, reason) =
-            (abridged(&audit::subject(event), 200), abridged(audit::text(event, &["reason", "message"]), 400));
-        let latest = event.contains_key("host").then_some(self.total);
+        let what = abridged(&fields.subject(), 200);
+        let reason = abridged(fields.reason.unwrap_or_default(), 400);
+        let latest = if fields.host.is_some() { Some(self.total) } else { None };
         if let Some(known) = self.kinds.iter_mut().find(|known| known.what == what && known.reason == reason) {
-            (known.times, known.latest) = (known.times + 1, latest);
+            known.times += 1;
+            known.latest = latest;
         } else if self.kinds.len() < MOST_KEPT {
-            let field = |name| Some(abridged(audit::text(event, &[name]), 200)).filter(|text| !text.is_empty());
-            self.kinds.push(Denial { what, reason, rule: field("rule"), source: field("source"), times: 1, latest });
+            let kept = |text: Option<&str>| text.filter(|text| !text.is_empty()).map(|text| abridged(text, 200));
+            self.kinds.push(Denial {
+                what,
+                reason,
+                rule: kept(fields.rule),
+                source: kept(fields.source),
+                times: 1,
+                latest,
+            });
         }
     }
 

@@ -25,8 +25,9 @@ impl Checkpoint {
     /// Adds the lines of a file.
     pub fn read(&mut self, path: &Path) -> Result<(), Error> {
         let unreadable = |cause| Error::Read { path: path.to_owned(), cause };
-        let (mut file, mut text, mut is_empty) =
-            (BufReader::new(File::open(path).map_err(unreadable)?), Vec::new(), true);
+        let mut file = BufReader::new(File::open(path).map_err(unreadable)?);
+        let mut text = Vec::new();
+        let mut is_empty = true;
         for line in 1.. {
             text.clear();
             if file.by_ref().take(LONGEST_LINE).read_until(b'\n', &mut text).map_err(unreadable)? == 0 {

@@ -2,7 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use serde::{Deserialize, Serialize};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::Value;
 
 /// Something that happened in a session.
@@ -32,17 +33,26 @@ pub enum Event {
     Result(TurnResult),
     SessionEnd {
         status: u8,
+        #[serde(default)]
         reason: String,
     },
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+/// Reads a field whose value may have another type, as a list or a map has once it was cut to text.
+pub(super) fn or_default<'de, D: Deserializer<'de>, T: DeserializeOwned + Default>(field: D) -> Result<T, D::Error> {
+    Ok(T::deserialize(Value::deserialize(field)?).unwrap_or_default())
+}
+
+/// Every other record of a session is read beside this one, so it is read even if part of it is missing.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
 pub struct SessionStart {
     pub user: String,
     pub workspace: String,
     pub home: String,
     /// `program` or `agent`.
     pub kind: String,
+    #[serde(deserialize_with = "or_default")]
     pub argv: Vec<String>,
     pub policy_name: String,
     pub mode: String,

@@ -1,53 +1,190 @@
-//! Reads what people want to know out of a stored record, of whichever kind.
+//! The fields that tables and exports show of every record, whatever its event.
 
+use std::fmt;
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use serde::de::value::StrDeserializer;
 use serde_json::Value;
 
-use super::Record;
+use super::call::call_subject;
+use super::event::{Decider, Decision, Event, Network, NoticeKind, Outcome};
+use super::record::{Body, Record};
 
-/// The first of these fields that the record has as text.
-pub fn text<'a>(record: &'a Record, names: &[&str]) -> &'a str {
-    names.iter().find_map(|name| record.get(*name)?.as_str()).unwrap_or_default()
+/// A value of one of the trail's enumerations, to which a later version may have added. It prints as it is stored.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Word<'a, T> {
+    Known(T),
+    Other(&'a str),
 }
 
-/// Whether the record is of something that was refused, or moved aside.
-pub fn is_denial(record: &Record) -> bool {
-    text(record, &["decision"]) == "deny" || text(record, &["kind"]) == "quarantine"
-}
-/// The call, host or event that the record is about.
-pub fn subject(record: &Record) -> String {
-    match (record.get("tool_input"), record.get("port")) {
-        (Some(input), _) => {
-            let tool = text(record, &["tool_name"]);
-            format!("{tool} {}", gist(tool, input).unwrap_or_else(|| input.to_string()))
-        }
-        (None, Some(Value::Number(port))) => format!("{}:{port}", text(record, &["host"])),
-        (None, _) if text(record, &["event"]) == "notice" => text(record, &["kind"]).to_owned(),
-        (None, _) => text(record, &["host", "event"]).to_owned(),
+impl<'a, T: DeserializeOwned> Word<'a, T> {
+    fn read(text: &'a str) -> Self {
+        T::deserialize(StrDeserializer::<serde::de::value::Error>::new(text)).map_or(Self::Other(text), Self::Known)
     }
 }
 
-/// The part of its input that a built-in tool acts on. Any other tool may ignore any key, so none speaks for the rest.
-fn gist(tool: &str, input: &Value) -> Option<String> {
-    let field = |name: &str| input.get(name)?.as_str().filter(|text| !text.is_empty());
-    if tool == "SandboxNetworkAccess" {
-        return Some(format!("{}:{}", field("host")?, input.get("port")?));
+impl<T> Default for Word<'_, T> {
+    fn default() -> Self {
+        Self::Other("")
     }
-    let name = match tool {
-        "Glob" | "Grep" => {
-            let places: Vec<_> = ["path", "glob"].into_iter().filter_map(field).collect();
-            let place = if places.is_empty() { String::new() } else { format!("in {}: ", places.join(" ")) };
-            return Some(place + field("pattern")?);
+}
+
+impl<T: Serialize> fmt::Display for Word<'_, T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Known(value) => value.serialize(f),
+            Self::Other(text) => f.write_str(text),
         }
-        "Bash" | "Monitor" => "command",
-        "Read" | "Edit" | "Write" | "MultiEdit" => "file_path",
-        "NotebookRead" | "NotebookEdit" => "notebook_path",
-        "LSP" => "filePath",
-        "WebFetch" => "url",
-        "WebSearch" => "query",
-        "Agent" | "Task" => "description",
-        _ => return None,
-    };
-    field(name).map(str::to_owned)
+    }
+}
+
+/// Each is the record's field of that name, if it has one.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Fields<'a> {
+    pub event: &'a str,
+    /// Of a notice. That of a session is [`Word::Other`].
+    pub kind: Option<Word<'a, NoticeKind>>,
+    pub decision: Option<Word<'a, Outcome>>,
+    pub verdict: Option<Word<'a, Outcome>>,
+    pub decided_by: Option<Word<'a, Decider>>,
+    pub approver: Option<&'a str>,
+    /// The `reason`, or else the `message`.
+    pub reason: Option<&'a str>,
+    pub rule: Option<&'a str>,
+    pub source: Option<&'a str>,
+    pub tool_name: Option<&'a str>,
+    pub tool_use_id: Option<&'a str>,
+    pub tool_input: Option<&'a Value>,
+    pub agent_id: Option<&'a str>,
+    pub host: Option<&'a str>,
+    pub port: Option<u16>,
+    pub address: Option<&'a str>,
+    pub mode: Option<&'a str>,
+    pub policy_name: Option<&'a str>,
+}
+
+impl Body {
+    pub fn fields(&self) -> Fields<'_> {
+        match self {
+            Self::Known(event) => Fields::of_event(event),
+            Self::Unknown { fields, .. } => Fields::of_unknown(fields),
+        }
+    }
+}
+
+impl<'a> Fields<'a> {
+    /// Whether the record is of something that was refused, or moved aside.
+    pub fn is_denial(&self) -> bool {
+        self.decision == Some(Word::Known(Outcome::Deny)) || self.kind == Some(Word::Known(NoticeKind::Quarantine))
+    }
+
+    /// Whether the record is of a connection or a name lookup, even one that is no [`Network`] of this version.
+    pub fn is_network(&self) -> bool {
+        self.event == "network"
+    }
+
+    /// Whether the record is of a tool call, even one that is no [`Decision`] of this version.
+    pub fn is_call(&self) -> bool {
+        self.event == "decision"
+    }
+
+    /// The call, host or event that the record is about.
+    pub fn subject(&self) -> String {
+        if let Some(input) = self.tool_input {
+            call_subject(self.tool_name.unwrap_or_default(), input)
+        } else if let Some(port) = self.port {
+            format!("{}:{port}", self.host.unwrap_or_default())
+        } else if self.event == "notice" {
+            self.kind.unwrap_or_default().to_string()
+        } else {
+            self.host.unwrap_or(self.event).to_owned()
+        }
+    }
+
+    fn named(event: &'a str) -> Self {
+        Self { event, ..Self::default() }
+    }
+
+    fn of_event(event: &'a Event) -> Self {
+        match event {
+            Event::SessionStart(start) => Self {
+                kind: Some(Word::Other(&start.kind)),
+                mode: Some(&start.mode),
+                policy_name: Some(&start.policy_name),
+                ..Self::named("session_start")
+            },
+            Event::AgentReady { .. } => Self::named("agent_ready"),
+            Event::Decision(call) => Self::of_call(call),
+            Event::Network(connection) => Self::of_connection(connection),
+            Event::ModeChange { mode, .. } => Self { mode: Some(mode), ..Self::named("mode_change") },
+            Event::Notice { kind, message } => {
+                Self { kind: Some(Word::Known(*kind)), reason: Some(message), ..Self::named("notice") }
+            }
+            Event::Pause { .. } => Self::named("pause"),
+            Event::Result(_) => Self::named("result"),
+            Event::SessionEnd { reason, .. } => Self { reason: Some(reason), ..Self::named("session_end") },
+        }
+    }
+
+    fn of_call(call: &'a Decision) -> Self {
+        Self {
+            decision: Some(Word::Known(call.decision)),
+            verdict: Some(Word::Known(call.verdict)),
+            decided_by: Some(Word::Known(call.decided_by)),
+            approver: call.approver.as_deref(),
+            reason: Some(&call.reason),
+            rule: call.rule.as_deref(),
+            source: call.source.as_deref(),
+            tool_name: Some(&call.tool_name),
+            tool_use_id: Some(&call.tool_use_id),
+            tool_input: Some(&call.tool_input),
+            agent_id: call.agent_id.as_deref(),
+            mode: Some(&call.mode),
+            ..Self::named("decision")
+        }
+    }
+
+    fn of_connection(connection: &'a Network) -> Self {
+        Self {
+            decision: Some(Word::Known(connection.decision)),
+            decided_by: Some(Word::Known(connection.decided_by)),
+            approver: connection.approver.as_deref(),
+            reason: Some(&connection.reason),
+            rule: connection.rule.as_deref(),
+            source: connection.source.as_deref(),
+            tool_use_id: connection.tool_use_id.as_deref(),
+            host: Some(&connection.host),
+            port: connection.port,
+            address: connection.address.as_deref(),
+            ..Self::named("network")
+        }
+    }
+
+    /// A name means the same in every event, so an unknown denial still counts as one.
+    fn of_unknown(record: &'a Record) -> Self {
+        let text = |name: &str| record.get(name).and_then(Value::as_str);
+        Self {
+            event: text("event").unwrap_or_default(),
+            kind: text("kind").map(Word::read),
+            decision: text("decision").map(Word::read),
+            verdict: text("verdict").map(Word::read),
+            decided_by: text("decided_by").map(Word::read),
+            approver: text("approver"),
+            reason: text("reason").or(text("message")),
+            rule: text("rule"),
+            source: text("source"),
+            tool_name: text("tool_name"),
+            tool_use_id: text("tool_use_id"),
+            tool_input: record.get("tool_input"),
+            agent_id: text("agent_id"),
+            host: text("host"),
+            port: record.get("port").and_then(|port| port.as_u64()?.try_into().ok()),
+            address: text("address"),
+            mode: text("mode"),
+            policy_name: text("policy_name"),
+        }
+    }
 }
 
 #[cfg(test)]
@@ -56,19 +193,50 @@ mod tests {
 
     use super::*;
 
+    fn parsed(record: &Value) -> Body {
+        Body::parse(record.to_string().as_bytes()).unwrap()
+    }
+
     #[test]
-    fn a_calls_subject_is_what_its_tool_acts_on() {
-        for (tool, input, expected) in [
-            ("mcp__db__run", json!({"command": "ls", "sql": "drop"}), r#"{"command":"ls","sql":"drop"}"#),
-            ("Read", json!({"command": "ls", "file_path": "/a"}), "/a"),
-            ("Bash", json!({"description": "Look", "command": "rm a"}), "rm a"),
-            ("Bash", json!({"description": "Look"}), r#"{"description":"Look"}"#),
-            ("Grep", json!({"pattern": "key", "path": "/srv", "glob": "*.pem"}), "in /srv *.pem: key"),
-            ("Glob", json!({"pattern": "*.rs"}), "*.rs"),
-            ("SandboxNetworkAccess", json!({"host": "a.test", "port": 22}), "a.test:22"),
+    fn each_event_shows_the_fields_that_it_stores() {
+        for record in [
+            json!({"event": "session_start", "kind": "agent", "mode": "auto", "policy_name": "ci", "argv": "was cut…"}),
+            json!({"event": "agent_ready", "cli_version": "2"}),
+            json!({
+                "event": "decision", "tool_name": "Bash", "tool_use_id": "t", "tool_input": {"command": "ls"},
+                "decision": "deny", "verdict": "ask", "decided_by": "bus", "approver": "ann", "reason": "No.",
+                "rule": "Bash", "source": "ci:2", "mode": "auto", "agent_id": "a", "cwd": "/", "resolved_paths": {},
+            }),
+            json!({
+                "event": "network", "host": "a.test", "port": 80, "address": "192.0.2.1", "decision": "allow",
+                "decided_by": "bus", "approver": "ann", "reason": "Yes.", "rule": "r", "source": "ci:3", "tool_use_id": "t",
+            }),
+            json!({"event": "mode_change", "mode": "plan"}),
+            json!({"event": "notice", "kind": "quarantine", "message": "Moved."}),
+            json!({"event": "pause", "paused": true, "added_later": [1]}),
+            json!({"event": "result", "subtype": "success", "is_error": false}),
+            json!({"event": "session_end", "status": 0, "reason": "it exited"}),
         ] {
-            let record = json!({"tool_name": tool, "tool_input": input});
-            assert_eq!(subject(record.as_object().unwrap()), format!("{tool} {expected}"));
+            let body = parsed(&record);
+            assert!(matches!(body, Body::Known(_)), "{body:?}");
+            assert_eq!(body.fields(), Fields::of_unknown(record.as_object().unwrap()));
         }
+    }
+
+    #[test]
+    fn an_unknown_event_or_value_is_kept_and_shown_as_it_was_stored() {
+        let record = json!({"event": "file", "decision": "deny", "decided_by": "broker", "path": "/a", "port": "x"});
+        let body = parsed(&record);
+        assert!(matches!(&body, Body::Unknown { fields, .. } if Some(fields) == record.as_object()));
+        let fields = body.fields();
+        assert!(fields.is_denial());
+        assert_eq!(fields.subject(), "file");
+        assert_eq!(fields.decision.unwrap().to_string(), "deny");
+        assert_eq!(fields.decided_by.unwrap().to_string(), "broker");
+
+        let notice = parsed(&json!({"event": "notice", "kind": "weather", "message": "Rain."}));
+        assert_eq!(notice.fields().subject(), "weather");
+        assert_eq!(notice.fields().reason, Some("Rain."));
+        assert!(!notice.fields().is_denial());
     }
 }

@@ -2,11 +2,11 @@
 
 use std::sync::LazyLock;
 
-use serde_json::Value;
 use tracing::Dispatch;
 use tracing_subscriber::layer::SubscriberExt;
 
-use super::{Record, is_denial, subject, text};
+use super::record::{self, Body};
+use super::{Event, Fields, INDEX_EVENTS};
 use crate::printing::{abridged, printable};
 
 /// The entries of `systemd/corral.catalog`.
@@ -25,48 +25,51 @@ static JOURNAL: LazyLock<Option<Dispatch>> = LazyLock::new(|| {
 /// Sends a line of a log or an index as it was stored, so that a copy of the journal can vouch for the file.
 pub(super) fn mirror(line: &str) {
     let Some(journal) = &*JOURNAL else { return };
-    let Ok(record) = serde_json::from_str::<Record>(line) else { return };
-    let field = |name: &str| record.get(name).and_then(Value::as_str);
-    let number = |name: &str| record.get(name).and_then(Value::as_u64);
-    let summary = [text(&record, &["decision"]), &subject(&record), text(&record, &["reason", "message"])]
+    let Ok((stamp, body)) = record::parse(line.as_bytes()) else { return };
+    let fields = body.fields();
+    let kind = fields.kind.map(|kind| kind.to_string());
+    let decision = fields.decision.map(|decision| decision.to_string());
+    let decided_by = fields.decided_by.map(|decider| decider.to_string());
+    let policy_digest = Some(stamp.policy_digest.as_str()).filter(|digest| !digest.is_empty());
+    let summary = [decision.as_deref().unwrap_or_default(), &fields.subject(), fields.reason.unwrap_or_default()]
         .map(|part| printable(&abridged(part, 300)));
     let summary = summary.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join(": ");
     // Pruning also writes to archives and copies. As a checkpoint, such a line would be missed in the trail itself.
-    let vouches = !matches!(field("event"), Some("pruned" | "archived"));
+    let stored = if matches!(fields.event, "pruned" | "archived") { None } else { Some(line.trim_end()) };
     // A level must be a constant.
     macro_rules! send {
         ($level:ident) => {
             tracing::$level!(
-                message_id = message_id(&record),
-                corral_session = field("session"),
-                corral_uid = number("uid"),
-                corral_seq = number("seq"),
-                corral_hash = field("hash"),
-                corral_policy_digest = field("policy_digest"),
-                corral_event = field("event"),
-                corral_kind = field("kind"),
-                corral_decision = field("decision"),
-                corral_decided_by = field("decided_by"),
-                corral_tool_name = field("tool_name"),
-                corral_tool_use_id = field("tool_use_id"),
-                corral_host = field("host"),
-                corral_rule = field("rule"),
-                corral_source = field("source"),
-                corral_record = vouches.then(|| line.trim_end()),
+                message_id = message_id(&body, &fields),
+                corral_session = stamp.session.as_str(),
+                corral_uid = stamp.uid,
+                corral_seq = stamp.seq,
+                corral_hash = stamp.hash.as_str(),
+                corral_policy_digest = policy_digest,
+                corral_event = fields.event,
+                corral_kind = kind.as_deref(),
+                corral_decision = decision.as_deref(),
+                corral_decided_by = decided_by.as_deref(),
+                corral_tool_name = fields.tool_name,
+                corral_tool_use_id = fields.tool_use_id,
+                corral_host = fields.host,
+                corral_rule = fields.rule,
+                corral_source = fields.source,
+                corral_record = stored,
                 "{summary}"
             )
         };
     }
-    tracing::dispatcher::with_default(journal, || if is_denial(&record) { send!(warn) } else { send!(info) });
+    tracing::dispatcher::with_default(journal, || if fields.is_denial() { send!(warn) } else { send!(info) });
 }
 
-fn message_id(record: &Record) -> &'static str {
-    match text(record, &["event"]) {
-        _ if is_denial(record) => DENIED,
-        "session_start" => SESSION_STARTED,
-        "session_end" => SESSION_ENDED,
-        "decision" | "network" => DECIDED,
-        event if super::INDEX_EVENTS.contains(&event) => INDEXED,
+fn message_id(body: &Body, fields: &Fields<'_>) -> &'static str {
+    match body {
+        _ if fields.is_denial() => DENIED,
+        _ if fields.is_call() || fields.is_network() => DECIDED,
+        _ if INDEX_EVENTS.contains(&fields.event) => INDEXED,
+        Body::Known(Event::SessionStart(_)) => SESSION_STARTED,
+        Body::Known(Event::SessionEnd { .. }) => SESSION_ENDED,
         _ => NOTED,
     }
 }

@@ -2,6 +2,7 @@
 //!
 //! `docs/audit.md` defines the format.
 
+mod call;
 mod chain;
 mod checkpoint;
 mod event;
@@ -10,8 +11,10 @@ mod journal;
 mod lines;
 pub mod printing;
 mod reader;
+mod record;
 mod redact;
 mod retention;
+pub mod secret_names;
 mod store;
 #[cfg(test)]
 mod tests;
@@ -21,11 +24,13 @@ mod writer;
 use std::io;
 use std::path::{Path, PathBuf};
 
+pub use self::call::call_subject;
 pub use self::checkpoint::Checkpoint;
 pub use self::event::*;
-pub use self::fields::{is_denial, subject, text};
-pub use self::reader::{Entry, Filter, NameTest, Reader, Record};
-pub use self::redact::{Redactor, is_secret_name};
+pub use self::fields::{Fields, Word};
+pub use self::reader::{Entry, Filter, NameTest, Reader};
+pub use self::record::{Body, Record, Stamp};
+pub use self::redact::Redactor;
 pub use self::retention::prune;
 pub use self::store::{Directory, Store};
 pub use self::verify::{Findings, Problem, verify};

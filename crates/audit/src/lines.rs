@@ -1,11 +1,14 @@
 //! Reads the lines of one file of a trail, and the fields that every kind of reader needs.
 
 use std::borrow::Cow;
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom};
 
 use serde::Deserialize;
 
+use super::event::or_default;
+use super::record::Stamp;
 use super::{FORMAT, Store};
 
 /// Far above what redaction leaves of any event.
@@ -81,6 +84,10 @@ pub(super) struct Head<'a> {
     #[serde(borrow)]
     pub tool_name: Cow<'a, str>,
     pub rule: Option<String>,
+    #[serde(deserialize_with = "or_default")]
+    redacted: Vec<String>,
+    #[serde(deserialize_with = "or_default")]
+    cut: BTreeMap<String, String>,
     /// In the index: the length and last hash of a log.
     pub records: u64,
     #[serde(borrow)]
@@ -95,6 +102,19 @@ impl<'a> Head<'a> {
             0 => Err("it has no format version".into()),
             1..=FORMAT => Ok(head),
             version => Err(format!("format {version} needs a newer Corral")),
+        }
+    }
+
+    pub fn into_stamp(self) -> Stamp {
+        Stamp {
+            session: self.session.into_owned(),
+            uid: self.uid,
+            seq: self.seq,
+            time: self.time.into_owned(),
+            policy_digest: self.policy_digest.into_owned(),
+            hash: self.hash.into_owned(),
+            redacted: self.redacted,
+            cut: self.cut,
         }
     }
 }

@@ -2,15 +2,13 @@
 
 use std::collections::HashMap;
 use std::io;
+use std::rc::Rc;
 
 use jiff::Timestamp;
-use serde_json::{Map, Value};
 
 use super::lines::{Head, Lines, Position};
-use super::{Error, Store, session_of, text};
-
-/// A record as it was stored, with any fields that a later version added.
-pub type Record = Map<String, Value>;
+use super::record::{self, Body, Stamp};
+use super::{Error, Event, SessionStart, Store, session_of};
 
 /// Says whether a name is wanted.
 pub type NameTest = Box<dyn Fn(&str) -> bool + Send>;
@@ -39,9 +37,8 @@ impl Filter {
         self.sessions.is_empty() || self.sessions.iter().any(|prefix| session.starts_with(prefix))
     }
 
-    fn wants_user(&self, start: &Record) -> bool {
-        let is_uid = |user: &str| user.parse::<u64>().is_ok_and(|uid| start.get("uid") == Some(&uid.into()));
-        self.user.as_ref().is_none_or(|user| user == text(start, &["user"]) || is_uid(user))
+    fn wants_user(&self, name: &str, uid: u32) -> bool {
+        self.user.as_ref().is_none_or(|user| user == name || user.parse() == Ok(uid))
     }
 
     fn wants(&self, head: &Head<'_>) -> bool {
@@ -58,11 +55,12 @@ impl Filter {
 
 /// A record that a filter let through.
 pub struct Entry {
-    /// As it was stored.
+    /// As it was stored, with any fields that a later version added.
     pub line: String,
-    pub record: Record,
-    /// The first record of its session, which names the user, the workspace and the policy.
-    pub start: std::rc::Rc<Record>,
+    pub stamp: Stamp,
+    pub body: Body,
+    /// The first record of its session, which names the user, the workspace and the policy. Empty if it is lost.
+    pub start: Rc<SessionStart>,
 }
 
 /// Yields records session by session, oldest session first. A malformed line is an error, and reading goes on after it.
@@ -79,7 +77,7 @@ pub struct Reader<'a> {
 struct Log {
     name: String,
     lines: Lines,
-    start: std::rc::Rc<Record>,
+    start: Rc<SessionStart>,
     ended: bool,
 }
 
@@ -111,10 +109,15 @@ impl<'a> Reader<'a> {
             lines => lines?,
         };
         let Some((_, first)) = lines.next()? else { return Ok(None) };
-        let start: Record = serde_json::from_slice(first).unwrap_or_default();
-        if !start.is_empty() && !self.filter.wants_user(&start) {
-            self.seen.insert(name.to_owned(), None);
-            return Ok(None);
+        let mut start = SessionStart::default();
+        if let Ok((stamp, body)) = record::parse(first) {
+            if let Body::Known(Event::SessionStart(stored)) = body {
+                start = stored;
+            }
+            if !self.filter.wants_user(&start.user, stamp.uid) {
+                self.seen.insert(name.to_owned(), None);
+                return Ok(None);
+            }
         }
         lines.go_to(position)?;
         Ok(Some(Log { name: name.to_owned(), lines, start: start.into(), ended: false }))
@@ -137,9 +140,12 @@ impl Log {
             };
             self.ended = head.event == "session_end";
             if filter.wants(&head) {
-                let record = serde_json::from_slice(line).map_err(|cause| cause.to_string());
+                let body = match Body::parse(line) {
+                    Ok(body) => body,
+                    Err(cause) => return Ok(Some(Err(cause.to_string()))),
+                };
                 let line = String::from_utf8_lossy(line).trim_end().to_owned();
-                return Ok(Some(record.map(|record| Entry { line, record, start: self.start.clone() })));
+                return Ok(Some(Ok(Entry { line, stamp: head.into_stamp(), body, start: self.start.clone() })));
             }
         }
         Ok(None)
@@ -167,7 +173,10 @@ impl Iterator for Reader<'_> {
                     self.current = Some(log);
                     return Some(entry);
                 }
-                Ok(None) => drop(self.seen.insert(log.name, (!log.ended).then_some(log.lines.position))),
+                Ok(None) => {
+                    let position = if log.ended { None } else { Some(log.lines.position) };
+                    self.seen.insert(log.name, position);
+                }
                 Err(cause) => return Some(Err(self.give_up(log.name, cause))),
             }
         }

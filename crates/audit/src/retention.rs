@@ -32,11 +32,14 @@ pub fn prune(directory: &Path, before: Timestamp, archive: Option<&Path>) -> Res
     if let Some(archive) = archive.filter(|archive| is_within(archive, directory)) {
         return Err(cannot_write(archive)(io::Error::other("an archive must be outside the audit directory")));
     }
-    let (store, mut pruned) = (Directory(directory.to_owned()), Pruned::default());
+    let store = Directory(directory.to_owned());
+    let mut pruned = Pruned::default();
     for (prefix, contents) in trails(&store)? {
-        let (trail, archive) = (directory.join(&prefix), archive.map(|archive| archive.join(&prefix)));
+        let trail = directory.join(&prefix);
+        let archive = archive.map(|archive| archive.join(&prefix));
         let mut verifier = Verifier { store: &store, checkpoint: Checkpoint::default(), findings: Findings::default() };
-        let (mut old, mut in_use) = (Vec::new(), BTreeSet::new());
+        let mut old = Vec::new();
+        let mut in_use = BTreeSet::new();
         let damage = verifier.trail(&prefix, contents, |session, listing, found| {
             let time = if found.last_time.is_empty() { &listing.opened } else { &found.last_time };
             if found.is_intact && time.parse::<Timestamp>().is_ok_and(|time| time < before) {
@@ -55,7 +58,8 @@ pub fn prune(directory: &Path, before: Timestamp, archive: Option<&Path>) -> Res
             if found.policies.is_disjoint(&damage.policies)
                 && retire(&trail, &subject, &listing, &found, archive.as_deref())?
             {
-                (pruned.sessions, pruned.records) = (pruned.sessions + 1, pruned.records + found.end.seq);
+                pruned.sessions += 1;
+                pruned.records += found.end.seq;
             } else {
                 in_use.extend(found.policies);
             }
@@ -96,7 +100,8 @@ fn retire(
     if listing.seals.is_empty() && File::open(&path).map_err(cannot_write(&path))?.try_lock().is_err() {
         return Ok(false);
     }
-    let (records, head) = (found.end.seq, found.end.prev.as_str());
+    let records = found.end.seq;
+    let head = found.end.prev.as_str();
     if let Some(archive) = archive {
         let policies = found.policies.iter().map(|digest| format!("policies/{digest}.toml"));
         let copy = || {
@@ -118,7 +123,8 @@ fn retire(
 }
 
 fn drop_policies(trail: &Path, in_use: &BTreeSet<String>) -> io::Result<()> {
-    let (_lock, Ok(policies)) = (lock(trail)?, fs::read_dir(trail.join("policies"))) else { return Ok(()) };
+    let _lock = lock(trail)?;
+    let Ok(policies) = fs::read_dir(trail.join("policies")) else { return Ok(()) };
     for entry in policies {
         let path = entry?.path();
         let is_used = path.file_stem().and_then(|digest| digest.to_str()).is_some_and(|digest| in_use.contains(digest));

@@ -13,7 +13,9 @@ use super::*;
 fn open(directory: &Path, session: &str, records: usize) -> Writer {
     let mut writer = Writer::open(directory, Subject { session: session.into(), uid: 7 }).unwrap();
     writer.set_policy(&format!("# {session}\n")).unwrap();
-    (0..records).for_each(|n| note(&mut writer, n));
+    for n in 0..records {
+        note(&mut writer, n);
+    }
     writer
 }
 
@@ -24,7 +26,9 @@ fn note(writer: &mut Writer, n: usize) {
 /// The closed sessions `a` and `b`, of five records each.
 fn trail() -> TempDir {
     let directory = tempfile::tempdir().unwrap();
-    ["a", "b"].into_iter().for_each(|session| open(directory.path(), session, 5).close().unwrap());
+    for session in ["a", "b"] {
+        open(directory.path(), session, 5).close().unwrap();
+    }
     directory
 }
 
@@ -91,7 +95,8 @@ fn a_missing_or_swapped_file_is_found() {
         fs::remove_file(directory.path().join(file)).unwrap();
         assert!(problems(directory.path(), Checkpoint::default()).contains(file), "{file}");
     }
-    let (directory, other) = (trail(), trail());
+    let directory = trail();
+    let other = trail();
     fs::copy(other.path().join("a.jsonl"), directory.path().join("a.jsonl")).unwrap();
     assert!(problems(directory.path(), Checkpoint::default()).contains("a.jsonl:5: the index has another hash"));
 }
@@ -113,12 +118,16 @@ fn only_a_checkpoint_shows_a_whole_rewrite_or_the_cut_tail_of_an_open_log() {
 
 #[test]
 fn pruning_spares_what_is_new_running_or_damaged_and_both_trails_verify() {
-    let (root, archive) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
+    let root = tempfile::tempdir().unwrap();
+    let archive = tempfile::tempdir().unwrap();
     let directory = root.path().join("7");
-    ["old", "damaged"].into_iter().for_each(|session| open(&directory, session, 2).close().unwrap());
+    for session in ["old", "damaged"] {
+        open(&directory, session, 2).close().unwrap();
+    }
     drop(open(&directory, "killed", 2));
     let _running = open(&directory, "running", 2);
-    let (before, checkpoint) = (Timestamp::now(), checkpoint_of(root.path()));
+    let before = Timestamp::now();
+    let checkpoint = checkpoint_of(root.path());
     open(&directory, "new", 2).close().unwrap();
     let whole = fs::read(directory.join("damaged.jsonl")).unwrap();
     edit(&directory.join("damaged.jsonl"), |lines| lines.truncate(1));
@@ -127,7 +136,8 @@ fn pruning_spares_what_is_new_running_or_damaged_and_both_trails_verify() {
     assert!(prune(root.path(), before, Some(&directory)).is_err());
     let pruned = prune(root.path(), before, Some(archive.path())).unwrap();
     assert_eq!((pruned.sessions, pruned.records, pruned.problems.len()), (2, 4, 1));
-    let (left, moved) = (findings(root.path(), checkpoint()), findings(archive.path(), Checkpoint::default()));
+    let left = findings(root.path(), checkpoint());
+    let moved = findings(archive.path(), Checkpoint::default());
     assert_eq!((left.sessions, left.pruned, left.problems.len()), (3, 2, 1), "{left:?}");
     assert_eq!((moved.sessions, moved.records, moved.problems.len()), (2, 4, 0), "{moved:?}");
     let policies = || fs::read_dir(directory.join("policies")).unwrap().count();
@@ -168,7 +178,9 @@ fn pruning_keeps_the_evidence_of_a_damaged_index_or_policy() {
 #[test]
 fn policies_that_are_left_show_that_the_rest_was_removed() {
     let directory = trail();
-    ["index", "a.jsonl", "b.jsonl"].iter().for_each(|name| fs::remove_file(directory.path().join(name)).unwrap());
+    for name in ["index", "a.jsonl", "b.jsonl"] {
+        fs::remove_file(directory.path().join(name)).unwrap();
+    }
     assert!(problems(directory.path(), Checkpoint::default()).contains("index:0: the index cannot be read"));
     fs::write(directory.path().join("index"), "").unwrap();
     assert!(problems(directory.path(), Checkpoint::default()).contains("index:0: the index lists no session"));
@@ -176,7 +188,8 @@ fn policies_that_are_left_show_that_the_rest_was_removed() {
 
 #[test]
 fn a_later_checkpoint_does_not_cancel_an_earlier_one() {
-    let (directory, forged) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
+    let directory = tempfile::tempdir().unwrap();
+    let forged = tempfile::tempdir().unwrap();
     let lines = || findings(directory.path(), Checkpoint::default()).checkpoint;
     drop((open(directory.path(), "a", 3), open(forged.path(), "a", 5)));
     let earlier = lines();
@@ -192,7 +205,8 @@ fn a_later_checkpoint_does_not_cancel_an_earlier_one() {
 #[test]
 fn a_reader_goes_on_where_it_stopped_and_waits_for_the_end_of_a_line() {
     let directory = tempfile::tempdir().unwrap();
-    let (store, path) = (Directory(directory.path().into()), directory.path().join("a.jsonl"));
+    let store = Directory(directory.path().into());
+    let path = directory.path().join("a.jsonl");
     drop(open(directory.path(), "a", 3));
     let whole = fs::read(&path).unwrap();
     fs::write(&path, &whole[..whole.len() - 9]).unwrap();
@@ -201,7 +215,7 @@ fn a_reader_goes_on_where_it_stopped_and_waits_for_the_end_of_a_line() {
     fs::write(&path, whole).unwrap();
     drop(open(directory.path(), "b", 1));
     reader.refresh().unwrap();
-    let rest: Vec<_> = reader.map(|entry| entry.unwrap().record["message"].clone()).collect();
+    let rest: Vec<_> = reader.map(|entry| entry.unwrap().body.fields().reason.unwrap().to_owned()).collect();
     assert_eq!(rest, ["é 2", "é 0"]);
 }
 

@@ -94,7 +94,8 @@ pub fn verify(store: &dyn Store, checkpoint: Checkpoint) -> Result<Findings, Err
 pub(super) fn trails(store: &dyn Store) -> Result<BTreeMap<String, Contents>, Error> {
     let mut trails = BTreeMap::<_, Contents>::new();
     for name in store.names().map_err(|cause| Error::Read { path: store.path(""), cause })? {
-        let (trail, session) = (trail_of(&name), session_of(&name));
+        let trail = trail_of(&name);
+        let session = session_of(&name);
         if let Some(trail) = trail.strip_suffix("policies/") {
             trails.entry(trail.to_owned()).or_default().has_policies = true;
         } else if session.is_some() || name[trail.len()..] == *"index" {
@@ -137,7 +138,8 @@ impl Verifier<'_> {
             };
             let cause = match Head::parse(line) {
                 Ok(head) => {
-                    let (broken, objection) = (break_at(line, &head, &walk.link), visit(&head));
+                    let broken = break_at(line, &head, &walk.link);
+                    let objection = visit(&head);
                     walk.link = Link { seq: head.seq.saturating_add(1), prev: head.hash.into_owned() };
                     broken.or(objection)
                 }
@@ -147,7 +149,9 @@ impl Verifier<'_> {
                 }
             };
             walk.problems += usize::from(cause.is_some());
-            if let Some(cause) = cause.filter(|_| walk.problems <= MOST_PROBLEMS_IN_A_FILE) {
+            if let Some(cause) = cause
+                && walk.problems <= MOST_PROBLEMS_IN_A_FILE
+            {
                 self.problem(&walk.name, Some(number), cause);
             }
         }
@@ -155,13 +159,15 @@ impl Verifier<'_> {
 
     /// Reads on in an index.
     fn index(&mut self, walk: &mut Walk, listings: &mut BTreeMap<String, Listing>) -> Option<Value> {
-        let (mut expected, mut last) = (std::mem::take(&mut self.checkpoint.entries), None);
+        let mut expected = std::mem::take(&mut self.checkpoint.entries);
+        let mut last = None;
         self.follow(walk, |head| {
             expected.remove(&*head.hash);
             last = Some(checkpoint::line(head));
             let listing = listings.entry(head.session.to_string()).or_default();
             if listing.opened.is_empty() {
-                (listing.uid, listing.opened) = (head.uid, head.time.to_string());
+                listing.uid = head.uid;
+                listing.opened = head.time.to_string();
             }
             match &*head.event {
                 "closed" | "archived" => listing.seals.push((head.records, head.head.to_string())),
@@ -177,7 +183,8 @@ impl Verifier<'_> {
     /// Checks one trail, while sessions and pruning may go on in it. `visit` is shown each log.
     pub fn trail(&mut self, trail: &str, contents: Contents, mut visit: impl FnMut(&str, &Listing, Found)) -> Damage {
         let Contents { logs: present, has_policies } = contents;
-        let (name, mut listings) = (format!("{trail}index"), BTreeMap::new());
+        let name = format!("{trail}index");
+        let mut listings = BTreeMap::new();
         let mut index = self.begin(&name);
         let problems_before = self.findings.problems.len();
         let last = index.as_mut().ok().and_then(|walk| self.index(walk, &mut listings));
@@ -185,7 +192,9 @@ impl Verifier<'_> {
         self.findings.checkpoint.extend(last);
         let sessions: BTreeSet<_> = present.iter().chain(listings.keys()).cloned().collect();
 
-        let (mut strays, mut missing, mut policies) = (Vec::new(), Vec::new(), BTreeSet::new());
+        let mut strays = Vec::new();
+        let mut missing = Vec::new();
+        let mut policies = BTreeSet::new();
         for session in sessions {
             let listing = listings.get(&session).cloned();
             let is_listed = listing.is_some();
@@ -193,7 +202,9 @@ impl Verifier<'_> {
             match self.log(trail, &session, &listing) {
                 Ok(mut found) => {
                     // A log is made just before its line in the index.
-                    strays.extend((!is_listed && found.end.seq > 0).then(|| session.clone()));
+                    if !is_listed && found.end.seq > 0 {
+                        strays.push(session.clone());
+                    }
                     found.is_intact &= is_listed;
                     policies.extend(found.policies.iter().cloned());
                     visit(&session, &listing, found);
@@ -243,12 +254,14 @@ impl Verifier<'_> {
     }
 
     fn log(&mut self, trail: &str, session: &str, listing: &Listing) -> io::Result<Found> {
-        let (name, problems_before) = (format!("{trail}{session}.jsonl"), self.findings.problems.len());
+        let name = format!("{trail}{session}.jsonl");
+        let problems_before = self.findings.problems.len();
         let mut vouched = self.checkpoint.records.remove(session).unwrap_or_default();
         vouched.sort_unstable();
 
         let mut walk = self.begin(&name)?;
-        let (mut found, mut last) = (Found::default(), Vec::new());
+        let mut found = Found::default();
+        let mut last = Vec::new();
         self.follow(&mut walk, |head| {
             if !head.policy_digest.is_empty() && !found.policies.contains(&*head.policy_digest) {
                 found.policies.insert(head.policy_digest.to_string());
@@ -266,13 +279,16 @@ impl Verifier<'_> {
             let mut given = from_here.take_while(|(seq, _)| *seq == head.seq);
             let witness = if listing.seals.iter().any(is_other) {
                 "index"
+            } else if given.any(|(_, hash)| chain::decode(&head.hash) != Some(*hash)) {
+                "checkpoint"
             } else {
-                given.any(|(_, hash)| chain::decode(&head.hash) != Some(*hash)).then_some("checkpoint")?
+                return None;
             };
             Some(format!("the {witness} has another hash for this record, so the log was rewritten at or before it"))
         });
 
-        let (length, lines) = (walk.link.seq, walk.lines.position.line);
+        let length = walk.link.seq;
+        let lines = walk.lines.position.line;
         let sealed = listing.seals.iter().map(|(records, _)| (*records, "index"));
         let mut lengths = sealed.chain(vouched.last().map(|(seq, _)| (seq.saturating_add(1), "checkpoint")));
         // A log whose last lines are out of order has been reported, and was not cut.
@@ -289,13 +305,16 @@ impl Verifier<'_> {
         }
         self.findings.sessions += 1;
         self.findings.records += lines;
-        self.findings.unclosed.extend(listing.seals.is_empty().then(|| session.to_owned()));
+        if listing.seals.is_empty() {
+            self.findings.unclosed.push(session.to_owned());
+        }
         self.findings.checkpoint.extend(last);
         Ok(Found { end: walk.link, is_intact: self.findings.problems.len() == problems_before, ..found })
     }
 
     fn is_policy_intact(&mut self, trail: &str, digest: &str) -> bool {
-        let (name, mut text) = (format!("{trail}policies/{digest}.toml"), Vec::new());
+        let name = format!("{trail}policies/{digest}.toml");
+        let mut text = Vec::new();
         match self.store.open(&name).and_then(|file| file.take(LARGEST_POLICY).read_to_end(&mut text)) {
             Ok(_) if chain::sha256(&text) == digest => return true,
             Ok(_) => self.problem(&name, None, "this policy was edited: it does not have its digest".into()),
@@ -323,8 +342,9 @@ fn break_at(line: &[u8], head: &Head<'_>, expected: &Link) -> Option<String> {
             "record {} should be here, and this is record {}: records were reordered or repeated",
             expected.seq, head.seq
         ))
+    } else if head.prev != expected.prev && !expected.prev.is_empty() {
+        Some("this record does not follow the one before it, so one of the two was replaced".into())
     } else {
-        let follows = head.prev == expected.prev || expected.prev.is_empty();
-        (!follows).then(|| "this record does not follow the one before it, so one of the two was replaced".into())
+        None
     }
 }

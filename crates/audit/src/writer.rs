@@ -7,9 +7,9 @@ use std::path::{Path, PathBuf};
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
-use serde_json::{Map, Value};
 
 use super::chain::{self, Link};
+use super::record::{self, Body, Record, Stamp};
 use super::{Error, FORMAT};
 
 /// Whose session a log is about.
@@ -39,10 +39,10 @@ impl<'a, T> Line<'a, T> {
 }
 
 #[derive(Serialize)]
-struct Body<'a> {
+struct UnderPolicy<'a> {
     policy_digest: &'a str,
     #[serde(flatten)]
-    event: &'a Map<String, Value>,
+    event: &'a Record,
 }
 
 #[derive(Serialize)]
@@ -88,7 +88,8 @@ impl Writer {
         // This only tells pruning that the session still runs.
         let _ = file.try_lock();
         let directory = directory.to_owned();
-        let (link, policy_digest) = (Link::default(), String::new());
+        let link = Link::default();
+        let policy_digest = String::new();
         let writer = Self { directory, path, file, subject, link, policy_digest, unsynced: false };
         writer.index(IndexEntry::Opened)?;
         Ok(writer)
@@ -100,7 +101,7 @@ impl Writer {
     pub fn reopen(
         directory: &Path,
         subject: Subject,
-        mut each: impl FnMut(&Map<String, Value>),
+        mut each: impl FnMut(&Stamp, &Body),
     ) -> Result<Option<Self>, Error> {
         let path = directory.join(format!("{}.jsonl", subject.session));
         let file = match File::options().read(true).append(true).open(&path) {
@@ -108,14 +109,17 @@ impl Writer {
             opened => opened.map_err(cannot_write(&path))?,
         };
         let _ = file.try_lock();
-        let (mut link, mut policy_digest) = (Link::default(), String::new());
+        let mut link = Link::default();
+        let mut policy_digest = String::new();
         let mut replay = || -> io::Result<()> {
-            let (mut reader, mut line, mut length) = (io::BufReader::new(&file), Vec::new(), 0);
+            let mut reader = io::BufReader::new(&file);
+            let mut line = Vec::new();
+            let mut length = 0;
             while io::BufRead::read_until(&mut reader, b'\n', &mut line)? > 0 && line.ends_with(b"\n") {
-                let record = serde_json::from_slice(&line)?;
-                link = Link { seq: link.seq + 1, prev: super::text(&record, &["hash"]).into() };
-                policy_digest = super::text(&record, &["policy_digest"]).into();
-                each(&record);
+                let (stamp, body) = record::parse(&line)?;
+                each(&stamp, &body);
+                link = Link { seq: link.seq + 1, prev: stamp.hash };
+                policy_digest = stamp.policy_digest;
                 length += std::mem::take(&mut line).len() as u64;
             }
             file.set_len(length)
@@ -145,8 +149,8 @@ impl Writer {
     }
 
     /// Appends an event that [`super::Redactor`] has prepared. Once this returns, it survives the death of any process.
-    pub fn append(&mut self, event: &Map<String, Value>) -> Result<(), Error> {
-        let line = Line::new(&self.subject, &self.link, Body { policy_digest: &self.policy_digest, event });
+    pub fn append(&mut self, event: &Record) -> Result<(), Error> {
+        let line = Line::new(&self.subject, &self.link, UnderPolicy { policy_digest: &self.policy_digest, event });
         chain::append(&self.file, &mut self.link, &line).map_err(cannot_write(&self.path))?;
         self.unsynced = true;
         Ok(())
@@ -226,7 +230,7 @@ fn link_after(index: &File) -> io::Result<Link> {
 mod tests {
     use std::fs;
 
-    use serde_json::json;
+    use serde_json::{Value, json};
 
     use super::*;
 
@@ -255,7 +259,8 @@ mod tests {
     fn the_index_ends_on_the_head_of_the_chain() {
         let directory = tempfile::tempdir().unwrap();
         session(directory.path(), "a");
-        let (log, index) = (chained(&directory.path().join("a.jsonl")), chained(&directory.path().join("index")));
+        let log = chained(&directory.path().join("a.jsonl"));
+        let index = chained(&directory.path().join("index"));
         assert_eq!((&index[1]["records"], &index[1]["head"]), (&json!(3), &log[2]["hash"]));
         let kept = directory.path().join(format!("policies/{}.toml", log[0]["policy_digest"].as_str().unwrap()));
         assert_eq!(fs::read_to_string(kept).unwrap(), "version = 1\n");

@@ -5,7 +5,7 @@ use std::io::Write;
 use serde_json::json;
 
 use super::{Outcome, Output, Selection, each, ocsf};
-use crate::audit::{Entry, Filter, Reader, subject, text};
+use crate::audit::{Entry, Filter, Reader};
 use crate::printing::{abridged, printable};
 
 /// Excel's cells hold 32,767 UTF-16 units.
@@ -43,12 +43,14 @@ pub struct Export {
 
 impl Export {
     pub fn run(self) -> Outcome {
-        let (store, filter) = (self.selection.trail.store()?, self.selection.filter());
+        let store = self.selection.trail.store()?;
+        let filter = self.selection.filter();
         let denied = filter.denied || matches!(self.format, Format::PermissionDenials);
-        let (mut reader, mut out) = (Reader::new(&*store, Filter { denied, ..filter })?, self.output.open()?);
+        let mut reader = Reader::new(&*store, Filter { denied, ..filter })?;
+        let mut out = self.output.open()?;
         let status = match self.format {
             Format::Jsonl => each(&mut reader, |entry| Ok(writeln!(out, "{}", super::stored_line(entry.line))?)),
-            Format::Ocsf => each(&mut reader, |entry| Ok(writeln!(out, "{}", ocsf::event(&entry))?)),
+            Format::Ocsf => each(&mut reader, |entry| Ok(writeln!(out, "{}", ocsf::event(&entry)?)?)),
             Format::PermissionDenials => permission_denials(&mut reader, &mut out),
             Format::Csv => table(&mut reader, &mut out),
         }?;
@@ -60,10 +62,15 @@ impl Export {
 fn permission_denials(reader: &mut Reader<'_>, mut out: impl Write) -> Outcome {
     let mut separator = "";
     write!(out, "[")?;
-    let status = each(reader, |Entry { record, .. }| {
-        if let Some(input) = record.get("tool_input") {
-            let (name, id) = (text(&record, &["tool_name"]), text(&record, &["tool_use_id"]));
-            write!(out, "{separator}\n{}", json!({"tool_name": name, "tool_use_id": id, "tool_input": input}))?;
+    let status = each(reader, |entry| {
+        let fields = entry.body.fields();
+        if let Some(input) = fields.tool_input {
+            let denial = json!({
+                "tool_name": fields.tool_name.unwrap_or_default(),
+                "tool_use_id": fields.tool_use_id.unwrap_or_default(),
+                "tool_input": input,
+            });
+            write!(out, "{separator}\n{denial}")?;
             separator = ",";
         }
         Ok(())
@@ -75,16 +82,9 @@ fn permission_denials(reader: &mut Reader<'_>, mut out: impl Write) -> Outcome {
 fn table(reader: &mut Reader<'_>, out: impl Write) -> Outcome {
     let mut table = csv::WriterBuilder::new().quote_style(csv::QuoteStyle::Always).from_writer(out);
     table.write_record(COLUMNS)?;
-    let status = each(reader, |Entry { record, start, .. }| {
-        let value = |column: &str| match column {
-            "user" | "workspace" | "policy_name" => text(&start, &[column]).to_owned(),
-            "seq" | "uid" => record.get(column).map(ToString::to_string).unwrap_or_default(),
-            "what" => subject(&record),
-            "reason" => text(&record, &["reason", "message"]).to_owned(),
-            _ => text(&record, &[column]).to_owned(),
-        };
+    let status = each(reader, |entry| {
         // As an `io::Error`, a closed pipe is recognised and not reported.
-        table.write_record(COLUMNS.map(|column| cell(&value(column)))).map_err(|error| match error.into_kind() {
+        table.write_record(cells(&entry)).map_err(|error| match error.into_kind() {
             csv::ErrorKind::Io(error) => error.into(),
             other => format!("{other:?}").into(),
         })
@@ -93,9 +93,37 @@ fn table(reader: &mut Reader<'_>, out: impl Write) -> Outcome {
     Ok(status)
 }
 
+/// In the order of [`COLUMNS`].
+fn cells(Entry { stamp, body, start, .. }: &Entry) -> [String; COLUMNS.len()] {
+    let fields = body.fields();
+    [
+        cell(&stamp.time),
+        cell(&stamp.session),
+        stamp.seq.to_string(),
+        cell(&start.user),
+        stamp.uid.to_string(),
+        cell(&start.workspace),
+        cell(&start.policy_name),
+        cell(fields.event),
+        cell(&fields.decision.unwrap_or_default().to_string()),
+        cell(&fields.subject()),
+        cell(fields.tool_name.unwrap_or_default()),
+        cell(fields.tool_use_id.unwrap_or_default()),
+        cell(fields.agent_id.unwrap_or_default()),
+        cell(fields.mode.unwrap_or_default()),
+        cell(fields.rule.unwrap_or_default()),
+        cell(fields.source.unwrap_or_default()),
+        cell(&fields.decided_by.unwrap_or_default().to_string()),
+        cell(fields.approver.unwrap_or_default()),
+        cell(fields.reason.unwrap_or_default()),
+        cell(&stamp.hash),
+    ]
+}
+
 /// Text that no spreadsheet takes for a formula, even one that splits cells at `;`, as many locales do.
 fn cell(text: &str) -> String {
-    let (mut safe, mut could_start) = (String::new(), true);
+    let mut safe = String::new();
+    let mut could_start = true;
     for c in printable(text).chars() {
         if could_start && matches!(c, '=' | '+' | '-' | '@' | '＝' | '＋' | '－' | '＠') {
             safe.push('\'');

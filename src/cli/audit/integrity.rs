@@ -30,7 +30,9 @@ pub struct Verify {
 impl Verify {
     pub fn run(self) -> Outcome {
         let mut checkpoint = Checkpoint::default();
-        self.checkpoint.iter().try_for_each(|path| checkpoint.read(path))?;
+        for path in &self.checkpoint {
+            checkpoint.read(path)?;
+        }
         let findings = audit::verify(&*self.trail.store()?, checkpoint)?;
         let mut out = io::stdout().lock();
         if self.json {
@@ -63,7 +65,9 @@ fn summary(Findings { sessions, records, pruned, unclosed, problems, .. }: &Find
             printable(&unclosed[..unclosed.len().min(MOST_NAMED)].join(" "))
         ));
     }
-    lines.extend((*pruned > 0).then(|| format!("{} pruned, as the index records.", counted(*pruned, "session"))));
+    if *pruned > 0 {
+        lines.push(format!("{} pruned, as the index records.", counted(*pruned, "session")));
+    }
     let verdict = if problems.is_empty() { "Intact".into() } else { counted(problems.len() as u64, "problem") };
     lines.push(format!("{verdict}: checked {} in {}.", counted(*records, "record"), counted(*sessions, "session")));
     lines.join("\n") + "\n"
@@ -73,7 +77,9 @@ fn summary(Findings { sessions, records, pruned, unclosed, problems, .. }: &Find
 pub fn checkpoint(trail: &Trail) -> Outcome {
     let findings = audit::verify(&*trail.store()?, Checkpoint::default())?;
     let mut out = io::stdout().lock();
-    findings.checkpoint.iter().try_for_each(|line| writeln!(out, "{line}"))?;
+    for line in &findings.checkpoint {
+        writeln!(out, "{line}")?;
+    }
     write!(io::stderr(), "{}", listed(&findings.problems))?;
     Ok(status(&findings.problems))
 }
@@ -108,11 +114,13 @@ impl Prune {
         let pruned = audit::prune(&directory, self.older_than, self.archive.as_deref())?;
         write!(io::stderr(), "{}", listed(&pruned.problems))?;
         for trail in &pruned.untouched {
-            let (trail, remedy) = (printable(&trail.to_string_lossy()), "Move the whole trail aside, and review it");
+            let trail = printable(&trail.to_string_lossy());
+            let remedy = "Move the whole trail aside, and review it";
             writeln!(io::stderr(), "corral: nothing was pruned in {trail}, because its index is damaged. {remedy}")?;
         }
         let done = if self.archive.is_some() { "Archived" } else { "Removed" };
-        let (sessions, records) = (counted(pruned.sessions, "session"), counted(pruned.records, "record"));
+        let sessions = counted(pruned.sessions, "session");
+        let records = counted(pruned.records, "record");
         writeln!(io::stdout(), "{done} {sessions} with {records} from {}.", printable(&directory.to_string_lossy()))?;
         Ok(status(&pruned.problems))
     }

@@ -4,7 +4,7 @@ use std::io::{self, BufWriter, Write};
 use std::time::Duration;
 
 use super::{Outcome, Selection, each};
-use crate::audit::{Entry, Filter, Reader, subject, text};
+use crate::audit::{Entry, Filter, Reader};
 use crate::printing::{abridged, printable};
 
 const POLL: Duration = Duration::from_millis(250);
@@ -26,7 +26,8 @@ pub struct List {
 
 impl List {
     pub fn run(self) -> Outcome {
-        let (store, filter) = (self.selection.trail.store()?, self.selection.filter());
+        let store = self.selection.trail.store()?;
+        let filter = self.selection.filter();
         let mut reader = Reader::new(&*store, Filter { decided: !self.all && !filter.denied, ..filter })?;
         let mut out = BufWriter::new(io::stdout().lock());
         if !self.json {
@@ -49,12 +50,15 @@ impl List {
 /// The columns are fixed, so that rows can be printed as they come.
 fn row(cells: [&str; 6]) -> String {
     let [time, session, user, decision, what, why] = cells.map(printable);
-    let (what, why) = (abridged(&what, 47), abridged(&why, 100));
+    let what = abridged(&what, 47);
+    let why = abridged(&why, 100);
     format!("{time:20}  {session:8.8}  {user:10}  {decision:8}  {what:48}  {why}").trim_end().to_owned()
 }
 
-fn for_people(Entry { record, start, .. }: &Entry) -> String {
-    let time: String = text(record, &["time"]).chars().take(19).chain(['Z']).collect();
-    let why = text(record, &["rule", "reason", "message", "policy_name", "mode"]);
-    row([&time, text(record, &["session"]), text(start, &["user"]), text(record, &["decision"]), &subject(record), why])
+fn for_people(Entry { stamp, body, start, .. }: &Entry) -> String {
+    let fields = body.fields();
+    let time: String = stamp.time.chars().take(19).chain(['Z']).collect();
+    let decision = fields.decision.unwrap_or_default().to_string();
+    let why = fields.rule.or(fields.reason).or(fields.policy_name).or(fields.mode).unwrap_or_default();
+    row([&time, &stamp.session, &start.user, &decision, &fields.subject(), why])
 }

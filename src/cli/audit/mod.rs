@@ -14,7 +14,7 @@ use std::io::{self, BufWriter, Write};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::PathBuf;
 
-pub(super) use self::replay::{Recorded, anchors_of};
+pub(super) use self::replay::{Recorded, anchors_of, incomplete};
 pub(super) use self::selection::{Selection, each};
 use super::Outcome;
 use crate::audit::{self, Directory, Store};

@@ -7,11 +7,11 @@ use std::process::ExitCode;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use serde::Deserialize;
-use serde_json::{Value, json};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
 use super::{Outcome, Selection, each};
-use crate::audit::{self, Decider, Entry, Filter, Reader, Record, subject, text};
+use crate::audit::{self, Body, Decider, Entry, Event, Filter, Reader, SessionStart};
 use crate::claude::arguments::Invocation;
 use crate::claude::mapping;
 use crate::engine::{self, Call, Decision, Engine, Facts};
@@ -43,20 +43,31 @@ pub struct Replay {
 }
 
 /// A call with the facts that it was decided on.
-pub struct Recorded(pub audit::Decision);
+pub struct Recorded<'a>(pub &'a audit::Decision);
 
-impl Recorded {
+/// Why a record is not the call or the connection that it should be.
+pub fn incomplete(body: &Body) -> String {
+    match body {
+        Body::Unknown { cause, .. } => format!("The record is incomplete: {cause}."),
+        Body::Known(_) => "The record is of neither a call nor a connection.".into(),
+    }
+}
+
+impl<'a> Recorded<'a> {
     /// An error says why the call cannot be decided again.
-    pub fn read(record: &Record) -> Result<Self, String> {
+    pub fn read(Entry { stamp, body, .. }: &'a Entry) -> Result<Self, String> {
         for name in ["tool_name", "tool_input", "cwd", "resolved_paths"] {
-            if record.get("cut").is_some_and(|cut| cut.get(name).is_some()) {
+            if stamp.cut.contains_key(name) {
                 return Err(format!("Its {name} was cut."));
             }
-            if record.get("redacted").and_then(Value::as_array).is_some_and(|names| names.contains(&name.into())) {
+            if stamp.redacted.iter().any(|redacted| redacted == name) {
                 return Err(format!("Its {name} was redacted."));
             }
         }
-        audit::Decision::deserialize(record).map(Self).map_err(|cause| format!("The record is incomplete: {cause}."))
+        match body {
+            Body::Known(Event::Decision(call)) => Ok(Self(call)),
+            _ => Err(incomplete(body)),
+        }
     }
 
     /// Nothing is looked up on this machine, which may be another one, or have changed.
@@ -75,9 +86,9 @@ impl Recorded {
 }
 
 /// The workspace and home of the session that began with `start`.
-pub fn anchors_of(start: &Record) -> Option<Anchors> {
-    let path = |name| Some(PathBuf::from(text(start, &[name]))).filter(|path| path.is_absolute());
-    Some(Anchors { workspace: path("workspace")?, home: path("home")? })
+pub fn anchors_of(start: &SessionStart) -> Option<Anchors> {
+    let absolute = |path: &str| Some(PathBuf::from(path)).filter(|path| path.is_absolute());
+    Some(Anchors { workspace: absolute(&start.workspace)?, home: absolute(&start.home)? })
 }
 
 /// The new policy, as one session would have had it.
@@ -97,11 +108,12 @@ struct Ruling {
 }
 
 impl Trial {
-    fn new(sources: &Sources, start: &Record) -> Result<Self, Box<dyn Error>> {
+    fn new(sources: &Sources, start: &SessionStart) -> Result<Self, Box<dyn Error>> {
         let anchors = anchors_of(start).ok_or("the session's first record is missing")?;
         let mut stack = Stack::new(sources, anchors.clone())?;
-        let argv = start.get("argv").filter(|_| text(start, &["kind"]) == "agent");
-        if let Some(invocation) = argv.and_then(|argv| Invocation::parse(&Vec::deserialize(argv).ok()?).ok()) {
+        if start.kind == "agent"
+            && let Ok(invocation) = Invocation::parse(&start.argv)
+        {
             let options = invocation.options.into_iter().filter(|(name, _)| REQUESTED.contains(&name.as_str()));
             stack.push_request(mapping::request(&options.collect(), &anchors)?.layer);
         }
@@ -109,49 +121,63 @@ impl Trial {
         Ok(Self { engine: Engine::new(policy.clone()), policy, granted: None })
     }
 
-    fn call(&mut self, record: &Record, mode: Option<Mode>) -> Result<Ruling, String> {
-        let (recorded, permissions) = (Recorded::read(record)?, &self.policy.permissions);
-        let call = &recorded.0;
+    /// An error says why the record cannot be decided again.
+    fn decide(&mut self, entry: &Entry, mode: Option<Mode>) -> Result<Ruling, String> {
+        match &entry.body {
+            Body::Known(Event::Network(past)) => self.connection(past),
+            body if body.fields().is_network() => Err(incomplete(body)),
+            _ => self.call(&Recorded::read(entry)?, mode),
+        }
+    }
+
+    fn call(&mut self, recorded: &Recorded<'_>, mode: Option<Mode>) -> Result<Ruling, String> {
+        let permissions = &self.policy.permissions;
+        let call = recorded.0;
         let is_allowed = |mode: &Mode| permissions.allowed_modes.value.contains(mode);
         let mode = mode.or(Mode::deserialize(Value::from(call.mode.as_str())).ok().filter(is_allowed));
         let Decision { verdict, reason, rule, source, .. } =
             recorded.decide(&self.engine, mode.unwrap_or(permissions.mode.value));
-        let command = call.tool_input["command"].as_str().filter(|_| call.tool_name == "Bash");
-        if let Some((table, _)) =
-            command.and_then(|command| engine::extra_grants(&self.policy, command, call.cwd.as_ref()))
+        if call.tool_name == "Bash"
+            && let Some(command) = call.tool_input["command"].as_str()
+            && let Some((table, _)) = engine::extra_grants(&self.policy, command, call.cwd.as_ref())
         {
             self.granted = Some((call.tool_use_id.clone(), table.into()));
         }
         Ok(Ruling { before: call.verdict, after: verdict.into(), reason, rule, source })
     }
 
-    fn connection(&self, record: &Record) -> Result<Ruling, String> {
-        let past =
-            audit::Network::deserialize(record).map_err(|cause| format!("The record is incomplete: {cause}."))?;
+    fn connection(&self, past: &audit::Network) -> Result<Ruling, String> {
         let host = Host::parse(&past.host).map_err(|_| "Its host was redacted.")?;
-        if let Some(name) = past.mcp_server.as_deref().filter(|_| past.mcp_remote) {
-            return self.remote_server(name, &host, &past);
+        if past.mcp_remote
+            && let Some(name) = &past.mcp_server
+        {
+            return self.remote_server(name, &host, past);
         }
         let granted = self.granted.clone().filter(|(call, _)| past.tool_use_id.as_ref() == Some(call));
-        let role = past.mcp_server.map(SandboxRole::Server).or(granted.map(|(_, table)| SandboxRole::Granted(table)));
+        let role =
+            past.mcp_server.clone().map(SandboxRole::Server).or(granted.map(|(_, table)| SandboxRole::Granted(table)));
         let rules = role.unwrap_or(SandboxRole::Commands).rules(&self.policy);
         let audit::Network { decision, reason, rule, source, .. } = proxy::ruling(&rules, &host, past.port);
         let before = if past.decided_by == Decider::Policy { past.decision } else { audit::Outcome::Ask };
         // An address that is refused without a question or an attempt is recorded as the host only.
-        let address =
-            if let Host::Ip(address) = host { Some(address) } else { past.address.and_then(|text| text.parse().ok()) };
-        let address = address.filter(|_| decision != audit::Outcome::Deny);
-        Ok(match address.zip(past.port).and_then(|(address, port)| proxy::objection(&rules, &host, port, address)) {
-            Some((reason, rule)) => {
-                Ruling { before, after: audit::Outcome::Deny, reason, rule: Some(rule), source: None }
-            }
-            None => Ruling { before, after: decision, reason, rule, source },
-        })
+        let address = match host {
+            Host::Ip(address) => Some(address),
+            _ => past.address.as_ref().and_then(|text| text.parse().ok()),
+        };
+        if decision != audit::Outcome::Deny
+            && let Some(address) = address
+            && let Some(port) = past.port
+            && let Some((reason, rule)) = proxy::objection(&rules, &host, port, address)
+        {
+            return Ok(Ruling { before, after: audit::Outcome::Deny, reason, rule: Some(rule), source: None });
+        }
+        Ok(Ruling { before, after: decision, reason, rule, source })
     }
 
     /// A remote server's definition is its grant. One that came from the client is taken to be asked for again.
     fn remote_server(&self, name: &str, host: &Host, past: &audit::Network) -> Result<Ruling, String> {
-        let (policy, key) = (&self.policy, format!("mcp.{name}.url"));
+        let policy = &self.policy;
+        let key = format!("mcp.{name}.url");
         let server = policy.mcp.get(name);
         let is_defined = match server.and_then(|server| server.transport.as_ref()).map(|transport| &transport.value) {
             Some(McpTransport::Http { url, .. }) => match endpoint(url) {
@@ -200,34 +226,37 @@ impl Replay {
         let mut reader = Reader::new(&*store, Filter { decided: true, ..self.selection.filter() })?;
 
         let mut out = BufWriter::new(io::stdout().lock());
-        let mut session: Option<(Rc<Record>, Result<Trial, String>)> = None;
-        let (mut total, mut changed, mut undecidable, mut in_other_mode) = (0, 0, 0, false);
-        let status = each(&mut reader, |Entry { record, start, .. }| {
-            session.take_if(|(current, _)| !Rc::ptr_eq(current, &start));
+        let mut session: Option<(Rc<SessionStart>, Result<Trial, String>)> = None;
+        let mut total = 0;
+        let mut changed = 0;
+        let mut undecidable = 0;
+        let mut in_other_mode = false;
+        let status = each(&mut reader, |entry| {
+            session.take_if(|(current, _)| !Rc::ptr_eq(current, &entry.start));
             let (_, trial) = session.get_or_insert_with(|| {
-                (
-                    start.clone(),
-                    Trial::new(&sources, &start).map_err(|cause| format!("No policy can be built: {cause}")),
-                )
+                let trial =
+                    Trial::new(&sources, &entry.start).map_err(|cause| format!("No policy can be built: {cause}"));
+                (entry.start.clone(), trial)
             });
-            let ruling =
-                trial.as_mut().map_err(|cause| cause.clone()).and_then(|trial| match text(&record, &["event"]) {
-                    "network" => trial.connection(&record),
-                    _ => trial.call(&record, self.mode),
-                });
+            let ruling = match trial {
+                Ok(trial) => trial.decide(&entry, self.mode),
+                Err(cause) => Err(cause.clone()),
+            };
+            let fields = entry.body.fields();
             total += 1;
-            in_other_mode |= record.get("mode").is_some_and(|mode| *mode != word(&own_mode));
+            in_other_mode |= fields.mode.is_some_and(|mode| mode != word(&own_mode));
             match &ruling {
                 Ok(ruling) if ruling.before == ruling.after => return Ok(()),
                 Ok(_) => changed += 1,
                 Err(_) => undecidable += 1,
             }
-            let change = change(&record, ruling);
-            Ok(writeln!(
-                out,
-                "{}",
-                if self.json { crate::printing::printable_json(&change) } else { for_people(&record, &change) }
-            )?)
+            let change = Change::new(&entry, ruling);
+            if self.json {
+                writeln!(out, "{}", crate::printing::printable_json(&serde_json::to_string(&change)?))?;
+            } else {
+                writeln!(out, "{}", change.for_people(&fields.subject()))?;
+            }
+            Ok(())
         })?;
 
         let mut summary = format!(
@@ -246,28 +275,58 @@ impl Replay {
     }
 }
 
-fn change(record: &Record, ruling: Result<Ruling, String>) -> Value {
-    let kept = ["session", "seq", "time", "tool_name", "tool_use_id", "tool_input", "host", "port"];
-    let mut change: Record =
-        kept.into_iter().filter_map(|name| Some((name.to_owned(), record.get(name)?.clone()))).collect();
-    let (before, after, reason, rule, source) = match ruling {
-        Ok(Ruling { before, after, reason, rule, source }) => (word(&before), word(&after), reason, rule, source),
-        Err(cause) => (text(record, &["verdict", "decision"]).to_owned(), "undecidable".into(), cause, None, None),
-    };
-    let values = [json!(before), json!(after), json!(reason), json!(rule), json!(source)];
-    change.extend(["before", "after", "reason", "rule", "source"].map(String::from).into_iter().zip(values));
-    change.into()
+/// A decision that would change, or cannot be made again. This is a line of `--json`.
+#[derive(Serialize)]
+struct Change<'a> {
+    session: &'a str,
+    seq: u64,
+    time: &'a str,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    tool_name: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    tool_use_id: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    tool_input: Option<&'a Value>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    host: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    port: Option<u16>,
+    before: String,
+    after: String,
+    reason: String,
+    rule: Option<String>,
+    source: Option<String>,
 }
 
-fn for_people(record: &Record, change: &Value) -> String {
-    let field = |name: &str| change[name].as_str().unwrap_or_default();
-    let source = change["source"].as_str().map(|source| format!(" ({source})")).unwrap_or_default();
-    let what = format!(
-        "{} -> {}  {:.8}  {}",
-        field("before"),
-        field("after"),
-        field("session"),
-        abridged(&subject(record), 100)
-    );
-    format!("{}\n    {}", printable(&what), printable(&format!("{}{source}", field("reason"))))
+impl<'a> Change<'a> {
+    fn new(Entry { stamp, body, .. }: &'a Entry, ruling: Result<Ruling, String>) -> Self {
+        let fields = body.fields();
+        let undecidable = Self {
+            session: &stamp.session,
+            seq: stamp.seq,
+            time: &stamp.time,
+            tool_name: fields.tool_name,
+            tool_use_id: fields.tool_use_id,
+            tool_input: fields.tool_input,
+            host: fields.host,
+            port: fields.port,
+            before: fields.verdict.or(fields.decision).unwrap_or_default().to_string(),
+            after: "undecidable".into(),
+            reason: String::new(),
+            rule: None,
+            source: None,
+        };
+        match ruling {
+            Ok(Ruling { before, after, reason, rule, source }) => {
+                Self { before: word(&before), after: word(&after), reason, rule, source, ..undecidable }
+            }
+            Err(reason) => Self { reason, ..undecidable },
+        }
+    }
+
+    fn for_people(&self, subject: &str) -> String {
+        let source = self.source.as_ref().map(|source| format!(" ({source})")).unwrap_or_default();
+        let what = format!("{} -> {}  {:.8}  {}", self.before, self.after, self.session, abridged(subject, 100));
+        format!("{}\n    {}", printable(&what), printable(&format!("{}{source}", self.reason)))
+    }
 }

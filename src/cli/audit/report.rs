@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
 use super::{Outcome, Output, Selection, each};
-use crate::audit::{Entry, Reader, Record, is_denial, subject, text};
+use crate::audit::{Body, Entry, Event, Reader};
 use crate::printing::{abridged, printable};
 
 /// What a browser still filters without a wait.
@@ -30,38 +30,33 @@ pub struct Report {
 impl Report {
     pub fn run(self) -> Outcome {
         let store = self.selection.trail.store()?;
-        let (mut sessions, mut rows, mut current) = (Vec::new(), Vec::new(), None);
-        let shown = |text: &str| abridged(&printable(text), LONGEST_TEXT);
-        let status = each(&mut Reader::new(&*store, self.selection.filter())?, |Entry { record, start, .. }| {
+        let mut sessions = Vec::new();
+        let mut rows = Vec::new();
+        let mut current = None;
+        let status = each(&mut Reader::new(&*store, self.selection.filter())?, |entry| {
+            let start = &entry.start;
             if rows.len() == MOST_RECORDS {
                 let remedy = "choose fewer with --denied, --since, --user or --session";
                 return Err(format!("a report holds at most {MOST_RECORDS} records; {remedy}").into());
             }
-            if current.replace(start.clone()).is_none_or(|previous| !Rc::ptr_eq(&previous, &start)) {
-                let [user, workspace, policy] =
-                    ["user", "workspace", "policy_name"].map(|name| shown(text(&start, &[name])));
-                let id = shown(text(&record, &["session"]));
-                sessions.push(inert(&json!({"id": id, "user": user, "workspace": workspace, "policy": policy})));
+            if current.replace(start.clone()).is_none_or(|previous| !Rc::ptr_eq(&previous, start)) {
+                sessions.push(inert(&json!({
+                    "id": shown(&entry.stamp.session),
+                    "user": shown(&start.user),
+                    "workspace": shown(&start.workspace),
+                    "policy": shown(&start.policy_name),
+                })));
             }
-            let field = |name| shown(text(&record, &[name]));
-            let row = json!({
-                "session": sessions.len() - 1,
-                "time": text(&record, &["time"]).parse::<Timestamp>().map_or(0, Timestamp::as_millisecond),
-                "decision": if is_denial(&record) { "deny".into() } else { field("decision") },
-                "tool": shown(text(&record, &["tool_name", "kind", "event"])),
-                "what": shown(&subject(&record)),
-                "why": shown(&explanation(&record)),
-                "rule": field("rule"),
-                "source": field("source"),
-                "by": shown(text(&record, &["approver", "decided_by"])),
-            });
-            rows.push(inert(&row));
+            rows.push(inert(&row(&entry, sessions.len() - 1)));
             Ok(())
         })?;
         let data = std::fmt::from_fn(|f| {
-            let (made, sessions) = (Timestamp::now().as_millisecond(), sessions.join(","));
+            let made = Timestamp::now().as_millisecond();
+            let sessions = sessions.join(",");
             write!(f, r#"{{"made":{made},"sessions":[{sessions}],"rows":["#)?;
-            rows.iter().enumerate().try_for_each(|(at, row)| write!(f, "{}{row}", if at == 0 { "" } else { ",\n" }))?;
+            for (at, row) in rows.iter().enumerate() {
+                write!(f, "{}{row}", if at == 0 { "" } else { ",\n" })?;
+            }
             f.write_str("]}")
         });
         let digest = |code: &str| STANDARD.encode(Sha256::digest(code));
@@ -85,17 +80,42 @@ fn inert(value: &Value) -> Box<str> {
     value.to_string().replace('<', "\\u003c").into()
 }
 
-fn explanation(record: &Record) -> String {
-    let value = |name: &str| record.get(name).cloned().unwrap_or_default();
-    match text(record, &["event"]) {
-        "session_start" => {
-            let argv = value("argv");
-            let words: Vec<_> = argv.as_array().into_iter().flatten().filter_map(|word| word.as_str()).collect();
-            format!("{} in mode {}: {}", text(record, &["kind"]), text(record, &["mode"]), words.join(" "))
+fn shown(text: &str) -> String {
+    abridged(&printable(text), LONGEST_TEXT)
+}
+
+/// `session` is a place in the page's list of sessions.
+fn row(Entry { stamp, body, .. }: &Entry, session: usize) -> Value {
+    let fields = body.fields();
+    let decision = if fields.is_denial() { "deny".into() } else { fields.decision.unwrap_or_default().to_string() };
+    let kind = fields.kind.map(|kind| kind.to_string());
+    let decided_by = fields.decided_by.unwrap_or_default().to_string();
+    json!({
+        "session": session,
+        "time": stamp.milliseconds(),
+        "decision": shown(&decision),
+        "tool": shown(fields.tool_name.or(kind.as_deref()).unwrap_or(fields.event)),
+        "what": shown(&fields.subject()),
+        "why": shown(&explanation(body)),
+        "rule": shown(fields.rule.unwrap_or_default()),
+        "source": shown(fields.source.unwrap_or_default()),
+        "by": shown(fields.approver.unwrap_or(&decided_by)),
+    })
+}
+
+fn explanation(body: &Body) -> String {
+    match body {
+        Body::Known(Event::SessionStart(start)) => {
+            format!("{} in mode {}: {}", start.kind, start.mode, start.argv.join(" "))
         }
-        "session_end" => format!("status {}: {}", value("status"), text(record, &["reason"])),
-        "result" => format!("{}, ${:.4}", text(record, &["subtype"]), value("total_cost_usd").as_f64().unwrap_or(0.0)),
-        "pause" => if value("paused") == true { "paused" } else { "resumed" }.into(),
-        _ => text(record, &["reason", "message", "mode", "cli_version"]).to_owned(),
+        Body::Known(Event::AgentReady { cli_version }) => cli_version.clone(),
+        Body::Known(Event::SessionEnd { status, reason }) => format!("status {status}: {reason}"),
+        Body::Known(Event::Result(turn)) => format!("{}, ${:.4}", turn.subtype, turn.total_cost_usd.unwrap_or(0.0)),
+        Body::Known(Event::Pause { paused: true }) => "paused".into(),
+        Body::Known(Event::Pause { paused: false }) => "resumed".into(),
+        _ => {
+            let fields = body.fields();
+            fields.reason.or(fields.mode).unwrap_or_default().to_owned()
+        }
     }
 }

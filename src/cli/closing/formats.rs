@@ -24,7 +24,7 @@ fn why(denial: &Denial) -> String {
 /// How many denials the first `most` kinds leave out, if any.
 fn left_out(denials: &Denials, most: usize) -> Option<String> {
     let rest = denials.total - denials.kinds.iter().take(most).map(|denial| denial.times).sum::<u64>();
-    (rest > 0).then(|| format!("and {rest} more; {WHERE_THE_REST_IS}"))
+    if rest > 0 { Some(format!("and {rest} more; {WHERE_THE_REST_IS}")) } else { None }
 }
 
 pub fn for_terminal(denials: &Denials) -> String {
@@ -47,13 +47,20 @@ pub fn annotations(denials: &Denials, fatal: bool) -> String {
         format!("::{level} title=Corral denied {title}::{}\n", data(&(why(denial) + &times(denial))))
     };
     // The job's output may have stopped in the middle of a line, where a command does not count.
-    let fresh_line = (denials.total > 0).then(|| "\n".to_owned());
-    fresh_line.into_iter().chain(denials.kinds.iter().take(MOST_SHOWN).map(annotation)).collect()
+    let mut text = String::from(if denials.total > 0 { "\n" } else { "" });
+    text.extend(denials.kinds.iter().take(MOST_SHOWN).map(annotation));
+    text
 }
 
 pub fn markdown(denials: &Denials, corral_failed: bool) -> String {
-    let failure = corral_failed.then(|| "\n### Corral failed\n\nThe job's log says why.\n".to_owned());
-    failure.into_iter().chain((denials.total > 0).then(|| markdown_table(denials))).collect()
+    let mut text = String::new();
+    if corral_failed {
+        text += "\n### Corral failed\n\nThe job's log says why.\n";
+    }
+    if denials.total > 0 {
+        text += &markdown_table(denials);
+    }
+    text
 }
 
 fn markdown_table(denials: &Denials) -> String {
@@ -90,7 +97,8 @@ pub fn junit(denials: &Denials, corral_failed: bool) -> String {
     };
     let mut cases: Vec<String> = denials.kinds.iter().map(denied).collect();
     cases.extend(left_out(denials, usize::MAX).map(|rest| case("further denials", &failure("denied", &rest))));
-    let (failures, errors) = (cases.len(), u8::from(corral_failed));
+    let failures = cases.len();
+    let errors = u8::from(corral_failed);
     if corral_failed {
         cases.push(case("the session ran", "<error message=\"Corral failed; the job's log says why\"/>"));
     } else if cases.is_empty() {

@@ -47,7 +47,8 @@ impl Closing {
         // An empty variable turns a report off.
         let destination =
             |path: Option<OsString>| path.filter(|path| !path.is_empty()).map(Destination::new).transpose();
-        let (junit, step_summary) = (destination(self.junit)?, destination(self.step_summary)?);
+        let junit = destination(self.junit)?;
+        let step_summary = destination(self.step_summary)?;
         let Summary { status, denials, failure } =
             session().unwrap_or_else(|error| Summary::new(Err(error), Denials::default()));
 
@@ -58,13 +59,18 @@ impl Closing {
         // An SDK may have stopped listening.
         let _ = io::stderr().write_all(told.as_bytes());
         let failed = failure.is_some();
-        let step_summary = step_summary.filter(|_| denials.total > 0 || failed);
-        let written = [
-            step_summary.map(|file| file.write(&formats::markdown(&denials, failed), true)),
-            junit.map(|file| file.write(&formats::junit(&denials, failed), false)),
-        ];
-        let unwritten = written.into_iter().flatten().filter_map(Result::err).map(|error| error.to_string());
-        let errors: Vec<_> = failure.into_iter().chain(unwritten).collect();
+        let mut errors: Vec<_> = failure.into_iter().collect();
+        if let Some(file) = step_summary
+            && (denials.total > 0 || failed)
+            && let Err(error) = file.write(&formats::markdown(&denials, failed), true)
+        {
+            errors.push(error.to_string());
+        }
+        if let Some(file) = junit
+            && let Err(error) = file.write(&formats::junit(&denials, failed), false)
+        {
+            errors.push(error.to_string());
+        }
         if !errors.is_empty() {
             return Err(errors.join("\n").into());
         }

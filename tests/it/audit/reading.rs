@@ -133,3 +133,36 @@ fn a_follower_sees_sessions_that_start_later() {
         assert_eq!(serde_json::from_str::<Value>(&follower.line()).unwrap()["host"], json!(host));
     }
 }
+
+#[test]
+fn a_later_versions_events_fields_and_values_are_listed_and_exported_whole() {
+    let world = World::new();
+    let events = [
+        json!({"event": "session_start", "user": "ann", "workspace": "/w", "home": "/h", "added": true}),
+        json!({"event": "file", "decision": "deny", "decided_by": "broker", "reason": "Protected.", "path": "/w/a"}),
+        json!({"event": "network", "host": "a.test", "port": 80, "decision": "defer", "decided_by": "policy", "reason": ""}),
+        json!({"event": "notice", "kind": "weather", "message": "Rain."}),
+    ];
+    let mut stored = String::new();
+    for (seq, event) in events.iter().enumerate() {
+        let mut record = json!({"v": 1, "session": "aa", "uid": 7, "seq": seq, "time": "2026-01-01T00:00:00.000000Z"});
+        record.as_object_mut().unwrap().extend(event.as_object().unwrap().clone());
+        stored += &format!("{record}\n");
+    }
+    world.write("later/aa.jsonl", &stored);
+    let read = |arguments: &[&str]| audit(&world, &[arguments, &["--dir", "later", "--user", "ann"]].concat()).ok();
+
+    assert_eq!(read(&["export"]).stdout, stored);
+    let ocsf = read(&["export", "--format", "ocsf"]).json_lines();
+    assert_eq!(ocsf.iter().map(|event| format!("{}\n", event["unmapped"])).collect::<String>(), stored);
+    assert_eq!(ocsf[1]["status_id"], 2);
+    assert_eq!(ocsf[2]["dst_endpoint"]["port"], 80);
+    let csv = read(&["export", "--format", "csv"]).stdout;
+    assert!(csv.contains(r#""file","deny","file""#) && csv.contains(r#""broker","","Protected.""#), "{csv}");
+    let table = read(&["list", "--all"]).stdout;
+    for part in ["Protected.", "defer     a.test:80", "weather", "Rain."] {
+        assert!(table.contains(part), "{part}: {table}");
+    }
+    let replayed = read(&["replay", "--policy", "ci"]).stdout;
+    assert!(replayed.contains("defer -> undecidable") && replayed.contains("2 cannot be decided"), "{replayed}");
+}

@@ -10,9 +10,9 @@ use std::ops::Range;
 use serde_json::{Map, Value};
 
 use self::quoting::Quoting;
-pub use self::shapes::is_secret_name;
-use super::{Event, chain};
+use super::{Event, Record, chain};
 use crate::printing::{abridged, printable};
+use crate::secret_names::ends_like_secret;
 
 const MARK: &str = "[REDACTED]";
 /// In characters.
@@ -33,28 +33,38 @@ pub struct Redactor {
 impl Redactor {
     /// Takes as secrets the values of those variables whose names say that they are.
     pub fn new<'a>(variables: impl IntoIterator<Item = (&'a str, &'a str)>) -> Self {
-        let secret = |(name, value): &(&str, &str)| value.len() >= SHORTEST_SECRET && is_secret_name(name);
+        let secret = |(name, value): &(&str, &str)| value.len() >= SHORTEST_SECRET && ends_like_secret(name);
         Self { secrets: variables.into_iter().filter(secret).map(|(_, value)| value.to_owned()).collect() }
     }
 
     /// The event as it is stored. `redacted` lists the fields that lost a secret, and `cut` maps each field that was
     /// shortened to the SHA-256 of its whole JSON.
-    pub fn prepare(&self, event: &Event) -> Map<String, Value> {
+    pub fn prepare(&self, event: &Event) -> Record {
         let Ok(Value::Object(mut fields)) = serde_json::to_value(event) else { return Map::new() };
         fields.retain(|name, value| !value.is_null() || name == "rule");
-        let (mut redacted, mut cut) = (Vec::new(), Map::new());
+        let mut redacted = Vec::new();
+        let mut cut = Map::new();
         for (name, value) in &mut fields {
             let mut changes = Changes::default();
             let mut clean = self.clean(value, &mut changes);
             if clean.to_string().len() > LARGEST_FIELD {
-                (clean, changes.cut) = (abridged(&clean.to_string(), LONGEST_TEXT).into(), true);
+                clean = abridged(&clean.to_string(), LONGEST_TEXT).into();
+                changes.cut = true;
             }
-            redacted.extend(changes.redacted.then(|| Value::from(name.as_str())));
-            cut.extend(changes.cut.then(|| (name.clone(), chain::sha256(value.to_string().as_bytes()).into())));
+            if changes.redacted {
+                redacted.push(name.clone());
+            }
+            if changes.cut {
+                cut.insert(name.clone(), chain::sha256(value.to_string().as_bytes()).into());
+            }
             *value = clean;
         }
-        fields.extend((!redacted.is_empty()).then(|| ("redacted".into(), redacted.into())));
-        fields.extend((!cut.is_empty()).then(|| ("cut".into(), cut.into())));
+        if !redacted.is_empty() {
+            fields.insert("redacted".into(), redacted.into());
+        }
+        if !cut.is_empty() {
+            fields.insert("cut".into(), cut.into());
+        }
         fields
     }
 
@@ -66,13 +76,15 @@ impl Redactor {
 
     /// The listing of a policy, without the secrets in any of its strings.
     pub fn policy(&self, toml: &str) -> String {
-        let (mut clean, mut rest) = (String::with_capacity(toml.len()), toml);
+        let mut clean = String::with_capacity(toml.len());
+        let mut rest = toml;
         while let Some(start) = rest.find('"') {
             clean += &rest[..start];
             // A listing uses only the escapes that JSON has too.
             let mut strings = serde_json::Deserializer::from_str(&rest[start..]).into_iter::<String>();
             let Some(Ok(text)) = strings.next() else { return clean + &self.text(&rest[start..]) };
-            let (hidden, end) = (self.text(&text), start + strings.byte_offset());
+            let hidden = self.text(&text);
+            let end = start + strings.byte_offset();
             clean += &if hidden == text { rest[start..end].to_owned() } else { quoted(&hidden) };
             rest = &rest[end..];
         }
@@ -112,7 +124,7 @@ impl Redactor {
                 .iter()
                 .map(|(name, value)| {
                     // A path is no name, and where it leads is no secret.
-                    let is_secret = is_secret_name(name) && !name.starts_with('/');
+                    let is_secret = ends_like_secret(name) && !name.starts_with('/');
                     let value = if is_secret { self.hide(value, changes) } else { self.clean(value, changes) };
                     (self.clean_text(name, changes), value)
                 })
@@ -139,7 +151,8 @@ impl Redactor {
     /// A list of strings may be a command's arguments, so it is searched as one line.
     fn clean_words(&self, words: &[&str], changes: &mut Changes) -> Vec<String> {
         let heads: Vec<_> = words.iter().map(|word| abridged(word, LONGEST_TEXT + MARGIN)).collect();
-        let (mut line, mut places) = (String::new(), Vec::new());
+        let mut line = String::new();
+        let mut places = Vec::new();
         for head in &heads {
             let start = line.len();
             line += &self.without_own_secrets(head);
@@ -168,7 +181,8 @@ fn quoted(text: &str) -> String {
 
 /// A `part` of `text`, with a mark for each of the `secrets` in it.
 fn marked(text: &str, part: Range<usize>, secrets: &[Range<usize>]) -> String {
-    let (mut clean, mut at) = (String::new(), part.start);
+    let mut clean = String::new();
+    let mut at = part.start;
     let from_here = &secrets[secrets.partition_point(|secret| secret.end <= part.start)..];
     for secret in from_here.iter().take_while(|secret| secret.start < part.end) {
         clean.extend([&text[at..secret.start.max(at)], MARK]);

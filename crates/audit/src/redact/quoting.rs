@@ -117,7 +117,9 @@ pub fn closing_quote(text: &str, quote: &str) -> Option<usize> {
 
 /// The insides of a script's quotes, up to the first construct that has quoting rules of its own.
 fn literals(text: &str) -> Vec<Range<usize>> {
-    let (bytes, mut found, mut at) = (text.as_bytes(), Vec::new(), 0);
+    let bytes = text.as_bytes();
+    let mut found = Vec::new();
+    let mut at = 0;
     // A here-document's quotes may count or not. That makes no difference while each is closed on its line.
     let mut after_document = false;
     while at < bytes.len() {
@@ -164,7 +166,8 @@ fn literal_length(bytes: &[u8], quote: u8) -> Option<usize> {
 /// Where the text first hands its arguments to a shell. With `eval`, or input to a shell, any part may get there.
 fn evaluated_from(text: &str) -> usize {
     let fed_from = if text.contains("<<") { 0 } else { text.find('|').unwrap_or(text.len()) };
-    let (mut first, mut at) = (text.len(), 0);
+    let mut first = text.len();
+    let mut at = 0;
     for word in text.as_bytes().split(|c| !is_name_part(char::from(*c)) && *c != b'.') {
         let is_one_of = |names: &[&str]| names.iter().any(|name| name.as_bytes() == word);
         if word == b"eval" || (at >= fed_from && (is_one_of(&SHELLS) || is_one_of(&EVALUATORS))) {

@@ -6,14 +6,7 @@ use std::sync::LazyLock;
 use regex_lite::Regex;
 
 use super::quoting::{Quoting, closing_quote, is_name_part, opening_quote};
-
-/// How the name of a variable, flag, header or key ends when it holds a secret.
-#[rustfmt::skip]
-const SECRET_NAMES: [&str; 21] = [
-    "token", "secret", "password", "passwd", "passphrase", "credential", "credentials", "authorization", "cookie",
-    "apikey", "api_key", "api-key", "accesskey", "access_key", "access-key",
-    "secretkey", "secret_key", "secret-key", "privatekey", "private_key", "private-key",
-];
+use crate::secret_names;
 
 #[rustfmt::skip]
 const TOKEN_STARTS: [&str; 21] = [
@@ -32,38 +25,40 @@ type Found = Vec<Range<usize>>;
 
 /// One shape of secret.
 pub struct Shape {
-    /// Every secret of this shape comes with one of these, in lower case. Most text holds none, and is not searched.
-    clues: &'static [&'static str],
+    /// Whether a text in lower case has what every secret of this shape comes with. Most text is not searched further.
+    has_clue: fn(&str) -> bool,
     /// Takes the text, and the same in lower case.
     find: fn(&Quoting<'_>, &str, &mut Found),
 }
 
 static SHAPES: [Shape; 6] = [
-    Shape { clues: &["private key"], find: private_keys },
-    Shape { clues: &TOKEN_STARTS, find: tokens },
-    Shape { clues: &["@"], find: url_passwords },
-    Shape { clues: &["bearer"], find: bearers },
-    Shape { clues: &SECRET_NAMES, find: named_values },
-    Shape { clues: &["curl", "sshpass", "mysql", "mariadb"], find: short_flags },
+    Shape { has_clue: |text| text.contains("private key"), find: private_keys },
+    Shape { has_clue: |text| contains_any(text, TOKEN_STARTS), find: tokens },
+    Shape { has_clue: |text| text.contains('@'), find: url_passwords },
+    Shape { has_clue: |text| text.contains("bearer"), find: bearers },
+    Shape { has_clue: |text| contains_any(text, secret_names::endings()), find: named_values },
+    Shape { has_clue: |text| contains_any(text, ["curl", "sshpass", "mysql", "mariadb"]), find: short_flags },
 ];
 
-pub fn is_secret_name(name: &str) -> bool {
-    let name = name.to_ascii_lowercase();
-    SECRET_NAMES.iter().any(|ending| name.ends_with(ending))
+fn contains_any(text: &str, clues: impl IntoIterator<Item = &'static str>) -> bool {
+    clues.into_iter().any(|clue| text.contains(clue))
 }
 
 /// The shapes that a text in lower case could hold.
 pub fn candidates(lower: &str) -> impl Iterator<Item = &'static Shape> {
-    SHAPES.iter().filter(|shape| shape.clues.iter().any(|clue| lower.contains(clue)))
+    SHAPES.iter().filter(|shape| (shape.has_clue)(lower))
 }
 
 /// The places of the secrets in `text`, in order and apart.
 pub fn secrets<'a>(text: &'a str, quoting: impl FnOnce(&'a str) -> Quoting<'a>) -> Found {
-    let (lower, mut found) = (text.to_ascii_lowercase(), Found::new());
+    let lower = text.to_ascii_lowercase();
+    let mut found = Found::new();
     let mut shapes = candidates(&lower).peekable();
     if shapes.peek().is_some() {
         let quoting = quoting(text);
-        shapes.for_each(|shape| (shape.find)(&quoting, &lower, &mut found));
+        for shape in shapes {
+            (shape.find)(&quoting, &lower, &mut found);
+        }
     }
     found.retain(|place| !place.is_empty());
     found.sort_by_key(|place| place.start);
@@ -104,7 +99,8 @@ fn private_keys(quoting: &Quoting<'_>, _: &str, found: &mut Found) {
         let mut at = next_key_line(text, end + "-----".len());
         loop {
             let end = skip(text, at, |c| c.is_ascii_alphanumeric() || "+/=".contains(c));
-            let (line, next) = (&text[at..end], next_key_line(text, end));
+            let line = &text[at..end];
+            let next = next_key_line(text, end);
             let is_last = text[next..].starts_with("-----END") || text[next..].starts_with('=');
             let could_be_command = line.bytes().all(|c| c.is_ascii_lowercase() || c == b'/');
             if could_be_command || (line.len() < 16 && !is_last) {
@@ -157,7 +153,7 @@ fn bearers(quoting: &Quoting<'_>, lower: &str, found: &mut Found) {
 
 /// What follows a secret's name as an assignment, a flag, a header or a key.
 fn named_values(quoting: &Quoting<'_>, lower: &str, found: &mut Found) {
-    for name in SECRET_NAMES {
+    for name in secret_names::endings() {
         let mut covered = 0;
         for end in after(lower, name) {
             if end <= covered || lower[end..].starts_with(is_name_part) {
@@ -196,7 +192,8 @@ fn value_start(text: &str, end: usize, is_flag: bool) -> Option<usize> {
         [b'=', ..] if sign == end => Some(sign + 1),
         [b':', b'=', ..] | [b'=', b'>', ..] => Some(skip_blanks(text, sign + 2)),
         [b'=' | b':', ..] => Some(skip_blanks(text, sign + 1)),
-        _ => (is_flag && sign > closed).then_some(sign),
+        _ if is_flag && sign > closed => Some(sign),
+        _ => None,
     }
 }
 
@@ -209,7 +206,9 @@ fn list_items(quoting: &Quoting<'_>, mut at: usize, found: &mut Found) -> bool {
         let Some(quote) = opening_quote(&text[item..]) else { break };
         let Some(length) = closing_quote(&text[item + quote.len()..], quote) else { break };
         at = skip(text, item + length + 2 * quote.len(), char::is_whitespace);
-        found.extend(quoting.value(item, false).filter(|_| text[at..].starts_with([',', ']'])));
+        if text[at..].starts_with([',', ']']) {
+            found.extend(quoting.value(item, false));
+        }
     }
     is_nested
 }
@@ -230,9 +229,12 @@ fn further_cookies(quoting: &Quoting<'_>, mut at: usize, found: &mut Found) {
 
 /// The passwords that some programs take after a flag whose name does not say so.
 fn short_flags(quoting: &Quoting<'_>, _: &str, found: &mut Found) {
-    let (text, mut program, mut end) = (quoting.text, "", 0);
+    let text = quoting.text;
+    let mut program = "";
+    let mut end = 0;
     for piece in text.split_inclusive(char::is_whitespace) {
-        let (start, word) = (end, piece.trim_end());
+        let start = end;
+        let word = piece.trim_end();
         end += piece.len();
         let next = skip_blanks(text, start + word.len());
         let is_user_flag = |flag: &str| {
@@ -266,5 +268,5 @@ fn short_flags(quoting: &Quoting<'_>, _: &str, found: &mut Found) {
 /// The password of the `user:password` at `at`.
 fn after_user(quoting: &Quoting<'_>, at: usize) -> Option<Range<usize>> {
     let colon = skip(quoting.text, at, |c| !c.is_whitespace() && !":;&|".contains(c));
-    quoting.text[colon..].starts_with(':').then(|| quoting.value(colon + 1, true))?
+    if quoting.text[colon..].starts_with(':') { quoting.value(colon + 1, true) } else { None }
 }

@@ -9,7 +9,7 @@ use std::rc::Rc;
 
 use self::needs::{Learner, Need};
 use self::restrictions::Restrictions;
-use crate::audit::{Entry, Reader, Record, Store, subject, text};
+use crate::audit::{Fields, Reader, SessionStart, Store};
 use crate::cli::Outcome;
 use crate::cli::audit::{Selection, anchors_of, each};
 use crate::policy::{Anchors, Policy, inline, key};
@@ -54,26 +54,28 @@ struct Draft {
 impl Learn {
     pub fn run(self) -> Outcome {
         let store = self.selection.trail.store()?;
-        let (mut draft, mut digests) = (Draft::default(), BTreeSet::new());
-        let mut session: Option<(Rc<Record>, Learner)> = None;
-        let status = each(&mut Reader::new(&*store, self.selection.filter())?, |Entry { record, start, .. }| {
+        let mut draft = Draft::default();
+        let mut digests = BTreeSet::new();
+        let mut session: Option<(Rc<SessionStart>, Learner)> = None;
+        let status = each(&mut Reader::new(&*store, self.selection.filter())?, |entry| {
+            let start = &entry.start;
             let learner = match &mut session {
-                Some((current, learner)) if Rc::ptr_eq(current, &start) => learner,
+                Some((current, learner)) if Rc::ptr_eq(current, start) => learner,
                 session => {
                     draft.sessions += 1;
-                    let lost = || format!("session {} has lost its first record", text(&record, &["session"]));
-                    &mut session.insert((start.clone(), Learner::new(anchors_of(&start).ok_or_else(lost)?)?)).1
+                    let lost = || format!("session {} has lost its first record", entry.stamp.session);
+                    &mut session.insert((start.clone(), Learner::new(anchors_of(start).ok_or_else(lost)?)?)).1
                 }
             };
-            if digests.insert(text(&record, &["policy_digest"]).to_owned()) {
-                let digest = text(&record, &["policy_digest"]);
+            let digest = &entry.stamp.policy_digest;
+            if digests.insert(digest.clone()) {
                 draft.keep(
                     &stored(&*store, digest)
                         .ok_or_else(|| format!("the policy {digest} cannot be read; run `corral audit verify`"))?,
                     &learner.anchors,
                 )?;
             }
-            draft.add(&record, learner.need(&record));
+            draft.add(&entry.body.fields(), learner.need(&entry));
             Ok(())
         })?;
         if draft.sessions == 0 {
@@ -111,7 +113,11 @@ impl Draft {
                 let path = value.as_str().filter(|path| key.starts_with("filesystem.") && path.starts_with('/'));
                 let value = path
                     .map_or_else(|| inline(value), |path| inline(&anchors.portable(path.as_ref(), ["./", "~/", "/"])));
-                let doubt = value.contains("[REDACTED]").then(|| "it lost a secret; copy it from the policy".into());
+                let doubt = if value.contains("[REDACTED]") {
+                    Some("it lost a secret; copy it from the policy".into())
+                } else {
+                    None
+                };
                 self.lists.entry(key).or_default().insert(value, doubt);
             }
         }
@@ -132,22 +138,23 @@ impl Draft {
         Ok(())
     }
 
-    fn add(&mut self, record: &Record, need: Need) {
-        let tool = Tool::named(text(record, &["tool_name"]));
+    fn add(&mut self, fields: &Fields<'_>, need: Need) {
         match need {
-            Need::Flag(why) => return drop(self.flagged.insert(abridged(&subject(record), 200), why)),
+            Need::Flag(why) => {
+                self.flagged.insert(abridged(&fields.subject(), 200), why);
+            }
             Need::Note(what) => {
-                return drop(self.flagged.insert(what, "Grant it only if the command needs it.".into()));
+                self.flagged.insert(what, "Grant it only if the command needs it.".into());
             }
             Need::Grants(grants, doubt) => {
                 for (key, value) in grants {
                     let known = self.lists.entry(key).or_default().entry(inline(&value)).or_default();
                     *known = known.take().or(doubt.clone());
                 }
+                if let Some(tool) = fields.tool_name.and_then(Tool::named) {
+                    self.lists.entry("permissions.tools").or_default().entry(inline(&tool.name)).or_default();
+                }
             }
-        }
-        if let Some(tool) = tool {
-            self.lists.entry("permissions.tools").or_default().entry(inline(&tool.name)).or_default();
         }
     }
 

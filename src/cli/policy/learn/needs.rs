@@ -3,10 +3,8 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use serde_json::Value;
-
-use crate::audit::{Record, text};
-use crate::cli::audit::Recorded;
+use crate::audit::{Body, Decider, Entry, Event, Fields, Network, NoticeKind, Outcome, Word};
+use crate::cli::audit::{Recorded, incomplete};
 use crate::engine::{Basis, Engine, Verdict};
 use crate::paths::normalize;
 use crate::policy::{Anchors, Error, Mode, Source, Sources, Stack, inline};
@@ -46,19 +44,18 @@ impl Learner {
         Ok(Self { empty: engine(String::new(), &anchors)?, open, anchors })
     }
 
-    pub fn need(&self, record: &Record) -> Need {
-        let field = |name| text(record, &[name]);
-        let was_denied = field("decision") == "deny";
-        // A rule with a key for its name stands for a missing grant. Any other was written to forbid this.
-        let by_rule = field("decided_by") == "policy"
-            && !["", "network.allowed_domains", "filesystem.allow_read"].contains(&field("rule"));
-        if was_denied && (by_rule || !["policy", "nobody"].contains(&field("decided_by"))) {
-            return Need::Flag(format!("It was refused ({}): {}", field("decided_by"), field("reason")));
+    pub fn need(&self, entry: &Entry) -> Need {
+        let fields = entry.body.fields();
+        let was_denied = fields.decision == Some(Word::Known(Outcome::Deny));
+        if was_denied && !lacked_a_grant(&fields) {
+            let decider = fields.decided_by.unwrap_or_default();
+            return Need::Flag(format!("It was refused ({decider}): {}", fields.reason.unwrap_or_default()));
         }
-        let need = match field("event") {
-            "decision" => self.call(record),
-            "network" => connection(record),
-            "notice" if field("kind") == "inferred" => Ok(Need::Note(field("message").into())),
+        let need = match &entry.body {
+            Body::Known(Event::Network(past)) => connection(past),
+            Body::Known(Event::Notice { kind: NoticeKind::Inferred, message }) => Ok(Need::Note(message.clone())),
+            _ if fields.is_call() => self.call(entry),
+            body if fields.is_network() => Err(incomplete(body)),
             _ => Ok(NOTHING),
         };
         match need.unwrap_or_else(Need::Flag) {
@@ -68,8 +65,8 @@ impl Learner {
         }
     }
 
-    fn call(&self, record: &Record) -> Result<Need, String> {
-        let call = Recorded::read(record).or_else(|cause| without_content(record).ok_or(cause))?;
+    fn call(&self, entry: &Entry) -> Result<Need, String> {
+        let call = Recorded::read(entry).or_else(|cause| without_content(&entry.body).ok_or(cause))?;
         let tool = Tool::named(&call.0.tool_name);
         let is_allowed = |engine: &Engine| call.decide(engine, Mode::Default).verdict == Verdict::Allow;
         if is_allowed(&self.empty) || tool.is_some_and(|tool| tool.kind == ToolKind::Question) {
@@ -79,7 +76,8 @@ impl Learner {
         if judged.verdict == Verdict::Deny {
             return Err(judged.reason);
         }
-        let doubt = (judged.verdict == Verdict::Ask && judged.basis == Basis::Uncertain).then_some(judged.reason);
+        let is_uncertain = judged.verdict == Verdict::Ask && judged.basis == Basis::Uncertain;
+        let doubt = if is_uncertain { Some(judged.reason) } else { None };
 
         let is_narrow = |rule: &String| {
             !rule.contains('*') && Rule::parse(rule, &self.anchors).is_ok_and(|rule| !rule.approves_anything())
@@ -96,10 +94,12 @@ impl Learner {
     }
 
     /// Sets of allow rules that could cover a call, best first.
-    fn candidates(&self, recorded: &Recorded, tool: Option<&Tool>) -> Result<Vec<Vec<String>>, String> {
-        let (call, Anchors { workspace, home }) = (&recorded.0, &self.anchors);
+    fn candidates(&self, recorded: &Recorded<'_>, tool: Option<&Tool>) -> Result<Vec<Vec<String>>, String> {
+        let call = recorded.0;
+        let Anchors { workspace, home } = &self.anchors;
         let Some(tool) = tool else { return Ok(vec![vec![call.tool_name.clone()]]) };
-        let (name, subject) = (tool.name, call.tool_input[tool.subject].as_str().unwrap_or_default());
+        let name = tool.name;
+        let subject = call.tool_input[tool.subject].as_str().unwrap_or_default();
         let rules = match tool.kind {
             ToolKind::Shell => {
                 let script = shell::analyze(subject, call.cwd.as_ref(), home);
@@ -117,7 +117,8 @@ impl Learner {
                 let written = normalize(&written);
                 let real = written.to_str().and_then(|path| call.resolved_paths.get(path)).map(Path::new);
                 let rule = |path: &Path| {
-                    let (outside, writes) = (!path.starts_with(workspace), tool.kind == ToolKind::Edit);
+                    let outside = !path.starts_with(workspace);
+                    let writes = tool.kind == ToolKind::Edit;
                     let is_hidden = path.strip_prefix(home).is_ok_and(|below| below.to_string_lossy().starts_with('.'));
                     if outside && (writes || is_hidden || home.starts_with(path) || workspace.starts_with(path)) {
                         return Err("A rule for it would open the host's files there to the whole sandbox.".to_owned());
@@ -140,13 +141,27 @@ impl Learner {
     }
 }
 
+/// Whether a denial came of a missing grant, and not of a rule or a person that meant to forbid this.
+fn lacked_a_grant(denial: &Fields<'_>) -> bool {
+    match denial.decided_by {
+        // A rule with a key for its name stands for a missing grant.
+        Some(Word::Known(Decider::Policy)) => {
+            matches!(denial.rule, None | Some("" | "network.allowed_domains" | "filesystem.allow_read"))
+        }
+        Some(Word::Known(Decider::Nobody)) => true,
+        _ => false,
+    }
+}
+
 /// A file tool's call whose path is whole, whatever became of the text that it wrote.
-fn without_content(record: &Record) -> Option<Recorded> {
-    let tool = Tool::named(text(record, &["tool_name"])).filter(|tool| tool.kind == ToolKind::Edit)?;
-    let path = record.get("tool_input")?[tool.subject].as_str()?;
-    let mut record = record.clone();
-    record.retain(|name, _| name != "cut" && name != "redacted");
-    Recorded::read(&record).ok().filter(|_| !path.contains("[REDACTED]") && !path.ends_with('…'))
+fn without_content(body: &Body) -> Option<Recorded<'_>> {
+    let Body::Known(Event::Decision(call)) = body else { return None };
+    let tool = Tool::named(&call.tool_name).filter(|tool| tool.kind == ToolKind::Edit)?;
+    let path = call.tool_input[tool.subject].as_str()?;
+    if path.contains("[REDACTED]") || path.ends_with('…') {
+        return None;
+    }
+    Some(Recorded(call))
 }
 
 fn public_name(host: &str) -> Result<Host, String> {
@@ -157,14 +172,14 @@ fn public_name(host: &str) -> Result<Host, String> {
     Ok(host)
 }
 
-fn connection(record: &Record) -> Result<Need, String> {
-    if let Some(server) = record.get("mcp_server").and_then(Value::as_str) {
+fn connection(past: &Network) -> Result<Need, String> {
+    if let Some(server) = &past.mcp_server {
         return Err(format!("The MCP server {server} asked for it, so it belongs in that server's table."));
     }
-    if text(record, &["decision"]) == "deny" && record.contains_key("address") {
-        return Err(text(record, &["reason"]).into());
+    if past.decision == Outcome::Deny && past.address.is_some() {
+        return Err(past.reason.clone());
     }
-    let host = public_name(text(record, &["host"]))?;
-    let entry = record.get("port").map_or_else(|| host.to_string(), |port| format!("{host}:{port}"));
+    let host = public_name(&past.host)?;
+    let entry = past.port.map_or_else(|| host.to_string(), |port| format!("{host}:{port}"));
     Ok(Need::Grants(vec![("network.allowed_domains", entry)], None))
 }

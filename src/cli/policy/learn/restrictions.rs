@@ -84,7 +84,9 @@ impl Restrictions {
         // Under a lock, a list that is written out would let a client choose a mode that makes the rules moot.
         let loosest = if self.values.contains_key("locked") { mode } else { Mode::Auto };
         modes.retain(|allowed| allowed.is_within(loosest));
-        modes.extend((!modes.contains(&mode)).then_some(mode));
+        if !modes.contains(&mode) {
+            modes.push(mode);
+        }
         let others = self.values.iter().filter(|(name, _)| *name != MODES);
         let first = [("permissions.mode".into(), inline(&mode)), (MODES.into(), inline(&modes))];
         first.into_iter().chain(others.map(|(name, value)| (name.clone(), inline(value)))).collect()
@@ -100,7 +102,9 @@ fn intersection(one: &Value, other: &Value) -> Value {
     let mut both = Vec::new();
     for (list, bound) in [(one, other), (other, one)] {
         for name in words(list).filter(|name| words(bound).any(|pattern| Wildcard::new(pattern).matches(name))) {
-            both.extend((!both.contains(&name)).then_some(name));
+            if !both.contains(&name) {
+                both.push(name);
+            }
         }
     }
     both.into()

@@ -7,7 +7,8 @@ use std::path::{Path, PathBuf};
 use serde_json::Value;
 
 use super::run::Obstacle;
-use crate::audit::{Redactor, is_secret_name};
+use crate::audit::Redactor;
+use crate::audit::secret_names::has_secret_word;
 use crate::claude::frames::{items, text};
 use crate::claude::hooks::{Hook, Kind};
 use crate::claude::layers::Layered;
@@ -21,9 +22,6 @@ use crate::shell;
 /// Variables that describe the caller's desktop or shell, or load code. They would mislead a program in a sandbox.
 const OF_THE_HOST: &str = "PWD OLDPWD SHLVL TMPDIR TMP TEMP DISPLAY WAYLAND_DISPLAY TMUX* SSH_* GPG_* DBUS_* LD_* \
     XDG_RUNTIME_DIR XDG_CACHE_HOME CORRAL_* *_PROXY *_proxy";
-/// The parts of a variable's name that mark it as a secret.
-const SECRET_PARTS: &str =
-    "KEY KEYS APIKEY TOKEN SECRET PASS PASSWORD PASSWD PWD PAT AUTH SESSION CREDENTIALS WEBHOOK DSN";
 /// The variables by which an interpreter finds a hook's modules.
 const MODULE_PATHS: [&str; 4] = ["PYTHONPATH", "NODE_PATH", "RUBYLIB", "PERL5LIB"];
 
@@ -226,8 +224,5 @@ fn loopback_ports(text: &str, policy: &Policy) -> BTreeSet<u16> {
 }
 
 fn is_secret(name: &str, value: &str) -> bool {
-    let upper = name.to_uppercase();
-    is_secret_name(name)
-        || upper.split('_').any(|part| SECRET_PARTS.split_whitespace().any(|secret| part == secret))
-        || Redactor::default().text(value) != value
+    has_secret_word(name) || Redactor::default().text(value) != value
 }
