@@ -7,6 +7,7 @@ mod control;
 mod daemon;
 mod doctor;
 mod launch;
+mod listings;
 mod manuals;
 mod notify;
 mod overlay;

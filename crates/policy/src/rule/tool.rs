@@ -139,8 +139,8 @@ pub fn mangled(server: &str) -> String {
 fn the_log_names_a_call_by_the_field_that_rules_match() {
     for tool in TOOLS {
         if matches!(tool.kind, ToolKind::Shell | ToolKind::Read | ToolKind::Edit | ToolKind::Fetch) {
-            let record = serde_json::json!({"tool_name": tool.name, "tool_input": {tool.subject: "x"}});
-            assert_eq!(crate::audit::subject(record.as_object().unwrap()), format!("{} x", tool.name));
+            let input = serde_json::json!({tool.subject: "x"});
+            assert_eq!(crate::audit::call_subject(tool.name, &input), format!("{} x", tool.name));
         }
     }
 }
