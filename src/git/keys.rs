@@ -76,7 +76,7 @@ fn has_credentials(entry: &Entry) -> bool {
 }
 
 fn has_secret_name(entry: &Entry) -> bool {
-    ["token", "key", "secret", "pass", "auth", "webhook"].iter().any(|word| entry.key.name.contains(word))
+    crate::audit::secret_names::mentions_secret(&entry.key.name)
 }
 
 /// Whether a job may see this entry of the user's own configuration.

@@ -10,8 +10,6 @@ use super::model::*;
 use super::values::{CpuShare, RuleText, Size, Span};
 use crate::printing::printable;
 
-/// Words that mark a variable's value as one to keep out of listings and logs.
-const SECRET_WORDS: [&str; 6] = ["AUTH", "CREDENTIAL", "KEY", "PASS", "SECRET", "TOKEN"];
 const HIDDEN: &str = "(hidden)";
 
 /// `value` as TOML on one line, in which no character can act on a terminal.
@@ -237,8 +235,7 @@ impl Listing {
 
 /// The value of a variable or header, unless its name marks it as a secret and it is not a `${…}` reference.
 fn shown<'a>(name: &str, value: &'a str) -> &'a str {
-    let name = name.to_uppercase();
-    if SECRET_WORDS.iter().any(|word| name.contains(word)) && !value.contains("${") { HIDDEN } else { value }
+    if crate::audit::secret_names::mentions_secret(name) && !value.contains("${") { HIDDEN } else { value }
 }
 
 impl Policy {
