@@ -81,7 +81,7 @@ pub async fn run(
     }
     let reader = spawn_local(relay.clone().read_cli(output));
     let diagnostics = spawn_local(pass_on_errors(errors, filter_if(io::stderr().is_terminal())));
-    orders::obey(session, Some(relay.clone()));
+    orders::obey(session, Some(super::steering::through(relay.clone())));
 
     let ending = lifetime::wait(session, &agent.enclosure, &process, None).await;
     session.sandboxes.each(crate::sandbox::Sandbox::end);
