@@ -54,10 +54,11 @@ impl CommandPattern {
     pub fn program(&self) -> Option<&str> {
         let mut words = self.forms.iter().map(|form| match form.head().split_once(' ') {
             Some((word, _)) => Some(word),
-            None => form.is_literal().then(|| form.head()),
+            None if form.is_literal() => Some(form.head()),
+            None => None,
         });
         let first = words.next()?;
-        first.filter(|_| words.all(|word| word == first))
+        if words.all(|word| word == first) { first } else { None }
     }
 
     /// Whether the pattern starts with a program's name, and `word` could be that name.

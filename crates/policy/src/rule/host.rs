@@ -65,7 +65,7 @@ impl Host {
                     !label.is_empty() && label.bytes().all(|c| c.is_ascii_alphanumeric() || b"-_*".contains(&c))
                 };
                 let valid = name.len() <= LONGEST_NAME && name.split('.').all(is_label);
-                valid.then(|| Self::Name(name.to_owned())).ok_or_else(invalid)
+                if valid { Ok(Self::Name(name.to_owned())) } else { Err(invalid()) }
             }
         }
     }

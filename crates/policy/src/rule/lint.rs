@@ -44,33 +44,39 @@ fn lint(kind: LintKind, cause: impl Into<String>, remedy: impl Into<String>) -> 
     Lint { kind, cause: cause.into(), remedy: remedy.into() }
 }
 
-fn dead(cause: impl Into<String>, remedy: impl Into<String>) -> Lint {
+fn never_matches(cause: impl Into<String>, remedy: impl Into<String>) -> Lint {
     lint(LintKind::NeverMatches, cause, remedy)
 }
 
 pub(super) fn subject_as_parameter(tool: &Tool) -> Lint {
-    dead(format!("`{}` cannot be tested as a parameter", tool.subject), format!("leave out `{}:`", tool.subject))
+    never_matches(
+        format!("`{}` cannot be tested as a parameter", tool.subject),
+        format!("leave out `{}:`", tool.subject),
+    )
 }
 
 pub(super) fn bad_domain(error: Option<HostError>) -> Lint {
     let cause = error.map_or_else(|| "WebFetch rules test the host only".to_owned(), |error| error.to_string());
-    dead(cause, "write `WebFetch(domain:example.com)`")
+    never_matches(cause, "write `WebFetch(domain:example.com)`")
 }
 
 pub(super) fn needless_specifier(tool: &str) -> Lint {
-    dead(format!("`{tool}` takes no specifier except `field:value`"), format!("write `{tool}` alone"))
+    never_matches(format!("`{tool}` takes no specifier except `field:value`"), format!("write `{tool}` alone"))
 }
 
 pub(super) fn stray_character(stray: char) -> Lint {
     let cause = format!("it holds the character U+{:04X}, which is matched literally", u32::from(stray));
-    dead(cause, "type the rule again with plain spaces, quotes and hyphens")
+    never_matches(cause, "type the rule again with plain spaces, quotes and hyphens")
 }
 
 pub(super) fn foreign_path(text: &str) -> Option<Lint> {
     if matches!(text.as_bytes(), [drive, b':', b'/' | b'\\', ..] if drive.is_ascii_alphabetic()) {
-        return Some(dead("this is a Windows path", "write `//absolute`, `~/home` or `/workspace` paths"));
+        return Some(never_matches("this is a Windows path", "write `//absolute`, `~/home` or `/workspace` paths"));
     }
-    text.starts_with('!').then(|| dead("a rule cannot have exceptions", "narrow the other rule instead"))
+    if text.starts_with('!') {
+        return Some(never_matches("a rule cannot have exceptions", "narrow the other rule instead"));
+    }
+    None
 }
 
 impl Rule {
@@ -130,19 +136,22 @@ impl Rule {
             Some(tool) => format!("write `{}`", tool.name),
             None => "remove the rule, unless a newer Claude Code has this tool".to_owned(),
         };
-        Some(dead(format!("no known tool on Linux is called `{}`", self.tool), remedy))
+        Some(never_matches(format!("no known tool on Linux is called `{}`", self.tool), remedy))
     }
 
     fn cannot_approve(&self) -> Lint {
         match &self.specifier {
-            Specifier::Parameter { .. } => dead("a `field:value` rule cannot approve a call", "move it to ask or deny"),
-            Specifier::Path { access, .. } => dead(
+            Specifier::Parameter { .. } => {
+                never_matches("a `field:value` rule cannot approve a call", "move it to ask or deny")
+            }
+            Specifier::Path { access, .. } => never_matches(
                 format!("a path is not approved by a `{}` rule", self.tool),
                 if *access == super::Access::Read { "write `Read(…)`" } else { "write `Edit(…)`" },
             ),
-            _ => {
-                dead("a wildcard in an allow rule's tool name must follow `mcp__SERVER__`", "name each tool or server")
-            }
+            _ => never_matches(
+                "a wildcard in an allow rule's tool name must follow `mcp__SERVER__`",
+                "name each tool or server",
+            ),
         }
     }
 
@@ -151,24 +160,30 @@ impl Rule {
         let first = |path: &'_ str, names: &[&str]| path.split('/').next().is_some_and(|name| names.contains(&name));
         let tool = &self.tool;
         if written.contains('{') && written.contains(',') {
-            Some(dead("braces are matched literally in a path", "write one rule for each alternative"))
+            Some(never_matches("braces are matched literally in a path", "write one rule for each alternative"))
         } else if written.split('/').any(is_variable) {
-            Some(dead("variables are not expanded in a path", "write `~/` for the home directory"))
+            Some(never_matches("variables are not expanded in a path", "write `~/` for the home directory"))
         } else if written.starts_with('~') && written.contains('/') && !written.starts_with("~/") {
-            Some(dead("`~name` is not expanded in a path", "write `~/` for your home, or `//` before an absolute path"))
+            Some(never_matches(
+                "`~name` is not expanded in a path",
+                "write `~/` for your home, or `//` before an absolute path",
+            ))
         } else if written.starts_with(['"', '\'', '`']) {
-            Some(dead("quotes are matched literally in a path", "leave them out"))
+            Some(never_matches("quotes are matched literally in a path", "leave them out"))
         } else if written.ends_with(":*") {
-            Some(dead("`:*` is for commands, and is matched literally in a path", "end it with `*` or `/**`"))
+            Some(never_matches("`:*` is for commands, and is matched literally in a path", "end it with `*` or `/**`"))
         } else if written.split('\\').skip(1).any(|name| name.starts_with(char::is_alphanumeric)) {
-            Some(dead("a backslash does not separate directories", "write `/`"))
+            Some(never_matches("a backslash does not separate directories", "write `/`"))
         } else if written.strip_prefix('/').is_some_and(|path| first(path, AT_ROOT)) {
             let remedy = format!("write `{tool}(/{written})` for the absolute path");
             Some(lint(LintKind::Misanchored, "one leading slash means the workspace", remedy))
         } else {
             let path = written.trim_start_matches("**/");
+            if !first(path, AT_HOME) {
+                return None;
+            }
             let remedy = format!("add `{tool}(~/{path})` for the home directory");
-            first(path, AT_HOME).then(|| lint(LintKind::MissesHome, "it matches only inside the workspace", remedy))
+            Some(lint(LintKind::MissesHome, "it matches only inside the workspace", remedy))
         }
     }
 }
@@ -182,9 +197,12 @@ fn is_variable(name: &str) -> bool {
 fn no_such_program(pattern: &CommandPattern) -> Option<Lint> {
     let program = pattern.head().split(' ').next()?;
     if program.starts_with('^') {
-        Some(dead("a rule is not a regular expression", "leave out `^`, and write `*` for any text"))
+        Some(never_matches("a rule is not a regular expression", "leave out `^`, and write `*` for any text"))
     } else if program.len() > 1 && program.contains(':') && !program.contains(['=', '/', '(']) {
-        Some(dead("a colon is matched literally, except in a final `:*`", "write a space after the program's name"))
+        Some(never_matches(
+            "a colon is matched literally, except in a final `:*`",
+            "write a space after the program's name",
+        ))
     } else {
         None
     }
@@ -196,11 +214,17 @@ fn not_one_command(text: &str, pattern: &CommandPattern) -> Option<Lint> {
     if pattern.is_exact() && first.is_none() {
         None
     } else if let Some(keyword) = first {
-        Some(dead(format!("`{keyword}` is shell grammar, not a command"), "allow the commands inside it instead"))
+        Some(never_matches(
+            format!("`{keyword}` is shell grammar, not a command"),
+            "allow the commands inside it instead",
+        ))
     } else {
         let compound = [" | ", " || ", " && ", "; ", "\n"].iter().any(|operator| head.contains(operator))
             && !text.contains(['"', '\'']);
-        compound.then(|| dead("each command of a line is approved by itself", "write one rule for each command"))
+        if !compound {
+            return None;
+        }
+        Some(never_matches("each command of a line is approved by itself", "write one rule for each command"))
     }
 }
 

@@ -252,7 +252,7 @@ fn tool_pattern(name: &str) -> Option<String> {
         return Some(format!("mcp__{rest}{}", if whole_server { "__*" } else { "" }));
     }
     let valid = !name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric() || "_-*".contains(c));
-    valid.then(|| current_name(name).to_owned())
+    if valid { Some(current_name(name).to_owned()) } else { None }
 }
 
 impl Specifier {

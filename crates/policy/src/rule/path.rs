@@ -70,9 +70,9 @@ impl PathPattern {
                 }
                 "**" if pattern.rest.last() == Some(&Segment::AnyDepth) => {}
                 "**" => pattern.rest.push(Segment::AnyDepth),
-                _ => match unescaped(name).filter(|_| pattern.rest.is_empty()) {
-                    Some(name) => pattern.prefix.push(name),
-                    None => pattern.rest.push(Segment::Name(name.to_owned())),
+                _ => match unescaped(name) {
+                    Some(literal) if pattern.rest.is_empty() => pattern.prefix.push(literal),
+                    _ => pattern.rest.push(Segment::Name(name.to_owned())),
                 },
             }
         }
@@ -104,7 +104,14 @@ impl PathPattern {
 
     /// The match in which every `**` is empty, if there is no other wildcard.
     pub fn nearest_match(&self) -> Option<PathBuf> {
-        self.names().try_fold(self.prefix.clone(), |path, name| (!is_glob(name)).then(|| path.join(name)))
+        let mut path = self.prefix.clone();
+        for name in self.names() {
+            if is_glob(name) {
+                return None;
+            }
+            path.push(name);
+        }
+        Some(path)
     }
 
     /// A name that every match has among its own or its directories', for filing the pattern under.
@@ -143,7 +150,8 @@ impl PathPattern {
         let mut expanded = PathBuf::new();
         for ours in &self.prefix {
             let Some(name) = theirs.next() else { return false };
-            let (pattern, literal) = (name.to_string_lossy(), ours.to_string_lossy());
+            let pattern = name.to_string_lossy();
+            let literal = ours.to_string_lossy();
             let hidden = literal.starts_with('.') && !pattern.starts_with('.');
             if name != ours && (hidden || !glob_matches(&pattern, &literal)) {
                 return false;
@@ -201,7 +209,8 @@ impl PathPattern {
 
 /// The one name that `glob` matches, if it has no wildcard.
 fn unescaped(glob: &str) -> Option<String> {
-    let (mut name, mut chars) = (String::new(), glob.chars());
+    let mut name = String::new();
+    let mut chars = glob.chars();
     while let Some(c) = chars.next() {
         name.push(match c {
             '\\' => chars.next().unwrap_or(c),
@@ -222,10 +231,13 @@ impl fmt::Display for PathPattern {
         let escape = |text: String, special: &&str| text.replace(special, &format!("\\{special}"));
         let prefix = ["\\", "*", "?", "["].iter().fold(self.prefix.to_string_lossy().into_owned(), escape);
         f.write_str(if self.rest.is_empty() { &prefix } else { prefix.trim_end_matches('/') })?;
-        self.rest.iter().try_for_each(|segment| match segment {
-            Segment::AnyDepth => f.write_str("/**"),
-            Segment::Name(glob) => write!(f, "/{glob}"),
-        })
+        for segment in &self.rest {
+            match segment {
+                Segment::AnyDepth => f.write_str("/**")?,
+                Segment::Name(glob) => write!(f, "/{glob}")?,
+            }
+        }
+        Ok(())
     }
 }
 

@@ -60,7 +60,8 @@ proptest! {
         pattern in joined(&["a", "b", "ab", "/", "*", "**", "?", "[", "]", "[ab]", "\\", " ", " *", "'", "é"], 5),
         texts in prop::collection::vec(joined(&["a", "b", "ab", "/", "*", "[", "]", "\\", " ", "'", "é"], 4), 200),
     ) {
-        let (command, path) = (CommandPattern::new(&pattern), PathPattern::from_plain(&format!("/d/{pattern}"), &Anchors::example()));
+        let command = CommandPattern::new(&pattern);
+        let path = PathPattern::from_plain(&format!("/d/{pattern}"), &Anchors::example());
         for text in texts {
             prop_assert!(command.sketch().is_within(Sketch::of(&text)) || !command.matches(&text));
             let text = format!("/d/{text}");

@@ -1,6 +1,6 @@
 //! Claude Code's built-in tools, and what a call to each one does.
 
-/// What a tool does, which settles how its calls are judged and what its rules' specifiers mean.
+/// What a tool does, which determines how its calls are judged and what its rules' specifiers mean.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ToolKind {
     /// Runs shell text.

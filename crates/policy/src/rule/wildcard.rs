@@ -69,8 +69,7 @@ pub fn is_glob(name: &str) -> bool {
 }
 
 /// Matches one file name against a glob with `*`, `?`, `[set]` and backslash escapes.
-pub fn glob_matches(glob: &str, name: &str) -> bool {
-    let (mut glob, mut name) = (glob, name);
+pub fn glob_matches(mut glob: &str, mut name: &str) -> bool {
     let mut last_star = None;
     loop {
         if let Some(after) = glob.strip_prefix('*') {

@@ -109,6 +109,33 @@ fn a_case_may_end_a_subshell() {
     }
 }
 
+/// Whether bash takes `text` for valid syntax. It runs none of it.
+fn is_valid_to_bash(text: &str) -> bool {
+    let mut bash = std::process::Command::new("/bin/bash");
+    bash.args(["--norc", "-n", "-c", text]).env_clear().stdin(Stdio::null()).output().unwrap().status.success()
+}
+
+#[test]
+fn the_grammar_accepts_and_refuses_what_bash_does() {
+    #[rustfmt::skip]
+    let texts = [
+        "", "\n\n", ";", "m1;", "m1;;", "m1; ;", "m1 &", "m1 & ;", "m1 & m2", "m1 &&", "m1 &&\n\nm2", "&& m1", "m1 |",
+        "m1 |\nm2", "m1 |& m2", "m1 | | m2", "m1 | ! m2", "! ! m1", "!", "!; m1", "! && m1", "( ! )", "( )", "(m1", "m1)",
+        "(m1) m2", "(m1) (m2)", "(m1) >f", "{ }", "{ m1 }", "{ m1; }", "{ m1 & }", "{ (m1) }", "{ m1; } }", "{ m1; )",
+        "[[ a ]] m1", "{ [[ a ]] }", "if [[ a ]] then m1; fi", "while (( 0 )) do m1; done", "if m1; then fi",
+        "if then m1; fi", "if m1; then m2; elif m3; then m4; else m5; fi", "if m1; then m2; else fi",
+        "if m1; then m2; else m3; elif m4; then m5; fi", "if m1; then m2; done", "until m1; do m2; done <f",
+        "while m1; do done", "for v do m1; done", "for v in a\n\ndo m1; done", "for v in a; m1; done",
+        "for v in a & do m1; done", "for ((;;)) do m1; done", "select v in a; do m1; done", "case a in esac",
+        "case a in a) esac", "case a in a) ;; b) m1;& c) m2;;& esac", "case a in a) m1; b) m2;; esac",
+        "case a in a m1;; esac", "case a a) m1;; esac", "case a in a) m1;; ;; esac", "case a in a) m1;;", "f()", "f() m1",
+        "f()\n{ m1; } >f", "f() (m1)", "function f { m1; }", "function f() if m1; then m2; fi", "f() g() { m1; }",
+    ];
+    for text in texts {
+        assert_eq!(analyzed(text).gap.is_none(), is_valid_to_bash(text), "{text:?}");
+    }
+}
+
 proptest! {
     #![proptest_config(crate::seeded(300))]
 

@@ -76,14 +76,20 @@ impl Command {
     pub fn files(&self) -> Vec<FileUse<'_>> {
         let mut files = Vec::new();
         for (access, file) in self.named_files() {
-            let (word, is_certain) = (file.word, file.word.kind <= WordKind::Glob);
-            let path = file.values().next().filter(|_| is_certain).and_then(|name| self.locate(name));
+            let word = file.word;
+            let is_certain = word.kind <= WordKind::Glob;
+            let path = if is_certain { file.values().next().and_then(|name| self.locate(name)) } else { None };
             files.push(FileUse { access, word, path, guessed: false });
+            let guess = |path| FileUse { access, word, path: Some(path), guessed: true };
             for name in file.values() {
-                let here = self.locate(name).filter(|_| !is_certain);
-                let there = self.fallback_cwd.as_ref().filter(|_| Path::new(name).is_relative());
-                let guesses = here.into_iter().chain(there.map(|cwd| cwd.join(name)));
-                files.extend(guesses.map(|path| FileUse { access, word, path: Some(path), guessed: true }));
+                if !is_certain && let Some(path) = self.locate(name) {
+                    files.push(guess(path));
+                }
+                if Path::new(name).is_relative()
+                    && let Some(cwd) = &self.fallback_cwd
+                {
+                    files.push(guess(cwd.join(name)));
+                }
             }
         }
         files
@@ -113,7 +119,7 @@ impl Program {
 
     fn only_filters(&self, arguments: &Arguments<'_>) -> bool {
         let Some(language) = self.language else { return true };
-        let operand = arguments.operands.first().filter(|_| !arguments.has(&self.instead));
+        let operand = if arguments.has(&self.instead) { None } else { arguments.operands.first() };
         arguments.values(&self.instead).chain(operand.map(|word| Value::whole(word))).all(|script| match language {
             _ if script.word.kind != WordKind::Literal => false,
             Language::Sed => filters::sed_only_filters(script.text()),
@@ -124,7 +130,8 @@ impl Program {
     fn name_files<'a>(&self, arguments: &Arguments<'a>, files: &mut Vec<(Access, Value<'a>)>) {
         files.extend(arguments.values(&self.reads).map(|file| (Access::Read, file)));
         files.extend(arguments.values(&self.writes).map(|file| (Access::Write, file)));
-        let (subjects, in_place) = (self.subjects(arguments), arguments.has(&self.in_place));
+        let subjects = self.subjects(arguments);
+        let in_place = arguments.has(&self.in_place);
         // With `cp -t DIRECTORY`, the last operand is one more source.
         let target = subjects.len().checked_sub(1).filter(|&last| last > 0 && !arguments.has(&self.writes));
         for (index, word) in subjects.iter().enumerate() {

@@ -3,12 +3,12 @@
 use std::ops::Range;
 use std::rc::Rc;
 
-use super::lexer::Block;
-use super::quoting::{Expansion, Piece, RawWord, holds_substitution, is_name_character};
+use super::quoting::{holds_substitution, is_name_character};
+use super::tokens::{Block, Expansion, Piece, RawWord};
+use super::variables::MAX_GUESSES;
 use super::walk::Walker;
 use super::{Assignment, Gap, Word, WordKind};
 
-pub const MAX_GUESSES: usize = 32;
 /// No path is longer.
 pub const MAX_GUESS_BYTES: usize = 4096;
 /// Braces after this many in one word are past the limit.
@@ -38,7 +38,9 @@ impl Word {
     /// A value that may be any of `words`.
     pub(super) fn any_of(words: &[Self]) -> Self {
         let mut any = Self::guessed(Vec::new());
-        words.iter().for_each(|word| any.inherit(word));
+        for word in words {
+            any.inherit(word);
+        }
         let values = words.iter().flat_map(Self::values);
         if words.iter().all(|word| !word.values().is_empty()) && values.clone().count() <= MAX_GUESSES {
             any.guesses = values.cloned().collect();
@@ -78,7 +80,7 @@ pub fn split_assignment(text: &str) -> Option<(&str, usize)> {
     let (name, rest) = text.split_at(text.find(|c| !is_name_character(c))?);
     let rest = if rest.starts_with('[') { &rest[rest.find("]=").or_else(|| rest.find("]+="))? + 1..] } else { rest };
     let value = rest.strip_prefix('=').or_else(|| rest.strip_prefix("+="))?;
-    name.starts_with(|c: char| !c.is_ascii_digit()).then_some((name, text.len() - value.len()))
+    if name.starts_with(|c: char| !c.is_ascii_digit()) { Some((name, text.len() - value.len())) } else { None }
 }
 
 impl Walker<'_> {
@@ -92,8 +94,11 @@ impl Walker<'_> {
             self.note(Gap::TooMany);
             return vec![self.join(&fragments.iter().collect::<Vec<_>>())];
         }
-        let (mut words, mut unfinished) = (Vec::new(), vec![fragments.iter().collect::<Vec<_>>()]);
-        while let Some(next) = unfinished.pop().filter(|next| self.afford(next.len() * MAX_BRACES)) {
+        let mut words = Vec::new();
+        let mut unfinished = vec![fragments.iter().collect::<Vec<_>>()];
+        while let Some(next) = unfinished.pop()
+            && self.afford(next.len() * MAX_BRACES)
+        {
             match brace_group(&next) {
                 // Each alternative is a copy of the word.
                 Some(marks) if !self.afford(marks.len() * next.len()) => {}
@@ -220,7 +225,8 @@ impl Walker<'_> {
     }
 
     fn parameter(&mut self, name: &str, operand: &RawWord) -> Word {
-        let (mut word, operand) = (self.variable(name), self.expand_one(operand));
+        let mut word = self.variable(name);
+        let operand = self.expand_one(operand);
         let operator = operand.text.strip_prefix(':').unwrap_or(&operand.text);
         let alternative = || operand.tail(operand.text.len() - operator.len() + 1);
         if operator.starts_with('+') {
@@ -282,7 +288,9 @@ impl Walker<'_> {
         };
         let prefix = offset..offset + 1 + user.len();
         word.guesses.retain(|guess| guess.get(prefix.clone()) == word.text.get(prefix.clone()));
-        word.guesses.iter_mut().for_each(|guess| guess.replace_range(prefix.clone(), &directory));
+        for guess in &mut word.guesses {
+            guess.replace_range(prefix.clone(), &directory);
+        }
         word.kind = if word.guesses.is_empty() { WordKind::Dynamic } else { word.kind.max(kind) };
     }
 }
@@ -301,7 +309,10 @@ fn tilde_offset(text: &str) -> Option<usize> {
 /// The first value of the `{1..9}` whose inside is at `index`.
 fn sequence_start<'a>(fragments: &[&'a Fragment], index: usize) -> Option<&'a str> {
     let [open, inside, close] = fragments.get(index.checked_sub(1)?..index + 2)? else { return None };
-    let (start, _) = (open.is("{") && inside.is_bare && close.is("}")).then(|| inside.word.text.split_once(".."))??;
+    if !(open.is("{") && inside.is_bare && close.is("}")) {
+        return None;
+    }
+    let (start, _) = inside.word.text.split_once("..")?;
     Some(start)
 }
 
@@ -317,7 +328,11 @@ fn guesses(fragments: &[&Fragment]) -> Vec<String> {
             return Vec::new();
         }
         match values {
-            [value] => guesses.iter_mut().for_each(|guess| guess.push_str(value)),
+            [value] => {
+                for guess in &mut guesses {
+                    guess.push_str(value);
+                }
+            }
             _ => guesses = guesses.iter().flat_map(|head| values.iter().map(move |v| format!("{head}{v}"))).collect(),
         }
     }
@@ -332,7 +347,9 @@ fn brace_group(fragments: &[&Fragment]) -> Option<Vec<usize>> {
         if fragment.is("{") {
             open.push(vec![index]);
         } else if fragment.is(",") {
-            open.last_mut().into_iter().for_each(|marks| marks.push(index));
+            if let Some(marks) = open.last_mut() {
+                marks.push(index);
+            }
         } else if fragment.is("}")
             && let Some(mut marks) = open.pop()
             && marks.len() > 1

@@ -39,7 +39,9 @@ fn skip_delimited(rest: &mut Chars<'_>, delimiter: char, is_regex: bool) -> bool
     while let Some(c) = rest.next() {
         match c {
             _ if c == delimiter => return true,
-            '\\' => drop(rest.next()),
+            '\\' => {
+                rest.next();
+            }
             '[' if is_regex && !skip_brackets(rest) => return false,
             _ => {}
         }

@@ -2,29 +2,17 @@
 
 use std::rc::Rc;
 
-use brush_parser::ast;
-
 use super::Command;
-use super::lexer::Block;
-use super::quoting::RawWord;
-use super::walk::Walker;
-
-/// A function's body, with what its tokens refer to.
-pub struct Function {
-    body: ast::FunctionBody,
-    block: Rc<Block>,
-    here_documents: Rc<[RawWord]>,
-}
+use super::parser::Compound;
+use super::tokens::Block;
+use super::walk::{Function, Walker};
 
 impl Walker<'_> {
-    pub fn define(&mut self, block: &Rc<Block>, token: &str, body: &ast::FunctionBody) {
+    pub fn define(&mut self, block: &Rc<Block>, name: &str, body: &Rc<Compound>) {
         self.script.defines_functions = true;
-        let name = token.strip_prefix('(').and_then(|rest| rest.strip_suffix(')'));
-        if let Some(name) = name
-            && self.is_restricted.is_some()
-        {
+        if self.is_restricted.is_some() {
             let function =
-                Function { body: body.clone(), block: Rc::clone(block), here_documents: Rc::clone(&self.bodies) };
+                Function { body: Rc::clone(body), block: Rc::clone(block), here_documents: Rc::clone(&self.bodies) };
             self.definitions.insert(name.to_owned(), function);
         }
     }
@@ -37,7 +25,7 @@ impl Walker<'_> {
         self.set_arguments(&command.words);
         let end = self.variables.mark();
         let outer = std::mem::replace(&mut self.bodies, Rc::clone(&function.here_documents));
-        self.perhaps(|walker| walker.redirected(&function.block, &function.body.0, function.body.1.as_ref()));
+        self.perhaps(|walker| walker.compound(&function.block, &function.body));
         self.bodies = outer;
         self.variables.undo_between(start, end);
         self.definitions.entry(command.program().to_owned()).or_insert(function);

@@ -1,76 +1,14 @@
-//! Cuts shell text into operators, reserved words and whole simple commands, for brush-parser's grammar to arrange.
-//!
-//! brush-parser 0.4's own tokenizer cannot be given an agent's text: it panics on `99999999999>x`, has no limit on
-//! depth, refuses a `)` in a here-document inside `$()`, and lets its grammar take `( (x) )` for arithmetic. So the
-//! grammar sees only the tokens made here, in which an [`Item`] is one word: its index.
+//! Cuts shell text into operators, reserved words and whole simple commands, for `parser` to arrange.
 
-use std::sync::LazyLock;
-
-use brush_parser::{SourceSpan, Token};
-
-use super::quoting::{Piece, RawWord};
-use super::{Gap, MAX_COMMANDS, MAX_DEPTH};
-
-/// The grammar reads the last arm of a `case` twice, so its time doubles with each level.
-const CASE_DEPTH: usize = MAX_DEPTH / 5;
+use super::cursor::{Lexer, Pending, Shared, is_delimiter};
+use super::tokens::{Block, Item, Piece, RawWord, Redirection};
+use super::{Gap, MAX_COMMANDS};
 
 const RESERVED: &[&str] = &[
     "!", "{", "}", "[[", "case", "coproc", "do", "done", "elif", "else", "esac", "fi", "for", "function", "if",
     "select", "then", "until", "while",
 ];
 const REDIRECTIONS: &[&str] = &["<<<", "<<-", "&>>", "<<", "<&", "<>", ">>", ">&", ">|", "&>", "<", ">"];
-
-/// A list of commands: the whole text, or the inside of a substitution.
-#[derive(Debug, Default)]
-pub struct Block {
-    pub tokens: Vec<Token>,
-    pub items: Vec<Item>,
-}
-
-/// A simple command, or the words that a compound command expands.
-#[derive(Debug, Default)]
-pub struct Item {
-    /// Expanded but not run: the header of `for` or `case`, a pattern, and the inside of `[[ ]]` or `(( ))`.
-    pub operands: Vec<RawWord>,
-    /// The variable of a `for` loop.
-    pub variable: Option<String>,
-    pub words: Vec<RawWord>,
-    pub redirections: Vec<Redirection>,
-}
-
-#[derive(Debug)]
-pub enum Redirection {
-    File(&'static str, RawWord),
-    /// An index into the bodies that [`lex`] returns.
-    HereDocument(usize),
-}
-
-/// A here-document whose body starts after the next line break.
-pub struct Pending {
-    pub index: usize,
-    pub delimiter: String,
-    pub quoted: bool,
-    pub strip_tabs: bool,
-}
-
-/// What the lexers of one text and of its backquotes and here-documents have in common.
-#[derive(Default)]
-pub struct Shared {
-    pub bodies: Vec<RawWord>,
-    pub gap: Option<Gap>,
-    pub depth: usize,
-    pub items: usize,
-    /// How often `((` turned out to open two subshells and was read again.
-    pub rereads: usize,
-}
-
-pub struct Lexer<'a> {
-    /// The text that is still to be read.
-    pub rest: &'a str,
-    pub shared: &'a mut Shared,
-    pub pending: Vec<Pending>,
-    pub in_substitution: bool,
-}
 
 /// Reads `text`, which is already `depth` levels deep. After an error, the block holds what came before it.
 pub fn lex(text: &str, depth: usize) -> (Block, Vec<RawWord>, Option<Gap>) {
@@ -79,104 +17,7 @@ pub fn lex(text: &str, depth: usize) -> (Block, Vec<RawWord>, Option<Gap>) {
     (block, shared.bodies, shared.gap)
 }
 
-impl Block {
-    fn operator(&mut self, text: &str) {
-        self.tokens.push(Token::Operator(text.to_owned(), nowhere()));
-    }
-
-    fn reserved(&mut self, text: &str) {
-        self.tokens.push(Token::Word(text.to_owned(), nowhere()));
-    }
-
-    fn item(&mut self, item: Item) {
-        self.reserved(&format!("#{}", self.items.len()));
-        self.items.push(item);
-    }
-
-    /// The item for which the grammar saw `word`.
-    pub fn lookup(&self, word: &str) -> Option<&Item> {
-        self.items.get(word.strip_prefix('#')?.parse::<usize>().ok()?)
-    }
-}
-
-fn nowhere() -> SourceSpan {
-    static SPAN: LazyLock<SourceSpan> = LazyLock::new(SourceSpan::default);
-    SPAN.clone()
-}
-
-pub fn is_delimiter(c: char) -> bool {
-    matches!(c, ' ' | '\t' | '\n' | ';' | '&' | '|' | '(' | ')' | '<' | '>')
-}
-
-/// The levels that a compound command counts for.
-fn weight(closer: &str) -> usize {
-    if closer == "esac" { CASE_DEPTH } else { 1 }
-}
-
-impl<'a> Lexer<'a> {
-    pub fn new(rest: &'a str, shared: &'a mut Shared) -> Self {
-        Self { rest, shared, pending: Vec::new(), in_substitution: false }
-    }
-
-    /// Records `gap` and stops reading.
-    pub fn fail(&mut self, gap: Gap) {
-        gap.record(&mut self.shared.gap);
-        self.rest = "";
-    }
-
-    pub fn eat(&mut self, prefix: &str) -> bool {
-        self.after(prefix).map(|rest| self.rest = rest).is_some()
-    }
-
-    /// What follows `prefix`, if the text starts with it. Prefixes are too short for `memcmp` to pay.
-    fn after(&self, prefix: &str) -> Option<&'a str> {
-        let is_next = prefix.bytes().zip(self.rest.bytes()).all(|(wanted, found)| wanted == found);
-        is_next.then(|| self.rest.get(prefix.len()..)).flatten()
-    }
-
-    fn eat_any(&mut self, prefixes: &[&'static str]) -> Option<&'static str> {
-        prefixes.iter().copied().find(|prefix| self.eat(prefix))
-    }
-
-    /// Takes the text before the first character for which `stop` holds.
-    pub fn take_until(&mut self, stop: impl Fn(char) -> bool) -> &'a str {
-        self.take_to(self.rest.find(stop))
-    }
-
-    /// The same for one character, which is found much faster in a long text.
-    pub fn take_before(&mut self, stop: char) -> &'a str {
-        self.take_to(self.rest.find(stop))
-    }
-
-    fn take_to(&mut self, end: Option<usize>) -> &'a str {
-        let (taken, rest) = self.rest.split_at(end.unwrap_or(self.rest.len()));
-        self.rest = rest;
-        taken
-    }
-
-    /// Runs `read` one level deeper. Past the limit it finds no text left.
-    pub fn nested<T>(&mut self, read: impl FnOnce(&mut Self) -> T) -> T {
-        self.descend(1);
-        let result = read(self);
-        self.shared.depth -= 1;
-        result
-    }
-
-    fn descend(&mut self, levels: usize) {
-        self.shared.depth += levels;
-        if self.shared.depth > MAX_DEPTH {
-            self.fail(Gap::TooDeep);
-        }
-    }
-
-    /// Skips spaces, line continuations and a comment.
-    pub fn skip_blanks(&mut self) {
-        while self.eat(" ") || self.eat("\t") || self.eat("\\\n") {}
-        if self.rest.starts_with('#') {
-            self.take_until(|c| c == '\n');
-        }
-    }
-
+impl Lexer<'_> {
     pub fn skip_lines(&mut self) {
         self.skip_blanks();
         while self.eat("\n") {
@@ -185,17 +26,12 @@ impl<'a> Lexer<'a> {
         }
     }
 
-    fn at_word(&self, word: &str) -> bool {
-        self.after(word).is_some_and(|rest| rest.chars().next().is_none_or(is_delimiter))
-    }
-
-    fn eat_word(&mut self, word: &str) -> bool {
-        self.at_word(word) && self.eat(word)
-    }
-
     /// Reads commands to the end of the text or, in a substitution, up to its `)`.
     pub fn block(&mut self) -> Block {
-        let (mut block, mut closers, depth) = (Block::default(), Vec::new(), self.shared.depth);
+        let mut block = Block::default();
+        // What ends each compound command that is open, innermost last.
+        let mut closers = Vec::new();
+        let depth = self.shared.depth;
         loop {
             self.skip_blanks();
             if self.rest.is_empty() || (self.in_substitution && closers.is_empty() && self.rest.starts_with(')')) {
@@ -214,24 +50,21 @@ impl<'a> Lexer<'a> {
     fn step(&mut self, block: &mut Block, closers: &mut Vec<&'static str>) {
         if self.rest.starts_with('\n') {
             self.skip_lines();
-            block.operator("\n");
+            block.push_symbol("\n");
         } else if let Some(operator) = self.eat_any(&[";;&", ";;", ";&"]) {
-            block.operator(operator);
+            block.push_symbol(operator);
             self.case_pattern(block);
         } else if self.rest.starts_with("&>") {
             self.simple_command(block);
         } else if let Some(operator) = self.eat_any(&["&&", "||", "|&", "|", "&", ";"]) {
-            block.operator(operator);
+            block.push_symbol(operator);
         } else if let Some(piece) = self.arithmetic("((") {
             self.test_command(block, vec![vec![piece]]);
         } else if self.eat("(") {
-            block.operator("(");
-            block.operator("\n");
+            block.push_symbol("(");
             self.open(")", closers);
         } else if self.eat(")") {
-            // The grammar would take `esac )` or `esac | x )` for one more pattern.
-            block.operator("\n");
-            block.operator(")");
+            block.push_symbol(")");
             self.close(")", block, closers);
         } else if let Some(word) = self.reserved_word() {
             self.compound(word, block, closers);
@@ -262,10 +95,10 @@ impl<'a> Lexer<'a> {
                 self.skip_blanks();
                 let name = self.word().unwrap_or_default();
                 self.empty_parentheses();
-                return function_header(block, &name);
+                return block.push_function_header(&name);
             }
-            "select" => block.reserved("for"),
-            _ => block.reserved(word),
+            "select" => block.push_symbol("for"),
+            _ => block.push_symbol(word),
         }
         match word {
             "{" => self.open("}", closers),
@@ -286,18 +119,17 @@ impl<'a> Lexer<'a> {
 
     fn open(&mut self, closer: &'static str, closers: &mut Vec<&'static str>) {
         closers.push(closer);
-        self.descend(weight(closer));
+        self.descend();
     }
 
     fn close(&mut self, closer: &str, block: &mut Block, closers: &mut Vec<&'static str>) {
         if closers.pop_if(|expected| *expected == closer).is_some() {
-            self.shared.depth -= weight(closer);
+            self.shared.depth -= 1;
         }
         let mut item = Item::default();
         while self.redirection(&mut item) {}
         if !item.redirections.is_empty() {
-            block.operator(">");
-            block.item(item);
+            block.push_redirections(item);
         }
     }
 
@@ -313,14 +145,14 @@ impl<'a> Lexer<'a> {
                 item.operands.extend(std::iter::from_fn(|| self.next_word()));
             }
         }
-        block.item(item);
+        block.push_item(item);
     }
 
     fn case_header(&mut self, block: &mut Block) {
-        block.item(Item { operands: self.next_word().into_iter().collect(), ..Item::default() });
+        block.push_item(Item { operands: self.next_word().into_iter().collect(), ..Item::default() });
         self.skip_lines();
         if self.eat_word("in") {
-            block.reserved("in");
+            block.push_symbol("in");
             self.case_pattern(block);
         }
     }
@@ -339,9 +171,9 @@ impl<'a> Lexer<'a> {
                 break;
             }
         }
-        block.item(item);
+        block.push_item(item);
         if self.eat(")") {
-            block.operator(")");
+            block.push_symbol(")");
         }
     }
 
@@ -365,7 +197,7 @@ impl<'a> Lexer<'a> {
     fn test_command(&mut self, block: &mut Block, operands: Vec<RawWord>) {
         let mut item = Item { operands, ..Item::default() };
         while self.redirection(&mut item) {}
-        block.item(item);
+        block.push_item(item);
     }
 
     fn simple_command(&mut self, block: &mut Block) {
@@ -377,13 +209,19 @@ impl<'a> Lexer<'a> {
             }
         }
         let is_name = item.redirections.is_empty() && item.words.len() == 1;
-        if is_name && self.empty_parentheses() { function_header(block, &item.words[0]) } else { block.item(item) }
+        if is_name && self.empty_parentheses() {
+            block.push_function_header(&item.words[0]);
+        } else {
+            block.push_item(item);
+        }
     }
 
     fn empty_parentheses(&mut self) -> bool {
         self.skip_blanks();
         let after = self.rest.strip_prefix('(').and_then(|rest| rest.trim_start_matches([' ', '\t']).strip_prefix(')'));
-        after.map(|rest| self.rest = rest).is_some()
+        let Some(after) = after else { return false };
+        self.rest = after;
+        true
     }
 
     fn next_word(&mut self) -> Option<RawWord> {
@@ -428,12 +266,4 @@ impl<'a> Lexer<'a> {
             self.rest = after;
         }
     }
-}
-
-/// The name is in parentheses, so that the grammar cannot take it for a reserved word or an assignment.
-fn function_header(block: &mut Block, name: &RawWord) {
-    let name: String = name.iter().map(Piece::text).collect();
-    block.reserved(&format!("({name})"));
-    block.operator("(");
-    block.operator(")");
 }

@@ -1,11 +1,12 @@
 //! Works out what shell text would run, without running it. The text comes from an agent and is not trusted.
 //!
-//! `lexer` and `quoting` read the text, brush-parser's grammar arranges it, and `walk` lists the commands, with
+//! `lexer` and `quoting` cut the text into tokens, `parser` arranges those, and `walk` lists the commands, with
 //! `expand` for their words and `run` for what they run in turn. What we know of each program is in the TOML
 //! tables that `programs` loads, and `runners` guesses at what the other programs might run.
 
 #[cfg(test)]
 mod against_bash;
+mod cursor;
 mod effects;
 mod expand;
 mod filters;
@@ -13,12 +14,14 @@ mod find;
 mod functions;
 mod lexer;
 mod options;
+mod parser;
 mod programs;
 mod quoting;
 mod run;
 mod runners;
 #[cfg(test)]
 mod tests;
+mod tokens;
 mod types;
 mod variables;
 mod walk;

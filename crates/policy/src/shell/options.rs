@@ -2,7 +2,6 @@
 
 use serde::Deserialize;
 
-use super::programs::Program;
 use super::{Word, WordKind};
 use crate::rule::sketch::Sketch;
 
@@ -108,9 +107,20 @@ pub struct Arguments<'a> {
     pub before_dashes: Option<usize>,
 }
 
+/// How a program reads its options.
+pub(super) trait OptionSyntax {
+    fn takes_value(&self, flag: Flag<'_>) -> bool;
+
+    /// Whether the option takes a value only if that is attached, as in `sed -i.bak`.
+    fn takes_suffix(&self, flag: Flag<'_>) -> bool;
+
+    /// Whether options may also start with `+`.
+    fn has_plus_options(&self) -> bool;
+}
+
 impl<'a> Arguments<'a> {
     /// Sorts out `words`. Options end at `--`, or once there are more than `most_operands` operands.
-    pub(super) fn scan(words: &'a [Word], program: &Program, most_operands: usize) -> Self {
+    pub(super) fn scan(words: &'a [Word], program: &impl OptionSyntax, most_operands: usize) -> Self {
         let takes_value = |flag: Flag<'_>| program.takes_value(flag);
         let mut found = Self::default();
         let mut words = words.iter();
@@ -122,10 +132,14 @@ impl<'a> Arguments<'a> {
                 found.before_dashes = Some(found.operands.len());
                 break;
             }
-            if program.plus_options && text.starts_with('+') && found.operands.is_empty() {
+            if program.has_plus_options() && text.starts_with('+') && found.operands.is_empty() {
                 // A shell reads `+o` and `+c` as it does `-o` and `-c`. Anything longer is a name.
-                let flag = text.chars().nth(1).filter(|_| text.len() == 2).map_or(Flag::Long(text), Flag::Short);
-                found.options.push((flag, takes_value(flag).then(|| words.next().map(Value::whole)).flatten()));
+                let flag = match text.as_bytes() {
+                    [_, letter] => Flag::Short(char::from(*letter)),
+                    _ => Flag::Long(text),
+                };
+                let value = if takes_value(flag) { words.next().map(Value::whole) } else { None };
+                found.options.push((flag, value));
                 continue;
             }
             if !text.starts_with('-') || text == "-" || word.kind == WordKind::Supplied {
@@ -134,17 +148,22 @@ impl<'a> Arguments<'a> {
             }
             let name = text.split('=').next().unwrap_or(text);
             if text.starts_with("--") || (name.len() > 2 && takes_value(Flag::Long(name))) {
-                let attached = (name.len() < text.len()).then_some(Value { word, offset: name.len() + 1 });
-                let value =
-                    attached.or_else(|| takes_value(Flag::Long(name)).then(|| words.next().map(Value::whole))?);
+                let value = if name.len() < text.len() {
+                    Some(Value { word, offset: name.len() + 1 })
+                } else if takes_value(Flag::Long(name)) {
+                    words.next().map(Value::whole)
+                } else {
+                    None
+                };
                 found.options.push((Flag::Long(name), value));
                 continue;
             }
             // A cluster of letters, such as `-rf` or `-n5`.
             for (at, letter) in text.char_indices().skip(1) {
-                let (flag, offset) = (Flag::Short(letter), at + letter.len_utf8());
+                let flag = Flag::Short(letter);
+                let offset = at + letter.len_utf8();
                 let attached = (offset < text.len()).then_some(Value { word, offset });
-                if program.suffixed.has(flag) {
+                if program.takes_suffix(flag) {
                     found.options.push((flag, attached));
                     break;
                 } else if takes_value(flag) {
@@ -181,14 +200,5 @@ mod tests {
         for (pattern, text) in [("a", "ab"), ("a*a", "a"), ("*KEY*", "KE"), ("a*b*c", "ac")] {
             assert!(!wildcard(pattern, text), "{pattern} {text}");
         }
-    }
-
-    #[test]
-    fn values_are_found_attached_or_apart_until_two_dashes() {
-        let words: Vec<_> = "a -rofile --out=x --ou y b -- -o".split(' ').map(Word::literal).collect();
-        let program: Program = toml::from_str("writes = '-o --out'").unwrap();
-        let found = program.scan(&words);
-        assert_eq!(found.values(&program.writes).map(Value::text).collect::<Vec<_>>(), ["file", "x", "y"]);
-        assert_eq!(found.operands.iter().map(|word| &word.text).collect::<Vec<_>>(), ["a", "b", "-o"]);
     }
 }

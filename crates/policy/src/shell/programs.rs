@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 use foldhash::HashMap;
 use serde::Deserialize;
 
-use super::options::{Arguments, Flag, Names};
+use super::options::{Arguments, Flag, Names, OptionSyntax};
 use super::{Command, Effect, Word, WordKind, Wrapper};
 
 /// One row of the tables. Every list of options is written with dashes.
@@ -186,22 +186,14 @@ pub fn unversioned(name: &str) -> &str {
 impl Program {
     /// The row for the longest run of subcommands that `words` start with, and the words after those.
     pub fn find(words: &[Word]) -> Option<(&'static Self, &[Word])> {
-        let (mut node, mut found) = (&TABLE.root, None);
+        let mut node = &TABLE.root;
+        let mut found = None;
         for (index, word) in words.iter().enumerate().take_while(|(_, word)| word.kind == WordKind::Literal) {
             let Some(next) = node.subcommands.get(unversioned(&word.text)) else { break };
             node = next;
             found = node.program.map(|row| (&TABLE.programs[row], &words[index + 1..])).or(found);
         }
         found
-    }
-
-    pub fn takes_value(&self, flag: Flag<'_>) -> bool {
-        let lists = [&self.valued, &self.reads, &self.writes, &self.instead, &self.chdir, &self.code];
-        // An option's own name wins over being the abbreviation of another.
-        lists.iter().any(|list| list.has(flag))
-            || (matches!(flag, Flag::Long(_))
-                && lists.iter().any(|list| list.covers(flag))
-                && !self.safe_options.has(flag))
     }
 
     /// Sorts out the words after the name. A wrapper's options end where its command starts.
@@ -227,11 +219,45 @@ impl Program {
     }
 }
 
+impl OptionSyntax for Program {
+    fn takes_value(&self, flag: Flag<'_>) -> bool {
+        let lists = [&self.valued, &self.reads, &self.writes, &self.instead, &self.chdir, &self.code];
+        // An option's own name wins over being the abbreviation of another.
+        lists.iter().any(|list| list.has(flag))
+            || (matches!(flag, Flag::Long(_))
+                && lists.iter().any(|list| list.covers(flag))
+                && !self.safe_options.has(flag))
+    }
+
+    fn takes_suffix(&self, flag: Flag<'_>) -> bool {
+        self.suffixed.has(flag)
+    }
+
+    fn has_plus_options(&self) -> bool {
+        self.plus_options
+    }
+}
+
 impl Command {
     /// All its options and operands, subcommands among them. The tables say which options take a value.
     pub fn sorted_arguments(&self) -> Arguments<'_> {
         let unknown = Program::default();
         let program = Program::find(&self.words).map_or(&unknown, |(program, _)| program);
         Arguments::scan(self.arguments(), program, usize::MAX)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::options::Value;
+    use super::*;
+
+    #[test]
+    fn values_are_found_attached_or_apart_until_two_dashes() {
+        let words: Vec<_> = "a -rofile --out=x --ou y b -- -o".split(' ').map(Word::literal).collect();
+        let program: Program = toml::from_str("writes = '-o --out'").unwrap();
+        let found = program.scan(&words);
+        assert_eq!(found.values(&program.writes).map(Value::text).collect::<Vec<_>>(), ["file", "x", "y"]);
+        assert_eq!(found.operands.iter().map(|word| &word.text).collect::<Vec<_>>(), ["a", "b", "-o"]);
     }
 }

@@ -4,42 +4,11 @@ use std::mem;
 use std::rc::Rc;
 
 use super::Gap;
-use super::lexer::{Block, Lexer, Pending, is_delimiter};
+use super::cursor::{Lexer, Pending, is_delimiter};
+use super::tokens::{Block, Expansion, Piece, RawWord};
 
 /// Each time that `((` is read again, the text inside it is too, so nesting would double the work.
 const MAX_REREADS: usize = 8;
-
-pub type RawWord = Vec<Piece>;
-
-#[derive(Debug)]
-pub enum Piece {
-    /// Unquoted text. Each of `{`, `,` and `}` is a piece of its own.
-    Bare(String),
-    Quoted(String),
-    /// An expansion, with the text that it was written as.
-    Expansion(String, Expansion),
-}
-
-#[derive(Debug)]
-pub enum Expansion {
-    /// `$name` or `${name}`
-    Variable(String),
-    /// `${name…}`, with what follows the name.
-    Parameter(String, RawWord),
-    Command(Rc<Block>),
-    Process(Rc<Block>),
-    Arithmetic(RawWord),
-    /// The elements of an array, or the inside of a pattern such as `!(a|b)`.
-    List(RawWord),
-}
-
-impl Piece {
-    pub fn text(&self) -> &str {
-        match self {
-            Self::Bare(text) | Self::Quoted(text) | Self::Expansion(text, _) => text,
-        }
-    }
-}
 
 fn push_quoted(word: &mut RawWord, text: &str) {
     match word.last_mut() {
@@ -281,14 +250,18 @@ impl<'a> Lexer<'a> {
 
     /// Reads through the matching `close`. Where `quoted`, single quotes hide `close` but do not stop expansions.
     fn enclosed(&mut self, open: Option<char>, close: char, quoted: bool) -> RawWord {
-        let (mut inside, mut level) = (RawWord::new(), 0_usize);
+        let mut inside = RawWord::new();
+        let mut level = 0_usize;
         while let Some(next) = self.rest.chars().next() {
             let start = self.rest;
             if next == close && level == 0 {
                 self.next_character();
                 // Quotes protect nothing in a subscript, an offset or arithmetic, whose text is expanded again.
-                let quoted = inside.iter().filter(|piece| matches!(piece, Piece::Quoted(_)));
-                quoted.for_each(|piece| self.refuse_substitution_in(piece.text()));
+                for piece in &inside {
+                    if let Piece::Quoted(text) = piece {
+                        self.refuse_substitution_in(text);
+                    }
+                }
                 return inside;
             } else if quoted && self.eat("'") {
                 let text = self.take_until(|c| c == '\'');
@@ -332,12 +305,14 @@ impl<'a> Lexer<'a> {
 
     /// Reads the rest of `$(…)`, `<(…)` or `>(…)`.
     fn substitution(&mut self) -> Block {
-        let outer = (mem::take(&mut self.pending), mem::replace(&mut self.in_substitution, true));
+        let outer_pending = mem::take(&mut self.pending);
+        let was_in_substitution = mem::replace(&mut self.in_substitution, true);
         let block = self.nested(Self::block);
         if !self.pending.is_empty() {
             Gap::Syntax("a here-document starts in a substitution and ends outside it").record(&mut self.shared.gap);
         }
-        (self.pending, self.in_substitution) = outer;
+        self.pending = outer_pending;
+        self.in_substitution = was_in_substitution;
         self.expect(")", "a substitution is not closed");
         block
     }
@@ -382,7 +357,8 @@ impl<'a> Lexer<'a> {
             if document.strip_tabs {
                 self.take_until(|c| c != '\t');
             }
-            let (start, line_start) = (self.rest, text.len());
+            let start = self.rest;
+            let line_start = text.len();
             self.here_line(&mut text, document.quoted);
             let Some(after) = text[line_start..].strip_prefix(&document.delimiter) else {
                 text.push('\n');

@@ -79,7 +79,11 @@ impl Walker<'_> {
             (Some(runs), _) => return self.follow_wrapper(command, program, runs, words),
             (None, Operands::Directory) => self.change_directory(command.program(), &program.scan(words)),
             (None, Operands::Variables | Operands::InputVariables) => self.declare(command, program, words),
-            (None, _) if program.options_first => words.iter().take(2).for_each(|word| self.check_subscript(word)),
+            (None, _) if program.options_first => {
+                for word in words.iter().take(2) {
+                    self.check_subscript(word);
+                }
+            }
             (None, _) => {}
         }
         Wrapper::None
@@ -104,7 +108,9 @@ impl Walker<'_> {
             self.note(Gap::computed(&code.text));
         }
         let texts = if code.guesses.is_empty() { std::slice::from_ref(&code.text) } else { &code.guesses };
-        texts.iter().for_each(|text| self.nested(|walker| walker.text(text)));
+        for text in texts {
+            self.nested(|walker| walker.text(text));
+        }
     }
 
     fn follow_wrapper(&mut self, command: &Command, program: &Program, runs: Runs, words: &[Word]) -> Wrapper {
@@ -114,12 +120,15 @@ impl Walker<'_> {
         }
         let own = &words[..words.len() - program.subjects(&arguments).len()];
         let is_unclear = own.iter().any(|word| word.kind > WordKind::Home);
-        let (place, first) = (self.place.clone(), self.next_index());
+        let place = self.place.clone();
+        let first = self.next_index();
         let mark = self.variables.mark();
         for directory in arguments.values(&program.chdir) {
             self.place = self.destination(directory);
             // Unlike a script, the wrapper stops if it cannot move.
-            self.place.fallback.take_if(|_| self.place.cwd.is_some());
+            if self.place.cwd.is_some() {
+                self.place.fallback = None;
+            }
         }
         for code in arguments.values(&program.code) {
             let rest = program.subjects(&arguments).iter().map(|word| &*word.text);
@@ -162,7 +171,9 @@ impl Walker<'_> {
             Runs::Xargs => self.follow_xargs(command, arguments, words),
             Runs::Shell if arguments.options.iter().any(|(flag, _)| *flag == Flag::Short('c')) => {
                 self.set_arguments(words.get(1..).unwrap_or_default());
-                words.iter().take(1).for_each(|code| self.code(code));
+                if let Some(code) = words.first() {
+                    self.code(code);
+                }
             }
             Runs::Shell if reads_standard_input(arguments) => self.follow_input(command),
             Runs::Shell if words.first().is_some_and(|script| script.kind == WordKind::Pipe) => {
@@ -181,7 +192,13 @@ impl Walker<'_> {
                     self.code(&Word { text, kind, ..Word::default() });
                 }
             },
-            Runs::Handler => words.iter().take(1).filter(|code| code.text != "-").for_each(|code| self.code(code)),
+            Runs::Handler => {
+                if let Some(code) = words.first()
+                    && code.text != "-"
+                {
+                    self.code(code);
+                }
+            }
             Runs::Subcommand if !words.is_empty() => {
                 words.insert(0, Word::literal(command.program()));
                 self.child(command, Vec::new(), words);
@@ -214,9 +231,9 @@ impl Walker<'_> {
 
     fn follow_xargs(&mut self, command: &Command, arguments: &Arguments<'_>, mut words: Vec<Word>) {
         let input = self.likely_input(command);
-        let placeholder = arguments.options.iter().find_map(|(flag, value)| {
-            matches!(flag, Flag::Short('I' | 'i') | Flag::Long("--replace")).then(|| value.map_or("{}", Value::text))
-        });
+        let replace =
+            arguments.options.iter().find(|(flag, _)| matches!(flag, Flag::Short('I' | 'i') | Flag::Long("--replace")));
+        let placeholder = replace.map(|(_, value)| value.map_or("{}", Value::text));
         match placeholder {
             Some(placeholder) => self.fill_in(&mut words, placeholder, &input),
             None if words.is_empty() => {}
@@ -236,7 +253,7 @@ impl Walker<'_> {
             self.fill_in(&mut words, "{}", &found);
             self.subshell(|walker| {
                 if moves {
-                    walker.place.blur();
+                    walker.place.make_uncertain();
                 }
                 walker.child(command, Vec::new(), words);
             });
@@ -298,10 +315,12 @@ impl Walker<'_> {
             Some(path).filter(|path| path.as_os_str().len() <= MAX_GUESS_BYTES)
         };
         let here = self.place.likely();
-        match from(self.place.cwd.as_deref()).filter(|_| target.word.kind <= WordKind::Home) {
-            Some(cwd) => Place { cwd: Some(cwd), fallback: here.map(Path::to_owned) },
-            None => Place { cwd: None, fallback: from(here).or(here.map(Path::to_owned)) },
+        if target.word.kind <= WordKind::Home
+            && let Some(cwd) = from(self.place.cwd.as_deref())
+        {
+            return Place { cwd: Some(cwd), fallback: here.map(Path::to_owned) };
         }
+        Place { cwd: None, fallback: from(here).or(here.map(Path::to_owned)) }
     }
 
     /// What `command` probably finds on its standard input.

@@ -9,10 +9,7 @@ use serde::Deserialize;
 use super::options::Names;
 use super::programs::{Operands, Program, Runs};
 use super::walk::Walker;
-use super::{Command, Gap, Likelihood, Word, Wrapper};
-
-/// Tells whether a rule restricts commands that start with the given word.
-pub type IsRestricted<'a> = &'a dyn Fn(&str) -> bool;
+use super::{Command, Gap, IsRestricted, Likelihood, Word, Wrapper};
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields, rename_all = "kebab-case")]
@@ -125,7 +122,8 @@ fn search_words(
     };
     let last_dashes = words.iter().rposition(|word| word.text == "--").unwrap_or(0);
     for index in 1..end {
-        let (previous, word) = (words[index - 1].text.as_str(), &words[index]);
+        let previous = words[index - 1].text.as_str();
+        let word = &words[index];
         if let Some((option, _)) = word.text.split_once('=')
             && option.starts_with('-')
         {

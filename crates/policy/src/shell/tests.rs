@@ -155,7 +155,9 @@ fn wrappers_are_transparent_only_when_they_add_nothing() {
         (Wrapper::None, &["x", "git x", "env", "command -v x", "find . -name x", "git rebase main"]),
     ];
     for (kind, texts) in kinds {
-        texts.iter().for_each(|text| assert_eq!(script(text).commands[0].wrapper, kind, "{text}"));
+        for text in texts {
+            assert_eq!(script(text).commands[0].wrapper, kind, "{text}");
+        }
     }
     assert_eq!(texts("git -C d -c a=b push -f"), ["git -C d -c a=b push -f", "git push -f"]);
     assert_eq!(last("env PATH=. x").assignments[0].name, "PATH");
@@ -232,7 +234,9 @@ fn effects_depend_on_options() {
     ];
     let edit = ["mkdir -p a", "sed -i s/a/b/ f", "sed -Ei.bak -e s/a/b/ f", "mv a b", "rm -rf a"];
     for (effect, texts) in [(Effect::ReadOnly, &read_only[..]), (Effect::Other, &other), (Effect::Edit, &edit)] {
-        texts.iter().for_each(|text| assert_eq!(script(text).commands[0].effect(), effect, "{text}"));
+        for text in texts {
+            assert_eq!(script(text).commands[0].effect(), effect, "{text}");
+        }
     }
 }
 

@@ -17,6 +17,9 @@ pub struct Script {
     pub defines_functions: bool,
 }
 
+/// Tells whether a rule restricts commands that start with the given word.
+pub(super) type IsRestricted<'a> = &'a dyn Fn(&str) -> bool;
+
 /// Why some of the text could not be understood.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Gap {

@@ -2,8 +2,10 @@
 
 use std::collections::HashMap;
 
-use super::expand::MAX_GUESSES;
 use super::{Word, WordKind};
+
+/// How many possible values are kept for a variable or a word.
+pub const MAX_GUESSES: usize = 32;
 
 /// The values of variables, with the values that they replaced so that a scope can be left.
 #[derive(Default)]

@@ -5,15 +5,13 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
-use brush_parser::{ParserOptions, ast};
-
-use super::functions::Function;
-use super::lexer::{Block, Item, Redirection, lex};
-use super::quoting::RawWord;
-use super::runners::IsRestricted;
+use super::lexer::lex;
+use super::parser::{Chain, Compound, CompoundKind, Connector, List, Pipeline, Stage, parse};
+use super::tokens::{Block, Item, RawWord, Redirection};
 use super::variables::{Mark, Variables};
 use super::{
-    Access, Assignment, Command, Gap, Likelihood, MAX_BYTES, MAX_COMMANDS, MAX_DEPTH, Redirect, Script, Word, WordKind,
+    Access, Assignment, Command, Gap, IsRestricted, Likelihood, MAX_BYTES, MAX_COMMANDS, MAX_DEPTH, Redirect, Script,
+    Word, WordKind,
 };
 
 /// How many bytes may be read or copied in all. `eval`, braces and variables can each multiply the text.
@@ -33,9 +31,17 @@ impl Place {
         self.cwd.as_deref().or(self.fallback.as_deref())
     }
 
-    pub fn blur(&mut self) {
+    /// Keeps the directory only as a guess.
+    pub fn make_uncertain(&mut self) {
         self.fallback = self.cwd.take().or(self.fallback.take());
     }
+}
+
+/// A function's body, with what that refers to.
+pub struct Function {
+    pub body: Rc<Compound>,
+    pub block: Rc<Block>,
+    pub here_documents: Rc<[RawWord]>,
 }
 
 pub struct Walker<'a> {
@@ -87,7 +93,9 @@ impl<'a> Walker<'a> {
 
     pub fn finish(mut self) -> Script {
         if !self.earlier.is_empty() {
-            std::mem::take(&mut self.functions).into_iter().for_each(|body| self.blur(body));
+            for body in std::mem::take(&mut self.functions) {
+                self.make_cwd_uncertain(body);
+            }
         }
         self.script
     }
@@ -134,7 +142,7 @@ impl<'a> Walker<'a> {
         let mark = self.variables.mark();
         walk(self);
         if self.place.cwd != before {
-            self.place.blur();
+            self.place.make_uncertain();
         }
         self.keep_earlier_values(mark);
     }
@@ -148,14 +156,15 @@ impl<'a> Walker<'a> {
 
     /// Runs `walk` for the body of a loop. If that moves, the later rounds start somewhere else.
     fn repeatedly(&mut self, walk: impl FnOnce(&mut Self)) {
-        let (before, first) = (self.place.cwd.clone(), self.next_index());
+        let before = self.place.cwd.clone();
+        let first = self.next_index();
         self.perhaps(walk);
         if self.place.cwd != before {
-            self.blur(first..self.next_index());
+            self.make_cwd_uncertain(first..self.next_index());
         }
     }
 
-    fn blur(&mut self, commands: Range<usize>) {
+    fn make_cwd_uncertain(&mut self, commands: Range<usize>) {
         for command in &mut self.script.commands[commands] {
             command.fallback_cwd = command.cwd.take().or(command.fallback_cwd.take());
         }
@@ -166,7 +175,9 @@ impl<'a> Walker<'a> {
             return;
         }
         let (block, bodies, gap) = lex(text, self.depth);
-        gap.into_iter().for_each(|gap| self.note(gap));
+        if let Some(gap) = gap {
+            self.note(gap);
+        }
         let outer = std::mem::replace(&mut self.bodies, bodies.into());
         self.block(&Rc::new(block));
         self.bodies = outer;
@@ -178,42 +189,46 @@ impl<'a> Walker<'a> {
         }
         // After another gap the tokens may be unbalanced, and nothing that the grammar adds could get them allowed.
         let is_broken = self.script.gap.as_ref().is_some_and(|gap| !matches!(gap, Gap::Computed(_)));
-        match (!is_broken).then(|| brush_parser::parse_tokens(&block.tokens, &ParserOptions::default())) {
-            Some(Ok(program)) => program.complete_commands.iter().for_each(|list| self.list(block, list)),
-            _ => {
-                self.note(Gap::Syntax("an operator or reserved word is missing or out of place"));
-                block.items.iter().for_each(|item| self.item(item));
+        if !is_broken {
+            match parse(&block.tokens) {
+                Ok(list) => return self.list(block, &list),
+                Err(gap) => self.note(gap),
+            }
+        }
+        // Denials still apply to each command.
+        for item in &block.items {
+            self.item(item);
+        }
+    }
+
+    fn list(&mut self, block: &Rc<Block>, list: &List) {
+        for chain in list {
+            if chain.is_background {
+                self.subshell(|walker| walker.chain(block, chain));
+            } else {
+                self.chain(block, chain);
             }
         }
     }
 
-    fn list(&mut self, block: &Rc<Block>, list: &ast::CompoundList) {
-        for ast::CompoundListItem(chain, separator) in &list.0 {
-            match separator {
-                ast::SeparatorOperator::Async => self.subshell(|walker| walker.chain(block, chain)),
-                ast::SeparatorOperator::Sequence => self.chain(block, chain),
-            }
-        }
-    }
-
-    fn chain(&mut self, block: &Rc<Block>, chain: &ast::AndOrList) {
-        if chain.additional.is_empty() {
+    fn chain(&mut self, block: &Rc<Block>, chain: &Chain) {
+        if chain.rest.is_empty() {
             return self.pipeline(block, &chain.first);
         }
         let before = self.place.clone();
         self.pipeline(block, &chain.first);
         let after_first = self.variables.mark();
-        let mut negated = chain.first.bang;
-        for link in &chain.additional {
-            match link {
-                ast::AndOr::And(pipeline) => {
+        let mut negated = chain.first.is_negated;
+        for (connector, pipeline) in &chain.rest {
+            match connector {
+                Connector::And => {
                     if self.place.cwd.is_some() && self.place.cwd != before.cwd && !negated {
                         self.place.fallback = None;
                     }
                     self.pipeline(block, pipeline);
-                    negated |= pipeline.bang;
+                    negated |= pipeline.is_negated;
                 }
-                ast::AndOr::Or(pipeline) => {
+                Connector::Or => {
                     self.keep_fallback(&before);
                     self.keep_earlier_values(after_first);
                     self.perhaps(|walker| walker.pipeline(block, pipeline));
@@ -232,107 +247,72 @@ impl<'a> Walker<'a> {
         }
     }
 
-    fn pipeline(&mut self, block: &Rc<Block>, pipeline: &ast::Pipeline) {
-        if let [command] = &pipeline.seq[..] {
-            return self.command(block, command);
+    fn pipeline(&mut self, block: &Rc<Block>, pipeline: &Pipeline) {
+        if let [stage] = &pipeline.stages[..] {
+            return self.stage(block, stage);
         }
-        let (outer, first) = (self.upstream.clone(), self.next_index());
-        for command in &pipeline.seq {
-            self.subshell(|walker| walker.command(block, command));
+        let outer = self.upstream.clone();
+        let first = self.next_index();
+        for stage in &pipeline.stages {
+            self.subshell(|walker| walker.stage(block, stage));
             self.upstream = if outer.is_empty() { first } else { outer.start }..self.next_index();
         }
         self.upstream = outer;
     }
 
-    fn command(&mut self, block: &Rc<Block>, command: &ast::Command) {
-        match command {
-            ast::Command::Simple(ast::SimpleCommand { prefix: None, word_or_name: Some(word), suffix })
-                if suffix.iter().flat_map(|suffix| &suffix.0).all(|item| {
-                    matches!(item, ast::CommandPrefixOrSuffixItem::IoRedirect(redirect) if is_piped_stderr(redirect))
-                }) =>
-            {
-                self.lookup(block, &word.value);
-            }
-            ast::Command::Compound(compound, redirects) => self.redirected(block, compound, redirects.as_ref()),
-            ast::Command::Function(ast::FunctionDefinition { fname, body, .. }) => {
+    fn stage(&mut self, block: &Rc<Block>, stage: &Stage) {
+        match stage {
+            Stage::Simple(index) => self.item(&block.items[*index]),
+            Stage::Compound(compound) => self.compound(block, compound),
+            Stage::Function { name, body } => {
                 let first = self.next_index();
-                self.perhaps(|walker| walker.redirected(block, &body.0, body.1.as_ref()));
+                self.perhaps(|walker| walker.compound(block, body));
                 self.functions.push(first..self.next_index());
-                self.define(block, &fname.value, body);
+                self.define(block, name, body);
             }
-            _ => self.misplaced(block),
         }
     }
 
-    fn lookup(&mut self, block: &Rc<Block>, word: &str) {
-        match block.lookup(word) {
-            Some(item) => self.item(item),
-            None => self.misplaced(block),
-        }
-    }
-
-    /// Handles a shape that the grammar accepts but that our tokens only take when the text is wrong.
-    fn misplaced(&mut self, block: &Rc<Block>) {
-        self.note(Gap::Syntax("a separator is missing between two commands"));
-        if self.afford(MAX_WORK / 8) {
-            block.items.iter().for_each(|item| self.item(item));
-        }
-    }
-
-    pub fn redirected(
-        &mut self,
-        block: &Rc<Block>,
-        compound: &ast::CompoundCommand,
-        redirects: Option<&ast::RedirectList>,
-    ) {
-        let (outer, first) = (self.upstream.clone(), self.next_index());
-        for redirect in redirects.iter().flat_map(|list| &list.0) {
-            match redirect {
-                ast::IoRedirect::File(_, _, ast::IoFileRedirectTarget::Filename(word)) => {
-                    self.lookup(block, &word.value)
-                }
-                _ if is_piped_stderr(redirect) => {}
-                _ => self.misplaced(block),
-            }
+    pub fn compound(&mut self, block: &Rc<Block>, compound: &Compound) {
+        let outer = self.upstream.clone();
+        let first = self.next_index();
+        if let Some(index) = compound.redirections {
+            self.item(&block.items[index]);
         }
         if self.script.commands[first..].last().is_some_and(Command::has_redirected_input) {
             self.upstream = first..self.next_index();
         }
-        self.nested(|walker| walker.compound(block, compound));
+        self.nested(|walker| walker.compound_body(block, &compound.kind));
         self.upstream = outer;
     }
 
-    fn compound(&mut self, block: &Rc<Block>, compound: &ast::CompoundCommand) {
-        use ast::CompoundCommand::{BraceGroup, CaseClause, ForClause, IfClause, Subshell, UntilClause, WhileClause};
-        match compound {
-            BraceGroup(group) => self.list(block, &group.list),
-            Subshell(group) => self.subshell(|walker| walker.list(block, &group.list)),
-            ForClause(clause) => {
-                self.lookup(block, &clause.variable_name);
-                self.repeatedly(|walker| walker.list(block, &clause.body.list));
+    fn compound_body(&mut self, block: &Rc<Block>, kind: &CompoundKind) {
+        match kind {
+            CompoundKind::Group(list) => self.list(block, list),
+            CompoundKind::Subshell(list) => self.subshell(|walker| walker.list(block, list)),
+            CompoundKind::For { header, body } => {
+                self.item(&block.items[*header]);
+                self.repeatedly(|walker| walker.list(block, body));
             }
-            WhileClause(clause) | UntilClause(clause) => self.repeatedly(|walker| {
-                walker.list(block, &clause.0);
-                walker.list(block, &clause.1.list);
+            CompoundKind::While { condition, body } => self.repeatedly(|walker| {
+                walker.list(block, condition);
+                walker.list(block, body);
             }),
-            IfClause(clause) => {
-                self.perhaps(|walker| {
-                    walker.list(block, &clause.condition);
-                    walker.list(block, &clause.then);
-                });
-                for branch in clause.elses.iter().flatten() {
-                    let lists = branch.condition.iter().chain([&branch.body]);
-                    self.perhaps(|walker| lists.for_each(|list| walker.list(block, list)));
+            CompoundKind::If(branches) => {
+                for branch in branches {
+                    self.perhaps(|walker| {
+                        walker.list(block, &branch.condition);
+                        walker.list(block, &branch.body);
+                    });
                 }
             }
-            CaseClause(clause) => {
-                self.lookup(block, &clause.value.value);
-                for arm in &clause.cases {
-                    arm.patterns.iter().for_each(|pattern| self.lookup(block, &pattern.value));
-                    self.perhaps(|walker| arm.cmd.iter().for_each(|list| walker.list(block, list)));
+            CompoundKind::Case { subject, arms } => {
+                self.item(&block.items[*subject]);
+                for arm in arms {
+                    self.item(&block.items[arm.patterns]);
+                    self.perhaps(|walker| walker.list(block, &arm.body));
                 }
             }
-            _ => self.misplaced(block),
         }
     }
 
@@ -342,7 +322,9 @@ impl<'a> Walker<'a> {
         }
         let mut command = Command::default();
         let operands: Vec<_> = item.operands.iter().flat_map(|word| self.expand(word)).collect();
-        operands.iter().for_each(|word| self.check_subscript(word));
+        for word in &operands {
+            self.check_subscript(word);
+        }
         if let Some(name) = &item.variable {
             let mut value = Word::any_of(&operands);
             // Over an unknown list, the loop may not run at all.
@@ -353,7 +335,9 @@ impl<'a> Walker<'a> {
             }
             self.variables.set(name, value.clone());
             let assignment = Assignment { name: name.clone(), value };
-            command.assignments.extend((!assignment.is_harmless()).then_some(assignment));
+            if !assignment.is_harmless() {
+                command.assignments.push(assignment);
+            }
         }
         // Each assignment sees those before it, but the command's own words see none of them.
         let loop_assignments = command.assignments.len();
@@ -367,7 +351,9 @@ impl<'a> Walker<'a> {
         for word in &item.words[command.assignments.len() - loop_assignments..] {
             command.words.extend(self.expand(word));
         }
-        item.redirections.iter().for_each(|redirection| self.redirection(redirection, &mut command));
+        for redirection in &item.redirections {
+            self.redirection(redirection, &mut command);
+        }
         if !(item.words.is_empty() && item.redirections.is_empty() && command.assignments.is_empty()) {
             self.run(command);
         }
@@ -397,9 +383,4 @@ impl<'a> Walker<'a> {
             command.redirects.extend(accesses.iter().map(|&access| Redirect { access, target: target.clone() }));
         }
     }
-}
-
-/// Whether this is the `2>&1` that the grammar adds for `|&`.
-fn is_piped_stderr(redirect: &ast::IoRedirect) -> bool {
-    matches!(redirect, ast::IoRedirect::File(_, _, ast::IoFileRedirectTarget::Fd(_)))
 }
