@@ -216,6 +216,8 @@ impl fmt::Display for HostPattern {
             Hosts::Any => f.write_str("*"),
             Hosts::One(host) => write!(f, "{host}"),
             Hosts::Network(network) => write!(f, "{network}"),
+            // Names of one label. Without the final dot, it would be read back as every host.
+            Hosts::Names(pattern) if pattern == "*" => f.write_str("*."),
             Hosts::Names(pattern) => f.write_str(pattern),
         }?;
         self.port.map_or(Ok(()), |port| write!(f, ":{port}"))
@@ -262,6 +264,8 @@ mod tests {
             ("2001:db8::/32", "[2001:db8::1]", 22, true),
             ("[::1]:80", "::1", 80, true),
             ("::1", "[::1]", 80, true),
+            ("*.", "intranet", 80, true),
+            ("*.:80", "a.test", 80, false),
         ] {
             let parsed = HostPattern::parse(pattern).unwrap();
             assert_eq!(parsed.matches(&Host::parse(host).unwrap(), port), expected, "{pattern} {host}");
