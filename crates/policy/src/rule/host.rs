@@ -65,7 +65,7 @@ impl Host {
                     !label.is_empty() && label.bytes().all(|c| c.is_ascii_alphanumeric() || b"-_*".contains(&c))
                 };
                 let valid = name.len() <= LONGEST_NAME && name.split('.').all(is_label);
-                valid.then(|| Self::Name(name.to_owned())).ok_or_else(invalid)
+                if valid { Ok(Self::Name(name.to_owned())) } else { Err(invalid()) }
             }
         }
     }
@@ -216,6 +216,8 @@ impl fmt::Display for HostPattern {
             Hosts::Any => f.write_str("*"),
             Hosts::One(host) => write!(f, "{host}"),
             Hosts::Network(network) => write!(f, "{network}"),
+            // Names of one label. Without the final dot, it would be read back as every host.
+            Hosts::Names(pattern) if pattern == "*" => f.write_str("*."),
             Hosts::Names(pattern) => f.write_str(pattern),
         }?;
         self.port.map_or(Ok(()), |port| write!(f, ":{port}"))
@@ -262,6 +264,8 @@ mod tests {
             ("2001:db8::/32", "[2001:db8::1]", 22, true),
             ("[::1]:80", "::1", 80, true),
             ("::1", "[::1]", 80, true),
+            ("*.", "intranet", 80, true),
+            ("*.:80", "a.test", 80, false),
         ] {
             let parsed = HostPattern::parse(pattern).unwrap();
             assert_eq!(parsed.matches(&Host::parse(host).unwrap(), port), expected, "{pattern} {host}");
