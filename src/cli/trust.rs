@@ -45,7 +45,9 @@ impl Trust {
         }
         for file in &files {
             writeln!(out, "{} ({})", printable(&file.source.name), state(file.trusted))?;
-            grants(file, &places)?.iter().try_for_each(|grant| writeln!(out, "  {}", printable(grant)))?;
+            for grant in grants(file, &places)? {
+                writeln!(out, "  {}", printable(&grant))?;
+            }
         }
         for (owner, definition) in &definitions {
             let is_trusted = policy::Trust::covers(&places, owner, &definition.source)?;

@@ -59,6 +59,9 @@ impl LayerReader<'_> {
 
 /// Lets a lock in one managed file admit the grants of the others, since together they are one source.
 fn share_grants(managed: &mut [Mapped]) {
+    if managed.len() < 2 {
+        return;
+    }
     let all: Vec<Document> = managed.iter().map(|mapped| mapped.layer.document.clone()).collect();
     fn pooled<T: Clone>(all: &[Document], list: impl Fn(&Document) -> &Option<Vec<At<T>>>) -> Option<Vec<At<T>>> {
         Some(
@@ -69,7 +72,7 @@ fn share_grants(managed: &mut [Mapped]) {
                 .collect(),
         )
     }
-    for Mapped { layer: Layer { document, .. }, locks, .. } in managed.iter_mut().filter(|_| all.len() > 1) {
+    for Mapped { layer: Layer { document, .. }, locks, .. } in managed {
         if locks.rules || locks.domains {
             document.permissions.allow = pooled(&all, |other| &other.permissions.allow);
             document.network.allowed_domains = pooled(&all, |other| &other.network.allowed_domains);
@@ -82,7 +85,8 @@ fn share_grants(managed: &mut [Mapped]) {
 
 /// Managed settings as a ceiling: what they forbid stays forbidden, and a locked list admits only their entries.
 pub(super) fn bounds(managed: &Layer, locks: Locks) -> Layer {
-    let (from, mut to) = (&managed.document, Document::default());
+    let from = &managed.document;
+    let mut to = Document::default();
     let permissions = from.permissions.clone();
     let allow = permissions.allow.unwrap_or_default();
     to.permissions.allowed_modes = permissions.allowed_modes;
@@ -91,9 +95,8 @@ pub(super) fn bounds(managed: &Layer, locks: Locks) -> Layer {
     if locks.domains {
         let fetched = allow.iter().filter_map(|rule| {
             let host = rule.value.rule.strip_prefix("WebFetch(domain:")?.strip_suffix(')')?.trim();
-            crate::rule::HostPattern::parse(host)
-                .is_ok()
-                .then(|| At { value: host.to_owned(), span: rule.span.clone() })
+            crate::rule::HostPattern::parse(host).ok()?;
+            Some(At { value: host.to_owned(), span: rule.span.clone() })
         });
         to.network.allowed_domains =
             Some(from.network.allowed_domains.iter().flatten().cloned().chain(fetched).collect());
@@ -103,6 +106,8 @@ pub(super) fn bounds(managed: &Layer, locks: Locks) -> Layer {
         let lists = [&from.filesystem.allow_read, &from.filesystem.allow_write, &permissions.additional_directories];
         to.filesystem.allow_read = Some(lists.into_iter().flatten().flatten().cloned().collect());
     }
-    to.permissions.allow = locks.rules.then_some(allow);
+    if locks.rules {
+        to.permissions.allow = Some(allow);
+    }
     Layer { text: managed.text.clone(), document: to }
 }

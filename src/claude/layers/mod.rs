@@ -105,40 +105,40 @@ pub fn effective(sources: &Sources, places: &Places, options: &Value) -> Result<
 /// The same for a running session, whose `history` stands in for the files that it has read. It leaves the policy's
 /// set-up empty.
 pub fn revised(sources: &Sources, places: &Places, options: &Value, history: History) -> Result<Layered, Error> {
-    let mut gatherer = LayerReader::new(sources, places, history)?;
-    let requests = gatherer.requests(options)?;
-    let managed = gatherer.managed_settings()?;
+    let mut reader = LayerReader::new(sources, places, history)?;
+    let requests = reader.requests(options)?;
+    let managed = reader.managed_settings()?;
 
-    let mut asked = gatherer.stack.clone();
+    let mut asked = reader.stack.clone();
     for (mapped, _) in &requests {
         asked.push_request(mapped.layer.clone());
     }
     let takes_found_servers = options["strictMcpConfig"] != true;
     if asked.reads(SettingSource::User) {
-        gatherer.users_settings()?;
+        reader.users_settings()?;
         if takes_found_servers && options.get("canUseTool").is_some() {
-            gatherer.users_servers()?;
+            reader.users_servers()?;
         }
     }
     for location in Project::of(places).locations() {
         let is_wanted = location.kind().is_none_or(|source| asked.reads(source));
         if is_wanted && (takes_found_servers || !location.defines_servers()) {
-            gatherer.projects_file(location)?;
+            reader.projects_file(location)?;
         }
     }
-    for (_, denials) in &gatherer.history.denials {
-        gatherer.stack.push_workspace(denials.clone(), false);
+    for (_, denials) in &reader.history.denials {
+        reader.stack.push_workspace(denials.clone(), false);
     }
     for mapped in managed {
-        gatherer.push(mapped, Standing::Machine);
+        reader.push(mapped, Standing::Machine);
     }
-    let without_client = gatherer.stack.clone();
+    let without_client = reader.stack.clone();
     for (mapped, standing) in &requests {
-        gatherer.push(mapped.clone(), *standing);
+        reader.push(mapped.clone(), *standing);
     }
-    gatherer.managed_servers()?;
+    reader.managed_servers()?;
 
-    let mut layered = gatherer.finish()?;
+    let mut layered = reader.finish()?;
     if options.as_object().is_some_and(|options| !options.is_empty()) {
         let own_mode = without_client.resolve()?.policy.permissions.mode.value;
         let requests: Vec<_> = requests.into_iter().map(|(mapped, _)| mapped).collect();
@@ -293,7 +293,8 @@ impl<'a> LayerReader<'a> {
 
     /// The servers that `claude mcp add` has stored for the user, and for the user in this workspace.
     fn users_servers(&mut self) -> Result<(), Error> {
-        let (path, mut state) = (state_file(self.places), read_state(self.places)?);
+        let path = state_file(self.places);
+        let mut state = read_state(self.places)?;
         let root = Project::of(self.places).root;
         let of_project = |directory: &Path| state["projects"][&*directory.to_string_lossy()].get("mcpServers").cloned();
         let local = of_project(&root).or_else(|| of_project(&self.places.cwd));

@@ -61,7 +61,7 @@ fn settings(policy: &Policy) -> Value {
             "ask": rules(&[&permissions.ask[..], &permissions.ask_other].concat()),
             "deny": rules(&[&permissions.deny[..], &permissions.disallowed_tools].concat()),
             "additionalDirectories": paths(&permissions.additional_directories),
-            "disableBypassPermissionsMode": disabled(Mode::BypassPermissions).filter(|_| bypass_is_closed),
+            "disableBypassPermissionsMode": if bypass_is_closed { disabled(Mode::BypassPermissions) } else { None },
             "disableAutoMode": disabled(Mode::Auto),
             "denyInsteadOfPrompting": permissions.approvers.value.is_empty().then_some(true),
         },
@@ -138,7 +138,7 @@ fn inexpressible(policy: &Policy) -> Vec<&'static str> {
 }
 
 fn present<const N: usize>(keys: [(&'static str, bool); N]) -> Vec<&'static str> {
-    keys.into_iter().filter_map(|(key, is_set)| is_set.then_some(key)).collect()
+    keys.into_iter().filter(|(_, is_set)| *is_set).map(|(key, _)| key).collect()
 }
 
 /// A list of grants or denials, or null if it is empty. An empty restriction means something, and is not built here.

@@ -48,10 +48,14 @@ impl Mapper<'_> {
         if has_options && file.member("permissions").is_none() {
             return self.options(file);
         }
-        members.iter().try_for_each(|(name, node)| match name == "mcpServers" || options::is_distinctive(name) {
-            true => self.option(name, node),
-            false => self.setting(name, node),
-        })
+        for (name, node) in &members {
+            if name == "mcpServers" || options::is_distinctive(name) {
+                self.option(name, node)?;
+            } else {
+                self.setting(name, node)?;
+            }
+        }
+        Ok(())
     }
 }
 
@@ -64,10 +68,10 @@ fn stand_alone(mapped: &mut Mapped) {
     let permissions = &mut layer.document.permissions;
     if permissions.mode.as_ref().is_some_and(|mode| mode.value == Mode::BypassPermissions) {
         let allowed = permissions.allow_bypass.get_or_insert(At { value: true, span: None }).value;
-        permissions.mode.take_if(|_| !allowed);
         if allowed {
             note(NoteKind::Info, "bypassPermissions needs `allow_bypass`; the sandbox and deny rules stay on");
         } else {
+            permissions.mode = None;
             note(NoteKind::Dropped, "the mode bypassPermissions, which the same file forbids");
         }
     }
@@ -123,7 +127,9 @@ impl Writer {
             self.text += &format!("\n[mcp.{}]\n", key(server));
             let keys =
                 flattened(keys).into_iter().filter(|(_, value)| value.as_array().is_none_or(|list| !list.is_empty()));
-            keys.for_each(|(name, value)| self.text += &format!("{name} = {}\n", inline(&value)));
+            for (name, value) in keys {
+                self.text += &format!("{name} = {}\n", inline(&value));
+            }
         }
     }
 
@@ -134,9 +140,8 @@ impl Writer {
 
     fn entry(&mut self, name: &str, value: &Value) {
         let one_line = format!("{name} = {}\n", inline(value));
-        match value.as_array().filter(|_| one_line.len() > 100) {
-            None => self.text += &one_line,
-            Some(items) => {
+        match value.as_array() {
+            Some(items) if one_line.len() > 100 => {
                 let mut seen = HashSet::new();
                 let lines = items
                     .iter()
@@ -144,6 +149,7 @@ impl Writer {
                     .filter(|line| seen.insert(line.clone()));
                 self.text += &format!("{name} = [\n{}]\n", lines.collect::<String>());
             }
+            _ => self.text += &one_line,
         }
     }
 }

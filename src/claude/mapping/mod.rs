@@ -29,6 +29,9 @@ use crate::rule::Rule;
 /// What origins call the SDK's options.
 pub const REQUEST: &str = "client request";
 
+/// What an error says a mode must be.
+const MODES: &str = "default, acceptEdits, plan, dontAsk, auto or bypassPermissions";
+
 /// Settings, translated.
 #[derive(Clone, Debug)]
 pub struct Mapped {
@@ -142,7 +145,9 @@ fn at<T>(node: &Node<'_>, value: T) -> At<T> {
 }
 
 fn add<T>(list: &mut List<T>, items: impl IntoIterator<Item = At<T>>) {
-    items.into_iter().for_each(|item| list.get_or_insert_default().push(item));
+    for item in items {
+        list.get_or_insert_default().push(item);
+    }
 }
 
 impl Mapper<'_> {
@@ -218,11 +223,14 @@ impl Mapper<'_> {
 
     fn rules(&mut self, list: &Node<'_>, direction: Direction) -> Result<Vec<At<RuleText>>, Error> {
         // Dropping one would let through what it was written to stop.
-        for item in list.items().iter().filter(|_| direction == Direction::Denies) {
-            if let Some(Err(cause)) =
-                item.get::<String>().filter(|text| !text.trim().is_empty()).map(|text| self.rule(text.trim()))
-            {
-                return Err(self.mapped.layer.text.error(Some(item.span()), format!("{item}: {cause}")));
+        if direction == Direction::Denies {
+            for item in list.items() {
+                if let Some(text) = item.get::<String>()
+                    && !text.trim().is_empty()
+                    && let Err(cause) = self.rule(text.trim())
+                {
+                    return Err(self.mapped.layer.text.error(Some(item.span()), format!("{item}: {cause}")));
+                }
             }
         }
         self.strings(list, direction, |mapper, text| Ok(RuleText { rule: mapper.rule(text.trim())?, reason: None }))
@@ -232,8 +240,8 @@ impl Mapper<'_> {
     fn rule(&self, text: &str) -> Result<String, String> {
         let rule = Rule::parse(text, self.anchors).map_err(|error| error.to_string())?;
         let is_path = matches!(rule.specifier(), crate::rule::Specifier::Path { .. });
-        Ok(match (self.root.filter(|_| is_path), text.split_once('(')) {
-            (Some(root), Some((tool, path))) if path.starts_with('/') && !path.starts_with("//") => {
+        Ok(match (self.root, text.split_once('(')) {
+            (Some(root), Some((tool, path))) if is_path && path.starts_with('/') && !path.starts_with("//") => {
                 format!("{tool}({}{root}{path}", if root.starts_with('/') { "/" } else { "" })
             }
             _ => text.to_owned(),

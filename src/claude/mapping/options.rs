@@ -1,6 +1,6 @@
 //! The Agent SDK's options.
 
-use super::{Direction, Error, Mapper, Node, NoteKind, add};
+use super::{Direction, Error, MODES, Mapper, Node, NoteKind, add};
 
 /// The options that settings files lack, by which an imported file is known to hold options.
 const DISTINCTIVE: &[&str] = &[
@@ -17,8 +17,6 @@ const DISTINCTIVE: &[&str] = &[
     "maxBudgetUsd",
 ];
 
-pub(super) const MODES: &str = "default, acceptEdits, plan, dontAsk, auto or bypassPermissions";
-
 pub(super) fn is_distinctive(name: &str) -> bool {
     DISTINCTIVE.contains(&name)
 }
@@ -28,7 +26,10 @@ impl Mapper<'_> {
         let mut members = self.members(options)?;
         // An option outranks the same thing said in settings.
         members.sort_by_key(|(name, _)| !matches!(name.as_str(), "settings" | "managedSettings"));
-        members.iter().try_for_each(|(name, node)| self.option(name, node))
+        for (name, node) in &members {
+            self.option(name, node)?;
+        }
+        Ok(())
     }
 
     pub(super) fn option(&mut self, name: &str, node: &Node<'_>) -> Result<(), Error> {

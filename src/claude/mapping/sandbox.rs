@@ -55,9 +55,15 @@ impl Mapper<'_> {
                 }
                 "autoAllowBashIfSandboxed" => self.document().permissions.auto_allow_bash = Some(self.flag(&node)?),
                 "filesystem" => self.filesystem(&node)?,
-                "network" => self.members(&node)?.iter().try_for_each(|(name, node)| self.network(name, node))?,
+                "network" => {
+                    for (name, node) in self.members(&node)? {
+                        self.network(&name, &node)?;
+                    }
+                }
                 "credentials" => {
-                    self.members(&node)?.iter().try_for_each(|(name, node)| self.credentials(name, node))?
+                    for (name, node) in self.members(&node)? {
+                        self.credentials(&name, &node)?;
+                    }
                 }
                 _ => self.explain(OTHER_SANDBOX, &name, &node),
             }
@@ -73,7 +79,11 @@ impl Mapper<'_> {
             match name.as_str() {
                 "allowRead" | "allowWrite" => self.grant_paths(node, name == "allowWrite")?,
                 "denyRead" | "denyWrite" => self.deny_paths(node, name == "denyWrite")?,
-                "allow" => node.items().iter().try_for_each(|entry| self.grant_paths(&subject(entry, "path"), true))?,
+                "allow" => {
+                    for entry in &node.items() {
+                        self.grant_paths(&subject(entry, "path"), true)?;
+                    }
+                }
                 "deny" | "ask" => {
                     if name == "ask" {
                         self.unmapped(Warning, node, "a mount cannot wait for an answer, so these paths are denied");
@@ -140,7 +150,11 @@ impl Mapper<'_> {
 
     fn network(&mut self, name: &str, node: &Node<'_>) -> Result<(), Error> {
         match name {
-            "allowedDomains" | "allow" => node.items().iter().try_for_each(|entry| self.host_entry(entry, Grants))?,
+            "allowedDomains" | "allow" => {
+                for entry in &node.items() {
+                    self.host_entry(entry, Grants)?;
+                }
+            }
             "deniedDomains" | "deny" | "ask" => {
                 if name == "ask" {
                     self.unmapped(
@@ -149,7 +163,9 @@ impl Mapper<'_> {
                         "these hosts are denied; to be asked, leave them unlisted under `unlisted = \"ask\"`",
                     );
                 }
-                node.items().iter().try_for_each(|entry| self.host_entry(entry, Denies))?;
+                for entry in &node.items() {
+                    self.host_entry(entry, Denies)?;
+                }
             }
             "strictAllowlist" | "allowManagedDomainsOnly" if self.flag(node)?.value => {
                 self.mapped.locks.domains |= name == "allowManagedDomainsOnly";
@@ -172,7 +188,7 @@ impl Mapper<'_> {
         Ok(())
     }
 
-    /// A condition on a request's path or method cannot be seen without opening TLS, so it is settled the strict way.
+    /// A condition on a request's path or method cannot be seen without opening TLS, so it is read the strict way.
     fn host_entry(&mut self, entry: &Node<'_>, direction: Direction) -> Result<(), Error> {
         let domains = subject(entry, "domain");
         if let Some(condition) =

@@ -94,7 +94,11 @@ impl Mapper<'_> {
                 "url" => keys.url = Some(self.value(&node, "the server's address")?.value),
                 "headers" => keys.headers = self.value(&node, "an object of strings")?.value,
                 "env" => keys.env.set = self.variables(&node)?.into_iter().collect(),
-                "tools" => node.items().iter().try_for_each(|tool| self.tool_policy(server, &mut keys, tool))?,
+                "tools" => {
+                    for tool in &node.items() {
+                        self.tool_policy(server, &mut keys, tool)?;
+                    }
+                }
                 "name" | "description" | "inInitialize" => self.note(NoteKind::Info, &node, "a label"),
                 _ => self.unmapped(NoteKind::Dropped, &node, "Corral has no such setting for a server"),
             }

@@ -2,8 +2,7 @@
 
 use serde_json::Value;
 
-use super::options::MODES;
-use super::{Direction, Error, Hook, Mapper, Node, NoteKind, add, at};
+use super::{Direction, Error, Hook, MODES, Mapper, Node, NoteKind, add, at};
 use crate::planner::MODEL_VARIABLES;
 use crate::policy::Mode;
 use crate::policy::values::{At, granted_path, variable_name};
@@ -38,12 +37,19 @@ impl Mapper<'_> {
     }
 
     pub(super) fn settings(&mut self, settings: &Node<'_>) -> Result<(), Error> {
-        self.members(settings)?.iter().try_for_each(|(name, node)| self.setting(name, node))
+        for (name, node) in self.members(settings)? {
+            self.setting(&name, &node)?;
+        }
+        Ok(())
     }
 
     pub(super) fn setting(&mut self, name: &str, node: &Node<'_>) -> Result<(), Error> {
         match name {
-            "permissions" => self.members(node)?.iter().try_for_each(|(name, node)| self.permission(name, node))?,
+            "permissions" => {
+                for (name, node) in self.members(node)? {
+                    self.permission(&name, &node)?;
+                }
+            }
             "sandbox" => self.sandbox(node)?,
             "env" => {
                 let mut variables = self.variables(node)?;
@@ -143,7 +149,9 @@ impl Mapper<'_> {
         let mut patterns = Vec::new();
         for name in names.value {
             let pattern = format!("*{}*", name.split('[').next().unwrap_or_default());
-            patterns.extend((pattern != "**" && !patterns.contains(&pattern)).then_some(pattern));
+            if pattern != "**" && !patterns.contains(&pattern) {
+                patterns.push(pattern);
+            }
         }
         self.document().permissions.models = Some(at(node, patterns));
         Ok(())

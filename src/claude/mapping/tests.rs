@@ -127,7 +127,7 @@ fn every_sandbox_field_is_mapped_or_named_with_a_reason() {
 }
 
 #[test]
-fn sandbox_lists_map_and_conditions_are_settled_strictly() {
+fn sandbox_lists_map_and_conditions_are_read_strictly() {
     let settings = json!({ "sandbox": {
         "filesystem": {
             "allowWrite": ["//tmp/build", "~/.cache/*/x"], "allowRead": ["/opt"], "denyRead": ["**/.env"], "denyWrite": ["./dist"],

@@ -19,7 +19,7 @@ impl Import {
     pub fn run(self, places: &Places) -> Outcome {
         let file = Source::named(&self.file)?;
         let users_own = crate::paths::resolve(&places.home.join(".claude/settings.json"));
-        let root = (file.path == Some(users_own)).then_some(USER_ROOT);
+        let root = if file.path == Some(users_own) { Some(USER_ROOT) } else { None };
         let (policy, notes) = mapping::import(&file, root, &places.anchors())?;
         report(&notes)?;
         print(&policy)

@@ -20,13 +20,15 @@ pub fn run(choice: &str, places: &Places) -> Outcome {
     let engine = Engine::new(Arc::new(policy));
     let layer = sources.chain.first().ok_or("no policy was read")?.parse()?;
 
-    let (mut out, mut failed) = (io::stdout().lock(), 0);
+    let mut out = io::stdout().lock();
+    let mut failed = 0;
     for test in &layer.document.test {
         let TestKeys { tool_name, mode, expect, .. } = &test.value;
         let facts = Facts { mode: mode.unwrap_or(own_mode), cwd: &places.cwd, mcp_override: None, resolve: &resolve };
         let input = anchored_input(&test.value, places);
         let decision = engine.decide(Call { tool_name, input: &input, mcp_server: None }, facts);
-        let (got, expected) = (word(&decision.verdict), word(expect));
+        let got = word(&decision.verdict);
+        let expected = word(expect);
         if got != expected {
             failed += 1;
             let call = format!("{tool_name} {}", abridged(&input.to_string(), 200));
@@ -45,7 +47,10 @@ pub fn run(choice: &str, places: &Places) -> Outcome {
 /// The input as the agent CLI would send it, with absolute paths.
 fn anchored_input(test: &TestKeys, places: &Places) -> Value {
     let mut input = test.input.clone();
-    for field in ["file_path", "notebook_path", "path"].into_iter().filter(|_| !test.tool_name.starts_with("mcp__")) {
+    if test.tool_name.starts_with("mcp__") {
+        return Value::Object(input);
+    }
+    for field in ["file_path", "notebook_path", "path"] {
         if let Some(Value::String(path)) = input.get_mut(field) {
             let absolute =
                 path.strip_prefix("~/").map_or_else(|| places.cwd.join(&*path), |rest| places.home.join(rest));

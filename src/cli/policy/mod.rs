@@ -140,7 +140,8 @@ pub struct Diff {
 
 impl Diff {
     fn run(self, places: &Places) -> Outcome {
-        let (old, new) = (alone(&self.old, places)?.policy, alone(&self.new, places)?.policy);
+        let old = alone(&self.old, places)?.policy;
+        let new = alone(&self.new, places)?.policy;
         let widened = new.widenings(&old);
         let narrowed = old.widenings(&new).into_iter().map(|change| format!("narrowed  {}\n", change.undone()));
         let changes: String = widened.iter().map(|change| format!("widened   {change}\n")).chain(narrowed).collect();

@@ -1,16 +1,19 @@
-//! The keys of a policy file, as they are written. The doc comments here become the published JSON Schema.
+//! A policy file, as it is written. The doc comments here and in `keys/table.rs` become the published JSON Schema.
+//!
+//! The keys here are those that hold tables or steer the layers. Merging and clipping take each struct apart field by
+//! field, so a new one does not compile until both say what it means.
 
 use std::collections::BTreeMap;
-use std::num::NonZeroU64;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::values::{At, Budget, CpuShare, RuleText, Size, Span};
-use super::{Approver, HomeKind, McpMode, Mode, NewProtected, SettingSource, Toolchain, Unlisted, WorkspaceView};
-
-/// A list whose items each have a line. In a ceiling, a missing list sets no bound and an empty one allows nothing.
-pub type List<T> = Option<Vec<At<T>>>;
+use super::choices::{McpMode, Mode};
+pub use super::keys::{
+    EnvKeys, FilesystemKeys, LimitKeys, NetworkKeys, PermissionKeys, SiblingFilesystemKeys, SiblingNetworkKeys,
+};
+pub use super::values::List;
+use super::values::{At, RuleText, Span};
 
 /// A Corral policy. Every key is optional.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
@@ -47,120 +50,6 @@ pub struct Document {
     pub group: BTreeMap<String, At<Document>>,
     /// Calls and the decisions that `corral policy test` expects for them.
     pub test: Vec<At<TestKeys>>,
-}
-
-/// `[permissions]`
-#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
-#[serde(default, deny_unknown_fields)]
-pub struct PermissionKeys {
-    /// What happens to a call that no rule decides.
-    pub mode: Option<At<Mode>>,
-    /// The modes that a client may choose or switch to.
-    pub allowed_modes: Option<At<Vec<Mode>>>,
-    /// Permits the mode bypassPermissions. The sandbox and deny rules stay on.
-    pub allow_bypass: Option<At<bool>>,
-    /// The built-in tools that exist.
-    pub tools: Option<At<Vec<String>>>,
-    /// Tools that are removed from the model's context.
-    pub disallowed_tools: List<RuleText>,
-    /// Calls that run without a question.
-    pub allow: List<RuleText>,
-    /// Calls that a person must approve. Ask beats allow.
-    pub ask: List<RuleText>,
-    /// Calls that somebody other than the session's owner must approve, through the system daemon.
-    pub ask_other: List<RuleText>,
-    /// Calls that never run. Deny beats ask.
-    pub deny: List<RuleText>,
-    /// Directories that count as part of the workspace, and are writable.
-    pub additional_directories: List<String>,
-    /// Approves the shell commands that no deny or ask rule matches.
-    pub auto_allow_bash: Option<At<bool>>,
-    /// Who may answer a question.
-    pub approvers: Option<At<Vec<Approver>>>,
-    /// The Claude settings files that are read.
-    pub setting_sources: Option<At<Vec<SettingSource>>>,
-    /// Command hooks from settings files may run, inside the sandbox.
-    pub settings_hooks: Option<At<bool>>,
-    /// The models that a client may choose. `*` stands for any text.
-    pub models: Option<At<Vec<String>>>,
-    /// The names of the MCP servers that may be started or reached. `*` stands for any text.
-    pub mcp_servers: Option<At<Vec<String>>>,
-}
-
-/// `[filesystem]`
-#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
-#[serde(default, deny_unknown_fields)]
-pub struct FilesystemKeys {
-    /// Paths that the sandbox shows read-only.
-    pub allow_read: List<String>,
-    /// Paths that the sandbox shows writable.
-    pub allow_write: List<String>,
-    /// Paths or globs that can be neither read nor written.
-    pub deny_read: List<String>,
-    /// Paths or globs that cannot be written.
-    pub deny_write: List<String>,
-    /// More files that would later run outside the sandbox.
-    pub protect: List<String>,
-    /// Entries to take off the protected list.
-    pub unprotect: List<String>,
-    /// Toolchains under the real home to show read-only, without their credentials.
-    pub toolchains: List<Toolchain>,
-    /// How the job sees the workspace.
-    pub workspace: Option<At<WorkspaceView>>,
-    /// Whether the private home outlives the session.
-    pub home: Option<At<HomeKind>>,
-    /// What happens to a protected path that appears during a session.
-    pub new_protected_paths: Option<At<NewProtected>>,
-}
-
-/// `[network]`
-#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
-#[serde(default, deny_unknown_fields)]
-pub struct NetworkKeys {
-    /// Hosts that can be reached: `example.com`, `*.example.com` or `db.example.com:5432`.
-    pub allowed_domains: List<String>,
-    /// Hosts that can never be reached.
-    pub denied_domains: List<String>,
-    /// What happens to a host that neither list names.
-    pub unlisted: Option<At<Unlisted>>,
-    /// The host's loopback ports that the sandbox may reach.
-    pub host_ports: List<u16>,
-    /// The sandbox's ports that appear on the host's loopback.
-    pub publish_ports: List<u16>,
-    /// The host's Unix sockets that the sandbox may connect to.
-    pub unix_sockets: List<String>,
-}
-
-/// `[env]`
-#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
-#[serde(default, deny_unknown_fields)]
-pub struct EnvKeys {
-    /// Variables that are passed in. `*` stands for any text.
-    pub pass: List<String>,
-    /// Variables that are neither passed in nor set, whatever the other keys say.
-    pub deny: List<String>,
-    /// Variables with fixed values.
-    pub set: BTreeMap<String, At<String>>,
-}
-
-/// `[limits]`
-#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
-#[serde(default, deny_unknown_fields)]
-pub struct LimitKeys {
-    /// Memory for the whole session.
-    pub memory: Option<At<Size>>,
-    /// Processes and threads.
-    pub tasks: Option<At<NonZeroU64>>,
-    /// Processor time.
-    pub cpu: Option<At<CpuShare>>,
-    /// How long the session may run.
-    pub wall_time: Option<At<Span>>,
-    /// How long a question waits for a person. The default is 5 minutes.
-    pub approval_time: Option<At<Span>>,
-    /// The agent's turns.
-    pub max_turns: Option<At<NonZeroU64>>,
-    /// The agent's spending, in US dollars.
-    pub max_budget_usd: Option<At<Budget>>,
 }
 
 /// `[classifier]`
@@ -220,39 +109,12 @@ pub struct CommandKeys {
     pub filesystem: SiblingFilesystemKeys,
 }
 
-/// `network` under a server or a command.
-#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
-#[serde(default, deny_unknown_fields)]
-pub struct SiblingNetworkKeys {
-    /// Hosts that it can reach.
-    pub allowed_domains: List<String>,
-    /// The host's Unix sockets that it may connect to.
-    pub unix_sockets: List<String>,
-}
-
-/// `filesystem` under a server or a command.
-#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
-#[serde(default, deny_unknown_fields)]
-pub struct SiblingFilesystemKeys {
-    /// Paths that it can read.
-    pub allow_read: List<String>,
-    /// Paths that it can write.
-    pub allow_write: List<String>,
-}
-
 /// The keys that a server and a command have in common.
-pub type GrantKeys<'a> = (&'a EnvKeys, &'a SiblingNetworkKeys, &'a SiblingFilesystemKeys);
-
-impl ServerKeys {
-    pub fn grants(&self) -> GrantKeys<'_> {
-        (&self.env, &self.network, &self.filesystem)
-    }
-}
-
-impl CommandKeys {
-    pub fn grants(&self) -> GrantKeys<'_> {
-        (&self.env, &self.network, &self.filesystem)
-    }
+#[derive(Clone, Copy)]
+pub struct GrantKeys<'a> {
+    pub env: &'a EnvKeys,
+    pub network: &'a SiblingNetworkKeys,
+    pub filesystem: &'a SiblingFilesystemKeys,
 }
 
 /// `[[test]]`
@@ -296,11 +158,15 @@ fn remove_nulls(schema: &mut serde_json::Value) {
             if let Some(Value::Array(types)) = keys.get_mut("type") {
                 types.retain(|name| name != "null");
             }
-            keys.values_mut().for_each(remove_nulls);
+            for value in keys.values_mut() {
+                remove_nulls(value);
+            }
         }
         Value::Array(choices) => {
             choices.retain(|choice| choice["type"] != "null");
-            choices.iter_mut().for_each(remove_nulls);
+            for choice in choices {
+                remove_nulls(choice);
+            }
         }
         _ => {}
     }

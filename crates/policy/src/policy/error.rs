@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use annotate_snippets::{AnnotationKind, Level, Renderer, Snippet};
 
-use super::Origin;
+use super::origin::Origin;
 use crate::printing::{abridged, printable};
 
 /// The longest cause that is shown: it may quote a value of any length.
@@ -62,14 +62,18 @@ impl Error {
 
 /// The part of `span` that is on its first line, and between characters.
 fn first_line(text: &str, span: &Range<usize>) -> Range<usize> {
-    let (start, end) = (text.floor_char_boundary(span.start), text.ceil_char_boundary(span.end));
+    let start = text.floor_char_boundary(span.start);
+    let end = text.ceil_char_boundary(span.end);
     start..text[start..end].find('\n').map_or(end, |length| start + length)
 }
 
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}: {}", printable(&self.0.origin.to_string()), self.0.cause)?;
-        self.0.remedy.iter().try_for_each(|remedy| write!(f, "; {remedy}"))
+        if let Some(remedy) = &self.0.remedy {
+            write!(f, "; {remedy}")?;
+        }
+        Ok(())
     }
 }
 

@@ -47,7 +47,8 @@ impl Words {
             Specifier::Command(pattern) => Self::of_command(pattern, is_plain),
             Specifier::Name(pattern) => Self::of_command(pattern, is_plain && !text.contains(":*")),
             Specifier::Path { approved, restricted, .. } => {
-                let (mut either, other) = (Self::of_paths(approved), Self::of_paths(restricted));
+                let mut either = Self::of_paths(approved);
+                let other = Self::of_paths(restricted);
                 let also_needed: HashSet<_> = other.needs.iter().collect();
                 either.needs.retain(|name| also_needed.contains(name));
                 either.has.extend(other.has);
@@ -89,7 +90,9 @@ impl<'a, T> Index<'a, T> {
     pub fn new(entries: &'a [T], words: impl Fn(&T) -> Words) -> Self {
         let needs: Vec<_> = entries.iter().map(|entry| words(entry).needs).collect();
         let mut counts = HashMap::<&str, usize>::new();
-        needs.iter().flatten().for_each(|word| *counts.entry(word).or_default() += 1);
+        for word in needs.iter().flatten() {
+            *counts.entry(word).or_default() += 1;
+        }
         let mut index = Self { entries, filed: HashMap::new(), unfiled: Vec::new() };
         for (position, needs) in needs.iter().enumerate() {
             let rarest = needs.iter().min_by_key(|word| counts.get(word.as_str()));
@@ -102,8 +105,10 @@ impl<'a, T> Index<'a, T> {
     pub fn find(&self, Words { mut has, .. }: Words, covers: impl Fn(&T) -> bool) -> Option<&'a T> {
         has.sort();
         has.dedup();
-        let shelves = has.iter().filter_map(|word| self.filed.get(word)).chain([&self.unfiled]);
-        let first = shelves.filter_map(|shelf| shelf.iter().find(|position| covers(&self.entries[**position]))).min();
+        let candidates = has.iter().filter_map(|word| self.filed.get(word)).chain([&self.unfiled]);
+        let first = candidates
+            .filter_map(|positions| positions.iter().find(|position| covers(&self.entries[**position])))
+            .min();
         first.map(|position| &self.entries[*position])
     }
 }

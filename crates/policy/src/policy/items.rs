@@ -3,15 +3,31 @@
 use std::collections::HashSet;
 use std::path::PathBuf;
 
-use super::document::{List, ServerKeys};
+use super::choices::{Approver, Mode, SettingSource, Toolchain};
+use super::error::Error;
 use super::index::Words;
-use super::values::{At, RuleText, check_path, granted_path, variable_name};
-use super::{Anchors, Error, Layer, McpTransport, Origin, RuleEntry, Sourced, Toolchain, word};
+use super::origin::{Origin, Sourced};
+use super::text::Text;
+use super::values::{At, List, RuleText, check_path, granted_path, variable_name, word};
 use crate::paths::resolve;
-use crate::rule::{Effect, HostPattern, PathPattern, Rule, Wildcard, mangled};
+use crate::rule::{Anchors, Effect, HostPattern, PathPattern, Rule, Wildcard, mangled};
 
 /// Each of a server's rules holds its name. No tool under a longer one could be called.
 pub const LONGEST_SERVER_NAME: usize = 512;
+
+/// A permission rule, with the explanation that its author gave.
+#[derive(Clone, Debug)]
+pub struct RuleEntry {
+    pub rule: Rule,
+    pub reason: Option<String>,
+    pub origin: Origin,
+}
+
+impl From<&RuleEntry> for RuleText {
+    fn from(entry: &RuleEntry) -> Self {
+        Self { rule: entry.label(), reason: entry.reason.clone() }
+    }
+}
 
 /// A member of one of a policy's lists.
 pub trait Item: Clone {
@@ -142,7 +158,12 @@ macro_rules! words {
     )*};
 }
 
-words!(Toolchain, super::Mode, super::Approver, super::SettingSource);
+words!(Toolchain, Mode, Approver, SettingSource);
+
+/// Whether one of `patterns`, in which `*` stands for any text, matches `name`.
+pub fn any_matches<'a>(patterns: impl IntoIterator<Item = &'a String>, name: &str) -> bool {
+    patterns.into_iter().any(|pattern| Wildcard::new(pattern).matches(name))
+}
 
 /// Keeps the first of each repeated item.
 pub fn remove_repeats<T: Item>(items: &mut Vec<T>) {
@@ -164,21 +185,29 @@ pub fn some_of(labels: &[String]) -> String {
 /// Reads the lists of one layer, for one workspace.
 #[derive(Clone, Copy)]
 pub struct Reader<'a> {
-    pub layer: &'a Layer,
+    pub text: &'a Text,
     pub anchors: &'a Anchors,
 }
 
 type Items<T> = Result<Vec<Sourced<T>>, Error>;
 
 impl Reader<'_> {
+    pub fn origin<T>(self, at: &At<T>) -> Origin {
+        self.text.origin(at.span.as_ref())
+    }
+
+    pub fn error<T>(self, at: &At<T>, cause: impl std::fmt::Display) -> Error {
+        self.text.error(at.span.clone(), cause)
+    }
+
     pub fn sourced<T: Clone>(self, at: &At<T>) -> Sourced<T> {
-        Sourced { value: at.value.clone(), origin: self.layer.origin(at) }
+        Sourced { value: at.value.clone(), origin: self.origin(at) }
     }
 
     fn each<T, U>(self, list: &List<T>, read: impl Fn(&T) -> Result<U, String>) -> Items<U> {
         let item = |at: &At<T>| {
-            let value = read(&at.value).map_err(|cause| self.layer.error(at, cause))?;
-            Ok(Sourced { value, origin: self.layer.origin(at) })
+            let value = read(&at.value).map_err(|cause| self.error(at, cause))?;
+            Ok(Sourced { value, origin: self.origin(at) })
         };
         list.iter().flatten().map(item).collect()
     }
@@ -192,14 +221,13 @@ impl Reader<'_> {
         if let Some(at) =
             list.iter().flatten().find(|at| at.value.rule.is_empty() || at.value.rule.starts_with("mcp__"))
         {
-            return Err(self
-                .layer
-                .error(at, "this list takes the server's own tool names")
-                .remedy("write, say, `get_*`"));
+            return Err(self.error(at, "this list takes the server's own tool names").remedy("write, say, `get_*`"));
         }
-        if let Some(at) = list.iter().flatten().next().filter(|_| server.len() > LONGEST_SERVER_NAME) {
+        if let Some(at) = list.iter().flatten().next()
+            && server.len() > LONGEST_SERVER_NAME
+        {
             let cause = format!("this server's name is longer than {LONGEST_SERVER_NAME} bytes");
-            return Err(self.layer.error(at, cause).remedy("shorten it"));
+            return Err(self.error(at, cause).remedy("shorten it"));
         }
         self.prefixed_rules(&tool_prefix(server), list)
     }
@@ -207,8 +235,8 @@ impl Reader<'_> {
     fn prefixed_rules(self, prefix: &str, list: &List<RuleText>) -> Result<Vec<RuleEntry>, Error> {
         let entry = |at: &At<RuleText>| {
             let rule = Rule::parse(&format!("{prefix}{}", at.value.rule), self.anchors);
-            let rule = rule.map_err(|cause| self.layer.error(at, cause))?;
-            Ok(RuleEntry { rule, reason: at.value.reason.clone(), origin: self.layer.origin(at) })
+            let rule = rule.map_err(|cause| self.error(at, cause))?;
+            Ok(RuleEntry { rule, reason: at.value.reason.clone(), origin: self.origin(at) })
         };
         list.iter().flatten().map(entry).collect()
     }
@@ -226,9 +254,7 @@ impl Reader<'_> {
     }
 
     pub fn ports(self, list: &List<u16>) -> Items<u16> {
-        self.each(list, |port| {
-            (*port > 0).then_some(*port).ok_or_else(|| "a port is a number from 1 to 65535".to_owned())
-        })
+        self.each(list, |port| if *port > 0 { Ok(*port) } else { Err("a port is a number from 1 to 65535".to_owned()) })
     }
 
     pub fn variables(self, list: &List<String>) -> Items<String> {
@@ -237,11 +263,6 @@ impl Reader<'_> {
 
     pub fn toolchains(self, list: &List<Toolchain>) -> Items<Toolchain> {
         self.each(list, |toolchain| Ok(*toolchain))
-    }
-
-    pub fn transport(self, at: &At<ServerKeys>) -> Result<Option<Sourced<McpTransport>>, Error> {
-        let value = at.value.transport().map_err(|cause| self.layer.error(at, cause))?;
-        Ok(value.map(|value| Sourced { value, origin: self.layer.origin(at) }))
     }
 }
 
@@ -254,29 +275,4 @@ pub fn tool_prefix(server: &str) -> String {
 pub fn path_pattern(text: &str, anchors: &Anchors) -> Result<PathPattern, String> {
     check_path(text)?;
     Ok(PathPattern::from_plain(text, anchors))
-}
-
-impl ServerKeys {
-    /// How the server is reached, if these keys say.
-    pub fn transport(&self) -> Result<Option<McpTransport>, &'static str> {
-        let remote_keys = self.sse.is_some() || !self.headers.is_empty();
-        match (&self.command, &self.url) {
-            (Some(_), Some(_)) => Err("a server has a `command` or a `url`: remove one"),
-            (None, _) if !self.args.is_empty() => Err("`args` needs a `command` beside it"),
-            (_, None) if remote_keys => Err("`headers` and `sse` need a `url` beside them"),
-            (Some(command), None) if command.is_empty() => Err("`command` is empty: name the server's program"),
-            (Some(command), None) => {
-                Ok(Some(McpTransport::Stdio { command: command.clone(), args: self.args.clone() }))
-            }
-            (None, Some(url)) if url.contains("${") || super::server::endpoint(url).is_some() => {
-                Ok(Some(McpTransport::Http {
-                    url: url.clone(),
-                    sse: self.sse == Some(true),
-                    headers: self.headers.clone(),
-                }))
-            }
-            (None, Some(_)) => Err("`url` is not an address: write one that starts with https:// or http://"),
-            (None, None) => Ok(None),
-        }
-    }
 }

@@ -1,48 +1,10 @@
 //! One layer of a policy: a document, and the text that its values point into.
 
 use std::fmt;
-use std::ops::Range;
-use std::sync::Arc;
 
 use super::document::{Document, json_schema};
 use super::values::At;
-use super::{Error, Origin};
-
-/// A named text that turns byte positions into lines.
-#[derive(Clone, Debug)]
-pub struct Text {
-    name: Arc<str>,
-    content: Arc<str>,
-    /// `None` where nobody wrote the text, so that its lines mean nothing.
-    line_ends: Option<Vec<usize>>,
-}
-
-impl Text {
-    /// Drops a byte-order mark and the carriage returns of CRLF, so that they reach no value.
-    pub fn new(name: &str, content: &str) -> Self {
-        let content = content.strip_prefix('\u{feff}').unwrap_or(content).replace("\r\n", "\n");
-        let line_ends = Some(content.match_indices('\n').map(|(offset, _)| offset).collect());
-        Self { name: name.into(), content: content.into(), line_ends }
-    }
-
-    pub fn without_lines(self) -> Self {
-        Self { line_ends: None, ..self }
-    }
-
-    pub fn content(&self) -> &str {
-        &self.content
-    }
-
-    pub fn origin(&self, span: Option<&Range<usize>>) -> Origin {
-        let line =
-            span.zip(self.line_ends.as_ref()).map(|(span, ends)| ends.partition_point(|end| *end < span.start) + 1);
-        Origin { file: self.name.clone(), line: line.and_then(|line| line.try_into().ok()) }
-    }
-
-    pub fn error(&self, span: Option<Range<usize>>, cause: impl fmt::Display) -> Error {
-        Error::at(self.origin(span.as_ref()), cause).quoting(self.content.clone(), span)
-    }
-}
+use super::{Error, Origin, Text};
 
 /// A policy file, or settings that were translated into the same keys.
 #[derive(Clone, Debug)]
@@ -108,7 +70,8 @@ fn explain(text: &Text, error: &toml::de::Error) -> Error {
         };
     };
     let known: Vec<&str> = expected.split('`').skip(1).step_by(2).collect();
-    let remedy = match (section_of(found).filter(|_| noun == "key"), nearest(found, &known)) {
+    let section = if noun == "key" { section_of(found) } else { None };
+    let remedy = match (section, nearest(found, &known)) {
         (Some(section), _) => format!("`{found}` belongs {section}"),
         (None, Some(nearest)) => format!("did you mean `{nearest}`?"),
         (None, None) => format!("write one of {}", known.join(", ")),

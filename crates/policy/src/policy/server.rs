@@ -1,10 +1,11 @@
-//! Fills an MCP server's `${NAME}` references from the variables that the policy passes to it.
+//! Reads how an MCP server is reached, and fills its `${NAME}` references from the variables that the policy passes to it.
 
 use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
 use regex_lite::{Captures, Regex};
 
+use super::document::ServerKeys;
 use super::{Error, McpServer, McpTransport};
 use crate::rule::Host;
 
@@ -21,6 +22,29 @@ pub fn references(text: &str) -> impl Iterator<Item = &str> {
 pub fn endpoint(address: &str) -> Option<(Host, u16)> {
     let url = url::Url::parse(address).ok().filter(|url| matches!(url.scheme(), "http" | "https"))?;
     Some((Host::parse(url.host_str()?).ok()?, url.port_or_known_default()?))
+}
+
+impl ServerKeys {
+    /// How the server is reached, if these keys say.
+    pub fn transport(&self) -> Result<Option<McpTransport>, &'static str> {
+        let remote_keys = self.sse.is_some() || !self.headers.is_empty();
+        match (&self.command, &self.url) {
+            (Some(_), Some(_)) => Err("a server has a `command` or a `url`: remove one"),
+            (None, _) if !self.args.is_empty() => Err("`args` needs a `command` beside it"),
+            (_, None) if remote_keys => Err("`headers` and `sse` need a `url` beside them"),
+            (Some(command), None) if command.is_empty() => Err("`command` is empty: name the server's program"),
+            (Some(command), None) => {
+                Ok(Some(McpTransport::Stdio { command: command.clone(), args: self.args.clone() }))
+            }
+            (None, Some(url)) if url.contains("${") || endpoint(url).is_some() => Ok(Some(McpTransport::Http {
+                url: url.clone(),
+                sse: self.sse == Some(true),
+                headers: self.headers.clone(),
+            })),
+            (None, Some(_)) => Err("`url` is not an address: write one that starts with https:// or http://"),
+            (None, None) => Ok(None),
+        }
+    }
 }
 
 /// A server that is ready to be started or reached.

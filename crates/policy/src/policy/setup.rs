@@ -1,11 +1,10 @@
 //! What a session gets of the user's set-up without a grant, and the ceilings' bounds on that.
 
-use std::borrow::Cow;
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::{Origin, Policy, Sourced};
+use super::origin::{Origin, Sourced};
 use crate::rule::{Host, HostPattern, Wildcard};
 
 /// What the planner found on this machine. Until it has looked, all of it is empty.
@@ -53,24 +52,6 @@ impl Setup {
 
     pub fn hides(&self, path: &Path) -> bool {
         self.credentials.iter().any(|credential| path.starts_with(credential))
-    }
-}
-
-impl Policy {
-    /// The policy without the paths and variables that untrusted layers deny. By those, a checkout could blind a guard.
-    pub fn without_untrusted(&self) -> Cow<'_, Self> {
-        if self.setup.untrusted.is_empty() {
-            return Cow::Borrowed(self);
-        }
-        let is_trusted = |origin: &Origin| !self.setup.untrusted.contains(&origin.file);
-        let mut policy = self.clone();
-        // What they deny in their own project is theirs to deny.
-        let project = self.setup.repository.as_ref().unwrap_or(&self.anchors.workspace);
-        for denials in [&mut policy.filesystem.deny_read, &mut policy.filesystem.deny_write] {
-            denials.retain(|pattern| is_trusted(&pattern.origin) || pattern.value.prefix().starts_with(project));
-        }
-        policy.env.deny.retain(|name| is_trusted(&name.origin));
-        Cow::Owned(policy)
     }
 }
 

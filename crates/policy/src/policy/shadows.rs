@@ -41,7 +41,7 @@ impl Policy {
         if let Some(tools) = &permissions.tools {
             found.tools(tools, &permissions.allow);
         }
-        found.0
+        found.notes
     }
 
     /// Warnings about deny and ask rules that cannot match what they name. The search is linear.
@@ -61,12 +61,15 @@ impl Policy {
                 }
             }
         }
-        found.0
+        found.notes
     }
 }
 
 #[derive(Default)]
-struct Shadows(Vec<Note>, HashSet<String>);
+struct Shadows {
+    notes: Vec<Note>,
+    seen: HashSet<String>,
+}
 
 impl Shadows {
     fn search<T: Item, U: Item>(
@@ -86,7 +89,9 @@ impl Shadows {
                 );
             }
         }
-        if let Some(first) = entries.get(MOST_COMPARED).filter(|_| !others.is_empty()) {
+        if let Some(first) = entries.get(MOST_COMPARED)
+            && !others.is_empty()
+        {
             self.warn(
                 first.origin(),
                 format!("only the first {MOST_COMPARED} entries of this list were checked for shadowing"),
@@ -110,8 +115,8 @@ impl Shadows {
     }
 
     fn warn(&mut self, origin: &Origin, message: String) {
-        if self.1.insert(format!("{origin}: {message}")) {
-            self.0.push(Note { kind: NoteKind::Warning, origin: origin.clone(), message });
+        if self.seen.insert(format!("{origin}: {message}")) {
+            self.notes.push(Note { kind: NoteKind::Warning, origin: origin.clone(), message });
         }
     }
 }

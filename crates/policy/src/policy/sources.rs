@@ -109,13 +109,15 @@ impl Places {
     /// The file that a choice of policy names, unless it is a policy's name.
     pub fn policy_path(&self, choice: &str, from: &Path) -> Option<PathBuf> {
         let path = choice.strip_prefix("~/").map_or_else(|| from.join(choice), |rest| self.home.join(rest));
-        (choice.contains('/') || choice.ends_with(".toml")).then(|| path.components().collect())
+        if choice.contains('/') || choice.ends_with(".toml") { Some(path.components().collect()) } else { None }
     }
 
     fn administered(&self, path: &Path) -> Result<Option<Source>, Error> {
-        match self.installed.as_ref().filter(|_| path.starts_with(&self.system_dir)) {
-            Some(installed) => Ok(installed.get(&crate::paths::normalize(path)).cloned()),
-            None => Source::administered(path),
+        match &self.installed {
+            Some(installed) if path.starts_with(&self.system_dir) => {
+                Ok(installed.get(&crate::paths::normalize(path)).cloned())
+            }
+            _ => Source::administered(path),
         }
     }
 
@@ -289,7 +291,9 @@ fn groups_of(uid: u32, ceiling: &Layer) -> Result<Vec<String>, Error> {
                 .error(additions, format!("cannot look up the group `{name}`: {error}"))
                 .remedy("check the user database")
         })?;
-        member_of.extend(member.then(|| name.clone()));
+        if member {
+            member_of.push(name.clone());
+        }
     }
     Ok(member_of)
 }

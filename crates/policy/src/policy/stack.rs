@@ -1,11 +1,12 @@
 //! Orders a policy's layers and resolves them into the effective policy.
 
-use super::ceiling::Clip;
-use super::items::{Reader, remove_repeats};
-use super::merge::{Merge, Role};
+use super::ceiling::with_implied_bounds;
+use super::document::{EnvKeys, FilesystemKeys, NetworkKeys, PermissionKeys};
+use super::items::{Reader, any_matches};
+use super::keys::{Clip, Merge, Role, Section};
 use super::model::*;
 use super::{Error, Layer, Note, NoteKind, Sources, groups, implied, word};
-use crate::rule::{Effect, PathPattern};
+use crate::rule::Effect;
 
 /// The layers of one session's policy.
 #[derive(Clone, Debug)]
@@ -77,23 +78,28 @@ impl Stack {
             anchors: &self.anchors,
             policy: Policy::empty(self.name.clone(), self.anchors.clone()),
             notes: Vec::new(),
-            unprotected: Vec::new(),
         };
-        self.base.iter().try_for_each(|layer| run.merge(layer, Role::Base))?;
+        for layer in &self.base {
+            run.merge(layer, Role::Base)?;
+        }
         let locked = |layer: &Layer| layer.document.locked.as_ref().map(|locked| locked.value);
         run.close_base(
             self.base.iter().rev().find_map(locked) == Some(true)
                 || self.ceilings.iter().filter_map(locked).any(|on| on),
         )?;
         // The ceilings bound the modes first, so that no later layer can steer where a clipped mode falls to.
-        self.ceilings.iter().for_each(|layer| run.bound_modes(layer));
+        for layer in &self.ceilings {
+            run.bound_modes(layer);
+        }
         run.choose_mode();
         for (layer, role) in &self.above {
             run.report_policy_only_keys(layer);
             run.merge(layer, if *role == Role::Request && run.policy.locked { Role::Locked } else { *role })?;
             run.choose_mode();
         }
-        self.ceilings.iter().try_for_each(|layer| run.merge(layer, Role::Ceiling))?;
+        for layer in &self.ceilings {
+            run.merge(layer, Role::Ceiling)?;
+        }
         run.clip(&self.ceilings)?;
         run.choose_mode();
         let untrusted = self.above.iter().filter(|(_, role)| *role == Role::Untrusted);
@@ -108,13 +114,12 @@ struct Resolution<'a> {
     anchors: &'a Anchors,
     policy: Policy,
     notes: Vec<Note>,
-    unprotected: Vec<Sourced<PathPattern>>,
 }
 
 impl Resolution<'_> {
     fn merge(&mut self, layer: &Layer, role: Role) -> Result<(), Error> {
-        let read = Reader { layer, anchors: self.anchors };
-        Merge { read, role, notes: &mut self.notes, unprotected: &mut self.unprotected }.apply(&mut self.policy)
+        let read = Reader { text: &layer.text, anchors: self.anchors };
+        Merge { read, role, notes: &mut self.notes }.apply(&mut self.policy, &layer.document)
     }
 
     /// Checks the policy's own layers, and closes what a lock closes unless the policy has spoken of it.
@@ -144,21 +149,26 @@ impl Resolution<'_> {
     }
 
     fn clip(&mut self, ceilings: &[Layer]) -> Result<(), Error> {
-        let read = |layer| Reader { layer, anchors: self.anchors };
+        let policy_name = &self.policy.name.clone();
+        let mut bounds = Vec::new();
         for layer in ceilings {
-            Clip { read: read(layer), notes: &mut self.notes }.approvals(&mut self.policy.permissions)?;
+            bounds.push((Reader { text: &layer.text, anchors: self.anchors }, with_implied_bounds(&layer.document)));
+        }
+        for (read, ceiling) in &bounds {
+            Clip { read: *read, policy_name, notes: &mut self.notes }
+                .approvals(&mut self.policy.permissions, ceiling)?;
         }
         implied::add_grants(&mut self.policy, &mut self.notes);
-        for layer in ceilings {
-            Clip { read: read(layer), notes: &mut self.notes }.grants(&mut self.policy, &self.unprotected)?;
+        for (read, ceiling) in &bounds {
+            Clip { read: *read, policy_name, notes: &mut self.notes }.grants(&mut self.policy, ceiling)?;
         }
         Ok(())
     }
 
     fn bound_modes(&mut self, ceiling: &Layer) {
-        let read = Reader { layer: ceiling, anchors: self.anchors };
-        let mut merge = Merge { read, role: Role::Ceiling, notes: &mut self.notes, unprotected: &mut self.unprotected };
-        merge.bound_modes(&mut self.policy.permissions.allowed_modes);
+        let read = Reader { text: &ceiling.text, anchors: self.anchors };
+        let mut merge = Merge { read, role: Role::Ceiling, notes: &mut self.notes };
+        merge.bound_modes(&mut self.policy.permissions.allowed_modes, &ceiling.document.permissions);
     }
 
     /// Moves a mode that is looser than every allowed one to one of those.
@@ -166,19 +176,22 @@ impl Resolution<'_> {
         let Permissions { mode, allow_bypass, allowed_modes, .. } = &mut self.policy.permissions;
         let is_barred = |choice: Mode| choice == Mode::BypassPermissions && !allow_bypass.value;
         let allowed: Vec<_> = allowed_modes.value.iter().copied().filter(|choice| !is_barred(*choice)).collect();
-        let settled = if allowed.iter().any(|choice| mode.value.is_within(*choice)) {
+        let chosen = if allowed.iter().any(|choice| mode.value.is_within(*choice)) {
             mode.value
         } else {
             let mut choices = [Mode::Default].into_iter().chain(Mode::ALL.into_iter().rev());
             choices.find(|choice| allowed.contains(choice)).unwrap_or(Mode::Plan)
         };
-        allowed_modes.value.extend((!allowed.contains(&settled)).then_some(settled));
-        if settled != mode.value {
+        if !allowed.contains(&chosen) {
+            allowed_modes.value.push(chosen);
+        }
+        if chosen != mode.value {
             let limit = if is_barred(mode.value) { &allow_bypass.origin } else { &allowed_modes.origin };
-            let (from, to) = (word(&mode.value), word(&settled));
+            let from = word(&mode.value);
+            let to = word(&chosen);
             let message = format!("permissions.mode: {from} becomes {to}, because of {limit}");
             self.notes.push(Note { kind: NoteKind::Clipped, origin: mode.origin.clone(), message });
-            *mode = Sourced { value: settled, origin: limit.clone() };
+            *mode = Sourced { value: chosen, origin: limit.clone() };
         }
     }
 
@@ -192,9 +205,11 @@ impl Resolution<'_> {
         for env in siblings.map(|grants| &mut grants.env).chain([env]) {
             let set = std::mem::take(&mut env.set);
             env.set = set.into_iter().filter(|(name, _)| !env.denies(name)).collect();
-            remove_repeats(&mut env.pass);
-            remove_repeats(&mut env.deny);
+            EnvKeys::remove_repeats(env);
         }
+        PermissionKeys::remove_repeats(permissions);
+        FilesystemKeys::remove_repeats(filesystem);
+        NetworkKeys::remove_repeats(network);
         let Permissions { allow, ask, ask_other, deny, disallowed_tools, allowed_modes, allow_bypass, .. } =
             permissions;
         allowed_modes.value.retain(|allowed| *allowed != Mode::BypassPermissions || allow_bypass.value);
@@ -205,17 +220,8 @@ impl Resolution<'_> {
             (deny, Effect::Deny),
             (disallowed_tools, Effect::Deny),
         ] {
-            remove_repeats(rules);
             self.notes.extend(rules.iter().filter_map(|entry| entry.warning(effect)));
         }
-        let Filesystem { allow_read, allow_write, deny_read, deny_write, protected, toolchains, .. } = filesystem;
-        [allow_read, allow_write, &mut permissions.additional_directories, &mut network.unix_sockets]
-            .into_iter()
-            .for_each(remove_repeats);
-        [deny_read, deny_write, protected].into_iter().for_each(remove_repeats);
-        [&mut network.allowed_domains, &mut network.denied_domains].into_iter().for_each(remove_repeats);
-        [&mut network.host_ports, &mut network.publish_ports].into_iter().for_each(remove_repeats);
-        remove_repeats(toolchains);
     }
 
     fn remove_unlisted_servers(&mut self) {

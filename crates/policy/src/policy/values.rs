@@ -10,7 +10,10 @@ use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::de::{self, Deserializer, MapAccess, Visitor};
 use serde::{Deserialize, Serialize, Serializer};
 
-use super::Anchors;
+use crate::rule::Anchors;
+
+/// A list whose items each have a line. In a ceiling, a missing list sets no bound and an empty one allows nothing.
+pub type List<T> = Option<Vec<At<T>>>;
 
 /// A value and the bytes of its file that it came from.
 #[derive(Clone, Debug, Default, Serialize)]
@@ -183,7 +186,7 @@ impl TryFrom<f64> for Budget {
     type Error = &'static str;
 
     fn try_from(dollars: f64) -> Result<Self, Self::Error> {
-        (dollars.is_finite() && dollars > 0.0).then_some(Self(dollars)).ok_or("a budget is a number above zero")
+        if dollars.is_finite() && dollars > 0.0 { Ok(Self(dollars)) } else { Err("a budget is a number above zero") }
     }
 }
 

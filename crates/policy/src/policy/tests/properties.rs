@@ -5,99 +5,83 @@ use std::path::Path;
 use proptest::prelude::*;
 use proptest::sample::{select, subsequence};
 
-use crate::policy::document::Document;
+use crate::policy::ceiling::{SiblingBounds, with_implied_bounds};
+use crate::policy::document::*;
+use crate::policy::items::Reader;
+use crate::policy::keys::Section;
+use crate::policy::keys::laws::{NAMES, Samples};
 use crate::policy::values::{At, granted_path};
 use crate::policy::*;
 use crate::rule::{Effect, Host, HostPattern, Rule, Wildcard};
 
-const RULES: &[&str] = &[
-    "'Bash'",
-    "'Bash(git *)'",
-    "'Bash(git log *)'",
-    "'Read(//d/**)'",
-    "'Edit(//d/a)'",
-    "'WebFetch(domain:*.a.test)'",
-    "'mcp__s'",
-];
-const PATHS: &[&str] = &["'/d'", "'/d/a'", "'/d/b'", "'~/e'", "'./f'", "'/'"];
-const HOSTS: &[&str] =
-    &["'*'", "'*.a.test'", "'x.a.test'", "'x.a.test:443'", "'b.test'", "'10.0.0.5'", "'10.0.0.0/24'"];
-const NAMES: &[&str] = &["'*'", "'A*'", "'AB'", "'C'"];
-const MODES: &[&str] = &["'plan'", "'dontAsk'", "'default'", "'acceptEdits'", "'auto'", "'bypassPermissions'"];
-const FLAGS: &[&str] = &["true", "false"];
+type Keys = Vec<(String, Samples)>;
 
-const LISTS: &[(&str, &[&str])] = &[
-    ("permissions.allow", RULES),
-    ("permissions.ask", RULES),
-    ("permissions.ask_other", RULES),
-    ("permissions.deny", RULES),
-    ("permissions.additional_directories", PATHS),
-    ("permissions.allowed_modes", MODES),
-    ("permissions.tools", &["'Bash'", "'Read'", "'Edit'"]),
-    ("permissions.models", NAMES),
-    ("permissions.mcp_servers", &["'s'", "'t'"]),
-    ("permissions.approvers", &["'client'", "'bus'"]),
-    ("filesystem.allow_read", PATHS),
-    ("filesystem.allow_write", PATHS),
-    ("filesystem.deny_read", PATHS),
-    ("filesystem.unprotect", &["'**/.envrc'", "'./'"]),
-    ("filesystem.toolchains", &["'git'", "'rust'"]),
-    ("network.allowed_domains", HOSTS),
-    ("network.denied_domains", HOSTS),
-    ("network.host_ports", &["1", "2"]),
-    ("network.unix_sockets", PATHS),
-    ("env.pass", NAMES),
-    ("env.deny", NAMES),
-];
+fn keys_of<S: Section>(table: &str) -> Keys {
+    S::KEYS.iter().map(|key| (format!("{table}.{}", key.name), (key.laws.samples)())).collect()
+}
 
-const SIBLING_LISTS: &[(&str, &[&str])] = &[
-    ("mcp.s.network.allowed_domains", HOSTS),
-    ("mcp.s.filesystem.allow_write", PATHS),
-    ("mcp.s.env.pass", NAMES),
-    ("mcp.s.allow", NAMES),
-    ("mcp.s.network.unix_sockets", PATHS),
-    ("commands.c.rules", &["'Bash(git *)'", "'Bash(git log *)'"]),
-    ("commands.c.network.allowed_domains", HOSTS),
-    ("commands.c.network.unix_sockets", PATHS),
-    ("commands.c.filesystem.allow_write", PATHS),
-    ("commands.c.env.pass", NAMES),
-];
+/// The table's keys for the session's own sandbox.
+fn session_keys() -> Keys {
+    [
+        keys_of::<PermissionKeys>("permissions"),
+        keys_of::<FilesystemKeys>("filesystem"),
+        keys_of::<NetworkKeys>("network"),
+        keys_of::<EnvKeys>("env"),
+        keys_of::<LimitKeys>("limits"),
+    ]
+    .concat()
+}
 
-const VALUES: &[(&str, &[&str])] = &[
-    ("permissions.mode", MODES),
-    ("permissions.allow_bypass", FLAGS),
-    ("permissions.auto_allow_bash", FLAGS),
-    ("permissions.settings_hooks", FLAGS),
-    ("filesystem.home", &["'persistent'", "'ephemeral'"]),
-    ("network.unlisted", &["'ask'", "'deny'"]),
-    ("limits.max_turns", &["1", "5", "9"]),
-    ("limits.approval_time", &["'1s'", "'1h'"]),
-    ("mcp.s.mode", &["'default'", "'auto'"]),
-];
+/// The table's keys under a server or a command.
+fn sibling_keys(table: &str) -> Keys {
+    [
+        keys_of::<EnvKeys>(&format!("{table}.env")),
+        keys_of::<SiblingNetworkKeys>(&format!("{table}.network")),
+        keys_of::<SiblingFilesystemKeys>(&format!("{table}.filesystem")),
+    ]
+    .concat()
+}
 
-const DEFINITIONS: &[(&str, &[&str])] =
-    &[("mcp.s.command", NAMES), ("env.set.AB", NAMES), ("classifier.model", NAMES), ("locked", FLAGS)];
+const SERVER_MODE: (&str, Samples) = ("mcp.s.mode", Samples::OneOf(&["'default'", "'auto'"]));
+
+/// The keys that are not in the table.
+const OTHER_KEYS: [(&str, Samples); 6] = [
+    SERVER_MODE,
+    ("mcp.s.allow", Samples::ListOf(NAMES)),
+    ("commands.c.rules", Samples::ListOf(&["'Bash(git *)'", "'Bash(git log *)'"])),
+    ("mcp.s.command", Samples::Definitions(NAMES)),
+    ("classifier.model", Samples::Definitions(NAMES)),
+    ("locked", Samples::OneOf(&["true", "false"])),
+];
 
 /// A policy file in which about a third of the keys are set.
-fn file(
-    lists: &[&[(&'static str, &'static [&'static str])]],
-    values: &[&[(&'static str, &'static [&'static str])]],
-) -> BoxedStrategy<String> {
-    let list = |(key, items): (&'static str, &'static [&'static str])| {
-        subsequence(items, 0..=items.len().min(3))
-            .prop_map(move |items| format!("{key} = [{}]\n", items.join(", ")))
-            .boxed()
-    };
-    let value = |(key, choices): (&'static str, &'static [&'static str])| {
-        select(choices).prop_map(move |choice| format!("{key} = {choice}\n")).boxed()
-    };
-    let lines = lists.concat().into_iter().map(list).chain(values.concat().into_iter().map(value));
-    let lines: Vec<_> = lines.map(|line| proptest::option::weighted(0.35, line)).collect();
+fn file(keys: Keys) -> BoxedStrategy<String> {
+    let mut lines = Vec::new();
+    for (key, samples) in keys {
+        let line = match samples {
+            Samples::ListOf(items) => subsequence(items, 0..=items.len().min(3))
+                .prop_map(move |items| format!("{key} = [{}]\n", items.join(", ")))
+                .boxed(),
+            Samples::OneOf(choices) | Samples::Definitions(choices) => {
+                select(choices).prop_map(move |choice| format!("{key} = {choice}\n")).boxed()
+            }
+        };
+        lines.push(proptest::option::weighted(0.35, line));
+    }
     lines.prop_map(|lines| lines.into_iter().flatten().collect()).boxed()
 }
 
 fn any_layer() -> BoxedStrategy<String> {
-    file(&[LISTS, SIBLING_LISTS], &[VALUES, DEFINITIONS])
+    let others = OTHER_KEYS.map(|(key, samples)| (key.to_owned(), samples)).to_vec();
+    file([session_keys(), sibling_keys("mcp.s"), sibling_keys("commands.c"), others].concat())
+}
+
+/// A ceiling that only bounds, and defines nothing itself.
+fn bounding_ceiling() -> BoxedStrategy<String> {
+    let mut keys = session_keys();
+    keys.retain(|(_, samples)| !matches!(samples, Samples::Definitions(_)));
+    keys.push((SERVER_MODE.0.to_owned(), SERVER_MODE.1));
+    file(keys)
 }
 
 fn valid_policy() -> impl Strategy<Value = String> {
@@ -211,17 +195,92 @@ fn assert_within(policy: &Policy, ceiling: &Document) {
             .as_ref()
             .is_none_or(|at| policy.limits.max_turns.as_ref().unwrap().value <= at.value.get())
     );
-    let admits_server =
-        ceiling.permissions.mcp_servers.as_ref().is_none_or(|at| at.value.iter().any(|name| name == "s"));
+    let admits_server = ceiling
+        .permissions
+        .mcp_servers
+        .as_ref()
+        .is_none_or(|at| at.value.iter().any(|name| Wildcard::new(name).matches("s")));
     assert!(admits_server || server.is_none_or(|server| server.transport.is_none()));
+}
+
+/// The keys of one section in which `after` exceeds the ceiling, or is wider than `before`.
+fn faults<S: Section>(table: &str, read: Reader<'_>, ceiling: &S, before: &S::Held, after: &S::Held) -> Vec<String> {
+    let mut faults = Vec::new();
+    for key in S::KEYS {
+        if !(key.laws.obeys)(read, before, ceiling) || !(key.laws.obeys)(read, after, ceiling) {
+            faults.push(format!("{table}.{} exceeds the ceiling", key.name));
+        }
+        if !(key.laws.is_no_wider)(before, after) {
+            faults.push(format!("{table}.{} was widened", key.name));
+        }
+    }
+    faults
+}
+
+/// The same for every key of the table.
+fn all_faults(ceiling: &Layer, before: &Policy, after: &Policy) -> Vec<String> {
+    let read = Reader { text: &ceiling.text, anchors: &after.anchors };
+    let ceiling = with_implied_bounds(&ceiling.document);
+    let mut found = vec![
+        faults("permissions", read, &ceiling.permissions, &before.permissions, &after.permissions),
+        faults("filesystem", read, &ceiling.filesystem, &before.filesystem, &after.filesystem),
+        faults("network", read, &ceiling.network, &before.network, &after.network),
+        faults("env", read, &ceiling.env, &before.env, &after.env),
+        faults("limits", read, &ceiling.limits, &before.limits, &after.limits),
+    ];
+    let CommandKeys { env, network, filesystem, .. } = &CommandKeys::default();
+    let bounds = SiblingBounds::new(GrantKeys { env, network, filesystem }, &ceiling);
+    // A sandbox that did not exist had no grants, and the ceiling's denials.
+    let mut absent = Grants::default();
+    absent.env.deny = read.variables(&ceiling.env.deny).unwrap();
+    let siblings = [before, after].map(|policy| {
+        [policy.mcp.get("s").map(|server| &server.grants), policy.commands.get("c").map(|command| &command.grants)]
+    });
+    for (index, table) in ["mcp.s", "commands.c"].into_iter().enumerate() {
+        let [before, after] = siblings.map(|grants| grants[index].unwrap_or(&absent));
+        found.push(faults(&format!("{table}.env"), read, &bounds.env, &before.env, &after.env));
+        found.push(faults(&format!("{table}.network"), read, &bounds.network, before, after));
+        found.push(faults(&format!("{table}.filesystem"), read, &bounds.filesystem, before, after));
+    }
+    found.concat()
+}
+
+#[test]
+fn each_order_in_the_table_names_keys_that_exist_and_has_a_place_for_new_ones() {
+    fn check<S: Section>() {
+        for order in [S::ORDER.merge, S::ORDER.clip, S::ORDER.diff, S::ORDER.show] {
+            let names = order.split_ascii_whitespace();
+            let unknown: Vec<_> = names.filter(|name| S::KEYS.iter().all(|key| key.name != *name)).collect();
+            assert_eq!(unknown, [".."], "{order}");
+        }
+    }
+    check::<PermissionKeys>();
+    check::<FilesystemKeys>();
+    check::<NetworkKeys>();
+    check::<EnvKeys>();
+    check::<LimitKeys>();
+    check::<SiblingNetworkKeys>();
+    check::<SiblingFilesystemKeys>();
 }
 
 proptest! {
     #![proptest_config(crate::seeded(600))]
 
     #[test]
+    fn no_key_exceeds_the_ceiling_or_is_widened_by_an_untrusted_file(
+        policy in valid_policy(), request in any_layer(), untrusted in any_layer(), ceiling in file(session_keys()),
+    ) {
+        let mut stack = Stack::example(&policy, Some(&ceiling));
+        stack.push_request(Layer::parse("request", &request).unwrap());
+        let before = stack.resolve().unwrap().policy;
+        stack.push_workspace(Layer::parse("untrusted", &untrusted).unwrap(), false);
+        let after = stack.resolve().unwrap().policy;
+        prop_assert_eq!(all_faults(&Layer::parse("ceiling", &ceiling).unwrap(), &before, &after), [""; 0]);
+    }
+
+    #[test]
     fn an_untrusted_file_widens_nothing(
-        policy in valid_policy(), workspace in any_layer(), ceiling in proptest::option::of(file(&[LISTS], &[VALUES])),
+        policy in valid_policy(), workspace in any_layer(), ceiling in proptest::option::of(bounding_ceiling()),
     ) {
         let own = resolved(&policy, ceiling.as_deref(), "", "", false);
         prop_assert_eq!(excess(&resolved(&policy, ceiling.as_deref(), "", &workspace, false), &own), [""; 0]);
@@ -230,7 +289,8 @@ proptest! {
     #[test]
     fn nothing_widens_a_locked_policy(policy in valid_policy(), request in any_layer(), workspace in any_layer()) {
         let policy = format!("locked = true\n{}", policy.replace("locked = ", "# "));
-        let (own, asked) = (resolved(&policy, None, "", "", true), resolved(&policy, None, &request, &workspace, true));
+        let own = resolved(&policy, None, "", "", true);
+        let asked = resolved(&policy, None, &request, &workspace, true);
         let mut changes = excess(&asked, &own);
         // The one thing that a request may raise is the mode, to one that the policy lists.
         if own.permissions.allowed_modes.value.iter().any(|listed| asked.permissions.mode.value.is_within(*listed)) {
@@ -241,7 +301,7 @@ proptest! {
 
     #[test]
     fn nothing_passes_the_ceiling(
-        policy in valid_policy(), request in any_layer(), workspace in any_layer(), ceiling in file(&[LISTS], &[VALUES]),
+        policy in valid_policy(), request in any_layer(), workspace in any_layer(), ceiling in bounding_ceiling(),
     ) {
         let clipped = resolved(&policy, Some(&ceiling), &request, &workspace, true);
         assert_within(&clipped, &Layer::parse("ceiling", &ceiling).unwrap().document);

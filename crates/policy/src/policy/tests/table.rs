@@ -27,7 +27,8 @@ fn merged(policy: &str, second: &str, role: As) -> Effective {
 fn check(policy: &str, second: &str, roles: &[As], expected: &str) -> Vec<Note> {
     let mut notes = Vec::new();
     for role in roles {
-        let (got, want) = (merged(policy, second, *role), merged(expected, "", *role));
+        let got = merged(policy, second, *role);
+        let want = merged(expected, "", *role);
         assert_eq!(got.policy.to_toml(), want.policy.to_toml(), "{role:?}");
         notes = got.notes;
     }

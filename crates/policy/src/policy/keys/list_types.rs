@@ -1,0 +1,225 @@
+//! What a list of grants or denials can hold.
+
+use std::path::PathBuf;
+
+use serde::Serialize;
+
+use super::clipping::Clip;
+use crate::policy::choices::Toolchain;
+use crate::policy::error::Error;
+use crate::policy::items::{Item, Reader, RuleEntry};
+use crate::policy::origin::Sourced;
+use crate::policy::values::{List, RuleText, check_path};
+use crate::rule::{Anchors, Effect, HostPattern, PathPattern, Rule};
+
+/// The type of a list's entries.
+pub trait ListType {
+    /// An entry in a file.
+    type Written: Clone;
+    /// An entry in the effective policy.
+    type Item: Item;
+
+    fn read(read: Reader<'_>, list: &List<Self::Written>) -> Result<Vec<Self::Item>, Error>;
+
+    /// The entry as a listing writes it.
+    fn shown(item: &Self::Item) -> impl Serialize {
+        item.label()
+    }
+
+    /// Makes the entry's path absolute, if it has one.
+    fn anchor(_entry: &mut Self::Written, _anchors: &Anchors) {}
+
+    /// Whether, as a denial, `wider` is known to stop everything that `item` stops.
+    fn covers(wider: &Self::Item, item: &Self::Item) -> bool {
+        wider.includes(item)
+    }
+
+    /// Keeps the grants inside a ceiling's `bound`, if it sets one.
+    fn clip(clip: &mut Clip<'_>, key: &str, grants: &mut Vec<Self::Item>, bound: Option<&[Self::Item]>) {
+        if let Some(bound) = bound {
+            clip.list(key, grants, bound);
+        }
+    }
+}
+
+/// Rules that approve calls.
+pub struct AllowRules;
+
+impl ListType for AllowRules {
+    type Written = RuleText;
+    type Item = RuleEntry;
+
+    fn read(read: Reader<'_>, list: &List<RuleText>) -> Result<Vec<Self::Item>, Error> {
+        read.rules(list)
+    }
+
+    fn shown(entry: &RuleEntry) -> impl Serialize {
+        RuleText::from(entry)
+    }
+
+    fn anchor(rule: &mut RuleText, anchors: &Anchors) {
+        anchor_rule(rule, Effect::Allow, anchors);
+    }
+}
+
+/// Rules that make calls wait for a person.
+pub struct AskRules;
+
+impl ListType for AskRules {
+    type Written = RuleText;
+    type Item = RuleEntry;
+
+    fn read(read: Reader<'_>, list: &List<RuleText>) -> Result<Vec<Self::Item>, Error> {
+        read.rules(list)
+    }
+
+    fn shown(entry: &RuleEntry) -> impl Serialize {
+        RuleText::from(entry)
+    }
+
+    fn anchor(rule: &mut RuleText, anchors: &Anchors) {
+        anchor_rule(rule, Effect::Deny, anchors);
+    }
+
+    fn covers(wider: &RuleEntry, entry: &RuleEntry) -> bool {
+        wider.rule.covers(Effect::Ask, &entry.rule, Effect::Ask)
+    }
+}
+
+/// Rules that stop calls.
+pub struct DenyRules;
+
+impl ListType for DenyRules {
+    type Written = RuleText;
+    type Item = RuleEntry;
+
+    fn read(read: Reader<'_>, list: &List<RuleText>) -> Result<Vec<Self::Item>, Error> {
+        read.rules(list)
+    }
+
+    fn shown(entry: &RuleEntry) -> impl Serialize {
+        RuleText::from(entry)
+    }
+
+    fn anchor(rule: &mut RuleText, anchors: &Anchors) {
+        anchor_rule(rule, Effect::Deny, anchors);
+    }
+
+    fn covers(wider: &RuleEntry, entry: &RuleEntry) -> bool {
+        wider.rule.covers(Effect::Deny, &entry.rule, Effect::Deny)
+    }
+}
+
+/// Files and whole trees.
+pub struct Paths;
+
+impl ListType for Paths {
+    type Written = String;
+    type Item = Sourced<PathBuf>;
+
+    fn read(read: Reader<'_>, list: &List<String>) -> Result<Vec<Self::Item>, Error> {
+        read.paths(list)
+    }
+
+    fn anchor(path: &mut String, anchors: &Anchors) {
+        anchor_path(path, anchors);
+    }
+}
+
+/// Paths that may be globs.
+pub struct Patterns;
+
+impl ListType for Patterns {
+    type Written = String;
+    type Item = Sourced<PathPattern>;
+
+    fn read(read: Reader<'_>, list: &List<String>) -> Result<Vec<Self::Item>, Error> {
+        read.patterns(list)
+    }
+
+    fn anchor(path: &mut String, anchors: &Anchors) {
+        anchor_path(path, anchors);
+    }
+}
+
+/// Host names, wildcards, addresses and blocks.
+pub struct Hosts;
+
+impl ListType for Hosts {
+    type Written = String;
+    type Item = Sourced<HostPattern>;
+
+    fn read(read: Reader<'_>, list: &List<String>) -> Result<Vec<Self::Item>, Error> {
+        read.hosts(list)
+    }
+
+    /// A wildcard never reaches a local address, so as a bound it does not admit a grant of one.
+    fn clip(clip: &mut Clip<'_>, key: &str, grants: &mut Vec<Self::Item>, bound: Option<&[Self::Item]>) {
+        let mut addresses: Vec<_> = grants.extract_if(.., |grant| grant.value.is_address()).collect();
+        if let Some(bound) = bound {
+            let exact: Vec<_> = bound.iter().filter(|wider| wider.value.is_exact()).cloned().collect();
+            clip.list(key, &mut addresses, &exact);
+            clip.list(key, grants, bound);
+        }
+        // Under any ceiling the addresses come last, and stored digests depend on that order.
+        grants.extend(addresses);
+    }
+}
+
+/// TCP ports.
+pub struct Ports;
+
+impl ListType for Ports {
+    type Written = u16;
+    type Item = Sourced<u16>;
+
+    fn read(read: Reader<'_>, list: &List<u16>) -> Result<Vec<Self::Item>, Error> {
+        read.ports(list)
+    }
+
+    fn shown(port: &Self::Item) -> impl Serialize {
+        port.value
+    }
+}
+
+/// Names of environment variables, in which `*` stands for any text.
+pub struct Variables;
+
+impl ListType for Variables {
+    type Written = String;
+    type Item = Sourced<String>;
+
+    fn read(read: Reader<'_>, list: &List<String>) -> Result<Vec<Self::Item>, Error> {
+        read.variables(list)
+    }
+}
+
+/// Presets that show a toolchain.
+pub struct Toolchains;
+
+impl ListType for Toolchains {
+    type Written = Toolchain;
+    type Item = Sourced<Toolchain>;
+
+    fn read(read: Reader<'_>, list: &List<Toolchain>) -> Result<Vec<Self::Item>, Error> {
+        read.toolchains(list)
+    }
+}
+
+fn anchor_path(path: &mut String, anchors: &Anchors) {
+    // One that is malformed stays as it is, so that the error quotes it.
+    if check_path(path).is_ok() {
+        *path = PathPattern::from_plain(path, anchors).to_string();
+    }
+}
+
+fn anchor_rule(entry: &mut RuleText, effect: Effect, anchors: &Anchors) {
+    // One with a second reading, such as `$HOME/x`, would lose that.
+    if let Ok(rule) = Rule::parse(&entry.rule, anchors)
+        && rule.readings(effect).count() == 1
+        && let Some((_, pattern)) = rule.path(effect)
+        && let Some((tool, _)) = entry.rule.split_once('(')
+    {
+        entry.rule = format!("{tool}(/{pattern})");
+    }
+}
