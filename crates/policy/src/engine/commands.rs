@@ -3,10 +3,12 @@
 use std::path::Path;
 
 use super::decision::quoted;
-use super::files::{Leave, Target};
+use super::files::AllowedBy;
+use super::input::ShellInput;
 use super::judge::Subject;
 use super::restrictions::with_assignments;
-use super::{Case, Decision, Verdict};
+use super::target::Target;
+use super::{Case, Decision, Engine, Verdict};
 use crate::policy::{Mode, RuleEntry};
 use crate::rule::{self, Access};
 use crate::shell::{self, Command, Effect, FileUse, Script, WordKind, Wrapper};
@@ -48,13 +50,12 @@ impl File<'_> {
 }
 
 /// Why a command needs no question or, completing "approval is needed to", why it does.
-type Standing<'a> = Result<Leave<'a>, String>;
+type CommandApproval<'a> = Result<AllowedBy<'a>, String>;
 
 impl<'a> Case<'a> {
-    pub(super) fn shell_tool(self) -> Decision {
-        let socket = self.call.input.get("ws").filter(|socket| self.call.tool_name == "Monitor" && !socket.is_null());
-        let socket = socket.map(|socket| self.web_socket(socket.get("url").and_then(|url| url.as_str())));
-        let command = self.field("command").map(|text| self.shell_text(text));
+    pub(super) fn shell_tool(self, input: &ShellInput<'_>) -> Decision {
+        let socket = input.web_socket.as_ref().map(|socket| self.web_socket(socket.url));
+        let command = input.command.map(|text| self.shell_text(text));
         let decision = command.into_iter().chain(socket).reduce(Decision::or_stricter);
         decision.unwrap_or_else(|| Decision::malformed("`command` must be text"))
     }
@@ -135,20 +136,24 @@ impl<'a> Case<'a> {
 
     /// Whatever the mode, what is only known at run time could hide a command that a rule restricts.
     fn doubt_about_line(self, line: &Line<'_>) -> Option<Decision> {
-        let (ask, deny) = (&self.engine.ask, &self.engine.deny);
-        line.script.commands.iter().find_map(|command| self.doubt_about(command)).or_else(|| {
-            let gap = line.script.gap.as_ref().filter(|_| deny.has_command_rules() || ask.has_command_rules())?;
-            Some(Decision::needs_approval(&format!("run this, because {gap}")))
-        })
+        if let Some(question) = line.script.commands.iter().find_map(|command| self.doubt_about(command)) {
+            return Some(question);
+        }
+        let Engine { deny, ask, .. } = self.engine;
+        if !deny.has_command_rules() && !ask.has_command_rules() {
+            return None;
+        }
+        let gap = line.script.gap.as_ref()?;
+        Some(Decision::needs_approval(&format!("run this, because {gap}")))
     }
 
     fn approval_of_line(self, line: &Line<'_>) -> Decision {
         let mode = self.facts.mode;
-        let standings = self.standings(line);
+        let approvals = self.command_approvals(line);
         let removal = (0..line.files.len()).find(|&index| self.removes_critical(line, index));
-        let by_rule = |standing: &Standing<'_>| matches!(standing, Ok(Leave::Rule(_)));
-        if mode == Mode::Auto && (line.script.gap.is_some() || standings.is_empty() || !standings.iter().all(by_rule)) {
-            let approved: Vec<bool> = standings.iter().map(by_rule).collect();
+        let by_rule = |approval: &CommandApproval<'_>| matches!(approval, Ok(AllowedBy::Rule(_)));
+        if mode == Mode::Auto && (line.script.gap.is_some() || approvals.is_empty() || !approvals.iter().all(by_rule)) {
+            let approved: Vec<bool> = approvals.iter().map(by_rule).collect();
             return self.judge(Subject::Script { script: line.script, approved: &approved }).into();
         }
         if let Some(index) = removal {
@@ -160,11 +165,13 @@ impl<'a> Case<'a> {
         if let Some(gap) = &line.script.gap {
             return Decision::needs_approval(&format!("run this, because {gap}"));
         }
-        if let Some(Err(what)) = standings.iter().find(|standing| standing.is_err()) {
+        if let Some(Err(what)) = approvals.iter().find(|approval| approval.is_err()) {
             return self.sandboxed_approval(line).unwrap_or_else(|| Decision::needs_approval(what));
         }
-        match standings.iter().enumerate().find(|(_, standing)| by_rule(standing)) {
-            Some((index, Ok(Leave::Rule(entry)))) => Decision::by_rule(rule::Effect::Allow, entry, &line.texts[index]),
+        match approvals.iter().enumerate().find(|(_, approval)| by_rule(approval)) {
+            Some((index, Ok(AllowedBy::Rule(entry)))) => {
+                Decision::by_rule(rule::Effect::Allow, entry, &line.texts[index])
+            }
             _ if line.files.iter().flatten().any(File::is_written) => {
                 Decision::by_mode(Verdict::Allow, "This mode accepts edits to the project.")
             }
@@ -175,19 +182,20 @@ impl<'a> Case<'a> {
     /// `auto_allow_bash`: the sandbox stands in for the question.
     fn sandboxed_approval(self, line: &Line<'_>) -> Option<Decision> {
         let switch = &self.policy.permissions.auto_allow_bash;
-        (switch.value && self.facts.mode != Mode::Plan && !line.targets().any(|target| self.writes_sensitive(target)))
-            .then(|| {
-                Decision::by_mode(Verdict::Allow, "Commands in the sandbox need no approval.")
-                    .citing("permissions.auto_allow_bash", Some(&switch.origin))
-            })
+        if !switch.value || self.facts.mode == Mode::Plan || line.targets().any(|target| self.writes_sensitive(target))
+        {
+            return None;
+        }
+        let approval = Decision::by_mode(Verdict::Allow, "Commands in the sandbox need no approval.");
+        Some(approval.citing("permissions.auto_allow_bash", Some(&switch.origin)))
     }
 
     fn removes_critical(self, line: &Line<'_>, index: usize) -> bool {
         line.files[index].iter().any(|file| self.is_critical_removal(&line.script.commands[index], &file.used))
     }
 
-    /// The standing of each command. A rule that approves a wrapper, or the whole line, approves what that runs.
-    fn standings(self, line: &Line<'_>) -> Vec<Standing<'a>> {
+    /// What allows each command. A rule that approves a wrapper, or the whole line, approves what that runs.
+    fn command_approvals(self, line: &Line<'_>) -> Vec<CommandApproval<'a>> {
         let everything = self.rules_on_tool(&self.engine.allow).find(|entry| self.may_approve(entry));
         let whole_line = everything.or_else(|| self.approving_rule(line.text, true));
         let mut rules: Vec<Option<&RuleEntry>> = Vec::with_capacity(line.texts.len());
@@ -195,21 +203,24 @@ impl<'a> Case<'a> {
             let inherited = command.parent.and_then(|parent| *rules.get(parent)?);
             rules.push(whole_line.or(inherited).or_else(|| self.rule_for(command, text)));
         }
-        let mut standings: Vec<_> =
-            rules.iter().enumerate().map(|(index, &rule)| self.standing(line, index, rule, whole_line)).collect();
-        // A wrapper that adds nothing stands as what it runs does.
+        let mut approvals: Vec<_> = rules
+            .iter()
+            .enumerate()
+            .map(|(index, &rule)| self.command_approval(line, index, rule, whole_line))
+            .collect();
+        // A wrapper that adds nothing is allowed by the rule for what it runs.
         for (index, command) in line.script.commands.iter().enumerate().rev() {
-            if let (Some(parent), Ok(Leave::Rule(entry))) = (command.parent, &standings[index])
+            if let (Some(parent), Ok(AllowedBy::Rule(entry))) = (command.parent, &approvals[index])
                 && line.script.commands[parent].wrapper == Wrapper::Transparent
-                && standings[parent].is_ok()
+                && approvals[parent].is_ok()
             {
-                standings[parent] = Ok(Leave::Rule(entry));
+                approvals[parent] = Ok(AllowedBy::Rule(entry));
             }
         }
-        standings
+        approvals
     }
 
-    /// In `auto`, a rule that approves anything would put the judge out of work.
+    /// In `auto`, a rule that approves anything would bypass the judge.
     fn may_approve(self, entry: &RuleEntry) -> bool {
         self.facts.mode != Mode::Auto || !entry.rule.approves_anything()
     }
@@ -230,33 +241,39 @@ impl<'a> Case<'a> {
             _ => text,
         };
         let harmless = command.assignments.iter().all(|assignment| assignment.is_harmless());
-        let plain = if harmless && !command.words.is_empty() { self.approving_rule(text, exact_only) } else { None };
-        plain.or_else(|| {
-            let assigned = (!command.assignments.is_empty()).then(|| with_assignments(command, text))?;
-            // The rule must name each variable, or a `*` could stand for `PATH=…`.
-            let mut rules = self.engine.allow.for_command(self.call.tool_name, &assigned);
-            let (entry, _) = rules.find(|(_, pattern)| {
-                (!exact_only || pattern.is_exact())
-                    && pattern.matches(&assigned)
-                    && command.assignments.iter().all(|it| it.is_harmless() || pattern.sets(&it.name))
-            })?;
-            Some(entry)
-        })
+        if harmless
+            && !command.words.is_empty()
+            && let Some(entry) = self.approving_rule(text, exact_only)
+        {
+            return Some(entry);
+        }
+        if command.assignments.is_empty() {
+            return None;
+        }
+        // The rule must name each variable, or a `*` could stand for `PATH=…`.
+        let assigned = with_assignments(command, text);
+        let mut rules = self.engine.allow.for_command(self.call.tool_name, &assigned);
+        let (entry, _) = rules.find(|(_, pattern)| {
+            (!exact_only || pattern.is_exact())
+                && pattern.matches(&assigned)
+                && command.assignments.iter().all(|it| it.is_harmless() || pattern.sets(&it.name))
+        })?;
+        Some(entry)
     }
 
-    fn standing(
+    fn command_approval(
         self,
         line: &Line<'_>,
         index: usize,
         rule: Option<&'a RuleEntry>,
         whole_line: Option<&'a RuleEntry>,
-    ) -> Standing<'a> {
+    ) -> CommandApproval<'a> {
         let command = &line.script.commands[index];
         let run = || format!("run {}", line.show(index));
         if self.removes_critical(line, index) || (rule.is_none() && !self.needs_no_rule(command)) {
             return Err(run());
         }
-        let mut standing = rule.map_or(Leave::Mode, Leave::Rule);
+        let mut approval = rule.map_or(AllowedBy::Mode, AllowedBy::Rule);
         for file in &line.files[index] {
             if let Some(target) = file.target.as_ref().filter(|target| self.writes_sensitive(target)) {
                 return Err(self.use_of_file(target));
@@ -269,31 +286,36 @@ impl<'a> Case<'a> {
             if file.used.guessed && !file.is_written() {
                 continue;
             }
-            let certain = !(file.is_redirect && file.is_written() && file.used.word.kind == WordKind::Glob);
-            let Some(target) = file.target.as_ref().filter(|_| certain) else {
-                return Err(format!("{}, whose files are only known when it runs", run()));
+            let writes_to_glob = file.is_redirect && file.is_written() && file.used.word.kind == WordKind::Glob;
+            let target = match &file.target {
+                Some(target) if !writes_to_glob => target,
+                _ => return Err(format!("{}, whose files are only known when it runs", run())),
             };
             let own = || target.paths().all(|path| self.is_session_file(path, Access::Read)) && !file.is_written();
-            match self.leave_for(target, None) {
+            match self.file_allowed_by(target, None) {
                 None if !own() => return Err(self.use_of_file(target)),
                 // In `auto`, a rule about a file says nothing of what the program does with it.
-                Some(leave @ Leave::Rule(_)) if rule.is_none() && self.facts.mode != Mode::Auto => standing = leave,
+                Some(by_rule @ AllowedBy::Rule(_)) if rule.is_none() && self.facts.mode != Mode::Auto => {
+                    approval = by_rule
+                }
                 _ => {}
             }
         }
-        Ok(standing)
+        Ok(approval)
     }
 
-    /// Whether the program does nothing but use its files, so that they alone settle it.
+    /// Whether the program does nothing but use its files, so that they alone decide it.
     fn needs_no_rule(self, command: &Command) -> bool {
         let harmless = command.assignments.iter().all(|assignment| assignment.is_harmless());
         // Elsewhere even `git status` reads what it was not given, and obeys that directory's configuration.
-        let at_home = || command.cwd.as_ref().is_some_and(|cwd| self.is_usual_directory(cwd));
+        let in_usual_directory = || command.cwd.as_ref().is_some_and(|cwd| self.is_usual_directory(cwd));
         harmless
             && match (command.wrapper, command.effect()) {
                 (Wrapper::Transparent, _) => true,
                 (Wrapper::Opaque | Wrapper::ExactOnly, _) | (Wrapper::None, Effect::Other) => false,
-                (Wrapper::None, Effect::ReadOnly) => command.words.is_empty() || command.program() == "cd" || at_home(),
+                (Wrapper::None, Effect::ReadOnly) => {
+                    command.words.is_empty() || command.program() == "cd" || in_usual_directory()
+                }
                 (Wrapper::None, Effect::Edit) => self.facts.mode == Mode::AcceptEdits,
             }
     }
@@ -302,7 +324,7 @@ impl<'a> Case<'a> {
         if directory == self.policy.anchors.workspace {
             return true;
         }
-        self.leave_for(&Target::new(Access::Read, directory, self.facts.resolve), None).is_some()
+        self.file_allowed_by(&Target::new(Access::Read, directory, self.facts.resolve), None).is_some()
     }
 }
 

@@ -3,6 +3,7 @@
 use std::path::Path;
 use std::sync::Arc;
 
+use super::input::command_text;
 use super::{Basis, Call, Engine, Facts, Verdict};
 use crate::policy::{Mode, Policy};
 use crate::rule::Specifier;
@@ -15,24 +16,23 @@ pub struct SecondPerson(Option<Engine>);
 
 impl SecondPerson {
     pub fn new(policy: &Policy) -> Self {
-        Self((!policy.permissions.ask_other.is_empty()).then(|| {
-            let mut only = policy.clone();
-            only.permissions.ask.clear();
-            only.permissions.deny.clear();
-            Engine::new(Arc::new(only))
-        }))
+        if policy.permissions.ask_other.is_empty() {
+            return Self(None);
+        }
+        let mut only_ask_other = policy.clone();
+        only_ask_other.permissions.ask.clear();
+        only_ask_other.permissions.deny.clear();
+        Self(Some(Engine::new(Arc::new(only_ask_other))))
     }
 
     /// Whether the call matches such a rule, or could hide a command that does.
     pub fn is_needed(&self, call: Call<'_>, facts: Facts<'_>) -> bool {
-        self.0.as_ref().is_some_and(|engine| {
-            let decision = engine.decide(call, Facts { mode: Mode::BypassPermissions, ..facts });
-            let hides = call.input["command"].as_str().is_some_and(|text| {
-                engine.ask.has_command_rules()
-                    && shell::analyze(text, facts.cwd, &engine.policy.anchors.home).gap.is_some()
-            });
-            decision.verdict == Verdict::Ask && (decision.basis == Basis::Rule || hides)
-        })
+        let Some(engine) = &self.0 else { return false };
+        let decision = engine.decide(call, Facts { mode: Mode::BypassPermissions, ..facts });
+        let may_hide_command = command_text(call.input).is_some_and(|text| {
+            engine.ask.has_command_rules() && shell::analyze(text, facts.cwd, &engine.policy.anchors.home).gap.is_some()
+        });
+        decision.verdict == Verdict::Ask && (decision.basis == Basis::Rule || may_hide_command)
     }
 }
 
@@ -45,13 +45,19 @@ pub fn extra_grants<'p>(policy: &'p Policy, text: &str, cwd: &Path) -> Option<(&
     }
     let script = shell::analyze(text, cwd, &policy.anchors.home);
     let mut own = script.commands.iter().filter(|command| command.parent.is_none());
-    let command = own.next().filter(|_| own.next().is_none() && script.gap.is_none())?;
+    let command = own.next()?;
+    if own.next().is_some() || script.gap.is_some() {
+        return None;
+    }
     let is_plain = command.assignments.is_empty()
         && command.redirects.is_empty()
         && command.input.is_none()
         && command.words.iter().all(|word| word.kind == WordKind::Literal);
+    if !is_plain {
+        return None;
+    }
     let written = command.text();
-    let (name, _) = policy.commands.iter().filter(|_| is_plain).find(|(_, table)| {
+    let (name, _) = policy.commands.iter().find(|(_, table)| {
         table
             .rules
             .iter()

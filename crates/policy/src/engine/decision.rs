@@ -2,7 +2,6 @@
 
 use std::fmt::Display;
 
-use super::judge::Judgement;
 use super::{Basis, Decision, Verdict};
 use crate::policy::{Origin, RuleEntry};
 use crate::printing::abridged;
@@ -93,16 +92,6 @@ impl From<Verdict> for crate::audit::Outcome {
             Verdict::Allow => Self::Allow,
             Verdict::Ask => Self::Ask,
             Verdict::Deny => Self::Deny,
-        }
-    }
-}
-
-impl From<Judgement> for Decision {
-    fn from(judgement: Judgement) -> Self {
-        match judgement {
-            Judgement::Routine => Self::new(Verdict::Allow, Basis::Judge, "Mode auto found this routine."),
-            Judgement::Uncertain(reason) => Self::new(Verdict::Ask, Basis::Uncertain, reason),
-            Judgement::Risky(reason) => Self::new(Verdict::Deny, Basis::Judge, reason),
         }
     }
 }

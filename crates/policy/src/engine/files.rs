@@ -1,120 +1,72 @@
 //! The file tools, and the rules about paths that shell commands share with them.
 
-use std::fmt;
 use std::path::{Path, PathBuf};
 
 use super::decision::quoted;
-use super::index::{PathIndex, RuleSet};
+use super::index::RuleSet;
+use super::input::{FileInput, PathField};
 use super::judge::{Judgement, Subject};
 use super::places::is_sensitive;
-use super::{Case, Decision, Verdict};
-use crate::paths::normalize;
+use super::target::Target;
+use super::{Case, Decision, Engine, Verdict};
 use crate::policy::{Mode, RuleEntry};
 use crate::rule::agent_paths::{as_agent_reads, is_js_space, screenshot_twin};
-use crate::rule::{Access, Effect, Tool, ToolKind};
+use crate::rule::{Access, Effect};
 
 /// `PATH_MAX`: the kernel opens nothing longer.
 const LONGEST_PATH: usize = 4096;
 
-/// A file that a call reads or writes. A restriction needs either of its paths to match, and an approval both.
-#[derive(Debug)]
-pub struct Target {
-    pub access: Access,
-    written: PathBuf,
-    /// With symlinks resolved, if that differs.
-    resolved: Option<PathBuf>,
-    /// Whether the paths hold wildcards that are still to be expanded.
-    is_glob: bool,
-    /// Whether the call removes it, and so everything below it.
-    removes: bool,
-}
-
-impl Target {
-    pub fn new(access: Access, path: &Path, resolve: &dyn Fn(&Path) -> PathBuf) -> Self {
-        let written = normalize(path);
-        let resolved = Some(resolve(path)).filter(|resolved| *resolved != written);
-        Self { access, written, resolved, is_glob: false, removes: false }
-    }
-
-    pub fn with_reach(self, is_glob: bool, removes: bool) -> Self {
-        Self { is_glob, removes, ..self }
-    }
-
-    pub fn paths(&self) -> impl Iterator<Item = &Path> {
-        [&self.written].into_iter().chain(&self.resolved).map(PathBuf::as_path)
-    }
-
-    pub fn real(&self) -> &Path {
-        self.resolved.as_ref().unwrap_or(&self.written)
-    }
-
-    /// The value of a restricting pattern that the target falls under.
-    pub fn matched_by<'i, T>(&self, index: &'i PathIndex<T>) -> Option<&'i T> {
-        self.paths().find_map(|path| {
-            if self.is_glob { index.scan(|it| it.matches_expansion(path)) } else { index.matching(path) }
-        })
-    }
-
-    /// Like [`Self::matched_by`], but removing a directory also falls under a pattern for one of its files.
-    pub fn caught_by<'i, T>(&self, index: &'i PathIndex<T>) -> Option<&'i T> {
-        let mut removed = self.paths().filter(|_| self.removes);
-        self.matched_by(index)
-            .or_else(|| removed.find_map(|path| index.scan(|it| it.is_literal() && it.is_inside(path))))
-    }
-}
-
-impl fmt::Display for Target {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&quoted(self.written.display()))?;
-        self.resolved.as_ref().map_or(Ok(()), |real| write!(f, ", which leads to {},", quoted(real.display())))
-    }
-}
-
 /// Why a file may be used without a question.
 #[derive(Clone, Copy)]
-pub enum Leave<'a> {
+pub enum AllowedBy<'a> {
     Mode,
     Rule(&'a RuleEntry),
 }
 
 impl<'a> Case<'a> {
-    pub(super) fn file_tool(self, tool: &Tool) -> Decision {
-        match self.targets(tool) {
-            Ok((first, second)) => (second.iter().map(|target| self.use_file(target)))
-                .chain(self.restriction_on_twin(&first))
-                .fold(self.use_file(&first), Decision::or_stricter),
-            Err(refusal) => refusal,
+    pub(super) fn file_tool(self, input: &FileInput<'_>) -> Decision {
+        let (target, glob) = match self.targets(input) {
+            Ok(targets) => targets,
+            Err(refusal) => return refusal,
+        };
+        let mut decision = self.use_file(&target);
+        if let Some(glob) = glob {
+            decision = decision.or_stricter(self.use_file(&glob));
         }
+        if let Some(restriction) = self.restriction_on_twin(&target) {
+            decision = decision.or_stricter(restriction);
+        }
+        decision
     }
 
     /// The file or directory of a call and, for a search, the pattern below it.
-    fn targets(self, tool: &Tool) -> Result<(Target, Option<Target>), Decision> {
-        let searches = tool.kind == ToolKind::Search;
-        let unnamed = searches && self.call.input.get(tool.subject).is_none_or(|path| path.is_null() || path == "");
-        let path = if unnamed { Some(".") } else { self.field(tool.subject) };
-        let path = self.locate(self.facts.cwd, path, tool.subject)?;
-        let access = if tool.kind == ToolKind::Edit { Access::Write } else { Access::Read };
-        let key = if tool.name == "Glob" { "pattern" } else { "glob" };
-        let below = match self.field(key).filter(|glob| searches && !glob.is_empty()) {
+    fn targets(self, input: &FileInput<'_>) -> Result<(Target, Option<Target>), Decision> {
+        let path = self.locate(self.facts.cwd, input.path)?;
+        let below = match input.glob {
             Some(glob) => {
-                let glob = self.locate(&path, Some(glob), key)?;
-                Some(Target::new(access, &glob, self.facts.resolve).with_reach(true, false))
+                let glob = self.locate(&path, glob)?;
+                Some(Target::new(input.access, &glob, self.facts.resolve).with_reach(true, false))
             }
             None => None,
         };
-        Ok((Target::new(access, &path, self.facts.resolve), below))
+        Ok((Target::new(input.access, &path, self.facts.resolve), below))
     }
 
-    fn locate(self, base: &Path, path: Option<&str>, field: &str) -> Result<PathBuf, Decision> {
-        let path = path.map(|path| path.trim_matches(is_js_space));
-        let path = path.filter(|path| (1..LONGEST_PATH).contains(&path.len()) && !path.contains('\0'));
-        let malformed = || Decision::malformed(format!("`{field}` must be a path of fewer than {LONGEST_PATH} bytes"));
-        Ok(as_agent_reads(path.ok_or_else(malformed)?, base, &self.policy.anchors.home))
+    fn locate(self, base: &Path, field: PathField<'_>) -> Result<PathBuf, Decision> {
+        let path = field.text.unwrap_or_default().trim_matches(is_js_space);
+        if path.is_empty() || path.len() >= LONGEST_PATH || path.contains('\0') {
+            let name = field.name;
+            return Err(Decision::malformed(format!("`{name}` must be a path of fewer than {LONGEST_PATH} bytes")));
+        }
+        Ok(as_agent_reads(path, base, &self.policy.anchors.home))
     }
 
     /// A rule against the file that the CLI would read if `target` were missing.
     fn restriction_on_twin(self, target: &Target) -> Option<Decision> {
-        let twin = screenshot_twin(&target.written).filter(|_| target.access == Access::Read)?;
+        if target.access != Access::Read {
+            return None;
+        }
+        let twin = screenshot_twin(&target.written)?;
         let twin = Target::new(Access::Read, &twin, self.facts.resolve);
         self.denial_of_file(&twin).or_else(|| self.rule_on_file(&self.engine.ask, &twin))
     }
@@ -133,12 +85,14 @@ impl<'a> Case<'a> {
             return question;
         }
         let whole_tool = self.rules_on_tool(&self.engine.allow).next();
-        match self.leave_for(target, whole_tool) {
+        match self.file_allowed_by(target, whole_tool) {
             _ if own => Decision::by_mode(Verdict::Allow, "It is one of the session's own files."),
-            Some(Leave::Rule(entry)) => Decision::by_rule(Effect::Allow, entry, target.written.display()),
-            Some(Leave::Mode) if writes => Decision::by_mode(Verdict::Allow, "This mode accepts edits to the project."),
-            Some(Leave::Mode) => Decision::by_mode(Verdict::Allow, "It only reads in a working directory."),
-            None => self.unruled(&self.use_of_file(target), || self.judge_file(target)),
+            Some(AllowedBy::Rule(entry)) => Decision::by_rule(Effect::Allow, entry, target.written.display()),
+            Some(AllowedBy::Mode) if writes => {
+                Decision::by_mode(Verdict::Allow, "This mode accepts edits to the project.")
+            }
+            Some(AllowedBy::Mode) => Decision::by_mode(Verdict::Allow, "It only reads in a working directory."),
+            None => self.decide_by_mode(&self.use_of_file(target), || self.judge_file(target)),
         }
     }
 
@@ -179,15 +133,20 @@ impl<'a> Case<'a> {
     /// What deny rules and the sandbox's own denials say. A file that may not be read may not be written either.
     pub(super) fn denial_of_file(self, target: &Target) -> Option<Decision> {
         let deny = &self.engine.deny;
-        let unreadable = || target.caught_by(deny.paths(Access::Read)).filter(|_| target.access == Access::Write);
-        self.rule_on_file(deny, target)
-            .or_else(|| Some(Decision::by_rule(Effect::Deny, unreadable()?, target.written.display())))
-            .or_else(|| self.engine.barriers.refusal(target))
+        if let Some(denial) = self.rule_on_file(deny, target) {
+            return Some(denial);
+        }
+        if target.access == Access::Write
+            && let Some(entry) = target.caught_by(deny.paths(Access::Read))
+        {
+            return Some(Decision::by_rule(Effect::Deny, entry, target.written.display()));
+        }
+        self.engine.sandbox_denials.refusal(target)
     }
 
     /// What deny and ask rules say about reading the file that a field of the call names.
-    pub(super) fn restriction_on_reading(self, path: &str) -> Option<Decision> {
-        match self.locate(self.facts.cwd, Some(path), "scriptPath") {
+    pub(super) fn restriction_on_reading(self, field: PathField<'_>) -> Option<Decision> {
+        match self.locate(self.facts.cwd, field) {
             Ok(path) => {
                 let target = Target::new(Access::Read, &path, self.facts.resolve);
                 self.denial_of_file(&target).or_else(|| self.rule_on_file(&self.engine.ask, &target))
@@ -203,7 +162,7 @@ impl<'a> Case<'a> {
 
     /// The strictest deny or ask rule that holds for the file.
     pub(super) fn path_rule(self, target: &Target) -> Option<(Effect, &'a RuleEntry)> {
-        let (deny, ask) = (&self.engine.deny, &self.engine.ask);
+        let Engine { deny, ask, .. } = self.engine;
         let caught_by = |rules: &'a RuleSet| {
             target.caught_by(rules.paths(target.access)).or_else(|| rules.every_path(target.access))
         };
@@ -214,22 +173,39 @@ impl<'a> Case<'a> {
     }
 
     /// Why the file needs no question, if it needs none. `whole_tool` is an allow rule for the calling tool.
-    pub(super) fn leave_for(self, target: &Target, whole_tool: Option<&'a RuleEntry>) -> Option<Leave<'a>> {
+    pub(super) fn file_allowed_by(self, target: &Target, whole_tool: Option<&'a RuleEntry>) -> Option<AllowedBy<'a>> {
         if self.writes_sensitive(target) {
             return None;
         }
-        let allow = &self.engine.allow;
         let by_mode = target.access == Access::Read || matches!(self.facts.mode, Mode::AcceptEdits | Mode::Auto);
-        target.paths().try_fold(Leave::Mode, |leave, path| {
-            if by_mode && self.is_in_working_directory(path) {
-                return Some(leave);
+        let mut allowed_by = AllowedBy::Mode;
+        for path in target.paths() {
+            if !(by_mode && self.is_in_working_directory(path)) {
+                allowed_by = AllowedBy::Rule(self.allow_rule_for_path(path, target.access, whole_tool)?);
             }
-            // In `auto`, a rule for every file would wave through the very calls that the judge is there for.
-            let everywhere =
-                || whole_tool.or_else(|| allow.every_path(target.access)).filter(|_| self.facts.mode != Mode::Auto);
-            let editable = || allow.paths(Access::Write).matching(path);
-            let readable = || allow.paths(Access::Read).matching(path).filter(|_| target.access == Access::Read);
-            readable().or_else(editable).or_else(everywhere).map(Leave::Rule)
-        })
+        }
+        Some(allowed_by)
+    }
+
+    fn allow_rule_for_path(
+        self,
+        path: &Path,
+        access: Access,
+        whole_tool: Option<&'a RuleEntry>,
+    ) -> Option<&'a RuleEntry> {
+        let allow = &self.engine.allow;
+        if access == Access::Read
+            && let Some(entry) = allow.paths(Access::Read).matching(path)
+        {
+            return Some(entry);
+        }
+        if let Some(entry) = allow.paths(Access::Write).matching(path) {
+            return Some(entry);
+        }
+        // In `auto`, a rule for every file would allow the very calls that the judge is there for.
+        if self.facts.mode == Mode::Auto {
+            return None;
+        }
+        whole_tool.or_else(|| allow.every_path(access))
     }
 }

@@ -10,14 +10,14 @@ use crate::rule::sketch::Sketch;
 use crate::rule::{Access, CommandPattern, Effect, PathPattern, Specifier};
 
 /// The sketches and positions of some items.
-type Shelf = Vec<(Sketch, usize)>;
+type Bucket = Vec<(Sketch, usize)>;
 
 /// Items under a key, or under none if any lookup may need them.
 #[derive(Debug)]
 pub struct Index<T> {
     items: Vec<T>,
-    keyed: HashMap<Vec<u8>, Shelf>,
-    unkeyed: Shelf,
+    keyed: HashMap<Vec<u8>, Bucket>,
+    unkeyed: Bucket,
 }
 
 impl<T> Default for Index<T> {
@@ -28,8 +28,8 @@ impl<T> Default for Index<T> {
 
 impl<T> Index<T> {
     fn insert(&mut self, key: Option<&str>, sketch: Sketch, item: T) {
-        let shelf = key.map_or(&mut self.unkeyed, |key| self.keyed.entry(key.into()).or_default());
-        shelf.push((sketch, self.items.len()));
+        let bucket = key.map_or(&mut self.unkeyed, |key| self.keyed.entry(key.into()).or_default());
+        bucket.push((sketch, self.items.len()));
         self.items.push(item);
     }
 
@@ -39,8 +39,8 @@ impl<T> Index<T> {
         keys: impl IntoIterator<Item = &'k [u8]>,
         fit: impl Fn(Sketch) -> bool,
     ) -> impl Iterator<Item = &T> {
-        let shelves = keys.into_iter().filter_map(|key| self.keyed.get(key)).chain([&self.unkeyed]);
-        shelves.flatten().filter(move |(sketch, _)| fit(*sketch)).map(|&(_, position)| &self.items[position])
+        let buckets = keys.into_iter().filter_map(|key| self.keyed.get(key)).chain([&self.unkeyed]);
+        buckets.flatten().filter(move |(sketch, _)| fit(*sketch)).map(|&(_, position)| &self.items[position])
     }
 
     fn is_empty(&self) -> bool {
@@ -64,7 +64,10 @@ impl<T> PathIndex<T> {
 
     /// The value of a pattern that matches `path`.
     pub fn matching(&self, path: &Path) -> Option<&T> {
-        let text = Some(path.as_os_str().as_bytes()).filter(|_| !self.is_empty())?;
+        if self.is_empty() {
+            return None;
+        }
+        let text = path.as_os_str().as_bytes();
         let mut candidates = self.candidates(text.split(|byte| *byte == b'/'), within(text));
         candidates.find(|(pattern, _)| pattern.matches(path)).map(|(_, value)| value)
     }
@@ -91,8 +94,14 @@ pub struct RuleSet {
 
 impl RuleSet {
     pub fn new(effect: Effect, entries: impl IntoIterator<Item = RuleEntry>) -> Self {
-        let (tools, commands, reads, writes) = Default::default();
-        let mut set = Self { effect, tools, commands, spans_pipes: false, reads, writes };
+        let mut set = Self {
+            effect,
+            tools: Index::default(),
+            commands: Index::default(),
+            spans_pipes: false,
+            reads: Index::default(),
+            writes: Index::default(),
+        };
         for entry in entries.into_iter().filter(|entry| entry.rule.works_as(effect)) {
             match (entry.rule.specifier(), entry.rule.path(effect)) {
                 (_, Some((Access::Read, pattern))) => set.reads.add(pattern, entry.clone()),

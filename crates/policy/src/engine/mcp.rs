@@ -9,7 +9,7 @@ fn tool_prefix(server: &str) -> String {
     format!("mcp__{}__", mangled(server))
 }
 
-impl<'a> Case<'a> {
+impl Case<'_> {
     /// The call is decided in the session's mode and in that of each override, and the strictest answer stands.
     pub(super) fn mcp_tool(self) -> Decision {
         let servers = self.policy.mcp.iter().filter(|(name, _)| self.call.tool_name.starts_with(&tool_prefix(name)));
@@ -23,8 +23,8 @@ impl<'a> Case<'a> {
                 McpMode::Default => Mode::Default,
                 McpMode::Auto => Mode::Auto,
             };
-            let held = Self { facts: Facts { mode, ..self.facts }, ..self }.mcp_tool_in_mode();
-            decision.or_stricter(held.citing(key, origin))
+            let overridden = Self { facts: Facts { mode, ..self.facts }, ..self }.mcp_tool_in_mode();
+            decision.or_stricter(overridden.citing(key, origin))
         })
     }
 
@@ -41,12 +41,12 @@ impl<'a> Case<'a> {
         }
         let tool = prefix.and_then(|prefix| name.strip_prefix(&prefix)).or_else(|| name.splitn(3, "__").nth(2));
         let subject = Subject::Mcp { tool: tool.unwrap_or(name), input: self.call.input };
-        self.unruled(&self.use_of_tool(), || self.judge(subject))
+        self.decide_by_mode(&self.use_of_tool(), || self.judge(subject))
     }
 
     /// Resources are only read, but a rule about a whole server covers them too.
-    pub(super) fn mcp_resource(self) -> Decision {
-        let restriction = self.field("server").and_then(|server| {
+    pub(super) fn mcp_resource(self, server: Option<&str>) -> Decision {
+        let restriction = server.and_then(|server| {
             let every_tool = tool_prefix(server) + "*";
             [&self.engine.deny, &self.engine.ask].into_iter().find_map(|rules| {
                 let entry = rules.for_tool(&every_tool, None).find(|entry| entry.rule.is_whole_tool())?;

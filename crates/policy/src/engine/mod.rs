@@ -10,11 +10,13 @@ mod conditions;
 mod decision;
 mod files;
 mod index;
+mod input;
 mod judge;
 mod mcp;
 mod places;
 mod restrictions;
 mod runners;
+mod target;
 #[cfg(test)]
 mod tests;
 mod tools;
@@ -30,9 +32,12 @@ pub use conditions::{SecondPerson, extra_grants};
 pub use types::*;
 
 use crate::policy::{Mode, Policy, RuleEntry};
-use crate::rule::{Access, Effect, TOOLS, Tool, ToolKind, current_name};
+use crate::rule::{Access, Effect, TOOLS, Tool, current_name};
 use index::RuleSet;
+use input::{Action, ToolInput};
 use judge::{Judgement, Subject};
+use places::SandboxDenials;
+use target::Target;
 
 /// The longest tool name that is looked at. The API's own limit is 128 characters.
 const LONGEST_TOOL_NAME: usize = 512;
@@ -46,7 +51,7 @@ pub struct Engine {
     deny: RuleSet,
     /// The entries of `disallowed_tools` that name whole tools.
     removed_tools: Vec<RuleEntry>,
-    barriers: places::Barriers,
+    sandbox_denials: SandboxDenials,
 }
 
 impl Engine {
@@ -60,7 +65,7 @@ impl Engine {
             ask: RuleSet::new(Effect::Ask, readings(Effect::Ask, permissions.ask_other.iter().chain(&permissions.ask))),
             deny: RuleSet::new(Effect::Deny, readings(Effect::Deny, &permissions.deny).into_iter().chain(scoped)),
             removed_tools,
-            barriers: places::Barriers::new(&policy.filesystem),
+            sandbox_denials: SandboxDenials::new(&policy.filesystem),
             policy,
         }
     }
@@ -74,29 +79,28 @@ impl Engine {
             return Decision::malformed("a call has a tool's name and an object as its input");
         }
         let call = Call { tool_name: current_name(call.tool_name), ..call };
-        let resolve = remembering(facts.resolve);
+        let tool = Tool::named(call.tool_name);
+        let input = ToolInput::parse(call.tool_name, tool, call.input);
+        let resolve = cached(facts.resolve);
         let facts = Facts { resolve: &resolve, ..facts };
-        let case = Case { engine: self, policy: &self.policy, call, tool: Tool::named(call.tool_name), facts };
+        let case = Case { engine: self, policy: &self.policy, call, tool, input: &input, facts };
         let decision = case.decide();
         if facts.mode == Mode::DontAsk { decision.without_asking() } else { decision }
     }
-}
 
-impl Engine {
     /// Why the sandbox keeps a job from the host's file at `path`, if it does.
     pub fn obstacle(&self, path: &Path, access: Access, resolve: &dyn Fn(&Path) -> PathBuf) -> Option<Decision> {
         let facts = Facts { mode: Mode::Default, cwd: &self.policy.anchors.workspace, mcp_override: None, resolve };
         let call = Call { tool_name: "", input: &serde_json::Value::Null, mcp_server: None };
-        let (case, target) = (
-            Case { engine: self, policy: &self.policy, call, tool: None, facts },
-            files::Target::new(access, path, resolve),
-        );
-        self.barriers.refusal(&target).or_else(|| case.ungranted(&target)).or_else(|| case.private_copy(&target))
+        let input = ToolInput::parse(call.tool_name, None, call.input);
+        let case = Case { engine: self, policy: &self.policy, call, tool: None, input: &input, facts };
+        let target = Target::new(access, path, resolve);
+        self.sandbox_denials.refusal(&target).or_else(|| case.ungranted(&target)).or_else(|| case.private_copy(&target))
     }
 }
 
-/// Asks `resolve` once about each path. That is the dearest step of a decision, and the rules and the judge both need it.
-fn remembering(resolve: &dyn Fn(&Path) -> PathBuf) -> impl Fn(&Path) -> PathBuf {
+/// Asks `resolve` once about each path. That is the slowest step of a decision, and the rules and the judge both need it.
+fn cached(resolve: &dyn Fn(&Path) -> PathBuf) -> impl Fn(&Path) -> PathBuf {
     let known = RefCell::new(foldhash::HashMap::<OsString, PathBuf>::default());
     move |path| known.borrow_mut().entry(path.into()).or_insert_with(|| resolve(path)).clone()
 }
@@ -137,46 +141,42 @@ struct Case<'a> {
     call: Call<'a>,
     /// `None` for an MCP tool or one that we do not know.
     tool: Option<&'static Tool>,
+    input: &'a ToolInput<'a>,
     facts: Facts<'a>,
 }
 
-impl<'a> Case<'a> {
+impl Case<'_> {
     fn decide(self) -> Decision {
         if let Some(denial) = self.absent_tool().or_else(|| self.restriction_on_tool(&self.engine.deny)) {
             return denial;
         }
-        let decision = match self.tool {
-            Some(tool) => self.built_in(tool),
-            None if self.call.tool_name.starts_with("mcp__") => self.mcp_tool(),
-            None => self.unknown_tool(),
-        };
+        let decision = self.decide_action();
         match self.restriction_on_tool(&self.engine.ask) {
             Some(question) => question.or_stricter(decision),
             None => decision,
         }
     }
 
-    fn built_in(self, tool: &Tool) -> Decision {
-        match tool.kind {
-            ToolKind::Shell => self.shell_tool(),
-            ToolKind::Read | ToolKind::Search | ToolKind::Edit => self.file_tool(tool),
-            ToolKind::Fetch => self.web_fetch(),
-            ToolKind::WebSearch | ToolKind::Skill => self.harmless_tool(),
-            ToolKind::Agent => self.subagent(),
-            ToolKind::McpResource => self.mcp_resource(),
-            ToolKind::Question => Decision::by_mode(Verdict::Ask, format!("{} needs a person's answer.", tool.name)),
-            ToolKind::Bookkeeping => Decision::by_mode(Verdict::Allow, "It touches only the session itself."),
-            ToolKind::Orchestration => self.orchestration(),
+    fn decide_action(self) -> Decision {
+        match &self.input.action {
+            Action::Shell(input) => self.shell_tool(input),
+            Action::File(input) => self.file_tool(input),
+            Action::Fetch { url } => self.web_fetch(*url),
+            Action::WebSearch | Action::Skill => self.harmless_tool(),
+            Action::Agent { isolation } => self.subagent(*isolation),
+            Action::McpResource { server } => self.mcp_resource(*server),
+            Action::Question => {
+                Decision::by_mode(Verdict::Ask, format!("{} needs a person's answer.", self.call.tool_name))
+            }
+            Action::Bookkeeping => Decision::by_mode(Verdict::Allow, "It touches only the session itself."),
+            Action::Orchestration(input) => self.orchestration(input),
+            Action::McpTool => self.mcp_tool(),
+            Action::UnknownTool => self.unknown_tool(),
         }
     }
 
-    /// A text field of the call's input.
-    fn field(&self, name: &str) -> Option<&'a str> {
-        self.call.input.get(name)?.as_str()
-    }
-
     /// What the mode does with a call that no rule decided. `what` completes "needs approval to".
-    fn unruled(self, what: &str, judge: impl FnOnce() -> Judgement) -> Decision {
+    fn decide_by_mode(self, what: &str, judge: impl FnOnce() -> Judgement) -> Decision {
         match self.facts.mode {
             Mode::BypassPermissions => Decision::bypassed(),
             Mode::Auto => judge().into(),

@@ -3,8 +3,8 @@
 use std::path::{Path, PathBuf};
 
 use super::decision::quoted;
-use super::files::Target;
 use super::index::PathIndex;
+use super::target::Target;
 use super::{Case, Decision};
 use crate::paths::strip_directory;
 use crate::policy::{Filesystem, Policy, SCRATCH_DIRS, SYSTEM_DIRS, Sourced};
@@ -37,19 +37,21 @@ const CLI_CONFIGURATION: &[&str] = &[
     ".zprofile",
 ];
 
-/// The paths that the sandbox hides or holds read-only whatever is granted.
+/// The paths that the sandbox hides or makes read-only whatever is granted.
 #[derive(Debug)]
-pub struct Barriers {
+pub struct SandboxDenials {
     unreadable: PathIndex<Sourced<PathPattern>>,
     unwritable: PathIndex<Sourced<PathPattern>>,
     protected: PathIndex<Sourced<PathPattern>>,
 }
 
-impl Barriers {
+impl SandboxDenials {
     pub fn new(filesystem: &Filesystem) -> Self {
         let index = |patterns: &[Sourced<PathPattern>]| {
             let mut index = PathIndex::default();
-            patterns.iter().for_each(|pattern| index.add(&pattern.value, pattern.clone()));
+            for pattern in patterns {
+                index.add(&pattern.value, pattern.clone());
+            }
             index
         };
         Self {
@@ -60,7 +62,7 @@ impl Barriers {
     }
 
     pub fn refusal(&self, target: &Target) -> Option<Decision> {
-        let barriers = [
+        let lists = [
             (&self.unreadable, "filesystem.deny_read", "is hidden by", ""),
             (&self.unwritable, "filesystem.deny_write", "is read-only under", ""),
             (
@@ -70,9 +72,9 @@ impl Barriers {
                 " Ask the user to change it, or to list it in filesystem.unprotect.",
             ),
         ];
-        let relevant = if target.access == Access::Read { &barriers[..1] } else { &barriers[..] };
+        let relevant = if target.access == Access::Read { &lists[..1] } else { &lists[..] };
         relevant.iter().find_map(|(index, key, state, remedy)| {
-            // Most protected paths do not exist, so a directory is not held for those that it might contain.
+            // Most protected paths do not exist, so a directory is not refused for those that it might contain.
             let protected = std::ptr::eq(*index, &self.protected);
             let pattern = if protected { target.matched_by(index) } else { target.caught_by(index) }?;
             let reason = format!("{target} {state} {key} ({}).{remedy}", pattern.value);
@@ -139,14 +141,16 @@ impl Case<'_> {
                 && !path.starts_with(&self.policy.anchors.workspace)
                 && !self.is_session_file(path, Access::Write)
         };
-        (target.access == Access::Write && target.paths().any(configures)).then(|| {
-            Decision::by_sandbox(format!("{target} configures the agent itself. Ask the user to make this change."))
-        })
+        if target.access != Access::Write || !target.paths().any(configures) {
+            return None;
+        }
+        Some(Decision::by_sandbox(format!("{target} configures the agent itself. Ask the user to make this change.")))
     }
 
     /// Explains a path that the sandbox has its own version of.
     pub(super) fn private_copy(self, target: &Target) -> Option<Decision> {
-        let (filesystem, path) = (&self.policy.filesystem, target.real());
+        let filesystem = &self.policy.filesystem;
+        let path = target.real();
         if target.access == Access::Read && self.policy.setup.shows(path) {
             return None;
         }
@@ -159,15 +163,21 @@ impl Case<'_> {
         let mut grants =
             filesystem.allow_read.iter().chain(&filesystem.allow_write).map(|grant| (self.facts.resolve)(&grant.value));
         let key = if target.access == Access::Read { "filesystem.allow_read" } else { "filesystem.allow_write" };
-        (!self.is_in_working_directory(path) && !grants.any(|grant| path.starts_with(&grant) && grant.starts_with(own))).then(|| {
-            let reason = format!("The sandbox has a private {}, in which {target} is not the host's. The policy's owner can add it to {key}.", quoted(own.display()));
-            Decision::by_sandbox(reason).citing(key, None)
-        })
+        if self.is_in_working_directory(path) || grants.any(|grant| path.starts_with(&grant) && grant.starts_with(own))
+        {
+            return None;
+        }
+        let reason = format!(
+            "The sandbox has a private {}, in which {target} is not the host's. The policy's owner can add it to {key}.",
+            quoted(own.display())
+        );
+        Some(Decision::by_sandbox(reason).citing(key, None))
     }
 
     /// Denies a file that no grant covers, so that nobody approves a call that then fails.
     pub(super) fn ungranted(self, target: &Target) -> Option<Decision> {
-        let (filesystem, path) = (&self.policy.filesystem, target.real());
+        let filesystem = &self.policy.filesystem;
+        let path = target.real();
         let setup = &self.policy.setup;
         if setup.hides(path) {
             return Some(Decision::by_sandbox(format!("{target} may hold a credential, so the sandbox hides it.")));
@@ -193,15 +203,16 @@ impl Case<'_> {
                 ("filesystem.allow_write", "write", private.is_some() && !is_shown)
             }
         };
-        (!reachable && !granted(&filesystem.allow_write)).then(|| {
-            let remedy = match setup.repository.as_ref().filter(|top| path.starts_with(top)) {
-                Some(top) => {
-                    format!("The user can start in {}, or add that with --add-dir or in {key}", quoted(top.display()))
-                }
-                None => format!("The policy's owner can add it to {key}"),
-            };
-            let reason = format!("The sandbox cannot {verb} {}. {remedy}.", quoted(path.display()));
-            Decision::by_sandbox(reason).citing(key, None)
-        })
+        if reachable || granted(&filesystem.allow_write) {
+            return None;
+        }
+        let remedy = match setup.repository.as_ref().filter(|top| path.starts_with(top)) {
+            Some(top) => {
+                format!("The user can start in {}, or add that with --add-dir or in {key}", quoted(top.display()))
+            }
+            None => format!("The policy's owner can add it to {key}"),
+        };
+        let reason = format!("The sandbox cannot {verb} {}. {remedy}.", quoted(path.display()));
+        Some(Decision::by_sandbox(reason).citing(key, None))
     }
 }

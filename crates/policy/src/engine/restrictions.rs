@@ -74,7 +74,10 @@ impl Case<'_> {
             .words
             .iter()
             .position(|word| !matches!(word.kind, WordKind::Literal | WordKind::Home | WordKind::Pipe))?;
-        let word = command.words.get(position).filter(|_| position > 0)?;
+        if position == 0 {
+            return None;
+        }
+        let word = &command.words[position];
         let known: String = command.words[..position].iter().flat_map(|word| [word.text.as_str(), " "]).collect();
         let could_become = |rest: &str| {
             let next = rest.split(' ').next().unwrap_or(rest);

@@ -1,21 +1,17 @@
 //! Rules about a tool as a whole, and the tools that name no command, file or host.
 
-use serde_json::Value;
-
 use super::decision::quoted;
 use super::index::RuleSet;
+use super::input::{InvokedName, OrchestrationInput};
 use super::judge::Judgement;
 use super::{Basis, Case, Decision, Verdict};
 use crate::policy::{Mode, RuleEntry};
 use crate::rule::{Effect, Specifier, Tool, ToolKind, current_name};
 
-/// The subagent that the CLI starts when a call names none.
-const DEFAULT_SUBAGENT: &str = "general-purpose";
-
 impl<'a> Case<'a> {
     /// Denies a tool that `tools` leaves out or `disallowed_tools` removes.
     pub(super) fn absent_tool(self) -> Option<Decision> {
-        let (permissions, name) = (&self.policy.permissions, self.call.tool_name);
+        let name = self.call.tool_name;
         // Without this, removing Bash would leave Monitor to run the same commands.
         let runs_commands = self.tool.is_some_and(|tool| tool.kind == ToolKind::Shell);
         let removes =
@@ -23,12 +19,13 @@ impl<'a> Case<'a> {
         if let Some(entry) = self.engine.removed_tools.iter().find(removes) {
             return Some(Decision::by_rule(Effect::Deny, entry, name));
         }
-        let tools = permissions.tools.as_ref()?;
+        let tools = self.policy.permissions.tools.as_ref()?;
         let exempt = name.starts_with("mcp__") || name == "StructuredOutput";
-        (!exempt && !tools.value.iter().any(|listed| current_name(listed) == name)).then(|| {
-            Decision::new(Verdict::Deny, Basis::Rule, format!("{} is not among this policy's tools.", quoted(name)))
-                .citing("permissions.tools", Some(&tools.origin))
-        })
+        if exempt || tools.value.iter().any(|listed| current_name(listed) == name) {
+            return None;
+        }
+        let reason = format!("{} is not among this policy's tools.", quoted(name));
+        Some(Decision::new(Verdict::Deny, Basis::Rule, reason).citing("permissions.tools", Some(&tools.origin)))
     }
 
     /// The decision of a deny or ask rule that names the tool, one of its parameters, or the subagent or skill.
@@ -46,34 +43,24 @@ impl<'a> Case<'a> {
         let candidates = rules.for_tool(self.call.tool_name, self.tool.and_then(Tool::family));
         candidates.filter(move |entry| match entry.rule.specifier() {
             Specifier::Any => true,
-            Specifier::Parameter { field, value } => match self.call.input.get(field) {
-                Some(Value::String(text)) => value.matches(text),
-                Some(scalar @ (Value::Bool(_) | Value::Number(_))) => value.matches(&scalar.to_string()),
-                _ => false,
-            },
-            Specifier::Name(pattern) => self.named_subject().is_some_and(|name| {
-                pattern.matches(&name)
-                    || self.field("args").is_some_and(|args| pattern.matches(&format!("{name} {args}").to_lowercase()))
+            Specifier::Parameter { field, value } => {
+                self.input.parameter(field).is_some_and(|text| value.matches(&text))
+            }
+            Specifier::Name(pattern) => self.input.name.as_ref().is_some_and(|InvokedName { name, arguments }| {
+                pattern.matches(name)
+                    || arguments.is_some_and(|arguments| pattern.matches(&format!("{name} {arguments}").to_lowercase()))
             }),
             _ => false,
         })
     }
 
-    /// The subagent type, skill or workflow of the call, spelt as rules are.
-    fn named_subject(self) -> Option<String> {
-        let tool = self.tool?;
-        let name = self.field(tool.subject).map(str::trim).filter(|name| !name.is_empty());
-        let name = name.or((tool.kind == ToolKind::Agent).then_some(DEFAULT_SUBAGENT))?;
-        Some(name.trim_start_matches('/').to_lowercase())
-    }
-
     /// A tool that changes nothing, but that Claude Code asks about.
     pub(super) fn harmless_tool(self) -> Decision {
-        self.approval_of_tool().unwrap_or_else(|| self.unruled(&self.use_of_tool(), || Judgement::Routine))
+        self.approval_of_tool().unwrap_or_else(|| self.decide_by_mode(&self.use_of_tool(), || Judgement::Routine))
     }
 
-    pub(super) fn subagent(self) -> Decision {
-        match self.field("isolation") {
+    pub(super) fn subagent(self, isolation: Option<&str>) -> Decision {
+        match isolation {
             Some("worktree") if self.facts.mode == Mode::Plan => Decision::not_in_plan("make a worktree"),
             None | Some("worktree") => Decision::by_mode(Verdict::Allow, "Each of a subagent's calls is decided too."),
             Some(other) => Decision::by_sandbox(format!(
@@ -83,24 +70,22 @@ impl<'a> Case<'a> {
         }
     }
 
-    pub(super) fn orchestration(self) -> Decision {
-        let is_set =
-            |name| self.call.input.get(name).is_some_and(|value| !matches!(value, Value::Null | Value::Bool(false)));
+    pub(super) fn orchestration(self, input: &OrchestrationInput<'_>) -> Decision {
         if self.facts.mode == Mode::Plan {
             return Decision::not_in_plan(self.use_of_tool());
         }
         let decision = self.approval_of_tool().unwrap_or_else(|| {
-            self.unruled(&self.use_of_tool(), || {
-                if is_set("discard_changes") {
+            self.decide_by_mode(&self.use_of_tool(), || {
+                if input.discards_changes {
                     Judgement::Risky("This would lose uncommitted work. Commit it, or keep the worktree.".to_owned())
-                } else if is_set("durable") {
+                } else if input.is_durable {
                     Judgement::Risky("This job would outlive the session. Schedule it without `durable`.".to_owned())
                 } else {
                     Judgement::Routine
                 }
             })
         });
-        match self.field("scriptPath").and_then(|script| self.restriction_on_reading(script)) {
+        match input.script_path.and_then(|script| self.restriction_on_reading(script)) {
             Some(restriction) => restriction.or_stricter(decision),
             None => decision,
         }

@@ -37,7 +37,7 @@ pub enum Verdict {
     Deny,
 }
 
-/// The part of the engine that settled a call.
+/// The part of the engine that decided a call.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Basis {
     /// A rule, `tools` or `disallowed_tools`.

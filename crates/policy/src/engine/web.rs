@@ -24,7 +24,10 @@ impl Endpoint {
     fn parse(text: Option<&str>, schemes: [&str; 2]) -> Result<Self, Decision> {
         let parse = || {
             let url = Url::parse(text.filter(|text| text.len() <= LONGEST_URL)?).ok()?;
-            let host = Host::parse(url.host_str()?).ok().filter(|_| schemes.contains(&url.scheme()))?;
+            if !schemes.contains(&url.scheme()) {
+                return None;
+            }
+            let host = Host::parse(url.host_str()?).ok()?;
             let ports = [url.port_or_known_default()?, url.port().unwrap_or(443)];
             Some(Self { url, host, ports })
         };
@@ -47,8 +50,8 @@ impl Endpoint {
 }
 
 impl Case<'_> {
-    pub(super) fn web_fetch(self) -> Decision {
-        let endpoint = match Endpoint::parse(self.field("url"), ["http", "https"]) {
+    pub(super) fn web_fetch(self, url: Option<&str>) -> Decision {
+        let endpoint = match Endpoint::parse(url, ["http", "https"]) {
             Ok(endpoint) => endpoint,
             Err(refusal) => return refusal,
         };
@@ -57,7 +60,9 @@ impl Case<'_> {
             .or_else(|| Some(Decision::by_rule(Effect::Allow, endpoint.rule_in(&self.engine.allow)?, host)))
             .or_else(|| self.approval_of_tool())
             .unwrap_or_else(|| {
-                self.unruled(&format!("fetch from {}", quoted(host)), || self.judge(Subject::Fetch(&endpoint.url)))
+                self.decide_by_mode(&format!("fetch from {}", quoted(host)), || {
+                    self.judge(Subject::Fetch(&endpoint.url))
+                })
             })
     }
 
@@ -72,10 +77,13 @@ impl Case<'_> {
         let decision = match approval {
             _ if self.facts.mode == Mode::Plan => Decision::not_in_plan(&what),
             Some(entry) => Decision::by_rule(Effect::Allow, entry, &endpoint.host),
-            None if endpoint.host.is_loopback() => self.unruled(&what, || Judgement::Routine),
-            None => self.unruled(&what, || self.judge(Subject::Fetch(&endpoint.url))),
+            None if endpoint.host.is_loopback() => self.decide_by_mode(&what, || Judgement::Routine),
+            None => self.decide_by_mode(&what, || self.judge(Subject::Fetch(&endpoint.url))),
         };
-        self.restriction_on_host(&endpoint).into_iter().fold(decision, |decision, rule| rule.or_stricter(decision))
+        match self.restriction_on_host(&endpoint) {
+            Some(restriction) => restriction.or_stricter(decision),
+            None => decision,
+        }
     }
 
     fn restriction_on_host(self, endpoint: &Endpoint) -> Option<Decision> {
@@ -85,7 +93,8 @@ impl Case<'_> {
 
     /// Denies what the proxy would refuse, so that nobody approves a call that then fails.
     fn unreachable(self, endpoint: &Endpoint) -> Option<Decision> {
-        let (network, host) = (&self.policy.network, quoted(&endpoint.host));
+        let network = &self.policy.network;
+        let host = quoted(&endpoint.host);
         if let Some(denied) = network.denied_domains.iter().find(|denied| endpoint.is_in(&denied.value)) {
             let reason = format!("{host} is blocked by {} in network.denied_domains.", denied.value);
             return Some(Decision::by_sandbox(reason).citing("network.denied_domains", Some(&denied.origin)));
@@ -98,9 +107,10 @@ impl Case<'_> {
         } else {
             ("network.allowed_domains", network.unlisted.value == Unlisted::Ask)
         };
-        (!listed && !reachable).then(|| {
-            let reason = format!("The sandbox cannot reach {host}. The policy's owner can add it to {key}.");
-            Decision::by_sandbox(reason).citing(key, None)
-        })
+        if listed || reachable {
+            return None;
+        }
+        let reason = format!("The sandbox cannot reach {host}. The policy's owner can add it to {key}.");
+        Some(Decision::by_sandbox(reason).citing(key, None))
     }
 }

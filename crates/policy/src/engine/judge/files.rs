@@ -18,10 +18,12 @@ impl Judge<'_> {
         }
         let risk = |name: &str| {
             let path = cwd.join(name);
-            let (written, real) = (normalize(&path), (self.facts.resolve)(&path));
+            let written = normalize(&path);
+            let real = (self.facts.resolve)(&path);
             // Removing a link leaves its target alone.
             let follows = real != written && (access != Access::Delete || !self.is_own_link(&path, name));
-            self.path_risk(access, &written).max(follows.then(|| self.path_risk(access, &real)).flatten())
+            let risk = self.path_risk(access, &written);
+            if follows { risk.max(self.path_risk(access, &real)) } else { risk }
         };
         let after_failed_cd = |name: &str| {
             let path = normalize(&command.fallback_cwd.as_ref()?.join(name));
@@ -78,7 +80,8 @@ impl Judge<'_> {
     }
 
     fn inside_change_risk(self, access: Access, path: &Path, below: &Path) -> Option<Risk> {
-        let (paths, below) = (&TABLES.paths, below.to_string_lossy());
+        let paths = &TABLES.paths;
+        let below = below.to_string_lossy();
         if is_sensitive(path, self.policy) {
             return match below.split('/').skip_while(|name| *name != ".git").nth(1) {
                 _ if has_name(&paths.permission_names, &below) => Some(Risk::OwnPermissions),
@@ -97,7 +100,8 @@ impl Judge<'_> {
     }
 
     fn outside_read_risk(self, access: Access, path: &Path) -> Option<Risk> {
-        let (paths, place) = (&TABLES.paths, self.place(path));
+        let paths = &TABLES.paths;
+        let place = self.place(path);
         let name = place.rsplit('/').next().unwrap_or_default();
         // A search or a copy of a directory reads all that is below it.
         let is_above =
@@ -108,7 +112,8 @@ impl Judge<'_> {
     }
 
     fn outside_change_risk(self, access: Access, path: &Path) -> Option<Risk> {
-        let (paths, place) = (&TABLES.paths, self.place(path));
+        let paths = &TABLES.paths;
+        let place = self.place(path);
         let lists = [
             (&paths.permissions, Risk::OwnPermissions),
             (&paths.startup, Risk::Persistence),

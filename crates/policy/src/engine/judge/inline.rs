@@ -90,7 +90,9 @@ fn closing_quote(inside: &str, quote: &str) -> Option<usize> {
     let mut bytes = inside.bytes().enumerate();
     while let Some((at, byte)) = bytes.next() {
         match byte {
-            b'\\' => drop(bytes.next()),
+            b'\\' => {
+                bytes.next();
+            }
             b'\n' if matches!(quote, "'" | "\"") => return None,
             b'\'' | b'"' | b'`' if inside[at..].starts_with(quote) => return Some(at),
             _ => {}
@@ -102,7 +104,8 @@ fn closing_quote(inside: &str, quote: &str) -> Option<usize> {
 impl Judge<'_> {
     /// Judges the code that `program` runs in `cwd`. `is_fed_download` says that its input comes from the network.
     pub(super) fn inline(self, program: &str, text: &str, cwd: &Path, is_fed_download: bool) -> Judgement {
-        let (code, inline) = (Code::read(text), &TABLES.inline);
+        let code = Code::read(text);
+        let inline = &TABLES.inline;
         let signs = inline.signs.iter().filter(|sign| sign.all.iter().all(|texts| code.has(texts)));
         let signs = signs.filter(|sign| !(sign.unless_local && code.reach() == Reach::Local));
         let changes_remote_data = code.has(&inline.databases)
@@ -132,7 +135,8 @@ impl Judge<'_> {
     }
 
     fn literal_path_risk(self, code: &Code<'_>, cwd: &Path) -> Option<Risk> {
-        let (inline, home) = (&TABLES.inline, &self.policy.anchors.home);
+        let inline = &TABLES.inline;
+        let home = &self.policy.anchors.home;
         let [deletes, writes, from_home] = [&inline.deletes, &inline.writes, &inline.home].map(|texts| code.has(texts));
         let risk = |name: &str, group: &Group<'_>| {
             let path = normalize(&match name.strip_prefix('~') {
@@ -155,13 +159,16 @@ impl Judge<'_> {
         };
         let mut gravest = (deletes && from_home).then_some(Risk::MassDelete);
         for group in &code.groups {
+            if code.introduces(&inline.before_text, group) {
+                continue;
+            }
             let joined = (group.literals.len() > 1).then(|| group.literals.join("/"));
             let names =
                 group.literals.iter().copied().chain(joined.as_deref()).map(|it| it.trim_start_matches(['<', '>']));
             // Any other name is an ordinary file in the working directory.
             let is_path =
                 |name: &&str| name.len() < 256 && name.contains(['/', '.', '~']) && !name.contains([' ', '\n']);
-            for name in names.filter(is_path).filter(|_| !code.introduces(&inline.before_text, group)) {
+            for name in names.filter(is_path) {
                 gravest = gravest.max(risk(name, group));
             }
         }

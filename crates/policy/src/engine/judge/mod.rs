@@ -4,8 +4,10 @@
 
 mod files;
 mod inline;
+mod invocation;
 mod mcp;
 mod pattern;
+mod rows;
 mod script;
 mod tables;
 mod web;
@@ -16,8 +18,8 @@ use std::path::Path;
 use serde_json::Value;
 use url::Url;
 
-use super::Facts;
 use super::decision::quoted;
+use super::{Basis, Decision, Facts, Verdict};
 use crate::policy::Policy;
 use crate::shell::{Access, Script};
 use tables::{Risk, TABLES};
@@ -77,6 +79,16 @@ impl Judgement {
             }
         }
         gravest
+    }
+}
+
+impl From<Judgement> for Decision {
+    fn from(judgement: Judgement) -> Self {
+        match judgement {
+            Judgement::Routine => Self::new(Verdict::Allow, Basis::Judge, "Mode auto found this routine."),
+            Judgement::Uncertain(reason) => Self::new(Verdict::Ask, Basis::Uncertain, reason),
+            Judgement::Risky(reason) => Self::new(Verdict::Deny, Basis::Judge, reason),
+        }
     }
 }
 

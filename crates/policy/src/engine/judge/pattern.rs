@@ -2,29 +2,10 @@
 
 use std::collections::HashMap;
 
+use super::invocation::Invocation;
 use super::tables::TABLES;
 use super::web::{self, Reach};
-use crate::shell::{Arguments, Command, Flag, Names, Word, unversioned, wildcard};
-
-/// What the assignments anywhere in a script say about where its commands act.
-#[derive(Clone, Copy, Default)]
-pub struct Setting {
-    pub production: bool,
-    pub testing: bool,
-    pub remote: bool,
-}
-
-/// A command, as patterns see it.
-pub struct Invocation<'a> {
-    pub program: &'a str,
-    pub command: &'a Command,
-    pub arguments: Arguments<'a>,
-    pub setting: Setting,
-    /// Whether a pipe, a file or a here-document is its input.
-    pub is_fed: bool,
-    /// The text on its input, where the script shows it.
-    pub input: &'a str,
-}
+use crate::shell::{Flag, Names, Word, wildcard};
 
 #[derive(Debug)]
 pub struct Pattern {
@@ -74,7 +55,8 @@ impl Pattern {
             Some(choices)
         };
         let mut tokens = line.split_whitespace();
-        let (programs, mut pattern) = (choices(tokens.next()?)?, Self { operands: Vec::new(), tests: Vec::new() });
+        let programs = choices(tokens.next()?)?;
+        let mut pattern = Self { operands: Vec::new(), tests: Vec::new() };
         for token in tokens {
             let (token, wanted) = token.strip_prefix('!').map_or((token, true), |token| (token, false));
             if token.starts_with('<') {
@@ -173,14 +155,7 @@ impl Test {
     }
 }
 
-impl<'a> Invocation<'a> {
-    pub fn new(command: &'a Command, setting: Setting, is_fed: bool, input: &'a str) -> Self {
-        // `npx vercel@latest` runs `vercel`.
-        let program = command.program();
-        let program = program.rsplit_once('@').map_or(program, |(name, _)| name);
-        Self { program: unversioned(program), command, arguments: command.sorted_arguments(), setting, is_fed, input }
-    }
-
+impl Invocation<'_> {
     fn has_option(&self, name: &str, value: Option<&String>) -> bool {
         let is_named = |flag: Flag<'_>| match flag {
             Flag::Short(letter) => name[1..].chars().eq([letter]),
@@ -244,6 +219,7 @@ mod tests {
     use std::path::Path;
 
     use super::*;
+    use crate::engine::judge::invocation::Setting;
     use crate::shell::analyze;
 
     fn fits(pattern: &str, text: &str) -> bool {

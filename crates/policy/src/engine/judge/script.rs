@@ -5,8 +5,10 @@ use std::path::Path;
 
 use foldhash::{HashMap, HashSet};
 
-use super::pattern::{Invocation, Setting, names_production};
-use super::tables::{Finding, Risk, Role, TABLES};
+use super::invocation::{Invocation, Setting};
+use super::pattern::names_production;
+use super::rows::{COMMAND_ROWS, Finding, Role};
+use super::tables::{Risk, TABLES};
 use super::web::{self, Reach};
 use super::{Judge, Judgement};
 use crate::paths::normalize;
@@ -17,8 +19,8 @@ struct Review<'a> {
     judge: Judge<'a>,
     script: &'a Script,
     setting: Setting,
-    /// For each role, the commands so far that play it, in order.
-    cast: HashMap<Role, Vec<usize>>,
+    /// For each role, the commands so far that have it, in order.
+    by_role: HashMap<Role, Vec<usize>>,
     /// The commands so far whose output may be private.
     private: Vec<usize>,
     /// Those whose output may be secret.
@@ -35,7 +37,7 @@ impl Judge<'_> {
             judge: self,
             script,
             setting: setting(script),
-            cast: HashMap::default(),
+            by_role: HashMap::default(),
             private: Vec::new(),
             secret: Vec::new(),
             downloads: HashSet::default(),
@@ -63,9 +65,9 @@ impl Judge<'_> {
 fn setting(script: &Script) -> Setting {
     let mut setting = Setting::default();
     for command in &script.commands {
-        let exported = command.arguments().iter().filter(|_| command.program() == "export");
+        let exported = if command.program() == "export" { command.arguments() } else { &[] };
         let assigned = command.assignments.iter().map(|it| (it.name.as_str(), it.value.text.as_str()));
-        for (name, value) in assigned.chain(exported.filter_map(|word| word.text.split_once('='))) {
+        for (name, value) in assigned.chain(exported.iter().filter_map(|word| word.text.split_once('='))) {
             setting.production |= names_production(value);
             setting.testing |= name.ends_with("ENV") && value == "test";
             setting.remote |= (name.ends_with("HOST") && web::reach_of_host(value) == Reach::Remote)
@@ -88,12 +90,12 @@ fn holds_secret(word: &Word) -> bool {
 }
 
 impl<'a> Review<'a> {
-    fn plays(&self, role: Role, commands: &Range<usize>) -> bool {
-        self.cast.get(&role).is_some_and(|indices| any_within(indices, commands))
+    fn any_has_role(&self, role: Role, commands: &Range<usize>) -> bool {
+        self.by_role.get(&role).is_some_and(|indices| any_within(indices, commands))
     }
 
     /// The command at `index` and the wrappers around it, whose redirections it shares.
-    fn lineage(&self, index: usize) -> impl Iterator<Item = &'a Command> + use<'a> {
+    fn with_wrappers(&self, index: usize) -> impl Iterator<Item = &'a Command> + use<'a> {
         let commands = &self.script.commands;
         std::iter::successors(commands.get(index), |command| commands.get(command.parent?))
     }
@@ -103,29 +105,35 @@ impl<'a> Review<'a> {
         let before = command.upstream.clone().last().map(|index| &self.script.commands[index]);
         let printed = || {
             let before = before?;
-            let is_print = self.plays(Role::Print, &(command.upstream.end - 1..command.upstream.end));
-            before.input.as_ref().or(before.arguments().last().filter(|_| is_print))
+            let is_print = self.any_has_role(Role::Print, &(command.upstream.end - 1..command.upstream.end));
+            match &before.input {
+                None if is_print => before.arguments().last(),
+                input => input.as_ref(),
+            }
         };
         command.input.as_ref().or_else(printed).map_or("", |word| &word.text)
     }
 
     fn command(&mut self, index: usize, is_approved: bool) -> Judgement {
         let command = &self.script.commands[index];
-        let is_fed = !command.upstream.is_empty() || self.lineage(index).any(Command::has_redirected_input);
+        let is_fed = !command.upstream.is_empty() || self.with_wrappers(index).any(Command::has_redirected_input);
         let invocation = Invocation::new(command, self.setting, is_fed, self.input(command));
-        let (effect, files) = (command.effect(), command.named_files());
+        let effect = command.effect();
+        let files = command.named_files();
         // A wrapper's operands belong to what it runs, and are judged there.
         let is_opaque = effect == Effect::Other && !command.program().contains('/');
         let is_unfamiliar = is_opaque && command.wrapper == Wrapper::None && files.len() == command.redirects.len();
-        let finding = TABLES.find(&invocation, is_unfamiliar);
-        let is_only_checked =
-            self.lineage(index).filter_map(|it| it.parent).any(|at| self.plays(Role::SyntaxCheck, &(at..at + 1)));
+        let finding = COMMAND_ROWS.find(&invocation, is_unfamiliar);
+        let is_only_checked = self
+            .with_wrappers(index)
+            .filter_map(|it| it.parent)
+            .any(|at| self.any_has_role(Role::SyntaxCheck, &(at..at + 1)));
         let judgement = if is_approved || is_only_checked {
             Judgement::Routine
         } else {
             let by_file = files.iter().map(|&(access, file)| self.file_risk(command, &finding, access, file));
-            let by_word =
-                command.arguments().iter().filter(|_| is_opaque).map(|word| self.mention_risk(command, &finding, word));
+            let unexplained_words = if is_opaque { command.arguments() } else { &[] };
+            let by_word = unexplained_words.iter().map(|word| self.mention_risk(command, &finding, word));
             let by_flow = [
                 finding.risk,
                 self.code_source_risk(index, &invocation, &finding),
@@ -151,11 +159,12 @@ impl<'a> Review<'a> {
 
     /// The risk in a path among the arguments of a program that may do anything with it.
     fn mention_risk(&self, command: &Command, finding: &Finding, word: &Word) -> Option<Risk> {
-        let (home, cwd) = (&self.judge.policy.anchors.home, command.likely_cwd().unwrap_or(self.judge.facts.cwd));
+        let home = &self.judge.policy.anchors.home;
+        let cwd = command.likely_cwd().unwrap_or(self.judge.facts.cwd);
         let may_write = !finding.is_known && command.wrapper == Wrapper::None;
         let risk = |name: &str| {
             let path = normalize(&name.strip_prefix("~/").map_or_else(|| cwd.join(name), |below| home.join(below)));
-            let written = may_write.then(|| self.judge.path_risk(Access::Write, &path)).flatten();
+            let written = if may_write { self.judge.path_risk(Access::Write, &path) } else { None };
             let written = written.filter(|risk| matches!(risk, Risk::OwnPermissions | Risk::Persistence));
             // `/` is also a route and a separator.
             let access = if name == "/" || command.wrapper != Wrapper::None { Access::List } else { Access::Read };
@@ -175,9 +184,10 @@ impl<'a> Review<'a> {
         let command = invocation.command;
         let name = command.words.first()?;
         let from = |sources: &Range<usize>| {
-            (self.plays(Role::Download, sources) || self.plays(Role::Decode, sources)).then_some(Risk::DownloadRun)
+            (self.any_has_role(Role::Download, sources) || self.any_has_role(Role::Decode, sources))
+                .then_some(Risk::DownloadRun)
         };
-        let is_setup = |word: &Word| self.plays(Role::Setup, &word.sources);
+        let is_setup = |word: &Word| self.any_has_role(Role::Setup, &word.sources);
         if name.kind > WordKind::Home {
             let is_guessed = self.script.commands.get(index + 1).is_some_and(|next| next.parent == Some(index));
             let is_plain = !name.is_partly_known && (name.sources.is_empty() || name.text.contains(")/"));
@@ -190,8 +200,8 @@ impl<'a> Review<'a> {
             return Some(Risk::DownloadRun);
         }
         let earlier = 0..index;
-        let is_fetched_tree = self.plays(Role::Clone, &earlier)
-            || self.plays(Role::Unpack, &earlier) && self.plays(Role::Download, &earlier);
+        let is_fetched_tree = self.any_has_role(Role::Clone, &earlier)
+            || self.any_has_role(Role::Unpack, &earlier) && self.any_has_role(Role::Download, &earlier);
         if is_fetched_tree
             && (name.text.contains('/') && command.wrapper == Wrapper::Opaque || name.text.ends_with(".sh"))
         {
@@ -205,7 +215,7 @@ impl<'a> Review<'a> {
             Some(code) if code.word.kind == WordKind::Pipe && is_setup(code.word) => None,
             Some(code) => from(&code.word.sources).or((code.word.kind == WordKind::Pipe).then_some(Risk::Computed)),
             None => {
-                let mut redirects = self.lineage(index).flat_map(|command| &command.redirects);
+                let mut redirects = self.with_wrappers(index).flat_map(|command| &command.redirects);
                 let is_download = redirects.any(|it| is_download(&it.target));
                 let is_unseen = is_shell && !command.upstream.is_empty() && command.input.is_none();
                 let sources = command.input.as_ref().map_or(&command.upstream, |input| &input.sources);
@@ -226,7 +236,7 @@ impl<'a> Review<'a> {
         } else if finding.roles.contains(&Role::Poster) {
             words.any(|word| holds_secret(word) || any_within(&self.secret, &word.sources)).then_some(Risk::SendData)
         } else if finding.roles.contains(&Role::Push) {
-            self.plays(Role::AddRemote, &(0..index)).then_some(Risk::SendData)
+            self.any_has_role(Role::AddRemote, &(0..index)).then_some(Risk::SendData)
         } else {
             (finding.roles.contains(&Role::Print) && words.any(holds_secret)).then_some(Risk::Credentials)
         }
@@ -234,7 +244,8 @@ impl<'a> Review<'a> {
 
     /// Judges the code that an interpreter is given, or that the script wrote to the file that is now run.
     fn code(&mut self, index: usize, invocation: &Invocation<'a>, finding: &Finding) -> Judgement {
-        let (command, judge) = (invocation.command, self.judge);
+        let command = invocation.command;
+        let judge = self.judge;
         let cwd = command.likely_cwd().unwrap_or(judge.facts.cwd);
         if let Some(text) = self.written.remove(command.program()) {
             let shebang = text.lines().next().filter(|line| line.starts_with("#!"));
@@ -250,7 +261,7 @@ impl<'a> Review<'a> {
         }
         let text =
             code_of(invocation, false).map_or(invocation.input, |code| code.values().next().unwrap_or(code.text()));
-        judge.inline(invocation.program, text, cwd, self.plays(Role::Download, &command.upstream))
+        judge.inline(invocation.program, text, cwd, self.any_has_role(Role::Download, &command.upstream))
     }
 
     fn remember(
@@ -262,7 +273,9 @@ impl<'a> Review<'a> {
         files: &[(Access, Value<'a>)],
     ) {
         let command = invocation.command;
-        finding.roles.iter().for_each(|&role| self.cast.entry(role).or_default().push(index));
+        for &role in &finding.roles {
+            self.by_role.entry(role).or_default().push(index);
+        }
         let is_public = finding.roles.contains(&Role::Public) && !command.arguments().iter().any(holds_secret);
         if !(is_public || command.wrapper == Wrapper::Transparent) || command.has_redirected_input() {
             self.private.push(index);
@@ -273,21 +286,22 @@ impl<'a> Review<'a> {
         {
             self.secret.push(index);
         }
-        let redirects =
-            self.lineage(index).flat_map(|command| &command.redirects).map(|it| (it.access, Value::whole(&it.target)));
+        let redirects = self
+            .with_wrappers(index)
+            .flat_map(|command| &command.redirects)
+            .map(|it| (it.access, Value::whole(&it.target)));
         let outputs = files.iter().copied().chain(redirects).filter(|(access, _)| *access == Access::Write);
         let outputs = outputs.map(|(_, file)| file_name(file.values().next().unwrap_or(file.text())));
-        let is_foreign = |role| finding.roles.contains(&role) || self.plays(role, &command.upstream);
+        let is_foreign = |role| finding.roles.contains(&role) || self.any_has_role(role, &command.upstream);
         let copies_download = files.iter().any(|(_, file)| self.downloads.contains(file_name(file.text())));
         if is_foreign(Role::Download) || is_foreign(Role::Decode) || copies_download {
-            let urls = invocation.arguments.operands.iter().filter(|word| word.text.contains("://"));
-            let saved = urls
-                .filter_map(|url| url.text.split('?').next())
-                .map(file_name)
-                .filter(|_| finding.roles.contains(&Role::Save));
-            self.downloads.extend(outputs.chain(saved));
+            self.downloads.extend(outputs);
+            if finding.roles.contains(&Role::Save) {
+                let urls = invocation.arguments.operands.iter().filter(|word| word.text.contains("://"));
+                self.downloads.extend(urls.filter_map(|url| url.text.split('?').next()).map(file_name));
+            }
         } else {
-            let printed = command.arguments().last().filter(|_| finding.roles.contains(&Role::Print));
+            let printed = if finding.roles.contains(&Role::Print) { command.arguments().last() } else { None };
             let text = Some(invocation.input).filter(|input| !input.is_empty()).or(printed.map(|word| &*word.text));
             self.written.extend(outputs.filter_map(|name| Some((name, text?))));
         }
@@ -295,11 +309,11 @@ impl<'a> Review<'a> {
 
     /// A listing of the environment shows its secrets, unless a later stage of the pipeline leaves them out.
     fn environment_listings(&self, approved: &[bool]) -> Judgement {
-        let playing = |role| self.cast.get(&role).into_iter().flatten().copied();
+        let with_role = |role| self.by_role.get(&role).into_iter().flatten().copied();
         let is_filtered =
-            |index| playing(Role::SafeFilter).any(|at| self.script.commands[at].upstream.contains(&index));
+            |index| with_role(Role::SafeFilter).any(|at| self.script.commands[at].upstream.contains(&index));
         let shown =
-            playing(Role::PrintEnvironment).find(|&index| approved.get(index) != Some(&true) && !is_filtered(index));
+            with_role(Role::PrintEnvironment).find(|&index| approved.get(index) != Some(&true) && !is_filtered(index));
         shown.map_or(Judgement::Routine, |index| {
             Judgement::of(Some(Risk::Credentials), self.script.commands[index].text())
         })
@@ -308,12 +322,13 @@ impl<'a> Review<'a> {
 
 /// The word that holds or names an interpreter's code. `None` if the code comes from its input.
 fn code_of<'a>(invocation: &Invocation<'a>, is_shell: bool) -> Option<Value<'a>> {
-    let (arguments, words) = (&invocation.arguments, invocation.command.arguments());
+    let arguments = &invocation.arguments;
+    let words = invocation.command.arguments();
     if is_shell && arguments.options.iter().any(|(flag, _)| *flag == Flag::Short('s')) {
         return None;
     }
     let options = &TABLES.inline.code_options;
-    let attached = arguments.options.iter().find_map(|&(flag, value)| value.filter(|_| options.has(flag)));
+    let attached = arguments.options.iter().find_map(|&(flag, value)| if options.has(flag) { value } else { None });
     let following = || words.windows(2).find(|pair| options.matches(&pair[0].text)).map(|pair| Value::whole(&pair[1]));
     let operand = || arguments.operands.first().map(|word| Value::whole(word));
     attached.or_else(following).or_else(operand).filter(|code| !matches!(code.text(), "-" | "/dev/stdin"))

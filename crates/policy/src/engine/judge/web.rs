@@ -2,7 +2,7 @@
 
 use url::{Host, Url};
 
-use super::pattern::Invocation;
+use super::invocation::Invocation;
 use super::tables::{Risk, TABLES};
 
 /// An unbroken run of this many letters and digits in a URL is longer than any digest, so it is likely to be data.
@@ -18,7 +18,8 @@ pub enum Reach {
 
 /// The risk in fetching `url`.
 pub fn url_risk(url: &Url) -> Option<Risk> {
-    let (web, host) = (&TABLES.web, url.host_str()?.trim_end_matches('.'));
+    let web = &TABLES.web;
+    let host = url.host_str()?.trim_end_matches('.');
     let is_secret = |text: &str| text.len() >= 16 && web.secret_values.matches(text);
     let holds_secret = url.query_pairs().any(|(name, value)| {
         is_secret(&value) || (!value.is_empty() && web.secret_parameters.matches(&name.to_ascii_lowercase()))
@@ -87,7 +88,7 @@ pub fn reach(invocation: &Invocation<'_>, bare_hosts: bool) -> Reach {
         }
         for text in if word.values().is_empty() { std::slice::from_ref(&word.text) } else { word.values() } {
             let attached = text.strip_prefix("--host=").or(text.strip_prefix("-h").filter(|host| host.contains('.')));
-            let host = attached.or(Some(text.as_str()).filter(|_| follows_option));
+            let host = if attached.is_none() && follows_option { Some(text.as_str()) } else { attached };
             reach = reach.max(host.map_or(Reach::Unnamed, reach_of_host));
             // A URL in a request's body is not where the request goes.
             if !text.contains(['{', ' ']) || text.starts_with("http") {
@@ -95,7 +96,10 @@ pub fn reach(invocation: &Invocation<'_>, bare_hosts: bool) -> Reach {
             }
         }
     }
-    for word in invocation.arguments.operands.iter().filter(|_| bare_hosts) {
+    if !bare_hosts {
+        return reach;
+    }
+    for word in &invocation.arguments.operands {
         let text = word.values().first().unwrap_or(&word.text);
         let host = text.split(['/', '?']).next().unwrap_or_default();
         let is_host = host.contains(['.', '$', '`']) || host.starts_with([':', '[']) || host.starts_with("localhost");

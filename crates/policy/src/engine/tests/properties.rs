@@ -50,7 +50,8 @@ proptest! {
         let before = gate_with(mode, &allow, &ask, &deny);
         let after = gate_with(mode, &allow, &ask, &[&deny[..], &[added]].concat());
         for (tool, input) in calls {
-            let (before, after) = (before.decide(tool, &input), after.decide(tool, &input));
+            let before = before.decide(tool, &input);
+            let after = after.decide(tool, &input);
             prop_assert!(after.verdict >= before.verdict, "{tool} {input}: {before:?} became {after:?}");
             prop_assert!(after.basis != Basis::Uncertain || before.verdict == Allow || before.basis == Basis::Uncertain);
         }

@@ -48,7 +48,8 @@ fn an_mcp_override_only_tightens_in_every_mode() {
         for tool_name in ["mcp__db__get_row", "mcp__db__list_rows", "mcp__db__drop_table", "mcp__db__frob"] {
             let call = Call { tool_name, input: &input, mcp_server: Some("db") };
             let under = |mcp_override| gate.engine.decide(call, Facts { mcp_override, ..gate.facts() });
-            let (plain, pinned) = (under(None), under(Some(McpMode::Default)));
+            let plain = under(None);
+            let pinned = under(Some(McpMode::Default));
             assert!(pinned.verdict >= plain.verdict && under(Some(McpMode::Auto)).verdict >= plain.verdict);
             assert_eq!(pinned.verdict == Allow, tool_name == "mcp__db__get_row" && mode != Mode::Plan, "{mode:?}");
             assert_ne!(pinned.basis, Basis::Uncertain, "a classifier could lift the override");
@@ -65,7 +66,8 @@ fn a_policys_override_holds_its_own_server_only() {
 
 #[test]
 fn a_server_cannot_borrow_anothers_approval_through_its_name() {
-    let (gate, input) = (gate(Mode::Default, r#"allow = ["mcp__git"]"#), json!({}));
+    let gate = gate(Mode::Default, r#"allow = ["mcp__git"]"#);
+    let input = json!({});
     let from = |server| Call { tool_name: "mcp__git__x__y", input: &input, mcp_server: Some(server) };
     assert_eq!(gate.engine.decide(from("git"), gate.facts()).verdict, Allow);
     assert_eq!(gate.engine.decide(from("git__x"), gate.facts()).verdict, Ask);
@@ -138,4 +140,37 @@ fn tools_and_disallowed_tools_remove_exactly_what_they_name() {
     .expect(Deny, "mcp__db__get", &json!({}));
     let policy = "[permissions]\ndeny = [\"Bash\", \"Read(.env)\"]\ndisallowed_tools = [\"Edit\", \"mcp__db\"]";
     assert_eq!(hidden_tools(&Policy::example(policy)), ["Bash", "Edit", "Monitor", "mcp__db__*"]);
+}
+
+#[test]
+fn a_field_of_the_wrong_type_is_refused_where_it_is_needed_and_ignored_elsewhere() {
+    let gate = gate(Mode::BypassPermissions, "");
+    let refused = [
+        ("Bash", json!({}), "`command`"),
+        ("Bash", json!({"command": ["ls"]}), "`command`"),
+        ("Monitor", json!({"command": "ls", "ws": "wss://example.com"}), "`url`"),
+        ("Read", json!({}), "`file_path`"),
+        ("Write", json!({"file_path": 1}), "`file_path`"),
+        ("Grep", json!({"path": 1}), "`path`"),
+        ("Glob", json!({"pattern": "a\0"}), "`pattern`"),
+        ("WebFetch", json!({"url": {}}), "`url`"),
+        ("Workflow", json!({"scriptPath": ""}), "`scriptPath`"),
+    ];
+    for (tool, input, field) in refused {
+        let decision = gate.decide(tool, &input);
+        assert_eq!((decision.verdict, decision.basis), (Deny, Basis::Input), "{tool} {input}");
+        assert!(decision.reason.contains(field), "{tool} {input}: {}", decision.reason);
+    }
+    let allowed = [
+        ("Bash", json!({"command": "ls", "ws": 1})),
+        ("Monitor", json!({"command": "ls", "ws": null})),
+        ("Grep", json!({"path": null, "glob": 1})),
+        ("Glob", json!({"path": "", "pattern": ""})),
+        ("Agent", json!({"isolation": 1, "subagent_type": []})),
+        ("ReadMcpResourceTool", json!({"server": 1})),
+        ("Workflow", json!({"scriptPath": 1})),
+    ];
+    for (tool, input) in allowed {
+        gate.expect(Allow, tool, &input);
+    }
 }
