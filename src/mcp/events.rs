@@ -48,7 +48,8 @@ impl Events {
             self.retry = String::from_utf8_lossy(retry).parse().ok().or(self.retry);
         } else if line.is_empty() {
             self.last_id = self.id.take().or(self.last_id.take()).filter(|id| !id.is_empty());
-            let (name, mut data) = (std::mem::take(&mut self.name), std::mem::take(&mut self.data));
+            let name = std::mem::take(&mut self.name);
+            let mut data = std::mem::take(&mut self.data);
             return data.pop().map(|_| (name, data));
         }
         None

@@ -1,20 +1,19 @@
 //! The gateway between the agent CLI and an MCP server, whichever way that is reached. Neither side is trusted.
 
 mod events;
+mod message;
 mod remote;
 mod routing;
 mod side;
 
-use serde::Deserialize;
-use serde::de::IgnoredAny;
-use serde_json::value::RawValue;
-use serde_json::{Value, json};
+use serde_json::Value;
 use tokio::io::{AsyncBufRead, AsyncWrite, AsyncWriteExt};
 use tokio::sync::mpsc;
 
+pub use self::message::Ends;
+use self::message::{Message, Method, from_server, result_mut, retain_tools};
 pub use self::remote::Remote;
 pub use self::side::SideCalls;
-use crate::claude::frames::text;
 use crate::wire::json::parse_json;
 use crate::wire::lines::next_line;
 
@@ -31,50 +30,27 @@ pub trait ServerPolicy {
     fn bars_resources(&self) -> Option<String>;
 }
 
-/// The reply to `request` for a failure.
-pub fn failure(request: &Value, message: &str) -> Value {
-    json!({"jsonrpc": "2.0", "id": request["id"], "error": {"code": -32000, "message": format!("corral: {message}")}})
-}
-
-/// Reads a server's message. An answer that is past the bounds on JSON becomes a failure that says so.
-fn from_server(json: &[u8]) -> Option<Value> {
-    #[derive(Deserialize)]
-    struct Envelope<'a> {
-        #[serde(borrow)]
-        id: &'a RawValue,
-        method: Option<IgnoredAny>,
-    }
-    let failed = |cause| {
-        let answer = serde_json::from_slice::<Envelope<'_>>(json).ok().filter(|message| message.method.is_none())?;
-        let request = json!({"id": parse_json(answer.id.get().as_bytes()).ok()?});
-        Some(failure(&request, &format!("cannot read the server's answer: {cause}")))
-    };
-    parse_json(json).map_or_else(failed, Some).filter(Value::is_object)
-}
-
 /// Our own reply to a message that must not reach the server.
-pub fn refusal(server_policy: &impl ServerPolicy, message: &Value) -> Option<Value> {
-    let parameters = &message["params"];
-    let reason = match text(message, "method") {
-        _ if !message.is_object() => "a message must be one JSON object".to_owned(),
-        "tools/call" if !server_policy.redeem(text(parameters, "name"), &parameters["arguments"]) => {
-            "the gate has not approved this call".to_owned()
+pub fn refusal(server_policy: &impl ServerPolicy, json: &Value) -> Option<Value> {
+    let message = Message::parse(json);
+    if !json.is_object() {
+        return Some(message.failure("a message must be one JSON object"));
+    }
+    match message.method? {
+        Method::CallTool if !server_policy.redeem(message.params.name, message.params.arguments) => {
+            Some(message.failure("the gate has not approved this call"))
         }
-        "resources/read" => server_policy.bars_resources()?,
-        _ => return None,
-    };
-    Some(failure(message, &reason))
+        Method::ReadResource => Some(message.failure(&server_policy.bars_resources()?)),
+        _ => None,
+    }
 }
 
 /// Takes the denied tools out of a server's list.
 pub fn hide_tools(server_policy: &impl ServerPolicy, result: Option<&mut Value>) {
-    if let Some(tools) = result.and_then(|result| result.get_mut("tools")?.as_array_mut()) {
-        tools.retain(|tool| !server_policy.hides(text(tool, "name")));
+    if let Some(result) = result {
+        retain_tools(result, |tool| !server_policy.hides(tool.name));
     }
 }
-
-/// A server's two ends: what it is to be sent, and where its own messages go.
-pub type Ends = (mpsc::Receiver<Value>, mpsc::Sender<Value>);
 
 /// Carries messages between the CLI's streams and `server`, until either has gone. `side` gets to make calls too.
 pub async fn serve(
@@ -84,12 +60,13 @@ pub async fn serve(
     side: &SideCalls,
     server: impl AsyncFnOnce(Ends),
 ) {
-    let ((to_server, for_server), (answers, mut answered)) = (mpsc::channel(QUEUE), mpsc::channel::<Value>(QUEUE));
+    let (to_server, for_server) = mpsc::channel(QUEUE);
+    let (answers, mut answered) = mpsc::channel::<Value>(QUEUE);
     let own_answers = answers.downgrade();
     let inward = async move {
         while let Ok(Some(line)) = next_line(&mut from_agent).await {
             let message = parse_json(&line).unwrap_or_default();
-            side.overhear(&message, &to_server);
+            side.note_connection(&Message::parse(&message), &to_server);
             match refusal(server_policy, &message) {
                 Some(refusal) => own_answers.upgrade()?.send(refusal).await.ok()?,
                 None => to_server.send(message).await.ok()?,
@@ -100,7 +77,7 @@ pub async fn serve(
     let outward = write_each(to_agent, async || {
         loop {
             if let Some(mut message) = side.take_own(answered.recv().await?) {
-                hide_tools(server_policy, message.get_mut("result"));
+                hide_tools(server_policy, result_mut(&mut message));
                 return Some(message);
             }
         }
@@ -145,6 +122,8 @@ pub async fn speak_stdio(
 
 #[cfg(test)]
 mod tests {
+    use serde_json::json;
+
     use super::*;
 
     struct OneGrant(std::cell::Cell<bool>);
@@ -175,10 +154,11 @@ mod tests {
 
     #[test]
     fn an_answer_past_the_bounds_fails_its_call_and_other_such_lines_are_dropped() {
-        let (deep, wide) = ("[".repeat(9999) + &"]".repeat(9999), format!("[{}0]", "0,".repeat(1_000_000)));
+        let deep = "[".repeat(9999) + &"]".repeat(9999);
+        let wide = format!("[{}0]", "0,".repeat(1_000_000));
         for (value, cause) in [(deep, "recursion limit"), (wide, "more than 1000000 values")] {
             let answer = from_server(format!(r#"{{"result":{value},"id":7}}"#).as_bytes()).unwrap();
-            assert!(answer["id"] == 7 && text(&answer["error"], "message").contains(cause), "{answer}");
+            assert!(answer["id"] == 7 && answer["error"]["message"].as_str().unwrap().contains(cause), "{answer}");
             assert_eq!(from_server(format!(r#"{{"id":7,"method":"m","params":{value}}}"#).as_bytes()), None);
         }
         assert_eq!(from_server(b"listening"), None);

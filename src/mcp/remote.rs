@@ -10,21 +10,19 @@ use http_body_util::{BodyExt, Full};
 use hyper::body::Incoming;
 use hyper::header::{CONTENT_TYPE, LOCATION};
 use hyper::{Method, Request, Response, StatusCode};
-use serde_json::{Value, json};
+use serde_json::Value;
 use tokio::sync::{Mutex, Notify, mpsc, watch};
 use tokio::task::JoinSet;
 use url::Url;
 
 use super::events::Events;
+use super::message::{self, Ends, Message, from_server};
 use super::routing::Routing;
-use super::{Ends, failure, from_server};
-use crate::claude::frames::text;
 use crate::proxy::{Upstream, collect};
 use crate::wire::lines::LONGEST_LINE;
 
 const SESSION: &str = "mcp-session-id";
 const VERSION: &str = "mcp-protocol-version";
-const INITIALIZED: &str = "notifications/initialized";
 const MOST_REDIRECTS: usize = 5;
 
 pub struct Remote {
@@ -36,9 +34,9 @@ pub struct Remote {
     headers: RefCell<BTreeMap<String, String>>,
     routing: RefCell<Routing>,
     /// Where messages are posted. An SSE server names the place in its first event.
-    inbox: watch::Sender<Option<String>>,
+    post_url: watch::Sender<Option<String>>,
     /// The CLI's `initialize`, which is sent again when the server has forgotten the session. Locked meanwhile.
-    greeting: Mutex<Value>,
+    initialize: Mutex<Value>,
     /// A session has begun, so the server's own stream can be opened.
     begun: Notify,
 }
@@ -53,29 +51,30 @@ impl Remote {
         (mut requests, answers): Ends,
     ) -> Result<(), String> {
         let remote = Rc::new(Self {
-            inbox: watch::Sender::new((!sse).then(|| url.clone())),
+            post_url: watch::Sender::new((!sse).then(|| url.clone())),
             upstream,
             url,
             sse,
             headers: headers.into(),
             routing: RefCell::default(),
-            greeting: Mutex::default(),
+            initialize: Mutex::default(),
             begun: Notify::new(),
         });
         let post_each = async {
             let mut exchanges = JoinSet::new();
-            while let Some(message) = requests.recv().await {
-                if message["method"] == "initialize" {
-                    *remote.greeting.lock().await = message.clone();
+            while let Some(json) = requests.recv().await {
+                let message = Message::parse(&json);
+                if message.method == Some(message::Method::Initialize) {
+                    *remote.initialize.lock().await = json.clone();
                 }
-                let exchange = remote.clone().post(message.clone(), answers.clone());
+                let exchange = remote.clone().post(json.clone(), answers.clone());
                 // A notification is delivered before whatever follows it. A request may take as long as it likes.
-                if message.get("id").is_some() {
-                    drop(exchanges.spawn_local(exchange))
+                if message.id.is_some() {
+                    exchanges.spawn_local(exchange);
                 } else {
-                    exchange.await
+                    exchange.await;
                 }
-                if message["method"] == INITIALIZED {
+                if message.method == Some(message::Method::Initialized) {
                     remote.begun.notify_one();
                 }
                 while exchanges.try_join_next().is_some() {}
@@ -83,7 +82,8 @@ impl Remote {
         };
         let listen = async {
             if sse {
-                return remote.read(remote.get(None).await?, &mut Events::default(), &answers).await.map(drop);
+                remote.read(remote.get(None).await?, &mut Events::default(), &answers).await?;
+                return Ok(());
             }
             loop {
                 remote.begun.notified().await;
@@ -127,7 +127,9 @@ impl Remote {
                 url = self.on_same_server(location)?;
                 continue;
             }
-            if let Some(id) = header(SESSION).filter(|_| response.status().is_success()) {
+            if response.status().is_success()
+                && let Some(id) = header(SESSION)
+            {
                 self.headers.borrow_mut().insert(SESSION.into(), id.into());
             }
             return Ok(response);
@@ -141,52 +143,68 @@ impl Remote {
         succeeded(self.send(Method::GET, &self.url, extra, Bytes::new()).await?)
     }
 
-    async fn deliver(&self, message: &Value) -> Result<Response<Incoming>, String> {
-        let inbox =
-            self.inbox.subscribe().wait_for(Option::is_some).await.map(|inbox| inbox.clone().unwrap_or_default());
-        let mut extra = self.routing.borrow().headers(message);
+    async fn deliver(&self, json: &Value) -> Result<Response<Incoming>, String> {
+        let post_url = self
+            .post_url
+            .subscribe()
+            .wait_for(Option::is_some)
+            .await
+            .map(|post_url| post_url.clone().unwrap_or_default());
+        let message = Message::parse(json);
+        let mut extra = self.routing.borrow().headers(&message);
         extra.push((CONTENT_TYPE.to_string(), "application/json".into()));
-        let version = message["params"]["_meta"]["io.modelcontextprotocol/protocolVersion"].as_str();
-        let version = version.filter(|_| !self.headers.borrow().contains_key(VERSION));
-        extra.extend(version.map(|version| (VERSION.into(), version.into())));
-        self.send(Method::POST, &inbox.map_err(|error| error.to_string())?, extra, message.to_string().into()).await
+        if !self.headers.borrow().contains_key(VERSION)
+            && let Some(version) = message.requested_version()
+        {
+            extra.push((VERSION.into(), version.into()));
+        }
+        self.send(Method::POST, &post_url.map_err(|error| error.to_string())?, extra, json.to_string().into()).await
     }
 
     /// Begins a new session in place of `forgotten`, unless another request has done that. The CLI does not notice.
     async fn renew(&self, forgotten: &str) -> Result<(), String> {
-        let greeting = self.greeting.lock().await;
+        let initialize = self.initialize.lock().await;
         if self.session().is_some_and(|current| current != forgotten) {
             return Ok(());
         }
         self.headers.borrow_mut().retain(|name, _| name != SESSION && name != VERSION);
-        let (unheard, mut answers) = mpsc::channel(1);
-        let greet = async { self.answer(succeeded(self.deliver(&greeting).await?)?, &unheard).await };
-        let greeted = tokio::select! {
-            greeted = greet => greeted,
+        let (discarded, mut answers) = mpsc::channel(1);
+        let handshake = async { self.answer(succeeded(self.deliver(&initialize).await?)?, &discarded).await };
+        let outcome = tokio::select! {
+            outcome = handshake => outcome,
             () = async { while answers.recv().await.is_some() {} } => Ok(()),
         };
-        // The next request is refused in the same way, and so tries again.
-        greeted.inspect_err(|_| drop(self.headers.borrow_mut().insert(SESSION.into(), forgotten.into())))?;
-        succeeded(self.deliver(&json!({"jsonrpc": "2.0", "method": INITIALIZED})).await?)?;
+        if let Err(cause) = outcome {
+            // The next request is refused in the same way, and so tries again.
+            self.headers.borrow_mut().insert(SESSION.into(), forgotten.into());
+            return Err(cause);
+        }
+        succeeded(self.deliver(&message::initialized()).await?)?;
         self.begun.notify_one();
         Ok(())
     }
 
-    async fn post(self: Rc<Self>, message: Value, answers: mpsc::Sender<Value>) {
-        let is_request = message.get("id").is_some() && message.get("method").is_some();
+    async fn post(self: Rc<Self>, json: Value, answers: mpsc::Sender<Value>) {
+        let message = Message::parse(&json);
+        let is_request = message.is_request();
         let exchange = async {
-            drop(self.greeting.lock().await);
+            // Waits until a renewal of the session is over.
+            drop(self.initialize.lock().await);
             let session = self.session();
-            let mut response = self.deliver(&message).await?;
-            if let (StatusCode::NOT_FOUND, Some(forgotten)) = (response.status(), session) {
+            let mut response = self.deliver(&json).await?;
+            if response.status() == StatusCode::NOT_FOUND
+                && let Some(forgotten) = session
+            {
                 self.renew(&forgotten).await?;
-                response = self.deliver(&message).await?;
+                response = self.deliver(&json).await?;
             }
             let comes_elsewhere = response.status() == StatusCode::ACCEPTED;
             if is_request && !comes_elsewhere { self.answer(succeeded(response)?, &answers).await } else { Ok(()) }
         };
-        if let (Err(cause), true) = (exchange.await, is_request) {
-            let _ = answers.send(failure(&message, &cause)).await;
+        if let Err(cause) = exchange.await
+            && is_request
+        {
+            let _ = answers.send(message.failure(&cause)).await;
         }
     }
 
@@ -202,7 +220,8 @@ impl Remote {
 
     /// Passes on what the server says unasked, until it refuses a connection.
     async fn listen(&self, answers: &mpsc::Sender<Value>) -> Result<(), String> {
-        let (mut response, mut events) = (self.get(None).await?, Events::default());
+        let mut response = self.get(None).await?;
+        let mut events = Events::default();
         while is_stream(&response) {
             self.read(response, &mut events, answers).await?;
             response = self.reconnect(&mut events).await?;
@@ -226,13 +245,14 @@ impl Remote {
         if !is_stream(&response) {
             return Ok(self.pass_on(&collect(response, "the server's answer", LONGEST_LINE).await?, answers).await);
         }
-        let (mut body, mut answered) = (response.into_body(), false);
+        let mut body = response.into_body();
+        let mut answered = false;
         while let Some(Ok(frame)) = body.frame().await {
             let bytes = frame.into_data().unwrap_or_default();
             for (name, data) in events.feed(&bytes).ok_or("the server sent an event past the limit of 64 MiB")? {
                 match name.as_str() {
                     "endpoint" => {
-                        drop(self.inbox.send_replace(Some(self.on_same_server(&String::from_utf8_lossy(&data))?)))
+                        self.post_url.send_replace(Some(self.on_same_server(&String::from_utf8_lossy(&data))?));
                     }
                     _ => answered |= self.pass_on(&data, answers).await,
                 }
@@ -245,14 +265,15 @@ impl Remote {
         Ok(answered)
     }
 
-    async fn pass_on(&self, json: &[u8], answers: &mpsc::Sender<Value>) -> bool {
-        let Some(message) = from_server(json) else { return false };
-        if message["result"]["serverInfo"].is_object() && message["result"]["protocolVersion"].is_string() {
-            self.headers.borrow_mut().insert(VERSION.into(), text(&message["result"], "protocolVersion").into());
+    async fn pass_on(&self, bytes: &[u8], answers: &mpsc::Sender<Value>) -> bool {
+        let Some(json) = from_server(bytes) else { return false };
+        let message = Message::parse(&json);
+        if let Some(version) = message.chosen_version() {
+            self.headers.borrow_mut().insert(VERSION.into(), version.into());
         }
-        self.routing.borrow_mut().learn(&message["result"]);
-        let is_answer = message.get("method").is_none();
-        answers.send(message).await.is_ok() && is_answer
+        self.routing.borrow_mut().learn(&message);
+        let is_answer = message.method.is_none();
+        answers.send(json).await.is_ok() && is_answer
     }
 
     /// The headers go with every message, so the server may not send us elsewhere.

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::Value;
 
-use crate::claude::frames::{items, text};
+use super::message::{ListedTool, Message, Method};
 use crate::wire::json::weight;
 
 /// Past this, the calls to further tools go without the headers for their arguments.
@@ -20,10 +20,9 @@ pub(super) struct Routing {
 }
 
 impl Routing {
-    /// Takes note of the tools in a result.
-    pub fn learn(&mut self, result: &Value) {
-        for tool in items(result, "tools") {
-            let (name, schema) = (text(tool, "name"), &tool["inputSchema"]);
+    /// Takes note of the tools in an answer.
+    pub fn learn(&mut self, answer: &Message<'_>) {
+        for ListedTool { name, input_schema: schema } in answer.listed_tools() {
             self.bytes -= self.schemas.remove(name).map_or(0, |earlier| name.len() + weight(&earlier));
             if self.bytes < MOST_BYTES {
                 self.bytes += name.len() + weight(schema);
@@ -32,12 +31,14 @@ impl Routing {
         }
     }
 
-    pub fn headers(&self, message: &Value) -> Vec<(String, String)> {
-        let (method, parameters) = (&message["method"], &message["params"]);
-        let name = parameters.get("name").unwrap_or(&parameters["uri"]);
-        let mut found = vec![("mcp-method".to_owned(), method), ("mcp-name".to_owned(), name)];
-        if let Some(schema) = self.schemas.get(text(parameters, "name")).filter(|_| method == "tools/call") {
-            marked_arguments(schema, &parameters["arguments"], &mut found);
+    pub fn headers(&self, message: &Message<'_>) -> Vec<(String, String)> {
+        let params = &message.params;
+        let mut found =
+            vec![("mcp-method".to_owned(), message.method_name), ("mcp-name".to_owned(), params.name_or_uri)];
+        if message.method == Some(Method::CallTool)
+            && let Some(schema) = self.schemas.get(params.name)
+        {
+            marked_arguments(schema, params.arguments, &mut found);
         }
         found.into_iter().filter_map(|(name, value)| Some((name, encoded(value)?))).collect()
     }
@@ -72,9 +73,11 @@ mod tests {
         let properties =
             json!({"region": marked("Region"), "absent": marked("A"), "in": {"properties": {"n": marked("N")}}});
         let mut routing = Routing::default();
-        routing.learn(&json!({"tools": [{"name": "é", "inputSchema": {"properties": properties}}]}));
+        let listing = json!({"result": {"tools": [{"name": "é", "inputSchema": {"properties": properties}}]}});
+        routing.learn(&Message::parse(&listing));
         let arguments = json!({"region": "a\r\nb", "in": {"n": 7}, "unmarked": "x"});
-        let found = routing.headers(&json!({"method": "tools/call", "params": {"name": "é", "arguments": arguments}}));
+        let call = json!({"method": "tools/call", "params": {"name": "é", "arguments": arguments}});
+        let found = routing.headers(&Message::parse(&call));
         assert_eq!(
             found.iter().map(|(name, value)| format!("{name}: {value}")).collect::<Vec<_>>(),
             [
@@ -88,10 +91,14 @@ mod tests {
 
     #[test]
     fn only_the_schemas_that_are_kept_count_towards_the_bound() {
-        let listing = |name: String| json!({"tools": [{"name": name, "inputSchema": "a".repeat(1 << 20)}]});
+        let listing = |name: String| json!({"result": {"tools": [{"name": name, "inputSchema": "a".repeat(1 << 20)}]}});
         let mut routing = Routing::default();
-        (0..100).for_each(|_| routing.learn(&listing("0".into())));
-        (0..100).for_each(|n| routing.learn(&listing(n.to_string())));
+        for _ in 0..100 {
+            routing.learn(&Message::parse(&listing("0".into())));
+        }
+        for n in 0..100 {
+            routing.learn(&Message::parse(&listing(n.to_string())));
+        }
         assert_eq!(routing.schemas.len(), 32);
     }
 }

@@ -4,10 +4,10 @@ use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
 use std::time::Duration;
 
-use serde_json::{Value, json};
+use serde_json::Value;
 use tokio::sync::{mpsc, oneshot};
 
-use crate::claude::frames::text;
+use super::message::{Message, Method, result_mut, tool_call};
 
 const ID_PREFIX: &str = "corral-hook-";
 /// How long a call waits for the CLI to connect to the server.
@@ -22,19 +22,23 @@ pub struct SideCalls {
 }
 
 impl SideCalls {
-    /// Takes note of a message from the CLI.
-    pub(super) fn overhear(&self, message: &Value, to_server: &mpsc::Sender<Value>) {
-        if message["method"] == "tools/list" {
-            self.connection.replace(Some((to_server.downgrade(), message["params"]["_meta"].clone())));
+    /// Keeps the way to the server, if this message from the CLI shows that the handshake is over.
+    pub(super) fn note_connection(&self, message: &Message<'_>, to_server: &mpsc::Sender<Value>) {
+        if message.method == Some(Method::ListTools) {
+            self.connection.replace(Some((to_server.downgrade(), message.params.meta.clone())));
         }
     }
 
     /// Delivers an answer to one of our calls, and returns any other message.
-    pub(super) fn take_own(&self, message: Value) -> Option<Value> {
-        if !text(&message, "id").starts_with(ID_PREFIX) || !message["method"].is_null() {
-            return Some(message);
+    pub(super) fn take_own(&self, json: Value) -> Option<Value> {
+        let message = Message::parse(&json);
+        let id = message.id.and_then(Value::as_str).unwrap_or_default();
+        let is_answer = matches!(message.method, None | Some(Method::Null));
+        if !is_answer || !id.starts_with(ID_PREFIX) {
+            return Some(json);
         }
-        let _ = self.waiting.borrow_mut().remove(text(&message, "id"))?.send(message);
+        let caller = self.waiting.borrow_mut().remove(id)?;
+        let _ = caller.send(json);
         None
     }
 
@@ -46,10 +50,7 @@ impl SideCalls {
         }
         let (server, meta) = self.connection.borrow().clone().ok_or("its server is not connected")?;
         let id = format!("{ID_PREFIX}{}", self.next_id.replace(self.next_id.get() + 1));
-        let mut request = json!({"jsonrpc": "2.0", "id": id, "method": "tools/call", "params": {"name": tool, "arguments": arguments}});
-        if !meta.is_null() {
-            request["params"]["_meta"] = meta;
-        }
+        let request = tool_call(&id, tool, arguments, meta);
         let (reply, answer) = oneshot::channel();
         self.waiting.borrow_mut().retain(|_, earlier| !earlier.is_closed());
         self.waiting.borrow_mut().insert(id, reply);
@@ -57,10 +58,10 @@ impl SideCalls {
         const GONE: &str = "its server has ended";
         server.upgrade().ok_or(GONE)?.send(request).await.map_err(|_| GONE)?;
         let mut answer = answer.await.map_err(|_| GONE)?;
-        match answer.get("error") {
-            Some(error) => Err(format!("its server answered: {}", text(error, "message"))),
-            None => Ok(answer["result"].take()),
+        if let Some(error) = Message::parse(&answer).error {
+            return Err(format!("its server answered: {error}"));
         }
+        Ok(result_mut(&mut answer).map(Value::take).unwrap_or_default())
     }
 
     /// Fails the calls that wait.
