@@ -88,8 +88,8 @@ fn examine(places: &Places, env: &Environment) -> Vec<Check> {
     let mut checks = vec![("user_namespaces", user_namespaces()), ("landlock", landlock()), ("seccomp", seccomp())];
     let mut add_trial = |name, trial: &dyn Fn() -> Finding| {
         let skipped = Finding { status: Status::Skipped, detail: "no sandbox can start".into(), remedy: None };
-        let is_hopeless = checks.iter().any(|(_, finding)| finding.status == Status::Failed);
-        checks.push((name, if is_hopeless { skipped } else { trial() }));
+        let has_failed = checks.iter().any(|(_, finding)| finding.status == Status::Failed);
+        checks.push((name, if has_failed { skipped } else { trial() }));
     };
     add_trial("sandbox", &whole_sandbox);
     add_trial("overlay", &|| overlay(places));
@@ -100,9 +100,13 @@ fn examine(places: &Places, env: &Environment) -> Vec<Check> {
 /// Builds a sandbox with these mounts, and runs nothing in it.
 fn try_sandbox<const N: usize>(mounts: [(&Path, Source); N]) -> Result<(), sandbox::Error> {
     let mut plan = Plan::default();
-    mounts.into_iter().for_each(|(target, source)| plan.mount(target, source));
+    for (target, source) in mounts {
+        plan.mount(target, source);
+    }
     let sandbox = Sandbox::new(|_| Ok(()))?;
-    sandbox.begin(plan, None, &[]).and_then(|()| sandbox.finish()).map(drop)
+    sandbox.begin(plan, None, &[])?;
+    sandbox.finish()?;
+    Ok(())
 }
 
 fn setting(name: &str) -> Option<String> {
@@ -175,7 +179,9 @@ fn overlay(places: &Places) -> Finding {
     let trial = || -> io::Result<_> {
         let nearest = places.state_dir.ancestors().find(|directory| directory.exists()).unwrap_or(&places.state_dir);
         let scratch = tempfile::Builder::new().prefix(".corral-doctor-").tempdir_in(nearest.canonicalize()?)?;
-        ["lower", "upper", "work"].iter().try_for_each(|name| fs::create_dir(scratch.path().join(name)))?;
+        for name in ["lower", "upper", "work"] {
+            fs::create_dir(scratch.path().join(name))?;
+        }
         let tried = try_sandbox([(&scratch.path().join("lower"), Source::Overlay(scratch.path().into()))]);
         // The kernel makes this with no permissions, so that it cannot be searched.
         let _ =

@@ -93,7 +93,8 @@ fn detach(policy: Option<&str>, job: Job) -> Outcome {
 }
 
 fn request(policy: Option<&str>, job: Job) -> Result<Request, Box<dyn Error>> {
-    let (mut places, policy) = (Places::from_env()?, policy.filter(|choice| !choice.is_empty()));
+    let mut places = Places::from_env()?;
+    let policy = policy.filter(|choice| !choice.is_empty());
     // A path such as /dev/fd/63 means something to this process only.
     let path = policy.and_then(|choice| places.policy_path(choice, &places.cwd));
     let is_private = |path: &std::path::PathBuf| path.starts_with("/dev") || path.starts_with("/proc");
@@ -115,9 +116,14 @@ fn daemon(places: &Places) -> Result<Option<Client>, Box<dyn Error>> {
     if places.uid != 0 && system_daemon_is_installed() {
         return Client::connect(Bus::System).map(Some);
     }
-    match user_daemon_was_started(places).then(|| Client::connect(Bus::Session)).transpose() {
-        Err(error) => writeln!(io::stderr(), "corral: running without your daemon: {}", printable(&error.to_string()))?,
-        found => return found,
+    if !user_daemon_was_started(places) {
+        return Ok(None);
     }
-    Ok(None)
+    match Client::connect(Bus::Session) {
+        Ok(client) => Ok(Some(client)),
+        Err(error) => {
+            writeln!(io::stderr(), "corral: running without your daemon: {}", printable(&error.to_string()))?;
+            Ok(None)
+        }
+    }
 }

@@ -91,8 +91,10 @@ impl Diff {
         if changes.is_empty() && divergences.is_empty() {
             writeln!(out, "The overlay holds no changes. `corral discard` removes it.")?;
         }
-        for change in own.iter().filter(|_| !self.summary) {
-            write!(out, "{}", overlay.patch(change)?)?;
+        if !self.summary {
+            for change in own {
+                write!(out, "{}", overlay.patch(change)?)?;
+            }
         }
         out.flush()?;
         Ok(ExitCode::SUCCESS)

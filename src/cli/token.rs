@@ -25,13 +25,17 @@ impl Command {
     pub fn run(self) -> Outcome {
         let places = Places::from_env()?;
         let path = token_file(&places);
-        let token = matches!(self, Self::Set).then(read_token).transpose()?;
+        let token = match self {
+            Self::Set => Some(read_token()?),
+            Self::Clear => None,
+        };
         let change = || match token {
             Some(token) => {
                 DirBuilder::new().recursive(true).mode(0o700).create(&places.config_dir)?;
                 let mut file = tempfile::NamedTempFile::new_in(&places.config_dir)?;
                 writeln!(file, "{token}")?;
-                file.persist(&path).map(drop).map_err(Into::into)
+                file.persist(&path)?;
+                Ok(())
             }
             None if path.exists() => fs::remove_file(&path),
             None => Ok(()),
@@ -42,15 +46,18 @@ impl Command {
 }
 
 fn read_token() -> io::Result<String> {
-    let (stdin, mut line) = (io::stdin(), String::new());
-    let shown = stdin.is_terminal().then(|| termios::tcgetattr(&stdin)).transpose()?;
-    if let Some(mut hidden) = shown.clone() {
+    let stdin = io::stdin();
+    let mut line = String::new();
+    let original = if stdin.is_terminal() { Some(termios::tcgetattr(&stdin)?) } else { None };
+    if let Some(mut hidden) = original.clone() {
         hidden.local_modes = (hidden.local_modes - LocalModes::ECHO) | LocalModes::ECHONL;
         termios::tcsetattr(&stdin, OptionalActions::Flush, &hidden)?;
         eprint!("Paste the token: ");
     }
     let read = stdin.lock().take(LONGEST_TOKEN as u64 + 1).read_line(&mut line);
-    shown.map(|shown| termios::tcsetattr(&stdin, OptionalActions::Flush, &shown)).transpose()?;
+    if let Some(original) = original {
+        termios::tcsetattr(&stdin, OptionalActions::Flush, &original)?;
+    }
     let token = line.trim_start_matches('\u{feff}').trim();
     if read? > LONGEST_TOKEN || token.is_empty() || !token.bytes().all(|byte| byte.is_ascii_graphic()) {
         return Err(io::Error::other(

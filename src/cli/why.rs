@@ -77,15 +77,16 @@ impl Why {
                     view: View::Live,
                     thorough: false,
                 };
-                let (plan, kept_out) = (planner::plan(&policy, &machine)?.plan, planner::kept_out(&places));
-                let walls = FileAccess {
+                let plan = planner::plan(&policy, &machine)?.plan;
+                let kept_out = planner::kept_out(&places);
+                let file_access = FileAccess {
                     engine: Engine::new(policy.clone()),
                     policy: &policy,
                     plan,
                     kept_out,
                     places: &places,
                 };
-                [Access::Read, Access::Write].map(|access| walls.about(&normalize(&path), access)).into()
+                [Access::Read, Access::Write].map(|access| file_access.about(&normalize(&path), access)).into()
             }
         };
         let mut out = io::stdout().lock();
@@ -144,7 +145,8 @@ struct FileAccess<'a> {
 
 impl FileAccess<'_> {
     fn about(&self, path: &Path, access: Access) -> Answer {
-        let (verb, real) = (if access == Access::Read { "read" } else { "write" }, resolve(path));
+        let verb = if access == Access::Read { "read" } else { "write" };
+        let real = resolve(path);
         let subject = path.display().to_string();
         let fixed = |decision, reason: &str| Answer {
             access: verb,

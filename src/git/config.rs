@@ -69,7 +69,8 @@ type Bytes<'a> = Peekable<std::iter::Enumerate<std::iter::Copied<std::slice::Ite
 
 /// The entries of a file, or `None` if git would refuse it or they are past the bounds.
 pub fn parse(text: &[u8]) -> Option<Vec<Entry>> {
-    let (mut entries, mut heading_bytes) = (Vec::new(), 0);
+    let mut entries = Vec::new();
+    let mut heading_bytes = 0;
     scan(text, |entry| {
         heading_bytes += entry.key.section.len() + entry.key.subsection.as_deref().map_or(0, str::len);
         entries.push(entry);
@@ -87,8 +88,12 @@ pub fn scan(text: &[u8], mut each: impl FnMut(Entry) -> Option<()>) -> Option<()
     let mut heading = (Rc::from(""), None);
     while let Some(&(start, byte)) = bytes.peek() {
         match byte {
-            b' ' | b'\t' | b'\r' | b'\n' => drop(bytes.next()),
-            b'#' | b';' => drop(bytes.find(|(_, byte)| *byte == b'\n')),
+            b' ' | b'\t' | b'\r' | b'\n' => {
+                bytes.next();
+            }
+            b'#' | b';' => {
+                bytes.find(|(_, byte)| *byte == b'\n');
+            }
             b'[' => heading = read_heading(&mut bytes)?,
             _ if byte.is_ascii_alphabetic() => {
                 let (section, subsection) = heading.clone();
@@ -130,7 +135,10 @@ fn read_heading(bytes: &mut Bytes<'_>) -> Option<(Rc<str>, Option<Rc<str>>)> {
         }
         subsection = Some(String::from_utf8_lossy(&name).into_owned());
     }
-    (bytes.next()?.1 == b']' && !section.is_empty()).then(|| (section.into(), subsection.map(Rc::from)))
+    if bytes.next()?.1 != b']' || section.is_empty() {
+        return None;
+    }
+    Some((section.into(), subsection.map(Rc::from)))
 }
 
 /// Reads up to the end of the line, and leaves that. A name alone means `true`.
@@ -139,12 +147,19 @@ fn read_value(bytes: &mut Bytes<'_>) -> Option<String> {
     if bytes.next_if(|(_, byte)| *byte == b'=').is_none() {
         return bytes.peek().is_none_or(|(_, byte)| *byte == b'\n').then(|| "true".to_owned());
     }
-    let (mut value, mut kept, mut in_quotes, mut in_comment) = (Vec::new(), 0, false, false);
+    let mut value = Vec::new();
+    let mut kept = 0;
+    let mut in_quotes = false;
+    let mut in_comment = false;
     while let Some((_, byte)) = bytes.next_if(|(_, byte)| *byte != b'\n') {
         match byte {
             _ if in_comment => {}
             b'#' | b';' if !in_quotes => in_comment = true,
-            b' ' | b'\t' | b'\r' if !in_quotes => value.extend((!value.is_empty()).then_some(byte)),
+            b' ' | b'\t' | b'\r' if !in_quotes => {
+                if !value.is_empty() {
+                    value.push(byte);
+                }
+            }
             _ => {
                 match byte {
                     b'"' => in_quotes = !in_quotes,
@@ -163,12 +178,17 @@ fn read_value(bytes: &mut Bytes<'_>) -> Option<String> {
             }
         }
     }
-    (!in_quotes).then(|| String::from_utf8_lossy(&value[..kept]).into_owned())
+    if in_quotes {
+        return None;
+    }
+    Some(String::from_utf8_lossy(&value[..kept]).into_owned())
 }
 
 /// `text` in which `keys` have the values that they have in `from`. Everything else stays as it was written.
 pub fn with_keys(text: &[u8], keys: &[Key], from: &[Entry]) -> Option<Vec<u8>> {
-    let (keys, mut edited, mut done) = (BTreeSet::from_iter(keys), Vec::new(), 0);
+    let keys = BTreeSet::from_iter(keys);
+    let mut edited = Vec::new();
+    let mut done = 0;
     for Entry { span, .. } in parse(text)?.into_iter().filter(|entry| keys.contains(&entry.key)) {
         let indent = text[done..span.start].iter().rev().take_while(|byte| b" \t".contains(byte)).count();
         let has_own_line = text[..span.start - indent].ends_with(b"\n") && span.end < text.len();
@@ -176,7 +196,9 @@ pub fn with_keys(text: &[u8], keys: &[Key], from: &[Entry]) -> Option<Vec<u8>> {
         done = span.end + usize::from(has_own_line);
     }
     edited.extend_from_slice(&text[done..]);
-    edited.extend(edited.last().is_some_and(|last| *last != b'\n').then_some(b'\n'));
+    if edited.last().is_some_and(|last| *last != b'\n') {
+        edited.push(b'\n');
+    }
     let mut heading = String::new();
     for written in from.iter().filter(|entry| keys.contains(&entry.key)).map(Entry::written) {
         let (own_heading, line) = written.split_once('\n')?;

@@ -49,7 +49,8 @@ pub fn may_be_saved(entry: &Entry) -> bool {
     // A push to a directory runs the hooks there, and the job may have written them.
     let before_slash = entry.value.split('/').next().unwrap_or_default();
     let is_remote = before_slash.contains(':') && before_slash != "file:";
-    let (value, name) = (entry.value.as_str(), entry.key.subsection.as_deref().unwrap_or_default());
+    let value = entry.value.as_str();
+    let name = entry.key.subsection.as_deref().unwrap_or_default();
     let is_safe = match (&*entry.key.section, entry.key.name.as_str()) {
         // Git takes an address on its command line for a remote's name, if there is such a remote.
         ("remote", _) if name.contains(':') || !name.starts_with(char::is_alphanumeric) => false,
@@ -68,9 +69,8 @@ pub fn may_be_saved(entry: &Entry) -> bool {
 
 fn has_credentials(entry: &Entry) -> bool {
     let has_user = |text: &str| {
-        let authority =
-            text.split_once("://").and_then(|(scheme, rest)| rest.split('/').next().filter(|_| scheme != "ssh"));
-        authority.is_some_and(|authority| authority.contains('@'))
+        let Some((scheme, rest)) = text.split_once("://") else { return false };
+        scheme != "ssh" && rest.split('/').next().is_some_and(|authority| authority.contains('@'))
     };
     has_user(&entry.value) || entry.key.subsection.as_deref().is_some_and(has_user)
 }

@@ -176,14 +176,21 @@ pub fn routes(entries: &[PathBuf], own: &[PathBuf], workspace: &Path, home: &Pat
             search.add(entry.clone(), Kind::Link);
         }
         if let Some(repository) = Repository::at(entry) {
-            search.repository(&repository, entry.parent().filter(|_| entry.ends_with(".git")));
+            search.repository(&repository, work_tree_around(entry));
         }
     }
     if search.seen.is_empty() {
-        own.iter().for_each(|file| search.configuration(file, Kind::Settings, workspace));
+        for file in own {
+            search.configuration(file, Kind::Settings, workspace);
+        }
     }
     search.found.extend(own.iter().flat_map(|file| each_name(file)).map(|name| Route::new(name, Kind::Settings)));
     search.found
+}
+
+/// The directory that holds `entry`, if that is a `.git` and not a bare repository.
+fn work_tree_around(entry: &Path) -> Option<&Path> {
+    if entry.ends_with(".git") { entry.parent() } else { None }
 }
 
 struct Search<'a> {
@@ -212,7 +219,9 @@ impl Search<'_> {
             self.configuration(&file, Kind::Included, work_tree);
             self.add(file, Kind::Config);
         }
-        self.own.iter().for_each(|file| self.configuration(file, Kind::Settings, work_tree));
+        for file in self.own {
+            self.configuration(file, Kind::Settings, work_tree);
+        }
         if work_tree.join(".git").is_file() {
             self.add(work_tree.join(".git"), Kind::Link);
         }
@@ -223,7 +232,7 @@ impl Search<'_> {
                 if is_foreign { Kind::ForeignWorktree } else { Kind::Link },
             );
             let main = Repository { git_dir: common_dir.clone(), common_dir: common_dir.clone() };
-            self.repository(&main, common_dir.parent().filter(|_| common_dir.ends_with(".git")));
+            self.repository(&main, work_tree_around(common_dir));
         }
         self.below(&git_dir.join("modules"));
         self.below(&git_dir.join("worktrees"));
@@ -239,7 +248,9 @@ impl Search<'_> {
                 self.add(path.clone(), Kind::Link);
             }
             if path.join("HEAD").symlink_metadata().is_ok() {
-                Repository::at(&path).into_iter().for_each(|repository| self.repository(&repository, None));
+                if let Some(repository) = Repository::at(&path) {
+                    self.repository(&repository, None);
+                }
             } else if !path.is_symlink() {
                 self.below(&path);
             }
@@ -249,7 +260,8 @@ impl Search<'_> {
     /// Every include counts, whatever its condition: a job can change the branch that one tests. `kind` is theirs.
     fn configuration(&mut self, file: &Path, kind: Kind, work_tree: &Path) {
         // One file has endless names, such as `hooks/../config`. Breadth first, it is met at its least depth.
-        let (mut pending, mut read) = (VecDeque::from([(file.to_owned(), 0)]), BTreeSet::new());
+        let mut pending = VecDeque::from([(file.to_owned(), 0)]);
+        let mut read = BTreeSet::new();
         while let Some((file, depth)) = pending.pop_front() {
             let directory = file.parent().unwrap_or(&file);
             if !read.insert((resolve(directory), resolve(&file))) {
@@ -262,16 +274,20 @@ impl Search<'_> {
                 }
                 let is_include = entry.key.is_include() && depth < DEEPEST_INCLUDE;
                 if entry.key.is("core", "hookspath") {
-                    let hooks = entry.path(work_tree, self.home);
+                    let mut hooks = entry.path(work_tree, self.home);
                     // Husky's own directory holds stubs, which run the scripts beside it.
-                    let scripts = hooks.parent().filter(|_| hooks.ends_with(".husky/_")).map(Path::to_owned);
-                    self.found.insert(route(scripts.unwrap_or(hooks), Kind::HooksElsewhere));
+                    if hooks.ends_with(".husky/_") {
+                        hooks.pop();
+                    }
+                    self.found.insert(route(hooks, Kind::HooksElsewhere));
                 } else if kind == Kind::Settings && entry.key.is("init", "templatedir") {
                     self.found.insert(route(entry.path(work_tree, self.home), Kind::Template));
                 } else if is_include || (kind == Kind::Settings && entry.key.names_patterns()) {
                     let path = entry.path(directory, self.home);
                     self.found.insert(route(path.clone(), kind));
-                    pending.extend(is_include.then(|| (path.clone(), depth + 1)));
+                    if is_include {
+                        pending.push_back((path.clone(), depth + 1));
+                    }
                     if kind == Kind::Settings {
                         self.found.extend(each_name(&path).into_iter().map(|name| route(name, kind)));
                     }

@@ -16,11 +16,9 @@ use rustix::fs::{AtFlags, Mode, OFlags, ResolveFlags};
 use rustix::io::Errno;
 
 use super::changes::{Stage, Stamp};
-use super::{Change, Content, Obstacle, Overlay, Review, Time};
+use super::{Change, Content, Obstacle, Overlay, Review, Time, UNFINISHED};
 use crate::policy::Places;
 
-/// The name of a file while it is being written. Git passes over a name that starts with a dot among its references.
-pub(super) const UNFINISHED: &str = ".corral-apply";
 /// Marks an overlay of which a part may have been applied. It lists the files that the user had removed by then.
 const BEGUN: &str = "begun";
 

@@ -5,7 +5,9 @@
 
 mod apply;
 mod changes;
+mod compare;
 mod git;
+mod layer;
 mod patch;
 mod protected;
 
@@ -17,11 +19,14 @@ use std::path::{Path, PathBuf};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-pub use self::changes::{Change, Content, Obstacle, Review};
+pub use self::changes::{Change, Content, Obstacle};
 pub use self::git::GitState;
+use self::git::{Baseline, Divergence, SavedRef};
 use crate::policy::{self, Places, Policy, Sources, Stack};
 
 const FORMAT: u32 = 1;
+/// The name of a file while it is being written. Git passes over a name that starts with a dot among its references.
+const UNFINISHED: &str = ".corral-apply";
 
 /// Seconds and nanoseconds, by the clock that stamps files.
 type Time = (i64, i64);
@@ -43,6 +48,20 @@ pub struct Overlay {
     lock: File,
 }
 
+/// What applying an overlay would do.
+#[derive(Debug, Default)]
+pub struct Review {
+    /// In the order in which they are made.
+    pub changes: Vec<Change>,
+    /// With any of these, the changes must not be made.
+    pub divergences: Vec<Divergence>,
+    /// Git's lock files in the repositories that would change.
+    pub locks: Vec<PathBuf>,
+    /// The job's references that are not applied under their own names.
+    pub saved_refs: Vec<SavedRef>,
+    baseline: Baseline,
+}
+
 fn directory(places: &Places) -> PathBuf {
     places.state_dir.join("overlays")
 }
@@ -56,10 +75,11 @@ impl Overlay {
         fs::set_permissions(store.join("upper"), places.cwd.metadata()?.permissions())?;
         // What a client or a settings file added to the policy must still hold when the changes are applied.
         let mut stored = Policy::empty(policy.name.clone(), policy.anchors.clone());
-        let (to, from) = (&mut stored.filesystem, policy.filesystem.clone());
-        (to.protected, to.deny_read, to.deny_write) = (from.protected, from.deny_read, from.deny_write);
+        stored.filesystem.protected = policy.filesystem.protected.clone();
+        stored.filesystem.deny_read = policy.filesystem.deny_read.clone();
+        stored.filesystem.deny_write = policy.filesystem.deny_write.clone();
         fs::write(store.join("policy.toml"), stored.to_toml())?;
-        git::Baseline::of_workspace(&places.cwd).save(&store)?;
+        Baseline::of_workspace(&places.cwd).save(&store)?;
         // The clock that stamps files moves in steps, and the user's last edit must fall before ours.
         std::thread::sleep(std::time::Duration::from_millis(10));
         let about = About { version: FORMAT, workspace: places.cwd.clone(), session: session.to_owned() };
@@ -70,7 +90,8 @@ impl Overlay {
 
     fn open(store: PathBuf) -> io::Result<Self> {
         let lock = File::open(store.join("about.json"))?;
-        let (about, metadata): (About, _) = (serde_json::from_reader(&lock)?, lock.metadata()?);
+        let about: About = serde_json::from_reader(&lock)?;
+        let metadata = lock.metadata()?;
         if about.version > FORMAT {
             return Err(io::Error::other(format!("{} was made by a newer Corral", store.display())));
         }
@@ -114,7 +135,7 @@ impl Overlay {
     /// Without `about.json` it is no overlay any more, so a removal that is cut short leaves no half of one.
     pub fn remove(&self) -> io::Result<()> {
         fs::remove_file(self.store.join("about.json"))?;
-        open_up(&self.store)?;
+        restore_owner_access(&self.store)?;
         fs::remove_dir_all(&self.store)
     }
 }
@@ -136,10 +157,13 @@ fn write_note(path: &Path, note: &impl Serialize) -> io::Result<()> {
 }
 
 /// Gives the owner back every right to the directories in a tree.
-fn open_up(directory: &Path) -> io::Result<()> {
+fn restore_owner_access(directory: &Path) -> io::Result<()> {
     fs::set_permissions(directory, fs::Permissions::from_mode(directory.metadata()?.mode() | 0o700))?;
-    fs::read_dir(directory)?.try_for_each(|entry| {
+    for entry in fs::read_dir(directory)? {
         let entry = entry?;
-        if entry.file_type()?.is_dir() { open_up(&entry.path()) } else { Ok(()) }
-    })
+        if entry.file_type()?.is_dir() {
+            restore_owner_access(&entry.path())?;
+        }
+    }
+    Ok(())
 }

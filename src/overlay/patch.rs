@@ -29,7 +29,8 @@ impl Overlay {
             Some(bytes) => readable(bytes),
             None => text(change.after.as_ref(), &self.upper(&change.path))?,
         };
-        let (old_mode, new_mode) = (mode(change.before.as_ref()), mode(change.after.as_ref()));
+        let old_mode = mode(change.before.as_ref());
+        let new_mode = mode(change.after.as_ref());
         let modes = match (old_mode, new_mode) {
             (None, None) => return Ok(String::new()),
             (None, Some(new)) => format!("new file mode {new}\n"),

@@ -11,7 +11,7 @@ use crate::rule::PathPattern;
 
 impl Overlay {
     /// The protected paths that exist in the workspace, and the files that git's configuration names.
-    pub(super) fn held_paths(&self, policy: &Policy, own_config: &[PathBuf]) -> Vec<PathBuf> {
+    pub(super) fn protected_paths(&self, policy: &Policy, own_config: &[PathBuf]) -> Vec<PathBuf> {
         let survey = Survey::of(policy, std::slice::from_ref(&self.about.workspace), |_| true, true);
         let routes = Survey::routes(policy, &survey.repositories, own_config).into_iter();
         let routes = routes
@@ -20,8 +20,9 @@ impl Overlay {
         survey.paths.into_keys().chain(routes).map(|path| resolve(&path)).collect()
     }
 
-    pub(super) fn is_protected(&self, change: &Change, policy: &Policy, held: &[PathBuf]) -> bool {
-        let (files, path) = (&policy.filesystem, self.about.workspace.join(&change.path));
+    pub(super) fn is_protected(&self, change: &Change, policy: &Policy, protected_paths: &[PathBuf]) -> bool {
+        let files = &policy.filesystem;
+        let path = self.about.workspace.join(&change.path);
         let verdict = self.git_verdict(change, &path);
         // A harmless file of git's is let off the patterns for git's files, and no others.
         let is_lifted = |pattern: &PathPattern| {
@@ -37,7 +38,7 @@ impl Overlay {
         };
         verdict == Some(true)
             || patterns.any(|pattern| pattern.matches(&path) || leads_to_one(pattern))
-            || held.iter().any(|held| path.starts_with(held) || (is_link && held.starts_with(&path)))
+            || protected_paths.iter().any(|other| path.starts_with(other) || (is_link && other.starts_with(&path)))
     }
 
     /// Whether a change to one of git's own files is a danger; `None` if it is no such file.
@@ -63,7 +64,7 @@ impl Overlay {
     /// The content of a file that the job added.
     fn new_text(&self, change: &Change) -> Option<Vec<u8>> {
         let is_added = change.before.is_none() && matches!(change.after, Some(Content::File { .. }));
-        is_added.then(|| git::read(&self.upper(&change.path))).flatten()
+        if is_added { git::read(&self.upper(&change.path)) } else { None }
     }
 
     fn points_into_git(&self, gitfile: &Path, text: &[u8]) -> bool {
@@ -76,7 +77,8 @@ impl Overlay {
     }
 
     fn verdict_in(&self, git_dir: &Path, change: &Change, path: &Path) -> Option<bool> {
-        let (workspace, directory) = (&self.about.workspace, path.parent()?);
+        let workspace = &self.about.workspace;
+        let directory = path.parent()?;
         let mut names = change.path.strip_prefix(git_dir).ok()?.iter().map(|name| name.to_str().unwrap_or_default());
         match (names.next()?, names.next()) {
             _ if matches!(change.after, Some(Content::Link(_))) => Some(true),

@@ -28,7 +28,9 @@ impl<'a> Guards<'a> {
         let mut guards = Self { layout, found: BTreeMap::new() };
         guards.keep_out(machine)?;
         if machine.places.uid == 0 {
-            ["/etc", "/usr/local/etc"].iter().for_each(|directory| guards.hide_roots_own(directory.as_ref()));
+            for directory in ["/etc", "/usr/local/etc"] {
+                guards.hide_roots_own(directory.as_ref());
+            }
             // These describe the host's kernel, and are the same in every /proc.
             let kernels = fs::read_dir("/proc").into_iter().flatten().flatten().filter(|entry| {
                 !entry.file_name().as_encoded_bytes().iter().all(u8::is_ascii_digit)
@@ -36,7 +38,9 @@ impl<'a> Guards<'a> {
             });
             guards.found.extend(kernels.map(|entry| (entry.path(), GuardKind::Hidden)));
         }
-        machine.frozen.iter().for_each(|file| guards.add(file, GuardKind::ReadOnly));
+        for file in machine.frozen {
+            guards.add(file, GuardKind::ReadOnly);
+        }
         Ok(guards)
     }
 
@@ -51,7 +55,9 @@ impl<'a> Guards<'a> {
             }
         }
         let kind = if denies_by_wildcard { GuardKind::Hidden } else { GuardKind::ReadOnly };
-        survey.unreadable.iter().for_each(|directory| self.add(directory, kind));
+        for directory in &survey.unreadable {
+            self.add(directory, kind);
+        }
     }
 
     /// Freezes a file, or a directory and what the links in it lead to.
@@ -104,11 +110,12 @@ impl<'a> Guards<'a> {
         let mut shared = BTreeMap::new();
         for (path, kind) in self.found.iter().filter(|(_, kind)| **kind != GuardKind::Pinned) {
             let mut note = |file: &Path| {
-                let metadata =
-                    file.symlink_metadata().ok().filter(|metadata| metadata.is_file() && metadata.nlink() > 1);
-                shared.extend(
-                    metadata.map(|metadata| (metadata.ino(), (metadata.dev(), (*kind).max(GuardKind::ReadOnly)))),
-                );
+                if let Ok(metadata) = file.symlink_metadata()
+                    && metadata.is_file()
+                    && metadata.nlink() > 1
+                {
+                    shared.insert(metadata.ino(), (metadata.dev(), (*kind).max(GuardKind::ReadOnly)));
+                }
             };
             note(path);
             walk(path, 2, 200, &mut Gaps::default(), |entry| {
@@ -116,7 +123,10 @@ impl<'a> Guards<'a> {
                 entry.kind == FileType::Directory
             });
         }
-        for tree in trees.iter().filter(|_| !shared.is_empty()) {
+        if shared.is_empty() {
+            return;
+        }
+        for tree in trees {
             walk(tree, usize::MAX, usize::MAX, &mut Gaps::default(), |entry| {
                 let is_same = |(device, _): &&(u64, GuardKind)| {
                     entry.path().symlink_metadata().is_ok_and(|metadata| metadata.dev() == *device)

@@ -44,7 +44,9 @@ impl Layout {
     /// Like [`Self::show`] for a path whose parent leads through no symlink. If it is one itself, only the link is shown.
     pub fn show_entry(&mut self, path: &Path, access: Access) {
         let Ok(kind) = path.symlink_metadata().map(|metadata| metadata.file_type()) else { return };
-        if let Some(Ok(to)) = kind.is_symlink().then(|| fs::read_link(path)) {
+        if kind.is_symlink()
+            && let Ok(to) = fs::read_link(path)
+        {
             self.entries.entry(path.to_owned()).or_insert(Source::Symlink(to));
             return;
         }

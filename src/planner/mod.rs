@@ -93,7 +93,8 @@ pub enum Error {
 }
 
 pub fn plan(policy: &Policy, machine: &Machine<'_>) -> Result<Planned, Error> {
-    let (workspace, home) = (&policy.anchors.workspace, &policy.anchors.home);
+    let workspace = &policy.anchors.workspace;
+    let home = &policy.anchors.home;
     if holds_home(workspace, home, machine.places.uid) {
         return Err(Error::WorkspaceHoldsHome(workspace.clone()));
     }
@@ -125,13 +126,15 @@ pub fn plan(policy: &Policy, machine: &Machine<'_>) -> Result<Planned, Error> {
         guards.add(credential, GuardKind::Hidden);
     }
     let configs = repository::guard(&mut guards, &routes);
-    toolchains::pin(&mut guards, home);
+    for path in toolchains::paths_to_pin(home) {
+        guards.add(&path, GuardKind::Pinned);
+    }
     guards.add_hard_links(&trees);
     let mut guards = guards.finish();
     let mut for_tools = Environment::default();
     settings::add(&mut layout, &users_own, machine, &guards, &mut for_tools);
     env.fill_from(for_tools);
-    let covers = repository::cover_hooks(&mut layout, &mut guards, &routes, &policy.setup, configs.len());
+    let hook_mounts = repository::replace_hooks(&mut layout, &mut guards, &routes, &policy.setup, configs.len());
 
     let writable =
         trees.into_iter().filter(|tree| matches!(layout.host_access(tree), Some((_, Access::Write)))).collect();
@@ -140,7 +143,7 @@ pub fn plan(policy: &Policy, machine: &Machine<'_>) -> Result<Planned, Error> {
     let mut plan = Plan { mounts, guards, grants, ..Plan::default() };
     change_view(&mut plan, workspace, workspace_access, &machine.view);
     repository::mount_copies(&mut plan, &configs);
-    covers.mount(&mut plan);
+    hook_mounts.mount(&mut plan);
     if let Some(path) = env.get("PATH") {
         env.set(
             "PATH",
@@ -194,7 +197,8 @@ fn add_repository(layout: &mut Layout, policy: &Policy, machine: &Machine<'_>, a
 
 /// Shows the workspace and the policy's grants. Returns the trees in which wildcards are looked for.
 fn add_grants(layout: &mut Layout, policy: &Policy, machine: &Machine<'_>) -> Vec<PathBuf> {
-    let (files, workspace) = (&policy.filesystem, &policy.anchors.workspace);
+    let files = &policy.filesystem;
+    let workspace = &policy.anchors.workspace;
     let mut trees = BTreeSet::from([PathBuf::from("/etc")]);
     if let Some(access) = machine.workspace {
         layout.show(workspace, access);
@@ -235,7 +239,9 @@ fn grant(layout: &mut Layout, path: &Path, access: Access, places: &Places) -> V
     }
     let entries = std::fs::read_dir(real).into_iter().flatten().flatten().map(|entry| entry.path());
     let entries: Vec<_> = entries.filter(|entry| entry != home && !system::is_private(entry, places)).collect();
-    entries.iter().for_each(|entry| layout.show_entry(entry, access));
+    for entry in &entries {
+        layout.show_entry(entry, access);
+    }
     entries.into_iter().filter(|entry| !entry.is_symlink()).collect()
 }
 

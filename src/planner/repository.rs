@@ -42,7 +42,8 @@ pub fn outer_repository(policy: &Policy, places: &Places) -> Option<PathBuf> {
     if repository.common_dir == top.join(".git") {
         return Some(repository.common_dir);
     }
-    let (directory, state) = (&repository.common_dir, resolve(&places.state_dir));
+    let directory = &repository.common_dir;
+    let state = resolve(&places.state_dir);
     let is_off_limits = directory.starts_with(&state)
         || state.starts_with(directory)
         || super::holds_home(directory, &places.home, places.uid);
@@ -51,9 +52,9 @@ pub fn outer_repository(policy: &Policy, places: &Places) -> Option<PathBuf> {
 
 /// What covers some of git's hooks in the sandbox, as the sources of [`GuardKind::Replaced`].
 #[derive(Default)]
-pub(super) struct Covers(Vec<Mount>);
+pub(super) struct HookMounts(Vec<Mount>);
 
-impl Covers {
+impl HookMounts {
     pub fn mount(self, plan: &mut Plan) {
         for mount in self.0 {
             if matches!(mount.source, Source::Memory { .. }) {
@@ -71,14 +72,14 @@ fn husky_stubs(route: &Route) -> Option<PathBuf> {
 
 /// Gives a job its own copy of husky's stubs, which `npm install` writes again, and makes each hook that cannot be
 /// shown fail. `first_number` is the first that [`link_for`] has not been given.
-pub(super) fn cover_hooks(
+pub(super) fn replace_hooks(
     layout: &mut Layout,
     guards: &mut Vec<Guard>,
     routes: &BTreeSet<Route>,
     setup: &Setup,
     first_number: usize,
-) -> Covers {
-    let mut covers = Covers::default();
+) -> HookMounts {
+    let mut mounts = HookMounts::default();
     let mut numbers = first_number..;
     let mut all_stubs: BTreeSet<_> = routes.iter().filter_map(husky_stubs).collect();
     // Husky has yet to be installed, and the job could not do that in the read-only part of the work tree.
@@ -86,17 +87,20 @@ pub(super) fn cover_hooks(
     all_stubs.retain(|stubs| stubs.parent().is_some_and(|husky| husky.is_dir() && layout.host_access(husky).is_some()));
     for (stubs, number) in all_stubs.into_iter().zip(&mut numbers) {
         let copy = link_for(number);
-        covers.0.push(Mount { target: copy.clone(), source: Source::Memory { mode: 0o755 } });
+        mounts.0.push(Mount { target: copy.clone(), source: Source::Memory { mode: 0o755 } });
         // Only what the sandbox shows may be copied.
         let is_readable = |path: &Path| {
             resolve(path) == path
                 && !guards.iter().any(|guard| guard.kind == GuardKind::Hidden && path.starts_with(&guard.path))
         };
         for entry in std::fs::read_dir(&stubs).into_iter().flatten().flatten().take(MOST_STUBS) {
-            let Some(bytes) = git::read(&entry.path()).filter(|_| is_readable(&entry.path())) else { continue };
+            if !is_readable(&entry.path()) {
+                continue;
+            }
+            let Some(bytes) = git::read(&entry.path()) else { continue };
             let text = String::from_utf8_lossy(&bytes).into_owned();
             let source = if is_program(&entry.path()) { Source::Script(text) } else { Source::Seed(text) };
-            covers.0.push(Mount { target: copy.join(entry.file_name()), source });
+            mounts.0.push(Mount { target: copy.join(entry.file_name()), source });
         }
         guards.push(Guard { path: stubs, kind: GuardKind::Replaced { number, writable: true } });
     }
@@ -111,13 +115,13 @@ pub(super) fn cover_hooks(
             }
             Some(name) => layout.put(name, failing(hook)),
             None => {
-                covers.0.push(Mount { target: link_for(number), source: failing(hook) });
+                mounts.0.push(Mount { target: link_for(number), source: failing(hook) });
                 guards.retain(|guard| guard.path != real);
                 guards.push(Guard { path: real, kind: GuardKind::Replaced { number, writable: false } });
             }
         }
     }
-    covers
+    mounts
 }
 
 fn failing(hook: &UnshownProgram) -> Source {
@@ -138,12 +142,13 @@ pub(super) fn guard(guards: &mut Guards<'_>, routes: &BTreeSet<Route>) -> Vec<Co
     for Route { path, .. } in configs {
         let text = git::read(path)
             .filter(|text| !path.is_symlink() && guards.leaves_writable(path) && str::from_utf8(text).is_ok());
-        guards.add(path, text.as_ref().map_or(GuardKind::ReadOnly, |_| GuardKind::Linked(made.len())));
-        made.extend(text.map(|text| ConfigCopy {
-            real: path.clone(),
-            directory: copies_dir().join(made.len().to_string()),
-            text,
-        }));
+        let Some(text) = text else {
+            guards.add(path, GuardKind::ReadOnly);
+            continue;
+        };
+        let number = made.len();
+        guards.add(path, GuardKind::Linked(number));
+        made.push(ConfigCopy { real: path.clone(), directory: copies_dir().join(number.to_string()), text });
     }
     made
 }
@@ -177,7 +182,8 @@ pub(super) fn mount_shim(plan: &mut Plan, workspace: &Path, top: Option<&Path>) 
             .map(|guard| String::from_utf8_lossy(guard.path.as_os_str().as_bytes()) + "\0")
             .collect()
     };
-    let (frozen, hidden) = (list(GuardKind::ReadOnly), list(GuardKind::Hidden));
+    let frozen = list(GuardKind::ReadOnly);
+    let hidden = list(GuardKind::Hidden);
     if (frozen.is_empty() && hidden.is_empty() && top.is_none()) || !Path::new("/bin/bash").exists() {
         return None;
     }

@@ -90,6 +90,16 @@ pub fn git_configuration(env: &Environment, home: &Path) -> Vec<PathBuf> {
         .map_or_else(|| vec![base.join("git/config"), home.join(".gitconfig")], |file| vec![file.into()])
 }
 
+/// The `core.hooksPath` that the caller's variables give git, as a CI runner's may.
+pub(super) fn hooks_path_in_variables(places: &Places) -> Option<&str> {
+    let text = |name: &str| places.variable(name)?.to_str();
+    let count: usize = text("GIT_CONFIG_COUNT")?.parse().ok()?;
+    let is_it = |number: &usize| {
+        text(&format!("GIT_CONFIG_KEY_{number}")).is_some_and(|key| key.eq_ignore_ascii_case("core.hooksPath"))
+    };
+    text(&format!("GIT_CONFIG_VALUE_{}", (0..count.min(1000)).rfind(is_it)?))
+}
+
 /// The records of worktrees that are out of sight are read-only, and `git gc` would fail when it came to tidy them.
 const GIT_BASE: &str = "[include]
 	path = /etc/gitconfig
@@ -120,7 +130,7 @@ impl Copier<'_> {
         let (real, links) = resolve_with_links(path);
         let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
         let file = rustix::fs::openat2(CWD, &real, flags, Mode::empty(), ResolveFlags::NO_SYMLINKS).ok()?;
-        let is_steered = job_may_have_chosen || links.iter().any(|link| self.is_in_reach(link));
+        let is_job_controlled = job_may_have_chosen || links.iter().any(|link| self.is_in_reach(link));
         let is_hidden =
             self.guards.iter().any(|guard| guard.kind == GuardKind::Hidden && real.starts_with(&guard.path));
         let is_denied = self.policy.filesystem.deny_read.iter().map(|pattern| &pattern.value).any(|pattern| {
@@ -128,7 +138,7 @@ impl Copier<'_> {
                 || pattern.matches(path)
                 || (pattern.is_literal() && real.starts_with(resolve(pattern.prefix())))
         });
-        if is_hidden || is_denied || (is_steered && !self.is_in_reach(&real)) {
+        if is_hidden || is_denied || (is_job_controlled && !self.is_in_reach(&real)) {
             return None;
         }
         git::read_open(file.into())
@@ -143,7 +153,7 @@ impl Copier<'_> {
         env.set("GIT_CONFIG_SYSTEM", &path);
         self.layout.put_copy(path, text);
         env.extend(machine.env.matching(["GIT_AUTHOR_*", "GIT_COMMITTER_*"].into_iter()));
-        if let Some(path) = super::setup::hooks_path_in_variables(machine.places) {
+        if let Some(path) = hooks_path_in_variables(machine.places) {
             for (name, value) in [("COUNT", "1"), ("KEY_0", "core.hooksPath"), ("VALUE_0", path)] {
                 env.set(format!("GIT_CONFIG_{name}"), value);
             }

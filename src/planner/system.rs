@@ -46,7 +46,8 @@ pub(super) fn add(layout: &mut Layout, machine: &Machine<'_>, user: &str) {
     add_account(layout, machine, user);
     copy_ssh_settings(layout);
 
-    let (home, kept) = (&machine.places.home, machine.private_home.clone());
+    let home = &machine.places.home;
+    let kept = machine.private_home.clone();
     layout.put(home, kept.map_or(Source::Memory { mode: 0o700 }, |path| Source::Host(path, Access::Write)));
     // The agent CLI's sandbox mounts its state here. Being a mount, the place cannot be moved from under it.
     layout.put(home.join(super::AGENT_STATE), Source::Memory { mode: 0o700 });

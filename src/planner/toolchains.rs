@@ -2,14 +2,16 @@
 
 use std::path::{Path, PathBuf};
 
-use super::guards::Guards;
 use super::layout::Layout;
 use crate::policy::{Places, Toolchain};
-use crate::sandbox::{Access, GuardKind};
+use crate::sandbox::Access;
 
 pub(super) const ALL: [Toolchain; 6] =
     [Toolchain::Git, Toolchain::Rust, Toolchain::Node, Toolchain::Python, Toolchain::Go, Toolchain::Path];
 pub(super) const KNOWN_HOSTS: &str = ".ssh/known_hosts";
+/// Variables that name an installation which a tool uses whatever is on `PATH`.
+pub(super) const INSTALLATION_VARIABLES: [&str; 7] =
+    ["JAVA_HOME", "MAVEN_HOME", "GRADLE_HOME", "DOTNET_ROOT", "VIRTUAL_ENV", "CONDA_PREFIX", "GEM_HOME"];
 
 #[derive(Default)]
 struct Preset {
@@ -148,7 +150,7 @@ pub(super) fn variables(toolchain: Toolchain, places: &Places) -> Vec<&'static s
         }
     }
     if toolchain == Toolchain::Path {
-        names.extend(super::setup::INSTALLATION_VARIABLES);
+        names.extend(INSTALLATION_VARIABLES);
     }
     names
 }
@@ -173,11 +175,9 @@ pub(super) fn settings_file(name: &str, places: &Places) -> PathBuf {
     }
 }
 
-/// Pins what any preset would show or copy, wherever this job can write it, as in a repository of dotfiles. A link in
-/// its place would show a later job whatever it leads to.
-pub(super) fn pin(guards: &mut Guards<'_>, home: &Path) {
+/// What any preset would show or copy. It is pinned wherever this job can write it, as in a repository of dotfiles,
+/// because a link in its place would show a later job whatever it leads to.
+pub(super) fn paths_to_pin(home: &Path) -> impl Iterator<Item = PathBuf> {
     let names = ALL.into_iter().flat_map(|toolchain| preset(toolchain).trees).chain(SHARED).chain([&KNOWN_HOSTS]);
-    for path in names.map(|name| home.join(name)).filter(|path| path.exists()) {
-        guards.add(&path, GuardKind::Pinned);
-    }
+    names.map(|name| home.join(name)).filter(|path| path.exists())
 }

@@ -76,7 +76,7 @@ impl Proxy {
             Some("https") => (443, true),
             _ => (1080, false),
         };
-        let link = Link::Bare(dial::trusted(&host, uri.port_u16().unwrap_or(usual_port)).await?);
+        let link = Link::Tcp(dial::trusted(&host, uri.port_u16().unwrap_or(usual_port)).await?);
         if encrypted { tls.encrypt(link, &host).await } else { Ok(link) }
     }
 
@@ -84,9 +84,9 @@ impl Proxy {
     pub async fn tunnel(&self, tls: &Tls, host: &Host, port: u16) -> io::Result<Link> {
         let mut link = self.open(tls).await?;
         if self.speaks_http() {
-            dial::patiently(self.ask_by_connect(link.stream(), host, port)).await?;
+            dial::with_timeout(self.ask_by_connect(link.stream(), host, port)).await?;
         } else {
-            dial::patiently(self.ask_by_socks(link.stream(), host, port)).await?;
+            dial::with_timeout(self.ask_by_socks(link.stream(), host, port)).await?;
         }
         Ok(link)
     }
@@ -142,6 +142,7 @@ impl Proxy {
             0 => stream.read_u8().await?,
             code => return Err(io::Error::other(format!("it refused with SOCKS code {code}"))),
         };
-        super::socks::read_address(stream).await.map(drop)
+        super::socks::read_address(stream).await?;
+        Ok(())
     }
 }

@@ -12,38 +12,38 @@ use tokio::time::timeout;
 use crate::rule::Host;
 
 /// How long a lookup, a connection or a handshake may take.
-pub(super) const PATIENCE: Duration = Duration::from_secs(30);
+pub(super) const TIMEOUT: Duration = Duration::from_secs(30);
 /// How long one address gets before the next is tried beside it (RFC 8305).
 const HEAD_START: Duration = Duration::from_millis(250);
 
 pub(super) trait Stream: AsyncRead + AsyncWrite + Unpin + Send {}
 impl<T: AsyncRead + AsyncWrite + Unpin + Send> Stream for T {}
 
-/// A connection. A bare one can be spliced.
+/// A connection. A plain TCP one can be spliced.
 pub(super) enum Link {
-    Bare(TcpStream),
+    Tcp(TcpStream),
     Wrapped(Box<dyn Stream>),
 }
 
 impl Link {
     pub fn stream(&mut self) -> &mut dyn Stream {
         match self {
-            Self::Bare(stream) => stream,
+            Self::Tcp(stream) => stream,
             Self::Wrapped(stream) => stream,
         }
     }
 
     pub fn boxed(self) -> Box<dyn Stream> {
         match self {
-            Self::Bare(stream) => Box::new(stream),
+            Self::Tcp(stream) => Box::new(stream),
             Self::Wrapped(stream) => stream,
         }
     }
 }
 
-/// Gives up on `step` after [`PATIENCE`].
-pub(super) async fn patiently<T>(step: impl Future<Output = io::Result<T>>) -> io::Result<T> {
-    timeout(PATIENCE, step).await?
+/// Gives up on `step` after [`TIMEOUT`].
+pub(super) async fn with_timeout<T>(step: impl Future<Output = io::Result<T>>) -> io::Result<T> {
+    timeout(TIMEOUT, step).await?
 }
 
 /// The addresses of `host`, best first.
@@ -51,7 +51,7 @@ pub(super) async fn resolve(host: &Host) -> io::Result<Vec<IpAddr>> {
     match host {
         Host::Ip(address) => Ok(vec![*address]),
         Host::Name(name) => {
-            let found = patiently(tokio::net::lookup_host((name.as_str(), 0))).await?;
+            let found = with_timeout(tokio::net::lookup_host((name.as_str(), 0))).await?;
             Ok(found.map(|address| address.ip().to_canonical()).collect())
         }
     }
@@ -70,9 +70,9 @@ pub(super) async fn connect(
         let next = waiting.next();
         if let Some(&address) = next {
             before(address)?;
-            attempts.spawn_local(patiently(TcpStream::connect(SocketAddr::new(address, port))));
+            attempts.spawn_local(with_timeout(TcpStream::connect(SocketAddr::new(address, port))));
         }
-        let wait = if next.is_some() { HEAD_START } else { PATIENCE };
+        let wait = if next.is_some() { HEAD_START } else { TIMEOUT };
         match timeout(wait, attempts.join_next()).await {
             Ok(Some(attempt)) => match attempt? {
                 Ok(stream) => return stream.set_nodelay(true).map(|()| stream),

@@ -30,13 +30,17 @@ impl<'a> Query<'a> {
         let name = labels.join(".");
         let is_reverse = name.ends_with(".in-addr.arpa") || name.ends_with(".ip6.arpa");
         let host = Host::parse(&name).ok().filter(|host| matches!(host, Host::Name(_)) && !is_reverse);
-        is_plain_query.then(|| Self { packet: &packet[..packet.len() - after.len()], host })
+        if !is_plain_query {
+            return None;
+        }
+        Some(Self { packet: &packet[..packet.len() - after.len()], host })
     }
 
     /// The response. With no address, the name does not exist; with one, it has no other kind of record.
     pub fn answer(&self, address: Option<Ipv4Addr>) -> Vec<u8> {
         let mut response = self.packet.to_vec();
-        let record = address.filter(|_| response[response.len() - 4..][..2] == TYPE_A);
+        let asks_for_address = response[response.len() - 4..][..2] == TYPE_A;
+        let record = if asks_for_address { address } else { None };
         // An authoritative response that keeps the query's wish for recursion, and offers it.
         response[2] = 0x84 | (response[2] & 1);
         response[3] = 0x80 | if address.is_some() { 0 } else { NAME_ERROR };
@@ -71,7 +75,9 @@ mod tests {
         #[test]
         fn a_damaged_query_is_dropped_or_answered_in_kind(edits in prop::collection::vec((0..QUERY.len(), any::<u8>()), 0..4), cut in 0..40_usize) {
             let mut packet = QUERY.to_vec();
-            edits.into_iter().for_each(|(at, byte)| packet[at] = byte);
+            for (at, byte) in edits {
+                packet[at] = byte;
+            }
             packet.truncate(cut);
             if let Some(query) = Query::parse(&packet) {
                 let response = query.answer(Some(Ipv4Addr::LOCALHOST));

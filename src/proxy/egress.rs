@@ -1,55 +1,20 @@
 //! Decides whether a sandbox may reach a host, and makes the connection. The address that is checked is the one dialled.
 
-use std::io;
-use std::net::{IpAddr, Ipv4Addr, SocketAddr};
-use std::os::fd::{BorrowedFd, OwnedFd};
-use std::rc::Rc;
+use std::net::IpAddr;
+use std::os::fd::BorrowedFd;
 
 use tokio::net::TcpStream;
 
 use super::addresses::{self, Scope};
 use super::chain::Proxy;
 use super::dial::{self, Link};
+use super::egress_policy::{EgressPolicy, Rules};
 use super::question;
 use super::splice::{self, Unsent};
-use super::upstream::{Error, Upstream};
+use super::upstream::Error;
 use crate::audit::{self, Decider, Outcome};
-use crate::policy::{Network, Origin, Sourced, Unlisted};
+use crate::policy::{Origin, Sourced, Unlisted};
 use crate::rule::{Host, HostPattern};
-use crate::sandbox::SocketKind;
-
-/// What one sandbox may reach.
-#[derive(Debug)]
-pub struct Rules {
-    pub network: Network,
-    /// The key that would allow another host.
-    pub key: String,
-}
-
-/// A person's word on an unlisted host.
-#[derive(Clone, Debug)]
-pub struct Consent {
-    pub allowed: bool,
-    pub decided_by: Decider,
-    pub approver: Option<String>,
-}
-
-/// The session, as one sandbox's way out sees it.
-pub trait EgressPolicy: 'static {
-    /// The rules in force now.
-    fn rules(&self) -> Rc<Rules>;
-    fn upstream(&self) -> &Upstream;
-    /// Makes a socket in the sandbox's network namespace.
-    fn socket(&self, kind: SocketKind, address: SocketAddr) -> io::Result<OwnedFd>;
-    /// Makes an address one of the sandbox's own.
-    fn add_address(&self, address: Ipv4Addr) -> io::Result<()>;
-    /// Puts an event into the log. A connection that could not be recorded is not made.
-    fn record(&self, event: audit::Network) -> io::Result<()>;
-    /// Asks a person. `denial` is recorded if the future is dropped first, or the session ends.
-    fn ask(&self, host: &Host, port: u16, denial: audit::Network) -> impl Future<Output = Consent>;
-    /// Returns when other rules have come into force.
-    fn rules_changed(&self) -> impl Future<Output = ()>;
-}
 
 /// Why there is no connection.
 #[derive(Debug, thiserror::Error)]
@@ -106,7 +71,8 @@ pub fn ruling(rules: &Rules, host: &Host, port: Option<u16>) -> audit::Network {
 
 /// Why `host`, which is allowed, may not be reached at `address`.
 pub fn objection(rules: &Rules, host: &Host, port: u16, address: IpAddr) -> Option<(String, String)> {
-    let (network, literal) = (&rules.network, Host::from(address));
+    let network = &rules.network;
+    let literal = Host::from(address);
     if let Some(entry) =
         network.denied_domains.iter().find(|entry| entry.value.is_exact() && entry.value.matches(&literal, port))
     {
@@ -121,14 +87,13 @@ pub fn objection(rules: &Rules, host: &Host, port: u16, address: IpAddr) -> Opti
     };
     let is_host_port = host.is_loopback() && network.host_ports.iter().any(|entry| entry.value == port);
     let reach = if lists(host) || is_host_port { addresses::reach_of_listed(host) } else { Scope::Public };
-    (addresses::scope(address) > reach && !lists(&literal)).then(|| {
-        let subject = if *host == literal { host.to_string() } else { format!("{host} leads to {literal}, which") };
-        let reason = format!(
-            "{subject} is a local or private address. To allow that, list the address itself in {}.",
-            rules.key
-        );
-        (reason, rules.key.clone())
-    })
+    if addresses::scope(address) <= reach || lists(&literal) {
+        return None;
+    }
+    let subject = if *host == literal { host.to_string() } else { format!("{host} leads to {literal}, which") };
+    let reason =
+        format!("{subject} is a local or private address. To allow that, list the address itself in {}.", rules.key);
+    Some((reason, rules.key.clone()))
 }
 
 /// A connection that the rules have admitted.
@@ -176,11 +141,11 @@ pub(super) async fn connect(
     let mut event = ruling(&rules, host, Some(port));
     let was_listed = event.decision == Outcome::Allow;
     // Nobody is asked about an address that would be refused whatever they said.
-    let is_hopeless = matches!(host, Host::Ip(address) if objection(&rules, host, port, *address).is_some());
-    if event.decision == Outcome::Ask && is_hopeless {
+    let is_refused_address = matches!(host, Host::Ip(address) if objection(&rules, host, port, *address).is_some());
+    if event.decision == Outcome::Ask && is_refused_address {
         event.decision = Outcome::Deny;
     } else if event.decision == Outcome::Ask {
-        question::ask(egress_policy, client, host, port, &mut event).await?;
+        question::ask(egress_policy, client, host, port, &mut event).await.map_err(Failure::Refused)?;
     }
     let refuse = |event: audit::Network| {
         let reason = event.reason.clone();
@@ -210,7 +175,9 @@ pub(super) async fn connect(
     let objected = addresses.iter().find_map(|&address| Some((address, objection(&rules, host, port, address)?)));
     addresses.retain(|&address| objection(&rules, host, port, address).is_none());
     // A proxy chooses among the addresses itself, so there each one must pass.
-    if let Some((address, (reason, rule))) = objected.filter(|_| addresses.is_empty() || proxy.is_some()) {
+    if let Some((address, (reason, rule))) = objected
+        && (addresses.is_empty() || proxy.is_some())
+    {
         let address = Some(address.to_string());
         return Err(refuse(audit::Network { address, reason, rule: Some(rule), decided_by: Decider::Policy, ..event }));
     }
@@ -220,7 +187,7 @@ pub(super) async fn connect(
         let stream = dial::connect(&addresses, port, |address| record(address.to_string())).await;
         let stream = stream.map_err(Error::connect(host, port))?;
         admission.address = stream.peer_addr().ok().map(|peer| peer.ip());
-        return Ok(Connection { link: Link::Bare(stream), proxy: None, admission });
+        return Ok(Connection { link: Link::Tcp(stream), proxy: None, admission });
     };
     record(format!("proxy {}", proxy.address())).map_err(Error::connect(host, port))?;
     let failed = Error::proxy(host, port, &proxy);
@@ -242,8 +209,10 @@ pub(super) async fn join(
     let Connection { mut link, admission, .. } = outside;
     let carried = async {
         match &mut link {
-            Link::Bare(outside) => splice::join(&inside, outside, unsent).await,
-            Link::Wrapped(outside) => drop(tokio::io::copy_bidirectional(&mut inside, outside).await),
+            Link::Tcp(outside) => splice::join(&inside, outside, unsent).await,
+            Link::Wrapped(outside) => {
+                let _ = tokio::io::copy_bidirectional(&mut inside, outside).await;
+            }
         }
     };
     let denied = async {

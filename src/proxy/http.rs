@@ -14,7 +14,8 @@ use tokio::io::AsyncWriteExt;
 use tokio::net::TcpStream;
 
 use super::client::{self, AnyBody, Client};
-use super::egress::{self, Connection, EgressPolicy, Failure, Rules};
+use super::egress::{self, Connection, Failure};
+use super::egress_policy::{EgressPolicy, Rules};
 use super::splice::Unsent;
 use super::upstream::{Error, Site};
 use crate::rule::Host;
@@ -94,7 +95,9 @@ async fn forward(
     site: Site,
     mut request: Request<Incoming>,
 ) -> Result<Response<AnyBody>, Failure> {
-    let (host, port, rules) = (&site.host, site.port, egress_policy.rules());
+    let host = &site.host;
+    let port = site.port;
+    let rules = egress_policy.rules();
     let kept = opened
         .server
         .take()

@@ -18,8 +18,9 @@ use tokio::net::{TcpListener, TcpSocket, TcpStream, UdpSocket};
 use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
 
-use super::dial::patiently;
-use super::egress::{self, EgressPolicy, Failure, ruling};
+use super::dial::with_timeout;
+use super::egress::{self, Failure, ruling};
+use super::egress_policy::EgressPolicy;
 use super::socks::{self, Reply};
 use super::splice::{self, Unsent};
 use super::{dns, http};
@@ -32,7 +33,7 @@ const DNS_PORT: u16 = 53;
 /// The ports on which a name can be reached without the proxy, besides those that the policy gives for it.
 const USUAL_PORTS: [u16; 3] = [22, 80, 443];
 /// The address of the first name. Each later one has the next.
-const FIRST_STAND_IN: u32 = Ipv4Addr::new(127, 77, 0, 1).to_bits();
+const FIRST_NAME_ADDRESS: u32 = Ipv4Addr::new(127, 77, 0, 1).to_bits();
 const MOST_NAMES: usize = 4096;
 /// On one listener. Further clients wait.
 const MOST_CONNECTIONS: usize = 1024;
@@ -93,7 +94,7 @@ pub fn open_doors(egress_policy: impl EgressPolicy) -> io::Result<Traffic> {
     let resolver = UdpSocket::from_std(listeners.egress_policy.socket(SocketKind::Datagram, local(DNS_PORT))?.into())?;
 
     // Where 127.0.0.1 is the only address, the C library fails a lookup that asks for IPv4 alone.
-    listeners.egress_policy.add_address(Ipv4Addr::from_bits(FIRST_STAND_IN))?;
+    listeners.egress_policy.add_address(Ipv4Addr::from_bits(FIRST_NAME_ADDRESS))?;
 
     let listed = network.allowed_domains.iter().filter(|entry| entry.value.host().is_some_and(Host::is_loopback));
     let host_ports =
@@ -126,7 +127,7 @@ pub fn open_doors(egress_policy: impl EgressPolicy) -> io::Result<Traffic> {
         })?;
         listener.set_nonblocking(true)?;
         tasks.spawn_local(accept_each(listener.into(), listeners.clone(), |listeners, stream| async move {
-            listeners.enter(stream).await
+            listeners.serve_inbound(stream).await
         })?);
     }
     let unsent = Rc::downgrade(&listeners.unsent);
@@ -142,13 +143,17 @@ pub fn accept_each<S: Clone + 'static, F: Future + 'static>(
 ) -> io::Result<impl Future<Output = ()> + 'static> {
     let listener = TcpListener::from_std(listener.into())?;
     Ok(async move {
-        let (room, mut connections) = (Arc::new(Semaphore::new(MOST_CONNECTIONS)), JoinSet::new());
-        while let Ok(place) = room.clone().acquire_owned().await {
+        let permits = Arc::new(Semaphore::new(MOST_CONNECTIONS));
+        let mut connections = JoinSet::new();
+        while let Ok(permit) = permits.clone().acquire_owned().await {
             match listener.accept().await {
                 Ok((stream, _)) => {
                     let _ = stream.set_nodelay(true);
                     let served = serve(shared.clone(), stream);
-                    connections.spawn_local(async move { drop((served.await, place)) });
+                    connections.spawn_local(async move {
+                        served.await;
+                        drop(permit);
+                    });
                 }
                 // Most likely we are out of descriptors, until some connection ends.
                 Err(_) => tokio::time::sleep(Duration::from_millis(50)).await,
@@ -165,7 +170,7 @@ impl<O: EgressPolicy> Listeners<O> {
         if first != [socks::VERSION] {
             return http::serve(&self.egress_policy, stream, &self.unsent).await;
         }
-        let (host, port) = patiently(socks::read_request(&mut stream)).await.ok()?;
+        let (host, port) = with_timeout(socks::read_request(&mut stream)).await.ok()?;
         let connected = match Host::parse(&host) {
             Ok(host) => egress::connect(&self.egress_policy, stream.as_fd(), &self.meant_by(host), port, false).await,
             Err(error) => Err(Failure::Refused(error.to_string())),
@@ -183,13 +188,14 @@ impl<O: EgressPolicy> Listeners<O> {
     /// The name that an address of ours stands for, or else `host` itself.
     fn meant_by(&self, host: Host) -> Host {
         let Host::Ip(IpAddr::V4(address)) = host else { return host };
-        self.names.borrow().get(address.to_bits().wrapping_sub(FIRST_STAND_IN) as usize).cloned().unwrap_or(host)
+        self.names.borrow().get(address.to_bits().wrapping_sub(FIRST_NAME_ADDRESS) as usize).cloned().unwrap_or(host)
     }
 
     /// Serves a client that connected to a name's address, to a listed address, or to one of the host's ports.
-    async fn leave(&self, stream: TcpStream) -> Option<()> {
+    async fn serve_outbound(&self, stream: TcpStream) -> Option<()> {
         // The client takes itself for connected already.
-        let (dialled, unsent) = (stream.local_addr().ok()?, self.unsent.clone());
+        let dialled = stream.local_addr().ok()?;
+        let unsent = self.unsent.clone();
         let lists = |host: &Host| {
             let listed = &self.egress_policy.rules().network.allowed_domains;
             listed.iter().any(|entry| entry.value.is_exact() && entry.value.matches(host, dialled.port()))
@@ -207,7 +213,7 @@ impl<O: EgressPolicy> Listeners<O> {
                 splice::reset_on_close(&stream);
                 // Node 20's `fetch` never settles if that comes before it has sent its request.
                 if dialled.port() == 80 {
-                    patiently(stream.peek(&mut [0])).await.ok()?;
+                    with_timeout(stream.peek(&mut [0])).await.ok()?;
                 }
             }
         }
@@ -215,8 +221,9 @@ impl<O: EgressPolicy> Listeners<O> {
     }
 
     /// Serves a client on the host that connected to a published port. A server inside may be on either loopback.
-    async fn enter(&self, stream: TcpStream) -> Option<()> {
-        let (port, unsent) = (stream.local_addr().ok()?.port(), self.unsent.clone());
+    async fn serve_inbound(&self, stream: TcpStream) -> Option<()> {
+        let port = stream.local_addr().ok()?.port();
+        let unsent = self.unsent.clone();
         for address in [IpAddr::from(Ipv4Addr::LOCALHOST), std::net::Ipv6Addr::LOCALHOST.into()] {
             let address = SocketAddr::new(address, port);
             let socket =
@@ -238,14 +245,15 @@ impl<O: EgressPolicy> Listeners<O> {
             let listener = self.egress_policy.socket(SocketKind::Listener, address)?;
             self.listening.borrow_mut().insert(address);
             tasks.spawn_local(accept_each(listener, self.clone(), |listeners, stream| async move {
-                listeners.leave(stream).await
+                listeners.serve_outbound(stream).await
             })?);
         }
         Ok(())
     }
 
     async fn resolve(self: Rc<Self>, socket: UdpSocket) {
-        let (mut packet, mut tasks) = ([0; 512], JoinSet::new());
+        let mut packet = [0; 512];
+        let mut tasks = JoinSet::new();
         let mut refused: Option<(Host, Instant)> = None;
         loop {
             let Ok((length, client)) = socket.recv_from(&mut packet).await else { continue };
@@ -253,12 +261,14 @@ impl<O: EgressPolicy> Listeners<O> {
             let address = query.host.as_ref().and_then(|host| {
                 let mut event = ruling(&self.egress_policy.rules(), host, None);
                 if event.decision != Outcome::Deny {
-                    if let Some(address) = self.stand_in(host, &mut tasks) {
+                    if let Some(address) = self.assign_address(host, &mut tasks) {
                         return Some(address);
                     }
                     let remedy = "Use the proxy variables, which need no lookup";
                     event.reason = format!("This sandbox has looked up {MOST_NAMES} names already. {remedy}.");
-                    (event.decision, event.rule, event.source) = (Outcome::Deny, None, None);
+                    event.decision = Outcome::Deny;
+                    event.rule = None;
+                    event.source = None;
                 }
                 // One lookup is a burst of queries, one for each kind of address.
                 if refused.as_ref().is_none_or(|(name, at)| name != host || at.elapsed() > Duration::from_millis(100)) {
@@ -272,13 +282,16 @@ impl<O: EgressPolicy> Listeners<O> {
     }
 
     /// Gives `host` an address, if one is left, and listens there.
-    fn stand_in(self: &Rc<Self>, host: &Host, tasks: &mut JoinSet<()>) -> Option<Ipv4Addr> {
+    fn assign_address(self: &Rc<Self>, host: &Host, tasks: &mut JoinSet<()>) -> Option<Ipv4Addr> {
         let mut names = self.names.borrow_mut();
         let place = names.iter().position(|name| name == host).unwrap_or(names.len());
         if place == names.len() {
-            (place < MOST_NAMES).then(|| names.push(host.clone()))?;
+            if place >= MOST_NAMES {
+                return None;
+            }
+            names.push(host.clone());
         }
-        let address = Ipv4Addr::from_bits(FIRST_STAND_IN + place as u32);
+        let address = Ipv4Addr::from_bits(FIRST_NAME_ADDRESS + place as u32);
         self.listen_for(host, address, tasks);
         Some(address)
     }

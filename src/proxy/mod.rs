@@ -7,6 +7,7 @@ mod client;
 mod dial;
 mod dns;
 mod egress;
+mod egress_policy;
 mod http;
 mod listeners;
 pub mod model;
@@ -17,6 +18,7 @@ mod tls;
 mod upstream;
 
 pub use self::client::collect;
-pub use self::egress::{Consent, EgressPolicy, Rules, objection, ruling};
+pub use self::egress::{objection, ruling};
+pub use self::egress_policy::{Consent, EgressPolicy, Rules};
 pub use self::listeners::{Traffic, accept_each, open_doors, proxy_variables};
 pub use self::upstream::Upstream;

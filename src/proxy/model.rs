@@ -61,7 +61,10 @@ pub struct Endpoint {
 
 impl Endpoint {
     pub fn new(url: &str, kind: Kind, secret: &str) -> Result<Self, Error> {
-        url.parse().ok().filter(|_| !url.contains(['?', '#'])).and_then(|url| Site::of(&url)).ok_or(Error::Url)?;
+        let names_site = url.parse().is_ok_and(|url| Site::of(&url).is_some());
+        if !names_site || url.contains(['?', '#']) {
+            return Err(Error::Url);
+        }
         let mut endpoint = Self { kind, url: url.trim_end_matches('/').to_owned(), headers: HeaderMap::new() };
         endpoint.add(kind, secret)?;
         Ok(endpoint)
@@ -77,7 +80,11 @@ impl Endpoint {
         };
         let mut endpoint = Self::new(env.get("ANTHROPIC_BASE_URL").unwrap_or(DEFAULT_URL), kind, secret)?;
         // A gateway may want a token of its own beside the key.
-        given.filter(|(kind, _)| *kind == Kind::Key).try_for_each(|(kind, secret)| endpoint.add(kind, secret))?;
+        for (kind, secret) in given {
+            if kind == Kind::Key {
+                endpoint.add(kind, secret)?;
+            }
+        }
         const CUSTOM: &str = "ANTHROPIC_CUSTOM_HEADERS";
         for line in env.get(CUSTOM).unwrap_or_default().lines().filter(|line| !line.trim().is_empty()) {
             let header = line

@@ -5,21 +5,22 @@ use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
-use super::egress::{EgressPolicy, Failure};
+use super::egress_policy::EgressPolicy;
 use crate::audit::{self, Decider, Outcome};
 use crate::rule::Host;
 
 /// How often a client that waits for a person is checked for having left.
 const LOOK_EVERY: Duration = Duration::from_millis(100);
 
-/// Asks a person about the host in `event`, for as long as the client waits, and puts the answer there.
+/// Asks a person about the host in `event`, for as long as the client waits, and puts the answer there. If the
+/// client leaves first, the error is the reason for refusing it.
 pub(super) async fn ask(
     egress_policy: &impl EgressPolicy,
     client: BorrowedFd<'_>,
     host: &Host,
     port: u16,
     event: &mut audit::Network,
-) -> Result<(), Failure> {
+) -> Result<(), String> {
     let reason = format!("{} Nobody had answered when the connection ended.", event.reason);
     let denial = audit::Network {
         decision: Outcome::Deny,
@@ -30,7 +31,7 @@ pub(super) async fn ask(
     let consent = tokio::select! {
         biased;
         consent = egress_policy.ask(host, port, denial) => consent,
-        () = until_closed(client) => return Err(Failure::Refused(reason)),
+        () = until_closed(client) => return Err(reason),
     };
     event.decision = if consent.allowed { Outcome::Allow } else { Outcome::Deny };
     event.decided_by = consent.decided_by;

@@ -24,14 +24,19 @@ pub(super) type Unsent = std::rc::Rc<()>;
 /// Carries bytes both ways until both directions have ended. A reset on one side is a reset on the other, so that
 /// nobody takes a broken transfer for a whole one.
 pub(super) async fn join(inside: &TcpStream, outside: &TcpStream, unsent: Unsent) {
-    let carry = async |from, to| match pour(from, to).await {
+    let carry = async |from, to| match copy(from, to).await {
         Err(Broken::Sender) => Err(()),
         // What the receiver sent before it went is still to be delivered.
         Ok(()) | Err(Broken::Receiver) => Ok(()),
     };
-    let outward = async { carry(inside, outside).await.map(|()| drop(unsent)) };
+    let outward = async {
+        let outcome = carry(inside, outside).await;
+        drop(unsent);
+        outcome
+    };
     if tokio::try_join!(outward, carry(outside, inside)).is_err() {
-        [inside, outside].into_iter().for_each(reset_on_close);
+        reset_on_close(inside);
+        reset_on_close(outside);
     }
 }
 
@@ -40,7 +45,7 @@ pub(super) fn reset_on_close(stream: &TcpStream) {
 }
 
 /// Passes on everything that `from` sends, and then its end.
-async fn pour(from: &TcpStream, to: &TcpStream) -> Result<(), Broken> {
+async fn copy(from: &TcpStream, to: &TcpStream) -> Result<(), Broken> {
     loop {
         from.readable().await.or(Err(Broken::Sender))?;
         let mut buffer = Vec::with_capacity(SMALL);
@@ -54,28 +59,28 @@ async fn pour(from: &TcpStream, to: &TcpStream) -> Result<(), Broken> {
             rest = &rest[to.async_io(Interest::WRITABLE, || to.try_write(rest)).await.or(Err(Broken::Receiver))?..];
         }
         if buffer.len() == SMALL {
-            pour_bulk(from, to).await?;
+            splice_bulk(from, to).await?;
         }
     }
 }
 
 /// Moves bytes inside the kernel, until `from` ends or has been quiet for a while.
-async fn pour_bulk(from: &TcpStream, to: &TcpStream) -> Result<(), Broken> {
+async fn splice_bulk(from: &TcpStream, to: &TcpStream) -> Result<(), Broken> {
     const QUIET: Duration = Duration::from_secs(1);
     // With no descriptors to spare, the caller goes on copying.
-    let Ok((spout, funnel)) = pipe_with(PipeFlags::CLOEXEC | PipeFlags::NONBLOCK) else { return Ok(()) };
+    let Ok((pipe_reader, pipe_writer)) = pipe_with(PipeFlags::CLOEXEC | PipeFlags::NONBLOCK) else { return Ok(()) };
     // Past the user's quota of pipe memory, the usual size will do.
-    let _ = fcntl_setpipe_size(&funnel, PIPE_BYTES);
+    let _ = fcntl_setpipe_size(&pipe_writer, PIPE_BYTES);
     let flags = SpliceFlags::MOVE | SpliceFlags::NONBLOCK;
     loop {
-        let fill = from.async_io(Interest::READABLE, || Ok(splice(from, None, &funnel, None, PIPE_BYTES, flags)?));
-        let mut held = match tokio::time::timeout(QUIET, fill).await {
+        let fill = from.async_io(Interest::READABLE, || Ok(splice(from, None, &pipe_writer, None, PIPE_BYTES, flags)?));
+        let mut in_pipe = match tokio::time::timeout(QUIET, fill).await {
             Err(_) | Ok(Ok(0)) => return Ok(()),
             Ok(filled) => filled.or(Err(Broken::Sender))?,
         };
-        while held > 0 {
-            let drain = to.async_io(Interest::WRITABLE, || Ok(splice(&spout, None, to, None, held, flags)?));
-            held -= drain.await.or(Err(Broken::Receiver))?;
+        while in_pipe > 0 {
+            let drain = to.async_io(Interest::WRITABLE, || Ok(splice(&pipe_reader, None, to, None, in_pipe, flags)?));
+            in_pipe -= drain.await.or(Err(Broken::Receiver))?;
         }
     }
 }

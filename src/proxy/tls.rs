@@ -10,7 +10,7 @@ use rustls::{ClientConfig, RootCertStore};
 use rustls_native_certs::{load_certs_from_paths, load_native_certs};
 use tokio_rustls::TlsConnector;
 
-use super::dial::{Link, patiently};
+use super::dial::{Link, with_timeout};
 use crate::planner::Environment;
 use crate::rule::Host;
 
@@ -40,7 +40,7 @@ impl Tls {
             Host::Name(name) => ServerName::try_from(name.clone()).map_err(io::Error::other)?,
             Host::Ip(address) => ServerName::from(*address),
         };
-        Ok(Link::Wrapped(Box::new(patiently(connector.connect(name, link.boxed())).await?)))
+        Ok(Link::Wrapped(Box::new(with_timeout(connector.connect(name, link.boxed())).await?)))
     }
 
     fn load(&self) -> Result<TlsConnector, String> {

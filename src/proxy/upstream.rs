@@ -108,10 +108,11 @@ impl Upstream {
     }
 
     async fn connect(&self, site: &Site) -> Result<Client, Error> {
-        let (host, port) = (&site.host, site.port);
+        let host = &site.host;
+        let port = site.port;
         let scheme = if site.encrypted { "https" } else { "http" };
         let (mut link, reader) = match self.chain.proxy_for(scheme, host).map_err(Error::connect(host, port))? {
-            None => (Link::Bare(dial::trusted(host, port).await.map_err(Error::connect(host, port))?), None),
+            None => (Link::Tcp(dial::trusted(host, port).await.map_err(Error::connect(host, port))?), None),
             // Many proxies allow CONNECT to port 443 alone.
             Some(proxy) if !site.encrypted && proxy.speaks_http() => {
                 (proxy.open(&self.tls).await.map_err(Error::proxy(host, port, &proxy))?, Some(proxy))

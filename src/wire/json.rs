@@ -14,7 +14,9 @@ pub fn check_values(json: &[u8], most: usize) -> Result<(), String> {
     if json.len() <= most {
         return Ok(());
     }
-    let (mut values, mut in_string, mut rest) = (0, false, json);
+    let mut values = 0;
+    let mut in_string = false;
+    let mut rest = json;
     while let [byte, after @ ..] = rest {
         rest = after;
         match byte {
@@ -41,7 +43,8 @@ pub fn parse_json(bytes: &[u8]) -> Result<Value, String> {
 /// cannot hold that, so it becomes the replacement character.
 fn without_half_pairs(json: &str) -> Cow<'_, str> {
     let unit = |at: usize| u16::from_str_radix(json.get(at..at + 6)?.strip_prefix("\\u")?, 16).ok();
-    let (mut mended, mut at) = (Cow::Borrowed(json), 0);
+    let mut mended = Cow::Borrowed(json);
+    let mut at = 0;
     while let Some(found) = json.get(at..).and_then(|rest| rest.find('\\')) {
         at += found;
         at += match (unit(at), unit(at + 6)) {

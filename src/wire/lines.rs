@@ -29,7 +29,10 @@ pub async fn next_line(reader: &mut (impl AsyncBufRead + Unpin)) -> io::Result<O
 pub async fn read_all(reader: impl AsyncRead + Unpin) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::new();
     let length = reader.take(LONGEST_LINE as u64 + 1).read_to_end(&mut bytes).await?;
-    (length <= LONGEST_LINE).then_some(bytes).ok_or_else(|| too_long("it"))
+    if length > LONGEST_LINE {
+        return Err(too_long("it"));
+    }
+    Ok(bytes)
 }
 
 fn too_long(what: &str) -> io::Error {

@@ -6,7 +6,7 @@ use std::path::Path;
 
 use super::objects::Objects;
 use super::part::Part;
-use super::refs::{LogEntry, lines};
+use super::reflog::{LogEntry, lines};
 use super::repository::{GitDir, Repository, described, is_checkout};
 use super::{Divergence, GitState, index, read, read_if_present};
 use crate::git;
@@ -29,9 +29,9 @@ impl Merge<'_> {
         let mut divergences = Vec::new();
         for git_dir in &self.repository.git_dirs {
             let cause = if git_dir.is_removed_by_job() {
-                self.clash_with_removal(git_dir, &own)
+                self.conflict_with_removal(git_dir, &own)
             } else {
-                self.repository.clash_in(git_dir).or_else(|| self.malformed_ref(git_dir))
+                self.repository.conflict_in(git_dir).or_else(|| self.malformed_ref(git_dir))
             };
             divergences.extend(cause.map(|cause| Divergence { git_dir: git_dir.path.clone(), cause }));
         }
@@ -177,7 +177,7 @@ impl Merge<'_> {
         Ok(index::entries(&file, self.repository.format).unwrap_or_default())
     }
 
-    fn clash_with_removal(&self, git_dir: &GitDir, changes: &[Change]) -> Option<String> {
+    fn conflict_with_removal(&self, git_dir: &GitDir, changes: &[Change]) -> Option<String> {
         let is_conflict = |change: &Change| change.path.starts_with(&git_dir.path) && change.obstacle.is_some();
         let is_used = git_dir.user_changes().next().is_some() || changes.iter().any(is_conflict);
         is_used.then(|| "the job removed it, and you have used it since".to_owned())
@@ -198,12 +198,12 @@ impl Merge<'_> {
         let is_essential = |change: &&&Change| {
             !matches!(change.stage, Stage::Files | Stage::Logs) && !change.path.ends_with("git-rebase-todo")
         };
-        let (held, free): (Vec<&Change>, Vec<&Change>) =
+        let (protected, free): (Vec<&Change>, Vec<&Change>) =
             planned.iter().filter(is_essential).partition(|change| (self.is_protected)(change));
         if free.is_empty() {
             return None;
         }
-        Some(format!("the policy holds {}, which the rest of the job's work needs", held.first()?.path.display()))
+        Some(format!("the policy holds {}, which the rest of the job's work needs", protected.first()?.path.display()))
     }
 
     fn find_locks(&self, git_dir: &GitDir, review: &mut Review) {

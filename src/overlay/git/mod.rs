@@ -9,6 +9,7 @@ mod index;
 mod merge;
 mod objects;
 mod part;
+mod reflog;
 mod refs;
 mod repository;
 mod state;

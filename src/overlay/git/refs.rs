@@ -6,6 +6,7 @@ use std::path::PathBuf;
 
 use super::merge::Merge;
 use super::objects::Objects;
+use super::reflog::{LogEntry, lines};
 use super::repository::GitDir;
 use super::{SavedRef, read, read_if_present, state};
 use crate::overlay::changes::{Stage, Stamp};
@@ -20,29 +21,6 @@ fn is_ref_name(name: &str) -> bool {
         && !name.contains("@{")
         && !name.ends_with('.')
         && name.split('/').all(|part| !part.is_empty() && !part.starts_with('.') && !part.ends_with(".lock"))
-}
-
-/// A line of a reference's log.
-pub struct LogEntry<'a> {
-    /// What the reference was, and what it became.
-    pub ids: [&'a str; 2],
-    pub seconds: i64,
-}
-
-impl<'a> LogEntry<'a> {
-    pub fn parse(line: &'a [u8]) -> Option<Self> {
-        let header = line.split(|byte| matches!(byte, b'\t' | b'\n')).next()?;
-        let mut fields = header.split(|byte| *byte == b' ').map(|field| str::from_utf8(field).unwrap_or_default());
-        let ids = [fields.next()?, fields.next()?];
-        if !ids.iter().all(|id| id.len() >= 40 && id.bytes().all(|digit| digit.is_ascii_hexdigit())) {
-            return None;
-        }
-        Some(Self { ids, seconds: fields.nth_back(1)?.parse().ok()? })
-    }
-}
-
-pub fn lines(text: &[u8]) -> impl Iterator<Item = &[u8]> {
-    text.split_inclusive(|byte| *byte == b'\n')
 }
 
 impl Merge<'_> {
@@ -62,7 +40,9 @@ impl Merge<'_> {
                 None => {
                     removed.insert(name.as_bytes());
                     let change = self.write(git_dir.path.join(name), None, Stage::RemovedRefs);
-                    changes.extend(change.before.is_some().then_some(change));
+                    if change.before.is_some() {
+                        changes.push(change);
+                    }
                 }
             }
         }

@@ -129,7 +129,7 @@ impl Repository {
     }
 
     /// Why the job's changes to `git_dir` cannot be put together with the user's, if they cannot.
-    pub fn clash_in(&self, git_dir: &GitDir) -> Option<String> {
+    pub fn conflict_in(&self, git_dir: &GitDir) -> Option<String> {
         let is_unknown = |name: &&String| git_dir.at_launch.get(*name).is_some_and(|value| value == state::UNKNOWN);
         if let Some(name) = git_dir.edits.iter().find(is_unknown) {
             return Some(format!(

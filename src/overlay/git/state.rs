@@ -11,7 +11,7 @@ use sha2::{Digest, Sha256};
 
 use super::hash::ObjectFormat;
 use super::index;
-use crate::overlay::changes::{is_opaque, is_whiteout};
+use crate::overlay::layer::{is_opaque, is_whiteout};
 use crate::overlay::{Time, read_note, write_note};
 
 /// The files and directories that say what is checked out and what is under way. The references of a repository in

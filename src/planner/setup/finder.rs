@@ -1,13 +1,13 @@
 //! Works out what must be shown for a program of the user's to run, and refuses what no program may bring along.
 
-use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
 use rustix::fs::FileType;
 
 use super::super::walk::{Gaps, walk};
-use super::{credentials, scripts, written};
+use super::scripts::{self, is_program};
+use super::{credentials, written};
 use crate::paths::{resolve, resolve_with_links};
 use crate::policy::{Origin, Places, Policy, SCRATCH_DIRS, SYSTEM_DIRS, Setup, Sourced};
 
@@ -38,10 +38,6 @@ pub struct Finder<'a> {
     /// Most launches show nothing new, and need neither of these.
     kept_out: OnceLock<Vec<PathBuf>>,
     credential_stores: OnceLock<Vec<PathBuf>>,
-}
-
-pub fn is_program(path: &Path) -> bool {
-    path.metadata().is_ok_and(|metadata| metadata.is_file() && metadata.permissions().mode() & 0o111 != 0)
 }
 
 fn grant_it(cause: impl std::fmt::Display, path: &Path) -> Refusal {

@@ -2,8 +2,10 @@
 
 use std::path::{Path, PathBuf};
 
-use super::super::{Environment, git_configuration};
-use super::finder::{Finder, is_program};
+use super::super::Environment;
+use super::super::settings::{git_configuration, hooks_path_in_variables};
+use super::finder::Finder;
+use super::scripts::is_program;
 use crate::git::{self, Kind};
 use crate::policy::{Places, UnshownProgram};
 
@@ -16,7 +18,7 @@ const HOOKS: &str = "applypatch-msg pre-applypatch post-applypatch pre-commit pr
 pub fn find(finder: &mut Finder<'_>, places: &Places, top: &Path) {
     let mut configuration = git_configuration(&Environment::of(places), &places.home);
     configuration.push("/etc/gitconfig".into());
-    let mut directories = Vec::from_iter(path_in_variables(places).map(|path| top.join(path)));
+    let mut directories = Vec::from_iter(hooks_path_in_variables(places).map(|path| top.join(path)));
     for route in git::routes(&[top.join(".git")], &configuration, top, &places.home) {
         match route.kind {
             Kind::Hooks | Kind::HooksElsewhere => directories.push(route.path),
@@ -51,14 +53,4 @@ fn show(finder: &mut Finder<'_>, directory: &Path, hook: PathBuf) {
         }
     };
     finder.setup.unshown_hooks.push(UnshownProgram { path: hook, cause });
-}
-
-/// The `core.hooksPath` that the caller's variables give git, as a CI runner's may.
-pub fn path_in_variables(places: &Places) -> Option<&str> {
-    let text = |name: &str| places.variable(name)?.to_str();
-    let count: usize = text("GIT_CONFIG_COUNT")?.parse().ok()?;
-    let is_it = |number: &usize| {
-        text(&format!("GIT_CONFIG_KEY_{number}")).is_some_and(|key| key.eq_ignore_ascii_case("core.hooksPath"))
-    };
-    text(&format!("GIT_CONFIG_VALUE_{}", (0..count.min(1000)).rfind(is_it)?))
 }

@@ -6,8 +6,8 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use super::super::USERS_OWN;
-use super::finder::{Finder, is_program, is_systems};
-use super::scripts::{self, Words};
+use super::finder::{Finder, is_systems};
+use super::scripts::{self, Words, is_program};
 use crate::git;
 use crate::paths::resolve;
 
@@ -52,7 +52,7 @@ impl Finder<'_> {
     }
 
     /// Whether a script in `directory` may be the work of a job, or of whoever wrote the checkout.
-    fn is_steered(&self, directory: &Path) -> bool {
+    fn is_job_controlled(&self, directory: &Path) -> bool {
         (self.is_writable(directory) || self.is_in_repository(directory)) && !directory.ends_with(".git/hooks")
     }
 
@@ -64,21 +64,24 @@ impl Finder<'_> {
 
     /// Shows what one text names. `directory` is that of its script. Returns the scripts among that.
     fn show_named_in(&mut self, text: &str, directory: Option<&Path>, code: &mut HookCode) -> Vec<PathBuf> {
-        let is_steered = directory.is_some_and(|directory| self.is_steered(directory));
-        let collection = directory.filter(|_| !is_steered).and_then(|directory| self.collection_of(directory));
+        let is_job_controlled = directory.is_some_and(|directory| self.is_job_controlled(directory));
+        let collection = match directory {
+            Some(directory) if !is_job_controlled => self.collection_of(directory),
+            _ => None,
+        };
         let (named, spelled, logs) = self.named_in(text, directory, collection);
-        if !is_steered {
+        if !is_job_controlled {
             code.text += text;
             code.words.add(text);
             code.logs.extend(logs.into_iter().filter(|log| self.may_append_to(log)));
         }
-        for library in directory
-            .iter()
-            .filter(|_| collection.is_some())
-            .flat_map(|it| LIBRARIES.map(|name| it.with_file_name(name)))
+        if collection.is_some()
+            && let Some(directory) = directory
         {
-            if library.is_dir() {
-                let _ = self.follow(&library).and_then(|real| self.show_directory(&real));
+            for library in LIBRARIES.map(|name| directory.with_file_name(name)) {
+                if library.is_dir() {
+                    let _ = self.follow(&library).and_then(|real| self.show_directory(&real));
+                }
             }
         }
 
@@ -93,7 +96,7 @@ impl Finder<'_> {
             let is_own = real.starts_with(&claudes)
                 || collection.is_some_and(|top| real.starts_with(top))
                 || (is_beside && scripts::is_code(&real) && real.parent() != Some(&self.places.home));
-            let shown = match (self.is_visible(&real), is_steered) {
+            let shown = match (self.is_visible(&real), is_job_controlled) {
                 (true, _) => self.follow(path),
                 (false, false) if is_own && real.is_dir() => {
                     self.follow(path).and_then(|real| self.show_directory(&real).map(|()| real))
@@ -112,7 +115,9 @@ impl Finder<'_> {
                 Ok(_) => {}
                 Err(_) => {
                     self.show_links_to(path);
-                    code.spelled.extend(spelled.contains(path).then(|| real.clone()));
+                    if spelled.contains(path) {
+                        code.spelled.insert(real.clone());
+                    }
                     code.withheld.insert(real);
                 }
             }
@@ -138,7 +143,8 @@ impl Finder<'_> {
         let above = directory.iter().flat_map(|directory| directory.ancestors());
         tops.extend(above.take_while(|above| collection.is_some_and(|top| above.starts_with(top))).map(Path::to_owned));
         let enters = |path: &Path| !self.is_credential(&resolve(path)) && !self.is_writable(path);
-        let (mut named, mut passed) = (Vec::new(), Vec::new());
+        let mut named = Vec::new();
+        let mut passed = Vec::new();
         for top in tops {
             named.extend(words.find_below(&top, &enters, &mut passed));
         }

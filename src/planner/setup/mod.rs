@@ -14,11 +14,10 @@ use std::path::Path;
 
 use rustix::fs::FileType;
 
-pub use self::finder::{Finder, is_program};
-pub(super) use self::git_hooks::path_in_variables as hooks_path_in_variables;
+pub use self::finder::Finder;
 pub use self::hook_code::HookCode;
-pub use self::scripts::is_code;
-pub(super) use self::search_path::{INSTALLATION_VARIABLES, mount_stand_ins, stand_in};
+pub use self::scripts::{is_code, is_program};
+pub(super) use self::search_path::{mount_stand_ins, stand_in};
 use super::toolchains;
 use super::walk::{Gaps, walk};
 use crate::git;

@@ -4,10 +4,9 @@ use std::collections::BTreeSet;
 use std::ffi::OsStr;
 use std::fs::File;
 use std::io::Read;
-use std::os::unix::fs::OpenOptionsExt;
+use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
-use super::finder::is_program;
 use crate::paths::normalize;
 use crate::policy::Places;
 
@@ -22,6 +21,10 @@ const MOST_ENTRIES: usize = 2000;
 
 fn has_ending_of_code(path: &Path) -> bool {
     path.extension().is_some_and(|ending| CODE_ENDINGS.iter().any(|code| ending == *code))
+}
+
+pub fn is_program(path: &Path) -> bool {
+    path.metadata().is_ok_and(|metadata| metadata.is_file() && metadata.permissions().mode() & 0o111 != 0)
 }
 
 pub fn is_code(path: &Path) -> bool {

@@ -8,15 +8,14 @@ use std::path::{Component, Path, PathBuf};
 
 use rustix::fs::FileType;
 
+use super::super::toolchains::INSTALLATION_VARIABLES;
 use super::super::walk::{Gaps, walk};
-use super::finder::{Finder, Refusal, is_program, is_systems};
+use super::finder::{Finder, Refusal, is_systems};
+use super::scripts::is_program;
 use crate::paths::{normalize, resolve};
 use crate::policy::{Places, Policy, UnshownProgram};
 use crate::sandbox::{OWN_DIR, Plan, Source};
 
-/// Variables that name an installation which a tool uses whatever is on `PATH`.
-pub const INSTALLATION_VARIABLES: [&str; 7] =
-    ["JAVA_HOME", "MAVEN_HOME", "GRADLE_HOME", "DOTNET_ROOT", "VIRTUAL_ENV", "CONDA_PREFIX", "GEM_HOME"];
 /// How many entries of one directory are looked at.
 const MOST_ENTRIES: usize = 20_000;
 
@@ -31,7 +30,7 @@ pub fn find(finder: &mut Finder<'_>, policy: &Policy, places: &Places) {
     let chosen = policy.env.set.get("PATH").map(|path| OsStr::new(&path.value));
     let entries_of_path = std::env::split_paths(chosen.or(places.variable("PATH")).unwrap_or_default());
     let listed: Vec<_> = entries_of_path.map(|entry| directory_of(&entry, places)).collect();
-    let barred = policy.bounds.search_path.as_ref().map(|ceiling| {
+    let ceiling_refusal = policy.bounds.search_path.as_ref().map(|ceiling| {
         format!("the ceiling at {ceiling} does not list `path` in filesystem.toolchains. Ask the administrator")
     });
     let mut seen = BTreeSet::new();
@@ -39,14 +38,16 @@ pub fn find(finder: &mut Finder<'_>, policy: &Policy, places: &Places) {
     // The directories come first, because one's programs may be links into another.
     for directory in listed.iter().filter(|directory| directory.is_dir() && seen.insert(resolve(directory))) {
         let is_installed = finder.is_visible(&resolve(directory));
-        let outcome = finder.follow(directory).and_then(|real| match &barred {
+        let outcome = finder.follow(directory).and_then(|real| match &ceiling_refusal {
             Some(cause) if !finder.is_visible(&real) => Err(cause.clone()),
             _ => finder.show_directory(&real),
         });
         outcomes.push((directory, outcome, is_installed));
     }
-    for name in INSTALLATION_VARIABLES.iter().filter(|_| barred.is_none()) {
-        if let Some(top) = places.path_in(name).filter(|top| top.is_dir()) {
+    for name in INSTALLATION_VARIABLES {
+        if ceiling_refusal.is_none()
+            && let Some(top) = places.path_in(name).filter(|top| top.is_dir())
+        {
             // Without it the variable is still passed, so the tool fails and takes no other.
             let _ = finder.follow(&top.join("bin")).and_then(|real| finder.show_directory(&real));
             let _ = finder.follow(top);
@@ -57,7 +58,7 @@ pub fn find(finder: &mut Finder<'_>, policy: &Policy, places: &Places) {
         for (path, kind) in entries(directory) {
             let shown = match &outcome {
                 Err(cause) => Err(cause.clone()),
-                Ok(()) => show_entry(finder, &path, kind, is_own_scripts, barred.as_ref()),
+                Ok(()) => show_entry(finder, &path, kind, is_own_scripts, ceiling_refusal.as_ref()),
             };
             if let Err(cause) = shown
                 && is_program(&path)
@@ -95,13 +96,13 @@ fn show_entry(
     path: &Path,
     kind: FileType,
     is_own_script: bool,
-    barred: Option<&Refusal>,
+    ceiling_refusal: Option<&Refusal>,
 ) -> Result<(), Refusal> {
     let is_link = kind == FileType::Symlink;
     if (is_systems(path) && stays_in_system(path)) || !(is_link || is_own_script) || !is_program(path) {
         return Ok(());
     }
-    if let Some(cause) = barred {
+    if let Some(cause) = ceiling_refusal {
         let real = finder.follow(path)?;
         return if finder.is_visible(&real) { Ok(()) } else { Err(cause.clone()) };
     }
