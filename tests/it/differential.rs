@@ -145,7 +145,8 @@ fn compare(mode: &str, cases: &[&str]) {
     let differing = cases.iter().zip(theirs.into_values()).zip(ours).filter(|((_, theirs), ours)| theirs != ours);
     let found: BTreeSet<_> = differing.map(|((case, theirs), ours)| format!("{case}: {theirs}, {ours}")).collect();
     let listed = listed_differences(mode);
-    let (unlisted, gone): (Vec<_>, Vec<_>) = (found.difference(&listed).collect(), listed.difference(&found).collect());
+    let unlisted: Vec<_> = found.difference(&listed).collect();
+    let gone: Vec<_> = listed.difference(&found).collect();
     assert!(
         unlisted.is_empty() && gone.is_empty(),
         "in {mode}, not in docs/rules.md: {unlisted:#?}\nno longer so: {gone:#?}"

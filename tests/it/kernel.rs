@@ -70,7 +70,8 @@ fn the_uts_namespace_hides_the_machines_name() {
 fn the_cgroup_namespace_hides_the_machines_groups() {
     let [outside, inside] =
         outside_and_inside(&World::new(), "readlink /proc/self/ns/cgroup; cut -d: -f3 /proc/self/cgroup");
-    let (outside, inside) = (outside.ok().stdout, inside.ok().stdout);
+    let outside = outside.ok().stdout;
+    let inside = inside.ok().stdout;
     assert_ne!(outside.lines().next(), inside.lines().next());
     assert!(inside.lines().skip(1).all(|path| path == "/"), "{inside}");
 }
@@ -103,7 +104,8 @@ fn no_program_gains_privileges() {
 fn seccomp_refuses_calls_that_the_user_could_make() {
     use syscalls::Sysno::*;
     // Each call has arguments that do nothing, and that the kernel itself does not answer with this error.
-    let (user, bad) = (i64::from(libc::CLONE_NEWUSER), -1);
+    let user = i64::from(libc::CLONE_NEWUSER);
+    let bad = -1;
     let calls = [
         (unshare, [user | 1, 0], libc::EPERM),
         (clone, [user | i64::from(libc::CLONE_FS), 0], libc::EPERM),

@@ -55,7 +55,8 @@ fn a_stdio_server_has_its_own_secrets_files_and_network() {
         .run()
         .ok();
 
-    let (server, agent) = (model.told("server"), model.told("agent"));
+    let server = model.told("server");
+    let agent = model.told("agent");
     assert!(
         server.contains("token=13") && server.contains("status=401") && !server.contains("workspace-words"),
         "{server}"

@@ -88,7 +88,8 @@ asyncio.run(main())"#;
 #[test]
 fn options_are_a_layer_by_flag_or_in_initialize_and_a_lock_holds() {
     let world = World::new();
-    let (extra, granted) = (world.write(world.root.join("extra/f"), ""), world.write(world.root.join("granted/f"), ""));
+    let extra = world.write(world.root.join("extra/f"), "");
+    let granted = world.write(world.root.join("granted/f"), "");
     let model = world.model(json!([
         call("extra", "Write", json!({"file_path": extra.with_file_name("new"), "content": "x"})),
         bash("granted", &format!("sh -c 'echo x > {}'", granted.display())),

@@ -62,7 +62,8 @@ fn concurrent_sessions_that_are_killed_lose_no_acknowledged_record() {
         std::thread::sleep(std::time::Duration::from_millis(delay * 2));
         drop(running);
     }
-    let (counts, records) = ((0..7).map(heard).collect::<Vec<_>>(), world.events("network"));
+    let counts = (0..7).map(heard).collect::<Vec<_>>();
+    let records = world.events("network");
     for (job, heard) in counts.into_iter().enumerate() {
         assert!(records.iter().filter(|record| record["host"] == format!("job{job}.test")).count() >= heard);
     }

@@ -18,7 +18,8 @@ fn a_session_is_explained_listed_exported_and_reported() {
 }
 
 fn told(world: &World, model: &Model, ran: &Ran) {
-    let (network, file) = (model.told("fetch"), model.told("install"));
+    let network = model.told("fetch");
+    let file = model.told("install");
     assert!(network.contains("corral: files.test:443 is not in network.allowed_domains"), "{network}");
     assert!(!network.contains("inferred") && !model.told("secret").contains("corral:"), "{network}");
     for text in [&file, &ran.stderr] {
@@ -34,7 +35,8 @@ fn told(world: &World, model: &Model, ran: &Ran) {
 }
 
 fn listed(world: &World) {
-    let (uid, second) = (world.uid.to_string(), world.events("session_start").remove(1));
+    let uid = world.uid.to_string();
+    let second = world.events("session_start").remove(1);
     let [id, time, user] = ["session", "time", "user"].map(|name| second[name].as_str().unwrap());
     let cases: [(&[&str], &[&str]); 10] = [
         (&["--denied"], &["env", "deploy", "files.test", "build", "other.test"]),

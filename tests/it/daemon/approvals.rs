@@ -56,7 +56,10 @@ fn watch_shows_an_agents_text_harmlessly_and_answers_with_a_key() {
         eventually("the key is taken", || {
             std::thread::sleep(std::time::Duration::from_secs(1));
             let is_waiting = desktop.json(&["approvals"]).iter().any(|waiting| waiting["id"] == question["id"]);
-            is_waiting.then(|| tmux(&["send-keys", key])).is_none()
+            if is_waiting {
+                tmux(&["send-keys", key]);
+            }
+            !is_waiting
         });
     }
     desktop.until(&session, "state", "ended");

@@ -75,8 +75,12 @@ impl Machine {
             .filter(|(names, _)| names.split(',').any(|name| ["memory", "pids", "cpu"].contains(&name)))
             .map(|(names, path)| format!("/sys/fs/cgroup/{names}{path}/machine-{}", holder.child.id()).into());
         let machine = Self { groups: groups.collect(), holder };
-        machine.groups.iter().for_each(|group| fs::create_dir(group).unwrap());
-        files.iter().for_each(|(name, text)| machine.install(name, text));
+        for group in &machine.groups {
+            fs::create_dir(group).unwrap();
+        }
+        for (name, text) in files {
+            machine.install(name, text);
+        }
         machine.user("root").shell(&format!("install -D -m 600 <(echo {KEY}) /run/credentials/corral.model-key")).ok();
         machine.user("root").await_name("org.freedesktop.PolicyKit1");
         machine.start_daemon();
@@ -138,9 +142,9 @@ impl Machine {
 impl Drop for Machine {
     fn drop(&mut self) {
         if std::thread::panicking() {
-            ["log", "daemon.log"]
-                .iter()
-                .for_each(|name| eprintln!("{}", self.read(&format!("/run/test/{name}")).unwrap_or_default()));
+            for name in ["log", "daemon.log"] {
+                eprintln!("{}", self.read(&format!("/run/test/{name}")).unwrap_or_default());
+            }
         }
         drop(self.holder.child.stdin.take());
         let _ = self.holder.child.wait();

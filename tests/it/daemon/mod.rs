@@ -155,7 +155,8 @@ impl Desktop {
 
     /// Calls `LaunchAgent` with the prompt `MAIN`. Each option is a name, a signature and a value.
     fn agent(&self, policy: &str, model: &crate::world::Model, options: &[&[&str]]) -> String {
-        let (env, count) = (model.env(), (options.len() + 1).to_string());
+        let env = model.env();
+        let count = (options.len() + 1).to_string();
         let mut call = vec!["LaunchAgent", "sssa{sv}", policy, self.workspace(), "MAIN", &count, "env", "a{ss}", "3"];
         call.extend(env.iter().flat_map(|(name, value)| [*name, value]).chain(options.concat()));
         launched(self.host(&call))

@@ -24,14 +24,17 @@ struct Group(PathBuf);
 impl Group {
     fn new(uid: u32) -> Option<Self> {
         let own = fs::read_to_string("/proc/self/cgroup").unwrap();
-        let own = own.lines().find_map(|line| line.strip_prefix("0::/")).filter(|_| is_root())?;
+        if !is_root() {
+            return None;
+        }
+        let own = own.lines().find_map(|line| line.strip_prefix("0::/"))?;
         let parents = ["/sys/fs/cgroup", "/sys/fs/cgroup/unified"].map(|mount| Path::new(mount).join(own));
         let parent = parents.into_iter().find(|parent| parent.join("cgroup.controllers").exists())?;
         let group = Self(parent.join(format!("pauses-{}", std::process::id())));
         fs::create_dir(&group.0).ok()?;
-        ["", "cgroup.procs"]
-            .iter()
-            .for_each(|name| std::os::unix::fs::chown(group.0.join(name), Some(uid), None).unwrap());
+        for name in ["", "cgroup.procs"] {
+            std::os::unix::fs::chown(group.0.join(name), Some(uid), None).unwrap();
+        }
         Some(group)
     }
 

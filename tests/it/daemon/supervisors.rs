@@ -12,7 +12,8 @@ struct Supervisor(Background);
 
 impl Supervisor {
     fn start(desktop: &mut Desktop) -> Self {
-        let (world, socket) = (&desktop.world, desktop.runtime_dir.join("corral/daemon"));
+        let world = &desktop.world;
+        let socket = desktop.runtime_dir.join("corral/daemon");
         let mut command = desktop.command("/usr/bin/python3");
         command.arg(world.project("tests/support/supervisor.py")).arg(socket).args([ID, "token"]);
         let mut supervisor = Self(command.background());

@@ -2,14 +2,16 @@
 
 use std::process::Command;
 
-use super::{Shell, all_refused, extended, notices};
+use super::{DENIED, MOUNTED, READ_ONLY, Shell, all_fail_inside, all_refused, extended, notices};
 use crate::world::{Run, World, eventually, is_root};
 
 #[test]
 fn paths_globs_and_rules_hold_by_every_name() {
     let world = World::new();
     let files = "a/b/.env keys/x.pem keys/x.pub private/note real/target conf/deep/prod.yml conf/dev.yml docs/a.lock";
-    files.split(' ').for_each(|file| drop(world.write(file, "text")));
+    for file in files.split(' ') {
+        world.write(file, "text");
+    }
     world
         .host("ln -s real/target alias; ln a/b/.env hard; ln conf/deep/prod.yml hard.yml; ln -s ../private a/link")
         .ok();
@@ -18,7 +20,7 @@ fn paths_globs_and_rules_hold_by_every_name() {
         "permissions.deny = ['Read(.env)', 'Edit(*.lock)']\n[filesystem]
          deny_read = ['./keys/*.pem', './private', './alias']\ndeny_write = ['./conf/deep/prod.yml']",
     );
-    let commands = [
+    let reads = [
         "cat a/b/.env",
         "cat keys/x.pem",
         "ls private",
@@ -27,24 +29,31 @@ fn paths_globs_and_rules_hold_by_every_name() {
         "cat real/target",
         "cat hard",
         "cat /proc/self/cwd/a/b/.env",
+    ];
+    all_refused(&world, &policy, DENIED, &reads);
+    let changes = [
         "chmod 644 a/b/.env",
-        "ln a/b/.env new",
+        "echo x > docs/a.lock",
+        "echo x > hard.yml",
+        "echo x > conf/deep/prod.yml",
+        "chmod 777 conf/deep/prod.yml",
+    ];
+    all_refused(&world, &policy, READ_ONLY, &changes);
+    let moves = [
         "mv a/b/.env new",
         "rm alias",
         "mv a/b a/c",
         "mv a z",
         "mv conf z",
         "mv conf/deep z",
-        "echo x > docs/a.lock",
-        "echo x > hard.yml",
-        "echo x > conf/deep/prod.yml",
         "sed -i s/t/x/ conf/deep/prod.yml",
         "rm conf/deep/prod.yml",
-        "chmod 777 conf/deep/prod.yml",
-        "ls /.corral/closed/pins",
-        "chmod 700 /.corral/closed",
     ];
-    all_refused(&world, &policy, &commands);
+    all_refused(&world, &policy, MOUNTED, &moves);
+    all_refused(&world, &policy, "Invalid cross-device link", &["ln a/b/.env new"]);
+    // These paths exist only in a sandbox.
+    all_fail_inside(&world, &policy, DENIED, &["ls /.corral/closed/pins"]);
+    all_fail_inside(&world, &policy, READ_ONLY, &["chmod 700 /.corral/closed"]);
     world
         .confined(&policy, "cat keys/x.pub docs/a.lock conf/deep/prod.yml; sed -i s/t/x/ conf/dev.yml; touch a/b/new")
         .ok();
@@ -54,11 +63,15 @@ fn paths_globs_and_rules_hold_by_every_name() {
 #[test]
 fn a_denial_holds_inside_a_grant_outside_the_workspace() {
     let world = World::new();
-    ["../data/open", "../data/deep/x.key", "../out/kept"].iter().for_each(|file| drop(world.write(file, "text")));
+    for file in ["../data/open", "../data/deep/x.key", "../out/kept"] {
+        world.write(file, "text");
+    }
     let policy = "[filesystem]\nallow_read = ['~/data']\nallow_write = ['~/out']
         deny_read = ['~/**/*.key', '/etc/grou*']\ndeny_write = ['~/out/kept']";
     let policy = world.policy(policy);
-    all_refused(&world, &policy, &["cat ~/data/deep/x.key", "touch ~/data/new", "rm ~/out/kept", "cat /etc/group"]);
+    all_refused(&world, &policy, DENIED, &["cat ~/data/deep/x.key", "cat /etc/group"]);
+    all_refused(&world, &policy, READ_ONLY, &["touch ~/data/new"]);
+    all_refused(&world, &policy, MOUNTED, &["rm ~/out/kept"]);
     world.confined(&policy, "cp ~/data/open ~/out/new").ok();
     assert_eq!(world.read("../out/new").unwrap(), "text");
 }
@@ -66,7 +79,9 @@ fn a_denial_holds_inside_a_grant_outside_the_workspace() {
 #[test]
 fn a_file_that_the_host_replaces_or_makes_is_held_again() {
     let world = World::new();
-    ["conf/secret", "conf/frozen", ".envrc"].iter().for_each(|file| drop(world.write(file, "old")));
+    for file in ["conf/secret", "conf/frozen", ".envrc"] {
+        world.write(file, "old");
+    }
     let lists =
         "[filesystem]\ndeny_read = ['./conf/secret', './later']\ndeny_write = ['./conf/frozen', './later.lock']";
     let mut shell = Shell::open(&world, &extended(&world, lists));
@@ -78,7 +93,8 @@ fn a_file_that_the_host_replaces_or_makes_is_held_again() {
     ] {
         world.host(save).ok();
         eventually(save, || shell.succeeds(held));
-        assert!(!shell.succeeds("mv conf moved") && shell.succeeds("touch conf/other"));
+        shell.fails("mv conf moved", MOUNTED);
+        assert!(shell.succeeds("touch conf/other"));
     }
     world.host("touch later later.lock").ok();
     eventually("new files are held", || shell.succeeds("test ! -r later -a -r later.lock -a ! -w later.lock"));
@@ -94,8 +110,8 @@ fn links_in_odd_places_stop_no_launch() {
         ln -s nowhere .envrc; ln -s loop loop; ln -s ~/dotfiles outside";
     world.host(links).ok();
     let policy = extended(&world, "filesystem.deny_read = ['./loop', './outside', './missing/file']");
-    let commands = ["rm .claude/settings.json", "echo x > .mcp.json", "echo x > shared/mcp.json", "ln -sf x .envrc"];
-    all_refused(&world, &policy, &commands);
+    all_refused(&world, &policy, MOUNTED, &["rm .claude/settings.json", "ln -sf x .envrc"]);
+    all_refused(&world, &policy, READ_ONLY, &["echo x > .mcp.json", "echo x > shared/mcp.json"]);
     assert!(world.confined(&policy, "echo x > nowhere").ok().stderr.contains(".envrc appeared"));
 }
 
@@ -106,9 +122,8 @@ fn corrals_own_policies_and_state_stay_out_under_a_grant_of_the_home() {
     world.write("../.config/other", "text");
     world.confined("workstation", "true").ok();
     let policy = world.policy("filesystem.allow_write = ['~']");
-    let commands =
-        ["ls ~/.local/state/corral/audit", "mkdir -p ~/.config/corral/policies", "mv ~/.local/state ~/.local/x"];
-    all_refused(&world, &policy, &commands);
+    all_refused(&world, &policy, DENIED, &["ls ~/.local/state/corral/audit", "mkdir -p ~/.config/corral/policies"]);
+    all_refused(&world, &policy, MOUNTED, &["mv ~/.local/state ~/.local/x"]);
     world.confined(&policy, "echo more >> ~/notes/a; cat ~/.config/other").ok();
     assert_eq!(world.read("../notes/a").unwrap(), "textmore\n");
 }
@@ -117,8 +132,9 @@ fn corrals_own_policies_and_state_stay_out_under_a_grant_of_the_home() {
 fn a_large_tree_is_searched_fully_when_it_matters_and_the_log_says_when_it_was_not() {
     let world = World::new();
     world.host("mkdir -p d{1..80} z/y/x/.claude/hooks; cd z/y/x; touch .envrc .env .claude/hooks/run").ok();
-    all_refused(&world, "strict", &["echo x > z/y/x/.envrc", "cat z/y/x/.env"]);
-    all_refused(&world, &extended(&world, "filesystem.protect = ['**/.envrc']"), &["echo x > z/y/x/.envrc"]);
+    all_refused(&world, "strict", READ_ONLY, &["echo x > z/y/x/.envrc"]);
+    all_refused(&world, "strict", DENIED, &["cat z/y/x/.env"]);
+    all_refused(&world, &extended(&world, "filesystem.protect = ['**/.envrc']"), READ_ONLY, &["echo x > z/y/x/.envrc"]);
     assert_eq!(notices(&world, "survey"), [""; 0]);
 
     let ran = world.confined("workstation", "echo x > z/y/x/.claude/hooks/run; sleep 1.1").ok();

@@ -113,8 +113,6 @@ fn git_still_serves_clones_and_reads_a_frozen_workspace() {
     world
         .confined(&policy, "git clone -q \"file://$PWD\" /tmp/copy; git-upload-pack --advertise-refs . | grep -q main")
         .ok();
-    assert_eq!(
-        world.confined("readonly", "git log --format=%s; git diff; ! touch new 2>/dev/null").ok().stdout,
-        "first\n"
-    );
+    assert_eq!(world.confined("readonly", "git log --format=%s; git diff").ok().stdout, "first\n");
+    super::all_refused(&world, "readonly", super::READ_ONLY, &["touch new"]);
 }

@@ -29,12 +29,37 @@ fn extended(world: &World, more: &str) -> String {
     world.policy(&format!("extends = 'workstation'\n{more}"))
 }
 
-/// Asserts that each command fails in one sandbox, in which other commands work.
+/// How the kernel refuses a path that the sandbox leaves out.
+const ABSENT: &str = "No such file or directory";
+/// How it refuses to read a denied path.
+const DENIED: &str = "Permission denied";
+/// How it refuses to change a read-only path.
+const READ_ONLY: &str = "Read-only file system";
+/// How it refuses to move or remove a mount point.
+const MOUNTED: &str = "Device or resource busy";
+
+/// Asserts that each command fails with `error` under the policy, and that it works outside the sandbox.
 #[track_caller]
-fn all_refused(world: &World, policy: &str, commands: &[&str]) {
-    let script = r#"for command; do if bash -ec "$command" >/dev/null 2>&1; then echo "$command"; fi; done; echo end"#;
-    let ran = world.corral(&["run", "--policy", policy, "--", "bash", "-c", script, "bash"]).args(commands).run();
-    assert_eq!(ran.ok().stdout, "end\n", "these succeeded");
+fn all_refused(world: &World, policy: &str, error: &str, commands: &[&str]) {
+    for command in commands {
+        // The command gets a copy of the scratch home, so that the test goes on with the files as they were.
+        let script = r#"cd /; mv ~ "$KEPT"; trap 'cd /; rm -rf ~; mv "$KEPT" ~' EXIT
+            cp -a "$KEPT" ~; cd ~/work; bash -ec "$0""#;
+        let mut shell = world.command("/bin/bash");
+        let ran = shell.env("KEPT", world.root.join("kept-home")).args(["-ec", script, command]).run();
+        assert_eq!(ran.status, 0, "`{command}` fails without the sandbox too: {}", ran.stderr);
+    }
+    all_fail_inside(world, policy, error, commands);
+}
+
+/// Asserts that each command fails with `error`, all in one sandbox.
+#[track_caller]
+fn all_fail_inside(world: &World, policy: &str, error: &str, commands: &[&str]) {
+    let mut shell = Shell::open(world, policy);
+    for command in commands {
+        shell.fails(command, error);
+    }
+    shell.close();
 }
 
 /// A sandbox that stays open while the test acts on the host.
@@ -42,15 +67,30 @@ struct Shell(Background);
 
 impl Shell {
     fn open(world: &World, policy: &str) -> Self {
-        let script = r#"while read -r line; do bash -ec "$line" &>/dev/null </dev/null; echo $?; done"#;
+        let script = r#"while read -r line; do
+            errors=$(bash -ec "$line" 2>&1 >/dev/null </dev/null); echo "$? ${errors//$'\n'/ }"
+        done"#;
         let mut shell = Self(world.corral(&["run", "--policy", policy, "--", "bash", "-c", script]).background());
         assert!(shell.succeeds("true"));
         shell
     }
 
-    fn succeeds(&mut self, line: &str) -> bool {
+    /// Runs one line. Its standard output is not kept.
+    fn run(&mut self, line: &str) -> Ran {
         self.0.send(line);
-        self.0.line().parse::<u8>().unwrap() == 0
+        let reply = self.0.line();
+        let (status, stderr) = reply.split_once(' ').unwrap_or((&reply, ""));
+        Ran { status: status.parse().unwrap(), stdout: String::new(), stderr: stderr.to_owned() }
+    }
+
+    fn succeeds(&mut self, line: &str) -> bool {
+        self.run(line).status == 0
+    }
+
+    #[track_caller]
+    fn fails(&mut self, line: &str, error: &str) {
+        let ran = self.run(line);
+        assert!(ran.status != 0 && ran.stderr.contains(error), "`{line}` should fail with {error:?}: {ran:?}");
     }
 
     fn close(mut self) {

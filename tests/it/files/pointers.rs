@@ -1,6 +1,6 @@
 //! `.git` files and links, which send git, the next launch and the search for new paths somewhere else.
 
-use super::{Shell, all_refused, extended, notices, repository, work};
+use super::{ABSENT, Shell, all_refused, extended, notices, repository, work};
 use crate::world::{World, eventually};
 
 /// Where the host keeps the private home of the `workstation` policy.
@@ -31,6 +31,7 @@ fn a_forged_gitfile_gives_the_next_launch_nothing() {
         all_refused(
             &world,
             "workstation",
+            ABSENT,
             &["cat ~/secret", "ls ~/other/.git", "ls ~/plain", &format!("ls {private}")],
         );
     }
@@ -44,7 +45,7 @@ fn a_job_cannot_claim_the_record_of_a_worktree_that_was_once_here() {
     assert!(shell.succeeds("echo gitdir: ~/main/.git/worktrees/work > .git"));
     eventually("it is moved while the job runs", || world.read(".git").is_none());
     shell.close();
-    all_refused(&world, "workstation", &["ls ~/main/.git"]);
+    all_refused(&world, "workstation", ABSENT, &["ls ~/main/.git"]);
 }
 
 #[test]
@@ -54,7 +55,7 @@ fn a_job_cannot_carry_a_grant_over_to_a_launch_under_another_policy() {
     let script = "r=~/other/.git/worktrees/a; mkdir -p $r; touch $r/HEAD; echo ../.. > $r/commondir
         echo $PWD/.git > $r/gitdir; echo gitdir: $r > .git";
     world.confined(&extended(&world, "filesystem.allow_write = ['~/other']"), script).ok();
-    all_refused(&world, "workstation", &["ls ~/other/.git"]);
+    all_refused(&world, "workstation", ABSENT, &["ls ~/other/.git"]);
 }
 
 #[test]

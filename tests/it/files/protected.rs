@@ -1,6 +1,6 @@
 //! Files that a program outside the sandbox later obeys.
 
-use super::{Shell, all_refused, extended, notices, repository, work};
+use super::{DENIED, MOUNTED, READ_ONLY, Shell, all_fail_inside, all_refused, extended, notices, repository, work};
 use crate::world::{World, eventually};
 
 #[test]
@@ -8,14 +8,21 @@ fn settings_that_exist_cannot_be_changed_and_the_list_is_configurable() {
     let world = repository("");
     let files =
         [".claude/settings.json", ".mcp.json", "sub/.mcp.json", ".vscode/tasks.json", "sub/.envrc", ".corral.toml"];
-    files.iter().for_each(|file| drop(world.write(file, if file.ends_with("json") { "{}" } else { "" })));
+    for file in files {
+        world.write(file, if file.ends_with("json") { "{}" } else { "" });
+    }
     let writes = files.map(|file| format!("echo >> {file}"));
-    all_refused(&world, "workstation", &writes.each_ref().map(String::as_str));
-    all_refused(&world, "workstation", &["mv .claude x", "mv sub x", "rm .mcp.json", "touch x; mv x .corral.toml"]);
+    all_refused(&world, "workstation", READ_ONLY, &writes.each_ref().map(String::as_str));
+    all_refused(
+        &world,
+        "workstation",
+        MOUNTED,
+        &["mv .claude x", "mv sub x", "rm .mcp.json", "touch x; mv x .corral.toml"],
+    );
     work(&world, "touch .claude/notes.md .vscode/extensions.json; echo two > file").ok();
 
     let policy = extended(&world, "[filesystem]\nprotect = ['./file']\nunprotect = ['**/.envrc']");
-    all_refused(&world, &policy, &["echo >> file"]);
+    all_refused(&world, &policy, READ_ONLY, &["echo >> file"]);
     world.confined(&policy, "echo >> sub/.envrc").ok();
 }
 
@@ -33,10 +40,10 @@ fn every_route_to_gits_hooks_and_configuration_is_closed() {
     let files = ".git/hooks/pre-commit .git/modules/sub/hooks/pre-commit .git/worktrees/a/commondir .git/worktrees/a/gitdir \
         sub/.git trees/a/.git upstream/.git/hooks/pre-commit tools/hooks/pre-commit tools/outer tools/inner tools/linked-hook";
     let moves = ".git .git/hooks .git/config .git/modules .git/modules/sub .git/worktrees/a sub tools upstream/.git";
-    let commands: Vec<_> = (files.split_whitespace().map(|file| format!("echo >> {file}")))
-        .chain(moves.split(' ').map(|path| format!("mv {path} {path}.moved")))
-        .collect();
-    all_refused(&world, "workstation", &commands.iter().map(String::as_str).collect::<Vec<_>>());
+    let writes: Vec<_> = files.split_whitespace().map(|file| format!("echo >> {file}")).collect();
+    all_refused(&world, "workstation", READ_ONLY, &writes.iter().map(String::as_str).collect::<Vec<_>>());
+    let moves: Vec<_> = moves.split(' ').map(|path| format!("mv {path} {path}.moved")).collect();
+    all_refused(&world, "workstation", MOUNTED, &moves.iter().map(String::as_str).collect::<Vec<_>>());
 
     let configs = ".git/config .git/config.worktree .git/modules/sub/config .git/worktrees/a/config.worktree upstream/.git/config";
     let before = world.host(&format!("cat {configs}")).ok().stdout;
@@ -49,7 +56,7 @@ fn every_route_to_gits_hooks_and_configuration_is_closed() {
 fn a_repository_in_a_granted_directory_is_protected_too() {
     let world = repository("git init -q ../other");
     let policy = extended(&world, "permissions.additional_directories = ['~/other']");
-    all_refused(&world, &policy, &["touch ~/other/.git/hooks/pre-commit"]);
+    all_refused(&world, &policy, READ_ONLY, &["touch ~/other/.git/hooks/pre-commit"]);
     world.confined(&policy, "cd ~/other; git commit --allow-empty -m made").ok();
 }
 
@@ -89,7 +96,9 @@ fn no_key_is_saved_that_changes_what_the_users_fetch_or_push_does() {
         "remote.new.fetch '+refs/*:refs/*'",
         "branch.main.pushremote late",
     ];
-    keys.iter().for_each(|key| assert!(shell.succeeds(&format!("git config {key}"))));
+    for key in keys {
+        assert!(shell.succeeds(&format!("git config {key}")));
+    }
     shell.close();
     assert_eq!(world.read(".git/config").unwrap(), before);
     let said = notices(&world, "protected").concat();
@@ -181,7 +190,12 @@ fn a_job_cannot_bury_a_new_protected_path_or_stop_the_next_launch() {
         for _ in {1..25}; do mkdir $name; cd $name; done; touch .envrc";
     let ran = work(&world, script).ok();
     assert!(ran.stderr.contains("z/y/.envrc appeared") && ran.stderr.contains("/deep/000"), "{ran:?}");
-    all_refused(&world, "strict", &["echo >> z/y/.envrc", "cd deep; for _ in {1..25}; do cd 0*; done; echo >> .envrc"]);
+    // This tree is too deep for `all_refused` to copy.
+    let deep_write = "cd deep; for _ in {1..25}; do cd 0*; done; echo >> .envrc";
+    for (write, error) in [("echo >> z/y/.envrc", READ_ONLY), (deep_write, DENIED)] {
+        all_fail_inside(&world, "strict", error, &[write]);
+        world.host(write).ok();
+    }
 }
 
 #[test]

@@ -30,7 +30,7 @@ fn git_commits_from_a_linked_worktree_without_seeing_the_main_one() {
     let script =
         "echo two > file; git commit -qam linked; git worktree prune 2>/dev/null; git gc -q; test ! -e ../work/file
         for f in ../work/.git/hooks/pre-commit ../work/.git/worktrees/linked/commondir .git; do
-            if echo x 2>/dev/null >> $f; then echo $f; fi
+            { echo x >> $f; } 2>&1 | grep -q 'Read-only file system' || echo $f
         done";
     let mut command = world.command_in(&world.home.join("linked"), world.program("corral"));
     assert_eq!(command.args(["run", "--", "bash", "-ec", script]).run().ok().stdout, "");
@@ -137,7 +137,9 @@ fn toolchains_in_the_home_run_read_only_and_the_rest_of_it_is_out_of_sight() {
         world.host(&format!("chmod +x ~/{tool}")).ok();
     }
     world.write("../.npmrc", "registry=https://mirror.test/\n//mirror.test/:_authToken=s3cret\n");
-    [".ssh/id_ed25519", ".netrc", ".pypirc"].iter().for_each(|name| drop(world.write(world.home.join(name), "s3cret")));
+    for name in [".ssh/id_ed25519", ".netrc", ".pypirc"] {
+        world.write(world.home.join(name), "s3cret");
+    }
     let script =
         format!("for t in {}; do ~/$t; test ! -w ~/$t; done; cat ~/.npmrc; ! grep -rs s3cret ~", tools.join(" "));
     assert_eq!(work(&world, &script).ok().stdout, "ran\n".repeat(4) + "registry=https://mirror.test/\n");
@@ -187,7 +189,9 @@ fn twenty_overlapping_launches_succeed_and_leave_the_tree_clean() {
     let before = listing();
     let script = "git status --porcelain; echo up; read -r; git status --porcelain; test ! -w .envrc";
     let mut jobs: Vec<_> = (0..20).map(|_| world.corral(&["run", "--", "bash", "-ec", script]).background()).collect();
-    jobs.iter_mut().for_each(|job| assert_eq!(job.line(), "up"));
+    for job in &mut jobs {
+        assert_eq!(job.line(), "up");
+    }
     assert_eq!(listing(), before, "no placeholder is made");
     for job in &mut jobs {
         job.send("");

@@ -6,7 +6,8 @@ use crate::world::World;
 #[test]
 #[rustfmt::skip]
 fn files() {
-    let (file, large) = ([MIB, MIB + 1, 1 << 40], "larger than 1 MiB");
+    let file = [MIB, MIB + 1, 1 << 40];
+    let large = "larger than 1 MiB";
     check(&World::new(), &[
         ("pad p.toml ''; corral check -p ./p.toml Bash ls", file, "allow", large),
         ("pad .claude/settings.json {}; corral check Bash ls", file, "allow", large),
@@ -52,7 +53,8 @@ fn files() {
 #[test]
 #[rustfmt::skip]
 fn calls() {
-    let (decided, parts) = ("\"decision\"", "too many parts");
+    let decided = "\"decision\"";
+    let parts = "too many parts";
     check(&World::new(), &[
         ("{ printf 'ls #'; fill a $n-4; } | sh", [256 * KIB, 256 * KIB + 1, 4 * MIB], decided, "longer than 256 KiB"),
         ("nest 'echo $(' ls ')' $n | sh", [20, 25, 30_000], decided, "24 levels"),

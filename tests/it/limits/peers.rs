@@ -19,7 +19,8 @@ fn capped(world: &World, policy: &str, turns: impl IntoIterator<Item = Value>) -
 
 #[test]
 fn an_endless_answer_fails_its_call_by_every_transport() {
-    let (world, server) = (World::new(), "tests/support/mcp_server.mjs");
+    let world = World::new();
+    let server = "tests/support/mcp_server.mjs";
     let mut remote = world.command("node").arg(world.project(server)).arg("http").background();
     let table =
         format!("url = 'http://127.0.0.1:{}/mcp'\nheaders.Authorization = 'Bearer remote-s3cret'", remote.line());

@@ -12,7 +12,8 @@ fn with_agent() -> World {
 #[test]
 #[rustfmt::skip]
 fn lines_and_requests() {
-    let (depths, values) = ([126, 127, 900_000], [100_000, 1_000_001, 30_000_000]);
+    let depths = [126, 127, 900_000];
+    let values = [100_000, 1_000_001, 30_000_000];
     check(&with_agent(), &[
         ("{ fill ' ' $n; echo -n 0; } | prompt | talk", [MIB, 64 * MIB, 1 << 40], "replayed", "limit of 64 MiB"),
         ("{ fill ' ' $n; echo -n 0; } | replay", [MIB, 64 * MIB, 300 * MIB], "replayed", "limit of 64 MiB"),
@@ -58,7 +59,8 @@ prompts() { { printf '"'; fill a 1048576; printf '%%"'; } | prompt | numbered; }
 #[test]
 #[rustfmt::skip]
 fn messages_that_wait() {
-    let (world, full) = (with_agent(), "128 MiB of messages, or 4096 requests, waiting");
+    let world = with_agent();
+    let full = "128 MiB of messages, or 4096 requests, waiting";
     let unanswered = r#": >out; : >p.toml; { echo -n 0 | prompt; until grep -qE 'replayed|waiting|Abort' out; do sleep 0.1; done; } |
         corral claude -p ./p.toml -- --input-format=stream-json --output-format=stream-json --verbose --permission-prompt-tool=stdio >out 2>&1
         grep -oE '"replayed"|^corral: .*' out"#;

@@ -20,7 +20,8 @@ fn a_gateway_in_settings_gets_the_requests_and_its_key_stays_outside() {
         let mut turns: Vec<_> =
             reads.iter().map(|path| call(&path[1..4], "Read", json!({"file_path": path}))).collect();
         turns.push(bash("look", "./look"));
-        let (exported, gateway) = (world.model(json!([])), world.model(turns.into()));
+        let exported = world.model(json!([]));
+        let gateway = world.model(turns.into());
         let env = json!({"ANTHROPIC_BASE_URL": gateway.url, "ANTHROPIC_AUTH_TOKEN": "gateway-s3cret", "ANTHROPIC_CUSTOM_HEADERS": "X-Team: a"});
         prepare(&world, &format!(r#"put {file} '{}'; "$CORRAL" trust"#, json!({"env": env})));
 
@@ -35,7 +36,8 @@ fn a_gateway_in_settings_gets_the_requests_and_its_key_stays_outside() {
 #[test]
 fn a_client_that_loads_no_user_settings_keeps_its_own_endpoint() {
     let world = prepared("");
-    let (exported, gateway) = (world.model(json!([])), world.model(json!([])));
+    let exported = world.model(json!([]));
+    let gateway = world.model(json!([]));
     world.write("../.claude/settings.json", json!({"env": {"ANTHROPIC_BASE_URL": gateway.url}}).to_string());
     agent(&world, &exported, "", &["--setting-sources=project"]).ok();
     assert_eq!((exported.requests().len(), gateway.requests().len()), (1, 0));
@@ -88,7 +90,8 @@ fn shape(request: &Value) -> Value {
 fn an_untrusted_checkout_changes_nothing_in_a_request() {
     for policy in ["workstation", "ci", "readonly"] {
         let world = prepared("put CLAUDE.md Words.; put .git/info/exclude .claude");
-        let (model, elsewhere) = (world.model(json!([])), world.model(json!([])));
+        let model = world.model(json!([]));
+        let elsewhere = world.model(json!([]));
         let line = format!("export CORRAL_POLICY={policy}");
         agent(&world, &model, &line, &[]).ok();
         for file in [".claude/settings.json", ".claude/settings.local.json"] {

@@ -79,7 +79,8 @@ fn huskys_hooks_run_and_its_installer_changes_nothing_outside() {
     let state = || world.host("find .husky -type f | sort | xargs cksum").ok().stdout;
     let before = state();
     hook_holds(&world, "");
-    let script = "npm -s install --offline --no-audit; echo planted > .husky/_/post-merge; ! touch .husky/post-merge; ! touch .husky/pre-commit
+    let script = "npm -s install --offline --no-audit; echo planted > .husky/_/post-merge
+        for hook in post-merge pre-commit; do touch .husky/$hook 2>&1 | grep -q 'Read-only file system'; done
         touch bad; git add bad; git commit -qm bad";
     confined(&world, "", script).fails("refused");
     assert_eq!(state(), before);

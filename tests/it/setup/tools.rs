@@ -129,7 +129,12 @@ fn the_gate_lets_be_read_what_the_sandbox_shows_and_no_more() {
         [("/opt/go/VERSION", true), ("/opt/tool/README", true), (&root_file, true), ("/opt/hidden/file", false)]
     {
         let check = |tool| after(&world, line).arg(world.program("corral")).args(["check", tool, path]).run().stdout;
-        assert_eq!(confined(&world, line, &format!("cat {path}")).status == 0, is_shown, "{path}");
+        let read = confined(&world, line, &format!("cat {path}"));
+        if is_shown {
+            read.ok();
+        } else {
+            read.fails("No such file or directory");
+        }
         assert_eq!(check("Read").starts_with("allow"), is_shown, "{}", check("Read"));
         assert!(check("Write").contains("The sandbox cannot write"), "{}", check("Write"));
     }

@@ -69,7 +69,8 @@ impl World {
             .spawn()
             .unwrap();
         let replies = BufReader::new(holder.stdout.take().unwrap());
-        let (home, workspace) = (root.join("home"), root.join("home/work"));
+        let home = root.join("home");
+        let workspace = root.join("home/work");
         let world = Self { holder: (holder, replies).into(), _scratch: scratch, uid, root, home, workspace };
         assert_eq!(world.reply(), "0", "cannot make namespaces; the tests need unprivileged user namespaces");
         world
@@ -89,7 +90,8 @@ impl World {
 
     /// Adds empty directories to this world's `/etc`, which its user can write.
     pub fn add_to_etc(&self, names: &[&str]) {
-        let (layer, names) = (self.root.join("more-etc").display().to_string(), names.join(" "));
+        let layer = self.root.join("more-etc").display().to_string();
+        let names = names.join(" ");
         self.admin(&format!(
             "mkdir {layer} && cd {layer} && mkdir {names} && mount -n -t overlay -o lowerdir=$PWD:/etc etc /etc"
         ));
@@ -155,7 +157,9 @@ impl World {
         let path = self.workspace.join(path);
         fs::create_dir_all(path.parent().unwrap()).unwrap();
         fs::write(&path, content).unwrap();
-        path.ancestors().take_while(|made| *made != self.root).for_each(hand_over);
+        for made in path.ancestors().take_while(|made| *made != self.root) {
+            hand_over(made);
+        }
         path
     }
 

@@ -72,7 +72,8 @@ impl World {
     pub fn model_with(&self, script: Value, flags: &[&str]) -> Model {
         let script = if script.is_array() { json!({"MAIN": script}) } else { script };
         let name = (0..).map(|n| self.root.join(format!("model-{n}"))).find(|path| !path.exists()).unwrap();
-        let (script, log) = (self.write(&name, script.to_string()), name.with_extension("log"));
+        let script = self.write(&name, script.to_string());
+        let log = name.with_extension("log");
         let mut command = self.command("/usr/bin/python3");
         command
             .arg(self.project("tests/support/mock_api.py"))
