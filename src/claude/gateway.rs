@@ -37,13 +37,6 @@ const ROUTE: [&str; 10] = [
     "SSL_CERT_DIR",
 ];
 
-/// The file of these settings, if it holds a credential for the model. No sandbox may read that.
-pub fn credential_file(settings: &layers::Settings) -> Option<PathBuf> {
-    let is_credential =
-        |(name, value): (&str, String)| MODEL_VARIABLES.contains(&name) && name != ADDRESS && !value.is_empty();
-    (settings.name.starts_with('/') && settings.variables().any(is_credential)).then(|| resolve(settings.name.as_ref()))
-}
-
 /// What settings say of the way to the model, besides their variables.
 #[derive(Debug, Default)]
 pub struct Gateway {
@@ -72,7 +65,7 @@ pub fn apply(env: &mut Environment, layered: &Layered, places: &Places, options:
     // The host of an SDK program can say that it alone chooses.
     let is_hosts_choice = env.get("CLAUDE_CODE_PROVIDER_MANAGED_BY_HOST").is_some_and(is_on);
     for settings in all_settings(layered, places, options)? {
-        gateway.credential_files.extend(credential_file(&settings));
+        gateway.credential_files.extend(layers::Settings::credential_file(&settings));
         let file = &settings.name;
         let standing = settings.standing;
         if standing != Standing::Untrusted {

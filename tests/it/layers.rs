@@ -1,6 +1,6 @@
 //! The workspace's structure, as docs/architecture.md gives it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::path::{Path, PathBuf};
 
@@ -69,4 +69,43 @@ fn the_policy_crate_has_no_processes_and_no_network() {
         }
         assert_eq!(text.matches("corral_sandbox").count(), text.matches("corral_sandbox::paths").count());
     }
+}
+
+/// The files and directories in `directory` that the one called `name` imports from.
+fn imported_siblings(directory: &Path, name: &str, siblings: &BTreeSet<String>) -> BTreeSet<String> {
+    let mut imported = BTreeSet::new();
+    for file in [sources(directory.join(name)), sources(directory.join(format!("{name}.rs")))].concat() {
+        let Ok(text) = fs::read_to_string(&file) else { continue };
+        let depth = file.strip_prefix(directory).unwrap().iter().count() - usize::from(file.ends_with("mod.rs"));
+        let start = format!("\nuse {}", "super::".repeat(depth));
+        for import in text.split(&start).skip(1).filter_map(|rest| rest.split(';').next()) {
+            let names = import.trim_start_matches('{').split(',').filter_map(|path| path.trim().split("::").next());
+            let count = if import.starts_with('{') { usize::MAX } else { 1 };
+            imported.extend(names.take(count).filter(|name| siblings.contains(*name)).map(str::to_owned));
+        }
+    }
+    imported
+}
+
+#[test]
+fn the_files_of_a_module_import_each_other_in_no_cycle() {
+    let files = ["src", "crates"].into_iter().flat_map(|root| sources(Path::new(PROJECT).join(root)));
+    let directories: BTreeSet<_> = files.map(|file| file.parent().unwrap().to_owned()).collect();
+    let mut imports = 0;
+    for directory in directories {
+        let stem = |entry: fs::DirEntry| entry.path().file_stem().unwrap().to_str().unwrap().to_owned();
+        let names: BTreeSet<_> = fs::read_dir(&directory).unwrap().flatten().map(stem).collect();
+        let mut left: BTreeMap<_, _> =
+            names.iter().map(|name| (name, imported_siblings(&directory, name, &names))).collect();
+        left.retain(|name, _| !["mod", "lib"].contains(&name.as_str()));
+        imports += left.values().map(BTreeSet::len).sum::<usize>();
+        while let Some(name) = names
+            .iter()
+            .find(|name| left.get(name).is_some_and(|imported| imported.iter().all(|other| !left.contains_key(other))))
+        {
+            left.remove(name);
+        }
+        assert!(left.is_empty(), "a cycle in {}: {left:?}", directory.display());
+    }
+    assert!(imports > 100, "{imports}");
 }

@@ -78,6 +78,17 @@ impl Settings {
         let members = self.value["env"].as_object().into_iter().flatten().filter(|(_, value)| !value.is_null());
         members.map(|(name, value)| (name.as_str(), value.as_str().map_or_else(|| value.to_string(), str::to_owned)))
     }
+
+    /// Their file, if it holds a credential for the model. No sandbox may read that.
+    pub fn credential_file(&self) -> Option<PathBuf> {
+        let is_credential = |(name, value): (&str, String)| {
+            crate::planner::MODEL_VARIABLES.contains(&name) && name != "ANTHROPIC_BASE_URL" && !value.is_empty()
+        };
+        if !self.name.starts_with('/') || !self.variables().any(is_credential) {
+            return None;
+        }
+        Some(crate::paths::resolve(self.name.as_ref()))
+    }
 }
 
 impl Layered {
@@ -98,7 +109,7 @@ impl Layered {
 pub fn effective(sources: &Sources, places: &Places, options: &Value) -> Result<Layered, Error> {
     let mut layered = revised(sources, places, options, History::default())?;
     setup::find(&mut layered.policy, places, &mut layered.notes);
-    layered.policy.setup.credentials.extend(layered.settings.iter().filter_map(super::gateway::credential_file));
+    layered.policy.setup.credentials.extend(layered.settings.iter().filter_map(Settings::credential_file));
     Ok(layered)
 }
 

@@ -13,7 +13,6 @@ mod model_relay;
 mod options;
 mod relay;
 mod servers;
-mod steering;
 mod stub_variables;
 mod users_files;
 

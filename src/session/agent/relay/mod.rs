@@ -9,6 +9,7 @@ mod input;
 mod machine;
 mod mentions;
 mod printer;
+mod steering;
 mod wire;
 
 use std::io::{self, IsTerminal};
@@ -20,7 +21,7 @@ use std::rc::Rc;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
 use tokio::task::spawn_local;
 
-pub use self::driver::Relay;
+use self::driver::Relay;
 pub use self::input::Opening;
 use self::machine::{Event, Machine, Settings};
 use self::printer::Printer;
@@ -81,7 +82,7 @@ pub async fn run(
     }
     let reader = spawn_local(relay.clone().read_cli(output));
     let diagnostics = spawn_local(pass_on_errors(errors, filter_if(io::stderr().is_terminal())));
-    orders::obey(session, Some(super::steering::through(relay.clone())));
+    orders::obey(session, Some(steering::through(relay.clone())));
 
     let ending = lifetime::wait(session, &agent.enclosure, &process, None).await;
     session.sandboxes.each(crate::sandbox::Sandbox::end);

@@ -2,7 +2,7 @@
 #![no_main]
 
 #[expect(dead_code, reason = "only the parser is fuzzed")]
-#[path = "../../../src/proxy/socks.rs"]
+#[path = "../../src/proxy/socks.rs"]
 mod socks;
 
 /// What `socks` takes from the root crate.

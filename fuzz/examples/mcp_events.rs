@@ -2,7 +2,7 @@
 #![no_main]
 
 #[expect(dead_code, reason = "only the parser is fuzzed")]
-#[path = "../../../src/mcp/events.rs"]
+#[path = "../../src/mcp/events.rs"]
 mod events;
 
 /// What `events` takes from the root crate.

@@ -2,7 +2,7 @@
 #![no_main]
 
 #[expect(dead_code, reason = "only the parser is fuzzed")]
-#[path = "../../../src/proxy/dns.rs"]
+#[path = "../../src/proxy/dns.rs"]
 mod dns;
 
 use std::net::Ipv4Addr;

@@ -2,11 +2,11 @@
 #![no_main]
 #![expect(dead_code, reason = "only the parser is fuzzed")]
 
-#[path = "../../../src/git/config.rs"]
+#[path = "../../src/git/config.rs"]
 pub mod config;
-#[path = "../../../src/overlay/git/hash.rs"]
+#[path = "../../src/overlay/git/hash.rs"]
 mod hash;
-#[path = "../../../src/overlay/git/index.rs"]
+#[path = "../../src/overlay/git/index.rs"]
 mod index;
 
 /// What `hash` takes from the root crate to look at a repository. There is none here.

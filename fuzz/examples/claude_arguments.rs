@@ -2,7 +2,7 @@
 #![no_main]
 
 #[expect(dead_code, reason = "only the parser is fuzzed")]
-#[path = "../../../src/claude/arguments.rs"]
+#[path = "../../src/claude/arguments.rs"]
 mod arguments;
 
 use corral_audit::printing;

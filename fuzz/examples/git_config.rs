@@ -2,7 +2,7 @@
 #![no_main]
 
 #[expect(dead_code, reason = "only the parser is fuzzed")]
-#[path = "../../../src/git/config.rs"]
+#[path = "../../src/git/config.rs"]
 mod config;
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {

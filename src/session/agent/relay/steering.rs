@@ -4,8 +4,8 @@ use std::rc::Rc;
 
 use serde_json::Value;
 
-use super::super::orders::{Steer, Steering};
-use super::relay::Relay;
+use super::super::super::orders::{Steer, Steering};
+use super::driver::Relay;
 
 pub fn through(relay: Rc<Relay>) -> Steering {
     Rc::new(move |steer| {
