@@ -18,7 +18,7 @@ impl Step<'_> {
             return Ok(());
         }
         let share = self.state.clients_backlog.admit(size)?;
-        self.enqueue(Queued::Message(message, Some(share)));
+        self.enqueue(Queued::Message(message.into(), Some(share)));
         Ok(())
     }
 
@@ -41,7 +41,7 @@ impl Step<'_> {
             return;
         }
         match self.state.inbox.pop_front() {
-            Some(Queued::Message(message, share)) => self.pass_on(message, share),
+            Some(Queued::Message(message, share)) => self.pass_on(*message, share),
             Some(Queued::EndOfInput) => {
                 self.state.progress.input_ended = true;
                 self.close_if_done();

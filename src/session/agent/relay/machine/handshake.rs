@@ -10,7 +10,7 @@ use crate::printing::abridged;
 impl Step<'_> {
     pub(super) fn start(&mut self, mut initialize: Initialize, first: Option<ClientMessage>) {
         if let Some(message) = first {
-            self.state.inbox.push_back(Queued::Message(message, None));
+            self.state.inbox.push_back(Queued::Message(message.into(), None));
         }
         if !self.state.settings.has_client {
             self.state.sent_to_client.end();

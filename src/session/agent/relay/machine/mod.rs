@@ -76,7 +76,7 @@ struct Handshake {
 }
 
 enum Queued {
-    Message(ClientMessage, Option<Share>),
+    Message(Box<ClientMessage>, Option<Share>),
     EndOfInput,
 }
 
