@@ -7,7 +7,6 @@ use std::path::PathBuf;
 use serde_json::Value;
 
 use super::layers::{self, Layered, Project, Standing};
-use crate::paths::resolve;
 use crate::planner::{Environment, MODEL_VARIABLES};
 use crate::policy::{Error, Places, Source, Trust};
 
@@ -65,7 +64,7 @@ pub fn apply(env: &mut Environment, layered: &Layered, places: &Places, options:
     // The host of an SDK program can say that it alone chooses.
     let is_hosts_choice = env.get("CLAUDE_CODE_PROVIDER_MANAGED_BY_HOST").is_some_and(is_on);
     for settings in all_settings(layered, places, options)? {
-        gateway.credential_files.extend(layers::Settings::credential_file(&settings));
+        gateway.credential_files.extend(settings.credential_file());
         let file = &settings.name;
         let standing = settings.standing;
         if standing != Standing::Untrusted {

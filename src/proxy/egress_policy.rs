@@ -21,7 +21,7 @@ pub struct Rules {
 
 /// A person's word on an unlisted host.
 #[derive(Clone, Debug)]
-pub struct Consent {
+pub struct HostDecision {
     pub allowed: bool,
     pub decided_by: Decider,
     pub approver: Option<String>,
@@ -39,7 +39,7 @@ pub trait EgressPolicy: 'static {
     /// Puts an event into the log. A connection that could not be recorded is not made.
     fn record(&self, event: audit::Network) -> io::Result<()>;
     /// Asks a person. `denial` is recorded if the future is dropped first, or the session ends.
-    fn ask(&self, host: &Host, port: u16, denial: audit::Network) -> impl Future<Output = Consent>;
+    fn ask(&self, host: &Host, port: u16, denial: audit::Network) -> impl Future<Output = HostDecision>;
     /// Returns when other rules have come into force.
     fn rules_changed(&self) -> impl Future<Output = ()>;
 }

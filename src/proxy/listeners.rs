@@ -76,7 +76,7 @@ impl Traffic {
     }
 }
 
-pub fn open_doors(egress_policy: impl EgressPolicy) -> io::Result<Traffic> {
+pub fn open_listeners(egress_policy: impl EgressPolicy) -> io::Result<Traffic> {
     let network = &egress_policy.rules().network;
     let listeners = Rc::new(Listeners {
         egress_policy,

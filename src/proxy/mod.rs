@@ -19,6 +19,6 @@ mod upstream;
 
 pub use self::client::collect;
 pub use self::egress::{objection, ruling};
-pub use self::egress_policy::{Consent, EgressPolicy, Rules};
-pub use self::listeners::{Traffic, accept_each, open_doors, proxy_variables};
+pub use self::egress_policy::{EgressPolicy, HostDecision, Rules};
+pub use self::listeners::{Traffic, accept_each, open_listeners, proxy_variables};
 pub use self::upstream::Upstream;

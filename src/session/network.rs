@@ -18,7 +18,7 @@ use crate::audit::{self, Decider, Event, Outcome};
 use crate::authority::Choice;
 use crate::planner::Environment;
 use crate::policy::{Policy, Sourced, Unlisted};
-use crate::proxy::{self, Consent, EgressPolicy, Rules, Traffic, Upstream};
+use crate::proxy::{self, EgressPolicy, HostDecision, Rules, Traffic, Upstream};
 use crate::rule::Host;
 use crate::sandbox::{Sandbox, SocketKind};
 
@@ -43,10 +43,10 @@ impl Network {
 pub struct Answers(RefCell<HashMap<(Host, u16), Answer>>);
 
 /// Empty while the question is open.
-type Answer = Rc<OnceCell<Consent>>;
+type Answer = Rc<OnceCell<HostDecision>>;
 
 impl Answers {
-    pub fn set(&self, host: Host, port: u16, consent: Consent) {
+    pub fn set(&self, host: Host, port: u16, consent: HostDecision) {
         self.0.borrow_mut().insert((host, port), Rc::new(consent.into()));
     }
 
@@ -128,7 +128,7 @@ pub fn attach(session: &Rc<Session>, sandbox: &Rc<Sandbox>, role: SandboxRole) -
     let policy = session.policy();
     let rules = (policy.clone(), Rc::new(role.rules(&policy))).into();
     let session_egress = SessionEgress { session: session.clone(), sandbox: Rc::downgrade(sandbox), role, rules };
-    proxy::open_doors(session_egress).map_err(Error::system("connect the sandbox's network"))
+    proxy::open_listeners(session_egress).map_err(Error::system("connect the sandbox's network"))
 }
 
 impl EgressPolicy for SessionEgress {
@@ -164,7 +164,7 @@ impl EgressPolicy for SessionEgress {
         Err(refusal)
     }
 
-    async fn ask(&self, host: &Host, port: u16, mut denial: audit::Network) -> Consent {
+    async fn ask(&self, host: &Host, port: u16, mut denial: audit::Network) -> HostDecision {
         self.attribute(&mut denial);
         self.session.log.await_answer(&Event::Network(denial), self.consent(host, port)).await
     }
@@ -181,9 +181,9 @@ impl SessionEgress {
     }
 
     /// Connections that wait at the same time share one question.
-    async fn consent(&self, host: &Host, port: u16) -> Consent {
+    async fn consent(&self, host: &Host, port: u16) -> HostDecision {
         let Some(answer) = self.session.network.answers.entry(host, port) else {
-            return Consent { allowed: false, decided_by: Decider::Nobody, approver: None };
+            return HostDecision { allowed: false, decided_by: Decider::Nobody, approver: None };
         };
         let ask = async || {
             let question = Question {
@@ -193,7 +193,11 @@ impl SessionEgress {
                 ..Question::default()
             };
             let answer = self.session.ask_approvers(&question).await;
-            Consent { allowed: answer.choice != Choice::Deny, decided_by: answer.decided_by, approver: answer.approver }
+            HostDecision {
+                allowed: answer.choice != Choice::Deny,
+                decided_by: answer.decided_by,
+                approver: answer.approver,
+            }
         };
         answer.get_or_init(ask).await.clone()
     }

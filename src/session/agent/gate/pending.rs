@@ -10,7 +10,7 @@ use crate::authority::Choice;
 use crate::claude::protocol::{HookDecision, OptionChange, PermissionResult, ToolCall};
 use crate::engine::{self, Basis, Verdict};
 use crate::policy::{Approver, Classifier, Mode};
-use crate::proxy::Consent;
+use crate::proxy::HostDecision;
 use crate::rule::Host;
 use crate::session::approvals::{Answer, Question};
 
@@ -321,8 +321,11 @@ impl PendingCall {
                 if let Some(url) = call.url()
                     && let Some(Ok(host)) = url.host_str().map(Host::parse)
                 {
-                    let consent =
-                        Consent { allowed: true, decided_by: record.decided_by, approver: record.approver.clone() };
+                    let consent = HostDecision {
+                        allowed: true,
+                        decided_by: record.decided_by,
+                        approver: record.approver.clone(),
+                    };
                     gate.add_effect(Effect::AllowHost { host, port: url.port().unwrap_or(443), consent });
                 }
             }

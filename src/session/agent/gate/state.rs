@@ -16,7 +16,7 @@ use crate::engine::{Basis, Call, Decision, Engine, Facts, Verdict};
 use crate::planner::AGENT_STATE;
 use crate::policy::{McpMode, Mode, Policy, word};
 use crate::printing::abridged;
-use crate::proxy::Consent;
+use crate::proxy::HostDecision;
 use crate::rule::agent_paths::as_agent_reads;
 use crate::rule::{Host, Tool, mangled};
 use crate::session::agent::cli::mode_for_cli;
@@ -59,7 +59,7 @@ pub enum Effect {
     AllowHost {
         host: Host,
         port: u16,
-        consent: Consent,
+        consent: HostDecision,
     },
 }
 
