@@ -19,7 +19,6 @@ from pathlib import Path
 
 PROJECT = Path(__file__).resolve().parent.parent
 USER = 4242
-PROGRAMS = ("corral", "corrald", "corral-claude", "corral-sandbox")
 
 Command = Sequence[str | Path]
 
@@ -114,8 +113,9 @@ class Rig:
         root.chmod(0o755)
         for directory in (self.home, self.project, root / "bin", root / "state"):
             directory.mkdir()
-        for name in PROGRAMS:
-            shutil.copy(programs / name, root / "bin")
+        for program in programs.glob("corral*"):
+            if not program.suffix:
+                shutil.copy(program, root / "bin")
         # The checkout may be somewhere that the user cannot reach.
         self.admin("mount", "--bind", PROJECT, self.project)
         self.admin("mount", "--bind", root / "bin", "/usr/local/bin")

@@ -287,9 +287,11 @@ fn is_same(a: &Sources, b: &Sources) -> bool {
 fn is_built_differently(new: &Policy, old: &Policy) -> bool {
     let built = |policy: &Policy| {
         let mut only = Policy { filesystem: policy.filesystem.clone(), env: policy.env.clone(), ..old.clone() };
-        only.network.unix_sockets.clone_from(&policy.network.unix_sockets);
-        only.network.host_ports.clone_from(&policy.network.host_ports);
-        only.network.publish_ports.clone_from(&policy.network.publish_ports);
+        only.network = policy.network.clone();
+        // The proxy reads these for each connection.
+        only.network.allowed_domains.clone_from(&old.network.allowed_domains);
+        only.network.denied_domains.clone_from(&old.network.denied_domains);
+        only.network.unlisted.clone_from(&old.network.unlisted);
         only.limits = policy.limits.clone();
         only.to_toml()
     };

@@ -7,6 +7,7 @@ mod git_hooks;
 mod hook_code;
 mod scripts;
 mod search_path;
+mod system_links;
 pub mod written;
 
 use std::os::unix::fs::MetadataExt;

@@ -12,6 +12,7 @@ use super::super::toolchains::INSTALLATION_VARIABLES;
 use super::super::walk::{Gaps, walk};
 use super::finder::{Finder, Refusal, is_systems};
 use super::scripts::is_program;
+use super::system_links;
 use crate::paths::{normalize, resolve};
 use crate::policy::{Places, Policy, UnshownProgram};
 use crate::sandbox::{OWN_DIR, Plan, Source};
@@ -55,7 +56,7 @@ pub fn find(finder: &mut Finder<'_>, policy: &Policy, places: &Places) {
     }
     for (directory, outcome, is_installed) in outcomes {
         let is_own_scripts = !is_installed || directory.ends_with(".local/bin") || directory.starts_with("/usr/local");
-        for (path, kind) in entries(directory) {
+        for (path, kind) in entries(directory, places) {
             let shown = match &outcome {
                 Err(cause) => Err(cause.clone()),
                 Ok(()) => show_entry(finder, &path, kind, is_own_scripts, ceiling_refusal.as_ref()),
@@ -70,25 +71,19 @@ pub fn find(finder: &mut Finder<'_>, policy: &Policy, places: &Places) {
     }
 }
 
-fn entries(directory: &Path) -> Vec<(PathBuf, FileType)> {
-    let is_system = is_systems(directory);
+fn entries(directory: &Path, places: &Places) -> Vec<(PathBuf, FileType)> {
+    if is_systems(directory) {
+        return system_links::leading_out(directory, places)
+            .into_iter()
+            .map(|link| (link, FileType::Symlink))
+            .collect();
+    }
     let mut entries = Vec::new();
     walk(directory, 1, MOST_ENTRIES, &mut Gaps::default(), |entry| {
-        if entry.kind == FileType::Symlink || !is_system {
-            entries.push((entry.path(), entry.kind));
-        }
+        entries.push((entry.path(), entry.kind));
         false
     });
     entries
-}
-
-/// Whether a link of the distribution's stays among its files. There are hundreds, so this resolves nothing.
-fn stays_in_system(link: &Path) -> bool {
-    let step = |link: &Path| Some(normalize(&link.parent()?.join(std::fs::read_link(link).ok()?)));
-    match step(link) {
-        Some(target) if target.starts_with("/etc/alternatives") => step(&target).is_none_or(|real| is_systems(&real)),
-        target => target.is_none_or(|real| is_systems(&real)),
-    }
 }
 
 fn show_entry(
@@ -99,7 +94,7 @@ fn show_entry(
     ceiling_refusal: Option<&Refusal>,
 ) -> Result<(), Refusal> {
     let is_link = kind == FileType::Symlink;
-    if (is_systems(path) && stays_in_system(path)) || !(is_link || is_own_script) || !is_program(path) {
+    if !(is_link || is_own_script) || !is_program(path) {
         return Ok(());
     }
     if let Some(cause) = ceiling_refusal {

@@ -1,4 +1,4 @@
-//! `corrald` up to the point where it is root no more. This is the only code that runs as root.
+//! `corrald` up to the point where it is root no more. This is all of the system daemon that runs as root.
 //!
 //! Under systemd the daemon is never root, and a launcher is started for each connection to a socket. Started as root,
 //! the daemon leaves a spawner behind to do that. All that a launcher is told is a uid.
