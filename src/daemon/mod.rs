@@ -51,7 +51,7 @@ use crate::planner::Environment;
 use crate::policy::Places;
 use crate::printing::printable_lines;
 use crate::proxy::Upstream;
-use crate::sandbox::launcher::STATE_DIRECTORY as SYSTEM_STATE;
+use crate::sandbox::launcher::{STATE_DIRECTORY as SYSTEM_STATE, cannot_use};
 use crate::sandbox::programs;
 use crate::wire::waiting::Listener;
 
@@ -113,10 +113,6 @@ async fn aside<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> 
     tokio::task::spawn_blocking(work).await.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic()))
 }
 
-fn naming(path: &Path) -> impl FnOnce(io::Error) -> String {
-    move |cause| format!("cannot use {}: {cause}", path.display())
-}
-
 /// Serves until SIGTERM or SIGINT. Sessions go on, and the next daemon takes them over.
 pub fn run(scope: &Scope) -> Result<(), Box<dyn StdError>> {
     // It may hold a model key.
@@ -173,7 +169,7 @@ async fn serve(own: Option<Places>, starter: Starter, model_key: Option<String>)
     daemon.take_over().await?;
     bus.object_server().at(PATH, host::Host(daemon.clone())).await?;
     let mut departures = DBusProxy::new(&bus).await?.receive_name_owner_changed().await?;
-    let listener = listen(&daemon.socket).map_err(naming(&daemon.socket))?;
+    let listener = listen(&daemon.socket).map_err(cannot_use(&daemon.socket))?;
     if let Err(cause) = bus.request_name_with_flags(NAME, RequestNameFlags::DO_NOT_QUEUE).await {
         fs::remove_file(&daemon.socket)?;
         return Err(format!("cannot own {NAME}: {cause}. Stop any other corrald, and install its bus policy").into());
@@ -220,7 +216,7 @@ async fn serve(own: Option<Places>, starter: Starter, model_key: Option<String>)
 fn claim(state_dir: &Path) -> Result<File, String> {
     let path = state_dir.join("sessions");
     let open = || DirBuilder::new().recursive(true).mode(0o700).create(&path).and_then(|()| File::open(&path));
-    let directory = open().map_err(naming(&path))?;
+    let directory = open().map_err(cannot_use(&path))?;
     directory.try_lock().map_err(|_| format!("another corrald is using {}. Stop it first", state_dir.display()))?;
     Ok(directory)
 }

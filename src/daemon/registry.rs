@@ -13,7 +13,7 @@ use super::hosted::{Entry, Hosted, Log};
 use super::object::Object;
 use super::signal::Signal;
 use super::status::{State, Status};
-use super::{Daemon, aside, lock, naming, say, session_path};
+use super::{Daemon, aside, cannot_use, lock, say, session_path};
 use crate::audit::{Body, Event, Record, Redactor, Subject, Writer};
 use crate::session::FAILED;
 use crate::wire::waiting;
@@ -46,7 +46,7 @@ impl Daemon {
             file.write_all(&serde_json::to_vec(entry)?)?;
             Ok(file.persist(&path).map(drop)?)
         };
-        write().map_err(naming(&path))
+        write().map_err(cannot_use(&path))
     }
 
     /// Lists a session, and closes its log when its supervisor exits or has said that it is over.

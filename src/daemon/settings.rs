@@ -10,7 +10,7 @@ use std::sync::Arc;
 use serde::Deserialize;
 use tokio::task::JoinSet;
 
-use super::{Daemon, Error, aside, lock, naming, say};
+use super::{Daemon, Error, aside, cannot_use, lock, say};
 use crate::audit;
 use crate::authority::Order;
 use crate::policy::{self, Installed, Places, Source, Sources, Stack};
@@ -59,10 +59,10 @@ pub fn model_key(opened: Option<fs::File>) -> Result<Option<String>, String> {
         Err(cause) if cause.kind() == ErrorKind::NotFound => Ok(None),
         // In some containers systemd cannot hand over even an empty directory.
         Err(cause) if cause.kind() == ErrorKind::PermissionDenied => {
-            say(format!("{}; going on without the administrator's key", naming(&path)(cause)));
+            say(format!("{}; going on without the administrator's key", cannot_use(&path)(cause)));
             Ok(None)
         }
-        read => Ok(Some(read.map_err(naming(&path))?.trim_start_matches('\u{feff}').trim().to_owned())
+        read => Ok(Some(read.map_err(cannot_use(&path))?.trim_start_matches('\u{feff}').trim().to_owned())
             .filter(|key| !key.is_empty())),
     }
 }
@@ -102,14 +102,14 @@ impl Loaded {
 fn collect(directory: &Path, installed: &mut Installed) -> Result<(), String> {
     let metadata = match fs::metadata(directory) {
         Err(cause) if cause.kind() == ErrorKind::NotFound => return Ok(()),
-        metadata => metadata.map_err(naming(directory))?,
+        metadata => metadata.map_err(cannot_use(directory))?,
     };
     if metadata.uid() != 0 || metadata.mode() & 0o022 != 0 {
         let remedy = "Give it to root with `chown root`, and run `chmod go-w` on it";
         return Err(format!("{}: users other than root can change this directory. {remedy}", directory.display()));
     }
-    for entry in fs::read_dir(directory).map_err(naming(directory))? {
-        let path = entry.map_err(naming(directory))?.path();
+    for entry in fs::read_dir(directory).map_err(cannot_use(directory))? {
+        let path = entry.map_err(cannot_use(directory))?.path();
         if path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b".")) {
             continue;
         }

@@ -30,7 +30,8 @@ pub fn check(user: &User) -> Result<(), String> {
     ))
 }
 
-pub(super) fn naming(path: &Path) -> impl FnOnce(io::Error) -> String {
+/// Words a failure with one of the daemon's own files.
+pub fn cannot_use(path: &Path) -> impl FnOnce(io::Error) -> String {
     move |cause| format!("cannot use {}: {cause}", path.display())
 }
 
@@ -42,7 +43,7 @@ fn uid_min() -> Result<u32, String> {
                 return parse_uid_min(&String::from_utf8_lossy(&text)).ok_or_else(malformed);
             }
             Err(cause) if cause.kind() == io::ErrorKind::NotFound => {}
-            Err(cause) => return Err(naming(path)(cause)),
+            Err(cause) => return Err(cannot_use(path)(cause)),
         }
     }
     Ok(USUAL_UID_MIN)
@@ -69,17 +70,17 @@ fn is_admitted(name: &str) -> Result<bool, String> {
     let path = Path::new(ADMITTED);
     let mut file = match File::open(path) {
         Err(cause) if cause.kind() == io::ErrorKind::NotFound => return Ok(false),
-        opened => opened.map_err(naming(path))?,
+        opened => opened.map_err(cannot_use(path))?,
     };
     for metadata in [file.metadata(), path.with_file_name("").metadata()] {
-        let metadata = metadata.map_err(naming(path))?;
+        let metadata = metadata.map_err(cannot_use(path))?;
         if metadata.uid() != 0 || metadata.mode() & 0o022 != 0 {
             let remedy = "Give it and its directory to root with `chown root`, and run `chmod go-w` on them";
             return Err(format!("{ADMITTED}: users other than root can change this file. {remedy}"));
         }
     }
     let mut text = String::new();
-    file.read_to_string(&mut text).map_err(naming(path))?;
+    file.read_to_string(&mut text).map_err(cannot_use(path))?;
     Ok(text.lines().any(|line| line.split('#').next().map(str::trim) == Some(name)))
 }
 

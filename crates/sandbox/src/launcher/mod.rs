@@ -17,7 +17,7 @@ use std::process::{Command, ExitCode, Stdio};
 
 use nix::unistd::{Uid, User, initgroups, setresgid, setresuid};
 
-use self::accounts::naming;
+pub use self::accounts::cannot_use;
 use crate::channel::Channel;
 use crate::{cgroup, programs};
 
@@ -88,7 +88,7 @@ pub fn model_key_path() -> Option<PathBuf> {
 fn start_daemon_as(account: &str) -> Result<(), Box<dyn Error>> {
     let user = find_account(account)?;
     for (directory, mode) in [(STATE_DIRECTORY, 0o700), (RUN_DIRECTORY, 0o755)] {
-        give_directory(directory.as_ref(), &user, mode).map_err(naming(directory.as_ref()))?;
+        give_directory(directory.as_ref(), &user, mode).map_err(cannot_use(directory.as_ref()))?;
     }
     let (daemons_end, spawners_end) = Channel::pair()?;
     // Without it the daemon tries the path itself, and says what is wrong.
