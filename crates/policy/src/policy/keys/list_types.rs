@@ -63,33 +63,13 @@ impl ListType for AllowRules {
 }
 
 /// Rules that make calls wait for a person.
-pub struct AskRules;
-
-impl ListType for AskRules {
-    type Written = RuleText;
-    type Item = RuleEntry;
-
-    fn read(read: Reader<'_>, list: &List<RuleText>) -> Result<Vec<Self::Item>, Error> {
-        read.rules(list)
-    }
-
-    fn shown(entry: &RuleEntry) -> impl Serialize {
-        RuleText::from(entry)
-    }
-
-    fn anchor(rule: &mut RuleText, anchors: &Anchors) {
-        anchor_rule(rule, Effect::Deny, anchors);
-    }
-
-    fn covers(wider: &RuleEntry, entry: &RuleEntry) -> bool {
-        wider.rule.covers(Effect::Ask, &entry.rule, Effect::Ask)
-    }
-}
-
+pub type AskRules = RestrictingRules<false>;
 /// Rules that stop calls.
-pub struct DenyRules;
+pub type DenyRules = RestrictingRules<true>;
 
-impl ListType for DenyRules {
+pub struct RestrictingRules<const DENIES: bool>;
+
+impl<const DENIES: bool> ListType for RestrictingRules<DENIES> {
     type Written = RuleText;
     type Item = RuleEntry;
 
@@ -106,7 +86,8 @@ impl ListType for DenyRules {
     }
 
     fn covers(wider: &RuleEntry, entry: &RuleEntry) -> bool {
-        wider.rule.covers(Effect::Deny, &entry.rule, Effect::Deny)
+        let effect = if DENIES { Effect::Deny } else { Effect::Ask };
+        wider.rule.covers(effect, &entry.rule, effect)
     }
 }
 
