@@ -79,13 +79,15 @@ pub fn glob_matches(mut glob: &str, mut name: &str) -> bool {
         }
         let Some((c, rest)) = split_first(name) else { return glob.is_empty() };
         if let Some(after) = consume(glob, c) {
-            (glob, name) = (after, rest);
+            glob = after;
+            name = rest;
             continue;
         }
         let Some((after_star, (_, rest))) = last_star.and_then(|(glob, name)| Some((glob, split_first(name)?))) else {
             return false;
         };
-        (glob, name) = (after_star, rest);
+        glob = after_star;
+        name = rest;
         last_star = Some((glob, name));
     }
 }

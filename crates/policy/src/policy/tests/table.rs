@@ -96,10 +96,8 @@ fn a_grant_wider_than_the_ceiling_shrinks_to_it() {
             "permissions.allow = ['{rule}']\nfilesystem.allow_read = ['{path}']\nnetwork.allowed_domains = ['{host}']\nenv.pass = ['{name}']"
         )
     };
-    let (wide, narrow) = (
-        lists("Bash(git *)", "/data", "*", "CARGO_*"),
-        lists("Bash(git log *)", "/data/a", "*.a.test:443", "CARGO_HOME"),
-    );
+    let wide = lists("Bash(git *)", "/data", "*", "CARGO_*");
+    let narrow = lists("Bash(git log *)", "/data/a", "*.a.test:443", "CARGO_HOME");
     check(&wide, &narrow, &[As::Ceiling], &narrow);
     assert_eq!(check(&narrow, &wide, &[As::Ceiling], &narrow), []);
 }
