@@ -1,7 +1,6 @@
 //! The policy in force. It is resolved again when the client, the user or the administrator has changed a layer.
 
 use std::cell::RefCell;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::sync::Arc;
@@ -18,7 +17,7 @@ use crate::audit::{Event, NoticeKind, Redactor};
 use crate::authority::Report;
 use crate::claude::layers::{self, History, Layered};
 use crate::planner::setup;
-use crate::policy::{Installed, McpTransport, NoteKind, Places, Policy, Sources};
+use crate::policy::{FileStamp, Installed, McpTransport, NoteKind, Places, Policy, Sources};
 use crate::printing::counted;
 use crate::sandbox::programs;
 
@@ -48,14 +47,7 @@ struct Inputs {
     options: Value,
     layered: Rc<Layered>,
     /// How its files looked when they were last read. At launch that is not known, so the first look reads them again.
-    stamps: Vec<(PathBuf, Option<Stamp>)>,
-}
-
-/// A file's inode, size and time of change.
-type Stamp = (u64, u64, i64, i64);
-
-fn stamp(path: &Path) -> Option<Stamp> {
-    path.metadata().ok().map(|file| (file.ino(), file.size(), file.ctime(), file.ctime_nsec()))
+    stamps: Vec<(PathBuf, Option<FileStamp>)>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -161,7 +153,7 @@ impl Policies {
     /// Takes in the settings files that have changed. Where none has, it costs a `stat` of each.
     pub fn follow_settings(&self) {
         let paths = self.layered().history.paths(&self.inputs.borrow().sources);
-        let stamps: Vec<_> = paths.into_iter().map(|path| (path.clone(), stamp(&path))).collect();
+        let stamps: Vec<_> = paths.into_iter().map(|path| (path.clone(), FileStamp::of(&path))).collect();
         if stamps == self.inputs.borrow().stamps {
             return;
         }
@@ -303,7 +295,7 @@ fn keep_what_was_built(new: &mut Policy, old: &Policy) {
     let files = &mut new.filesystem;
     let had = &old.filesystem;
     let writable: Vec<_> = had.allow_write.iter().map(|path| &path.value).chain([&old.anchors.workspace]).collect();
-    let is_writable = |path: &std::path::Path| writable.iter().any(|tree| path.starts_with(tree));
+    let is_writable = |path: &Path| writable.iter().any(|tree| path.starts_with(tree));
     files.allow_read.retain(|path| {
         is_writable(&path.value) || had.allow_read.iter().any(|tree| path.value.starts_with(&tree.value))
     });

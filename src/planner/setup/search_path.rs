@@ -12,13 +12,10 @@ use super::super::toolchains::INSTALLATION_VARIABLES;
 use super::super::walk::{Gaps, walk};
 use super::finder::{Finder, Refusal, is_systems};
 use super::scripts::is_program;
-use super::system_links;
+use super::system_links::{self, MOST_ENTRIES};
 use crate::paths::{normalize, resolve};
 use crate::policy::{Places, Policy, UnshownProgram};
 use crate::sandbox::{OWN_DIR, Plan, Source};
-
-/// How many entries of one directory are looked at.
-const MOST_ENTRIES: usize = 20_000;
 
 /// The directory that an entry of `PATH` stands for in the workspace. Bash takes a `~` there for the home.
 fn directory_of(entry: &Path, places: &Places) -> PathBuf {

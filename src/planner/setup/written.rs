@@ -6,15 +6,13 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
-use sha2::{Digest, Sha256};
-
 use crate::policy::Places;
 
 const DIRECTORY: &str = "written";
 
 /// The empty file that stands for `tree`.
 fn mark(places: &Places, tree: &Path) -> PathBuf {
-    places.state_dir.join(DIRECTORY).join(hex::encode(&Sha256::digest(tree.as_os_str().as_bytes())[..16]))
+    places.state_entry(DIRECTORY, tree.as_os_str().as_bytes())
 }
 
 pub fn remember(places: &Places, trees: &[PathBuf]) -> io::Result<()> {

@@ -27,6 +27,7 @@ mod shadows;
 mod show;
 mod sources;
 mod stack;
+mod stamp;
 #[cfg(test)]
 mod tests;
 mod text;
@@ -42,6 +43,7 @@ pub use server::{ServerLaunch, endpoint, references};
 pub use setup::{Bounds, Setup, UnshownProgram};
 pub use sources::{Installed, Places, Source, Sources};
 pub use stack::{Effective, Stack};
+pub use stamp::FileStamp;
 pub use text::Text;
 pub use trust::Trust;
 pub use values::word;

@@ -9,6 +9,7 @@ use std::path::{Path, PathBuf};
 
 use nix::unistd::{Group, Uid, User, getgrouplist};
 use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
 
 use super::layer::nearest;
 use super::{Anchors, Error, Layer};
@@ -83,6 +84,11 @@ impl Places {
             Some(directory) => crate::paths::normalize(&self.cwd.join(directory)),
             None => self.home.join(".claude"),
         }
+    }
+
+    /// The entry that stands for `key` in one of the state's directories. It is named by a short digest.
+    pub fn state_entry(&self, directory: &str, key: &[u8]) -> PathBuf {
+        self.state_dir.join(directory).join(hex::encode(&Sha256::digest(key)[..16]))
     }
 
     /// The usual places of a user with this home.
