@@ -129,8 +129,10 @@ async fn write(daemon: &Arc<Daemon>, session: &Arc<Hosted>, report: Report) -> R
     aside(move || {
         let mut log = lock(&session.log);
         if matches!(*log, Log::Unopened) {
-            let writer = Writer::open(&daemon.audit_dir(session.entry.uid), session.subject());
-            *log = Log::Open(writer.map_err(|error| error.to_string())?.into());
+            let directory = daemon.audit_dir(session.entry.uid);
+            let mut writer = Writer::open(&directory, session.subject()).map_err(|error| error.to_string())?;
+            writer.begin().map_err(|error| error.to_string())?;
+            *log = Log::Open(writer.into());
         }
         let Log::Open(log) = &mut *log else { return Err("the session's log is closed".into()) };
         charge(&daemon, &session, &report)?;

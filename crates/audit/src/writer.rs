@@ -70,7 +70,9 @@ pub(super) enum IndexEntry<'a> {
 pub struct Writer {
     directory: PathBuf,
     path: PathBuf,
-    file: File,
+    /// `None` until the log has begun.
+    file: Option<File>,
+    is_in_index: bool,
     subject: Subject,
     link: Link,
     policy_digest: String,
@@ -78,21 +80,40 @@ pub struct Writer {
 }
 
 impl Writer {
+    /// Makes the trail's directory. The log itself begins with its first use, so a sandbox can be built meanwhile.
     pub fn open(directory: &Path, subject: Subject) -> Result<Self, Error> {
         let path = directory.join(format!("{}.jsonl", subject.session));
-        let create = || {
-            DirBuilder::new().recursive(true).mode(0o700).create(directory.join("policies"))?;
-            File::options().append(true).create_new(true).mode(0o600).open(&path)
-        };
-        let file = create().map_err(cannot_write(&path))?;
-        // This only tells pruning that the session still runs.
-        let _ = file.try_lock();
-        let directory = directory.to_owned();
-        let link = Link::default();
-        let policy_digest = String::new();
-        let writer = Self { directory, path, file, subject, link, policy_digest, unsynced: false };
-        writer.index(IndexEntry::Opened)?;
-        Ok(writer)
+        DirBuilder::new()
+            .recursive(true)
+            .mode(0o700)
+            .create(directory.join("policies"))
+            .map_err(cannot_write(&path))?;
+        Ok(Self {
+            directory: directory.to_owned(),
+            path,
+            file: None,
+            is_in_index: false,
+            subject,
+            link: Link::default(),
+            policy_digest: String::new(),
+            unsynced: false,
+        })
+    }
+
+    /// Makes the log's file and notes it in the index, as far as that has not been done.
+    pub fn begin(&mut self) -> Result<(), Error> {
+        if self.file.is_none() {
+            let made = File::options().append(true).create_new(true).mode(0o600).open(&self.path);
+            let file = made.map_err(cannot_write(&self.path))?;
+            // This only tells pruning that the session still runs.
+            let _ = file.try_lock();
+            self.file = Some(file);
+        }
+        if !self.is_in_index {
+            self.index(IndexEntry::Opened)?;
+            self.is_in_index = true;
+        }
+        Ok(())
     }
 
     /// Goes on with a log that was not closed, and shows `each` its records. `None` if there is no such log.
@@ -125,11 +146,21 @@ impl Writer {
             file.set_len(length)
         };
         replay().map_err(cannot_write(&path))?;
-        Ok(Some(Self { directory: directory.to_owned(), path, file, subject, link, policy_digest, unsynced: true }))
+        Ok(Some(Self {
+            directory: directory.to_owned(),
+            path,
+            file: Some(file),
+            is_in_index: true,
+            subject,
+            link,
+            policy_digest,
+            unsynced: true,
+        }))
     }
 
     /// Keeps the text of the policy that the following records fall under, named by its digest.
     pub fn set_policy(&mut self, text: &str) -> Result<(), Error> {
+        self.begin()?;
         let digest = chain::sha256(text.as_bytes());
         let path = self.directory.join(format!("policies/{digest}.toml"));
         let store = || -> io::Result<()> {
@@ -150,23 +181,27 @@ impl Writer {
 
     /// Appends an event that [`super::Redactor`] has prepared. Once this returns, it survives the death of any process.
     pub fn append(&mut self, event: &Record) -> Result<(), Error> {
+        self.begin()?;
+        let file = self.file.as_ref().expect("the log has begun");
         let line = Line::new(&self.subject, &self.link, UnderPolicy { policy_digest: &self.policy_digest, event });
-        chain::append(&self.file, &mut self.link, &line).map_err(cannot_write(&self.path))?;
+        chain::append(file, &mut self.link, &line).map_err(cannot_write(&self.path))?;
         self.unsynced = true;
         Ok(())
     }
 
     /// Makes what was appended survive a loss of power.
     pub fn sync(&mut self) -> Result<(), Error> {
-        if std::mem::take(&mut self.unsynced) {
-            self.file.sync_data().map_err(cannot_write(&self.path))
-        } else {
-            Ok(())
+        if std::mem::take(&mut self.unsynced)
+            && let Some(file) = &self.file
+        {
+            file.sync_data().map_err(cannot_write(&self.path))?;
         }
+        Ok(())
     }
 
     /// Puts the length and last hash of the log into the index, which shows a tail that is cut later.
     pub fn close(&mut self) -> Result<(), Error> {
+        self.begin()?;
         self.sync()?;
         self.index(IndexEntry::Closed { records: self.link.seq, head: &self.link.prev })
     }
@@ -264,6 +299,25 @@ mod tests {
         assert_eq!((&index[1]["records"], &index[1]["head"]), (&json!(3), &log[2]["hash"]));
         let kept = directory.path().join(format!("policies/{}.toml", log[0]["policy_digest"].as_str().unwrap()));
         assert_eq!(fs::read_to_string(kept).unwrap(), "version = 1\n");
+    }
+
+    #[test]
+    fn no_record_is_written_until_the_index_has_the_log() {
+        let directory = tempfile::tempdir().unwrap();
+        let index = directory.path().join("index");
+        let event = json!({"event": "notice"});
+        fs::write(&index, "damaged\n").unwrap();
+        let mut writer = Writer::open(directory.path(), Subject { session: "a".into(), uid: 7 }).unwrap();
+        for _ in 0..2 {
+            let error = writer.append(event.as_object().unwrap()).unwrap_err();
+            assert!(error.to_string().contains("its last line is damaged"), "{error}");
+        }
+        assert_eq!(chained(&directory.path().join("a.jsonl")).len(), 0);
+
+        fs::remove_file(&index).unwrap();
+        writer.append(event.as_object().unwrap()).unwrap();
+        assert_eq!(chained(&index).len(), 1);
+        assert_eq!(chained(&directory.path().join("a.jsonl")).len(), 1);
     }
 
     #[test]
