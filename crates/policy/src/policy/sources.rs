@@ -127,6 +127,10 @@ impl Places {
         }
     }
 
+    fn ceiling(&self) -> Result<Option<Source>, Error> {
+        self.administered(&self.system_dir.join("ceiling.toml"))
+    }
+
     pub fn anchors(&self) -> Anchors {
         Anchors { workspace: self.cwd.clone(), home: self.home.clone() }
     }
@@ -247,8 +251,9 @@ impl Sources {
 
     /// Reads the policy that `choice` names, or the default one, under the machine's ceiling.
     pub fn load(choice: Option<&str>, places: &Places) -> Result<Self, Error> {
-        let Self { ceiling: source, groups, .. } = Self::default().under_ceiling(places)?;
+        let source = places.ceiling()?;
         let parsed = source.as_ref().map(Source::parse).transpose()?;
+        let groups = parsed.as_ref().map(|layer| groups_of(places.uid, layer)).transpose()?.unwrap_or_default();
         let ceiling = parsed.map(|layer| super::groups::for_members(layer, &groups)).transpose()?;
         let choosable = ceiling.as_ref().and_then(|layer| layer.document.policies.as_ref());
         let choosable: Option<Vec<&str>> =
@@ -271,7 +276,7 @@ impl Sources {
 
     /// The same policy, under the ceiling that `places` has now.
     pub fn under_ceiling(self, places: &Places) -> Result<Self, Error> {
-        let ceiling = places.administered(&places.system_dir.join("ceiling.toml"))?;
+        let ceiling = places.ceiling()?;
         let groups = ceiling.as_ref().map(|source| groups_of(places.uid, &source.parse()?)).transpose()?;
         Ok(Self { ceiling, groups: groups.unwrap_or_default(), ..self })
     }
@@ -321,6 +326,11 @@ impl Finder<'_> {
     fn follow(mut self, choice: &str) -> Result<Vec<Source>, Error> {
         let mut source = self.find(choice, &self.places.cwd)?;
         loop {
+            // Most chains end in this one, and it need not be parsed to learn that it extends nothing.
+            if source.is_shipped() && source.name == Sources::DEFAULT {
+                self.chain.push(source);
+                return Ok(self.chain);
+            }
             let layer = source.parse()?;
             let dir = source.path.as_deref().and_then(Path::parent).unwrap_or(&self.places.cwd).to_owned();
             self.chain.push(source);

@@ -19,6 +19,13 @@ fn refusal(scratch: &Scratch, choice: &str) -> String {
 }
 
 #[test]
+fn the_shipped_default_extends_nothing() {
+    let sources = Sources::load(None, &Scratch::new().places).unwrap();
+    assert!(sources.chain[0].is_shipped());
+    assert!(sources.chain[0].parse().unwrap().document.extends.is_none());
+}
+
+#[test]
 fn shipped_policies_load_without_notes_and_ask_nothing_that_may_be_unenforceable() {
     let scratch = Scratch::new();
     for name in scratch.places.policy_names() {
