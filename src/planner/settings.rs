@@ -80,7 +80,17 @@ pub(super) fn denied_copies(policy: &Policy, places: &Places) -> Vec<Note> {
 
 /// Every name of the settings files of every preset, apart from git's. Programs outside obey them under any policy.
 pub(super) fn files(home: &Path) -> impl Iterator<Item = PathBuf> {
-    toolchains::ALL.into_iter().flat_map(toolchains::settings).flat_map(|name| git::each_name(&home.join(name)))
+    let mut files = Vec::new();
+    for name in toolchains::ALL.into_iter().flat_map(toolchains::settings) {
+        let path = home.join(name);
+        let (_, links) = resolve_with_links(&path);
+        if links.is_empty() {
+            files.push(path);
+        } else {
+            files.extend(git::each_name(&path));
+        }
+    }
+    files.into_iter()
 }
 
 /// The files of the user's own git configuration, lowest rank first.
@@ -127,6 +137,10 @@ impl Copier<'_> {
     /// The content of a file that is not denied. If a job may have chosen the path, or a link on the way, the file
     /// must be one that the job can reach anyway.
     fn read(&self, path: &Path, job_may_have_chosen: bool) -> Option<Vec<u8>> {
+        // Most of the files that are asked for are missing, and this is the cheapest way to learn it.
+        if !path.exists() {
+            return None;
+        }
         let (real, links) = resolve_with_links(path);
         let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
         let file = rustix::fs::openat2(CWD, &real, flags, Mode::empty(), ResolveFlags::NO_SYMLINKS).ok()?;

@@ -122,20 +122,26 @@ fn is_tool(path: &Path, home: &Path) -> bool {
     path.exists() && !home.starts_with(crate::paths::resolve(path))
 }
 
-/// What a preset shows on this machine.
-pub(super) fn trees(toolchain: Toolchain, places: &Places) -> Vec<PathBuf> {
-    let Preset { trees, moved_by, .. } = preset(toolchain);
-    let shared = if toolchain == Toolchain::Git { &[] } else { SHARED };
-    let mut found: Vec<_> = trees.iter().chain(shared).map(|tree| places.home.join(tree)).collect();
-    for (name, part) in moved_by {
-        found.extend(places.path_in(name).map(|place| place.join(part)));
+/// What some presets show on this machine, each tree with the position of the first preset that has it.
+pub(super) fn trees(toolchains: impl IntoIterator<Item = Toolchain>, places: &Places) -> Vec<(usize, PathBuf)> {
+    let mut found = Vec::new();
+    let mut shared = SHARED;
+    for (position, toolchain) in toolchains.into_iter().enumerate() {
+        let Preset { trees, moved_by, .. } = preset(toolchain);
+        let shared = if toolchain == Toolchain::Git { &[] } else { std::mem::take(&mut shared) };
+        for tree in trees.iter().chain(shared) {
+            found.push((position, places.home.join(tree)));
+        }
+        for (name, part) in moved_by {
+            found.extend(places.path_in(name).map(|place| (position, place.join(part))));
+        }
     }
-    found.retain(|tree| is_tool(tree, &places.home));
+    found.retain(|(_, tree)| is_tool(tree, &places.home));
     found
 }
 
 pub(super) fn show(layout: &mut Layout, toolchain: Toolchain, places: &Places) {
-    for tree in trees(toolchain, places) {
+    for (_, tree) in trees([toolchain], places) {
         layout.show(&tree, Access::Read);
     }
 }

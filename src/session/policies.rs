@@ -59,7 +59,9 @@ enum Settings {
 impl Policies {
     pub fn new(launch: &Launch, options: Value, layered: &Layered, log: Rc<Log>, failure: Rc<Failure>) -> Self {
         let mut frozen = layered.files.clone();
-        frozen.extend(programs::ALL.map(programs::path).into_iter().flatten());
+        if let Ok(own) = programs::path(programs::CORRAL) {
+            frozen.extend(programs::ALL.map(|name| own.with_file_name(name)));
+        }
         let inputs =
             Inputs { sources: launch.sources.clone(), options, layered: Rc::new(layered.clone()), stamps: Vec::new() };
         Self {

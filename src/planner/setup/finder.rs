@@ -82,6 +82,11 @@ impl<'a> Finder<'a> {
     /// Resolves a path, and shows the links on its way. A link that a job could have written shows nothing new.
     pub fn follow(&mut self, path: &Path) -> Result<PathBuf, Refusal> {
         let (real, links) = resolve_with_links(path);
+        self.follow_links(real, links)
+    }
+
+    /// [`Self::follow`] for a path that has been resolved to `real` through `links`.
+    pub(super) fn follow_links(&mut self, real: PathBuf, links: Vec<PathBuf>) -> Result<PathBuf, Refusal> {
         if !self.is_visible(&real)
             && let Some(link) = links.iter().find(|link| self.a_job_could_write(link))
         {
@@ -201,6 +206,10 @@ impl<'a> Finder<'a> {
     /// Shows a program or script with what lies beside it, where that is safe. Returns its real path.
     pub fn show_program(&mut self, path: &Path) -> Result<PathBuf, Refusal> {
         let real = self.follow(path)?;
+        self.show_real_program(real)
+    }
+
+    fn show_real_program(&mut self, real: PathBuf) -> Result<PathBuf, Refusal> {
         // A package's program loads the packages around it.
         let packages = real.ancestors().filter(|above| above.ends_with("node_modules")).last();
         if let Some(directory) = packages.or(real.parent())
@@ -231,9 +240,14 @@ impl<'a> Finder<'a> {
     /// may keep it among downloads, or in a project.
     pub fn show_tool(&mut self, path: &Path) -> Result<PathBuf, Refusal> {
         let real = self.follow(path)?;
+        self.show_real_tool(real)
+    }
+
+    /// [`Self::show_tool`] for a path that is free of symlinks.
+    pub(super) fn show_real_tool(&mut self, real: PathBuf) -> Result<PathBuf, Refusal> {
         let is_package = real.iter().any(|name| name == "node_modules");
         if is_package || real.starts_with("/opt") || installation_of(&real).is_some() {
-            return self.show_program(path);
+            return self.show_real_program(real);
         }
         self.show(&real).map(|()| real)
     }
@@ -243,9 +257,11 @@ impl<'a> Finder<'a> {
         let Some(text) = scripts::read_start(script) else { return Ok(()) };
         for path in scripts::spelled_paths(&text, self.places).read.iter().filter(|path| is_program(path)) {
             let is_interpreter = text.lines().next().is_some_and(|line| line.contains(&*path.to_string_lossy()));
-            let shown = match self.is_visible(&resolve(path)) || !self.a_job_could_write(script) {
-                true => self.show_tool(path),
-                false => Err(grant_it(format_args!("a job could have made it name {}", path.display()), path)),
+            let (real, links) = resolve_with_links(path);
+            let shown = if self.is_visible(&real) || !self.a_job_could_write(script) {
+                self.follow_links(real, links).and_then(|real| self.show_real_tool(real))
+            } else {
+                Err(grant_it(format_args!("a job could have made it name {}", path.display()), path))
             };
             // A search of `PATH` passes over a script whose interpreter is missing. Any other failure is seen.
             if is_interpreter {

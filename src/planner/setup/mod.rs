@@ -36,10 +36,9 @@ pub fn find(policy: &mut Policy, places: &Places, notes: &mut Vec<Note>) {
     if has_git {
         find_repository(policy, places, notes);
     }
-    for toolchain in &policy.filesystem.toolchains {
-        for tree in toolchains::trees(toolchain.value, places) {
-            policy.setup.trees.push(Sourced { value: resolve(&tree), origin: toolchain.origin.clone() });
-        }
+    let presets = &policy.filesystem.toolchains;
+    for (position, tree) in toolchains::trees(presets.iter().map(|preset| preset.value), places) {
+        policy.setup.trees.push(Sourced { value: resolve(&tree), origin: presets[position].origin.clone() });
     }
     notes.extend(super::settings::denied_copies(policy, places));
     let mut finder = Finder::new(policy, places, "PATH");

@@ -13,7 +13,7 @@ use super::super::walk::{Gaps, walk};
 use super::finder::{Finder, Refusal, is_systems};
 use super::scripts::is_program;
 use super::system_links::{self, MOST_ENTRIES};
-use crate::paths::{normalize, resolve};
+use crate::paths::{normalize, resolve, resolve_with_links};
 use crate::policy::{Places, Policy, UnshownProgram};
 use crate::sandbox::{OWN_DIR, Plan, Source};
 
@@ -34,11 +34,15 @@ pub fn find(finder: &mut Finder<'_>, policy: &Policy, places: &Places) {
     let mut seen = BTreeSet::new();
     let mut outcomes = Vec::new();
     // The directories come first, because one's programs may be links into another.
-    for directory in listed.iter().filter(|directory| directory.is_dir() && seen.insert(resolve(directory))) {
-        let is_installed = finder.is_visible(&resolve(directory));
-        let outcome = finder.follow(directory).and_then(|real| match &ceiling_refusal {
+    for directory in listed.iter().filter(|directory| directory.is_dir()) {
+        let (real, links) = resolve_with_links(directory);
+        if !seen.insert(real.clone()) {
+            continue;
+        }
+        let is_installed = finder.is_visible(&real);
+        let outcome = finder.follow_links(real, links).and_then(|real| match &ceiling_refusal {
             Some(cause) if !finder.is_visible(&real) => Err(cause.clone()),
-            _ => finder.show_directory(&real),
+            _ => finder.show_directory(&real).map(|()| real),
         });
         outcomes.push((directory, outcome, is_installed));
     }
@@ -56,7 +60,7 @@ pub fn find(finder: &mut Finder<'_>, policy: &Policy, places: &Places) {
         for (path, kind) in entries(directory, places) {
             let shown = match &outcome {
                 Err(cause) => Err(cause.clone()),
-                Ok(()) => show_entry(finder, &path, kind, is_own_scripts, ceiling_refusal.as_ref()),
+                Ok(real) => show_entry(finder, real, &path, kind, is_own_scripts, ceiling_refusal.as_ref()),
             };
             if let Err(cause) = shown
                 && is_program(&path)
@@ -83,8 +87,10 @@ fn entries(directory: &Path, places: &Places) -> Vec<(PathBuf, FileType)> {
     entries
 }
 
+/// `real_directory` is the one that `path` is in, free of symlinks. The links on the way to it are shown already.
 fn show_entry(
     finder: &mut Finder<'_>,
+    real_directory: &Path,
     path: &Path,
     kind: FileType,
     is_own_script: bool,
@@ -94,11 +100,14 @@ fn show_entry(
     if !(is_link || is_own_script) || !is_program(path) {
         return Ok(());
     }
+    let real = match path.file_name() {
+        Some(name) if kind == FileType::RegularFile => real_directory.join(name),
+        _ => finder.follow(path)?,
+    };
     if let Some(cause) = ceiling_refusal {
-        let real = finder.follow(path)?;
         return if finder.is_visible(&real) { Ok(()) } else { Err(cause.clone()) };
     }
-    let real = finder.show_tool(path)?;
+    let real = finder.show_real_tool(real)?;
     if is_own_script {
         finder.show_interpreter(&real)?;
     }
