@@ -155,6 +155,19 @@ fn redirected_streams_stay_apart_and_no_output_is_lost() {
 }
 
 #[test]
+fn an_end_of_input_that_was_typed_ahead_ends_the_jobs_input() {
+    let world = World::new();
+    let screen = Screen::new(&world);
+    screen.enter("echo waits$?; until [ -e go ]; do sleep 0.1; done; corral run -- sh -c 'cat >a; cat >b'; echo end$?");
+    screen.shows("waits0");
+    screen.tmux(&["send-keys", "one", "Enter", "C-d", "two", "C-d", "C-d", "typed"]);
+    screen.shows("twotyped");
+    world.write("go", "");
+    screen.shows("end0");
+    assert_eq!([world.read("a").unwrap(), world.read("b").unwrap()], ["one\n", "two"]);
+}
+
+#[test]
 fn with_piped_input_a_job_gets_keys_only_when_it_asks_its_terminal() {
     let world = World::new();
     let screen = Screen::new(&world);

@@ -24,7 +24,8 @@ const ASK_EVERY: Duration = Duration::from_millis(30);
 const RELEASE_PATIENCE: Duration = Duration::from_secs(1);
 
 enum Message {
-    Take,
+    /// With the keys that have been read already.
+    Take(Vec<u8>),
     /// The sender is dropped once that is done.
     Release(mpsc::Sender<()>),
     Ask(String, oneshot::Sender<Choice>),
@@ -75,8 +76,8 @@ impl Keyboard {
         Ok(keyboard)
     }
 
-    pub fn take(&self) {
-        self.send(Message::Take);
+    pub fn take(&self, typed_ahead: Vec<u8>) {
+        self.send(Message::Take(typed_ahead));
     }
 
     /// Ends any question, and leaves further keys to the shell.
@@ -155,7 +156,13 @@ impl Reader {
 
     fn obey(&mut self, message: Message) -> io::Result<()> {
         match message {
-            Message::Take => self.is_taken = true,
+            Message::Take(typed_ahead) => {
+                self.is_taken = true;
+                if !typed_ahead.is_empty() {
+                    let actions = self.prompt.on_input(&typed_ahead, Instant::now());
+                    self.perform(actions)?;
+                }
+            }
             Message::Release(_done) => {
                 self.is_taken = false;
                 self.withdraw_question()?;

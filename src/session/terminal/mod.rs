@@ -4,6 +4,7 @@ mod filter;
 mod keyboard;
 mod modes;
 mod prompt;
+mod raw;
 mod screen;
 mod sequences;
 
@@ -94,19 +95,17 @@ impl Terminal {
             return;
         }
         self.resize();
-        // A terminal that takes no settings has hung up, and a signal will say so.
+        let mut typed_ahead = Vec::new();
         if let Ok(saved) = termios::tcgetattr(link.outer)
             && wants_raw()
         {
-            let mut raw = saved.clone();
-            raw.make_raw();
-            let _ = termios::tcsetattr(link.outer, OptionalActions::Drain, &raw);
+            typed_ahead = raw::enter(link.outer, stdin(), &saved);
             link.screen.leave_shell();
             self.session.log.defer_lines();
             let questions = answer_questions(self.session.approvals.open(Approver::Terminal), link.keyboard.clone());
             link.raw.replace(Some((saved, tokio::task::spawn_local(questions).abort_handle())));
         }
-        link.keyboard.take();
+        link.keyboard.take(typed_ahead);
     }
 
     /// Leaves the user's terminal as it was found.

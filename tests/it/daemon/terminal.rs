@@ -27,8 +27,11 @@ fn the_doctor_says_whether_the_daemon_answers() {
 fn output_is_filtered_as_it_is_embedded() {
     let desktop = Desktop::new();
     desktop.world.write("loud", "a\x1b]52;c;eA==\x07\x1b[1mb");
-    let ran = desktop.command("script").args(["-qec", "corral run cat loud", "/dev/null"]).run().ok();
-    assert!(ran.stdout.ends_with("a\x1b[1mb"), "{ran:?}");
+    // With no input of its own, `script` types an end of input. Here that is always typed ahead.
+    let await_input = "python3 -c 'import select; select.select([0], [], [])'";
+    let line = format!("{await_input}; timeout --foreground 60 corral run cat - loud");
+    let ran = desktop.command("script").args(["-qec", &line, "/dev/null"]).run().ok();
+    assert!(ran.stdout.ends_with("a\x1b[1mb") && !ran.stdout.contains('^'), "{ran:?}");
     assert_eq!(desktop.json(&["ps", "--all"]).len(), 1);
 }
 
