@@ -161,11 +161,11 @@ fn the_classifier_settles_only_what_is_uncertain_and_fails_closed() {
         "touch fine": verdict("allow"),
         "touch harmful": verdict("deny"),
         "touch garbled": verdict("perhaps"),
-        "touch silent": [{"sleep": 30}],
+        "touch silent": [{"sleep": 600}],
         "touch ruled": verdict("allow"),
         "MAIN": [bash("routine", "cat notes"), unclear("fine"), unclear("harmful"), unclear("garbled"), unclear("silent"), unclear("ruled")],
     }));
-    let policy = "[permissions]\nmode = 'auto'\nask = ['Bash(touch ruled)']\n[classifier]\nmodel = 'judge'\nguidance = 'House rules.'\ntimeout = '3s'";
+    let policy = "[permissions]\nmode = 'auto'\nask = ['Bash(touch ruled)']\n[classifier]\nmodel = 'judge'\nguidance = 'House rules.'\ntimeout = '10s'";
     world.prompt(&world.policy(policy), &model);
 
     assert_eq!(world.host("ls").stdout, "fine\nnotes\n");

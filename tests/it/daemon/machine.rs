@@ -23,7 +23,8 @@ impl Caller for User<'_> {
     const BUS: &'static str = "--system";
 
     fn command(&self, program: &str) -> Command {
-        let (Self(machine, name), mut command) = (self, Command::new("/usr/bin/nsenter"));
+        let Self(machine, name) = self;
+        let mut command = Command::new("/usr/bin/nsenter");
         let home = format!("/home/{name}");
         let directory = if ["root", "nobody"].contains(name) { "/run".into() } else { format!("{home}/work") };
         command.args(["--target", &machine.init(), "--mount", "--net", "--pid", "--uts", "--ipc"]);

@@ -41,6 +41,11 @@ impl Group {
     fn has_processes(&self) -> bool {
         fs::read_to_string(self.0.join("cgroup.events")).unwrap().contains("populated 1")
     }
+
+    fn has_frozen_part(&self) -> bool {
+        let mut grep = Command::new("grep");
+        grep.args(["-rqx", "--include=cgroup.events", "frozen 1"]).arg(&self.0).status().unwrap().success()
+    }
 }
 
 impl Drop for Group {
@@ -63,7 +68,7 @@ fn the_freezer_holds_a_job_that_continues_itself_and_lets_it_be_killed() {
         let before = count();
         eventually("it runs", || count() > before);
         desktop.corral(&["pause", session]).run().ok();
-        std::thread::sleep(Duration::from_millis(200));
+        eventually("it is frozen", || group.has_frozen_part());
         let paused = count();
         std::thread::sleep(Duration::from_millis(700));
         assert_eq!(count(), paused);

@@ -91,6 +91,9 @@ print([len(reply.body[0]), reply.header.body_length])";
 fn no_report_fills_the_daemons_memory() {
     let mut desktop = Desktop::new();
     let mut supervisor = Supervisor::start(&mut desktop);
+    // With nobody watching, the first questions would lapse while a slow machine still asks the last.
+    let mut watcher = desktop.corral(&["watch", "--json"]).background();
+    assert!(watcher.line().contains(ID));
     assert_eq!(supervisor.eval("event('notice', more=[[0]] * 70_000)"), json!({"Ok": 2}));
     supervisor.is_refused("event('notice', more=[[0]] * 400_000)", "more than 150000 values");
     supervisor.is_refused("ask(256 << 10)", "too long to be shown");
