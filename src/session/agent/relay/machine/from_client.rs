@@ -101,7 +101,7 @@ impl Step<'_> {
         self.flush(share);
     }
 
-    fn flush(&mut self, share: Option<Share>) {
+    pub(super) fn flush(&mut self, share: Option<Share>) {
         self.state.phase = Phase::Flushing { _share: share };
         self.actions.push(Action::FlushCli);
     }

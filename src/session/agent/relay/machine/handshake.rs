@@ -67,12 +67,13 @@ impl Step<'_> {
             self.actions.push(Action::FailUngated(problem));
             return self.fail_handshake();
         }
-        self.state.phase = Phase::Ready;
         self.actions.push(Action::Confirm { cli_version: response.cli_version().map(str::to_owned) });
         if !response.id.starts_with(OWN_ID_PREFIX) {
             response.complete_initialize(self.gate.mode(), &self.state.settings.confirmations);
             self.actions.push(Action::AnswerClient { response, share: None });
         }
+        // The gate's effects come before these actions, so the inbox must wait until the confirmation is in the log.
+        self.flush(None);
     }
 
     fn fail_handshake(&mut self) {

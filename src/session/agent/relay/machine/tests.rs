@@ -196,6 +196,17 @@ fn nothing_is_passed_on_until_the_settings_are_checked_in_whichever_order_the_cl
 }
 
 #[test]
+fn a_change_of_mode_that_waited_for_the_handshake_is_logged_after_the_confirmation() {
+    let mut replay = Replay::starting("", Value::Null);
+    assert_eq!(replay.client(request("r1", json!({"subtype": "set_permission_mode", "mode": "plan"}))), NOTHING);
+    replay.cli(success("init", json!({})));
+    assert_eq!(
+        replay.cli(success("corral-0", managed_settings())),
+        ["confirm", "to client: success init", "log mode plan", "to cli: set_permission_mode r1"]
+    );
+}
+
+#[test]
 fn a_failed_handshake_never_passes_a_prompt_on() {
     for (initialized, settings, problem) in [
         (success("init", json!({})), json!({}), "it has not loaded the managed settings"),
