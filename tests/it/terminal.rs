@@ -50,6 +50,23 @@ impl<'a> Screen<'a> {
             std::thread::sleep(Duration::from_millis(30));
         }
     }
+
+    /// Waits until the last line asks for a code, and types that and `letter`.
+    #[track_caller]
+    fn answer(&self, letter: char) {
+        let mut code = None;
+        eventually("a question shows its code", || {
+            code = code_in(self.tmux(&["capture-pane", "-pJ"]).trim_end().lines().last().unwrap_or_default());
+            code.is_some()
+        });
+        self.tmux(&["send-keys", "-l", &format!("{}{letter}", code.unwrap())]);
+    }
+}
+
+/// The code of the open question that `text` ends with.
+pub fn code_in(text: &str) -> Option<String> {
+    let (_, code) = text.trim_end().strip_suffix("n:")?.rsplit_once("y or ")?;
+    Some(code.to_owned())
 }
 
 #[test]
@@ -213,14 +230,18 @@ fn closing_the_terminal_ends_the_session() {
 fn an_unlisted_host_is_put_to_the_person_once() {
     let net = Net::new();
     let screen = Screen::new(&net.world);
-    screen.enter("corral run -- sh -c 'curl -s yes.test yes.test; curl -s 10.9.0.1 no.test no.test; echo end$?'");
-    for (host, key, echo) in [("yes.test", "y", "[y/N] yes"), ("no.test", "n", "[y/N] no")] {
-        screen.shows(&format!(
-            "{host}:80 is not in network.allowed_domains. An approval lasts for this session. Allow it?"
-        ));
-        screen.press(key);
-        screen.shows(echo);
-    }
+    net.world.write("wait", "until [ -e go ]; do sleep 0.1; done");
+    screen.enter(
+        "corral run -- sh -c 'curl -s yes.test yes.test; sh wait; curl -s 10.9.0.1 no.test no.test; echo end$?'",
+    );
+    let question = "is not in network.allowed_domains. An approval lasts for this session. Allow it?";
+    screen.shows(&format!("yes.test:80 {question} [y/N]"));
+    screen.press("y");
+    screen.shows("[y/N] yes\nhello yes.test");
+    net.world.write("go", "");
+    screen.shows(&format!("no.test:80 {question} Type"));
+    screen.answer('n');
+    screen.shows("n: no");
     assert_eq!(screen.shows("end0").matches("Allow it?").count(), 2);
     let deciders: Vec<_> = net
         .world
@@ -296,13 +317,34 @@ fn keys_that_are_typed_for_the_job_answer_no_question() {
         set-buffer yes; paste-buffer; run -d 0.1\n";
     net.world.write("keys", keys.repeat(12));
     screen.tmux(&["source-file", "keys"]);
-    screen.shows("Allow it? [y/N]");
+    screen.shows("Allow it? Type");
+    eventually("the job has the keys", || net.world.read("typed").unwrap().len() >= 12 * 8);
     assert_eq!(net.world.read("typed").unwrap(), "yy\nn\nyes".repeat(12));
     assert_eq!(net.records(), [""; 0]);
 
-    screen.press("y");
-    screen.shows("[y/N] yes\nhello yes.test");
+    screen.answer('y');
+    screen.shows("n: yes\nhello yes.test");
     assert_eq!(net.world.read("typed").unwrap(), "yy\nn\nyes".repeat(12));
+}
+
+#[test]
+fn the_answer_to_a_jobs_own_prompt_approves_nothing_however_long_the_question_has_waited() {
+    // One job only prints its prompt, and the other only waits for a key.
+    for (start, end) in
+        [("echo 'Go on? [y/N]'; curl -s no.test &", "wait; read -r key"), ("curl -s no.test &", "read -r key; wait")]
+    {
+        let net = Net::new();
+        net.world.write("job", format!("{start} {end}; echo got $key"));
+        let screen = Screen::new(&net.world);
+        screen.enter("corral run sh job");
+        screen.shows("Allow it? Type");
+        screen.enter("y");
+        screen.shows("(stop typing to answer)");
+        assert_eq!(net.records(), [""; 0]);
+        screen.answer('n');
+        screen.shows("got y");
+        assert_eq!(net.world.events("network")[0]["decision"], "deny");
+    }
 }
 
 #[test]
@@ -314,8 +356,8 @@ fn a_job_cannot_have_the_terminal_answer() {
     screen.enter("corral run sh job");
     screen.shows("no.test:80 is not in network.allowed_domains. An approval lasts for this session. Allow it?");
     assert_eq!(net.records(), [""; 0]);
-    screen.press("n");
-    screen.shows("[y/N] no");
+    screen.answer('n');
+    screen.shows("n: no");
 }
 
 #[test]

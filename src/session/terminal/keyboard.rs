@@ -11,6 +11,7 @@ use std::time::{Duration, Instant};
 use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec, eventfd, poll};
 use rustix::io::{Errno, retry_on_intr};
 use rustix::pty::{OpenptFlags, ioctl_tiocgptpeer};
+use rustix::rand::{GetRandomFlags, getrandom};
 use rustix::termios::{self, LocalModes};
 use tokio::sync::oneshot;
 
@@ -52,6 +53,7 @@ struct Reader {
     wake: Arc<OwnedFd>,
     /// Otherwise the keys are the shell's.
     is_taken: bool,
+    job_has_had_keys: bool,
     prompt: Prompt,
     question: Option<(String, oneshot::Sender<Choice>)>,
 }
@@ -66,9 +68,18 @@ impl Keyboard {
         let (sender, messages) = mpsc::channel();
         let wake = Arc::new(eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::SEMAPHORE)?);
         let keyboard = Self { messages: sender, wake: wake.clone() };
-        let prompt = Prompt::default();
-        let mut reader =
-            Reader { terminal, to_job, end_of_input, screen, messages, wake, is_taken: false, prompt, question: None };
+        let mut reader = Reader {
+            terminal,
+            to_job,
+            end_of_input,
+            screen,
+            messages,
+            wake,
+            is_taken: false,
+            job_has_had_keys: false,
+            prompt: Prompt::default(),
+            question: None,
+        };
         thread::Builder::new().spawn(move || {
             let _ = reader.run();
             reader.screen.leave_question("");
@@ -180,16 +191,36 @@ impl Reader {
     fn withdraw_question(&mut self) -> io::Result<()> {
         self.question = None;
         self.screen.leave_question(" (not answered)");
-        self.to_job.write_all(&self.prompt.withdraw())
+        let held = self.prompt.withdraw();
+        self.send_to_job(&held)
+    }
+
+    fn send_to_job(&mut self, keys: &[u8]) -> io::Result<()> {
+        self.job_has_had_keys |= !keys.is_empty();
+        self.to_job.write_all(keys)
+    }
+
+    /// A plain `y` is an answer only while it can be meant for nothing else: the job has shown nothing, has had no key
+    /// and waits for none. Otherwise each invitation has a new code, since the job may have got the start of the last.
+    fn invite(&mut self) -> io::Result<()> {
+        let mut code = String::new();
+        if self.job_has_had_keys || self.screen.has_shown_output() || wants_keys(&self.to_job) {
+            code = random_code()?;
+            self.screen.write(&format!(" Allow it? Type {code}y or {code}n: "));
+        } else {
+            self.screen.write(" Allow it? [y/N] ");
+        }
+        self.prompt.invite(code);
+        Ok(())
     }
 
     fn perform(&mut self, actions: Vec<Action>) -> io::Result<()> {
         for action in actions {
             match action {
                 Action::Show => self.screen.enter_question(self.question.as_ref().map_or("", |(text, _)| text)),
-                Action::Invite => self.screen.write(" Allow it? [y/N] "),
+                Action::Invite => self.invite()?,
                 Action::Postpone => self.screen.leave_question(" (stop typing to answer)"),
-                Action::SendToJob(keys) => self.to_job.write_all(&keys)?,
+                Action::SendToJob(keys) => self.send_to_job(&keys)?,
                 Action::Answer(choice) => {
                     let is_heard = self.question.take().is_some_and(|(_, reply)| reply.send(choice).is_ok());
                     self.screen.leave_question(match choice {
@@ -202,6 +233,13 @@ impl Reader {
         }
         Ok(())
     }
+}
+
+/// Four digits.
+fn random_code() -> io::Result<String> {
+    let mut bytes = [0; 4];
+    getrandom(&mut bytes, GetRandomFlags::empty())?;
+    Ok(format!("{:04}", u32::from_ne_bytes(bytes) % 10_000))
 }
 
 /// Whether a program waits for a line from the job's terminal, or has set it up to take single keys.

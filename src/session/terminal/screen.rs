@@ -22,6 +22,7 @@ struct State {
     filter: Filter,
     /// The job's output waits, so that it can neither cover the question nor have the terminal type.
     has_question: bool,
+    has_shown_output: bool,
 }
 
 impl State {
@@ -33,7 +34,7 @@ impl State {
 
 impl Screen {
     pub fn new(terminal: File, filter: Filter) -> Self {
-        let state = State { terminal, filter, has_question: false };
+        let state = State { terminal, filter, has_question: false, has_shown_output: false };
         Self { state: state.into(), question_left: Condvar::new(), carrying: Mutex::default() }
     }
 
@@ -50,8 +51,13 @@ impl Screen {
             let waited = self.question_left.wait_while(self.lock(), |state| state.has_question);
             let mut state = waited.unwrap_or_else(PoisonError::into_inner);
             let allowed = state.filter.apply(&buffer[..length]);
+            state.has_shown_output = true;
             state.write(&allowed);
         }
+    }
+
+    pub fn has_shown_output(&self) -> bool {
+        self.lock().has_shown_output
     }
 
     /// Waits a moment for what the job has printed. One that stops has just put the screen back in order.

@@ -132,8 +132,9 @@ fn an_unlisted_host_is_asked_about_over_the_ui_which_then_goes_on() {
     let policy = world.policy("permissions.allow = ['Bash']\nnetwork.unlisted = 'ask'");
     let screen = Screen::start(&world, &model, "", &policy);
     screen.enter("MAIN");
-    screen.wait_for("Allow it? [y/N]");
-    screen.tmux(&["send-keys", "n"]);
+    screen.wait_for("Allow it? Type");
+    let code = screen.tmux(&["capture-pane", "-pJ"]).lines().find_map(crate::terminal::code_in).unwrap();
+    screen.tmux(&["send-keys", "-l", &format!("{code}n")]);
     screen.wait_for("All over.");
     screen.enter("/exit");
     screen.wait_for("status 0");
