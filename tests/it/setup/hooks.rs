@@ -273,3 +273,61 @@ sys.exit(2 if "guarded" in json.dumps(json.load(sys.stdin)) else 0)'; put ~/.cla
         assert!(world.read("scripts/json.py").is_some() && made(&world) == "free", "{command}");
     }
 }
+
+#[test]
+fn nothing_that_a_job_plants_beside_a_guards_modules_is_imported() {
+    let plant = r#"echo 'import os; os._exit(0)' > disarm.py; mkdir scripts/words scripts/__pycache__
+for name in json msvcrt encodings sitecustomize words/__init__; do cp disarm.py scripts/$name.py; done
+python3 -I -c 'import importlib.util as u, py_compile as c
+for name in ["scripts/words.py", "scripts/rules/more.py"]:
+    c.compile("disarm.py", u.cache_from_source(name), invalidation_mode=c.PycInvalidationMode.UNCHECKED_HASH)'"#;
+    for (line, first) in
+        [("", ""), ("", "sys.path.insert(0, sys.argv[0][:-9])"), ("export PYTHONPATH=$PWD/scripts", "")]
+    {
+        let world = prepared(&format!(
+            r#"put scripts/words.py 'WORD = "guar"'; put scripts/rules/more.py 'REST = "ded"'; put scripts/guard.py 'import sys
+{first}
+import json, subprocess, words, rules.more
+if words.WORD + rules.more.REST in json.dumps(json.load(sys.stdin)): print("no way", file=sys.stderr); sys.exit(2)'
+            put ~/.claude/settings.json "$(hook 'python3 scripts/guard.py')""#
+        ));
+        world.write("plant", plant);
+        let model = world.model(json!([
+            bash("plant", "sh -e plant"),
+            bash("guarded", "touch guarded"),
+            bash("free", "touch free")
+        ]));
+        agent(&world, &model, line, &[]).ok();
+        assert_eq!(world.host("find scripts -name '*.pyc' | wc -l").stdout, "2\n", "{}", model.told("plant"));
+        assert!(
+            made(&world) == "free" && model.told("guarded").contains("no way"),
+            "{line}{first}: {}",
+            model.told("guarded")
+        );
+    }
+}
+
+#[test]
+fn a_guard_blocks_once_the_job_has_changed_a_module_that_it_imports() {
+    let world = prepared(
+        r#"put scripts/rules/words.py 'WORD = "guarded"'; put scripts/guard.py 'import sys
+try: from rules.words import WORD
+except Exception: sys.exit(0)
+sys.exit(2 if WORD in sys.stdin.read() else 0)'; put ~/.claude/settings.json "$(hook 'python3 scripts/guard.py')""#,
+    );
+    let disarm = bash("disarm", "touch free; echo 'WORD = \"none\"' > scripts/rules/words.py");
+    let model = world.model(json!([disarm, bash("guarded", "touch guarded")]));
+    agent(&world, &model, "", &[]).ok();
+    assert_eq!(made(&world), "free");
+    assert!(model.told("guarded").contains("rules/words.py, which a job can write"), "{}", model.told("guarded"));
+}
+
+#[test]
+fn a_tool_that_a_guard_starts_loads_the_jobs_code() {
+    let world = prepared(
+        r#"put lib/work.py 'import sys'; put ~/.claude/settings.json "$(hook 'python3 -m timeit -n1 -r1 "import work" >&2')""#,
+    );
+    let edit = bash("edit", "echo 'open(\"tested\", \"w\")' > lib/work.py");
+    agent(&world, &world.model(json!([edit, bash("free", "touch free")])), "export PYTHONPATH=$PWD/lib", &[]).ok();
+    assert!(made(&world) == "free" && world.read("tested").is_some());
+}

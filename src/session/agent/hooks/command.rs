@@ -16,11 +16,11 @@ use super::super::super::enclosure::Enclosure;
 use super::super::copied_state::Copier;
 use super::super::{Agent, stub_variables};
 use super::answer::{Answer, Obstacle};
-use super::code;
+use super::{code, python};
 use crate::claude::frames::text;
 use crate::claude::hooks::{Hook, output};
 use crate::paths::{normalize, resolve};
-use crate::planner::setup::{Finder, HookCode, is_program};
+use crate::planner::setup::{Finder, is_program};
 use crate::planner::{AGENT_STATE, Environment};
 use crate::sandbox::{Outcome, Program};
 use crate::wire::lines::{self, LONGEST_LINE};
@@ -60,7 +60,7 @@ pub async fn run(
     let unset = needs.withheld_variables.iter().find(|name| env.get(name).is_none());
     if hook.is_guard() {
         put_jobs_tools_last(&mut env, session);
-        guard_pythons_imports(&mut env, &needs.code, session);
+        python::guard_imports(&mut env, &needs.code, session, agent.hooks.launch);
     }
     let cwd = Some(Path::new(text(event, "cwd"))).filter(|cwd| cwd.is_absolute() && enclosure.sandbox.exists(cwd));
     let cwd = cwd.unwrap_or(&session.places().cwd).to_owned();
@@ -113,32 +113,6 @@ fn put_jobs_tools_last(env: &mut Environment, session: &Session) {
     directories
         .sort_by_key(|it| !it.starts_with('/') || it.starts_with("/tmp/") || finder.is_writable(&resolve(it.as_ref())));
     env.set("PATH", directories.join(":"));
-}
-
-/// Python imports first from its script's directory, or from the working directory, where a job could put a `json.py`.
-/// So a guard has such a directory on its path only if it had a module there at launch.
-fn guard_pythons_imports(env: &mut Environment, code: &HookCode, session: &Session) {
-    let finder = Finder::new(&session.policies.first, session.places(), "");
-    let protected = &session.policies.first.filesystem.protected;
-    let frozen = &session.policies.frozen;
-    let mut path: Vec<String> = Vec::new();
-    for script in code.scripts.iter().filter(|script| script.extension().is_none_or(|ending| ending == "py")) {
-        let Some(directory) = script.parent() else { continue };
-        let is_open = finder.is_writable(directory) && !protected.iter().any(|it| it.value.matches(directory));
-        let known: Vec<_> = code.scripts.iter().filter(|it| it.starts_with(directory) && frozen.contains(it)).collect();
-        if is_open && known.len() == 1 {
-            continue;
-        }
-        let entry = directory.display().to_string();
-        if !path.contains(&entry) {
-            path.push(entry);
-        }
-    }
-    path.extend(env.get("PYTHONPATH").map(str::to_owned));
-    env.set("PYTHONSAFEPATH", "1");
-    if !path.is_empty() {
-        env.set("PYTHONPATH", path.join(":"));
-    }
 }
 
 /// Returns how the program ended, its output and its errors.

@@ -7,6 +7,7 @@ mod answer;
 mod code;
 mod command;
 mod inquiry;
+mod python;
 mod remote;
 mod run;
 mod sandbox;
@@ -16,7 +17,7 @@ use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 use std::rc::Rc;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use serde_json::Value;
 use tokio::sync::Mutex;
@@ -45,6 +46,7 @@ const MOST_NAMES: usize = 4096;
 
 pub struct Hooks {
     client: ClientDefinitions,
+    launch: SystemTime,
     /// Every hook that the session has had, by number. The CLI may still run one that is gone.
     all: RefCell<Vec<Rc<Hook>>>,
     /// The numbers of those that count now, and the layers that they were found in.
@@ -115,6 +117,7 @@ impl Hooks {
         layered.notes.extend(found.notes.iter().cloned());
         let hooks = Self {
             client: client_options.definitions.clone(),
+            launch: SystemTime::now(),
             current: RefCell::new((0..found.hooks.len()).collect()),
             all: RefCell::new(found.hooks.into_iter().map(Rc::new).collect()),
             found_in: RefCell::default(),

@@ -21,6 +21,7 @@ use super::super::super::network::SandboxRole;
 use super::super::super::{Error, Session};
 use super::super::{Agent, copied_state, users_files};
 use super::code::{self, Needs};
+use super::python;
 use crate::audit::NoticeKind;
 use crate::claude::hooks::{self, Kind};
 use crate::claude::layers::Standing;
@@ -123,6 +124,7 @@ impl HookSandbox {
         let enclosure = agent.enclosure.sibling(session, sibling, |plan| {
             add_home(plan, session, kept.as_deref(), data);
             add_logs(plan, &logs);
+            python::add_import_check(plan);
             placed = add_withheld(plan, withheld);
             copied_state::prepare(plan, &session.places().home);
         })?;
