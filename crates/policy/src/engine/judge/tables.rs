@@ -5,6 +5,7 @@ use std::sync::LazyLock;
 
 use serde::Deserialize;
 
+use crate::audit::secret_names;
 use crate::shell::Names;
 
 /// Why a call is not routine. `tables/words.toml` has the reason that each gives.
@@ -84,6 +85,7 @@ pub struct Web {
 #[serde(deny_unknown_fields, rename_all = "kebab-case")]
 pub struct Mcp {
     pub reading: Names,
+    #[serde(skip)]
     pub secrets: Names,
     pub verbs: HashMap<Risk, Names>,
 }
@@ -123,8 +125,16 @@ pub static TABLES: LazyLock<Tables> = LazyLock::new(|| {
     for phrase in &mut tables.changing_sql {
         *phrase = format!("* {phrase} *");
     }
+    let secrets = secret_names::wildcards();
+    tables.secret_variables = joined(secrets.variables, &tables.secret_variables);
+    tables.web.secret_parameters = joined(secrets.parameters, &tables.web.secret_parameters);
+    tables.mcp.secrets = secrets.tool_words.into();
     tables
 });
+
+fn joined(wildcards: String, more: &Names) -> Names {
+    wildcards.split_whitespace().chain(more.iter()).collect::<Vec<_>>().join(" ").into()
+}
 
 #[cfg(test)]
 mod tests {
