@@ -7,8 +7,9 @@ use std::path::PathBuf;
 use serde_json::Value;
 
 use super::layers::{self, Layered, Project, Standing};
+use super::sdk_options::SdkOptions;
 use crate::planner::{Environment, MODEL_VARIABLES};
-use crate::policy::{Error, Places, Source, Trust};
+use crate::policy::{Error, Places, SettingSource, Source, Trust};
 
 /// The variables that choose a provider other than the Anthropic API.
 pub const PROVIDERS: [&str; 6] = [
@@ -106,17 +107,17 @@ pub fn apply(env: &mut Environment, layered: &Layered, places: &Places, options:
 
 /// The settings that plain Claude Code would load for this client, lowest rank first.
 fn all_settings(layered: &Layered, places: &Places, options: &Value) -> Result<Vec<layers::Settings>, Error> {
-    let reads = |source: &str| options["settingSources"].as_array().is_none_or(|list| list.contains(&source.into()));
+    let options = SdkOptions::parse(options);
     let name = layers::state_file(places).display().to_string();
     let mut all = vec![layers::Settings { name, standing: Standing::User, value: layers::read_state(places)? }];
-    if reads("user")
+    if options.reads(SettingSource::User)
         && let Some(file) = Source::found(&places.claude_dir().join("settings.json"))?
     {
         all.push(layers::Settings { value: parse(&file)?, name: file.name, standing: Standing::User });
     }
     for location in Project::of(places).locations().iter().filter(|location| location.is_settings()) {
         // If the policy reads it, a broken one has stopped the launch already.
-        let is_read = location.kind().is_some_and(|kind| reads(&crate::policy::word(&kind)));
+        let is_read = location.kind().is_some_and(|kind| options.reads(kind));
         if is_read
             && let Ok(Some(file)) = Source::found(&location.path())
             && let Ok(value) = parse(&file)

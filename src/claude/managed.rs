@@ -72,7 +72,7 @@ fn handler(number: usize, hook: &Hook) -> Value {
     let mut handler = if hook.is_native() { json!({}) } else { OwnHook::Users(number).handler() };
     let kept = if hook.is_native() { "type prompt model continueOnBlock" } else { "async asyncRewake onFailure" };
     for key in kept.split(' ').chain(["if", "timeout", "statusMessage"]) {
-        if let Some(value) = hook.handler.get(key) {
+        if let Some(value) = hook.handler.written.get(key) {
             handler[key] = value.clone();
         }
     }

@@ -1,8 +1,8 @@
 //! Turns a prompt and SDK options, as `LaunchAgent` takes them, into the command line that an SDK would build.
 
-use serde_json::{Map, Value, json};
-
-use super::frames::text;
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use serde_json::{Map, Number, Value, json};
 
 type Options = Map<String, Value>;
 
@@ -53,104 +53,174 @@ const SWITCHES: &[(&str, bool, &str)] = &[
     ("strictMcpConfig", true, "--strict-mcp-config"),
 ];
 
+/// The options that say which conversation goes on. They are read after their types have been checked.
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Conversation {
+    #[serde(default, rename = "continue")]
+    continues: bool,
+    resume: Option<Scalar>,
+    resume_session_at: Option<Scalar>,
+    session_id: Option<Scalar>,
+    #[serde(default)]
+    fork_session: bool,
+    #[serde(default)]
+    session_store: bool,
+    persist_session: Option<bool>,
+}
+
+#[derive(Deserialize)]
+#[serde(untagged)]
+enum Scalar {
+    Text(String),
+    Number(Number),
+}
+
+impl Scalar {
+    fn flag(self, flag: &str) -> String {
+        match self {
+            Self::Text(text) => format!("{flag}={text}"),
+            Self::Number(number) => format!("{flag}={number}"),
+        }
+    }
+}
+
+/// The other form of `tools` and `systemPrompt`.
+#[derive(Deserialize)]
+#[serde(tag = "type", rename_all = "camelCase", rename_all_fields = "camelCase")]
+enum Preset {
+    Preset { append: Option<Scalar>, exclude_dynamic_sections: Option<bool> },
+}
+
+#[derive(Deserialize)]
+#[serde(tag = "type", rename_all = "camelCase", rename_all_fields = "camelCase")]
+enum Thinking {
+    Adaptive { display: Option<Scalar> },
+    Disabled { display: Option<Scalar> },
+    Enabled { display: Option<Scalar>, budget_tokens: Option<Scalar> },
+}
+
+#[derive(Deserialize)]
+struct TaskBudget {
+    total: Number,
+}
+
+#[derive(Deserialize)]
+#[serde(tag = "type", rename_all = "snake_case")]
+enum OutputFormat {
+    JsonSchema { schema: Options },
+}
+
 /// The arguments that run `prompt` to its result, with every message on standard output.
 pub fn arguments(prompt: &str, options: &Options) -> Result<Vec<String>, Error> {
-    check_combination(options)?;
     let mut arguments = Vec::from(["--print", "--verbose", "--output-format=stream-json"].map(String::from));
-    for (name, value) in options.iter().filter(|(name, _)| !["settings", "sandbox"].contains(&name.as_str())) {
-        arguments.extend(flags(name, value)?);
+    let mut settings = None;
+    let mut sandbox = None;
+    for (name, value) in options {
+        match name.as_str() {
+            "settings" => settings = Some(value),
+            "sandbox" => sandbox = Some(value),
+            _ => arguments.extend(flags(name, value)?),
+        }
     }
-    arguments.extend(settings(options)?);
+    parse::<Conversation>("resume", &options.clone().into())?.check()?;
+    arguments.extend(settings_flag(settings, sandbox)?);
     arguments.extend(["--".into(), prompt.into()]);
     Ok(arguments)
 }
 
-fn check_combination(options: &Options) -> Result<(), Error> {
-    let has = |name: &str| options.get(name).is_some_and(|value| *value != json!(false));
-    let rules = [
-        (has("continue") && has("resume"), "`continue` and `resume` exclude each other; give one"),
-        (
-            has("sessionId") && (has("continue") || has("resume")) && !has("forkSession"),
-            "`sessionId` goes with `continue` or `resume` only when `forkSession` is true",
-        ),
-        (has("resumeSessionAt") && !has("resume"), "`resumeSessionAt` needs `resume`"),
-        (
-            has("sessionStore") && options.get("persistSession") == Some(&json!(false)),
-            "`sessionStore` needs `persistSession`",
-        ),
-    ];
-    for (is_broken, rule) in rules {
-        if is_broken {
-            return Err(Error::Combination(rule));
-        }
+/// Reads the value of the option `name`.
+fn parse<T: DeserializeOwned>(name: &str, value: &Value) -> Result<T, Error> {
+    T::deserialize(value).map_err(|_| Error::Type(name.to_owned()))
+}
+
+impl Conversation {
+    fn check(&self) -> Result<(), Error> {
+        let resumes = self.resume.is_some();
+        let broken_rule = if self.continues && resumes {
+            "`continue` and `resume` exclude each other; give one"
+        } else if self.session_id.is_some() && (self.continues || resumes) && !self.fork_session {
+            "`sessionId` goes with `continue` or `resume` only when `forkSession` is true"
+        } else if self.resume_session_at.is_some() && !resumes {
+            "`resumeSessionAt` needs `resume`"
+        } else if self.session_store && self.persist_session == Some(false) {
+            "`sessionStore` needs `persistSession`"
+        } else {
+            return Ok(());
+        };
+        Err(Error::Combination(broken_rule))
     }
-    Ok(())
 }
 
 fn flags(name: &str, value: &Value) -> Result<Vec<String>, Error> {
-    let wrong = || Error::Type(name.to_owned());
     let flag_in =
         |table: &[(&str, &'static str)]| table.iter().find(|(option, _)| *option == name).map(|(_, flag)| *flag);
     if let Some((_, when, flag)) = SWITCHES.iter().find(|(option, ..)| *option == name) {
-        let is_given = value.as_bool().ok_or_else(wrong)? == *when;
+        let is_given = parse::<bool>(name, value)? == *when;
         return Ok(if is_given { vec![(*flag).to_owned()] } else { Vec::new() });
     }
-    Ok(match (flag_in(VALUES), flag_in(LISTS), value) {
-        (Some(flag), _, Value::String(text)) => vec![format!("{flag}={text}")],
-        (Some(flag), _, Value::Number(number)) => vec![format!("{flag}={number}")],
-        (_, Some(flag), Value::Array(list)) if list.is_empty() && matches!(name, "tools" | "settingSources") => {
-            vec![format!("{flag}=")]
+    let flag = match name {
+        "tools" if value.is_object() => parse::<Preset>(name, value).map(|_| "--tools=default".to_owned())?,
+        "systemPrompt" if value.is_object() => return Ok(system_prompt_flags(parse(name, value)?)),
+        "systemPrompt" if value.is_array() => {
+            format!("--system-prompt={}", parse::<Vec<String>>(name, value)?.join("\n\n"))
         }
-        (_, Some(flag), Value::Array(list)) => list
-            .iter()
-            .map(|item| Some(format!("{flag}={}", item.as_str()?)))
-            .collect::<Option<_>>()
-            .ok_or_else(wrong)?,
-        (None, None, _) | (_, _, Value::Object(_) | Value::Array(_)) => return structured(name, value),
-        _ => return Err(wrong()),
-    })
+        "thinking" => return Ok(thinking_flags(parse(name, value)?)),
+        "taskBudget" => format!("--task-budget={}", parse::<TaskBudget>(name, value)?.total),
+        "outputFormat" => {
+            let OutputFormat::JsonSchema { schema } = parse(name, value)?;
+            format!("--json-schema={}", Value::from(schema))
+        }
+        "agents" | "managedSettings" | "mcpServers" if !value.is_object() => return Err(Error::Type(name.to_owned())),
+        "agents" => format!("--agents={value}"),
+        "managedSettings" => format!("--managed-settings={value}"),
+        "mcpServers" => format!("--mcp-config={}", json!({"mcpServers": value})),
+        _ => match (flag_in(VALUES), flag_in(LISTS)) {
+            (Some(flag), _) => parse::<Scalar>(name, value)?.flag(flag),
+            (_, Some(flag)) => return Ok(list_flags(name, flag, &parse::<Vec<String>>(name, value)?)),
+            (None, None) => return Err(Error::Unknown(name.to_owned())),
+        },
+    };
+    Ok(vec![flag])
 }
 
-fn structured(name: &str, value: &Value) -> Result<Vec<String>, Error> {
-    let field = |flag: &str, field: &str| {
-        let value = value.get(field)?;
-        Some(value.as_str().map_or_else(|| format!("{flag}={value}"), |text| format!("{flag}={text}")))
-    };
-    let flags = match (name, text(value, "type")) {
-        ("tools", "preset") => vec![Some("--tools=default".into())],
-        ("systemPrompt", "preset") => {
-            let mut flags = vec![field("--append-system-prompt", "append")];
-            if value["excludeDynamicSections"] == true {
-                flags.push(Some("--exclude-dynamic-system-prompt-sections".into()));
-            }
-            flags
-        }
-        ("systemPrompt", _) if value.is_array() => {
-            let parts: Vec<_> = value.as_array().into_iter().flatten().filter_map(Value::as_str).collect();
-            vec![Some(format!("--system-prompt={}", parts.join("\n\n")))]
-        }
-        ("thinking", "adaptive" | "disabled") => {
-            vec![field("--thinking", "type"), field("--thinking-display", "display")]
-        }
-        ("thinking", "enabled") => {
-            vec![field("--max-thinking-tokens", "budgetTokens"), field("--thinking-display", "display")]
-        }
-        ("taskBudget", _) if value["total"].is_number() => vec![field("--task-budget", "total")],
-        ("outputFormat", "json_schema") if value["schema"].is_object() => vec![field("--json-schema", "schema")],
-        ("agents", _) if value.is_object() => vec![Some(format!("--agents={value}"))],
-        ("managedSettings", _) if value.is_object() => vec![Some(format!("--managed-settings={value}"))],
-        ("mcpServers", _) if value.is_object() => vec![Some(format!("--mcp-config={}", json!({"mcpServers": value})))],
-        ("thinking" | "taskBudget" | "outputFormat" | "agents" | "managedSettings" | "mcpServers", _) => {
-            return Err(Error::Type(name.to_owned()));
-        }
-        _ if VALUES.iter().chain(LISTS).any(|(option, _)| *option == name) => return Err(Error::Type(name.to_owned())),
-        _ => return Err(Error::Unknown(name.to_owned())),
-    };
-    Ok(flags.into_iter().flatten().collect())
+fn list_flags(name: &str, flag: &str, list: &[String]) -> Vec<String> {
+    if list.is_empty() && matches!(name, "tools" | "settingSources") {
+        return vec![format!("{flag}=")];
+    }
+    list.iter().map(|item| format!("{flag}={item}")).collect()
 }
 
-fn settings(options: &Options) -> Result<Option<String>, Error> {
-    let settings = match (options.get("settings"), options.get("sandbox")) {
+fn system_prompt_flags(Preset::Preset { append, exclude_dynamic_sections }: Preset) -> Vec<String> {
+    let mut flags = Vec::from_iter(append.map(|text| text.flag("--append-system-prompt")));
+    if exclude_dynamic_sections == Some(true) {
+        flags.push("--exclude-dynamic-system-prompt-sections".into());
+    }
+    flags
+}
+
+fn thinking_flags(thinking: Thinking) -> Vec<String> {
+    let mut flags = Vec::new();
+    let display = match thinking {
+        Thinking::Adaptive { display } => {
+            flags.push("--thinking=adaptive".into());
+            display
+        }
+        Thinking::Disabled { display } => {
+            flags.push("--thinking=disabled".into());
+            display
+        }
+        Thinking::Enabled { display, budget_tokens } => {
+            flags.extend(budget_tokens.map(|tokens| tokens.flag("--max-thinking-tokens")));
+            display
+        }
+    };
+    flags.extend(display.map(|display| display.flag("--thinking-display")));
+    flags
+}
+
+fn settings_flag(settings: Option<&Value>, sandbox: Option<&Value>) -> Result<Option<String>, Error> {
+    let settings = match (settings, sandbox) {
         (None, None) => return Ok(None),
         (Some(Value::String(path)), None) => path.clone(),
         (Some(settings @ Value::Object(_)), None) => settings.to_string(),
@@ -189,6 +259,30 @@ mod tests {
         assert_eq!(invocation.passed, ["--max-thinking-tokens=2048", "--no-session-persistence"]);
         assert_eq!(invocation.settings.unwrap(), r#"{"sandbox":{"enabled":true}}"#);
         assert_eq!((Value::Object(invocation.options), invocation.prompt.unwrap().as_str()), (policy, "--a prompt"));
+    }
+
+    #[test]
+    fn each_structured_option_gives_its_flags_whatever_else_it_holds() {
+        for (options, flags) in [
+            (json!({"tools": {"type": "preset", "preset": "claude_code"}}), "--tools=default"),
+            (
+                json!({"systemPrompt": {"type": "preset", "append": "a", "excludeDynamicSections": true}}),
+                "--append-system-prompt=a --exclude-dynamic-system-prompt-sections",
+            ),
+            (json!({"systemPrompt": ["a", "b"]}), "--system-prompt=a\n\nb"),
+            (
+                json!({"thinking": {"type": "adaptive", "display": "omitted", "new": 1}}),
+                "--thinking=adaptive --thinking-display=omitted",
+            ),
+            (json!({"taskBudget": {"total": 9}}), "--task-budget=9"),
+            (
+                json!({"outputFormat": {"type": "json_schema", "schema": {"z": 1, "a": 2}}}),
+                r#"--json-schema={"z":1,"a":2}"#,
+            ),
+        ] {
+            let arguments = build(options).unwrap();
+            assert_eq!(arguments[3..arguments.len() - 2].join(" "), flags);
+        }
     }
 
     #[test]

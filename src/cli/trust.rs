@@ -78,12 +78,9 @@ fn grants(file: &WorkspaceFile, places: &Places) -> Result<Vec<String>, Error> {
     let widenings = resolved(true)?.widenings(&resolved(false)?);
     let mut grants: Vec<_> = widenings.iter().map(ToString::to_string).collect();
     for hook in &file.mapped.hooks {
-        let is_plain = hook.handler["type"] == "command" && hook.handler["args"].is_null();
-        grants.push(format!(
-            "hooks.{}: runs {}",
-            hook.event,
-            if is_plain { &hook.handler["command"] } else { &hook.handler }
-        ));
+        let runs =
+            hook.handler.shell_line().map_or_else(|| hook.handler.written.clone().into(), serde_json::Value::from);
+        grants.push(format!("hooks.{}: runs {runs}", hook.event));
     }
     grants.extend(file.mapped.settings.iter().flat_map(checkout::needing_trust));
     Ok(grants)

@@ -4,17 +4,18 @@
 
 mod front_matter;
 pub mod output;
+mod plugin_files;
 mod plugins;
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use serde_json::{Value, json};
+use serde_json::Value;
 
 pub use self::front_matter::of_project as projects_definitions;
 pub use self::plugins::PLUGIN_DATA;
-use super::frames::text;
+use super::hook_handler::{CommandHook, Handler, OnFailure, Shell, Work};
 use super::layers::{Layered, Project, Standing};
 use super::mapping;
 use crate::policy::{Error, Note, NoteKind, Origin, Places, SettingSource, Trust};
@@ -37,8 +38,7 @@ pub struct Hook {
     /// Such as `PreToolUse`.
     pub event: String,
     pub matcher: String,
-    /// The object with its `type`, as it was written.
-    pub handler: Value,
+    pub handler: Handler,
     pub origin: Origin,
     pub standing: Standing,
     pub scope: Scope,
@@ -61,16 +61,6 @@ pub enum Scope {
     Agent(String),
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Kind {
-    Command,
-    Http,
-    McpTool,
-    /// A `prompt` or `agent` hook, which the CLI puts to the model.
-    Model,
-    Unknown,
-}
-
 impl Hook {
     fn new(defined: mapping::Hook, standing: Standing) -> Self {
         Self {
@@ -89,47 +79,51 @@ impl Hook {
     /// Stands for hooks that cannot be read. One of them may guard any call.
     fn unreadable(file: &Path, standing: Standing, cause: String) -> Self {
         let origin = Origin { file: file.display().to_string().into(), line: None };
-        let defined = mapping::Hook { event: "PreToolUse".into(), matcher: None, handler: json!({}), origin };
+        let defined = mapping::Hook { event: "PreToolUse".into(), matcher: None, handler: Handler::default(), origin };
         Self { obstacle: Some(cause), ..Self::new(defined, standing) }
-    }
-
-    pub fn kind(&self) -> Kind {
-        match text(&self.handler, "type") {
-            "command" => Kind::Command,
-            "http" => Kind::Http,
-            "mcp_tool" => Kind::McpTool,
-            "prompt" | "agent" => Kind::Model,
-            _ => Kind::Unknown,
-        }
     }
 
     /// Whether the CLI runs it itself. The supervisor runs every other.
     pub fn is_native(&self) -> bool {
-        self.kind() == Kind::Model && self.obstacle.is_none()
+        matches!(self.handler.work, Work::Model(_)) && self.obstacle.is_none()
     }
 
-    pub fn runs_in_background(&self) -> bool {
-        self.handler["async"] == true || self.handler["asyncRewake"] == true
+    /// Its command, if it is a command hook that can run.
+    pub fn command(&self) -> Option<&CommandHook> {
+        match &self.handler.work {
+            Work::Command(command) if self.obstacle.is_none() => Some(command),
+            _ => None,
+        }
     }
 
     /// Whether what it is run for must not go ahead without it.
     pub fn is_guard(&self) -> bool {
         GUARDED_EVENTS.contains(&self.event.as_str())
-            && !self.runs_in_background()
-            && self.handler["onFailure"] != "continue"
+            && !self.handler.runs_in_background
+            && self.handler.on_failure != OnFailure::Continue
     }
 
     /// How long it may take, as in Claude Code.
     pub fn timeout(&self) -> Duration {
-        let usual = if self.event == "UserPromptSubmit" { 30 } else { 600 };
-        let written = self.handler["timeout"].as_f64().filter(|seconds| *seconds > 0.0);
-        written.map_or(Duration::from_secs(usual), |seconds| Duration::from_secs_f64(seconds.min(86_400.0)))
+        let usual = match &self.handler.work {
+            Work::Model(hook) if hook.is_agent => 60,
+            Work::Model(_) => 30,
+            _ if self.event == "UserPromptSubmit" => 30,
+            _ => 600,
+        };
+        self.handler.timeout.unwrap_or(Duration::from_secs(usual))
     }
 
     /// What it does, for a person.
     pub fn subject(&self) -> String {
-        let field = ["command", "url", "tool", "prompt"].into_iter().find(|field| self.handler[field].is_string());
-        crate::printing::abridged(text(&self.handler, field.unwrap_or("type")), 200)
+        let subject = match &self.handler.work {
+            Work::Command(hook) => &hook.command,
+            Work::Http(hook) => &hook.url,
+            Work::McpTool(hook) => &hook.tool,
+            Work::Model(hook) => &hook.prompt,
+            Work::Unknown(kind) => kind,
+        };
+        crate::printing::abridged(subject, 200)
     }
 
     /// Whether it does what `other` does, wherever each was written.
@@ -245,7 +239,9 @@ pub fn only_guards_run(layered: &Layered) -> bool {
 /// Why a hook is not run at all.
 fn exclusion(hook: &Hook, layered: &Layered) -> Option<&'static str> {
     let is_users_guard = hook.standing == Standing::User && hook.is_guard() && only_guards_run(layered);
-    if hook.kind() == Kind::Http && !is_listed_address(text(&hook.handler, "url"), layered) {
+    if let Work::Http(http) = &hook.handler.work
+        && !is_listed_address(&http.url, layered)
+    {
         Some("`allowedHttpHookUrls` does not list the address of one")
     } else if hook.standing == Standing::Machine {
         None
@@ -274,13 +270,13 @@ fn is_listed_address(url: &str, layered: &Layered) -> bool {
 
 /// Why a hook that should run cannot.
 fn obstacle(hook: &Hook, layered: &Layered) -> Option<String> {
-    let model = hook.handler["model"].as_str().filter(|model| model.starts_with("claude-"));
-    match hook.kind() {
-        Kind::Unknown => Some(format!("Corral does not know hooks of the type {}", hook.handler["type"])),
-        Kind::Command if hook.handler["shell"] == "powershell" && hook.handler["args"].is_null() => {
+    let is_refused = |model: &str| model.starts_with("claude-") && !layered.policy.permissions.permits_model(model);
+    match &hook.handler.work {
+        Work::Unknown(kind) => Some(format!("Corral does not know hooks of the type {kind:?}")),
+        Work::Command(CommandHook { shell: Shell::Pwsh, arguments: None, .. }) => {
             Some("it needs PowerShell. Give it `args`, with `pwsh` as its command".into())
         }
-        Kind::Model if model.is_some_and(|model| !layered.policy.permissions.permits_model(model)) => {
+        Work::Model(hook) if hook.model.as_deref().is_some_and(is_refused) => {
             Some("permissions.models does not permit its model. Name another in its `model`".into())
         }
         _ => None,

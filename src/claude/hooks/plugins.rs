@@ -3,15 +3,12 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use serde_json::{Value, json};
-
-use super::super::frames::{items, text};
 use super::super::layers::{Layered, Project, Standing};
+use super::plugin_files::{Components, Entry, HookFile, HookSource, Installation, MANIFEST, Manifest, Marketplace};
 use super::{ClientDefinitions, Found, Hook, Scope, front_matter};
 use crate::paths::{normalize, resolve};
 use crate::policy::{Error, Note, NoteKind, Origin, Places, SettingSource};
 
-const MANIFEST: &str = ".claude-plugin/plugin.json";
 /// Where a plugin's hooks keep their data, in their sandbox's home.
 pub const PLUGIN_DATA: &str = ".claude-plugin-data";
 /// What a hooks module must name to have a say on a call or a prompt.
@@ -23,17 +20,7 @@ struct Plugin {
     root: PathBuf,
     standing: Standing,
     /// Its entry in a marketplace, which can say what a manifest does.
-    entry: Value,
-}
-
-/// `Null` if there is no such file.
-fn read_json(path: &Path) -> Result<Value, String> {
-    if path.symlink_metadata().is_err() {
-        return Ok(Value::Null);
-    }
-    let bytes = crate::git::read(path).ok_or_else(|| format!("{} cannot be read", path.display()))?;
-    let bytes = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes);
-    crate::wire::json::parse_json(bytes).map_err(|cause| format!("{}: {cause}", path.display()))
+    entry: Components,
 }
 
 fn children(directory: &Path) -> Vec<PathBuf> {
@@ -41,15 +28,6 @@ fn children(directory: &Path) -> Vec<PathBuf> {
         std::fs::read_dir(directory).into_iter().flatten().flatten().map(|it| it.path()).collect();
     children.sort();
     children
-}
-
-/// A value that may be one thing or a list of them.
-fn each(value: &Value) -> &[Value] {
-    match value {
-        Value::Null => &[],
-        Value::Array(list) => list,
-        one => std::slice::from_ref(one),
-    }
 }
 
 pub(super) fn hooks(
@@ -83,10 +61,10 @@ pub(super) fn hooks(
     }
     if layered.policy.permissions.setting_sources.value.contains(&SettingSource::User) {
         for root in children(&places.claude_dir().join("skills")) {
-            let Ok(manifest @ Value::Object(_)) = read_json(&root.join(MANIFEST)) else { continue };
-            let id = format!("{}@skills-dir", text(&manifest, "name"));
-            if enabled.get(id.as_str()).map_or(manifest["defaultEnabled"] != false, |(is_on, _)| *is_on) {
-                plugins.push(Plugin { id, root, standing: Standing::User, entry: Value::Null });
+            let Ok(manifest @ Manifest { is_present: true, .. }) = Manifest::read(&root) else { continue };
+            let id = format!("{}@skills-dir", manifest.name.unwrap_or_default());
+            if enabled.get(id.as_str()).map_or(manifest.is_enabled_by_default, |(is_on, _)| *is_on) {
+                plugins.push(Plugin { id, root, standing: Standing::User, entry: Components::default() });
             }
         }
     }
@@ -113,10 +91,10 @@ fn named(places: &Places, client: &ClientDefinitions) -> Result<Vec<Plugin>, Err
             roots.extend(children(&path).into_iter().filter(|child| child.join(MANIFEST).exists()));
         }
         for root in roots {
-            let manifest = read_json(&root.join(MANIFEST)).unwrap_or_default();
+            let name = Manifest::read(&root).ok().and_then(|manifest| manifest.name);
             let directory = root.file_name().unwrap_or_default().to_string_lossy().into_owned();
-            let id = format!("{}@inline", manifest["name"].as_str().unwrap_or(&directory));
-            plugins.push(Plugin { id, root, standing: Standing::Client, entry: Value::Null });
+            let id = format!("{}@inline", name.unwrap_or(directory));
+            plugins.push(Plugin { id, root, standing: Standing::Client, entry: Components::default() });
         }
     }
     Ok(plugins)
@@ -131,32 +109,24 @@ fn installed(id: &str, standing: Standing, layered: &Layered, places: &Places) -
         layered.obeyed().filter_map(|settings| settings.value["extraKnownMarketplaces"].get(market)).next_back();
     let project = Project::of(places);
     for store in [store].into_iter().chain(seeds) {
-        let known = read_json(&store.join("known_marketplaces.json"))?;
-        let known = known.get(market).or(declared).unwrap_or(&Value::Null);
-        let is_local = matches!(text(&known["source"], "source"), "directory" | "file");
-        let source = if is_local { known["source"]["path"].as_str() } else { None };
-        let location = known["installLocation"].as_str().or(source);
+        let Marketplace { is_local, location } = Marketplace::read(&store, market, declared)?;
         let location = location.map_or(store.join("marketplaces").join(market), |path| places.cwd.join(path));
         let (top, listing) = match location.parent().and_then(Path::parent) {
             Some(top) if location.is_file() => (top.to_owned(), location.clone()),
             _ => (location.clone(), location.join(".claude-plugin/marketplace.json")),
         };
-        let listing = read_json(&listing)?;
-        let entry = items(&listing, "plugins").iter().find(|entry| entry["name"] == name).cloned().unwrap_or_default();
-        let in_market = entry["source"].as_str().map(|source| normalize(&top.join(source)));
+        let entry = Entry::read(&listing, name)?;
+        let in_market = entry.source.map(|source| normalize(&top.join(source)));
 
-        let records = read_json(&store.join("installed_plugins.json"))?;
-        let records = each(&records["plugins"][id]);
-        let is_here = |record: &&Value| {
-            let path = Path::new(text(record, "projectPath"));
-            path == places.cwd || path == project.root
-        };
-        let record = records.iter().find(is_here).or(records.iter().find(|record| record["projectPath"].is_null()));
-        let cached = record.or(records.first()).and_then(|record| record["installPath"].as_str()).map(PathBuf::from);
+        let installations = Installation::read_all(&store, id)?;
+        let is_here =
+            |it: &&Installation| it.project.as_ref().is_some_and(|path| *path == places.cwd || *path == project.root);
+        let fitting = installations.iter().find(is_here).or(installations.iter().find(|it| it.project.is_none()));
+        let cached = fitting.or(installations.first()).and_then(|installation| installation.root.clone());
         // A marketplace on this machine is used where it is.
         let candidates = if is_local { [in_market, cached] } else { [cached, in_market] };
         if let Some(root) = candidates.into_iter().flatten().find(|root| root.is_dir()) {
-            return Ok(Some(Plugin { id: id.to_owned(), root, standing, entry }));
+            return Ok(Some(Plugin { id: id.to_owned(), root, standing, entry: entry.components }));
         }
     }
     Ok(None)
@@ -164,31 +134,41 @@ fn installed(id: &str, standing: Standing, layered: &Layered, places: &Places) -
 
 impl Plugin {
     fn hooks(&self, layered: &Layered, places: &Places, found: &mut Found) -> Result<Vec<Hook>, String> {
-        let manifest = read_json(&self.root.join(MANIFEST))?;
-        let listed = |key: &'static str| each(&manifest[key]).iter().chain(each(&self.entry[key]));
-        let paths = |key: &'static str| {
-            let named = listed(key).filter_map(Value::as_str).map(|path| normalize(&self.root.join(path)));
-            named.chain([self.root.join(key)]).collect::<Vec<_>>()
-        };
+        let manifest = Manifest::read(&self.root)?;
+        let listed = [&manifest.components, &self.entry];
+        let usual = HookSource::File("hooks/hooks.json".into());
         let mut hooks = Vec::new();
-        for named in listed("hooks").chain([&json!("hooks/hooks.json")]) {
-            let file = named.as_str().map_or(self.root.join(MANIFEST), |path| normalize(&self.root.join(path)));
-            let content = if named.is_string() { read_json(&file)? } else { named.clone() };
-            let is_wrapped = named.is_string() || content.get("hooks").is_some();
-            let events = if is_wrapped { &content["hooks"] } else { &content };
-            if !events.is_null() {
-                hooks.extend(super::read(&file, events, self.standing, places));
+        for source in listed.iter().flat_map(|components| &components.hooks).chain([&usual]) {
+            let file = match source {
+                HookSource::File(path) => normalize(&self.root.join(path)),
+                HookSource::Inline(_) => self.root.join(MANIFEST),
+            };
+            let content = match source {
+                HookSource::File(_) => HookFile::read(&file)?,
+                HookSource::Inline(content) => content.clone(),
+            };
+            if !content.events.is_null() {
+                hooks.extend(super::read(&file, &content.events, self.standing, places));
             }
-            for module in each(&content["modules"]).iter().filter_map(Value::as_str) {
+            for module in &content.modules {
                 hooks.extend(self.module(&file.with_file_name(module), found));
             }
             found.files.extend([file, self.root.join(MANIFEST)].into_iter().filter(|file| file.exists()));
         }
 
-        let name = manifest["name"].as_str().or(self.id.split('@').next()).unwrap_or_default();
+        let mut definitions = Vec::new();
         let skills =
-            paths("skills").into_iter().chain([self.root.clone()]).flat_map(|path| front_matter::skills(&path));
-        for mut definition in skills.chain(paths("commands").iter().flat_map(|path| front_matter::commands(path))) {
+            listed.iter().flat_map(|components| &components.skills).map(|path| normalize(&self.root.join(path)));
+        for path in skills.chain([self.root.join("skills"), self.root.clone()]) {
+            definitions.extend(front_matter::skills(&path));
+        }
+        let commands =
+            listed.iter().flat_map(|components| &components.commands).map(|path| normalize(&self.root.join(path)));
+        for path in commands.chain([self.root.join("commands")]) {
+            definitions.extend(front_matter::commands(&path));
+        }
+        let name = manifest.name.as_deref().or(self.id.split('@').next()).unwrap_or_default();
+        for mut definition in definitions {
             if let Scope::Skill(names) = &mut definition.scope {
                 names.extend(names.clone().iter().map(|own| format!("{name}:{own}")));
             }
@@ -218,14 +198,14 @@ impl Plugin {
         None
     }
 
-    fn variables(&self, manifest: &Value, layered: &Layered, places: &Places) -> BTreeMap<String, String> {
+    fn variables(&self, manifest: &Manifest, layered: &Layered, places: &Places) -> BTreeMap<String, String> {
         let directory = self.id.replace(|c: char| !c.is_ascii_alphanumeric() && c != '_', "-");
         let data = places.home.join(PLUGIN_DATA).join(directory).display().to_string();
         let mut variables = BTreeMap::from([("CLAUDE_PLUGIN_DATA".to_owned(), data)]);
-        for (key, option) in manifest["userConfig"].as_object().into_iter().flatten() {
+        for (key, default) in &manifest.options {
             let chosen =
                 layered.obeyed().filter_map(|it| it.value["pluginConfigs"][&self.id]["options"].get(key)).next_back();
-            if let Some(value) = chosen.or(option.get("default")) {
+            if let Some(value) = chosen.or(default.as_ref()) {
                 let value = value.as_str().map_or_else(|| value.to_string(), str::to_owned);
                 variables.insert(format!("CLAUDE_PLUGIN_OPTION_{}", key.to_uppercase()), value);
             }

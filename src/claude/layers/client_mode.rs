@@ -1,8 +1,7 @@
 //! Keeps a shipped policy's `auto` from allowing more than a program asked for.
 
-use serde_json::Value;
-
 use crate::claude::mapping::{self, Mapped};
+use crate::claude::sdk_options::SdkOptions;
 use crate::policy::{Error, ListedCalls, Mode, Origin, Policy, Sources, Stack};
 
 /// A program that names no mode runs in `default` without Corral. If it has a `canUseTool` callback it relies on being
@@ -13,7 +12,7 @@ use crate::policy::{Error, ListedCalls, Mode, Origin, Policy, Sources, Stack};
 pub fn yield_to_client(
     policy: &mut Policy,
     sources: &Sources,
-    options: &Value,
+    options: &SdkOptions,
     requests: &[Mapped],
     own_mode: Mode,
 ) -> Result<(), Error> {
@@ -23,9 +22,9 @@ pub fn yield_to_client(
         layer.document.permissions.allow.clone_from(&request.layer.document.permissions.allow);
         listed.push_request(layer);
     }
-    let has_list = options.get("allowedTools").is_some_and(|list| !list.is_null())
-        || requests.iter().any(|request| request.layer.document.permissions.allow.is_some());
-    let has_callback = options["canUseTool"] == true || options["permissionPromptToolName"].is_string();
+    let has_list =
+        options.has_allowed_tools || requests.iter().any(|request| request.layer.document.permissions.allow.is_some());
+    let has_callback = options.has_callback;
 
     let permissions = &mut policy.permissions;
     let is_shipped =

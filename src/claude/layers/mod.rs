@@ -17,6 +17,7 @@ use serde_json::Value;
 pub use self::history::History;
 pub use self::workspace::{Location, Project, WorkspaceFile, workspace_files};
 use super::mapping::{self, Hook, Mapped, ServerRefusal};
+use super::sdk_options::{Given, SdkOptions};
 use crate::planner::setup;
 use crate::policy::{
     Anchors, Effective, Error, Note, NoteKind, Origin, Places, Policy, SettingSource, Source, Sources, Stack, Trust,
@@ -24,12 +25,6 @@ use crate::policy::{
 
 /// Where the user's settings are, and where their relative paths start.
 pub const USER_ROOT: &str = "~/.claude";
-
-/// An option of our own: the settings that a client's `updatedPermissions` have added up to.
-pub const UPDATES: &str = "permissionUpdates";
-
-/// Another: the settings that a client has applied while the session ran.
-pub const FLAG_SETTINGS: &str = "flagSettings";
 
 /// A session's policy, and what else its settings hold.
 #[derive(Clone, Debug)]
@@ -116,6 +111,7 @@ pub fn effective(sources: &Sources, places: &Places, options: &Value) -> Result<
 /// The same for a running session, whose `history` stands in for the files that it has read. It leaves the policy's
 /// set-up empty.
 pub fn revised(sources: &Sources, places: &Places, options: &Value, history: History) -> Result<Layered, Error> {
+    let options = &SdkOptions::parse(options);
     let mut reader = LayerReader::new(sources, places, history)?;
     let requests = reader.requests(options)?;
     let managed = reader.managed_settings()?;
@@ -124,10 +120,10 @@ pub fn revised(sources: &Sources, places: &Places, options: &Value, history: His
     for (mapped, _) in &requests {
         asked.push_request(mapped.layer.clone());
     }
-    let takes_found_servers = options["strictMcpConfig"] != true;
+    let takes_found_servers = !options.has_strict_mcp_config;
     if asked.reads(SettingSource::User) {
         reader.users_settings()?;
-        if takes_found_servers && options.get("canUseTool").is_some() {
+        if takes_found_servers && options.is_for_agent {
             reader.users_servers()?;
         }
     }
@@ -150,7 +146,7 @@ pub fn revised(sources: &Sources, places: &Places, options: &Value, history: His
     reader.managed_servers()?;
 
     let mut layered = reader.finish()?;
-    if options.as_object().is_some_and(|options| !options.is_empty()) {
+    if !options.is_empty {
         let own_mode = without_client.resolve()?.policy.permissions.mode.value;
         let requests: Vec<_> = requests.into_iter().map(|(mapped, _)| mapped).collect();
         client_mode::yield_to_client(&mut layered.policy, sources, options, &requests, own_mode)?;
@@ -274,32 +270,30 @@ impl<'a> LayerReader<'a> {
         }
     }
 
-    fn requests(&mut self, options: &Value) -> Result<Vec<(Mapped, Standing)>, Error> {
-        let mut rest = options.as_object().cloned().unwrap_or_default();
+    fn requests(&mut self, options: &SdkOptions) -> Result<Vec<(Mapped, Standing)>, Error> {
         let mut requests = Vec::new();
-        let settings = [
-            ("managedSettings", Standing::ClientManaged),
-            ("settings", Standing::Client),
-            (FLAG_SETTINGS, Standing::Client),
-            (UPDATES, Standing::Client),
-        ];
-        for (name, standing) in settings {
-            match rest.remove(name) {
-                None | Some(Value::Null) => {}
-                Some(Value::String(text)) => {
-                    let file = self.text_or_file(&text)?;
-                    let root = file.path.as_ref().and_then(|path| path.parent()?.to_str());
-                    requests.push((mapping::settings(&file, root, &self.anchors)?, standing));
-                }
-                Some(settings) => requests.push((mapping::inline_settings(&settings, &self.anchors)?, standing)),
-            }
+        if let Some(given) = &options.managed_settings {
+            requests.push((self.clients_settings(given)?, Standing::ClientManaged));
         }
-        if let Some(text) = options["mcpServers"].as_str() {
-            rest.remove("mcpServers");
+        for given in &options.settings {
+            requests.push((self.clients_settings(given)?, Standing::Client));
+        }
+        if let Some(text) = &options.servers_text_or_path {
             requests.push((mapping::servers(&self.text_or_file(text)?, &self.anchors)?, Standing::Client));
         }
-        requests.push((mapping::request(&Value::Object(rest), &self.anchors)?, Standing::Client));
+        requests.push((mapping::request(&options.rest.clone().into(), &self.anchors)?, Standing::Client));
         Ok(requests)
+    }
+
+    fn clients_settings(&mut self, given: &Given) -> Result<Mapped, Error> {
+        match given {
+            Given::Whole(settings) => mapping::inline_settings(settings, &self.anchors),
+            Given::TextOrPath(text) => {
+                let file = self.text_or_file(text)?;
+                let root = file.path.as_ref().and_then(|path| path.parent()?.to_str());
+                mapping::settings(&file, root, &self.anchors)
+            }
+        }
     }
 
     /// The servers that `claude mcp add` has stored for the user, and for the user in this workspace.

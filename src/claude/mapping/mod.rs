@@ -21,6 +21,7 @@ pub use import::import;
 use json::Node;
 pub use servers::ServerRefusal;
 
+use super::hook_handler::Handler;
 use crate::policy::document::{Document, List};
 use crate::policy::values::{At, RuleText};
 use crate::policy::{Anchors, Error, Layer, Note, NoteKind, Origin, Source, Text};
@@ -73,8 +74,7 @@ pub struct Hook {
     /// Such as `PreToolUse`.
     pub event: String,
     pub matcher: Option<String>,
-    /// The object with its `type`, as it was written.
-    pub handler: Value,
+    pub handler: Handler,
     pub origin: Origin,
 }
 

@@ -3,6 +3,7 @@
 use serde_json::Value;
 
 use super::{Direction, Error, Hook, MODES, Mapper, Node, NoteKind, add, at};
+use crate::claude::hook_handler::Handler;
 use crate::planner::MODEL_VARIABLES;
 use crate::policy::Mode;
 use crate::policy::values::{At, granted_path, variable_name};
@@ -193,7 +194,7 @@ impl Mapper<'_> {
     }
 
     fn hook(&mut self, event: &str, matcher: &Option<String>, node: &Node<'_>) {
-        match node.get::<Value>().filter(|handler| handler["type"].is_string()) {
+        match node.get::<Value>().as_ref().and_then(Handler::parse) {
             Some(handler) => {
                 let hook =
                     Hook { event: event.to_owned(), matcher: matcher.clone(), handler, origin: self.origin(node) };

@@ -25,7 +25,7 @@ pub struct ToolCall {
 
 impl ToolCall {
     /// The call that a hook's event is about.
-    pub fn of_event(event: &Value) -> Self {
+    pub(super) fn of_event(event: &Value) -> Self {
         Self::described_by(event.clone(), "tool_input")
     }
 
@@ -64,6 +64,15 @@ impl ToolCall {
     /// Replaces the `command` that the input has.
     pub fn replace_command(&mut self, command: String) {
         crate::claude::frames::replace(&mut self.input, "command", command);
+    }
+
+    pub fn file_path(&self) -> Option<&str> {
+        self.input["file_path"].as_str()
+    }
+
+    /// The name of the skill that it invokes.
+    pub fn skill(&self) -> Option<&str> {
+        if self.name == "Skill" { Some(text(&self.input, "skill")) } else { None }
     }
 
     pub fn url(&self) -> Option<url::Url> {

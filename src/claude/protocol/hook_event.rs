@@ -3,11 +3,11 @@
 use std::path::PathBuf;
 
 use serde::Deserialize;
-use serde_json::{Map, Value};
+use serde_json::{Map, Value, json};
 
-use crate::claude::frames::text;
-use crate::claude::hooks::output;
-use crate::policy::Mode;
+use super::call::ToolCall;
+use crate::claude::frames::{replace, text};
+use crate::policy::{Mode, word};
 
 /// What the gate needs of a hook's event, apart from the call itself.
 #[derive(Debug)]
@@ -21,6 +21,8 @@ pub struct HookEvent {
     /// The working directory, if it is absolute.
     pub cwd: Option<PathBuf>,
     pub transcript: PathBuf,
+    /// For `SubagentStop`.
+    pub agent_transcript: PathBuf,
     /// The CLI's own mode.
     pub mode: Mode,
     /// For `ConfigChange`: which settings have changed.
@@ -39,10 +41,36 @@ impl HookEvent {
             agent_type: text(event, "agent_type").into(),
             cwd: event["cwd"].as_str().map(PathBuf::from).filter(|cwd| cwd.is_absolute()),
             transcript: text(event, "transcript_path").into(),
+            agent_transcript: text(event, "agent_transcript_path").into(),
             mode: Mode::deserialize(&event["permission_mode"]).unwrap_or(Mode::Default),
             source: text(event, "source").into(),
             command_name: text(event, "command_name").into(),
         }
+    }
+}
+
+/// An event as one of the user's hooks gets it.
+#[derive(Debug)]
+pub struct HookInput {
+    pub event: HookEvent,
+    pub json: Value,
+}
+
+impl HookInput {
+    pub fn parse(json: Value) -> Self {
+        Self { event: HookEvent::parse(&json), json }
+    }
+
+    /// The call that it is about.
+    pub fn call(&self) -> ToolCall {
+        ToolCall::of_event(&self.json)
+    }
+
+    /// The same, with the gate's mode in place of the CLI's.
+    pub fn in_mode(&self, mode: Mode) -> Self {
+        let mut json = self.json.clone();
+        replace(&mut json, "permission_mode", word(&mode));
+        Self::parse(json)
     }
 }
 
@@ -97,7 +125,7 @@ pub fn hook_output(decision: HookDecision, reason: &str, updated_input: Option<V
         HookDecision::Ask => "ask",
         HookDecision::Deny => "deny",
     };
-    let mut output = output::for_tool_call(decision, reason);
+    let mut output = json!({"hookSpecificOutput": {"hookEventName": "PreToolUse", "permissionDecision": decision, "permissionDecisionReason": reason}});
     if let Some(input) = updated_input {
         output["hookSpecificOutput"]["updatedInput"] = input;
     }

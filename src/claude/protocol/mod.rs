@@ -18,7 +18,7 @@ pub use self::from_cli::{
     CliMessage, CliRequest, CliRequestKind, Denial, Message, RequestForClient, ResultMessage, ToolResult, ToolUse,
 };
 pub use self::from_client::{ClientMessage, ClientRequest, ClientRequestKind, FlagSettings, Prompt, SetServers};
-pub use self::hook_event::{HookBasics, HookDecision, HookEvent, hook_output};
+pub use self::hook_event::{HookBasics, HookDecision, HookEvent, HookInput, hook_output};
 pub use self::initialize::{HookMatcher, Initialize};
 pub use self::option_change::OptionChange;
 pub use self::permissions::{PermissionQuestion, PermissionResult};

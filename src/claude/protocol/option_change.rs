@@ -4,7 +4,7 @@ use serde_json::{Map, Value};
 
 use super::permissions::RuleUpdate;
 use crate::claude::frames;
-use crate::claude::layers::{FLAG_SETTINGS, UPDATES};
+use crate::claude::sdk_options::{FLAG_SETTINGS, UPDATES};
 
 #[derive(Debug)]
 pub enum OptionChange {

@@ -6,13 +6,16 @@ use serde_json::{Map, Value, json};
 
 use super::super::Error;
 use crate::claude::arguments::Invocation;
-use crate::claude::frames::{self, items};
+use crate::claude::frames;
 use crate::claude::hooks::ClientDefinitions;
 use crate::claude::managed::{merge, without_policy_keys};
 use crate::claude::protocol::Initialize;
 use crate::claude::requests::OPTIONS_IN_INITIALIZE;
+use crate::claude::sdk_options::{AgentDefinition, IN_INITIALIZE, ServerKind};
 use crate::paths;
 use crate::policy::{self, Mode, Places, Source};
+
+const SERVERS: &str = "mcpServers";
 
 pub struct ClientOptions {
     pub invocation: Invocation,
@@ -84,10 +87,10 @@ impl ClientOptions {
                 client_options.options[name] = text.as_str().into();
             }
         }
-        for config in &client_options.invocation.mcp_configs {
-            let servers = frames::remove(&mut json_of(config, places, &mut client_options.files)?, "mcpServers")
+        for config in &client_options.invocation.mcp_configs.clone() {
+            let servers = frames::remove(&mut json_of(config, places, &mut client_options.files)?, SERVERS)
                 .unwrap_or_else(|| json!({}));
-            merge(&mut client_options.options, json!({"mcpServers": servers}));
+            client_options.add_servers(servers);
         }
         if let Some(text) = &client_options.invocation.agents {
             let mut agents = json_of(text, places, &mut client_options.files)?;
@@ -122,8 +125,8 @@ impl ClientOptions {
         }
         // A policy for an in-process server's tools is one more source of rules.
         for (name, tools) in request.take_tool_policies() {
-            let server = json!({"type": "sdk", "tools": tools, "inInitialize": true});
-            merge(&mut self.options, json!({"mcpServers": {name: server}}));
+            let server = json!({"type": "sdk", "tools": tools, IN_INITIALIZE: true});
+            self.add_servers(json!({name: server}));
         }
         self.definitions.plugins.extend(request.plugins());
         if let Some(agents) = request.agents_mut() {
@@ -135,35 +138,36 @@ impl ClientOptions {
     /// A definition's mode is the gate's business, and its own servers go through the policy like any other.
     fn take_agents(&mut self, agents: &mut Value) {
         for (name, definition) in agents.as_object_mut().into_iter().flatten() {
-            let mode = frames::remove(definition, "permissionMode").and_then(|mode| serde_json::from_value(mode).ok());
+            let AgentDefinition { mode, hooks, servers } = AgentDefinition::take(definition);
             self.agent_modes.extend(mode.map(|mode| (name.clone(), mode)));
-            self.definitions.agents.extend(frames::remove(definition, "hooks").map(|hooks| (name.clone(), hooks)));
-            let mut servers = items(definition, "mcpServers").to_vec();
-            for (server, config) in servers
-                .iter_mut()
-                .filter_map(Value::as_object_mut)
-                .flatten()
-                .filter(|(_, config)| config["type"] != "sdk")
-            {
-                if self.options["mcpServers"].get(server).is_none() {
+            self.definitions.agents.extend(hooks.map(|hooks| (name.clone(), hooks)));
+            for (server, config) in servers {
+                if !self.given_servers().is_some_and(|given| given.contains_key(server)) {
                     self.subagent_servers.push(server.clone());
-                    merge(&mut self.options, json!({"mcpServers": {server: config}}));
+                    self.add_servers(json!({server: config}));
                 }
                 *config = super::servers::stand_in(server);
             }
-            frames::replace(definition, "mcpServers", servers);
         }
+    }
+
+    fn add_servers(&mut self, servers: Value) {
+        merge(&mut self.options[SERVERS], servers);
+    }
+
+    fn given_servers(&self) -> Option<&Map<String, Value>> {
+        self.options[SERVERS].as_object()
     }
 
     /// The definitions of the MCP servers that the client gave at the start, by name.
     pub fn servers(&self) -> Map<String, Value> {
-        self.options["mcpServers"].as_object().cloned().unwrap_or_default()
+        self.given_servers().cloned().unwrap_or_default()
     }
 
     /// The in-process servers that came by flag, as the CLI is to be told of them.
     pub fn sdk_servers(&self) -> Map<String, Value> {
-        let servers = self.options["mcpServers"].as_object().into_iter().flatten();
-        let by_flag = servers.filter(|(_, config)| config["type"] == "sdk" && config.get("inInitialize").is_none());
+        let servers = self.given_servers().into_iter().flatten();
+        let by_flag = servers.filter(|(_, config)| ServerKind::of(config) == ServerKind::InProcessByFlag);
         by_flag.map(|(name, _)| (name.clone(), json!({"type": "sdk", "name": name}))).collect()
     }
 }

@@ -19,7 +19,6 @@ use serde_json::Value;
 pub use self::pending::{Action, Classification, Event, PendingCall, Ruling};
 pub use self::state::{Context, Effect, GateState, Granted, HookProgress, SandboxKind};
 use crate::audit::NoticeKind;
-use crate::claude::protocol::HookDecision;
 pub use crate::claude::protocol::ToolCall;
 use crate::engine::{Decision, Engine};
 use crate::policy::Mode;
@@ -71,11 +70,6 @@ impl Gate {
 
     pub fn transcript(&self) -> Option<PathBuf> {
         self.state.borrow().transcript()
-    }
-
-    /// Takes note of the output of a `PreToolUse` hook.
-    pub fn overhear_client(&self, id: &str, output: &Value) {
-        self.state.borrow_mut().note_hook_decision(id, HookDecision::parse(output));
     }
 
     pub fn hooks_of<T>(&self, id: &str, act: impl FnOnce(&mut HookProgress) -> T) -> T {

@@ -9,7 +9,7 @@ use super::*;
 use crate::audit::{self, Decider};
 use crate::authority::Choice;
 use crate::claude::layers;
-use crate::claude::protocol::HookEvent;
+use crate::claude::protocol::{HookDecision, HookEvent};
 use crate::policy::scratch::Scratch;
 use crate::policy::{Policy, Sources, word};
 use crate::session::approvals::Answer;

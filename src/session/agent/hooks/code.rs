@@ -4,13 +4,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use serde_json::Value;
-
 use super::answer::Obstacle;
 use crate::audit::Redactor;
 use crate::audit::secret_names::has_secret_word;
-use crate::claude::frames::{items, text};
-use crate::claude::hooks::{Hook, Kind};
+use crate::claude::hook_handler::{CommandHook, Shell};
+use crate::claude::hooks::Hook;
 use crate::claude::layers::Layered;
 use crate::paths::normalize;
 use crate::planner::MODEL_VARIABLES;
@@ -66,9 +64,9 @@ pub fn own_variables(hook: &Hook, places: &Places) -> BTreeMap<String, String> {
 
 /// The program and arguments of a hook. Without `args` it is a line for the shell.
 pub fn argv(hook: &Hook, places: &Places) -> Result<Vec<String>, Obstacle> {
-    let command = text(&hook.handler, "command");
-    if hook.handler["args"].is_null() {
-        let shell = if hook.handler["shell"] == "bash" { "/bin/bash" } else { "/bin/sh" };
+    let CommandHook { command, arguments, shell } = hook.command().ok_or("it has no command")?;
+    let Some(arguments) = arguments else {
+        let shell = if *shell == Shell::Bash { "/bin/bash" } else { "/bin/sh" };
         // The CLI fills these in itself, so they work between single quotes too.
         let mut line = command.to_owned();
         for (name, value) in own_variables(hook, places).iter().filter(|(name, _)| name.starts_with("CLAUDE_PLUGIN_")) {
@@ -77,10 +75,10 @@ pub fn argv(hook: &Hook, places: &Places) -> Result<Vec<String>, Obstacle> {
             }
         }
         return Ok(vec![shell.into(), "-c".into(), line]);
-    }
+    };
     let variables = own_variables(hook, places);
     let mut argv = Vec::new();
-    for word in [command].into_iter().chain(items(&hook.handler, "args").iter().filter_map(Value::as_str)) {
+    for word in [command].into_iter().chain(arguments) {
         let mut word = word.to_owned();
         for (name, value) in &variables {
             word = word.replace(&format!("${{{name}}}"), value);
@@ -147,8 +145,7 @@ fn named_paths(argv: &[String], places: &Places) -> BTreeSet<PathBuf> {
 
 /// A hook's scripts, with the modules beside them that they name.
 pub fn scripts_of(hook: &Hook, layered: &Layered, places: &Places) -> Vec<PathBuf> {
-    let is_command = hook.kind() == Kind::Command && hook.obstacle.is_none();
-    let Some(Ok(needs)) = is_command.then(|| needs(hook, &layered.policy, layered, places)) else { return Vec::new() };
+    let Ok(needs) = needs(hook, &layered.policy, layered, places) else { return Vec::new() };
     // An installed package is for its package manager to replace.
     let is_installed = |path: &Path| path.iter().any(|name| name == "node_modules" || name == ".venv");
     needs.code.scripts.into_iter().filter(|path| !is_installed(path)).collect()
@@ -161,9 +158,9 @@ fn holds_code(directory: &Path) -> bool {
 
 /// Looks at a hook's code as it is now. `policy` is the session's, as it was at launch.
 pub fn needs(hook: &Hook, policy: &Policy, layered: &Layered, places: &Places) -> Result<Needs, Obstacle> {
+    let argv = argv(hook, places)?;
     let policy = policy.without_untrusted();
     let outside = as_outside(hook, layered, places);
-    let argv = argv(hook, places)?;
     let mut finder = Finder::new(&policy, &outside, "a hook");
     let mut variables = own_variables(hook, places);
     if let Some(root) = &hook.root {

@@ -8,7 +8,6 @@ use std::path::Path;
 use std::time::Duration;
 
 use rustix::fs::{MemfdFlags, memfd_create};
-use serde_json::Value;
 use tokio::io::AsyncReadExt;
 
 use super::super::super::Session;
@@ -17,8 +16,9 @@ use super::super::copied_state::Copier;
 use super::super::{Agent, stub_variables};
 use super::answer::{Answer, Obstacle};
 use super::{code, python};
-use crate::claude::frames::text;
-use crate::claude::hooks::{Hook, output};
+use crate::claude::hooks::Hook;
+use crate::claude::hooks::output::{self, HookOutput};
+use crate::claude::protocol::HookInput;
 use crate::paths::{normalize, resolve};
 use crate::planner::setup::{Finder, is_program};
 use crate::planner::{AGENT_STATE, Environment};
@@ -38,7 +38,7 @@ pub async fn run(
     agent: &Agent,
     number: usize,
     hook: &Hook,
-    event: &Value,
+    input: &HookInput,
     stubs_env: &Environment,
 ) -> Result<Answer, Obstacle> {
     let session = &agent.session;
@@ -46,8 +46,10 @@ pub async fn run(
     let sandbox = agent.hooks.sandboxes.for_hook(agent, number, &needs).map_err(|error| error.to_string())?;
     let enclosure = &sandbox.enclosure;
     let state = session.places().home.join(AGENT_STATE);
-    for field in ["transcript_path", "agent_transcript_path"] {
-        if let (Some(to), Ok(transcript)) = (sandbox.state(), Path::new(text(event, field)).strip_prefix(&state)) {
+    for path in [&input.event.transcript, &input.event.agent_transcript] {
+        if let Some(to) = sandbox.state()
+            && let Ok(transcript) = path.strip_prefix(&state)
+        {
             Copier { from: agent.cli.state.as_fd(), to }.transcript(transcript);
         }
     }
@@ -62,18 +64,18 @@ pub async fn run(
         put_jobs_tools_last(&mut env, session);
         python::guard_imports(&mut env, &needs.code, session, agent.hooks.launch);
     }
-    let cwd = Some(Path::new(text(event, "cwd"))).filter(|cwd| cwd.is_absolute() && enclosure.sandbox.exists(cwd));
+    let cwd = input.event.cwd.as_deref().filter(|cwd| enclosure.sandbox.exists(cwd));
     let cwd = cwd.unwrap_or(&session.places().cwd).to_owned();
     let argv = code::argv(hook, session.places())?.into_iter().map(Into::into).collect();
     let program = Program { argv, env: env.into(), cwd: cwd.clone(), terminal: None };
 
     let denials_before = session.log.denial_count();
     let opened_before = sandbox.openings();
-    let executed = execute(enclosure, program, format!("{event}\n").as_bytes()).await;
+    let executed = execute(enclosure, program, format!("{}\n", input.json).as_bytes()).await;
     sandbox.pass_logs_on(session);
     let (outcome, output, errors) = executed.map_err(|error| error.to_string())?;
     let answer = Answer { status: outcome.status(), output, errors };
-    let refuses = output::parse(&answer.output)?.as_ref().and_then(output::refusal).is_some();
+    let refuses = HookOutput::parse(&answer.output)?.is_some_and(|output| output.refusal.is_some());
     match outcome {
         _ if refuses => return Ok(answer),
         Outcome::NotStarted { cause, .. } => return Err(cause),

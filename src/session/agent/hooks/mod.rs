@@ -19,7 +19,6 @@ use std::path::PathBuf;
 use std::rc::Rc;
 use std::time::{Duration, SystemTime};
 
-use serde_json::Value;
 use tokio::sync::Mutex;
 use tokio::task::JoinSet;
 
@@ -31,9 +30,9 @@ use super::Agent;
 use super::gate::ToolCall;
 use super::options::ClientOptions;
 use crate::audit::NoticeKind;
-use crate::claude::frames::text;
 use crate::claude::hooks::{self, ClientDefinitions, Hook, Scope};
 use crate::claude::layers::Layered;
+use crate::claude::protocol::HookEvent;
 use crate::mcp::SideCalls;
 use crate::policy::{Note, Places};
 
@@ -158,8 +157,8 @@ impl Hooks {
         self.current.borrow().iter().copied().filter(is_due).collect()
     }
 
-    fn is_in_scope(&self, number: usize, hook: &Hook, event: &Value) -> bool {
-        self.scopes.borrow().include(number, hook, Some(text(event, "agent_type")))
+    fn is_in_scope(&self, number: usize, hook: &Hook, event: &HookEvent) -> bool {
+        self.scopes.borrow().include(number, hook, Some(&event.agent_type))
     }
 
     /// The way to call the tools of an MCP server.
@@ -247,7 +246,7 @@ impl Hooks {
         match id {
             _ if agent_type.is_empty() => {}
             Some(id) if scopes.subagents.len() < MOST_NAMES => {
-                drop(scopes.subagents.insert(id.into(), agent_type.into()))
+                scopes.subagents.insert(id.into(), agent_type.into());
             }
             Some(_) => {}
             None => scopes.main_agent = Some(agent_type.into()),
@@ -276,17 +275,17 @@ pub async fn before_decision(agent: &Agent, call: &ToolCall) -> bool {
         agent.session.policies.follow_settings();
         return false;
     }
-    agent.hooks.meet_agent(call.request["agent_id"].as_str(), &agent.gate.origin_of(&call.id).0);
+    agent.hooks.meet_agent(call.agent_id.as_deref(), &agent.gate.origin_of(&call.id).0);
     agent.hooks.update(agent).await;
     agent.gate.hooks_of(&call.id, |hooks| hooks.version) < agent.hooks.needed_version.get()
 }
 
 /// Takes note of a call that has been allowed.
 pub async fn before_call(agent: &Agent, call: &ToolCall) {
-    if call.name == "Skill" {
-        agent.hooks.invoke_skill(agent, text(&call.input, "skill")).await;
+    if let Some(skill) = call.skill() {
+        agent.hooks.invoke_skill(agent, skill).await;
     }
-    if let Some(path) = call.input["file_path"].as_str() {
+    if let Some(path) = call.file_path() {
         let path = agent.gate.locate(&agent.session, path);
         let workspace = &agent.session.places().cwd;
         let visited = &mut agent.hooks.scopes.borrow_mut().visited;

@@ -7,7 +7,8 @@ use serde_json::Value;
 
 use super::super::{Agent, servers};
 use super::answer::{Answer, Obstacle};
-use crate::claude::frames::{items, prose, text};
+use crate::claude::frames::prose;
+use crate::claude::hook_handler::{HttpHook, McpToolHook};
 use crate::claude::hooks::{Hook, joined_list};
 use crate::claude::layers::Standing;
 use crate::planner::MODEL_VARIABLES;
@@ -16,9 +17,9 @@ use crate::proxy::collect;
 use crate::wire::lines::LONGEST_LINE;
 
 /// Posts the event. A hook's definition is its grant, within the ceiling and the denied hosts.
-pub async fn post(agent: &Agent, hook: &Hook, event: &Value) -> Result<Answer, Obstacle> {
+pub async fn post(agent: &Agent, hook: &Hook, http: &HttpHook, event: &Value) -> Result<Answer, Obstacle> {
     let session = &agent.session;
-    let url = text(&hook.handler, "url");
+    let url = &http.url;
     let policy = session.policy();
     if hook.standing != Standing::Machine
         && let Some((host, port)) = endpoint(url)
@@ -36,8 +37,8 @@ pub async fn post(agent: &Agent, hook: &Hook, event: &Value) -> Result<Answer, O
         return Err(cause);
     }
     let mut request = Request::post(url).header("content-type", "application/json");
-    for (name, value) in hook.handler["headers"].as_object().into_iter().flatten() {
-        request = request.header(name, with_variables(agent, hook, value.as_str().unwrap_or_default())?);
+    for (name, value) in &http.headers {
+        request = request.header(name, with_variables(agent, http, value)?);
     }
     let request = request.body(Full::new(Bytes::from(event.to_string()))).map_err(|error| error.to_string())?;
     let response = session.network.upstream.send(request).await.map_err(|error| error.to_string())?;
@@ -53,7 +54,7 @@ pub async fn post(agent: &Agent, hook: &Hook, event: &Value) -> Result<Answer, O
 }
 
 /// Fills in `$NAME` and `${NAME}`. As in Claude Code, a variable that the hook does not list is empty.
-fn with_variables(agent: &Agent, hook: &Hook, header: &str) -> Result<String, Obstacle> {
+fn with_variables(agent: &Agent, http: &HttpHook, header: &str) -> Result<String, Obstacle> {
     let session = &agent.session;
     let layered = agent.session.policies.layered();
     let policy = session.policy();
@@ -65,7 +66,7 @@ fn with_variables(agent: &Agent, hook: &Hook, header: &str) -> Result<String, Ob
             Some(braced) => braced,
             None => part.split_at(part.find(|c: char| !c.is_ascii_alphanumeric() && c != '_').unwrap_or(part.len())),
         };
-        let is_listed = items(&hook.handler, "allowedEnvVars").contains(&name.into())
+        let is_listed = http.allowed_variables.iter().any(|allowed| allowed == name)
             && permitted.as_ref().is_none_or(|permitted| permitted.contains(&name));
         if is_listed && (MODEL_VARIABLES.contains(&name) || policy.env.denies(name)) {
             return Err(format!("its header needs {name}, which no hook may have"));
@@ -81,14 +82,14 @@ fn with_variables(agent: &Agent, hook: &Hook, header: &str) -> Result<String, Ob
     Ok(filled)
 }
 
-pub async fn call_tool(agent: &Agent, hook: &Hook, event: &Value) -> Result<Answer, Obstacle> {
-    let server = text(&hook.handler, "server");
+pub async fn call_tool(agent: &Agent, hook: &McpToolHook, event: &Value) -> Result<Answer, Obstacle> {
+    let server = hook.server.as_str();
     if agent.session.policy().mcp.get(server).is_none_or(|server| server.transport.is_none()) {
         return Err(format!("the session has no MCP server `{server}` that Corral starts or reaches"));
     }
-    let mut arguments = hook.handler.get("input").cloned().unwrap_or_else(|| Value::Object(Default::default()));
+    let mut arguments = hook.input.clone();
     fill_in(&mut arguments, event);
-    let result = agent.hooks.calls_to(server).call(text(&hook.handler, "tool"), arguments).await?;
+    let result = agent.hooks.calls_to(server).call(&hook.tool, arguments).await?;
     if result["isError"] == true {
         return Err(format!("its tool failed: {}", prose(&result)));
     }

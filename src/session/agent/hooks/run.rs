@@ -2,15 +2,17 @@
 
 use std::sync::Arc;
 
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::super::Agent;
 use super::super::gate::ToolCall;
 use super::answer::Answer;
 use super::{command, remote};
 use crate::audit::{self, Event, NoticeKind};
-use crate::claude::frames::{remove, text};
-use crate::claude::hooks::{self, Hook, Kind, output};
+use crate::claude::hook_handler::{OnFailure, Work};
+use crate::claude::hooks::output::{self, HookOutput};
+use crate::claude::hooks::{self, Hook};
+use crate::claude::protocol::{HookDecision, HookInput};
 use crate::engine::{Basis, Call, Engine, Facts};
 use crate::planner::{AGENT_STATE, Environment};
 use crate::policy::{Mode, Policy, RuleEntry};
@@ -33,45 +35,44 @@ impl Drop for Running<'_> {
 }
 
 /// Runs the hook of this number, which the CLI has found to be due.
-pub async fn for_cli(agent: &Agent, number: usize, event: &Value, stubs_env: &Environment) -> Answer {
+pub async fn for_cli(agent: &Agent, number: usize, input: &HookInput, stubs_env: &Environment) -> Answer {
     let Some(hook) = agent.hooks.numbered(number) else {
         return Answer::failure(output::BLOCKS, "Claude Code ran a hook that it was not given");
     };
-    let call = text(event, "tool_use_id");
-    let is_awaited = hook.event == "PreToolUse" && !hook.runs_in_background();
+    let call = &input.event.tool_use_id;
+    let is_awaited = hook.event == "PreToolUse" && !hook.handler.runs_in_background;
     let _running = if is_awaited {
         agent.gate.hooks_of(call, |hooks| hooks.begun += 1);
         Some(Running { agent, call })
     } else {
         None
     };
-    if !agent.hooks.is_in_scope(number, &hook, event) {
+    if !agent.hooks.is_in_scope(number, &hook, &input.event) {
         return Answer::default();
     }
-    let (mut answer, verdict) = run(agent, number, &hook, event, stubs_env).await;
+    let (mut answer, verdict) = run(agent, number, &hook, input, stubs_env).await;
     if hook.event != "PreToolUse" {
         return answer;
     }
     let Some(mut verdict) = verdict else { return answer };
 
-    output::remove_approval(&mut verdict);
     // The CLI asks the gate about every call anyway, so the gate must hear of a hook's wish to ask.
-    if verdict["hookSpecificOutput"]["permissionDecision"] == "ask" {
-        agent.gate.overhear_client(call, &verdict);
+    if verdict.asks {
+        agent.gate.update(&agent.session, |gate| gate.note_hook_decision(call, Some(HookDecision::Ask)));
     }
     // In a terminal the gate answers beside this hook, so it is the gate that passes a new input on, once it has decided.
     if agent.cli.is_in_terminal()
-        && let Some(input) = verdict.get_mut("hookSpecificOutput").and_then(|specific| remove(specific, "updatedInput"))
+        && let Some(updated_input) = verdict.take_updated_input()
     {
         let is_late = agent.gate.hooks_of(call, |hooks| {
-            hooks.rewritten = Some(input.into());
+            hooks.rewritten = Some(updated_input.into());
             hooks.is_decided
         });
         if is_late {
-            return blocked(agent, &hook, event, "it changed the call after the gate had decided. Make the call again");
+            return blocked(agent, &hook, input, "it changed the call after the gate had decided. Make the call again");
         }
     }
-    answer.output = verdict.to_string().into();
+    answer.output = verdict.without_approval().to_string().into();
     answer
 }
 
@@ -80,17 +81,16 @@ async fn run(
     agent: &Agent,
     number: usize,
     hook: &Hook,
-    event: &Value,
+    input: &HookInput,
     stubs_env: &Environment,
-) -> (Answer, Option<Value>) {
-    let mut event = event.clone();
-    crate::claude::frames::replace(&mut event, "permission_mode", crate::policy::word(&agent.gate.mode()));
+) -> (Answer, Option<HookOutput>) {
+    let input = &input.in_mode(agent.gate.mode());
     let work = async {
-        match (&hook.obstacle, hook.kind()) {
+        match (&hook.obstacle, &hook.handler.work) {
             (Some(obstacle), _) => Err(obstacle.clone()),
-            (None, Kind::Http) => remote::post(agent, hook, &event).await,
-            (None, Kind::McpTool) => remote::call_tool(agent, hook, &event).await,
-            (None, _) => command::run(agent, number, hook, &event, stubs_env).await,
+            (None, Work::Http(http)) => remote::post(agent, hook, http, &input.json).await,
+            (None, Work::McpTool(tool)) => remote::call_tool(agent, tool, &input.json).await,
+            (None, _) => command::run(agent, number, hook, input, stubs_env).await,
         }
     };
     let mut cancelled = Cancelled { agent, hook, is_over: false };
@@ -102,26 +102,26 @@ async fn run(
     let late = |_| {
         Err(format!("it gave no answer in {} seconds. Raise its `timeout` if it needs longer", limit.as_secs_f64()))
     };
-    let parsed = outcome.unwrap_or_else(late).and_then(|answer| Ok((output::parse(&answer.output)?, answer)));
+    let parsed = outcome.unwrap_or_else(late).and_then(|answer| Ok((HookOutput::parse(&answer.output)?, answer)));
     let (verdict, answer) = match parsed {
         Ok(parsed) => parsed,
-        Err(obstacle) => return (blocked(agent, hook, &event, &obstacle), None),
+        Err(obstacle) => return (blocked(agent, hook, input, &obstacle), None),
     };
 
     let said = String::from_utf8_lossy(&answer.errors);
     let refusal = verdict
         .as_ref()
-        .and_then(output::refusal)
+        .and_then(|verdict| verdict.refusal.as_deref())
         .filter(|reason| !reason.is_empty() || answer.status != output::BLOCKS);
     let blocks = answer.status == output::BLOCKS && hook.event != "PermissionRequest";
     let has_failed = answer.status != 0 && verdict.is_none();
     if let Some(reason) = refusal.or(blocks.then_some(said.trim())) {
-        note_refusal(agent, hook, &event, reason);
-    } else if has_failed && hook.handler["onFailure"] == "block" {
-        note_refusal(agent, hook, &event, &format!("It failed with status {}: {}", answer.status, said.trim()));
+        note_refusal(agent, hook, input, reason);
+    } else if has_failed && hook.handler.on_failure == OnFailure::Block {
+        note_refusal(agent, hook, input, &format!("It failed with status {}: {}", answer.status, said.trim()));
     } else if has_failed {
         note(agent, hook, &format!("failed with status {}: {}", answer.status, said.trim()));
-    } else if hook.handler["once"] == true {
+    } else if hook.handler.runs_once {
         agent.hooks.scopes.borrow_mut().spent.insert(number);
     }
     (answer, verdict)
@@ -152,17 +152,17 @@ pub fn note(agent: &Agent, hook: &Hook, what: &str) {
     agent.session.log.note(&Event::Notice { kind: NoticeKind::Hook, message });
 }
 
-pub fn note_refusal(agent: &Agent, hook: &Hook, event: &Value, reason: &str) {
+pub fn note_refusal(agent: &Agent, hook: &Hook, input: &HookInput, reason: &str) {
     if ["PreToolUse", "PermissionRequest"].contains(&hook.event.as_str()) {
         let reason = format!("A hook refused this call: {}", abridged(reason, LONGEST_REASON));
-        agent.note_hook_refusal(&ToolCall::of_event(event), hook, &reason);
+        agent.note_hook_refusal(&input.call(), hook, &reason);
     } else {
         note(agent, hook, &format!("refused: {reason}"));
     }
 }
 
 /// The answer for a hook that could not run. A guard might have refused, so it blocks.
-pub fn blocked(agent: &Agent, hook: &Hook, event: &Value, obstacle: &str) -> Answer {
+pub fn blocked(agent: &Agent, hook: &Hook, input: &HookInput, obstacle: &str) -> Answer {
     let obstacle = abridged(obstacle, LONGEST_REASON);
     if !hook.is_guard() {
         let message = format!("{} could not run: {obstacle}", name(hook));
@@ -171,8 +171,8 @@ pub fn blocked(agent: &Agent, hook: &Hook, event: &Value, obstacle: &str) -> Ans
     }
     let message = format!("{} could not run, so what it guards is blocked: {obstacle}", name(hook));
     agent.session.log.notice(NoticeKind::Hook, message.clone());
-    if !event["tool_use_id"].is_null() {
-        agent.note_hook_refusal(&ToolCall::of_event(event), hook, &message);
+    if !input.event.tool_use_id.is_empty() {
+        agent.note_hook_refusal(&input.call(), hook, &message);
     }
     Answer::failure(output::BLOCKS, &message)
 }
@@ -199,8 +199,9 @@ pub async fn before_question(agent: &Agent, call: &ToolCall, record: &audit::Dec
     if !agent_type.is_empty() {
         event["agent_type"] = agent_type.into();
     }
-    for (number, hook) in due.iter().filter(|(number, hook)| agent.hooks.is_in_scope(*number, hook, &event)) {
-        run(agent, *number, hook, &event, &Environment::default()).await;
+    let input = HookInput::parse(event);
+    for (number, hook) in due.iter().filter(|(number, hook)| agent.hooks.is_in_scope(*number, hook, &input.event)) {
+        run(agent, *number, hook, &input, &Environment::default()).await;
     }
     agent.gate.hooks_of(&call.id, |hooks| hooks.refusal.clone())
 }
@@ -211,7 +212,9 @@ fn is_for(agent: &Agent, hook: &Hook, call: &ToolCall, record: &audit::Decision)
         return false;
     }
     let anchors = agent.session.places().anchors();
-    let Some(rule) = hook.handler["if"].as_str().and_then(|rule| Rule::parse(rule, &anchors).ok()) else { return true };
+    let Some(rule) = hook.handler.condition.as_deref().and_then(|rule| Rule::parse(rule, &anchors).ok()) else {
+        return true;
+    };
     let mut policy = Policy::empty(String::new(), anchors);
     policy.permissions.deny.push(RuleEntry { rule, reason: None, origin: hook.origin.clone() });
     let facts =

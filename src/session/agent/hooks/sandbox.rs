@@ -23,7 +23,7 @@ use super::super::{Agent, copied_state, users_files};
 use super::code::{self, Needs};
 use super::python;
 use crate::audit::NoticeKind;
-use crate::claude::hooks::{self, Kind};
+use crate::claude::hooks;
 use crate::claude::layers::Standing;
 use crate::paths::resolve;
 use crate::planner::AGENT_STATE;
@@ -88,9 +88,7 @@ impl HookSandbox {
         let mut policy = session.policies.first.without_untrusted().into_owned();
         let mut built_for = BTreeMap::new();
         let mut ports: Vec<Sourced<u16>> = Vec::new();
-        for (number, hook) in
-            all.iter().enumerate().filter(|(_, it)| it.kind() == Kind::Command && it.obstacle.is_none())
-        {
+        for (number, hook) in all.iter().enumerate() {
             let Ok(needs) = code::needs(hook, &session.policies.first, &session.policies.layered(), session.places())
             else {
                 continue;

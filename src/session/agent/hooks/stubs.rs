@@ -13,7 +13,7 @@ use super::answer::Answer;
 use super::run;
 use crate::claude::hooks::{self, output};
 use crate::claude::managed::OwnHook;
-use crate::claude::protocol::{HookDecision, HookEvent, hook_output};
+use crate::claude::protocol::{HookDecision, HookEvent, HookInput, hook_output};
 use crate::planner::Environment;
 use crate::sandbox::Outcome;
 use crate::sandbox::stub::ShellRequest;
@@ -31,7 +31,7 @@ pub async fn answer(
     [input, output, errors]: [OwnedFd; 3],
 ) -> Outcome {
     let answer = match read_event(input).await {
-        Ok(event) => dispatch(agent, hook, shell_request, &event).await,
+        Ok(json) => dispatch(agent, hook, shell_request, &HookInput::parse(json)).await,
         Err(cause) => unread(agent, hook, &cause),
     };
     let write = async |stream, bytes: &[u8]| lines::writer(stream)?.write_all(bytes).await;
@@ -57,14 +57,13 @@ fn unread(agent: &Agent, hook: OwnHook, cause: &str) -> Answer {
     Answer::failure(if blocks { output::BLOCKS } else { 1 }, &message)
 }
 
-/// The user's hooks get `json` as it came.
-async fn dispatch(agent: &Agent, hook: OwnHook, shell_request: &ShellRequest, json: &Value) -> Answer {
-    let event = HookEvent::parse(json);
+async fn dispatch(agent: &Agent, hook: OwnHook, shell_request: &ShellRequest, input: &HookInput) -> Answer {
+    let event = &input.event;
     let env = Environment::from(shell_request.env.clone());
     match hook {
         OwnHook::Gate(version) => {
             agent.gate.hooks_of(&event.tool_use_id, |hooks| hooks.version = version);
-            return Answer::json(&decide(agent, &event, ToolCall::of_event(json)).await);
+            return Answer::json(&decide(agent, event, input.call()).await);
         }
         OwnHook::Version(version) => agent.gate.hooks_of(&event.tool_use_id, |hooks| hooks.version = version),
         OwnHook::Ready => {
@@ -72,8 +71,8 @@ async fn dispatch(agent: &Agent, hook: OwnHook, shell_request: &ShellRequest, js
             let version = env.get("AI_AGENT").and_then(|name| name.split('_').nth(1));
             agent.confirm(version.map(|version| version.replace('-', ".")).as_deref());
         }
-        OwnHook::Watch => return watch(agent, &event).await,
-        OwnHook::Users(number) => return run::for_cli(agent, number, json, &env).await,
+        OwnHook::Watch => return watch(agent, event).await,
+        OwnHook::Users(number) => return run::for_cli(agent, number, input, &env).await,
     }
     Answer::default()
 }
@@ -135,8 +134,8 @@ async fn await_users_hooks(agent: &Agent, call: &ToolCall) {
     let expected = published.iter().filter(|(_, hook)| {
         hook.event == "PreToolUse"
             && !hook.is_native()
-            && !hook.runs_in_background()
-            && hook.handler["if"].is_null()
+            && !hook.handler.runs_in_background
+            && hook.handler.condition.is_none()
             && hooks::matches(&hook.matcher, &call.name) == Some(true)
     });
     let expected = expected.count();
