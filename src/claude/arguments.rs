@@ -173,7 +173,9 @@ impl Invocation {
             Use::Switch(name) => self.set(name, true.into()),
             Use::Word(name) => self.set(name, value.into()),
             Use::Number(name) => self.set(name, Value::Number(value.parse().map_err(|_| needs(flag, "a number"))?)),
-            Use::Rules("tools") if values == ["default"] => drop(self.options.shift_remove("tools")),
+            Use::Rules("tools") if values == ["default"] => {
+                self.options.shift_remove("tools");
+            }
             Use::Rules(name) => self.extend(name, values.iter().flat_map(|list| split_rules(list)).map(Into::into)),
             Use::Paths(name) => self.extend(name, values.iter().map(|path| json!(path))),
             Use::Own => self.own(flag, value, values)?,
