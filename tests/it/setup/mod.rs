@@ -4,6 +4,7 @@ mod differential;
 mod gateway;
 mod git;
 mod hooks;
+mod openings;
 mod places;
 mod settings;
 mod terminal;
