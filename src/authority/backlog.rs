@@ -19,6 +19,12 @@ impl Backlog {
         self.reports.push_back(report);
     }
 
+    /// Puts `report` before all the others.
+    pub fn push_first(&mut self, report: Report) {
+        self.bytes += report.weight();
+        self.reports.push_front(report);
+    }
+
     pub fn first(&self) -> Option<&Report> {
         self.reports.front()
     }

@@ -12,6 +12,7 @@ use tokio::sync::mpsc;
 
 use super::backlog::Backlog;
 use super::{Error, Receipt, Report, Ticket};
+use crate::audit::{Event, NoticeKind, Redactor};
 use crate::channel::{Channel, exactly};
 
 /// The longest that one call holds up signals and time limits.
@@ -35,11 +36,22 @@ pub struct Remote {
     records: u64,
     /// The daemon went away while it held the first of the backlog, which it may have written.
     is_in_doubt: bool,
+    /// The same for an event whose effect has been refused since, for want of a receipt.
+    has_abandoned_event: bool,
 }
 
 impl Remote {
     pub fn new(ticket: Ticket, orders: mpsc::UnboundedSender<Channel>) -> Self {
-        Self { ticket, orders, link: None, unanswered: None, is_hung: false, records: 0, is_in_doubt: false }
+        Self {
+            ticket,
+            orders,
+            link: None,
+            unanswered: None,
+            is_hung: false,
+            records: 0,
+            is_in_doubt: false,
+            has_abandoned_event: false,
+        }
     }
 
     /// Connects, if need be, and writes the backlog.
@@ -53,8 +65,9 @@ impl Remote {
         self.catch_up_by(deadline, backlog)?;
         self.send(report, Sent::Other)?;
         let received = self.receive(deadline);
-        // Its effect is refused now. A daemon writes nothing that it finds on a closed connection.
-        if self.is_hung && matches!(report, Report::Event(_)) {
+        // Its effect is refused now. A daemon writes nothing that it finds on a closed connection, but it may have begun.
+        if matches!(report, Report::Event(_)) && matches!(received, Err(Error::Hung | Error::Unreachable(_))) {
+            self.has_abandoned_event = true;
             self.disconnect();
         }
         received
@@ -102,6 +115,9 @@ impl Remote {
             (Sent::Ticket, Ok(descriptors)) => {
                 if std::mem::take(&mut self.is_in_doubt) && self.records > records_before {
                     backlog.remove_first();
+                }
+                if std::mem::take(&mut self.has_abandoned_event) && self.records > records_before {
+                    backlog.push_first(withdrawal(records_before));
                 }
                 let [orders] = exactly(descriptors)?;
                 let _ = self.orders.send(orders.into());
@@ -155,6 +171,84 @@ impl Remote {
         self.link = None;
         if self.unanswered.take() == Some(Sent::FirstOfBacklog) {
             self.is_in_doubt = true;
+        }
+    }
+}
+
+/// Says that the record with the number `seq` had no effect.
+fn withdrawal(seq: u64) -> Report {
+    let message =
+        format!("record {seq} is withdrawn: the daemon did not confirm it in time, so what it allows was refused");
+    Report::Event(Redactor::default().prepare(&Event::Notice { kind: NoticeKind::Protocol, message }))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::fd::AsFd;
+
+    use serde_json::{Value, json};
+
+    use super::*;
+    use crate::channel::listen;
+
+    fn event(name: &str) -> Report {
+        Report::Event(serde_json::Map::from_iter([("event".to_owned(), name.into())]))
+    }
+
+    /// What a daemon does with the event `allow`.
+    #[derive(Clone, Copy, PartialEq)]
+    enum Fault {
+        WritesAndHangs,
+        WritesAndDies,
+        DiesAtOnce,
+    }
+
+    /// Serves two connections, and returns its log.
+    fn daemon(listener: &OwnedFd, fault: Fault) -> Vec<Value> {
+        rustix::io::ioctl_fionbio(listener, false).unwrap();
+        let mut log = Vec::new();
+        for _ in 0..2 {
+            let link = Channel::from(rustix::net::accept(listener).unwrap());
+            link.receive::<Ticket>().unwrap();
+            let (_, orders) = Channel::pair().unwrap();
+            link.send(&Receipt::Ok(log.len() as u64), &[orders.as_fd()]).unwrap();
+            while let Some((Report::Event(record), _)) = link.receive::<Report>().unwrap() {
+                let is_faulty = record["event"] == "allow";
+                if !is_faulty || fault != Fault::DiesAtOnce {
+                    log.push(record.get("message").unwrap_or(&record["event"]).clone());
+                }
+                if !is_faulty {
+                    link.send(&Receipt::Ok(log.len() as u64), &[]).unwrap();
+                } else if fault != Fault::WritesAndHangs {
+                    break;
+                }
+            }
+        }
+        log
+    }
+
+    #[test]
+    fn a_record_that_was_written_without_a_receipt_is_withdrawn() {
+        let withdrawn = "record 1 is withdrawn: the daemon did not confirm it in time, so what it allows was refused";
+        for (fault, expected) in [
+            (Fault::WritesAndHangs, json!(["start", "allow", withdrawn, "deny"])),
+            (Fault::WritesAndDies, json!(["start", "allow", withdrawn, "deny"])),
+            (Fault::DiesAtOnce, json!(["start", "deny"])),
+        ] {
+            let directory = tempfile::tempdir().unwrap();
+            let socket = directory.path().join("daemon");
+            let listener = listen(&socket).unwrap();
+            let daemon = std::thread::spawn(move || daemon(&listener, fault));
+            let mut remote = Remote::new(Ticket { socket, ..Ticket::default() }, mpsc::unbounded_channel().0);
+            let mut backlog = Backlog::default();
+            remote.report(&event("start"), &mut backlog).unwrap();
+            remote.report(&event("allow"), &mut backlog).unwrap_err();
+            backlog.push(event("deny"));
+            while let Err(error) = remote.catch_up(&mut backlog) {
+                assert!(matches!(error, Error::Hung), "{error}");
+            }
+            drop(remote);
+            assert_eq!(json!(daemon.join().unwrap()), expected);
         }
     }
 }

@@ -23,7 +23,7 @@ pub enum OwnHook {
     /// Elsewhere it says only which settings a call has met.
     Version(usize),
     Ready,
-    /// A skill or subagent starts, a subagent ends, or settings have changed.
+    /// A skill or subagent starts, a subagent ends, settings have changed, or the terminal UI asks about a call.
     Watch,
     /// One of the user's, by its number.
     Users(usize),
@@ -98,6 +98,7 @@ fn events(needs: &Needs<'_>) -> Value {
         let mut gate = OwnHook::Gate(needs.version).handler();
         merge(&mut gate, json!({"timeout": GATE_TIMEOUT, "onFailure": "block"}));
         emit("PreToolUse", "", gate);
+        emit("PermissionRequest", "", OwnHook::Watch.handler());
         emit("SessionStart", "", OwnHook::Ready.handler());
         emit("UserPromptSubmit", "", OwnHook::Ready.handler());
     } else if needs.version > 0 {

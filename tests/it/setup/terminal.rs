@@ -4,7 +4,13 @@ use serde_json::json;
 
 use super::{HTTP_HOOK, hook_server, made, prepared, two_calls};
 use crate::agent::terminal::Screen;
-use crate::world::{bash, eventually};
+use crate::world::{World, bash, call, eventually};
+
+fn decisions(world: &World) -> Vec<String> {
+    let line =
+        |record: &serde_json::Value| format!("{} {}", record["tool_use_id"], record["decision"]).replace('"', "");
+    world.events("decision").iter().map(line).collect()
+}
 
 #[test]
 fn a_managed_http_hook_refuses_and_the_log_has_no_allow() {
@@ -15,9 +21,7 @@ fn a_managed_http_hook_refuses_and_the_log_has_no_allow() {
     screen.enter("MAIN");
     eventually("both calls are decided", || world.read("free").is_some());
     assert!(made(&world) == "free" && model.told("guarded").contains("no way"));
-    let decisions: Vec<_> =
-        world.events("decision").iter().map(|it| format!("{} {}", it["tool_use_id"], it["decision"])).collect();
-    assert_eq!(decisions, [r#""guarded" "deny""#, r#""free" "allow""#]);
+    assert_eq!(decisions(&world), ["guarded deny", "free allow"]);
 }
 
 #[test]
@@ -37,7 +41,52 @@ case $(cat) in *harmless*) to "rm a";; *placeholder*) to "touch free";; esac'
     screen.enter("/safe MAIN");
     eventually("the last call has run", || world.read("free").is_some());
     assert!(made(&world) == "free" && world.read("a").is_some());
-    assert_eq!([&world.decision("guarded")["decision"], &world.decision("denied")["rule"]], ["deny", "Bash(rm *)"]);
+    assert_eq!(decisions(&world), ["guarded deny", "denied deny", "free allow"]);
+    assert_eq!(world.decision("denied")["rule"], "Bash(rm *)");
+}
+
+#[test]
+fn a_call_that_an_agent_hook_refuses_has_no_allow() {
+    let world = prepared(
+        r#"put ~/.claude/settings.json "$(handler '{"type": "agent", "prompt": "JUDGE it", "if": "Bash(touch guarded)"}')""#,
+    );
+    let refusal = json!({"name": "StructuredOutput", "input": {"ok": false, "reason": "no way"}});
+    let model = world.model(json!({"JUDGE": [bash("look", "cat a"), refusal], "MAIN": two_calls()}));
+    let screen = Screen::start(&world, &model, "", "workstation");
+    screen.enter("MAIN");
+    eventually("both calls are decided", || world.read("free").is_some());
+    let mut decisions = decisions(&world);
+    decisions.retain(|decision| !decision.starts_with("look"));
+    assert_eq!(decisions, ["guarded deny", "free allow"]);
+}
+
+#[test]
+fn a_call_that_the_ui_asks_about_by_itself_does_not_stay_allowed() {
+    let world = prepared("");
+    let write = |id: &str, path: &str| call(id, "Write", json!({"file_path": path, "content": "x"}));
+    // Claude Code asks about a shell's or a package manager's settings in every mode.
+    let model =
+        world.model(json!([write("plain", "plain"), write("file", ".npmrc"), bash("command", "echo x > .zshrc")]));
+    let screen = Screen::start(
+        &world,
+        &model,
+        "",
+        &world.policy("permissions = { mode = 'bypassPermissions', allow_bypass = true }"),
+    );
+    for (prompt, id, question) in
+        [("MAIN", "file", "Do you want to create"), ("go on", "command", "Do you want to proceed?")]
+    {
+        screen.enter(prompt);
+        screen.wait_for(question);
+        eventually("the question is recorded", || decisions(&world).contains(&format!("{id} ask")));
+        screen.tmux(&["send-keys", "Escape"]);
+        eventually("the question is declined", || !screen.tmux(&["capture-pane", "-p"]).contains(question));
+    }
+    // It puts a relative path to the gate twice: as it was written, and in full.
+    let mut decisions = decisions(&world);
+    decisions.dedup();
+    assert_eq!(decisions, ["plain allow", "file allow", "file ask", "command allow", "command ask"]);
+    assert_eq!(world.host("ls -A | xargs").stdout, ".git a plain\n");
 }
 
 #[test]

@@ -137,6 +137,9 @@ impl PendingCall {
             }
             (Stage::PreparingHooks(record), Event::HooksPrepared) => {
                 self.apply_approval(gate, context, &record);
+                if self.call.has_own_prompt {
+                    gate.hand_to_terminal(&record, &self.call);
+                }
                 self.update_rules(gate, context, record)
             }
             (Stage::RevisingPolicy(record), Event::PolicyRevised(outcome)) => {

@@ -27,6 +27,16 @@ impl<T, const MOST: usize> Recent<T, MOST> {
     /// Removes the oldest entry that fits.
     pub fn take(&mut self, fits: impl Fn(&T) -> bool) -> Option<T> {
         let place = self.iter().position(fits)?;
+        self.remove(place)
+    }
+
+    /// Removes the newest entry that fits.
+    pub fn take_newest(&mut self, fits: impl Fn(&T) -> bool) -> Option<T> {
+        let place = self.entries.iter().rposition(|(entry, _)| fits(entry))?;
+        self.remove(place)
+    }
+
+    fn remove(&mut self, place: usize) -> Option<T> {
         let (entry, bytes) = self.entries.remove(place)?;
         self.bytes -= bytes;
         Some(entry)

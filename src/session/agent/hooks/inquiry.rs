@@ -52,7 +52,28 @@ impl Inquiry {
         Some(Self { number, hook: all[number].clone(), request })
     }
 
-    pub async fn relay(mut self, agent: &Agent, mut request: Request<Bytes>) -> Result<Response<Bytes>, Refusal> {
+    pub async fn relay(mut self, agent: &Agent, request: Request<Bytes>) -> Result<Response<Bytes>, Refusal> {
+        self.tell_gate(agent, false);
+        let exchanged = self.exchange(agent, request).await;
+        self.tell_gate(agent, !matches!(exchanged, Ok((_, true))));
+        exchanged.map(|(response, _)| response)
+    }
+
+    /// In a terminal the gate waits for a call's hooks.
+    fn tell_gate(&self, agent: &Agent, has_ended: bool) {
+        if self.hook.event == "PreToolUse" {
+            agent.gate.hooks_of(&self.request.input.event.tool_use_id, |hooks| {
+                hooks.inquiries.insert(self.number, has_ended)
+            });
+        }
+    }
+
+    /// Returns the model's response, and whether the hook's agent goes on after it.
+    async fn exchange(
+        &mut self,
+        agent: &Agent,
+        mut request: Request<Bytes>,
+    ) -> Result<(Response<Bytes>, bool), Refusal> {
         if self.make_readings(agent).await {
             *request.body_mut() = self.request.body.to_string().into();
             request.headers_mut().remove(CONTENT_LENGTH);
@@ -66,7 +87,9 @@ impl Inquiry {
         let (head, body) = response.into_parts();
         let body = collect(body, "the reply to a hook", LONGEST_LINE).await.map_err(Refusal::passing)?;
         let reply = ModelReply::parse(&body);
-        match reply.hook_verdict() {
+        let verdict = reply.hook_verdict();
+        let goes_on = verdict.is_none() && reply.calls_a_tool();
+        match verdict {
             _ if !head.status.is_success() => {
                 run::note(agent, &self.hook, &format!("failed: the API answered {}", head.status))
             }
@@ -76,10 +99,10 @@ impl Inquiry {
             Some(_) if self.hook.handler.runs_once => {
                 agent.hooks.scopes.borrow_mut().spent.insert(self.number);
             }
-            None if !reply.calls_a_tool() => run::note(agent, &self.hook, "failed: the model gave no verdict"),
+            None if !goes_on => run::note(agent, &self.hook, "failed: the model gave no verdict"),
             _ => {}
         }
-        Ok(Response::from_parts(head, body))
+        Ok((Response::from_parts(head, body), goes_on))
     }
 
     /// A hook's agent may read without a question, but the rule that sends every call to the gate makes the CLI turn

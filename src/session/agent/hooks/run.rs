@@ -1,5 +1,6 @@
 //! Runs one of the user's hooks, records a refusal or a failure, and works out what the CLI may hear of it.
 
+use std::path::Path;
 use std::sync::Arc;
 
 use serde_json::json;
@@ -180,7 +181,11 @@ pub fn blocked(agent: &Agent, hook: &Hook, input: &HookInput, obstacle: &str) ->
 /// Runs the `PermissionRequest` hooks for a call that is about to be asked about. Returns why one of them refuses it.
 pub async fn before_question(agent: &Agent, call: &ToolCall, record: &audit::Decision) -> Option<String> {
     let mut due = agent.hooks.published();
-    due.retain(|(_, hook)| hook.event == "PermissionRequest" && !hook.is_native() && is_for(agent, hook, call, record));
+    due.retain(|(_, hook)| {
+        hook.event == "PermissionRequest"
+            && !hook.is_native()
+            && is_for(agent, hook, call, record.cwd.as_ref()) != Some(false)
+    });
     if due.is_empty() || call.request.is_null() {
         return None;
     }
@@ -206,19 +211,21 @@ pub async fn before_question(agent: &Agent, call: &ToolCall, record: &audit::Dec
     agent.gate.hooks_of(&call.id, |hooks| hooks.refusal.clone())
 }
 
-/// Whether a hook's `matcher` and `if` fit a call. What cannot be read fits.
-fn is_for(agent: &Agent, hook: &Hook, call: &ToolCall, record: &audit::Decision) -> bool {
-    if hooks::matches(&hook.matcher, &call.name) == Some(false) {
-        return false;
+/// Whether a hook's `matcher` and `if` fit a call that is made in `cwd`. `None` if that rests on one that cannot be read.
+pub fn is_for(agent: &Agent, hook: &Hook, call: &ToolCall, cwd: &Path) -> Option<bool> {
+    let by_matcher = hooks::matches(&hook.matcher, &call.name);
+    match &hook.handler.condition {
+        Some(condition) if by_matcher != Some(false) && !meets(agent, hook, condition, call, cwd)? => Some(false),
+        _ => by_matcher,
     }
+}
+
+fn meets(agent: &Agent, hook: &Hook, condition: &str, call: &ToolCall, cwd: &Path) -> Option<bool> {
     let anchors = agent.session.places().anchors();
-    let Some(rule) = hook.handler.condition.as_deref().and_then(|rule| Rule::parse(rule, &anchors).ok()) else {
-        return true;
-    };
+    let rule = Rule::parse(condition, &anchors).ok()?;
     let mut policy = Policy::empty(String::new(), anchors);
     policy.permissions.deny.push(RuleEntry { rule, reason: None, origin: hook.origin.clone() });
-    let facts =
-        Facts { mode: Mode::Default, cwd: record.cwd.as_ref(), mcp_override: None, resolve: &crate::paths::resolve };
-    let call = Call { tool_name: &call.name, input: &call.input, mcp_server: record.mcp_server.as_deref() };
-    Engine::new(Arc::new(policy)).decide(call, facts).basis == Basis::Rule
+    let facts = Facts { mode: Mode::Default, cwd, mcp_override: None, resolve: &crate::paths::resolve };
+    let call = Call { tool_name: &call.name, input: &call.input, mcp_server: call.mcp_server.as_deref() };
+    Some(Engine::new(Arc::new(policy)).decide(call, facts).basis == Basis::Rule)
 }

@@ -11,7 +11,7 @@ use super::super::Agent;
 use super::super::gate::{Ruling, ToolCall};
 use super::answer::Answer;
 use super::run;
-use crate::claude::hooks::{self, output};
+use crate::claude::hooks::output;
 use crate::claude::managed::OwnHook;
 use crate::claude::protocol::{HookDecision, HookEvent, HookInput, hook_output};
 use crate::planner::Environment;
@@ -71,16 +71,18 @@ async fn dispatch(agent: &Agent, hook: OwnHook, shell_request: &ShellRequest, in
             let version = env.get("AI_AGENT").and_then(|name| name.split('_').nth(1));
             agent.confirm(version.map(|version| version.replace('-', ".")).as_deref());
         }
-        OwnHook::Watch => return watch(agent, event).await,
+        OwnHook::Watch => return watch(agent, input).await,
         OwnHook::Users(number) => return run::for_cli(agent, number, input, &env).await,
     }
     Answer::default()
 }
 
-async fn watch(agent: &Agent, event: &HookEvent) -> Answer {
+async fn watch(agent: &Agent, input: &HookInput) -> Answer {
+    let event = &input.event;
     let hooks = &agent.hooks;
     match event.name.as_str() {
         "UserPromptExpansion" => hooks.invoke_skill(agent, &event.command_name).await,
+        "PermissionRequest" => agent.gate.update(&agent.session, |gate| gate.log_own_prompt(&input.call())),
         "SubagentStart" => {
             hooks.meet_agent(event.agent_id.as_deref(), &event.agent_type);
             hooks.find_again(&agent.session);
@@ -130,19 +132,31 @@ async fn decide(agent: &Agent, event: &HookEvent, mut call: ToolCall) -> Value {
 /// The CLI runs the gate beside the user's hooks. It decides after them, so that it has the input that will run, and so
 /// that the log has no `allow` for a call that they refuse.
 async fn await_users_hooks(agent: &Agent, call: &ToolCall) {
-    let published = agent.hooks.published();
-    let expected = published.iter().filter(|(_, hook)| {
-        hook.event == "PreToolUse"
-            && !hook.is_native()
-            && !hook.handler.runs_in_background
-            && hook.handler.condition.is_none()
-            && hooks::matches(&hook.matcher, &call.name) == Some(true)
-    });
-    let expected = expected.count();
-    let deadline = Instant::now() + STARTING;
+    let (_, cwd) = agent.gate.origin_of(&call.id);
+    let mut expected_stubs = 0;
+    let mut expected_inquiries = 0;
+    // The CLI gives up on a hook that is put to the model without a word to us.
+    let mut inquiry_time = Duration::ZERO;
+    for (_, hook) in agent.hooks.published() {
+        if hook.event != "PreToolUse" {
+            continue;
+        }
+        let is_due = usize::from(run::is_for(agent, &hook, call, &cwd) == Some(true));
+        if hook.is_native() {
+            expected_inquiries += is_due;
+            inquiry_time = inquiry_time.max(hook.timeout());
+        } else if !hook.handler.runs_in_background {
+            expected_stubs += is_due;
+        }
+    }
+    let start = Instant::now();
     loop {
+        let waited = start.elapsed();
         let is_done = agent.gate.hooks_of(&call.id, |hooks| {
-            hooks.ended == hooks.begun && (hooks.begun >= expected || Instant::now() > deadline)
+            let have_begun = hooks.begun >= expected_stubs && hooks.inquiries.len() >= expected_inquiries;
+            let inquiries_are_over = hooks.inquiries.values().all(|has_ended| *has_ended) || waited > inquiry_time;
+            let have_ended = hooks.ended == hooks.begun && inquiries_are_over;
+            have_ended && (have_begun || waited > STARTING)
         });
         if is_done {
             return;

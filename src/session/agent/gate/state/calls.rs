@@ -1,5 +1,6 @@
 //! What the CLI and the client have said about calls, before the gate is asked.
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
@@ -16,6 +17,8 @@ use crate::wire::json::weight;
 pub struct HookProgress {
     pub begun: usize,
     pub ended: usize,
+    /// The hooks that the CLI has put to the model, by number, and whether each has ended.
+    pub inquiries: BTreeMap<usize, bool>,
     /// The version of the managed settings whose hooks the CLI has run for it.
     pub version: usize,
     /// Why one of them has refused it. That is in the log.

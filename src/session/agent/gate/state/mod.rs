@@ -18,7 +18,7 @@ pub use self::calls::{AnnouncedCall, HookProgress};
 pub use self::verdicts::Judged;
 use super::engines::Engines;
 use super::recent::Recent;
-use crate::audit::Event;
+use crate::audit::{self, Event};
 use crate::claude::protocol::Denial;
 use crate::engine::Engine;
 use crate::planner::AGENT_STATE;
@@ -83,6 +83,8 @@ pub struct GateState {
     mcp_calls: Recent<ApprovedMcpCall, MOST_PENDING>,
     /// Approved commands with extra grants, each with its mark.
     commands: Recent<(String, Granted), MOST_PENDING>,
+    /// The records of the calls that the terminal UI has been told to go on with, each with the input that it got.
+    terminal_calls: Recent<(audit::Decision, Value), MOST_PENDING>,
     /// The user's latest prompts, for the classifier.
     prompts: Recent<String, MOST_PROMPTS>,
     /// The judge's denials: in a row, and since a person was last asked.
@@ -109,6 +111,7 @@ impl GateState {
             session_approvals: Vec::new(),
             mcp_calls: Recent::default(),
             commands: Recent::default(),
+            terminal_calls: Recent::default(),
             prompts: Recent::default(),
             refusals_in_a_row: 0,
             refusals_in_all: 0,
