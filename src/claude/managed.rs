@@ -23,7 +23,7 @@ pub enum OwnHook {
     /// Elsewhere it says only which settings a call has met.
     Version(usize),
     Ready,
-    /// A skill or subagent starts, a subagent ends, or settings have changed.
+    /// A skill or subagent starts, a subagent ends, settings have changed, or the terminal UI asks about a call.
     Watch,
     /// One of the user's, by its number.
     Users(usize),
@@ -72,7 +72,7 @@ fn handler(number: usize, hook: &Hook) -> Value {
     let mut handler = if hook.is_native() { json!({}) } else { OwnHook::Users(number).handler() };
     let kept = if hook.is_native() { "type prompt model continueOnBlock" } else { "async asyncRewake onFailure" };
     for key in kept.split(' ').chain(["if", "timeout", "statusMessage"]) {
-        if let Some(value) = hook.handler.get(key) {
+        if let Some(value) = hook.handler.written.get(key) {
             handler[key] = value.clone();
         }
     }
@@ -98,6 +98,7 @@ fn events(needs: &Needs<'_>) -> Value {
         let mut gate = OwnHook::Gate(needs.version).handler();
         merge(&mut gate, json!({"timeout": GATE_TIMEOUT, "onFailure": "block"}));
         emit("PreToolUse", "", gate);
+        emit("PermissionRequest", "", OwnHook::Watch.handler());
         emit("SessionStart", "", OwnHook::Ready.handler());
         emit("UserPromptSubmit", "", OwnHook::Ready.handler());
     } else if needs.version > 0 {

@@ -21,8 +21,9 @@ use super::super::super::network::SandboxRole;
 use super::super::super::{Error, Session};
 use super::super::{Agent, copied_state, users_files};
 use super::code::{self, Needs};
+use super::python;
 use crate::audit::NoticeKind;
-use crate::claude::hooks::{self, Kind};
+use crate::claude::hooks;
 use crate::claude::layers::Standing;
 use crate::paths::resolve;
 use crate::planner::AGENT_STATE;
@@ -87,9 +88,7 @@ impl HookSandbox {
         let mut policy = session.policies.first.without_untrusted().into_owned();
         let mut built_for = BTreeMap::new();
         let mut ports: Vec<Sourced<u16>> = Vec::new();
-        for (number, hook) in
-            all.iter().enumerate().filter(|(_, it)| it.kind() == Kind::Command && it.obstacle.is_none())
-        {
+        for (number, hook) in all.iter().enumerate() {
             let Ok(needs) = code::needs(hook, &session.policies.first, &session.policies.layered(), session.places())
             else {
                 continue;
@@ -123,6 +122,7 @@ impl HookSandbox {
         let enclosure = agent.enclosure.sibling(session, sibling, |plan| {
             add_home(plan, session, kept.as_deref(), data);
             add_logs(plan, &logs);
+            python::add_import_check(plan);
             placed = add_withheld(plan, withheld);
             copied_state::prepare(plan, &session.places().home);
         })?;
