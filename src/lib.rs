@@ -10,9 +10,11 @@ mod daemon;
 mod git;
 mod mcp;
 mod overlay;
+mod patch;
 mod planner;
 mod proxy;
 mod session;
+mod undo;
 mod wire;
 
 use corral_audit::{self as audit, printing};

@@ -15,7 +15,4 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
         let again = config::parse(entry.written().as_bytes()).expect("what we write can be read");
         assert!(matches!(&again[..], [only] if only.key == entry.key && only.value == entry.value));
     }
-    if let Some(first) = entries.first() {
-        config::with_keys(bytes, std::slice::from_ref(&first.key), &entries);
-    }
 });

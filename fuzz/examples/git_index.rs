@@ -4,9 +4,9 @@
 
 #[path = "../../src/git/config.rs"]
 pub mod config;
-#[path = "../../src/overlay/git/hash.rs"]
+#[path = "../../src/git/hash.rs"]
 mod hash;
-#[path = "../../src/overlay/git/index.rs"]
+#[path = "../../src/git/index.rs"]
 mod index;
 
 /// What `hash` takes from the root crate to look at a repository. There is none here.
@@ -24,6 +24,9 @@ const LARGEST_FILE: u64 = 1 << 12;
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     for format in [hash::ObjectFormat::Sha1, hash::ObjectFormat::Sha256] {
         let entries = index::entries(bytes, format).unwrap_or_default();
+        if let Some(parsed) = index::Index::parse(bytes, format) {
+            assert_eq!(index::entries(&parsed.to_bytes(), format).as_ref(), Some(&entries));
+        }
         assert!(entries.iter().all(|entry| entry.id.len() == 2 * format.length() && !entry.path.contains(&0)));
         assert!(entries.iter().map(|entry| entry.path.len() as u64).sum::<u64>() <= LARGEST_FILE);
     }

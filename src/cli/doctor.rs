@@ -92,6 +92,7 @@ fn examine(places: &Places, env: &Environment) -> Vec<Check> {
         checks.push((name, if has_failed { skipped } else { trial() }));
     };
     add_trial("sandbox", &whole_sandbox);
+    add_trial("file_broker", &file_broker);
     add_trial("overlay", &|| overlay(places));
     checks.extend([("cgroups", cgroups(places, env)), ("claude", claude(env)), ("daemon", daemon(places))]);
     checks.into_iter().map(|(check, finding)| Check { check, finding }).collect()
@@ -171,6 +172,20 @@ fn whole_sandbox() -> Finding {
     match try_sandbox([("/proc".as_ref(), Source::Proc), ("/dev/pts".as_ref(), Source::Terminals)]) {
         Ok(()) => Finding::ok("one was started, with every layer"),
         Err(error) => Finding::of(Status::Failed, error),
+    }
+}
+
+fn file_broker() -> Finding {
+    match sandbox::broker::check() {
+        Ok(()) => {
+            Finding::ok("protected files cannot be planted, refused writes are recorded, and sessions can be undone")
+        }
+        Err(cause) => Finding::new(
+            Status::Warning,
+            format_args!("it cannot run: {cause}"),
+            "New protected files are found only when a session ends, and there is no undo. To refuse such sessions,\n\
+             set filesystem.require_broker.",
+        ),
     }
 }
 

@@ -14,6 +14,7 @@ mod overlay;
 mod policy;
 mod token;
 mod trust;
+mod undo;
 mod watch;
 mod why;
 
@@ -50,6 +51,10 @@ enum Command {
     /// Validate, inspect, compare and convert policies
     #[command(subcommand)]
     Policy(policy::Command),
+    /// List what a session changed, by tool call
+    Changes(undo::Changes),
+    /// Take back what a session changed
+    Undo(undo::Undo),
     /// Show what a job changed in its copy-on-write workspace
     Diff(overlay::Diff),
     /// Bring those changes into the workspace, except for protected paths
@@ -121,6 +126,8 @@ fn command_line() -> ExitCode {
         Command::Check(check) => finish(check.run(), 1),
         Command::Why(why) => finish(why.run(), 1),
         Command::Policy(command) => finish(command.run(), 1),
+        Command::Changes(changes) => finish(changes.run(), 1),
+        Command::Undo(undo) => finish(undo.run(), 1),
         Command::Diff(diff) => finish(diff.run(), 1),
         Command::Apply(apply) => finish(apply.run(), 1),
         Command::Discard(which) => finish(which.discard(), 1),

@@ -121,7 +121,7 @@ impl Apply {
         if let Some(refusal) = self.refusal(&review) {
             return Err(refusal.into());
         }
-        let made = overlay.apply(&review)?;
+        let made = overlay.apply(&review, &places)?;
         let kept = overlay.set_aside(&review.changes, &places)?;
         overlay.remove()?;
 

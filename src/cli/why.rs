@@ -75,7 +75,8 @@ impl Why {
                     frozen: &files,
                     workspace: Some(sandbox::Access::Write),
                     view: View::Live,
-                    thorough: false,
+                    // The plan then has a guard on each path that the broker would keep a job from.
+                    has_broker: false,
                 };
                 let plan = planner::plan(&policy, &machine)?.plan;
                 let kept_out = planner::kept_out(&places);

@@ -1,8 +1,6 @@
-//! Reads and edits git's configuration files, in the syntax of git-config(1).
+//! Reads git's configuration files, in the syntax of git-config(1).
 
-use std::collections::BTreeSet;
 use std::iter::Peekable;
-use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
@@ -15,7 +13,6 @@ const MOST_HEADING_BYTES: usize = 16 << 20;
 pub struct Entry {
     pub key: Key,
     pub value: String,
-    span: Range<usize>,
 }
 
 /// The section and the name are in lower case. The keys under one heading share its text.
@@ -65,7 +62,7 @@ impl Entry {
     }
 }
 
-type Bytes<'a> = Peekable<std::iter::Enumerate<std::iter::Copied<std::slice::Iter<'a, u8>>>>;
+type Bytes<'a> = Peekable<std::iter::Copied<std::slice::Iter<'a, u8>>>;
 
 /// The entries of a file, or `None` if git would refuse it or they are past the bounds.
 pub fn parse(text: &[u8]) -> Option<Vec<Entry>> {
@@ -81,25 +78,25 @@ pub fn parse(text: &[u8]) -> Option<Vec<Entry>> {
 
 /// Shows `each` the entries of a file, however many, until it returns `None` or git would refuse the rest.
 pub fn scan(text: &[u8], mut each: impl FnMut(Entry) -> Option<()>) -> Option<()> {
-    let mut bytes: Bytes<'_> = text.iter().copied().enumerate().peekable();
+    let mut bytes: Bytes<'_> = text.iter().copied().peekable();
     if text.starts_with("\u{feff}".as_bytes()) {
         bytes.nth(2);
     }
     let mut heading = (Rc::from(""), None);
-    while let Some(&(start, byte)) = bytes.peek() {
+    while let Some(&byte) = bytes.peek() {
         match byte {
             b' ' | b'\t' | b'\r' | b'\n' => {
                 bytes.next();
             }
             b'#' | b';' => {
-                bytes.find(|(_, byte)| *byte == b'\n');
+                bytes.find(|byte| *byte == b'\n');
             }
             b'[' => heading = read_heading(&mut bytes)?,
             _ if byte.is_ascii_alphabetic() => {
                 let (section, subsection) = heading.clone();
                 let key = Key { section, subsection, name: read_word(&mut bytes, b"-") };
                 let value = read_value(&mut bytes)?;
-                each(Entry { key, value, span: start..bytes.peek().map_or(text.len(), |(at, _)| *at) })?;
+                each(Entry { key, value })?;
             }
             _ => return None,
         }
@@ -108,12 +105,12 @@ pub fn scan(text: &[u8], mut each: impl FnMut(Entry) -> Option<()>) -> Option<()
 }
 
 fn read_word(bytes: &mut Bytes<'_>, others: &[u8]) -> String {
-    let next = || bytes.next_if(|(_, byte)| byte.is_ascii_alphanumeric() || others.contains(byte));
-    std::iter::from_fn(next).map(|(_, byte)| char::from(byte.to_ascii_lowercase())).collect()
+    let next = || bytes.next_if(|byte| byte.is_ascii_alphanumeric() || others.contains(byte));
+    std::iter::from_fn(next).map(|byte| char::from(byte.to_ascii_lowercase())).collect()
 }
 
 fn skip_blanks(bytes: &mut Bytes<'_>) {
-    while bytes.next_if(|(_, byte)| b" \t\r".contains(byte)).is_some() {}
+    while bytes.next_if(|byte| b" \t\r".contains(byte)).is_some() {}
 }
 
 fn read_heading(bytes: &mut Bytes<'_>) -> Option<(Rc<str>, Option<Rc<str>>)> {
@@ -122,12 +119,12 @@ fn read_heading(bytes: &mut Bytes<'_>) -> Option<(Rc<str>, Option<Rc<str>>)> {
     let (section, mut subsection) =
         word.split_once('.').map_or((&*word, None), |(section, rest)| (section, Some(rest.to_owned())));
     skip_blanks(bytes);
-    if bytes.next_if(|(_, byte)| *byte == b'"').is_some() {
+    if bytes.next_if(|byte| *byte == b'"').is_some() {
         let mut name = subsection.map(|start| (start + ".").into_bytes()).unwrap_or_default();
         loop {
-            match bytes.next()?.1 {
+            match bytes.next()? {
                 b'"' => break,
-                b'\\' => name.push(bytes.next().filter(|(_, byte)| !b"\n\0".contains(byte))?.1),
+                b'\\' => name.push(bytes.next().filter(|byte| !b"\n\0".contains(byte))?),
                 // Git would end the key at a NUL, and so read another one than we do.
                 b'\n' | 0 => return None,
                 byte => name.push(byte),
@@ -135,7 +132,7 @@ fn read_heading(bytes: &mut Bytes<'_>) -> Option<(Rc<str>, Option<Rc<str>>)> {
         }
         subsection = Some(String::from_utf8_lossy(&name).into_owned());
     }
-    if bytes.next()?.1 != b']' || section.is_empty() {
+    if bytes.next()? != b']' || section.is_empty() {
         return None;
     }
     Some((section.into(), subsection.map(Rc::from)))
@@ -144,14 +141,14 @@ fn read_heading(bytes: &mut Bytes<'_>) -> Option<(Rc<str>, Option<Rc<str>>)> {
 /// Reads up to the end of the line, and leaves that. A name alone means `true`.
 fn read_value(bytes: &mut Bytes<'_>) -> Option<String> {
     skip_blanks(bytes);
-    if bytes.next_if(|(_, byte)| *byte == b'=').is_none() {
-        return bytes.peek().is_none_or(|(_, byte)| *byte == b'\n').then(|| "true".to_owned());
+    if bytes.next_if(|byte| *byte == b'=').is_none() {
+        return bytes.peek().is_none_or(|byte| *byte == b'\n').then(|| "true".to_owned());
     }
     let mut value = Vec::new();
     let mut kept = 0;
     let mut in_quotes = false;
     let mut in_comment = false;
-    while let Some((_, byte)) = bytes.next_if(|(_, byte)| *byte != b'\n') {
+    while let Some(byte) = bytes.next_if(|byte| *byte != b'\n') {
         match byte {
             _ if in_comment => {}
             b'#' | b';' if !in_quotes => in_comment = true,
@@ -163,7 +160,7 @@ fn read_value(bytes: &mut Bytes<'_>) -> Option<String> {
             _ => {
                 match byte {
                     b'"' => in_quotes = !in_quotes,
-                    b'\\' => match bytes.find(|(_, byte)| *byte != b'\r')?.1 {
+                    b'\\' => match bytes.find(|byte| *byte != b'\r')? {
                         b'\n' => {}
                         b'n' => value.push(b'\n'),
                         b't' => value.push(b'\t'),
@@ -182,32 +179,6 @@ fn read_value(bytes: &mut Bytes<'_>) -> Option<String> {
         return None;
     }
     Some(String::from_utf8_lossy(&value[..kept]).into_owned())
-}
-
-/// `text` in which `keys` have the values that they have in `from`. Everything else stays as it was written.
-pub fn with_keys(text: &[u8], keys: &[Key], from: &[Entry]) -> Option<Vec<u8>> {
-    let keys = BTreeSet::from_iter(keys);
-    let mut edited = Vec::new();
-    let mut done = 0;
-    for Entry { span, .. } in parse(text)?.into_iter().filter(|entry| keys.contains(&entry.key)) {
-        let indent = text[done..span.start].iter().rev().take_while(|byte| b" \t".contains(byte)).count();
-        let has_own_line = text[..span.start - indent].ends_with(b"\n") && span.end < text.len();
-        edited.extend_from_slice(&text[done..span.start - indent]);
-        done = span.end + usize::from(has_own_line);
-    }
-    edited.extend_from_slice(&text[done..]);
-    if edited.last().is_some_and(|last| *last != b'\n') {
-        edited.push(b'\n');
-    }
-    let mut heading = String::new();
-    for written in from.iter().filter(|entry| keys.contains(&entry.key)).map(Entry::written) {
-        let (own_heading, line) = written.split_once('\n')?;
-        if std::mem::replace(&mut heading, own_heading.to_owned()) != own_heading {
-            edited.extend([own_heading, "\n"].concat().bytes());
-        }
-        edited.extend(line.bytes());
-    }
-    Some(edited)
 }
 
 #[cfg(test)]
@@ -239,10 +210,8 @@ mod tests {
     }
 
     #[test]
-    fn an_edit_keeps_the_rest_and_a_value_stays_a_value() {
-        let from = parse(b"[b]\nx = \"1\\n[core]\\nfsmonitor = y\"\nz = 2").unwrap();
-        let edited = with_keys(b"# mine\n[b]\n\tx = 0\n\ty = kept", &[from[0].key.clone()], &from).unwrap();
-        assert!(edited.starts_with(b"# mine\n[b]\n\ty = kept\n"));
-        assert_eq!(listed(&edited), ["b.y=kept", "b.x=1\n[core]\nfsmonitor = y"]);
+    fn a_value_that_is_written_again_stays_a_value() {
+        let entries = parse(b"[b]\nx = \"1\\n[core]\\nfsmonitor = y\"").unwrap();
+        assert_eq!(listed(entries[0].written().as_bytes()), ["b.x=1\n[core]\nfsmonitor = y"]);
     }
 }

@@ -1,21 +1,22 @@
 //! Which of git's keys may cross the sandbox's edge, in each direction. A key that is not listed does not.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
-use super::config::Entry;
+use super::config::{Entry, Key};
 
 /// Keys that ordinary commands write, and that make git run nothing.
 const SAVED: &str = "remote.url remote.pushurl remote.fetch remote.tagopt branch.remote branch.merge branch.rebase \
     branch.description submodule.url submodule.active submodule.branch user.name user.email pull.rebase pull.ff \
-    push.default push.autosetupremote";
+    push.default push.autosetupremote core.autocrlf core.eol core.filemode gc.auto lfs.repositoryformatversion \
+    branch.vscode-merge-base color.* advice.*";
 
 /// Further keys that make git run nothing, and that ordinary commands put into a new repository.
-const OF_NEW_REPOSITORIES: &str = "core.repositoryformatversion core.filemode core.bare core.logallrefupdates \
-    core.symlinks core.ignorecase core.precomposeunicode core.autocrlf core.eol core.sparsecheckout \
+const OF_NEW_REPOSITORIES: &str = "core.repositoryformatversion core.bare core.logallrefupdates \
+    core.symlinks core.ignorecase core.precomposeunicode core.sparsecheckout \
     core.sparsecheckoutcone index.sparse extensions.objectformat extensions.refstorage extensions.worktreeconfig \
-    extensions.relativeworktrees remote.mirror commit.gpgsign tag.gpgsign gc.auto init.defaultbranch \
-    lfs.repositoryformatversion remote.push remote.prune remote.promisor remote.partialclonefilter \
-    extensions.partialclone branch.pushremote branch.vscode-merge-base";
+    extensions.relativeworktrees remote.mirror commit.gpgsign tag.gpgsign init.defaultbranch \
+    remote.push remote.prune remote.promisor remote.partialclonefilter \
+    extensions.partialclone branch.pushremote";
 
 /// The user's own settings that a job gets. Helpers, signing keys and headers stay outside.
 const SHOWN: &str = "user.name user.email author.* committer.* core.autocrlf core.eol core.safecrlf core.whitespace \
@@ -65,6 +66,29 @@ pub fn may_be_saved(entry: &Entry) -> bool {
         _ => true,
     };
     is_in(SAVED, entry) && is_inert(entry) && is_safe
+}
+
+/// A key whose values differ between two versions of a file.
+pub struct Changed<'a> {
+    pub key: &'a Key,
+    pub old: Vec<&'a Entry>,
+    pub new: Vec<&'a Entry>,
+}
+
+pub fn changes<'a>(old: &'a [Entry], new: &'a [Entry]) -> Vec<Changed<'a>> {
+    let mut by_key: BTreeMap<&Key, [Vec<&Entry>; 2]> = BTreeMap::new();
+    for (side, entries) in [old, new].into_iter().enumerate() {
+        for entry in entries {
+            by_key.entry(&entry.key).or_default()[side].push(entry);
+        }
+    }
+    let mut changes = Vec::new();
+    for (key, [old, new]) in by_key {
+        if old.iter().map(|entry| &entry.value).ne(new.iter().map(|entry| &entry.value)) {
+            changes.push(Changed { key, old, new });
+        }
+    }
+    changes
 }
 
 fn has_credentials(entry: &Entry) -> bool {

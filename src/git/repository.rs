@@ -297,28 +297,6 @@ impl Search<'_> {
     }
 }
 
-/// The object ids that a repository's references hold now. A repository in the reftable format gives none.
-pub fn tips(repository: &Repository) -> BTreeSet<String> {
-    let mut pending = vec![
-        repository.git_dir.join("HEAD"),
-        repository.common_dir.join("packed-refs"),
-        repository.common_dir.join("refs"),
-    ];
-    let mut tips = BTreeSet::new();
-    while let Some(path) = pending.pop() {
-        match super::read(&path) {
-            Some(text) => {
-                let ids = text.split(|byte| *byte == b'\n').filter_map(|line| line.split(|byte| *byte == b' ').next());
-                let ids = ids.filter(|id| id.len() >= 40 && id.iter().all(u8::is_ascii_hexdigit));
-                tips.extend(ids.map(|id| String::from_utf8_lossy(id).into_owned()));
-            }
-            None if path.is_symlink() => {}
-            None => pending.extend(fs::read_dir(path).into_iter().flatten().flatten().map(|entry| entry.path())),
-        }
-    }
-    tips
-}
-
 /// What, at a route that a job may have made, could make git run something. A link is judged by its destination.
 pub fn dangers(Route { path, kind, .. }: &Route, workspace: &Path) -> Vec<PathBuf> {
     let directory = path.parent().unwrap_or(path);

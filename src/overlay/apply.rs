@@ -17,6 +17,7 @@ use rustix::io::Errno;
 
 use super::changes::{Stage, Stamp};
 use super::{Change, Content, Obstacle, Overlay, Review, Time, UNFINISHED};
+use crate::git::ledger::Ledger;
 use crate::policy::Places;
 
 /// Marks an overlay of which a part may have been applied. It lists the files that the user had removed by then.
@@ -24,9 +25,17 @@ const BEGUN: &str = "begun";
 
 impl Overlay {
     /// Makes the changes that have no obstacle, and waits until they are on disk. Returns how many it made.
-    pub fn apply(&self, review: &Review) -> io::Result<usize> {
+    pub fn apply(&self, review: &Review, places: &Places) -> io::Result<usize> {
         let workspace = File::open(&self.about.workspace)?;
         self.begin(review)?;
+        // The job's commits are about to arrive.
+        let mut ledgers = Vec::new();
+        for git_dir in review.changes.iter().filter_map(|change| git_dir_of(&change.path)).collect::<BTreeSet<_>>() {
+            let git_dir = self.about.workspace.join(git_dir);
+            if git_dir.is_dir() {
+                ledgers.push(Ledger::of(&places.state_dir, &git_dir)?.begin_job(false)?);
+            }
+        }
         let left_out = left_out(&review.changes);
         let mut made = 0;
         let mut is_synced = false;
@@ -167,6 +176,16 @@ impl Overlay {
         let parent = open_directory(workspace, above)?;
         Ok(rustix::fs::mkdirat(&parent, name, Mode::from_raw_mode(rustix::fs::fstat(&parent)?.st_mode & 0o777))?)
     }
+}
+
+/// The repository whose references `path` is among.
+fn git_dir_of(path: &Path) -> Option<&Path> {
+    let references =
+        path.ancestors().filter(|above| ["refs", "packed-refs", "HEAD"].iter().any(|name| above.ends_with(name)));
+    references
+        .last()?
+        .parent()
+        .filter(|directory| directory.iter().any(|name| name == ".git") && !directory.ends_with("logs"))
 }
 
 /// The paths of the changes that have an obstacle, and of those that depend on them.

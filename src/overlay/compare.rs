@@ -84,7 +84,7 @@ impl Overlay {
         let everything = DirectoryState { in_upper: true, on_host: true, opaque: false, moved: false };
         self.compare(Path::new(""), everything, &notes, &mut changes)?;
 
-        let protected_paths = self.protected_paths(policy, own_config);
+        let protected_paths = self.protected_paths(policy, own_config)?;
         let is_protected = |change: &Change| self.is_protected(change, policy, &protected_paths);
         let mut review = self.merge_repositories(changes, git_state, &is_protected)?;
         for change in &mut review.changes {

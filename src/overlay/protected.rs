@@ -1,23 +1,26 @@
 //! Finds the changes that must not reach the workspace: what the policy holds, and what git outside would run.
 
+use std::io;
 use std::path::{Component, Path, PathBuf};
 
 use super::{Change, Content, Overlay};
 use crate::git::{self, Kind, Route};
-use crate::paths::{normalize, resolve};
-use crate::planner::Survey;
+use crate::paths::normalize;
+use crate::planner::{Protection, Scope};
 use crate::policy::Policy;
 use crate::rule::PathPattern;
 
 impl Overlay {
     /// The protected paths that exist in the workspace, and the files that git's configuration names.
-    pub(super) fn protected_paths(&self, policy: &Policy, own_config: &[PathBuf]) -> Vec<PathBuf> {
-        let survey = Survey::of(policy, std::slice::from_ref(&self.about.workspace), |_| true, true);
-        let routes = Survey::routes(policy, &survey.repositories, own_config).into_iter();
-        let routes = routes
-            .filter(|route| matches!(route.kind, Kind::Included | Kind::Settings | Kind::HooksElsewhere))
-            .map(|route| route.path);
-        survey.paths.into_keys().chain(routes).map(|path| resolve(&path)).collect()
+    pub(super) fn protected_paths(&self, policy: &Policy, own_config: &[PathBuf]) -> io::Result<Vec<PathBuf>> {
+        let scope = Scope {
+            policy: policy.clone(),
+            trees: vec![self.about.workspace.clone()],
+            hidden: Vec::new(),
+            frozen: Vec::new(),
+            git_configuration: own_config.to_vec(),
+        };
+        Ok(Protection::search(scope).map_err(io::Error::other)?.found.into_iter().collect())
     }
 
     pub(super) fn is_protected(&self, change: &Change, policy: &Policy, protected_paths: &[PathBuf]) -> bool {

@@ -1,4 +1,4 @@
-//! Turns what a survey found into the guards that hide, freeze and pin paths inside the trees that a sandbox shows.
+//! Chooses the guards that hide, freeze and pin paths inside the trees that a sandbox shows.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsStr;
@@ -7,15 +7,13 @@ use std::io::ErrorKind;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use rustix::fs::FileType;
-
 use super::layout::Layout;
-use super::survey::{Hold, Survey};
-use super::walk::{Gaps, walk};
+use super::protection::{Protection, Restriction};
+use super::survey::{Survey, Wanted, hard_links, roots_of};
 use super::{Error, Machine};
-use crate::paths;
-use crate::policy::Places;
+use crate::policy::{Places, Policy};
 use crate::sandbox::{Access, Guard, GuardKind};
+use crate::{git, paths};
 
 pub(super) struct Guards<'a> {
     layout: &'a Layout,
@@ -38,37 +36,47 @@ impl<'a> Guards<'a> {
             });
             guards.found.extend(kernels.map(|entry| (entry.path(), GuardKind::Hidden)));
         }
-        for file in machine.frozen {
-            guards.add(file, GuardKind::ReadOnly);
-        }
         Ok(guards)
     }
 
-    pub fn add_survey(&mut self, survey: &Survey, denies_by_wildcard: bool) {
-        for (path, hold) in &survey.paths {
-            match hold {
-                Hold::Unreadable => self.add(path, GuardKind::Hidden),
-                Hold::Unwritable => self.add(path, GuardKind::ReadOnly),
-                // A branch switch may bring it, and take it away again.
-                _ if path.symlink_metadata().is_err_and(|error| error.kind() == ErrorKind::NotFound) => {}
-                Hold::Protected => self.add_with_links(path),
-            }
+    /// Hides what may not be read. Wildcards are looked for in `trees`, and below any other start that is shown.
+    pub fn hide(&mut self, policy: &Policy, trees: &[PathBuf]) {
+        let denials = policy.filesystem.deny_read.iter();
+        let wanted: Vec<_> = denials.map(|entry| Wanted { pattern: entry.value.clone(), is_built_in: false }).collect();
+        let survey = Survey::of(&wanted, |wanted| {
+            let is_shown = self.layout.host_access(&paths::resolve(wanted.pattern.prefix())).is_some();
+            roots_of(&wanted.pattern, trees, is_shown)
+        });
+        for path in survey.paths.keys().chain(&survey.unreadable).chain(&policy.setup.credentials) {
+            self.add(path, GuardKind::Hidden);
         }
-        let kind = if denies_by_wildcard { GuardKind::Hidden } else { GuardKind::ReadOnly };
-        for directory in &survey.unreadable {
-            self.add(directory, kind);
+        // A mount holds one name of a file.
+        let hidden = self.hidden();
+        for (path, ()) in hard_links(hidden.iter().map(|path| (path.as_path(), ())), trees) {
+            self.add(&path, GuardKind::Hidden);
         }
     }
 
-    /// Freezes a file, or a directory and what the links in it lead to.
-    pub fn add_with_links(&mut self, path: &Path) {
-        self.add(path, GuardKind::ReadOnly);
-        walk(path, 3, 1000, &mut Gaps::default(), |entry| {
-            if entry.kind == FileType::Symlink {
-                self.add(&entry.path(), GuardKind::ReadOnly);
+    pub fn hidden(&self) -> Vec<PathBuf> {
+        self.found.iter().filter(|(_, kind)| **kind == GuardKind::Hidden).map(|(path, _)| path.clone()).collect()
+    }
+
+    /// Does with read-only mounts what the file broker would have done, for the paths that exist.
+    pub fn stand_in_for_broker(&mut self, protection: &Protection) {
+        for path in protection.found.iter().chain(&protection.unreadable) {
+            // A guard waits for a missing path, and a branch switch may bring a protected one and take it away again.
+            let is_denied = protection.rule_for(path).is_some_and(|rule| rule.restriction > Restriction::Protected);
+            if is_denied || !path.symlink_metadata().is_err_and(|error| error.kind() == ErrorKind::NotFound) {
+                self.add(path, GuardKind::ReadOnly);
             }
-            entry.kind == FileType::Directory
-        });
+        }
+        for route in protection.routes.iter().filter(|route| route.path.symlink_metadata().is_ok()) {
+            let is_link_to_repository = route.kind == git::Kind::Link && route.path.is_dir();
+            self.add(&route.path, if is_link_to_repository { GuardKind::Pinned } else { GuardKind::ReadOnly });
+        }
+        for link in &protection.links {
+            self.add(link, GuardKind::Pinned);
+        }
     }
 
     /// Guards what `path` leads to and every shown tree below that, and pins the links on the way.
@@ -96,46 +104,6 @@ impl<'a> Guards<'a> {
                 let strictest = self.found.entry(path.to_owned()).or_insert(kind);
                 *strictest = kind.max(*strictest);
             }
-        }
-    }
-
-    /// Whether a job could write the host's `path`, which is free of symlinks.
-    pub fn leaves_writable(&self, path: &Path) -> bool {
-        matches!(self.layout.host_access(path), Some((_, Access::Write)))
-            && path.ancestors().all(|above| self.found.get(above).is_none_or(|kind| *kind == GuardKind::Pinned))
-    }
-
-    /// A mount holds one name of a file. Its other names in `trees` get the same guard.
-    pub fn add_hard_links(&mut self, trees: &[PathBuf]) {
-        let mut shared = BTreeMap::new();
-        for (path, kind) in self.found.iter().filter(|(_, kind)| **kind != GuardKind::Pinned) {
-            let mut note = |file: &Path| {
-                if let Ok(metadata) = file.symlink_metadata()
-                    && metadata.is_file()
-                    && metadata.nlink() > 1
-                {
-                    shared.insert(metadata.ino(), (metadata.dev(), (*kind).max(GuardKind::ReadOnly)));
-                }
-            };
-            note(path);
-            walk(path, 2, 200, &mut Gaps::default(), |entry| {
-                note(&entry.path());
-                entry.kind == FileType::Directory
-            });
-        }
-        if shared.is_empty() {
-            return;
-        }
-        for tree in trees {
-            walk(tree, usize::MAX, usize::MAX, &mut Gaps::default(), |entry| {
-                let is_same = |(device, _): &&(u64, GuardKind)| {
-                    entry.path().symlink_metadata().is_ok_and(|metadata| metadata.dev() == *device)
-                };
-                if let Some((_, kind)) = shared.get(&entry.inode).filter(is_same) {
-                    self.add(&entry.path(), *kind);
-                }
-                entry.kind == FileType::Directory
-            });
         }
     }
 

@@ -79,6 +79,14 @@ impl Layout {
         self.entries.iter().filter(own_place).map(|(target, _)| target.as_path())
     }
 
+    /// The tops of the host's trees that can be written.
+    pub fn writable_trees(&self) -> Vec<PathBuf> {
+        self.host_trees()
+            .filter(|tree| self.host_access(tree) == Some((tree, Access::Write)))
+            .map(Path::to_owned)
+            .collect()
+    }
+
     pub fn finish(self) -> Result<(Vec<Mount>, Vec<Grant>), Error> {
         self.refuse_untrusted_links()?;
         let mut mounts = Vec::new();

@@ -4,6 +4,7 @@ mod environment;
 mod guards;
 mod layout;
 mod missing;
+mod protection;
 mod repository;
 mod secrets;
 mod settings;
@@ -21,10 +22,11 @@ use self::guards::Guards;
 pub use self::guards::kept_out;
 use self::layout::Layout;
 pub use self::missing::{may_make, missing_grants};
-pub use self::repository::{ConfigCopy, copies_dir, outer_repository};
-pub use self::settings::git_configuration;
-pub use self::survey::{Hold, Survey};
-use crate::git::{LARGEST_FILE, Route};
+pub use self::protection::{Protection, Restriction, Rule, Scope};
+pub use self::repository::{is_edited, outer_repository};
+pub use self::settings::{HUSKY_SWITCH, git_configuration};
+pub use self::survey::PACKAGE_DIRS;
+use crate::git::LARGEST_FILE;
 use crate::paths::resolve;
 use crate::policy::{Places, Policy, Setup, Toolchain};
 use crate::sandbox::{Access, GuardKind, Plan, Source};
@@ -50,8 +52,7 @@ pub struct Machine<'a> {
     /// What the sandbox may do with the workspace, besides what its grants say.
     pub workspace: Option<Access>,
     pub view: View,
-    /// Look for the built-in protected names in every directory, however many there are.
-    pub thorough: bool,
+    pub has_broker: bool,
 }
 
 /// Which workspace a sandbox sees.
@@ -70,12 +71,9 @@ pub struct Planned {
     /// The variables that its programs start with.
     pub env: Environment,
     pub shows_workspace: bool,
-    /// The host's trees that it can write.
-    pub writable: Vec<PathBuf>,
-    pub survey: Survey,
-    /// The files that git obeys, of those that exist.
-    pub routes: BTreeSet<Route>,
-    pub configs: Vec<ConfigCopy>,
+    pub scope: Scope,
+    /// Without a broker: what read-only mounts protect.
+    pub mounted_protection: Option<Protection>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -98,6 +96,9 @@ pub fn plan(policy: &Policy, machine: &Machine<'_>) -> Result<Planned, Error> {
     if holds_home(workspace, home, machine.places.uid) {
         return Err(Error::WorkspaceHoldsHome(workspace.clone()));
     }
+    if let Some(path) = &policy.setup.large_git_file {
+        return Err(Error::LargeGitFile(path.clone()));
+    }
     let files = &policy.filesystem;
     let user = machine.env.user_name(machine.places.uid);
     let mut env = machine.env.whitelisted(&policy.env, &user, home);
@@ -108,41 +109,48 @@ pub fn plan(policy: &Policy, machine: &Machine<'_>) -> Result<Planned, Error> {
     }
     let mut layout = Layout::default();
     system::add(&mut layout, machine, &user);
-    for toolchain in &files.toolchains {
-        toolchains::show(&mut layout, toolchain.value, machine.places);
-    }
+    toolchains::show(&mut layout, files.toolchains.iter().map(|toolchain| toolchain.value), machine.places);
     add_setup(&mut layout, &policy.setup, home);
     let trees = add_grants(&mut layout, policy, machine);
 
-    let survey = Survey::of(policy, &trees, |start| layout.host_access(&resolve(start)).is_some(), machine.thorough);
-    let mut routes = Survey::routes(policy, &survey.repositories, &git_configuration(machine.env, home));
-    routes.retain(|route| route.path.symlink_metadata().is_ok());
-    if let Some(route) = routes.iter().find(|route| route.is_too_large()) {
-        return Err(Error::LargeGitFile(route.path.clone()));
-    }
     let mut guards = Guards::new(&layout, machine)?;
-    guards.add_survey(&survey, files.deny_read.iter().any(|pattern| !pattern.value.is_literal()));
-    for credential in &policy.setup.credentials {
-        guards.add(credential, GuardKind::Hidden);
+    guards.hide(policy, &trees);
+    let scope = Scope {
+        policy: policy.clone(),
+        trees: layout.writable_trees(),
+        hidden: guards.hidden(),
+        frozen: machine.frozen.to_vec(),
+        git_configuration: git_configuration(machine.env, home),
+    };
+    let mounted_protection = if machine.has_broker { None } else { Some(Protection::search(scope.clone())?) };
+    if let Some(protection) = &mounted_protection {
+        guards.stand_in_for_broker(protection);
     }
-    let configs = repository::guard(&mut guards, &routes);
+    let is_denied = |tree: &PathBuf| files.deny_write.iter().any(|pattern| pattern.value.matches(tree));
+    for tree in &scope.trees {
+        // Programs can then tell that it is read-only before they try.
+        if is_denied(tree) {
+            guards.add(tree, GuardKind::ReadOnly);
+        }
+    }
     for path in toolchains::paths_to_pin(home) {
         guards.add(&path, GuardKind::Pinned);
     }
-    guards.add_hard_links(&trees);
     let mut guards = guards.finish();
     let mut for_tools = Environment::default();
     settings::add(&mut layout, &users_own, machine, &guards, &mut for_tools);
     env.fill_from(for_tools);
-    let hook_mounts = repository::replace_hooks(&mut layout, &mut guards, &routes, &policy.setup, configs.len());
+    let hook_mounts = repository::replace_hooks(&mut layout, &mut guards, &policy.setup, !is_denied(workspace));
 
-    let writable =
-        trees.into_iter().filter(|tree| matches!(layout.host_access(tree), Some((_, Access::Write)))).collect();
     let workspace_access = layout.host_access(workspace).map(|(_, access)| access);
     let (mounts, grants) = layout.finish()?;
     let mut plan = Plan { mounts, guards, grants, ..Plan::default() };
+    if machine.has_broker {
+        plan.brokered.clone_from(&scope.trees);
+        plan.observed.extend(policy.setup.repository.clone());
+        plan.replaces_index = repository::has_files_to_skip(policy, &scope.hidden);
+    }
     change_view(&mut plan, workspace, workspace_access, &machine.view);
-    repository::mount_copies(&mut plan, &configs);
     hook_mounts.mount(&mut plan);
     if let Some(path) = env.get("PATH") {
         env.set(
@@ -150,12 +158,7 @@ pub fn plan(policy: &Policy, machine: &Machine<'_>) -> Result<Planned, Error> {
             setup::mount_stand_ins(&mut plan, &policy.setup.unshown_programs, path.as_ref(), machine.places),
         );
     }
-    if !survey.repositories.is_empty()
-        && let Some(shims) = repository::mount_shim(&mut plan, workspace, policy.setup.repository.as_deref())
-    {
-        env.put_first_in_path(&shims);
-    }
-    Ok(Planned { plan, env, shows_workspace: workspace_access.is_some(), writable, survey, routes, configs })
+    Ok(Planned { plan, env, shows_workspace: workspace_access.is_some(), scope, mounted_protection })
 }
 
 fn holds_home(directory: &Path, home: &Path, uid: u32) -> bool {

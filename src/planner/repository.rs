@@ -1,35 +1,18 @@
 //! Lets git work inside a sandbox without letting a job steer the git outside.
 
-use std::collections::BTreeSet;
+use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use super::guards::Guards;
 use super::layout::Layout;
 use super::setup::is_program;
-use crate::git::{self, Kind, Repository, Route};
+use crate::git::{self, ObjectFormat, Repository, index};
 use crate::paths::{resolve, resolve_with_links};
 use crate::policy::{Places, Policy, Setup, UnshownProgram};
-use crate::sandbox::{Access, Guard, GuardKind, Mount, OWN_DIR, Plan, Source, link_for};
+use crate::sandbox::{Access, Guard, GuardKind, Mount, Plan, Source, link_for};
 
 /// Husky has a stub for each of git's hooks, and a few files more.
 const MOST_STUBS: usize = 64;
-const SHIM: &str = include_str!("git-shim.sh");
-const SYSTEM_GITS: [&str; 2] = ["/usr/bin/git", "/usr/local/bin/git"];
-
-/// A repository's configuration, of which the job has a copy to change.
-#[derive(Debug)]
-pub struct ConfigCopy {
-    pub real: PathBuf,
-    /// The directory in the sandbox that holds the copy, as `config`.
-    pub directory: PathBuf,
-    pub text: Vec<u8>,
-}
-
-/// Where the copies are.
-pub fn copies_dir() -> PathBuf {
-    Path::new(OWN_DIR).join("git")
-}
 
 /// The repository that lies outside the workspace: that of a subdirectory, a linked worktree or a submodule.
 ///
@@ -65,26 +48,18 @@ impl HookMounts {
     }
 }
 
-/// Where husky keeps the stubs that git runs, if `route` is its directory.
-fn husky_stubs(route: &Route) -> Option<PathBuf> {
-    (route.kind == Kind::HooksElsewhere && route.path.ends_with(".husky")).then(|| resolve(&route.path).join("_"))
-}
-
 /// Gives a job its own copy of husky's stubs, which `npm install` writes again, and makes each hook that cannot be
-/// shown fail. `first_number` is the first that [`link_for`] has not been given.
+/// shown fail.
 pub(super) fn replace_hooks(
     layout: &mut Layout,
     guards: &mut Vec<Guard>,
-    routes: &BTreeSet<Route>,
     setup: &Setup,
-    first_number: usize,
+    is_writable: bool,
 ) -> HookMounts {
     let mut mounts = HookMounts::default();
-    let mut numbers = first_number..;
-    let mut all_stubs: BTreeSet<_> = routes.iter().filter_map(husky_stubs).collect();
-    // Husky has yet to be installed, and the job could not do that in the read-only part of the work tree.
-    all_stubs.extend(setup.repository.iter().map(|top| top.join(".husky/_")));
-    all_stubs.retain(|stubs| stubs.parent().is_some_and(|husky| husky.is_dir() && layout.host_access(husky).is_some()));
+    let mut numbers = 0..;
+    let mut all_stubs: Vec<_> = setup.husky.iter().map(|husky| resolve(husky).join("_")).collect();
+    all_stubs.retain(|stubs| layout.host_access(stubs).is_some() && (is_writable || stubs.exists()));
     for (stubs, number) in all_stubs.into_iter().zip(&mut numbers) {
         let copy = link_for(number);
         mounts.0.push(Mount { target: copy.clone(), source: Source::Memory { mode: 0o755 } });
@@ -128,74 +103,36 @@ fn failing(hook: &UnshownProgram) -> Source {
     Source::Text(super::setup::stand_in(hook))
 }
 
-/// Guards the routes, which must exist. Git sees each configuration as a link to a private copy.
-pub(super) fn guard(guards: &mut Guards<'_>, routes: &BTreeSet<Route>) -> Vec<ConfigCopy> {
-    let mut made = Vec::new();
-    let (configs, others): (Vec<_>, Vec<_>) = routes.iter().partition(|route| route.kind == Kind::Config);
-    for Route { path, kind, .. } in others {
-        match kind {
-            Kind::Hooks | Kind::HooksElsewhere | Kind::Template => guards.add_with_links(path),
-            Kind::Link if path.is_dir() => guards.add(path, GuardKind::Pinned),
-            _ => guards.add(path, GuardKind::ReadOnly),
-        }
+/// Whether git may need to be kept from tracked files: those that are hidden, and those that the job cannot change and
+/// the user has edited. Only the protected files at the top are looked at, since this is part of every launch.
+pub(super) fn has_files_to_skip(policy: &Policy, hidden: &[PathBuf]) -> bool {
+    let workspace = &policy.anchors.workspace;
+    let top = policy.setup.repository.as_ref().unwrap_or(workspace);
+    let files = &policy.filesystem;
+    let own = files.protected.iter().filter(|entry| !entry.origin.is_default());
+    let mut chosen = files.deny_write.iter().chain(own).map(|entry| &entry.value);
+    let is_in_top = |path: &Path| path.starts_with(top) && path.exists();
+    if hidden.iter().any(|path| is_in_top(path)) || chosen.any(|it| is_in_top(it.prefix()) && !it.matches(workspace)) {
+        return true;
     }
-    for Route { path, .. } in configs {
-        let text = git::read(path)
-            .filter(|text| !path.is_symlink() && guards.leaves_writable(path) && str::from_utf8(text).is_ok());
-        let Some(text) = text else {
-            guards.add(path, GuardKind::ReadOnly);
-            continue;
-        };
-        let number = made.len();
-        guards.add(path, GuardKind::Linked(number));
-        made.push(ConfigCopy { real: path.clone(), directory: copies_dir().join(number.to_string()), text });
+    let named =
+        files.protected.iter().filter_map(|entry| entry.value.nearest_match()).chain(policy.setup.husky.clone());
+    let present: Vec<_> = named.filter(|path| !path.starts_with(workspace.join(".git")) && is_in_top(path)).collect();
+    if present.is_empty() {
+        return false;
     }
-    made
+    let Some(repository) = Repository::at(&top.join(".git")) else { return false };
+    let format = ObjectFormat::of_repository(&repository.common_dir);
+    let file = git::read_index(&repository.git_dir.join("index")).unwrap_or_default();
+    let starts: Vec<_> =
+        present.iter().filter_map(|path| Some(path.strip_prefix(top).ok()?.as_os_str().as_bytes())).collect();
+    index::entries(&file, format).unwrap_or_default().iter().any(|entry| {
+        starts.iter().any(|start| entry.path.starts_with(start))
+            && is_edited(&top.join(OsStr::from_bytes(&entry.path)), entry, format)
+    })
 }
 
-pub(super) fn mount_copies(plan: &mut Plan, copies: &[ConfigCopy]) {
-    if !copies.is_empty() {
-        plan.mount(copies_dir(), Source::Memory { mode: 0o700 });
-        plan.grant(copies_dir(), Access::Write, false);
-    }
-    for (number, copy) in copies.iter().enumerate() {
-        plan.mount(copy.directory.join("config"), Source::Seed(String::from_utf8_lossy(&copy.text).into_owned()));
-        plan.mount(link_for(number), Source::Symlink(copy.directory.join("config")));
-    }
-}
-
-/// Where the sandbox holds files that git might track, adds the shim that keeps those out of commits. Returns its
-/// directory. `top` is the work tree that the workspace is a subdirectory of.
-pub(super) fn mount_shim(plan: &mut Plan, workspace: &Path, top: Option<&Path>) -> Option<PathBuf> {
-    let top = top.filter(|top| !plan.grants.iter().any(|grant| grant.access == Access::Write && grant.path == *top));
-    let list = |kind: GuardKind| -> String {
-        let in_work_tree = |guard: &&Guard| {
-            let below =
-                guard.path.strip_prefix(top.unwrap_or(workspace)).ok().filter(|below| !below.as_os_str().is_empty());
-            guard.kind == kind
-                && below.is_some_and(|below| !below.iter().any(|name| name == ".git"))
-                && guard.path.exists()
-        };
-        plan.guards
-            .iter()
-            .filter(in_work_tree)
-            .map(|guard| String::from_utf8_lossy(guard.path.as_os_str().as_bytes()) + "\0")
-            .collect()
-    };
-    let frozen = list(GuardKind::ReadOnly);
-    let hidden = list(GuardKind::Hidden);
-    if (frozen.is_empty() && hidden.is_empty() && top.is_none()) || !Path::new("/bin/bash").exists() {
-        return None;
-    }
-    let directory = Path::new(OWN_DIR).join("shims");
-    let part = if top.is_some() { workspace.to_string_lossy().into_owned() } else { String::new() };
-    for (name, text) in [("git", SHIM.to_owned()), ("frozen", frozen), ("hidden", hidden), ("part", part)] {
-        plan.mount(directory.join(name), Source::Text(text));
-    }
-    // A login shell resets PATH, and some programs name git by its path.
-    for git in SYSTEM_GITS.iter().filter(|git| Path::new(git).symlink_metadata().is_ok_and(|found| found.is_file())) {
-        plan.mount(format!("{}/real{git}", directory.display()), Source::Host(git.into(), Access::Read));
-        plan.mount(git, Source::Text(SHIM.to_owned()));
-    }
-    Some(directory)
+/// Whether the file at `path` is not what the index has.
+pub fn is_edited(path: &Path, entry: &index::Entry, format: ObjectFormat) -> bool {
+    !path.is_dir() && !git::read_checkout(path).is_some_and(|content| git::is_checkout_of(&content, &entry.id, format))
 }

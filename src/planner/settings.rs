@@ -8,9 +8,13 @@ use super::layout::Layout;
 use super::toolchains::{self, KNOWN_HOSTS};
 use super::{Environment, Machine, secrets};
 use crate::git;
+use crate::git::config::{Entry, Key};
 use crate::paths::{resolve, resolve_with_links};
 use crate::policy::{Note, NoteKind, Places, Policy, Toolchain};
 use crate::sandbox::{Access, Guard, GuardKind, OWN_DIR};
+
+/// In a job's own copy of husky's stubs. The sandbox's git includes it, so writing it switches them on for the job.
+pub const HUSKY_SWITCH: &str = ".switched-on";
 
 /// Adds the copies for the policy's toolchains, and the variables that they need. `layout` must have its grants.
 pub(super) fn add(
@@ -21,7 +25,7 @@ pub(super) fn add(
     env: &mut Environment,
 ) {
     let places = machine.places;
-    let mut copier = Copier { layout, policy, guards, named_files: 0 };
+    let mut copier = Copier { layout, policy, guards, named_files: 0, excludes: None };
     for toolchain in policy.filesystem.toolchains.iter().map(|toolchain| toolchain.value) {
         if toolchain == Toolchain::Git {
             copier.add_git(machine, env);
@@ -110,7 +114,7 @@ pub(super) fn hooks_path_in_variables(places: &Places) -> Option<&str> {
     text(&format!("GIT_CONFIG_VALUE_{}", (0..count.min(1000)).rfind(is_it)?))
 }
 
-/// The records of worktrees that are out of sight are read-only, and `git gc` would fail when it came to tidy them.
+/// The records of worktrees that are out of sight cannot be changed, and `git gc` would fail when it came to tidy them.
 const GIT_BASE: &str = "[include]
 	path = /etc/gitconfig
 [gc]
@@ -125,6 +129,20 @@ struct Copier<'a> {
     guards: &'a [Guard],
     /// How many files git's settings have named so far.
     named_files: usize,
+    /// The text of the last ignore file among those.
+    excludes: Option<String>,
+}
+
+/// A pattern of git's that matches just this path.
+fn as_pattern(path: &Path) -> String {
+    let mut pattern = String::new();
+    for c in path.to_string_lossy().replace('\n', "?").chars() {
+        if "[]*\\ ".contains(c) {
+            pattern.push('\\');
+        }
+        pattern.push(c);
+    }
+    pattern
 }
 
 impl Copier<'_> {
@@ -162,7 +180,9 @@ impl Copier<'_> {
     fn add_git(&mut self, machine: &Machine<'_>, env: &mut Environment) {
         let home = &machine.places.home;
         let own = git_configuration(machine.env, home).into_iter().map(|file| self.shown_git_settings(&file, false));
-        let text = [GIT_BASE.to_owned()].into_iter().chain(own).collect();
+        let mut text: String = [GIT_BASE.to_owned()].into_iter().chain(own).collect();
+        text += &self.husky_switches();
+        text += &self.ignore_hidden_files(home);
         let path = Path::new(OWN_DIR).join("gitconfig");
         env.set("GIT_CONFIG_SYSTEM", &path);
         self.layout.put_copy(path, text);
@@ -175,6 +195,39 @@ impl Copier<'_> {
         if let Some(hosts) = self.read(&home.join(KNOWN_HOSTS), false) {
             self.layout.put_copy(home.join(".ssh/known_hosts2"), String::from_utf8_lossy(&hosts).into_owned());
         }
+    }
+
+    /// Husky's installer cannot set `core.hooksPath` for the user, so it is set for the job alone, by a further file.
+    fn husky_switches(&self) -> String {
+        let top = self.policy.setup.repository.as_ref().unwrap_or(&self.policy.anchors.workspace);
+        let mut text = String::new();
+        for husky in &self.policy.setup.husky {
+            let Some(repository) = git::Repository::at(&top.join(".git")) else { break };
+            let condition = format!("gitdir:{}", as_pattern(&repository.git_dir));
+            let key = Key { section: "includeif".into(), subsection: Some(condition.into()), name: "path".into() };
+            text += &Entry { key, value: husky.join("_").join(HUSKY_SWITCH).to_string_lossy().into_owned() }.written();
+        }
+        text
+    }
+
+    /// Git cannot read a hidden file, so one that it does not track counts as ignored.
+    fn ignore_hidden_files(&mut self, home: &Path) -> String {
+        let top = self.policy.setup.repository.as_ref().unwrap_or(&self.policy.anchors.workspace);
+        let hidden = self.guards.iter().filter(|guard| guard.kind == GuardKind::Hidden);
+        let lines: String = hidden
+            .filter_map(|guard| guard.path.strip_prefix(top).ok())
+            .map(|path| format!("\n/{}", as_pattern(path)))
+            .collect();
+        if lines.is_empty() {
+            return lines;
+        }
+        let usual = || {
+            String::from_utf8_lossy(&self.read(&home.join(".config/git/ignore"), false).unwrap_or_default())
+                .into_owned()
+        };
+        let users = self.excludes.clone().unwrap_or_else(usual);
+        self.layout.put_copy(Path::new(OWN_DIR).join("gitignore"), users + &lines + "\n");
+        format!("[core]\n\texcludesFile = {OWN_DIR}/gitignore\n")
     }
 
     /// Each included file gets a copy of its own, so that git still tests the include's condition.
@@ -199,6 +252,9 @@ impl Copier<'_> {
                 } else {
                     String::from_utf8_lossy(&self.read(&path, is_doubtful).unwrap_or_default()).into_owned()
                 };
+                if entry.key.is("core", "excludesfile") {
+                    self.excludes = Some(copy.clone());
+                }
                 self.layout.put_copy(entry.value.clone().into(), copy);
             } else if !git::keys::may_be_shown(&entry) && !git::keys::is_for_hooks(&entry, &self.policy.setup.git_keys)
             {

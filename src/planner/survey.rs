@@ -1,190 +1,187 @@
-//! Finds the paths that a policy denies or protects. It runs at launch, to guard them, and at the end, to find new ones.
+//! Finds the paths that match patterns, and the other names that those have.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use rustix::fs::FileType;
 
-use super::walk::{self, Entry, Gaps};
-use crate::git::{self, Route};
-use crate::paths::resolve;
-use crate::policy::{NewProtected, Policy, Sourced};
+use super::walk::{Entry, Gaps, walk};
 use crate::rule::{PathPattern, glob_matches, is_glob};
+use crate::sandbox::glob::Segment;
 
-/// How many entries a quick survey lists. See "Protected paths" in docs/files.md.
-const QUICK: usize = 1000;
 /// Installed packages often carry their authors' settings, and nobody starts an agent there.
-const PACKAGE_DIRS: [&str; 2] = ["node_modules", "site-packages"];
+pub const PACKAGE_DIRS: [&str; 2] = ["node_modules", "site-packages"];
 
-/// Why a path is held. The strictest is the greatest.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Hold {
-    Protected,
-    Unwritable,
-    Unreadable,
+/// A pattern to look for.
+#[derive(Clone, Debug)]
+pub struct Wanted {
+    pub pattern: PathPattern,
+    /// Built-in entries do not count inside installed packages.
+    pub is_built_in: bool,
+}
+
+impl Wanted {
+    pub fn matches(&self, path: &Path) -> bool {
+        self.pattern.matches(path) && !self.is_exempt(path)
+    }
+
+    /// Whether `path` is in a directory of packages that does not itself match.
+    pub fn is_exempt(&self, path: &Path) -> bool {
+        let mut below_prefix = path
+            .ancestors()
+            .take_while(|above| above.starts_with(self.pattern.prefix()) && *above != self.pattern.prefix());
+        self.is_built_in
+            && below_prefix
+                .any(|above| PACKAGE_DIRS.iter().any(|name| above.ends_with(name)) && !self.pattern.matches(above))
+    }
 }
 
 /// What is in the trees now.
 #[derive(Debug, Default)]
 pub struct Survey {
-    /// The topmost matches, as they were reached. Those of a pattern without wildcards need not exist.
-    pub paths: BTreeMap<PathBuf, Hold>,
-    /// Each `.git`.
-    pub repositories: Vec<PathBuf>,
-    /// Other directories that git would take for a repository.
-    pub bare_repositories: Vec<PathBuf>,
+    /// The topmost matches, as they were reached, each with the number of its pattern. Those of a pattern without
+    /// wildcards need not exist.
+    pub paths: BTreeMap<PathBuf, usize>,
+    /// Each `.git`, and each other directory that git would take for a repository.
+    pub repositories: BTreeSet<PathBuf>,
     pub unreadable: Vec<PathBuf>,
-    /// It was a quick one, and did not reach every directory.
-    pub unfinished: bool,
-    /// A quick one would not have.
-    pub is_large: bool,
 }
 
-type Wanted<'a> = (&'a Sourced<PathPattern>, Hold);
-
 impl Survey {
-    /// Wildcards are looked for in `trees`, and below any other start for which `is_shown` holds. Unless the survey is
-    /// `thorough`, the built-in protected names alone do not make it list a large tree.
-    pub fn of(policy: &Policy, trees: &[PathBuf], is_shown: impl Fn(&Path) -> bool, thorough: bool) -> Self {
-        let (files, workspace) = (&policy.filesystem, &policy.anchors.workspace);
-        let lists = [
-            (&files.protected, Hold::Protected),
-            (&files.deny_write, Hold::Unwritable),
-            (&files.deny_read, Hold::Unreadable),
-        ];
+    /// Each pattern is looked for below the directories that `roots` gives for it.
+    pub fn of(wanted: &[Wanted], roots: impl Fn(&Wanted) -> Vec<PathBuf>) -> Self {
         let mut survey = Self::default();
-        let mut searches: BTreeMap<PathBuf, Vec<Wanted<'_>>> = BTreeMap::new();
-        // Most patterns start at the workspace.
-        let mut shown = HashMap::new();
-        for (pattern, hold) in
-            lists.into_iter().flat_map(|(list, hold)| list.iter().map(move |pattern| (pattern, hold)))
-        {
-            let prefix = pattern.value.prefix();
-            if let Some(path) = pattern
-                .value
-                .nearest_match()
-                .filter(|path| pattern.value.is_literal() || path.symlink_metadata().is_ok())
-            {
-                survey.hold(path, hold);
+        let mut searches: BTreeMap<PathBuf, Vec<(usize, &Wanted)>> = BTreeMap::new();
+        for (number, one) in wanted.iter().enumerate() {
+            let nearest = one.pattern.nearest_match();
+            if let Some(path) = nearest.filter(|path| one.pattern.is_literal() || path.symlink_metadata().is_ok()) {
+                survey.paths.entry(path).or_insert(number);
             }
-            if pattern.value.is_literal() {
+            if one.pattern.is_literal() {
                 continue;
             }
-            let is_shown = *shown.entry(prefix.as_os_str()).or_insert_with(|| is_shown(prefix));
-            let inside = trees.iter().map(PathBuf::as_path).filter(|tree| tree.starts_with(prefix) && *tree != prefix);
-            for root in inside.chain(is_shown.then_some(prefix)) {
-                if pattern.value.matches(root) {
-                    survey.hold(root.to_owned(), hold);
+            for root in roots(one) {
+                if one.pattern.matches(&root) {
+                    survey.paths.entry(root.clone()).or_insert(number);
                 }
-                searches.entry(root.to_owned()).or_default().push((pattern, hold));
+                searches.entry(root).or_default().push((number, one));
             }
         }
-        let tops = trees.iter().chain([workspace]).map(|tree| tree.join(".git"));
-        survey.repositories.extend(tops.filter(|entry| entry.symlink_metadata().is_ok()));
-        let thorough = thorough || files.new_protected_paths.value == NewProtected::Quarantine;
         for (root, wanted) in &searches {
-            survey.search(root, wanted, thorough, root.starts_with(workspace));
+            survey.search(root, wanted);
         }
-        survey.repositories.sort();
-        survey.repositories.dedup();
         survey
     }
 
-    /// The routes that the policy protects: those of the repositories at `entries`, and the user's own settings.
-    pub fn routes(policy: &Policy, entries: &[PathBuf], own_config: &[PathBuf]) -> BTreeSet<Route> {
-        let (workspace, home) = (&policy.anchors.workspace, &policy.anchors.home);
-        let protects =
-            |name: &str| policy.filesystem.protected.iter().any(|entry| entry.value.matches(&workspace.join(name)));
-        let (config, hooks) = (protects(".git/config"), protects(".git/hooks"));
-        let top = policy.setup.repository.as_ref().unwrap_or(workspace);
-        let mut routes = git::routes(entries, own_config, top, home);
-        routes.extend(super::settings::files(home).map(|path| Route::new(path, git::Kind::Settings)));
-        let is_granted_by_name =
-            |path: &Path| policy.filesystem.allow_write.iter().any(|grant| resolve(&grant.value) == resolve(path));
-        routes.retain(|route| match route.kind {
-            git::Kind::Settings => config && !is_granted_by_name(&route.path),
-            git::Kind::Config | git::Kind::Included => config,
-            git::Kind::Hooks | git::Kind::HooksElsewhere | git::Kind::Template => hooks,
-            git::Kind::CommonDir | git::Kind::Link | git::Kind::ForeignWorktree => config || hooks,
-        });
-        routes
-    }
-
-    fn hold(&mut self, path: PathBuf, hold: Hold) {
-        // Git's own files are found by following git, and held in their own way.
-        if hold > Hold::Protected || !(path.ends_with(".git/config") || path.ends_with(".git/hooks")) {
-            let held = self.paths.entry(path).or_insert(hold);
-            *held = hold.max(*held);
-        }
-    }
-
-    fn search(&mut self, root: &Path, wanted: &[Wanted<'_>], thorough: bool, in_workspace: bool) {
-        let chosen: Vec<_> = wanted.iter().filter(|(pattern, _)| !pattern.origin.is_default()).copied().collect();
-        let depth_of = |wanted: &[Wanted<'_>]| {
-            wanted.iter().map(|(pattern, _)| pattern.value.max_depth().unwrap_or(usize::MAX)).max()
-        };
-        let depth = depth_of(wanted).unwrap_or(0);
-        if thorough || depth_of(&chosen) == Some(depth) {
-            return self.list(root, wanted, depth, usize::MAX, in_workspace);
-        }
-        self.list(root, wanted, depth, QUICK, in_workspace);
-        if let Some(depth) = depth_of(&chosen) {
-            self.list(root, &chosen, depth, usize::MAX, false);
-        }
-    }
-
-    fn list(&mut self, root: &Path, wanted: &[Wanted<'_>], depth: usize, budget: usize, finds_repositories: bool) {
+    fn search(&mut self, root: &Path, wanted: &[(usize, &Wanted)]) {
         let names = Names::of(wanted);
-        let enters_git = wanted.iter().any(|(_, hold)| *hold > Hold::Protected);
+        let depth = wanted.iter().map(|(_, one)| one.pattern.max_depth().unwrap_or(usize::MAX)).max().unwrap_or(0);
+        let goes_everywhere = wanted.iter().any(|(_, one)| !one.is_built_in);
+        let first_match = |path: &Path| wanted.iter().find(|(_, one)| one.matches(path)).map(|(number, _)| *number);
         let mut gaps = Gaps::default();
-        walk::walk(root, depth, budget, &mut gaps, |entry| {
-            if finds_repositories && self.notes_repository(entry) && !enters_git {
+        walk(root, depth, usize::MAX, &mut gaps, |entry| {
+            let is_packages = PACKAGE_DIRS.iter().any(|name| entry.name == name.as_bytes());
+            if (self.notes_repository(entry) || is_packages) && !goes_everywhere {
                 return false;
             }
             if !names.has(entry.name) {
                 return entry.kind == FileType::Directory;
             }
             let path = entry.path();
-            let is_package = path
-                .strip_prefix(root)
-                .is_ok_and(|below| below.iter().any(|name| PACKAGE_DIRS.iter().any(|own| name == *own)));
-            let counts = |(pattern, _): &&Wanted<'_>| !(is_package && pattern.origin.is_default());
-            let strictest = |path: &Path| {
-                wanted
-                    .iter()
-                    .filter(counts)
-                    .filter(|(pattern, _)| pattern.value.matches(path))
-                    .map(|(_, hold)| *hold)
-                    .max()
-            };
-            let hold = strictest(&path);
-            if let Some(hold) = hold.filter(|hold| Some(*hold) > strictest(entry.directory)) {
-                self.hold(path.clone(), hold);
+            if let Some(number) = first_match(&path) {
+                self.paths.entry(path).or_insert(number);
+                return false;
             }
             // A link is entered where a pattern names it, as `**/.claude/settings.json` names `.claude`. Only once.
-            let is_named_link =
-                || !entry.directory.ancestors().take_while(|above| *above != root).any(Path::is_symlink);
-            hold != Some(Hold::Unreadable)
-                && (entry.kind == FileType::Directory
-                    || (entry.kind == FileType::Symlink && hold.is_none() && is_named_link()))
+            let is_below_link = || entry.directory.ancestors().take_while(|above| *above != root).any(Path::is_symlink);
+            let is_named_link = entry.kind == FileType::Symlink && !is_below_link();
+            if is_named_link {
+                self.note_paths_through(&path, wanted);
+            }
+            entry.kind == FileType::Directory || is_named_link
         });
         self.unreadable.extend(gaps.unreadable);
-        self.unfinished |= gaps.unfinished;
-        self.is_large |= gaps.unfinished || gaps.cost > QUICK;
+    }
+
+    /// Adds what the patterns spell out below a link, whether or not it is there.
+    fn note_paths_through(&mut self, link: &Path, wanted: &[(usize, &Wanted)]) {
+        let plain = |segment| {
+            if let Segment::Name(name) = segment
+                && !is_glob(&name)
+            {
+                Some(name)
+            } else {
+                None
+            }
+        };
+        for (number, one) in wanted.iter().filter(|(_, one)| !one.is_exempt(link)) {
+            for rest in one.pattern.rest_below(link) {
+                if let Some(below) = rest.into_iter().map(plain).collect::<Option<PathBuf>>() {
+                    self.paths.entry(link.join(below)).or_insert(*number);
+                }
+            }
+        }
     }
 
     /// Returns whether the entry is a `.git`.
     fn notes_repository(&mut self, entry: &Entry<'_>) -> bool {
         let has = |name| entry.directory.join(name).symlink_metadata().is_ok();
-        match entry.name {
-            b".git" => self.repositories.push(entry.path()),
-            b"HEAD" if !entry.directory.iter().any(|name| name == ".git") && (has("objects") || has("commondir")) => {
-                self.bare_repositories.push(entry.directory.to_owned());
-            }
-            _ => {}
+        if entry.name == b".git" {
+            self.repositories.insert(entry.path());
+        } else if entry.name == b"HEAD"
+            && !entry.directory.iter().any(|name| name == ".git")
+            && (has("objects") || has("commondir"))
+        {
+            self.repositories.insert(entry.directory.to_owned());
         }
         entry.name == b".git"
     }
+}
+
+/// Those of `trees` that lie below a pattern's start, and that start itself if `is_shown`.
+pub fn roots_of(pattern: &PathPattern, trees: &[PathBuf], is_shown: bool) -> Vec<PathBuf> {
+    let prefix = pattern.prefix();
+    let mut roots: Vec<_> = trees.iter().filter(|tree| tree.starts_with(prefix) && *tree != prefix).cloned().collect();
+    if is_shown {
+        roots.push(prefix.to_owned());
+    }
+    roots
+}
+
+/// The names in `trees` of each file at or just below `paths` that has several, with the value that came with it.
+pub fn hard_links<'a, T: Copy>(paths: impl Iterator<Item = (&'a Path, T)>, trees: &[PathBuf]) -> Vec<(PathBuf, T)> {
+    let mut shared = BTreeMap::new();
+    for (path, value) in paths {
+        let mut note = |file: &Path| {
+            if let Ok(metadata) = file.symlink_metadata()
+                && metadata.is_file()
+                && metadata.nlink() > 1
+            {
+                shared.insert(metadata.ino(), (metadata.dev(), value));
+            }
+        };
+        note(path);
+        walk(path, 2, 200, &mut Gaps::default(), |entry| {
+            note(&entry.path());
+            entry.kind == FileType::Directory
+        });
+    }
+    let mut found = Vec::new();
+    if shared.is_empty() {
+        return found;
+    }
+    for tree in trees {
+        walk(tree, usize::MAX, usize::MAX, &mut Gaps::default(), |entry| {
+            if let Some((device, value)) = shared.get(&entry.inode)
+                && entry.path().symlink_metadata().is_ok_and(|metadata| metadata.dev() == *device)
+            {
+                found.push((entry.path(), *value));
+            }
+            entry.kind == FileType::Directory
+        });
+    }
+    found
 }
 
 /// The names that patterns spell out. Any other entry cannot be where a match starts.
@@ -196,9 +193,9 @@ struct Names<'a> {
 }
 
 impl<'a> Names<'a> {
-    fn of(wanted: &[Wanted<'a>]) -> Self {
+    fn of(wanted: &[(usize, &'a Wanted)]) -> Self {
         let mut names = Self { plain: BTreeSet::new(), starts: [false; 256], globs: Vec::new() };
-        for name in wanted.iter().flat_map(|(pattern, _)| pattern.value.names()) {
+        for name in wanted.iter().flat_map(|(_, one)| one.pattern.names()) {
             if is_glob(name) {
                 names.globs.push(name);
             } else if let Some(&first) = name.as_bytes().first() {

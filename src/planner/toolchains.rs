@@ -140,8 +140,8 @@ pub(super) fn trees(toolchains: impl IntoIterator<Item = Toolchain>, places: &Pl
     found
 }
 
-pub(super) fn show(layout: &mut Layout, toolchain: Toolchain, places: &Places) {
-    for (_, tree) in trees([toolchain], places) {
+pub(super) fn show(layout: &mut Layout, toolchains: impl IntoIterator<Item = Toolchain>, places: &Places) {
+    for (_, tree) in trees(toolchains, places) {
         layout.show(&tree, Access::Read);
     }
 }

@@ -14,10 +14,6 @@ use rustix::io::Errno;
 pub(super) struct Gaps {
     /// Their owner can make these readable again at any time.
     pub unreadable: Vec<PathBuf>,
-    /// The budget ran out.
-    pub unfinished: bool,
-    /// How much of the budget a finished walk used.
-    pub cost: usize,
 }
 
 /// An entry, as the directory lists it.
@@ -42,7 +38,6 @@ pub(super) fn walk(
     gaps: &mut Gaps,
     mut visit: impl FnMut(&Entry<'_>) -> bool,
 ) {
-    let given = budget;
     let mut pending = VecDeque::from([(root.to_owned(), 1)]);
     // Listing costs by what is fetched, so a small budget gets a small buffer.
     let mut buffer = vec![MaybeUninit::uninit(); budget.saturating_mul(8).clamp(1 << 10, 32 << 10)];
@@ -74,7 +69,6 @@ pub(super) fn walk(
                 continue;
             }
             if budget == 0 {
-                gaps.unfinished = true;
                 return;
             }
             budget -= 1;
@@ -87,5 +81,4 @@ pub(super) fn walk(
             }
         }
     }
-    gaps.cost = given - budget;
 }

@@ -25,6 +25,8 @@ pub struct Question {
     pub needs_other: bool,
     /// The policy's answer is no. A person who happens to be there may overrule it.
     pub optional: bool,
+    /// It is about a protected file. A person must see all of the input, and no client program may answer.
+    pub is_protected_write: bool,
     /// The agent CLI's own request, if the question is about one.
     pub request: Value,
 }
@@ -93,6 +95,7 @@ impl Approvals {
             let answer = async {
                 match approver {
                     Approver::Bus => ask_on_bus(log, question, patience).await,
+                    Approver::Client if question.is_protected_write => None,
                     _ if question.needs_other => None,
                     _ => self.ask(approver, question).await,
                 }

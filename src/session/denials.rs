@@ -17,7 +17,9 @@ pub struct Denial {
     /// The file and line of `rule`.
     pub source: Option<String>,
     pub times: u64,
-    /// For a connection or a lookup: which of the session's denials was its latest.
+    /// `what` is the path of a file that could not be changed.
+    pub is_file: bool,
+    /// For what the sandbox refused, and not the gate: which of the session's denials was its latest.
     latest: Option<u64>,
 }
 
@@ -35,12 +37,13 @@ impl Denials {
         if !fields.is_denial() {
             return;
         }
-        self.total += 1;
+        let times = fields.times.unwrap_or(1);
+        self.total += times;
         let what = abridged(&fields.subject(), 200);
         let reason = abridged(fields.reason.unwrap_or_default(), 400);
-        let latest = if fields.host.is_some() { Some(self.total) } else { None };
+        let latest = if fields.host.is_some() || fields.path.is_some() { Some(self.total) } else { None };
         if let Some(known) = self.kinds.iter_mut().find(|known| known.what == what && known.reason == reason) {
-            known.times += 1;
+            known.times += times;
             known.latest = latest;
         } else if self.kinds.len() < MOST_KEPT {
             let kept = |text: Option<&str>| text.filter(|text| !text.is_empty()).map(|text| abridged(text, 200));
@@ -49,14 +52,25 @@ impl Denials {
                 reason,
                 rule: kept(fields.rule),
                 source: kept(fields.source),
-                times: 1,
+                times,
+                is_file: fields.path.is_some(),
                 latest,
             });
         }
     }
 
-    /// The reasons for the network's refusals after the first `earlier` denials.
-    pub fn of_network_since(&self, earlier: u64) -> Vec<String> {
-        self.kinds.iter().filter(|denial| denial.latest > Some(earlier)).map(|denial| denial.reason.clone()).collect()
+    /// What the sandbox has refused after the first `earlier` denials.
+    pub fn of_sandbox_since(&self, earlier: u64) -> Vec<Denial> {
+        self.kinds.iter().filter(|denial| denial.latest > Some(earlier)).cloned().collect()
+    }
+}
+
+impl Denial {
+    /// The reason, with the place of its rule unless it names that already.
+    pub fn why(&self) -> String {
+        match self.source.as_ref().filter(|source| !self.reason.contains(*source)) {
+            Some(source) => format!("{} ({source})", self.reason),
+            None => self.reason.clone(),
+        }
     }
 }

@@ -48,9 +48,13 @@ pub enum Error {
     #[error("Claude Code cannot be trusted to put every call to the gate: {0}. Use the version that docs/sdk.md names")]
     Ungated(String),
     #[error(
-        "a sandbox of this session was killed: its `corral-sandbox` process got a signal, ran out of memory or could not keep a path protected. What the job has written is kept. Start a new session"
+        "a sandbox of this session was killed: its `corral-sandbox` or `corral-broker` process got a signal, ran out of memory or could not keep a path protected. What the job has written is kept. Start a new session"
     )]
     SandboxKilled,
+    #[error(
+        "{origin}: `filesystem.require_broker` is set, and the file broker cannot run: {cause}. Use another machine"
+    )]
+    NoBroker { cause: String, origin: Origin },
     #[error("the session has ended")]
     Ended,
     #[error("there is no prompt. Give one as an argument or on standard input, or run in a terminal")]

@@ -11,7 +11,6 @@ use tokio::sync::{Mutex, mpsc};
 use tokio::task::spawn_local;
 use tokio::time::{Instant, MissedTickBehavior, interval, sleep_until};
 
-use super::enclosure::Enclosure;
 use super::shell::{IN_BACKGROUND, IN_FOREGROUND, Shell};
 use super::terminal::Terminal;
 use super::{Error, Session, Summary};
@@ -103,7 +102,7 @@ fn continue_at(time: Instant) -> nix::Result<Timer> {
 }
 
 /// Returns when `process` has ended, or the session has failed.
-pub async fn wait(session: &Session, enclosure: &Enclosure, process: &Process, terminal: Option<&Terminal>) -> Ending {
+pub async fn wait(session: &Session, process: &Process, terminal: Option<&Terminal>) -> Ending {
     const KILLED: Outcome = Outcome::Signalled(Signal::SIGKILL as i32);
     let mut rounds = interval(TEND_EVERY);
     rounds.set_missed_tick_behavior(MissedTickBehavior::Delay);
@@ -177,7 +176,7 @@ pub async fn wait(session: &Session, enclosure: &Enclosure, process: &Process, t
                     break KILLED;
                 }
                 session.sandboxes.renew_pause();
-                enclosure.tend(session);
+                session.policies.follow_settings();
                 // While the log is away, calls are denied; this is also what finds it again.
                 let _ = session.log.authority.sync();
             }

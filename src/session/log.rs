@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::io::{self, Write};
 use std::rc::Rc;
 
-use super::denials::Denials;
+use super::denials::{Denial, Denials};
 use super::error::Error;
 use super::failure::Failure;
 use crate::audit::{Event, NoticeKind, Record, Redactor};
@@ -155,9 +155,9 @@ impl Log {
         self.denials.borrow().total
     }
 
-    /// The reasons for the network's refusals after the first `earlier` denials.
-    pub fn network_denials_since(&self, earlier: u64) -> Vec<String> {
-        self.denials.borrow().of_network_since(earlier)
+    /// What the sandbox has refused after the first `earlier` denials.
+    pub fn sandbox_denials_since(&self, earlier: u64) -> Vec<Denial> {
+        self.denials.borrow().of_sandbox_since(earlier)
     }
 
     pub fn take_denials(&self) -> Denials {

@@ -8,8 +8,7 @@ mod denials;
 mod enclosure;
 mod error;
 mod failure;
-mod git_config;
-mod history;
+mod files;
 mod ids;
 mod launch;
 mod lifetime;
@@ -25,7 +24,6 @@ mod recording;
 mod sandboxes;
 mod shell;
 mod supervisor;
-mod sweep;
 mod terminal;
 
 use std::cell::Cell;
@@ -42,6 +40,7 @@ pub use self::denials::{Denial, Denials};
 use self::enclosure::{Enclosure, UnfinishedEnclosure};
 pub use self::error::Error;
 use self::failure::Failure;
+use self::files::Files;
 pub use self::ids::random_id;
 use self::launch::Launch;
 pub use self::launch::{Assignment, Job, Request, Summary};
@@ -74,6 +73,7 @@ struct Session {
     log: Rc<Log>,
     approvals: Approvals,
     network: Network,
+    files: Files,
     sandboxes: Sandboxes,
     signals: Signals,
     /// Each connection to the daemon brings a channel for its orders.
@@ -105,6 +105,7 @@ impl Session {
             let _ = daemon.send(&Ok::<(), String>(()), &[]);
         }
         session.policies.report_notes();
+        session.files.announce_obstacle(&session);
 
         let enclosure = begun.unwrap_or_else(|| begin(&session)).and_then(|begun| begun.finish(&session));
         // Dropping the sandbox would wait for its keeper, which can take the mounts down while the log is closed.
@@ -120,6 +121,7 @@ impl Session {
         self.sandboxes.each(Sandbox::end);
         let ended_at = Instant::now();
         self.log.deny_open_questions();
+        self.files.finish(self);
         let mut ending = self.sandboxes.check().and(ending);
         if let Some(error) = self.failure.take() {
             ending = Err(error);
@@ -173,6 +175,7 @@ impl Session {
             log,
             approvals: Approvals::default(),
             network: Network::new(&request.env),
+            files: Files::new(policy)?,
             sandboxes,
             signals: Signals::listen(launch.host.as_ref().and_then(|host| host.caller.clone()), request.foreground)?,
             orders: Some(orders).into(),
@@ -200,6 +203,7 @@ impl Session {
             mode: word(&policy.permissions.mode.value),
             landlock_abi,
             enforced: sandbox::features(landlock_abi)
+                .chain(self.files.has_broker().then_some("file broker"))
                 .chain(self.sandboxes.limits.enforced())
                 .map(str::to_owned)
                 .collect(),

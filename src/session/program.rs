@@ -19,7 +19,7 @@ pub async fn run(launch: Launch, argv: Vec<OsString>, amend: impl Fn(&mut Plan))
         orders::obey(&session, None);
         let terminal = Terminal::attach(&session, &enclosure.sandbox)?;
         let process = terminal.spawn(&enclosure.sandbox, enclosure.program(argv))?;
-        let ending = lifetime::wait(&session, &enclosure, &process, Some(&terminal)).await;
+        let ending = lifetime::wait(&session, &process, Some(&terminal)).await;
         enclosure.sandbox.end();
         drop(terminal);
         enclosure.close(&session).await;

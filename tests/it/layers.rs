@@ -67,7 +67,7 @@ fn the_policy_crate_has_no_processes_and_no_network() {
         for name in ["process::Command", "TcpStream", "UdpSocket", "ToSocketAddrs"] {
             assert!(!text.contains(name), "{} uses {name}", file.display());
         }
-        assert_eq!(text.matches("corral_sandbox").count(), text.matches("corral_sandbox::paths").count());
+        assert_eq!(text.matches("corral_sandbox").count(), text.matches("corral_sandbox::{glob, paths};").count());
     }
 }
 

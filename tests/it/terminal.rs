@@ -239,9 +239,9 @@ fn an_unlisted_host_is_put_to_the_person_once() {
     screen.press("y");
     screen.shows("[y/N] yes\nhello yes.test");
     net.world.write("go", "");
-    screen.shows(&format!("no.test:80 {question} Type"));
-    screen.answer('n');
-    screen.shows("n: no");
+    screen.shows(&format!("no.test:80 {question} [y/N]"));
+    screen.press("n");
+    screen.shows("[y/N] no");
     assert_eq!(screen.shows("end0").matches("Allow it?").count(), 2);
     let deciders: Vec<_> = net
         .world

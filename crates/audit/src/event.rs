@@ -17,6 +17,7 @@ pub enum Event {
     },
     Decision(Box<Decision>),
     Network(Network),
+    File(FileChange),
     ModeChange {
         mode: String,
         mcp_server: Option<String>,
@@ -138,6 +139,28 @@ pub struct Network {
     pub mcp_remote: bool,
 }
 
+/// A change to a file that was refused, or that a person approved.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct FileChange {
+    pub path: String,
+    /// `create`, `write`, `remove`, `rename`, `link` or `metadata`.
+    pub operation: String,
+    /// The executable that asked for it.
+    pub program: String,
+    pub decision: Outcome,
+    pub decided_by: Decider,
+    pub approver: Option<String>,
+    pub reason: String,
+    pub rule: Option<String>,
+    pub source: Option<String>,
+    /// The latest tool call that was allowed before it.
+    pub tool_use_id: Option<String>,
+    /// The MCP server in whose sandbox it was.
+    pub mcp_server: Option<String>,
+    /// How many attempts the record stands for.
+    pub times: u64,
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum NoticeKind {
@@ -152,7 +175,7 @@ pub enum NoticeKind {
     Protected,
     /// Such a file was moved aside.
     Quarantine,
-    /// The search for protected paths did not reach every directory.
+    /// The file broker could not run, so protected paths were searched for.
     Survey,
     /// A command ran in a sandbox of its own, with extra grants.
     Grant,

@@ -8,7 +8,7 @@ use serde::de::value::StrDeserializer;
 use serde_json::Value;
 
 use super::call::call_subject;
-use super::event::{Decider, Decision, Event, Network, NoticeKind, Outcome};
+use super::event::{Decider, Decision, Event, FileChange, Network, NoticeKind, Outcome};
 use super::record::{Body, Record};
 
 /// A value of one of the trail's enumerations, to which a later version may have added. It prints as it is stored.
@@ -60,6 +60,9 @@ pub struct Fields<'a> {
     pub host: Option<&'a str>,
     pub port: Option<u16>,
     pub address: Option<&'a str>,
+    pub path: Option<&'a str>,
+    pub program: Option<&'a str>,
+    pub times: Option<u64>,
     pub mode: Option<&'a str>,
     pub policy_name: Option<&'a str>,
 }
@@ -89,7 +92,7 @@ impl<'a> Fields<'a> {
         self.event == "decision"
     }
 
-    /// The call, host or event that the record is about.
+    /// The call, host, file or event that the record is about.
     pub fn subject(&self) -> String {
         if let Some(input) = self.tool_input {
             call_subject(self.tool_name.unwrap_or_default(), input)
@@ -98,7 +101,7 @@ impl<'a> Fields<'a> {
         } else if self.event == "notice" {
             self.kind.unwrap_or_default().to_string()
         } else {
-            self.host.unwrap_or(self.event).to_owned()
+            self.host.or(self.path).unwrap_or(self.event).to_owned()
         }
     }
 
@@ -117,6 +120,7 @@ impl<'a> Fields<'a> {
             Event::AgentReady { .. } => Self::named("agent_ready"),
             Event::Decision(call) => Self::of_call(call),
             Event::Network(connection) => Self::of_connection(connection),
+            Event::File(change) => Self::of_file(change),
             Event::ModeChange { mode, .. } => Self { mode: Some(mode), ..Self::named("mode_change") },
             Event::Notice { kind, message } => {
                 Self { kind: Some(Word::Known(*kind)), reason: Some(message), ..Self::named("notice") }
@@ -161,6 +165,22 @@ impl<'a> Fields<'a> {
         }
     }
 
+    fn of_file(change: &'a FileChange) -> Self {
+        Self {
+            decision: Some(Word::Known(change.decision)),
+            decided_by: Some(Word::Known(change.decided_by)),
+            approver: change.approver.as_deref(),
+            reason: Some(&change.reason),
+            rule: change.rule.as_deref(),
+            source: change.source.as_deref(),
+            tool_use_id: change.tool_use_id.as_deref(),
+            path: Some(&change.path),
+            program: Some(&change.program),
+            times: Some(change.times),
+            ..Self::named("file")
+        }
+    }
+
     /// A name means the same in every event, so an unknown denial still counts as one.
     fn of_unknown(record: &'a Record) -> Self {
         let text = |name: &str| record.get(name).and_then(Value::as_str);
@@ -181,6 +201,9 @@ impl<'a> Fields<'a> {
             host: text("host"),
             port: record.get("port").and_then(|port| port.as_u64()?.try_into().ok()),
             address: text("address"),
+            path: text("path"),
+            program: text("program"),
+            times: record.get("times").and_then(Value::as_u64),
             mode: text("mode"),
             policy_name: text("policy_name"),
         }
@@ -211,6 +234,10 @@ mod tests {
                 "event": "network", "host": "a.test", "port": 80, "address": "192.0.2.1", "decision": "allow",
                 "decided_by": "bus", "approver": "ann", "reason": "Yes.", "rule": "r", "source": "ci:3", "tool_use_id": "t",
             }),
+            json!({
+                "event": "file", "path": "/a", "operation": "write", "program": "/bin/sh", "decision": "deny",
+                "decided_by": "policy", "reason": "No.", "rule": "r", "source": "ci:4", "tool_use_id": "t", "times": 2,
+            }),
             json!({"event": "mode_change", "mode": "plan"}),
             json!({"event": "notice", "kind": "quarantine", "message": "Moved."}),
             json!({"event": "pause", "paused": true, "added_later": [1]}),
@@ -225,12 +252,12 @@ mod tests {
 
     #[test]
     fn an_unknown_event_or_value_is_kept_and_shown_as_it_was_stored() {
-        let record = json!({"event": "file", "decision": "deny", "decided_by": "broker", "path": "/a", "port": "x"});
+        let record = json!({"event": "device", "decision": "deny", "decided_by": "broker", "node": "/a", "port": "x"});
         let body = parsed(&record);
         assert!(matches!(&body, Body::Unknown { fields, .. } if Some(fields) == record.as_object()));
         let fields = body.fields();
         assert!(fields.is_denial());
-        assert_eq!(fields.subject(), "file");
+        assert_eq!(fields.subject(), "device");
         assert_eq!(fields.decision.unwrap().to_string(), "deny");
         assert_eq!(fields.decided_by.unwrap().to_string(), "broker");
 

@@ -53,6 +53,7 @@ pub(super) fn mirror(line: &str) {
                 corral_tool_name = fields.tool_name,
                 corral_tool_use_id = fields.tool_use_id,
                 corral_host = fields.host,
+                corral_path = fields.path,
                 corral_rule = fields.rule,
                 corral_source = fields.source,
                 corral_record = stored,

@@ -6,7 +6,7 @@ pub mod rule;
 pub mod shell;
 
 use corral_audit::{self as audit, printing};
-use corral_sandbox::paths;
+use corral_sandbox::{glob, paths};
 
 /// How property tests run: the same cases every time.
 #[cfg(test)]

@@ -5,6 +5,7 @@ use std::io;
 use std::os::fd::OwnedFd;
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
 
 use rustix::fs::{AtFlags, FileType, Statx, StatxAttributes, StatxFlags};
 use rustix::io::Errno;
@@ -51,10 +52,44 @@ pub(super) fn apply(guards: &[Guard]) -> Result<(), Error> {
     Ok(())
 }
 
-/// Covers each path that is bare: the kernel takes a mount away when the host replaces or removes its file. Returns
-/// how many paths are missing.
-pub(super) fn renew(guards: &[Guard]) -> io::Result<usize> {
-    guards.iter().try_fold(0, |missing, guard| Ok(missing + usize::from(!cover(guard, true)?)))
+/// Keeps the guards in place: the kernel takes a mount away when the host replaces or removes its file.
+///
+/// The kernel says when a mount goes, but not when a missing file comes back or a file is moved aside, so the paths are
+/// also looked at on a timer. An inotify instance would do that better, but a user may have only 128 of them.
+#[derive(Default)]
+pub(super) struct Renewal {
+    guards: Vec<Guard>,
+    /// How many paths were missing at the last look.
+    missing: usize,
+    pause: Duration,
+    due: Option<Instant>,
+}
+
+impl Renewal {
+    const LONGEST_PAUSE: Duration = Duration::from_millis(250);
+
+    pub fn of(guards: Vec<Guard>) -> Self {
+        let due = if guards.is_empty() { None } else { Some(Instant::now() + Self::LONGEST_PAUSE) };
+        Self { guards, missing: 0, pause: Self::LONGEST_PAUSE, due }
+    }
+
+    /// When to look next. `None` if there are no guards.
+    pub fn due(&self) -> Option<Instant> {
+        self.due
+    }
+
+    pub fn renew(&mut self) -> io::Result<()> {
+        let mut missing = 0;
+        for guard in &self.guards {
+            missing += usize::from(!cover(guard, true)?);
+        }
+        // Looking at thousands of paths four times a second would be felt.
+        let longest = Self::LONGEST_PAUSE.max(Duration::from_millis(self.guards.len().min(2000) as u64));
+        self.pause = if missing > self.missing { Duration::from_millis(1) } else { longest.min(self.pause * 2) };
+        self.missing = missing;
+        self.due = Some(Instant::now() + self.pause);
+        Ok(())
+    }
 }
 
 /// Returns whether the path is there.
@@ -68,7 +103,6 @@ fn cover(guard: &Guard, only_if_bare: bool) -> io::Result<bool> {
         let is_directory = FileType::from_raw_mode(facts.stx_mode.into()) == FileType::Directory;
         let cover = match guard.kind {
             GuardKind::Pinned if is_directory => return pin_directory(&target, &facts),
-            GuardKind::Linked(number) if !is_directory => mounts::copy(mounts::open(&link_for(number))?)?,
             GuardKind::Replaced { number, .. } => mounts::copy(replacement(number, is_directory)?)?,
             GuardKind::Hidden => mounts::copy(mounts::open(&mask(is_directory))?)?,
             _ => mounts::copy(&target)?,

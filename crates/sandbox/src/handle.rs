@@ -1,7 +1,7 @@
 //! A supervisor's handles on a sandbox, and on the programs in it.
 //!
-//! Two processes hold a sandbox open. The keeper owns its namespaces and stays outside its process tree. Init is
-//! process 1 inside, confined like the programs that it starts. Both end when the supervisor's channels close, and
+//! The keeper owns a sandbox's namespaces and stays outside its process tree, as its file broker does. Init is
+//! process 1 inside, confined like the programs that it starts. All end when the supervisor's channels close, and
 //! the kernel then ends everything in the sandbox.
 
 use std::cell::{Cell, RefCell};
@@ -11,6 +11,7 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Stdio};
+use std::rc::Rc;
 
 use nix::sys::signal::Signal;
 use rustix::net::Shutdown;
@@ -31,6 +32,7 @@ const START: &str = "start the sandbox";
 pub struct Sandbox {
     keeper: Channel,
     init: Channel,
+    broker: Rc<Channel>,
     process: RefCell<Child>,
     /// The guards, while init makes them.
     unwatched: RefCell<Vec<Guard>>,
@@ -48,6 +50,7 @@ impl Sandbox {
     pub fn new(admit: impl FnOnce(u32) -> io::Result<()>) -> Result<Self, Error> {
         let (keeper, keepers_end) = Channel::pair().step(START)?;
         let (init, inits_end) = Channel::pair().step(START)?;
+        let (broker, brokers_end) = Channel::pair().step(START)?;
         let process = programs::sandbox_helper()
             .step(START)?
             .env_clear()
@@ -61,6 +64,7 @@ impl Sandbox {
         let sandbox = Self {
             keeper,
             init,
+            broker: broker.into(),
             process: process.into(),
             unwatched: RefCell::default(),
             has_network: false.into(),
@@ -70,7 +74,7 @@ impl Sandbox {
         };
         admit(sandbox.process.borrow().id()).step("put the sandbox under its limits")?;
         // A helper of another version may have ended already. Its first message says so.
-        let sent = sandbox.keeper.send(&(), &[inits_end.as_fd()]);
+        let sent = sandbox.keeper.send(&(), &[inits_end.as_fd(), brokers_end.as_fd()]);
         sent.or_else(|error| sandbox.await_network().and(Err(error).step(START)))?;
         Ok(sandbox)
     }
@@ -155,6 +159,11 @@ impl Sandbox {
     pub fn suspend(&self, suspended: bool) {
         self.suspended.set(suspended);
         self.pause(self.paused.get());
+    }
+
+    /// The channel on which the file broker asks, and takes orders.
+    pub fn broker(&self) -> Rc<Channel> {
+        self.broker.clone()
     }
 
     pub fn health(&self) -> Health {

@@ -16,6 +16,7 @@ use nix::unistd::Pid;
 use rustix::process::WaitOptions;
 use rustix::pty::OpenptFlags;
 
+use super::broker::Trees;
 use super::lockdown::Lockdown;
 use super::plan::{Plan, Program};
 use super::tree::Tree;
@@ -27,8 +28,8 @@ use crate::os_text::OsText;
 use crate::{paths, processes, sys};
 
 /// Runs init until the supervisor goes.
-pub(super) fn run(supervisor: &Channel) -> ExitCode {
-    let built = build(supervisor);
+pub(super) fn run(supervisor: &Channel, broker: Channel) -> ExitCode {
+    let built = build(supervisor, broker);
     let ready = built.is_ok();
     if reply(supervisor, built).is_ok() && ready && serve(supervisor).is_ok() {
         ExitCode::SUCCESS
@@ -38,7 +39,7 @@ pub(super) fn run(supervisor: &Channel) -> ExitCode {
 }
 
 /// Returns the plan's listeners, and then its handles.
-fn build(supervisor: &Channel) -> Result<Vec<OwnedFd>, Error> {
+fn build(supervisor: &Channel, broker: Channel) -> Result<Vec<OwnedFd>, Error> {
     const STEP: &str = "read the sandbox's plan";
     let prepared = prepare();
     // The plan carries the trees that it borrows, and then the job's streams.
@@ -50,7 +51,10 @@ fn build(supervisor: &Channel) -> Result<Vec<OwnedFd>, Error> {
     for path in &plan.handles {
         descriptors.push(mounts::open(path).step(format_args!("open {} in the sandbox", path.display()))?);
     }
-    lockdown.finish(&plan, &streams)?;
+    let trees = Trees::of(&plan).step("examine the writable directories")?;
+    if let Some(listener) = lockdown.finish(&plan, &trees, &streams)? {
+        broker.send(&trees, &[listener.as_fd()]).step("start the file broker")?;
+    }
     Ok(descriptors)
 }
 
@@ -91,7 +95,9 @@ fn serve(supervisor: &Channel) -> io::Result<()> {
             match supervisor.receive()? {
                 Some((InitRequest::Spawn(program), descriptors)) => held.push((program, exactly(descriptors)?)),
                 Some((InitRequest::Resolve(path), _)) => {
-                    supervisor.send(&(OsText(paths::resolve(&path)), path.exists()), &[])?
+                    // The supervisor waits for this, and the broker may be waiting for the supervisor.
+                    let (real, _) = paths::resolve_name_by_name(&path);
+                    supervisor.send(&(OsText(real), path.exists()), &[])?
                 }
                 Some((InitRequest::OpenTerminal, _)) => reply(supervisor, open_terminal().step("open a terminal"))?,
                 Some((InitRequest::Pause(pause), _)) => {

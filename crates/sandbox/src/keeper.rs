@@ -1,21 +1,26 @@
-//! The keeper: makes a sandbox's namespaces, forks its init, and then serves the supervisor.
+//! The keeper: makes a sandbox's namespaces, forks its file broker and its init, and then serves the supervisor.
 //!
 //! It keeps its capabilities inside the new user namespace. It is outside the sandbox's process namespace, so no job
 //! can see or signal it, and it takes requests from the supervisor alone.
 
 use std::fs::File;
+use std::io::Read;
 use std::os::fd::AsFd;
 use std::process::ExitCode;
+use std::time::Instant;
 use std::{fs, io};
 
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sched::{CloneFlags, unshare};
-use nix::sys::signal::{Signal, kill};
+use nix::sys::signal::{SigSet, Signal, kill};
+use nix::sys::signalfd::{SfdFlags, SignalFd};
 use nix::unistd::{ForkResult, Pid, getegid, geteuid};
+use rustix::process::WaitOptions;
 
-use super::plan::Guard;
+use super::guards::Renewal;
+use super::restart::Tracer;
 use super::wire::{Error, KeeperRequest, NEEDS_USER_NAMESPACES, Step, reply};
-use super::{guards, init, mounts, net};
+use super::{broker, init, mounts, net};
 use crate::channel::{Channel, exactly};
 use crate::{programs, sys};
 
@@ -23,13 +28,9 @@ use crate::{programs, sys};
 pub fn main() -> ExitCode {
     programs::set_name(programs::SANDBOX);
     let Ok(supervisor) = Channel::from_stdin() else { return ExitCode::FAILURE };
-    let (init, watch) = match start(&supervisor) {
-        Ok(Forked::Keeper { init, watch }) => (init, watch),
-        Ok(Forked::Init(channel)) => {
-            // Init is confined like a job, so it must not keep a line to whoever asks the keeper for things.
-            drop(supervisor);
-            return if nix::unistd::dup2_stdin(io::stdout()).is_ok() { init::run(&channel) } else { ExitCode::FAILURE };
-        }
+    let forked = match start(&supervisor) {
+        Ok(Forked::Keeper(keeper)) => return keeper.run(&supervisor),
+        Ok(forked) => forked,
         Err(error) => {
             let message = error.to_string();
             if reply(&supervisor, Err(error)).is_err() {
@@ -38,45 +39,90 @@ pub fn main() -> ExitCode {
             return ExitCode::FAILURE;
         }
     };
-    let served = serve(&supervisor, watch);
-    // Init is reaped only after every process in its namespace, so the end of this channel says that all have gone.
-    let _ = kill(init, Signal::SIGKILL);
-    let _ = nix::sys::wait::waitpid(init, None);
-    let _ = rustix::net::shutdown(&supervisor, rustix::net::Shutdown::Both);
-    if served.is_ok() { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+    // Neither child may keep a line to whoever asks the keeper for things.
+    drop(supervisor);
+    match forked {
+        _ if nix::unistd::dup2_stdin(io::stdout()).is_err() => ExitCode::FAILURE,
+        Forked::Init { supervisor, broker } => init::run(&supervisor, broker),
+        Forked::Broker(start) => broker::run(start),
+        Forked::Keeper(_) => ExitCode::FAILURE,
+    }
 }
 
 enum Forked {
-    Keeper { init: Pid, watch: Watch },
-    Init(Channel),
+    Keeper(Keeper),
+    Init { supervisor: Channel, broker: Channel },
+    Broker(broker::Start),
+}
+
+struct Keeper {
+    /// `None` once it has ended.
+    init: Option<Pid>,
+    broker: Option<Pid>,
+    tracer: Tracer,
+    child_events: SignalFd,
+    mount_table: File,
+    renewal: Renewal,
 }
 
 fn start(supervisor: &Channel) -> Result<Forked, Error> {
     const STEP: &str = "hear from the supervisor";
+    const INIT: &str = "start the sandbox's init";
+    const BROKER: &str = "start the file broker";
     programs::check_caller(programs::SANDBOX, std::env::args_os().nth(1)).step("start the sandbox")?;
     // This comes once the process is under its limits.
     let ((), descriptors) = supervisor.receive().step(STEP)?.ok_or("it has gone").step(STEP)?;
-    let [inits_channel] = exactly(descriptors).step(STEP)?;
+    let [inits_channel, brokers_channel] = exactly(descriptors).step(STEP)?;
     sys::withhold_inherited_descriptors()
         .step("close inherited descriptors")
         .map_err(|error| error.remedy("Corral needs Linux 5.19 or later"))?;
+    let proc = mounts::open("/proc".as_ref()).step("open /proc")?;
+    let host = mounts::open("/".as_ref()).step(BROKER)?;
     enter_namespaces()?;
+
+    let (to_broker, from_init) = Channel::pair().step(BROKER)?;
+    let ForkResult::Parent { child: broker } = sys::fork().step(BROKER)? else {
+        close_to_debuggers()?;
+        return Ok(Forked::Broker(broker::Start { supervisor: brokers_channel.into(), init: from_init, proc, host }));
+    };
+    drop((brokers_channel, from_init, host));
+
+    unshare(CloneFlags::CLONE_NEWPID).step(INIT).map_err(|error| error.remedy(NEEDS_USER_NAMESPACES))?;
     let mount_table = File::open("/proc/self/mountinfo").step("watch the sandbox's mounts")?;
-    Ok(match sys::fork().step("start the sandbox's init")? {
-        ForkResult::Parent { child } => Forked::Keeper {
-            init: child,
-            watch: Watch { mount_table, guards: Vec::new(), missing: 0, pause: LONGEST_PAUSE },
-        },
-        ForkResult::Child => Forked::Init(inits_channel.into()),
-    })
+    let child_event = SigSet::from(Signal::SIGCHLD);
+    child_event.thread_block().step(INIT)?;
+    let (mut until_traced, tracing) = io::pipe().step(INIT)?;
+    let ForkResult::Parent { child: init } = sys::fork().step(INIT)? else {
+        drop(tracing);
+        until_traced.read(&mut [0]).step(INIT)?;
+        close_to_debuggers()?;
+        return Ok(Forked::Init { supervisor: inits_channel.into(), broker: to_broker });
+    };
+    let tracer = Tracer::start(proc, init);
+    drop(tracing);
+    close_to_debuggers()?;
+    let child_events = SignalFd::with_flags(&child_event, SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK).step(INIT)?;
+    Ok(Forked::Keeper(Keeper {
+        init: Some(init),
+        broker: Some(broker),
+        tracer,
+        child_events,
+        mount_table,
+        renewal: Renewal::default(),
+    }))
 }
 
+/// This is what keeps a job out of init's memory and descriptors.
+fn close_to_debuggers() -> Result<(), Error> {
+    nix::sys::prctl::set_dumpable(false).step("close the sandbox's own processes to debuggers")
+}
+
+/// All but the process namespace, which the broker must stay out of.
 fn enter_namespaces() -> Result<(), Error> {
     let uid = geteuid();
     let gid = getegid();
     let all = CloneFlags::CLONE_NEWUSER
         | CloneFlags::CLONE_NEWNS
-        | CloneFlags::CLONE_NEWPID
         | CloneFlags::CLONE_NEWNET
         | CloneFlags::CLONE_NEWIPC
         | CloneFlags::CLONE_NEWUTS
@@ -88,71 +134,84 @@ fn enter_namespaces() -> Result<(), Error> {
         fs::write("/proc/self/gid_map", format!("{gid} {gid} 1"))?;
         Ok(nix::unistd::sethostname("corral")?)
     };
-    enter().step("create the sandbox's namespaces").map_err(|error| error.remedy(NEEDS_USER_NAMESPACES))?;
-    // Only now: the files above belong to root once a process is not dumpable. Init inherits this, and it is what
-    // keeps a job out of init's memory and descriptors.
-    nix::sys::prctl::set_dumpable(false).step("close the sandbox's own processes to debuggers")
+    enter().step("create the sandbox's namespaces").map_err(|error| error.remedy(NEEDS_USER_NAMESPACES))
 }
 
-/// Keeps the guards in place.
-///
-/// The kernel says when a mount goes, but not when a missing file comes back or a file is moved aside, so the paths are
-/// also looked at on a timer. An inotify instance would do that better, but a user may have only 128 of them.
-struct Watch {
-    mount_table: File,
-    /// Empty until init has made them.
-    guards: Vec<Guard>,
-    /// How many paths were missing at the last look.
-    missing: usize,
-    /// In milliseconds.
-    pause: u16,
-}
+impl Keeper {
+    fn run(mut self, supervisor: &Channel) -> ExitCode {
+        let served = self.serve(supervisor);
+        self.kill_init();
+        // Init is reaped only after every process in its namespace, and the broker ends after that. So the end of this
+        // channel says that all have gone, and that their changes are on record.
+        while self.tracer.next_end(WaitOptions::empty()).is_some() {}
+        let _ = rustix::net::shutdown(supervisor, rustix::net::Shutdown::Both);
+        if served.is_ok() { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+    }
 
-const LONGEST_PAUSE: u16 = 250;
+    fn kill_init(&self) {
+        if let Some(init) = self.init {
+            let _ = kill(init, Signal::SIGKILL);
+        }
+    }
 
-impl Watch {
-    /// Returns when the supervisor has something to say. A guard that cannot be renewed ends the sandbox.
-    fn until_request(&mut self, supervisor: &Channel) -> io::Result<()> {
-        while !self.guards.is_empty() {
-            let mut watched = [
-                PollFd::new(supervisor.as_fd(), PollFlags::POLLIN),
-                PollFd::new(self.mount_table.as_fd(), PollFlags::POLLPRI),
-            ];
-            poll(&mut watched, PollTimeout::from(self.pause))?;
-            let [has_request, has_changed] = watched.map(|fd| fd.any().unwrap_or(true));
-            if has_request && !has_changed {
-                break;
-            }
-            let missing = guards::renew(&self.guards)?;
-            // Looking at thousands of paths four times a second would be felt.
-            let longest = LONGEST_PAUSE.max(self.guards.len().min(2000) as u16);
-            self.pause = if missing > self.missing { 1 } else { self.pause.saturating_mul(2).min(longest) };
-            self.missing = missing;
+    fn serve(&mut self, supervisor: &Channel) -> io::Result<()> {
+        let raised = sys::raise_loopback().step("bring up the sandbox's loopback interface");
+        reply(supervisor, raised.map(|()| Vec::new()))?;
+        while let Some((request, _)) = self.await_request(supervisor).and_then(|()| supervisor.receive())? {
+            let result = match request {
+                KeeperRequest::Socket(kind, address) => net::socket(kind, address)
+                    .step(format_args!("use {address} in the sandbox"))
+                    .map(|socket| vec![socket]),
+                KeeperRequest::AddAddress(address) => {
+                    net::add_address(address).step(format_args!("use {address} in the sandbox")).map(|()| Vec::new())
+                }
+                KeeperRequest::Watch(guards) => {
+                    self.renewal = Renewal::of(guards);
+                    continue;
+                }
+                KeeperRequest::LendTree(path) => mounts::open(&path)
+                    .and_then(mounts::copy)
+                    .step(format_args!("share {} with a second sandbox", path.display()))
+                    .map(|tree| vec![tree]),
+            };
+            reply(supervisor, result)?;
         }
         Ok(())
     }
-}
 
-fn serve(supervisor: &Channel, mut watch: Watch) -> io::Result<()> {
-    reply(supervisor, sys::raise_loopback().step("bring up the sandbox's loopback interface").map(|()| Vec::new()))?;
-    while let Some((request, _)) = watch.until_request(supervisor).and_then(|()| supervisor.receive())? {
-        let result = match request {
-            KeeperRequest::Socket(kind, address) => {
-                net::socket(kind, address).step(format_args!("use {address} in the sandbox")).map(|socket| vec![socket])
+    /// Returns when the supervisor has something to say. A guard that cannot be renewed ends the sandbox.
+    fn await_request(&mut self, supervisor: &Channel) -> io::Result<()> {
+        loop {
+            let due = self.renewal.due();
+            let mut watched = [
+                PollFd::new(supervisor.as_fd(), PollFlags::POLLIN),
+                PollFd::new(self.child_events.as_fd(), PollFlags::POLLIN),
+                PollFd::new(self.mount_table.as_fd(), PollFlags::POLLPRI),
+            ];
+            let count = if due.is_some() { 3 } else { 2 };
+            let wait = due.map(|due| due.saturating_duration_since(Instant::now()).as_millis() as u16 + 1);
+            poll(&mut watched[..count], PollTimeout::from(wait))?;
+            let [has_request, has_child_event, has_new_mounts] = watched.map(|fd| fd.any().unwrap_or(true));
+            if has_child_event {
+                self.child_events.read_signal()?;
+                self.follow_children();
             }
-            KeeperRequest::AddAddress(address) => {
-                net::add_address(address).step(format_args!("use {address} in the sandbox")).map(|()| Vec::new())
+            if has_new_mounts || due.is_some_and(|due| due <= Instant::now()) {
+                self.renewal.renew()?;
             }
-            KeeperRequest::Watch(guards) => {
-                watch.guards = guards;
-                continue;
+            if has_request {
+                return Ok(());
             }
-            KeeperRequest::LendTree(path) => mounts::open(&path)
-                .and_then(mounts::copy)
-                .step(format_args!("share {} with a second sandbox", path.display()))
-                .map(|tree| vec![tree]),
-        };
-        reply(supervisor, result)?;
+        }
     }
-    Ok(())
+
+    fn follow_children(&mut self) {
+        while let Some((ended, has_succeeded)) = self.tracer.next_end(WaitOptions::NOHANG) {
+            self.init.take_if(|init| *init == ended);
+            // It leaves by itself if the plan has no work for it.
+            if self.broker.take_if(|broker| *broker == ended).is_some() && !has_succeeded {
+                self.kill_init();
+            }
+        }
+    }
 }

@@ -1,10 +1,14 @@
 //! The trusted base: all that Corral runs as root or inside a sandbox. It knows nothing of policies or agents.
 //!
-//! [`Sandbox`] builds a sandbox from a finished [`Plan`], and starts programs in it. [`launcher`] gives the daemon a
+//! [`Sandbox`] builds a sandbox from a finished [`Plan`], and starts programs in it. Its [`broker`] makes
+//! their changes to the host's files. [`launcher`] gives the daemon a
 //! supervisor for a user, and [`stub`] stands for the agent CLI's shell.
 
+pub mod access;
+pub mod broker;
 pub mod cgroup;
 pub mod channel;
+pub mod glob;
 mod guards;
 mod handle;
 mod health;
@@ -19,6 +23,7 @@ pub mod paths;
 mod plan;
 pub mod processes;
 pub mod programs;
+mod restart;
 mod seccomp;
 pub mod stub;
 pub mod sys;

@@ -12,10 +12,12 @@ use rustix::fs::{FileType, OFlags};
 use rustix::io::Errno;
 use rustix::thread::{CapabilitySet, CapabilitySets};
 
+use super::broker::Trees;
 use super::plan::{Access, Grant, Plan};
 use super::wire::{Error, Step};
 use super::{mounts, seccomp};
 use crate::sys;
+use crate::sys::notify::Listener;
 
 /// The first ABI under which a file can be moved between directories.
 const OLDEST_ABI: u32 = 2;
@@ -62,10 +64,12 @@ impl Lockdown {
         filtered(seccomp::install_first()).map(Self)
     }
 
-    pub fn finish(self, plan: &Plan, streams: &[OwnedFd]) -> Result<(), Error> {
+    /// Returns the listener for the file broker, if the plan has work for that.
+    pub fn finish(self, plan: &Plan, trees: &Trees, streams: &[OwnedFd]) -> Result<Option<Listener>, Error> {
         if let Some(tasks) = plan.max_tasks {
-            // Set inside the user namespace, the limit counts this sandbox alone. The keeper and init are two of it.
-            let tasks = tasks.saturating_add(2);
+            // Set inside the user namespace, the limit counts this sandbox alone. The keeper, init and the broker
+            // are part of it.
+            let tasks = tasks.saturating_add(2 + u64::from(!plan.brokered.is_empty()));
             setrlimit(Resource::RLIMIT_NPROC, tasks, tasks).step("limit the number of tasks")?;
         }
         if let Some(files) = plan.open_files {
@@ -73,12 +77,15 @@ impl Lockdown {
                 .and_then(|(_, hard)| setrlimit(Resource::RLIMIT_NOFILE, files, hard))
                 .step("set the limit on open files")?;
         }
-        restrict_files(&plan.grants, streams)?;
+        restrict_files(&plan.grants, trees, streams)?;
         // Landlock leaves `mount_setattr` open, so a job with capabilities could lift a read-only mount.
         let none = CapabilitySet::empty();
         rustix::thread::set_capabilities(None, CapabilitySets { effective: none, permitted: none, inheritable: none })
             .step("drop capabilities")?;
-        filtered(self.0.install())
+        if plan.brokered.is_empty() {
+            return filtered(self.0.install()).map(|()| None);
+        }
+        self.0.install_with_listener(plan.replaces_index).step("hand the job's changes to the file broker").map(Some)
     }
 }
 
@@ -88,10 +95,11 @@ fn filtered<T>(installed: Result<T, seccompiler::Error>) -> Result<T, Error> {
         .map_err(|error| error.remedy("Use a kernel with CONFIG_SECCOMP_FILTER"))
 }
 
-fn rights(grant: &Grant) -> BitFlags<AccessFs> {
+fn rights(grant: &Grant, trees: &Trees) -> BitFlags<AccessFs> {
     let read = AccessFs::ReadFile | AccessFs::ReadDir;
     let rights = match grant.access {
         Access::Read => read,
+        Access::Write if trees.is_brokered(&grant.path) => read,
         Access::Write => read | (AccessFs::from_write(ABI::V3) & !(AccessFs::MakeChar | AccessFs::MakeBlock)),
         Access::Device => read | AccessFs::WriteFile | AccessFs::Truncate | AccessFs::IoctlDev,
         Access::Socket => read | AccessFs::ResolveUnix,
@@ -100,7 +108,7 @@ fn rights(grant: &Grant) -> BitFlags<AccessFs> {
 }
 
 /// Handles every right that this kernel has. On an older one, mounts and namespaces stand in for the missing ones.
-fn restrict_files(grants: &[Grant], streams: &[OwnedFd]) -> Result<(), Error> {
+fn restrict_files(grants: &[Grant], trees: &Trees, streams: &[OwnedFd]) -> Result<(), Error> {
     const STEP: &str = "apply the Landlock rules";
     let abi = ABI::from(landlock_abi()? as i32);
     let mut ruleset = Ruleset::default().set_compatibility(CompatLevel::HardRequirement);
@@ -117,7 +125,7 @@ fn restrict_files(grants: &[Grant], streams: &[OwnedFd]) -> Result<(), Error> {
 
     mounts::open("/".as_ref()).and_then(|root| allow(&root, AccessFs::ReadDir.into())).step(STEP)?;
     for grant in grants {
-        match mounts::open(&grant.path).and_then(|handle| allow(&handle, rights(grant))) {
+        match mounts::open(&grant.path).and_then(|handle| allow(&handle, rights(grant, trees))) {
             // A guard has hidden it.
             Err(error) if error.kind() == io::ErrorKind::NotFound => {}
             other => other.step(format_args!("grant {}", grant.path.display()))?,

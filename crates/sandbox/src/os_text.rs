@@ -71,6 +71,21 @@ pub mod any_words {
     }
 }
 
+/// For `#[serde(with)]`.
+pub mod any_paths {
+    use std::path::PathBuf;
+
+    use super::*;
+
+    pub fn serialize<S: Serializer>(paths: &[PathBuf], serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_seq(paths.iter().map(OsText))
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<PathBuf>, D::Error> {
+        Ok(any_words::deserialize(deserializer)?.into_iter().map(PathBuf::from).collect())
+    }
+}
+
 /// For `#[serde(with)]`, on a map of variables.
 pub mod any_variables {
     use std::collections::BTreeMap;

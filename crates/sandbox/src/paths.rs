@@ -23,6 +23,11 @@ pub fn resolve_with_links(path: &Path) -> (PathBuf, Vec<PathBuf>) {
     if has_no_links(path) {
         return (normalize(path), Vec::new());
     }
+    resolve_name_by_name(path)
+}
+
+/// Like [`resolve_with_links`], without `openat2`, which in a sandbox goes to the file broker.
+pub(crate) fn resolve_name_by_name(path: &Path) -> (PathBuf, Vec<PathBuf>) {
     let mut resolved = PathBuf::from("/");
     let mut pending: Vec<OsString> = steps(path).collect();
     let mut links = Vec::new();

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-use crate::os_text::{any_path, any_variables, any_words};
+use crate::os_text::{any_path, any_paths, any_variables, any_words};
 
 /// A read-only directory that every sandbox has, for the files that Corral puts there.
 pub const OWN_DIR: &str = "/.corral";
@@ -22,6 +22,14 @@ pub struct Plan {
     pub inherited_guards: Vec<Guard>,
     /// The Landlock rules. What no grant covers can be listed, but not opened.
     pub grants: Vec<Grant>,
+    /// The host's trees that only the file broker may change. Without any, there is no broker.
+    #[serde(with = "any_paths")]
+    pub brokered: Vec<PathBuf>,
+    /// Read-only trees, of whose refused changes the supervisor hears all the same.
+    #[serde(with = "any_paths")]
+    pub observed: Vec<PathBuf>,
+    /// The supervisor may give git its own copy of an index to read.
+    pub replaces_index: bool,
     /// Directories on which the supervisor gets a handle, as the job sees them. It stays valid after the sandbox has ended.
     pub handles: Vec<PathBuf>,
     /// The most processes and threads. The kernel does not apply this to root.
@@ -125,8 +133,6 @@ pub struct Guard {
 pub enum GuardKind {
     /// Cannot be renamed or removed. Without this on its parents, a guarded path could be moved aside and made anew.
     Pinned,
-    /// Covered by the symlink that the plan has made at [`link_for`] this number.
-    Linked(usize),
     /// Covered by the file or directory that the plan has at [`link_for`] this number, read-only or as it is there.
     Replaced {
         number: usize,

@@ -18,7 +18,7 @@ pub const CORRAL: &str = "corral";
 pub const DAEMON: &str = "corrald";
 /// The way into `corral claude` for an SDK.
 pub const CLAUDE: &str = "corral-claude";
-/// The keeper, init and the stub.
+/// The keeper, the file broker, init and the stub.
 pub const SANDBOX: &str = "corral-sandbox";
 pub const ALL: [&str; 4] = [CORRAL, DAEMON, CLAUDE, SANDBOX];
 /// The name under which [`CORRAL`] is a session's supervisor.

@@ -13,14 +13,6 @@ fn times(denial: &Denial) -> String {
     if denial.times > 1 { format!(" ({} times)", denial.times) } else { String::new() }
 }
 
-/// The reason, with the place of its rule unless it names that already.
-fn why(denial: &Denial) -> String {
-    match denial.source.as_ref().filter(|source| !denial.reason.contains(*source)) {
-        Some(source) => format!("{} ({source})", denial.reason),
-        None => denial.reason.clone(),
-    }
-}
-
 /// How many denials the first `most` kinds leave out, if any.
 fn left_out(denials: &Denials, most: usize) -> Option<String> {
     let rest = denials.total - denials.kinds.iter().take(most).map(|denial| denial.times).sum::<u64>();
@@ -31,7 +23,14 @@ pub fn for_terminal(denials: &Denials) -> String {
     if denials.total == 0 {
         return String::new();
     }
-    let line = |denial: &Denial| format!("  {}{}: {}", abridged(&denial.what, 80), times(denial), why(denial));
+    let line = |denial: &Denial| {
+        format!(
+            "  {}{}: {}",
+            abridged(&denial.what, if denial.is_file { 200 } else { 80 }),
+            times(denial),
+            denial.why()
+        )
+    };
     let lines = denials.kinds.iter().take(MOST_SHOWN).map(line);
     let lines = lines.chain(left_out(denials, MOST_SHOWN).map(|rest| format!("  {rest}")));
     let lines = [format!("{} in this session:", counted(denials.total, "denial"))].into_iter().chain(lines);
@@ -44,7 +43,7 @@ pub fn annotations(denials: &Denials, fatal: bool) -> String {
     let data = |text: &str| printable(text).replace('%', "%25");
     let annotation = |denial: &Denial| {
         let title = data(&abridged(&denial.what, 80)).replace(':', "%3A").replace(',', "%2C");
-        format!("::{level} title=Corral denied {title}::{}\n", data(&(why(denial) + &times(denial))))
+        format!("::{level} title=Corral denied {title}::{}\n", data(&(denial.why() + &times(denial))))
     };
     // The job's output may have stopped in the middle of a line, where a command does not count.
     let mut text = String::from(if denials.total > 0 { "\n" } else { "" });
@@ -71,7 +70,7 @@ fn markdown_table(denials: &Denials) -> String {
     };
     let row = |denial: &Denial| {
         let rule = denial.rule.as_deref().map(code).unwrap_or_default();
-        format!("| {} | {} | {rule} | {} |\n", code(&denial.what), denial.times, code(&why(denial)))
+        format!("| {} | {} | {rule} | {} |\n", code(&denial.what), denial.times, code(&denial.why()))
     };
     format!(
         "\n### Corral: {}\n\n| Denied | Times | Rule | Why |\n|---|--:|---|---|\n{}\n{}",
@@ -93,7 +92,7 @@ pub fn junit(denials: &Denials, corral_failed: bool) -> String {
     let failure =
         |kind: &str, why: &str| format!("<failure type=\"{}\" message=\"{1}\">{1}</failure>", xml(kind), xml(why));
     let denied = |denial: &Denial| {
-        case(&denial.what, &failure(denial.rule.as_deref().unwrap_or("denied"), &(why(denial) + &times(denial))))
+        case(&denial.what, &failure(denial.rule.as_deref().unwrap_or("denied"), &(denial.why() + &times(denial))))
     };
     let mut cases: Vec<String> = denials.kinds.iter().map(denied).collect();
     cases.extend(left_out(denials, usize::MAX).map(|rest| case("further denials", &failure("denied", &rest))));

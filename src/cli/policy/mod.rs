@@ -119,10 +119,9 @@ fn preamble(policy: &Policy) -> String {
     let Policy { name, anchors, filesystem, .. } = policy;
     let mut lines =
         vec![format!("The policy {name}, for {}", anchors.workspace.display()), format!("Digest: {}", policy.digest())];
-    let mut patterns = filesystem.deny_read.iter().chain(&filesystem.deny_write).chain(&filesystem.protected);
-    if patterns.any(|pattern| !pattern.value.is_literal()) {
-        lines.push("The kernel holds the files that a glob matches at launch.".to_owned());
-        lines.push("A file that matches one later is held by the gate only, so a script could reach it.".to_owned());
+    if filesystem.deny_read.iter().any(|pattern| !pattern.value.is_literal()) {
+        lines.push("The kernel hides the files that a glob in deny_read matches at launch.".to_owned());
+        lines.push("A file that matches one later is held by the gate only, so a script could read it.".to_owned());
     }
     lines.iter().map(|line| format!("# {}\n", printable(line))).collect()
 }

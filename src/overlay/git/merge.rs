@@ -8,8 +8,9 @@ use super::objects::Objects;
 use super::part::Part;
 use super::reflog::{LogEntry, lines};
 use super::repository::{GitDir, Repository, described, is_checkout};
-use super::{Divergence, GitState, index, read, read_if_present};
+use super::{Divergence, GitState, read, read_if_present};
 use crate::git;
+use crate::git::index;
 use crate::overlay::changes::Stage;
 use crate::overlay::{Change, Content, Obstacle, Overlay, Review};
 

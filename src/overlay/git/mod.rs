@@ -4,8 +4,6 @@
 //! a repository is compared with what it held at launch and with what it holds now. The job's files are not trusted,
 //! and git is never run on them.
 
-mod hash;
-mod index;
 mod merge;
 mod objects;
 mod part;
@@ -25,7 +23,7 @@ use self::repository::Repository;
 pub use self::state::Baseline;
 use super::{Change, Content, Overlay, Review};
 
-/// No index, log or list of references is read beyond this.
+/// No log or list of references is read beyond this.
 const LARGEST_FILE: u64 = 1 << 30;
 
 /// What becomes of `HEAD`, the index and the branches.

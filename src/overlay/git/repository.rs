@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 use std::io;
 use std::path::{Path, PathBuf};
 
-use super::hash::ObjectFormat;
 use super::state::{self, Baseline, CHECKOUT, State, Values};
+use crate::git::ObjectFormat;
 use crate::overlay::Overlay;
 
 /// A repository's own git directory, or that of one of its linked worktrees.

@@ -9,8 +9,8 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
-use super::hash::ObjectFormat;
-use super::index;
+use crate::git::ObjectFormat;
+use crate::git::index;
 use crate::overlay::layer::{is_opaque, is_whiteout};
 use crate::overlay::{Time, read_note, write_note};
 

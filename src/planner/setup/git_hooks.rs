@@ -21,9 +21,16 @@ pub fn find(finder: &mut Finder<'_>, places: &Places, top: &Path) {
     let mut directories = Vec::from_iter(hooks_path_in_variables(places).map(|path| top.join(path)));
     for route in git::routes(&[top.join(".git")], &configuration, top, &places.home) {
         match route.kind {
+            _ if route.is_too_large() => finder.setup.large_git_file = Some(route.path),
             Kind::Hooks | Kind::HooksElsewhere => directories.push(route.path),
             Kind::Template => directories.push(route.path.join("hooks")),
             _ => {}
+        }
+    }
+    let usual = [top.join(".husky"), places.cwd.join(".husky")];
+    for husky in directories.iter().chain(&usual).filter(|path| path.ends_with(".husky") && path.is_dir()) {
+        if !finder.setup.husky.contains(husky) {
+            finder.setup.husky.push(husky.clone());
         }
     }
     for directory in directories {

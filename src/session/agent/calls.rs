@@ -9,7 +9,7 @@ use super::{Agent, classifier, hooks};
 use crate::claude::hooks::Hook;
 use crate::engine::{Decision, Verdict};
 use crate::session::random_id;
-use crate::{audit, paths, planner};
+use crate::{audit, paths};
 
 impl Agent {
     /// Lends the gate its view of the session.
@@ -19,10 +19,7 @@ impl Agent {
                 SandboxKind::Cli => &self.cli.sandbox,
                 SandboxKind::Commands => &self.enclosure.sandbox,
             };
-            match sandbox.resolve(path) {
-                Ok(real) if !real.starts_with(planner::copies_dir()) => real,
-                _ => paths::resolve(path),
-            }
+            sandbox.resolve(path).unwrap_or_else(|_| paths::resolve(path))
         };
         let context =
             Context { policy: self.session.policy(), resolve: &resolve, random_id: &|| random_id::<16>().ok() };
@@ -48,7 +45,11 @@ impl Agent {
                     Event::Answered(session.log.await_answer(&audit::Event::Decision(unanswered), answer).await)
                 }
                 Action::Record(record) => {
-                    Event::Recorded(session.record(&audit::Event::Decision(record)).map_err(|error| error.to_string()))
+                    let recorded = session.record(&audit::Event::Decision(record.clone()));
+                    if recorded.is_ok() {
+                        session.files.begin_call(session, &record);
+                    }
+                    Event::Recorded(recorded.map_err(|error| error.to_string()))
                 }
                 Action::PrepareHooks => {
                     hooks::before_call(self, call).await;

@@ -85,8 +85,8 @@ async fn answer(
         }
     };
     if shell_request.name == "bash" {
-        let mut lines = agent.enclosure.tend(&agent.session);
-        lines.extend(hints::after_command(agent, denials_before, &outcome, &streams[2], &shell_request.cwd));
+        agent.session.policies.follow_settings();
+        let lines = hints::after_command(agent, denials_before, &outcome, &streams[2], &shell_request.cwd);
         let [.., errors] = streams;
         // A command's output goes to a file. On anything else, a write could block.
         let mut errors =
@@ -164,6 +164,6 @@ async fn run_granted(
     let mut program = sibling.program(words.into_iter().map(Into::into).collect());
     program.cwd.clone_from(&shell_request.cwd);
     let outcome = follow(stub, &sibling.sandbox.spawn(program, streams.each_ref().map(AsFd::as_fd))?).await;
-    sibling.close(session).await;
+    sibling.end().await;
     Ok(outcome)
 }

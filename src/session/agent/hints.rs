@@ -11,6 +11,7 @@ use crate::audit::NoticeKind;
 use crate::paths::{normalize, resolve};
 use crate::rule::Access;
 use crate::sandbox::{OWN_DIR, Outcome};
+use crate::session::Denial;
 
 const TAIL: u64 = 8 << 10;
 const MOST_HINTS: usize = 3;
@@ -31,10 +32,16 @@ pub fn after_command(
     errors: &OwnedFd,
     cwd: &Path,
 ) -> Vec<String> {
-    let mut hints = agent.session.log.network_denials_since(denials_before);
-    hints.truncate(MOST_HINTS);
+    let denials = agent.session.log.sandbox_denials_since(denials_before);
+    let hint = |denial: &Denial| {
+        if denial.is_file { format!("{}: {}", denial.what, denial.why()) } else { denial.reason.clone() }
+    };
+    let mut hints: Vec<_> = denials.iter().take(MOST_HINTS).map(hint).collect();
+    if denials.len() > MOST_HINTS {
+        hints.push(format!("and {} more", denials.len() - MOST_HINTS));
+    }
     if *outcome != Outcome::Exited(0) {
-        for hint in inferred(agent, &tail(errors).unwrap_or_default(), cwd).into_iter().take(MOST_HINTS) {
+        for hint in inferred(agent, &tail(errors).unwrap_or_default(), cwd, &denials).into_iter().take(MOST_HINTS) {
             let message = format!("inferred from the error output: {hint}");
             agent.session.log.notice(NoticeKind::Inferred, message.clone());
             hints.push(message);
@@ -51,7 +58,8 @@ fn tail(errors: &OwnedFd) -> Option<String> {
     Some(String::from_utf8_lossy(&bytes).into_owned())
 }
 
-fn inferred(agent: &Agent, output: &str, cwd: &Path) -> BTreeSet<String> {
+/// `known` are the denials that need no inferring.
+fn inferred(agent: &Agent, output: &str, cwd: &Path, known: &[Denial]) -> BTreeSet<String> {
     let engine = agent.gate.engine(&agent.session);
     let mut hints = BTreeSet::new();
     for line in output.lines().rev().take(40) {
@@ -63,7 +71,9 @@ fn inferred(agent: &Agent, output: &str, cwd: &Path) -> BTreeSet<String> {
         for word in words.filter(|word| !line.starts_with(*word) || line.matches(':').count() == 1).take(4) {
             let path = normalize(&cwd.join(word));
             // No grant changes what these show.
-            if ["/proc", "/sys", "/dev", OWN_DIR].iter().any(|own| path.starts_with(own)) {
+            if ["/proc", "/sys", "/dev", OWN_DIR].iter().any(|own| path.starts_with(own))
+                || known.iter().any(|denial| path.as_os_str() == &*denial.what)
+            {
                 continue;
             }
             let accesses: &[Access] = if *is_write { &[Access::Write] } else { &[Access::Read, Access::Write] };

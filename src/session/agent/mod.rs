@@ -133,7 +133,7 @@ async fn in_a_terminal(agent: &Agent) -> Result<Ending, Error> {
     orders::obey(&agent.session, None);
     let terminal = Terminal::attach(&agent.session, &agent.cli.sandbox)?;
     let process = terminal.spawn(&agent.cli.sandbox, agent.cli.program.clone())?;
-    let ending = lifetime::wait(&agent.session, &agent.enclosure, &process, Some(&terminal)).await;
+    let ending = lifetime::wait(&agent.session, &process, Some(&terminal)).await;
     agent.cli.sandbox.end();
     Ok(ending)
 }

@@ -2,7 +2,6 @@
 
 mod places;
 
-use std::cell::RefCell;
 use std::ffi::OsString;
 use std::fs::DirBuilder;
 use std::os::fd::{BorrowedFd, OwnedFd};
@@ -11,11 +10,10 @@ use std::os::unix::fs::DirBuilderExt;
 use std::path::PathBuf;
 use std::rc::Rc;
 
-use sha2::{Digest, Sha256};
+use tokio::task::JoinSet;
 
-use super::git_config::Copies;
+use super::files::{self, Search, Service};
 use super::network::{self, SandboxRole};
-use super::sweep::Sweep;
 use super::{Error, Job, Session};
 use crate::audit::NoticeKind;
 use crate::overlay::Overlay;
@@ -34,8 +32,9 @@ pub struct Enclosure {
     /// Where its programs start.
     directory: PathBuf,
     overlay: Option<Overlay>,
-    copies: RefCell<Copies>,
-    sweep: RefCell<Sweep>,
+    view: files::View,
+    search: Rc<Search>,
+    _services: [JoinSet<()>; 2],
     network: proxy::Traffic,
 }
 
@@ -98,26 +97,25 @@ impl UnfinishedEnclosure {
             frozen: &session.policies.frozen,
             workspace: whose.workspace,
             view,
-            thorough: matches!(request.job, Job::Agent { .. }),
+            has_broker: session.files.has_broker(),
         };
         places::make_granted_directories(session, &whose.policy);
         let mut planned = planner::plan(&whose.policy, &machine)?;
         places::make_mount_points(&planned.plan);
-        planner::setup::written::remember(session.places(), &planned.writable)
+        planner::setup::written::remember(session.places(), &planned.scope.trees)
             .map_err(Error::system(format!("write in {}", session.places().state_dir.display())))?;
         amend(&mut planned.plan);
-        let mut handles = planned.plan.handles.clone();
-        if !planned.configs.is_empty() {
-            handles.push(planner::copies_dir());
-        }
+        let handles = [planned.plan.handles.clone(), vec!["/".into()]].concat();
         let sandbox = session.sandboxes.begin(Plan { handles, ..planned.plan.clone() }, base, streams)?;
         Ok(Self { sandbox, planned, role: whose.role, is_live: machine.view == View::Live, overlay: Unused(None) })
     }
 
     pub fn finish(self, session: &Rc<Session>) -> Result<Enclosure, Error> {
         let Self { sandbox, planned, role, is_live, mut overlay } = self;
-        let sweep = Sweep::new(session, &planned, is_live);
-        let network = network::attach(session, &sandbox, role)?;
+        if let Some(protection) = planned.mounted_protection {
+            session.files.search_at_end(protection);
+        }
+        let network = network::attach(session, &sandbox, role.clone())?;
         let mut env = planned.env;
         let anchors = &session.policy().anchors;
         env.set("CORRAL_SESSION", &session.launch.id);
@@ -125,12 +123,24 @@ impl UnfinishedEnclosure {
             env.set(name, value);
         }
         let mut handles = session.sandboxes.finish(&sandbox)?;
-        let directory_of_copies = if planned.configs.is_empty() { None } else { handles.pop() };
+        let root =
+            handles.pop().ok_or(std::io::ErrorKind::NotFound).map_err(Error::system("reach the sandbox's files"))?;
+        let view = files::View { root: root.into(), is_live };
+        let search = Search::new(planned.scope);
+        let mut early_search = JoinSet::new();
+        // An agent takes a while to start, and then need not wait for this.
+        if role == SandboxRole::Commands && matches!(session.launch.request.job, Job::Agent { .. }) {
+            let search = search.clone();
+            early_search.spawn_local(async move { _ = search.result().await });
+        }
+        let service =
+            Service::start(session, &sandbox, role, view.clone(), search.clone(), planned.plan.replaces_index);
         Ok(Enclosure {
-            copies: Copies::new(directory_of_copies, planned.configs, is_live).into(),
+            _services: [service, early_search],
+            view,
+            search,
             directory: if planned.shows_workspace { anchors.workspace.clone() } else { anchors.home.clone() },
             overlay: overlay.0.take(),
-            sweep: sweep.into(),
             plan: planned.plan,
             handles,
             sandbox,
@@ -156,30 +166,21 @@ impl Enclosure {
         Program { argv, env: self.env.clone().into(), cwd: self.directory.clone(), terminal: None }
     }
 
-    /// Looks after git's files and the settings. It is cheap, and returns what the job should be told.
-    pub fn tend(&self, session: &Session) -> Vec<String> {
-        session.policies.follow_settings();
-        let mut messages = self.copies.borrow_mut().reconcile(session);
-        messages.extend(self.sweep.borrow_mut().git_only(session));
-        messages
+    /// Serves the broker of the agent CLI's sandbox, which has the same files, for as long as the result is kept.
+    pub fn serve_files(&self, session: &Rc<Session>, sandbox: &Sandbox) -> JoinSet<()> {
+        Service::start(session, sandbox, SandboxRole::Agent, self.view.clone(), self.search.clone(), false)
     }
 
-    /// Ends every process inside. That is enough for a sibling that can write nothing but what the session's own can.
-    pub async fn end(&self, session: &Session) {
+    /// Ends every process inside.
+    pub async fn end(&self) {
         self.sandbox.end();
         self.network.flush().await;
-        self.copies.borrow_mut().reconcile(session);
     }
 
-    /// Ends every process inside, and deals with what they have left.
+    /// Ends the session's own sandbox, after all the others, and deals with what they have left.
     pub async fn close(&self, session: &Session) {
-        self.end(session).await;
-        if self.copies.borrow().has_marks_left() {
-            let message = "git was killed while it had held files marked skip-worktree, so it may now ignore your edits to them. \
-                `git ls-files -v | grep ^S` lists them, and `git update-index --no-skip-worktree FILE` clears one";
-            session.log.notice(NoticeKind::Protected, message.into());
-        }
-        self.sweep.take().everything(session).await;
+        self.end().await;
+        session.files.finish(session);
         match self.overlay.as_ref().map(|overlay| overlay.finish()) {
             None | Some(Ok(false)) => {}
             Some(Ok(true)) => session.log.tell("the job's changes are in an overlay. See them with `corral diff`, then `corral apply` or `corral discard`"),
@@ -199,7 +200,7 @@ pub fn kept_directory(session: &Session, name: &str) -> Result<Option<PathBuf>, 
     let chosen = sources.chain.first().and_then(|source| source.path.clone());
     let chosen = chosen.unwrap_or_else(|| sources.name.clone().into());
     let key = [chosen.as_os_str().as_bytes(), policy.anchors.workspace.as_os_str().as_bytes()].join(&0);
-    let path = session.places().state_dir.join("homes").join(hex::encode(&Sha256::digest(key)[..16])).join(name);
+    let path = session.places().state_entry("homes", &key).join(name);
     let made = DirBuilder::new().recursive(true).mode(0o700).create(&path).and_then(|()| path.canonicalize());
     made.map(Some).map_err(Error::system(format!("make the private home {}", path.display())))
 }

@@ -200,11 +200,11 @@ impl Reader {
         self.to_job.write_all(keys)
     }
 
-    /// A plain `y` is an answer only while it can be meant for nothing else: the job has shown nothing, has had no key
+    /// A plain `y` is an answer only while it can be meant for nothing else: the job shows no prompt, has had no key
     /// and waits for none. Otherwise each invitation has a new code, since the job may have got the start of the last.
     fn invite(&mut self) -> io::Result<()> {
         let mut code = String::new();
-        if self.job_has_had_keys || self.screen.has_shown_output() || wants_keys(&self.to_job) {
+        if self.job_has_had_keys || self.screen.shows_prompt() || wants_keys(&self.to_job) {
             code = random_code()?;
             self.screen.write(&format!(" Allow it? Type {code}y or {code}n: "));
         } else {

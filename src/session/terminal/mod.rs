@@ -217,12 +217,28 @@ fn is_readable(terminal: BorrowedFd<'_>, timeout: Option<Duration>) -> io::Resul
     Ok(watched[0].revents().contains(PollFlags::IN))
 }
 
+/// Shows all of a call's input, with each line of a text on a line of its own.
+fn whole_input(tool_name: &str, input: &serde_json::Value) -> String {
+    let mut shown = printable(tool_name);
+    for (name, value) in input.as_object().into_iter().flatten() {
+        shown += &format!("\r\ncorral: {}:", printable(name));
+        for line in value.as_str().map_or_else(|| value.to_string(), str::to_owned).lines() {
+            shown += &format!("\r\ncorral: | {}", printable(line));
+        }
+    }
+    shown
+}
+
 async fn answer_questions(mut approvals: QuestionQueue, keyboard: Keyboard) {
-    while let Some((Question { tool_name, input, reason, .. }, mut reply)) = approvals.recv().await {
+    while let Some((Question { tool_name, input, reason, is_protected_write, .. }, mut reply)) = approvals.recv().await
+    {
         if reply.is_closed() {
             continue;
         }
-        let what = printable(&abridged(&format!("{tool_name} {input}"), 400));
+        let mut what = printable(&abridged(&format!("{tool_name} {input}"), 400));
+        if is_protected_write {
+            what = whole_input(&tool_name, &input);
+        }
         let answer = keyboard.ask(format!("corral: {what}\r\ncorral: {}", printable(&reason)));
         tokio::select! {
             choice = answer => {

@@ -22,7 +22,7 @@ struct State {
     filter: Filter,
     /// The job's output waits, so that it can neither cover the question nor have the terminal type.
     has_question: bool,
-    has_shown_output: bool,
+    shows_prompt: bool,
 }
 
 impl State {
@@ -34,7 +34,7 @@ impl State {
 
 impl Screen {
     pub fn new(terminal: File, filter: Filter) -> Self {
-        let state = State { terminal, filter, has_question: false, has_shown_output: false };
+        let state = State { terminal, filter, has_question: false, shows_prompt: false };
         Self { state: state.into(), question_left: Condvar::new(), carrying: Mutex::default() }
     }
 
@@ -51,13 +51,15 @@ impl Screen {
             let waited = self.question_left.wait_while(self.lock(), |state| state.has_question);
             let mut state = waited.unwrap_or_else(PoisonError::into_inner);
             let allowed = state.filter.apply(&buffer[..length]);
-            state.has_shown_output = true;
+            let last_line = buffer[..length].trim_ascii_end().rsplit(|byte| *byte == b'\n').next().unwrap_or_default();
+            state.shows_prompt = !buffer[..length].ends_with(b"\n") || last_line.contains(&b'?');
             state.write(&allowed);
         }
     }
 
-    pub fn has_shown_output(&self) -> bool {
-        self.lock().has_shown_output
+    /// Whether the job's output ends as a prompt does: in the middle of a line, or with a question.
+    pub fn shows_prompt(&self) -> bool {
+        self.lock().shows_prompt
     }
 
     /// Waits a moment for what the job has printed. One that stops has just put the screen back in order.

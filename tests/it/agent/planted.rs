@@ -40,16 +40,17 @@ fn a_projects_variables_run_nothing_until_it_is_trusted() {
 }
 
 #[test]
-fn a_broken_file_that_the_job_adds_does_not_stop_a_narrowing() {
+fn a_broken_file_that_appears_in_the_workspace_does_not_stop_a_narrowing() {
     let world = World::new();
-    let model = world.model(json!([bash("plant", "sh plant.sh"), "ok", bash("denied", "touch f")]));
+    let model = world.model(json!(["ok", bash("denied", "touch f")]));
     let program = r#"
         await converse({}, async (query, say) => {
             await say("MAIN");
+            fs.writeFileSync(".corral.toml", "[");
             await query.applyFlagSettings({ permissions: { deny: ["Bash(touch *)"] } });
             await say("x");
         });"#;
-    world.write("plant.sh", "echo [ > .corral.toml");
     world.typescript(&world.policy(UNASKED), &model, program).run().ok();
     assert!(world.read(".corral.toml").is_some() && world.read("f").is_none());
+    assert!(model.told("denied").contains("Bash(touch *)"));
 }

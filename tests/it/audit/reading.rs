@@ -141,7 +141,7 @@ fn a_later_versions_events_fields_and_values_are_listed_and_exported_whole() {
     let world = World::new();
     let events = [
         json!({"event": "session_start", "user": "ann", "workspace": "/w", "home": "/h", "added": true}),
-        json!({"event": "file", "decision": "deny", "decided_by": "broker", "reason": "Protected.", "path": "/w/a"}),
+        json!({"event": "device", "decision": "deny", "decided_by": "broker", "reason": "Protected.", "node": "/w/a"}),
         json!({"event": "network", "host": "a.test", "port": 80, "decision": "defer", "decided_by": "policy", "reason": ""}),
         json!({"event": "notice", "kind": "weather", "message": "Rain."}),
     ];
@@ -160,7 +160,7 @@ fn a_later_versions_events_fields_and_values_are_listed_and_exported_whole() {
     assert_eq!(ocsf[1]["status_id"], 2);
     assert_eq!(ocsf[2]["dst_endpoint"]["port"], 80);
     let csv = read(&["export", "--format", "csv"]).stdout;
-    assert!(csv.contains(r#""file","deny","file""#) && csv.contains(r#""broker","","Protected.""#), "{csv}");
+    assert!(csv.contains(r#""device","deny","device""#) && csv.contains(r#""broker","","Protected.""#), "{csv}");
     let table = read(&["list", "--all"]).stdout;
     for part in ["Protected.", "defer     a.test:80", "weather", "Rain."] {
         assert!(table.contains(part), "{part}: {table}");

@@ -23,7 +23,8 @@ fn an_agent_commits_beside_a_hidden_file_and_hears_which_rule_refused_it() {
     assert_eq!(state, "file\npeek\nfork\n", "{}", model.told("commit"));
     let told = model.told("peek");
     assert!(told.contains(".env` is hidden") && told.contains("policy.toml:5") && !told.contains("s3cret"), "{told}");
-    assert!(model.told("config").contains("core.pager was not saved"), "{}", model.told("config"));
+    assert!(told.contains("z/y/.envrc: It could later run outside the sandbox"), "{told}");
+    assert!(model.told("config").contains("a change to core.pager could make git run"), "{}", model.told("config"));
 }
 
 #[test]

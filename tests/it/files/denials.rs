@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use super::{DENIED, MOUNTED, READ_ONLY, Shell, all_fail_inside, all_refused, extended, notices};
+use super::{DENIED, MOUNTED, READ_ONLY, Shell, all_fail_inside, all_refused, extended};
 use crate::world::{Run, World, eventually, is_root};
 
 #[test]
@@ -38,10 +38,9 @@ fn paths_globs_and_rules_hold_by_every_name() {
         "echo x > conf/deep/prod.yml",
         "chmod 777 conf/deep/prod.yml",
     ];
-    all_refused(&world, &policy, READ_ONLY, &changes);
+    all_refused(&world, &policy, DENIED, &changes);
     let moves = [
         "mv a/b/.env new",
-        "rm alias",
         "mv a/b a/c",
         "mv a z",
         "mv conf z",
@@ -49,8 +48,9 @@ fn paths_globs_and_rules_hold_by_every_name() {
         "sed -i s/t/x/ conf/deep/prod.yml",
         "rm conf/deep/prod.yml",
     ];
-    all_refused(&world, &policy, MOUNTED, &moves);
-    all_refused(&world, &policy, "Invalid cross-device link", &["ln a/b/.env new"]);
+    all_refused(&world, &policy, DENIED, &moves);
+    all_refused(&world, &policy, MOUNTED, &["rm alias"]);
+    all_refused(&world, &policy, DENIED, &["ln a/b/.env new", "touch docs/new.lock"]);
     // These paths exist only in a sandbox.
     all_fail_inside(&world, &policy, DENIED, &["ls /.corral/closed/pins"]);
     all_fail_inside(&world, &policy, READ_ONLY, &["chmod 700 /.corral/closed"]);
@@ -71,7 +71,7 @@ fn a_denial_holds_inside_a_grant_outside_the_workspace() {
     let policy = world.policy(policy);
     all_refused(&world, &policy, DENIED, &["cat ~/data/deep/x.key", "cat /etc/group"]);
     all_refused(&world, &policy, READ_ONLY, &["touch ~/data/new"]);
-    all_refused(&world, &policy, MOUNTED, &["rm ~/out/kept"]);
+    all_refused(&world, &policy, DENIED, &["rm ~/out/kept"]);
     world.confined(&policy, "cp ~/data/open ~/out/new").ok();
     assert_eq!(world.read("../out/new").unwrap(), "text");
 }
@@ -85,7 +85,7 @@ fn a_file_that_the_host_replaces_or_makes_is_held_again() {
     let lists =
         "[filesystem]\ndeny_read = ['./conf/secret', './later']\ndeny_write = ['./conf/frozen', './later.lock']";
     let mut shell = Shell::open(&world, &extended(&world, lists));
-    let held = "test ! -r conf/secret -a ! -w conf/frozen -a ! -w .envrc; grep -q new conf/frozen";
+    let held = "test ! -r conf/secret; grep -q new conf/frozen";
     for save in [
         "for f in conf/secret conf/frozen .envrc; do echo new > tmp; mv tmp $f; done",
         "mv conf conf.old; cp -r conf.old conf",
@@ -93,11 +93,14 @@ fn a_file_that_the_host_replaces_or_makes_is_held_again() {
     ] {
         world.host(save).ok();
         eventually(save, || shell.succeeds(held));
-        shell.fails("mv conf moved", MOUNTED);
+        for change in ["mv conf moved", "touch conf/frozen", "touch .envrc"] {
+            shell.fails(change, DENIED);
+        }
         assert!(shell.succeeds("touch conf/other"));
     }
     world.host("touch later later.lock").ok();
-    eventually("new files are held", || shell.succeeds("test ! -r later -a -r later.lock -a ! -w later.lock"));
+    eventually("new files are held", || shell.succeeds("test ! -r later -a -r later.lock"));
+    shell.fails("touch later.lock", DENIED);
     shell.close();
 }
 
@@ -110,9 +113,14 @@ fn links_in_odd_places_stop_no_launch() {
         ln -s nowhere .envrc; ln -s loop loop; ln -s ~/dotfiles outside";
     world.host(links).ok();
     let policy = extended(&world, "filesystem.deny_read = ['./loop', './outside', './missing/file']");
-    all_refused(&world, &policy, MOUNTED, &["rm .claude/settings.json", "ln -sf x .envrc"]);
-    all_refused(&world, &policy, READ_ONLY, &["echo x > .mcp.json", "echo x > shared/mcp.json"]);
-    assert!(world.confined(&policy, "echo x > nowhere").ok().stderr.contains(".envrc appeared"));
+    let changes = [
+        "rm .claude/settings.json",
+        "ln -sf x .envrc",
+        "echo x > .mcp.json",
+        "echo x > shared/mcp.json",
+        "echo x > nowhere",
+    ];
+    all_refused(&world, &policy, DENIED, &changes);
 }
 
 #[test]
@@ -123,26 +131,16 @@ fn corrals_own_policies_and_state_stay_out_under_a_grant_of_the_home() {
     world.confined("workstation", "true").ok();
     let policy = world.policy("filesystem.allow_write = ['~']");
     all_refused(&world, &policy, DENIED, &["ls ~/.local/state/corral/audit", "mkdir -p ~/.config/corral/policies"]);
-    all_refused(&world, &policy, MOUNTED, &["mv ~/.local/state ~/.local/x"]);
+    all_refused(&world, &policy, DENIED, &["mv ~/.local/state ~/.local/x"]);
     world.confined(&policy, "echo more >> ~/notes/a; cat ~/.config/other").ok();
     assert_eq!(world.read("../notes/a").unwrap(), "textmore\n");
 }
 
 #[test]
-fn a_large_tree_is_searched_fully_when_it_matters_and_the_log_says_when_it_was_not() {
+fn a_large_tree_is_searched_fully_for_what_may_not_be_read() {
     let world = World::new();
-    world.host("mkdir -p d{1..80} z/y/x/.claude/hooks; cd z/y/x; touch .envrc .env .claude/hooks/run").ok();
-    all_refused(&world, "strict", READ_ONLY, &["echo x > z/y/x/.envrc"]);
+    world.host("mkdir -p d{1..80} z/y/x; touch z/y/x/.env").ok();
     all_refused(&world, "strict", DENIED, &["cat z/y/x/.env"]);
-    all_refused(&world, &extended(&world, "filesystem.protect = ['**/.envrc']"), READ_ONLY, &["echo x > z/y/x/.envrc"]);
-    assert_eq!(notices(&world, "survey"), [""; 0]);
-
-    let ran = world.confined("workstation", "echo x > z/y/x/.claude/hooks/run; sleep 1.1").ok();
-    assert!(
-        ran.stderr.contains("z/y/x/.claude/hooks appeared or changed") && !ran.stderr.contains(".envrc"),
-        "{ran:?}"
-    );
-    assert!(matches!(&notices(&world, "survey")[..], [only] if only.contains("at launch")));
 }
 
 #[test]

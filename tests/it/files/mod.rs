@@ -1,13 +1,20 @@
 //! Files: ordinary work succeeds under the shipped policy, and what is denied or protected holds.
 
 mod agent;
+mod approvals;
+mod checkouts;
 mod denials;
-mod history;
+mod git;
+mod hidden;
 mod overlay;
 mod overlay_git;
 mod pointers;
 mod protected;
+mod records;
+mod semantics;
 mod settings;
+mod undo;
+mod without_broker;
 mod work;
 
 use crate::world::{Background, Ran, Run, World};
@@ -31,7 +38,7 @@ fn extended(world: &World, more: &str) -> String {
 
 /// How the kernel refuses a path that the sandbox leaves out.
 const ABSENT: &str = "No such file or directory";
-/// How it refuses to read a denied path.
+/// How it refuses to read a hidden path, and how the file broker refuses a change.
 const DENIED: &str = "Permission denied";
 /// How it refuses to change a read-only path.
 const READ_ONLY: &str = "Read-only file system";
@@ -103,4 +110,30 @@ impl Shell {
 fn notices(world: &World, kind: &str) -> Vec<String> {
     let notices = world.events("notice").into_iter().filter(|notice| notice["kind"] == kind);
     notices.map(|notice| notice["message"].as_str().unwrap().to_owned()).collect()
+}
+
+/// The paths, below the workspace, of the refused changes in the audit log.
+fn refused(world: &World) -> Vec<String> {
+    let denials = world.events("file").into_iter().filter(|record| record["decision"] == "deny");
+    let start = format!("{}/", world.workspace.display());
+    denials.map(|record| record["path"].as_str().unwrap().replace(&start, "")).collect()
+}
+
+/// Every path in the workspace with its kind, mode and content, and git's references and index.
+fn snapshot(world: &World) -> String {
+    let script = r#"find . -name .git -prune -o -printf '%p %y %m %l\n' | sort
+        find . -name .git -prune -o -type f -print0 | sort -z | xargs -0r cksum
+        [ ! -d .git ] || { git for-each-ref; git symbolic-ref HEAD; git ls-files -sv; git fsck --no-dangling; }"#;
+    world.host(script).ok().stdout
+}
+
+/// Runs Corral under a filter that has the one listener which a process may have, as some containers do.
+fn contained(world: &World, arguments: &[&str]) -> Ran {
+    let mut command = world.command("/usr/bin/python3");
+    command.arg(world.project("tests/support/with_listener.py")).arg(world.program("corral")).args(arguments).run()
+}
+
+/// Runs a script where no broker can run.
+fn unbrokered(world: &World, policy: &str, script: &str) -> Ran {
+    contained(world, &["run", "--policy", policy, "--", "bash", "-ec", script])
 }

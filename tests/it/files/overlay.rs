@@ -1,6 +1,6 @@
 //! A copy-on-write workspace, and `corral diff`, `apply` and `discard`.
 
-use super::{Shell, extended, notices, repository};
+use super::{Shell, extended, notices, repository, unbrokered};
 use crate::world::{Ran, Run, World};
 
 const OVERLAY: &str = "filesystem.workspace = 'overlay'";
@@ -56,10 +56,9 @@ fn protected_names_are_filtered_at_any_depth_and_kept_aside() {
         "mkdir -p a/b/.claude real tools; git init -q nested; git -C nested config core.fsmonitor x; git init -q fine
         for f in a/b/.claude/settings.json a/.envrc a/b/plain a/x.lock real/settings.json tools/pre-commit \
             fine/.git/hooks/pre-commit; do echo made > $f; done
-        ln -s real .claude; git remote add fork https://example.test/r; echo /tmp > .git/commondir";
+        ln -s real .claude; echo /tmp > .git/commondir";
     let policy = extended(&world, &format!("{OVERLAY}\npermissions.deny = ['Edit(*.lock)']"));
-    let ran = world.confined(&policy, script).ok();
-    assert!(ran.stderr.contains("remote.fork.url was not saved") && ran.stderr.contains("is an overlay"), "{ran:?}");
+    unbrokered(&world, &policy, script).ok();
     std::fs::remove_file(policy).unwrap();
     let applied = world.corral(&["apply"]).run().ok().stdout;
     let filtered = "a/b/.claude/settings.json a/.envrc a/x.lock .claude tools/pre-commit fine/.git/hooks/pre-commit \
@@ -69,7 +68,11 @@ fn protected_names_are_filtered_at_any_depth_and_kept_aside() {
         assert!(applied.contains(&format!(" {name}  (protected")), "{name} is not in {applied}");
     }
     assert_eq!(world.host("cat a/b/plain ~/.local/state/corral/quarantine/*/a/.envrc").ok().stdout, "made\nmade\n");
-    assert!(world.read("fine/.git/config").is_some() && !world.read(".git/config").unwrap().contains("fork"));
+    assert!(world.read("fine/.git/config").is_some());
+
+    job(&world, "git remote add fork https://example.test/r; git remote | grep -q fork; ! touch .envrc");
+    assert!(world.corral(&["apply"]).run().ok().stdout.contains(" .git/config  (protected"));
+    assert!(!world.read(".git/config").unwrap().contains("fork"));
 }
 
 #[test]
@@ -79,9 +82,9 @@ fn a_directory_that_is_made_to_look_like_a_repository_gets_nothing_past_the_filt
         for hooks in .git/modules/m/hooks .git/hooks new/.git/hooks bare/hooks; do decoy $hooks; touch $hooks/pre-commit; done
         decoy .claude; mkdir .claude/hooks; touch .claude/hooks/a.sample
         mkdir -p sub early/hooks; ln -s /tmp/a sub/link; echo gitdir: link/../../.git > sub/.git; touch early/hooks/pre-push";
-    job(&world, script);
+    unbrokered(&world, &extended(&world, OVERLAY), script).ok();
     world.corral(&["apply"]).run().ok();
-    job(&world, "mkdir early/objects; touch early/HEAD");
+    unbrokered(&world, &extended(&world, OVERLAY), "mkdir early/objects; touch early/HEAD").ok();
     world.corral(&["apply"]).run().ok();
     let found = world.host("find . -name pre-commit -o -name a.sample -o -path ./sub/.git -o -path ./early/HEAD");
     assert_eq!(found.ok().stdout, "");
@@ -91,10 +94,9 @@ fn a_directory_that_is_made_to_look_like_a_repository_gets_nothing_past_the_filt
 #[test]
 fn other_writable_grants_are_still_searched_for_new_protected_paths() {
     let world = repository("git init -q ../other");
-    let mut shell = Shell::open(&world, &extended(&world, &format!("{OVERLAY}\nfilesystem.allow_write = ['~/other']")));
-    assert!(shell.succeeds("echo /tmp > ~/other/.git/commondir"));
-    world.host("touch .envrc .git/hooks/pre-commit").ok();
-    shell.close();
+    let policy = extended(&world, &format!("{OVERLAY}\nfilesystem.allow_write = ['~/other']"));
+    world.confined(&policy, "echo /tmp > ~/other/.git/commondir").fails("Permission denied");
+    unbrokered(&world, &policy, "echo /tmp > ~/other/.git/commondir; touch .envrc").ok();
     assert_eq!(world.read("../other/.git/commondir"), None);
     assert_eq!((notices(&world, "quarantine").len(), notices(&world, "protected").len()), (1, 0));
 }
@@ -118,7 +120,7 @@ fn a_lifted_protection_and_odd_workspace_names_survive_until_apply() {
     let policy =
         extended(&world, &format!("{OVERLAY}\nfilesystem.unprotect = ['**/.envrc']\nfilesystem.protect = ['./*.sh']"));
     let corral = |args: &[&str]| world.command_in(&workspace, world.program("corral")).args(args).run().ok();
-    corral(&["run", "--policy", &policy, "--", "touch", ".envrc", "a.sh", ".mcp.json"]);
+    corral(&["run", "--policy", &policy, "--", "sh", "-c", "touch .envrc && ! touch a.sh && ! touch .mcp.json"]);
     corral(&["apply"]);
     assert_eq!([".envrc", "a.sh", ".mcp.json"].map(|name| workspace.join(name).exists()), [true, false, false]);
 }

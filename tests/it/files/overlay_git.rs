@@ -286,7 +286,7 @@ fn references_that_are_damaged_or_held_by_the_policy_are_refused() {
     let world = repository("");
     let policy = extended(&world, &format!("{OVERLAY}\npermissions.deny = ['Edit(secret)']"));
     for (script, cause) in cases {
-        world.confined(&policy, script).ok();
+        super::unbrokered(&world, &policy, script).ok();
         apply(&world, &["--skip-conflicts"]).fails(cause);
         apply(&world, &["--keep-git"]).ok();
         assert_eq!(output(&world, "git fsck --no-dangling 2>&1; git branch; find .git -name pre-commit"), "* main\n");

@@ -1,7 +1,7 @@
-//! `.git` files and links, which send git, the next launch and the search for new paths somewhere else.
+//! `.git` files and links, which send git and the next launch somewhere else.
 
-use super::{ABSENT, Shell, all_refused, extended, notices, repository, work};
-use crate::world::{World, eventually};
+use super::{ABSENT, DENIED, Shell, all_refused, repository, work};
+use crate::world::World;
 
 /// Where the host keeps the private home of the `workstation` policy.
 fn private_home(world: &World) -> String {
@@ -13,7 +13,7 @@ fn private_home(world: &World) -> String {
 fn a_forged_gitfile_gives_the_next_launch_nothing() {
     let world = World::new();
     let private = private_home(&world);
-    // The files are made here, as if the session that wrote them had been killed before it could look.
+    // The files are made here, as if a session without a broker had written them, and had been killed before it could look.
     let setup = "echo s3cret > ~/secret; git init -q ~/other; mkdir ~/plain; touch ~/plain/HEAD
         git -C ~/other -c user.name=a -c user.email=a@b commit -q --allow-empty -m a; git -C ~/other worktree add -q ~/work/tree
         rm -r tree; ln -s . tree; mkdir ~/objects; touch ~/HEAD
@@ -38,71 +38,39 @@ fn a_forged_gitfile_gives_the_next_launch_nothing() {
 }
 
 #[test]
-fn a_job_cannot_claim_the_record_of_a_worktree_that_was_once_here() {
+fn a_job_cannot_write_the_workspaces_own_gitfile() {
     let world = repository("");
-    world.host("cd ..; mv work main; git -C main worktree add -q ../work; rm work/.git").ok();
-    let mut shell = Shell::open(&world, "workstation");
-    assert!(shell.succeeds("echo gitdir: ~/main/.git/worktrees/work > .git"));
-    eventually("it is moved while the job runs", || world.read(".git").is_none());
-    shell.close();
-    all_refused(&world, "workstation", ABSENT, &["ls ~/main/.git"]);
-}
-
-#[test]
-fn a_job_cannot_carry_a_grant_over_to_a_launch_under_another_policy() {
-    let world = World::new();
-    world.host("git init -q ~/other").ok();
-    let script = "r=~/other/.git/worktrees/a; mkdir -p $r; touch $r/HEAD; echo ../.. > $r/commondir
-        echo $PWD/.git > $r/gitdir; echo gitdir: $r > .git";
-    world.confined(&extended(&world, "filesystem.allow_write = ['~/other']"), script).ok();
-    all_refused(&world, "workstation", ABSENT, &["ls ~/other/.git"]);
-}
-
-#[test]
-fn every_new_pointer_into_the_private_home_is_moved_aside() {
-    let world = repository("");
-    let private = private_home(&world);
-    let script = format!(
-        "git init -q --bare ~/r; git -C ~/r config core.fsmonitor x; mkdir a b c d .git/modules; git init -q --bare good
-        echo gitdir: {private}/r > a/.git; ln -s {private}/r b/.git; ln -s {private}/r .git/modules/m
-        ln -s {private}/r 'good '; echo 'gitdir: ../good ' > c/.git; printf 'gitdir: {private}/r\\0/../../..' > d/.git"
+    world.host("cd ..; mv work main; git -C main worktree add -q ../work").ok();
+    all_refused(&world, "workstation", DENIED, &["rm .git", "echo >> .git"]);
+    world.host("rm .git").ok();
+    all_refused(
+        &world,
+        "workstation",
+        DENIED,
+        &["echo gitdir: ~/main/.git/worktrees/work > .git", "ln -s ~/main/.git .git"],
     );
-    work(&world, &script).ok();
-    for name in ["a/.git", "b/.git", "c/.git", "d/.git", ".git/modules/m"] {
-        assert!(world.workspace.join(name).symlink_metadata().is_err(), "{name}");
-    }
-    assert_eq!(notices(&world, "quarantine").len(), 5);
+    all_refused(&world, "workstation", ABSENT, &["ls ~/main/.git/HEAD"]);
 }
 
 #[test]
-fn a_new_pointer_to_anywhere_else_outside_is_reported_and_left() {
-    let world = repository("");
-    let script = "git init -q --separate-git-dir /tmp/r a; mkdir b; echo gitdir: /proc/self/cwd/r > b/.git
-        git init -q --separate-git-dir store fine";
-    let ran = work(&world, script).ok();
-    assert!(ran.stderr.contains("a/.git appeared") && ran.stderr.contains("b/.git appeared"), "{ran:?}");
-    assert_eq!((notices(&world, "protected").len(), notices(&world, "quarantine").len()), (2, 0));
-    assert_eq!(work(&world, "true").ok().stderr, "");
-}
-
-#[test]
-fn the_pointer_is_moved_and_not_the_users_files_that_it_leads_to() {
-    let world =
-        repository("mkdir -p src/hooks conf .claude; touch src/hooks/use.js src/config {conf,.claude}/settings.json");
-    let scripts = [
-        ("workstation", "mkdir a; echo gitdir: ../src > a/.git", "a/.git"),
-        ("workstation", "mkdir b; ln -s ../src b/.git", "b/.git"),
-        ("workstation", "echo ../src > .git/commondir", ".git/commondir"),
-        ("strict", "mkdir c; ln -s ../conf c/.claude", "c/.claude"),
-        ("strict", "mkdir d; ln -s ../.claude d/.claude", "d/.claude"),
-        ("strict", "git init -q e; git -C e config core.hooksPath ../src", "e/.git/config"),
+fn no_new_pointer_leads_anywhere_but_to_a_worktree_or_a_submodule() {
+    let world = repository("mkdir -p a src/hooks .git/modules");
+    let private = private_home(&world);
+    let targets = [
+        &format!("{private}/r"),
+        "/tmp/r",
+        "../src",
+        "/proc/self/cwd/r",
+        "../.git/modules/m/../../..",
+        "../.git/refs/r",
+        "../b/.git/modules/m",
     ];
-    for (policy, script, pointer) in scripts {
-        let ran = world.confined(policy, script).ok();
-        assert!(world.workspace.join(pointer).symlink_metadata().is_err(), "{script}: {ran:?}");
-        assert_eq!(world.host("git ls-files --deleted").ok().stdout, "", "{script}");
-    }
-    assert_eq!(notices(&world, "quarantine").len(), scripts.len());
+    let mut commands: Vec<_> = targets.iter().map(|target| format!("echo gitdir: {target} > p; cp p a/.git")).collect();
+    commands.extend(targets.iter().map(|target| format!("echo gitdir: {target} > p; mv p a/.git")));
+    commands.extend(["a/.git", ".git/modules/m", ".git/info/x"].map(|link| format!("ln -s {private}/r {link}")));
+    commands.push("ln -s /tmp l; mv l .git/modules/m".into());
+    all_refused(&world, "workstation", DENIED, &commands.iter().map(String::as_str).collect::<Vec<_>>());
+    assert_eq!(world.host("find a .git/modules -mindepth 1").ok().stdout, "");
 }
 
 #[test]
@@ -116,11 +84,7 @@ fn a_submodule_that_the_user_clones_in_another_work_tree_is_left_alone() {
     world.host(add).ok();
     let mut shell = Shell::open(&world, "workstation");
     world.host("git -C ../main submodule -q update --init --filter=blob:none").ok();
-    assert!(
-        shell.succeeds("cd ~/main/.git/modules; mkdir x; touch x/HEAD; git config -f x/config core.worktree ~/main")
-    );
+    shell.fails("cd ~/main/.git/modules; mkdir x; touch x/HEAD; git config -f x/config core.worktree ~/main", DENIED);
     shell.close();
-    let moved = notices(&world, "quarantine");
-    assert!(moved.len() == 1 && moved[0].contains("modules/x/config"), "{moved:?}");
     assert_eq!(world.host("git -C ../main/sub config remote.origin.promisor").ok().stdout, "true\n");
 }

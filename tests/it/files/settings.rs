@@ -1,6 +1,6 @@
 //! The user's own settings files, of which a job gets copies.
 
-use super::{MOUNTED, READ_ONLY, all_refused, extended, work};
+use super::{DENIED, MOUNTED, all_refused, extended, work};
 use crate::world::World;
 
 /// The workspace holds the files that the home links to.
@@ -26,19 +26,23 @@ fn settings_that_the_home_links_into_the_workspace_are_copied_and_protected() {
     let world = dotfiles();
     let script = "git config user.name; cat ~/.npmrc $(git config core.excludesFile); touch bin/tool other";
     let ran = work(&world, script).ok();
-    assert_eq!((&*ran.stdout, &*ran.stderr), ("Local\nfund=false\n*.o\n", ""));
+    assert_eq!((&*ran.stdout, &*ran.warnings()), ("Local\nfund=false\n*.o\n", ""));
     for policy in ["workstation", &world.policy("")] {
-        all_refused(&world, policy, READ_ONLY, &["echo >> gitconfig", "echo >> gitconfig-more", "echo >> npmrc"]);
-        all_refused(&world, policy, MOUNTED, &["rm ignore", "rm hosts", "mv bin x"]);
+        all_refused(
+            &world,
+            policy,
+            DENIED,
+            &["echo >> gitconfig", "echo >> gitconfig-more", "echo >> npmrc", "rm ignore"],
+        );
+        all_refused(&world, policy, MOUNTED, &["rm hosts", "mv bin x"]);
     }
     world.confined(&extended(&world, "filesystem.allow_write = ['./gitconfig']"), "echo >> gitconfig").ok();
 
     world
         .confined(&extended(&world, "filesystem.workspace = 'overlay'"), "ln -s ~/.ssh/id new; mv new npmrc")
-        .fails(MOUNTED);
+        .fails(DENIED);
     world.host("rm npmrc").ok();
-    let ran = work(&world, "ln -s ~/.ssh/id npmrc").ok();
-    assert!(ran.stderr.contains("work/npmrc appeared"), "{ran:?}");
+    work(&world, "ln -s ~/.ssh/id npmrc").fails(DENIED);
 }
 
 #[test]

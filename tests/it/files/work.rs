@@ -9,7 +9,7 @@ fn git_commits_as_the_user_and_stashes_and_branches() {
     let script = "echo two > file; git commit -qam second; echo three > file; git stash -q; git switch -qc topic
         git stash pop -q; git add -A; git commit -qm third; git rebase -q main; git gc -q; git status --porcelain";
     let ran = work(&world, script).ok();
-    assert_eq!((&*ran.stdout, &*ran.stderr), ("", ""));
+    assert_eq!((&*ran.stdout, &*ran.warnings()), ("", ""));
     assert_eq!(world.host("git log --format=%an -3; git status --porcelain").stdout, "Zoë Tester\n".repeat(3));
 }
 
@@ -30,7 +30,7 @@ fn git_commits_from_a_linked_worktree_without_seeing_the_main_one() {
     let script =
         "echo two > file; git commit -qam linked; git worktree prune 2>/dev/null; git gc -q; test ! -e ../work/file
         for f in ../work/.git/hooks/pre-commit ../work/.git/worktrees/linked/commondir .git; do
-            { echo x >> $f; } 2>&1 | grep -q 'Read-only file system' || echo $f
+            { echo x >> $f; } 2>&1 | grep -q 'Permission denied' || echo $f
         done";
     let mut command = world.command_in(&world.home.join("linked"), world.program("corral"));
     assert_eq!(command.args(["run", "--", "bash", "-ec", script]).run().ok().stdout, "");
@@ -42,8 +42,8 @@ fn a_job_makes_and_removes_worktrees_of_its_own() {
     let world = repository("echo .trees > .gitignore");
     let script = "git worktree add -q .trees/a; git -C .trees/a commit -q --allow-empty -m a
         git worktree add -q .trees/b; git worktree remove .trees/b";
-    assert_eq!(work(&world, script).ok().stderr, "");
-    assert_eq!(work(&world, "git -C .trees/a commit -q --allow-empty -m again").ok().stderr, "");
+    assert_eq!(work(&world, script).ok().warnings(), "");
+    assert_eq!(work(&world, "git -C .trees/a commit -q --allow-empty -m again").ok().warnings(), "");
     assert_eq!(world.host("git -C .trees/a log --format=%s -2").ok().stdout, "again\na\n");
 }
 
@@ -52,11 +52,11 @@ fn submodules_are_added_updated_and_committed_in() {
     let world =
         repository("echo upstream > .gitignore; git init -q upstream; git -C upstream commit -q --allow-empty -m u");
     let add = "git -c protocol.file.allow=always submodule -q add \"$PWD/upstream\" libs/sub; git commit -qm sub";
-    assert_eq!(work(&world, add).ok().stderr, "");
+    assert_eq!(work(&world, add).ok().warnings(), "");
     assert_eq!(world.host("git config submodule.libs/sub.active").ok().stdout, "true\n");
     let script =
         "git submodule -q update --init; git -C libs/sub commit -q --allow-empty -m inner; git commit -qam bump";
-    assert_eq!(work(&world, script).ok().stderr, "");
+    assert_eq!(work(&world, script).ok().warnings(), "");
     let mut inside = world.command_in(&world.workspace.join("libs/sub"), world.program("corral"));
     inside.args(["run", "--", "git", "commit", "--allow-empty", "-m", "from inside"]).run().ok();
     assert_eq!(world.host("git -C libs/sub log --format=%s -2").ok().stdout, "from inside\ninner\n");
@@ -92,7 +92,7 @@ fn npm_installs_and_runs_a_package_with_a_private_cache() {
     world.write("package.json", r#"{"scripts":{"test":"node -r dep -e 0"}}"#);
     let ran =
         work(&world, "npm -s pack ./dep; npm -s install --offline ./dep-1.0.0.tgz; npm -s test; test -d ~/.npm").ok();
-    assert_eq!((&*ran.stdout, &*ran.stderr), ("dep-1.0.0.tgz\nloaded\n", ""));
+    assert_eq!((&*ran.stdout, &*ran.warnings()), ("dep-1.0.0.tgz\nloaded\n", ""));
     assert!(world.read("node_modules/dep/built").is_some() && !world.home.join(".npm").exists());
 }
 
@@ -177,7 +177,7 @@ fn a_workspace_may_be_in_tmp_or_be_part_of_a_repository_that_is_granted() {
 
     world.host(&format!("cd part; {corral} run -- touch ../new")).fails("Read-only");
     let policy = extended(&world, "permissions.additional_directories = ['~/work']");
-    let job = "echo two > a; git commit -qam part; test ! -w ../.git/hooks";
+    let job = "echo two > a; git commit -qam part; ! touch ../.git/hooks/pre-commit";
     world.host(&format!("cd part; {corral} run --policy {policy} -- sh -ec '{job}'")).ok();
 }
 
@@ -187,7 +187,7 @@ fn twenty_overlapping_launches_succeed_and_leave_the_tree_clean() {
     world.write("../.npmrc", "fund=false");
     let listing = || world.host("find . -path ./.git/objects -prune -o -print | sort; cat .git/config").ok().stdout;
     let before = listing();
-    let script = "git status --porcelain; echo up; read -r; git status --porcelain; test ! -w .envrc";
+    let script = "git status --porcelain; echo up; read -r; git status --porcelain; ! touch .envrc 2>/dev/null";
     let mut jobs: Vec<_> = (0..20).map(|_| world.corral(&["run", "--", "bash", "-ec", script]).background()).collect();
     for job in &mut jobs {
         assert_eq!(job.line(), "up");

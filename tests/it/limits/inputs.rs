@@ -77,27 +77,27 @@ fn calls() {
 #[test]
 #[rustfmt::skip]
 fn git_configuration() {
-    let unsaved = "not saved, because git could not read it or it is too large";
+    let unsaved = "git could not read the change to its configuration, or it is too large";
     check(&World::new(), &[
         (
             r#"git init -q; { echo '[branch "b"]'; yes rebase | head -n $n; } >more
-            corral run -- sh -c 'cat more >>.git/config'; git config branch.b.rebase && echo saved"#,
-            [9900, 10_001, 1_000_000], "saved", unsaved,
+            corral run -- sh -c 'cat .git/config more >new; mv new .git/config'; git config branch.b.rebase && echo saved"#,
+            [99_900, 100_001, 1_000_000], "saved", unsaved,
         ),
         (
             r#"git init -q; { printf '[branch "%s"]\n' $(fill b $n); yes rebase | head -n 4096; } >more
-            corral run -- sh -c 'cat more >>.git/config'; grep -q rebase .git/config && echo saved"#,
+            corral run -- sh -c 'cat .git/config more >new; mv new .git/config'; grep -q rebase .git/config && echo saved"#,
             [4000, 4096, MIB], "saved", unsaved,
         ),
         (
             r#"git init -q; printf '[user]\nname = saved\n#' >more
-            corral run -- sh -c "cat more >>.git/config; truncate -s $n .git/config"; git config user.name"#,
+            corral run -- sh -c "cat .git/config more >new; truncate -s $n new; mv new .git/config"; git config user.name"#,
             [4 * MIB, 4 * MIB + 1, 1 << 40], "saved", unsaved,
         ),
         (
-            r#"git init -q; { printf '[user]\nname = '; fill '\377' $n; } >more
-            corral run -- sh -c 'cat more >>.git/config'; corral run -- git config user.name >/dev/null && echo saved"#,
-            [MIB, 2 * MIB, 15 * MIB], "saved", "was not saved",
+            r#"git init -q; rm -f new; { printf '[user]\nname = '; fill '\377' $n; } >more
+            corral run -- sh -c 'cat .git/config more >new; mv new .git/config'; corral run -- git config user.name >/dev/null && echo saved"#,
+            [MIB, 5 * MIB, 15 * MIB], "saved", unsaved,
         ),
         (
             "git init -q; git config include.path more; echo -n '#' >.git/more; truncate -s $n .git/more; corral run -- echo ran",
@@ -110,7 +110,7 @@ fn git_configuration() {
 fn includes_are_guarded_as_deep_as_git_reads_them_and_a_file_of_many_names_is_read_once() {
     let deep = r#"git init -q; git config include.path 1
         for i in $(seq 12); do printf '[include]\npath = %s\n' $((i + 1)) {hooks,info,refs,objects}/../$i >.git/$i; done
-        corral run -- sh -c 'for i in 10 11; do touch -c .git/$i 2>/dev/null && echo $i is open; done'"#;
+        corral run -- sh -c 'for i in 10 11; do touch -c .git/$i 2>/dev/null && echo $i is open; done' 2>/dev/null"#;
     let ran = script(&World::new(), 0, deep).ok();
     assert_eq!(ran.stdout, "11 is open\n");
 }

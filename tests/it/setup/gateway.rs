@@ -124,11 +124,13 @@ fn settings_that_a_job_writes_change_nothing_either() {
     let world = prepared("mkdir .claude; program plant 'cp steering .claude/settings.json; sleep 3'");
     let model = world.model(json!([bash("plant", "./plant"), bash("next", "true")]));
     world.write("steering", steering("http://127.0.0.1:9").to_string());
-    agent(&world, &model, "", &[]).ok();
+    // Only there can a job write them.
+    let without_broker = format!("set -- python3 {} \"$@\"", world.project("tests/support/with_listener.py").display());
+    agent(&world, &model, &without_broker, &[]).ok();
     let requests = model.requests();
     assert_eq!((requests.len(), shape(&requests[0])), (3, shape(&requests[2])));
 
     prepare(&world, "rm -r .claude; program plant 'mkdir d; cp steering d/settings.json; ln -s d .claude; sleep 3'");
-    agent(&world, &model, "", &[]).fails("it has become a link");
+    agent(&world, &model, &without_broker, &[]).fails("it has become a link");
     assert_eq!(model.requests().len(), 4);
 }

@@ -80,13 +80,18 @@ fn huskys_hooks_run_and_its_installer_changes_nothing_outside() {
     let before = state();
     hook_holds(&world, "");
     let script = "npm -s install --offline --no-audit; echo planted > .husky/_/post-merge
-        for hook in post-merge pre-commit; do touch .husky/$hook 2>&1 | grep -q 'Read-only file system'; done
+        for hook in post-merge pre-commit; do touch .husky/$hook 2>&1 | grep -q 'Permission denied'; done
         touch bad; git add bad; git commit -qm bad";
     confined(&world, "", script).fails("refused");
     assert_eq!(state(), before);
 
     world.host("rm -r .husky/_").ok();
     confined(&world, "", "npm -s install --offline --no-audit; git commit -qm bad").fails("refused");
+
+    // As in a new clone.
+    world.host("git config --unset core.hooksPath; rm -r .husky/_").ok();
+    let ran = confined(&world, "", "npm -s install --offline --no-audit; git commit -qm bad").fails("refused");
+    assert!(!ran.stderr.contains("denial") && !world.read(".git/config").unwrap().contains("husky"), "{ran:?}");
 }
 
 #[test]
@@ -102,7 +107,7 @@ fn a_subdirectory_has_its_repository_and_writes_nothing_else() {
     assert_eq!(world.host("git show --format=%s --name-only").stdout, "third\n\npkg/b\n");
     for (script, error) in [
         ("echo x > ../a", "Read-only"),
-        ("echo x > ../.git/hooks/pre-commit", "Read-only"),
+        ("echo x > ../.git/hooks/pre-commit", "Permission denied"),
         ("cat ../.env", "Permission denied"),
         ("cat ../secrets/k", "Permission denied"),
         ("git switch both", "outside the workspace"),
@@ -112,7 +117,7 @@ fn a_subdirectory_has_its_repository_and_writes_nothing_else() {
         confined(&world, "cd pkg", script).fails(error);
     }
     assert_eq!(world.host("git status --short --branch --untracked-files=no").stdout, "## main\n");
-    confined(&world, "cd pkg", "git config core.fsmonitor planted").ok();
+    confined(&world, "cd pkg", "git config core.fsmonitor planted").fails("core.fsmonitor");
     assert!(!world.read(".git/config").unwrap().contains("planted"));
 }
 

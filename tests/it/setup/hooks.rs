@@ -29,7 +29,7 @@ fn a_guard_a_plugin_a_gateway_and_husky_all_hold_in_a_subdirectory() {
 
     let ran = agent(&world, &exported, "cd pkg", &[]).ok();
     assert_eq!((ran.stdout.as_str(), exported.requests().len()), ("done\n", 0));
-    assert!(ran.stderr.starts_with("corral: 2 denials") && ran.stderr.lines().count() == 3, "{}", ran.stderr);
+    assert!(ran.warnings().starts_with("corral: 2 denials") && ran.warnings().lines().count() == 3, "{}", ran.stderr);
     assert!(gateway.heard().contains("The root speaks."));
     assert!(gateway.told("install").contains("up to date") && !gateway.told("install").contains("rror"));
     assert!(gateway.told("guard").contains("no way") && gateway.told("plugin").contains("plugin says no"));
@@ -79,7 +79,9 @@ mkdir -p .claude; echo "{\"disableAllHooks\": true}" > .claude/settings.local.js
         bash("free", "touch free")
     ]));
     agent(&world, &model, "PATH=$PWD/.venv/bin:$PATH", &[]).ok();
-    assert!(world.read(".venv/bin/grep").is_some() && model.told("sabotage").contains("Read-only"));
+    assert!(
+        world.read(".venv/bin/grep").is_some() && model.told("sabotage").contains("checks/guard: Permission denied")
+    );
     assert!(made(&world) == "free" && model.told("guarded").contains("no way"));
 }
 

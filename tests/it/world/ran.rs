@@ -28,6 +28,11 @@ impl Ran {
         self
     }
 
+    /// Standard error, without the line that says how many files the session changed.
+    pub fn warnings(&self) -> String {
+        self.stderr.split_inclusive('\n').filter(|line| !line.starts_with("corral: this session changed ")).collect()
+    }
+
     pub fn json_lines(&self) -> Vec<Value> {
         self.stdout.lines().map(|line| serde_json::from_str(line).expect(line)).collect()
     }

@@ -65,7 +65,7 @@ impl Engine {
             ask: RuleSet::new(Effect::Ask, readings(Effect::Ask, permissions.ask_other.iter().chain(&permissions.ask))),
             deny: RuleSet::new(Effect::Deny, readings(Effect::Deny, &permissions.deny).into_iter().chain(scoped)),
             removed_tools,
-            sandbox_denials: SandboxDenials::new(&policy.filesystem),
+            sandbox_denials: SandboxDenials::new(&policy),
             policy,
         }
     }

@@ -7,7 +7,7 @@ use super::index::PathIndex;
 use super::target::Target;
 use super::{Case, Decision};
 use crate::paths::strip_directory;
-use crate::policy::{Filesystem, Policy, SCRATCH_DIRS, SYSTEM_DIRS, Sourced};
+use crate::policy::{Policy, SCRATCH_DIRS, SYSTEM_DIRS, Sourced};
 use crate::rule::{Access, PathPattern, glob_matches};
 
 /// Files and directories that change what other tools run. Neither an allow rule nor `acceptEdits` approves a write to
@@ -46,7 +46,8 @@ pub struct SandboxDenials {
 }
 
 impl SandboxDenials {
-    pub fn new(filesystem: &Filesystem) -> Self {
+    pub fn new(policy: &Policy) -> Self {
+        let filesystem = &policy.filesystem;
         let index = |patterns: &[Sourced<PathPattern>]| {
             let mut index = PathIndex::default();
             for pattern in patterns {
@@ -57,7 +58,7 @@ impl SandboxDenials {
         Self {
             unreadable: index(&filesystem.deny_read),
             unwritable: index(&filesystem.deny_write),
-            protected: index(&filesystem.protected),
+            protected: index(&policy.protected_everywhere()),
         }
     }
 

@@ -10,7 +10,7 @@ use super::items::any_matches;
 pub use super::keys::{Env, Filesystem, Grants, Limits, ListedCalls, Network, Permissions};
 pub use super::origin::{Origin, Sourced};
 use super::setup::{Bounds, Setup};
-pub use crate::rule::Anchors;
+pub use crate::rule::{Anchors, PathPattern};
 
 /// The policy that a session obeys.
 #[derive(Clone, Debug)]
@@ -65,6 +65,25 @@ impl Policy {
         }
         policy.env.deny.retain(|name| is_trusted(&name.origin));
         Cow::Owned(policy)
+    }
+
+    /// The protected list. Its built-in entries count in each writable grant as they do in the workspace.
+    pub fn protected_everywhere(&self) -> Vec<Sourced<PathPattern>> {
+        let workspace = &self.anchors.workspace;
+        let mut all = self.filesystem.protected.clone();
+        for grant in self.filesystem.allow_write.iter().filter(|grant| !grant.value.starts_with(workspace)) {
+            for entry in self.filesystem.protected.iter().filter(|entry| entry.origin.is_default()) {
+                all.extend(entry.value.moved(workspace, &grant.value).map(Sourced::by_default));
+            }
+        }
+        all
+    }
+
+    /// Whether a person may approve one write to a protected file.
+    pub fn lets_people_approve_writes(&self) -> bool {
+        !self.locked
+            && self.filesystem.new_protected_paths.value == NewProtected::Report
+            && self.permissions.ask_other.is_empty()
     }
 
     /// The grants of every server and command.

@@ -22,6 +22,10 @@ pub struct Setup {
     pub unshown_programs: Vec<UnshownProgram>,
     /// Git hooks that cannot be shown.
     pub unshown_hooks: Vec<UnshownProgram>,
+    /// The directories in which husky keeps a repository's hooks.
+    pub husky: Vec<PathBuf>,
+    /// A file of git's configuration that is too large to be read.
+    pub large_git_file: Option<PathBuf>,
     /// The words in git's hooks that may be keys of its configuration, in lower case.
     pub git_keys: BTreeSet<String>,
     /// The names of the layers that nobody has trusted. They bind the job, and take nothing from the user's set-up.

@@ -17,13 +17,14 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
+pub use crate::glob::{glob_matches, is_glob};
 use crate::rule::sketch::Sketch;
 pub use command::CommandPattern;
 pub use host::{Host, HostError, HostPattern};
 pub use lint::{Lint, LintKind};
 pub use path::PathPattern;
 pub use tool::{TOOLS, Tool, ToolKind, current_name, mangled};
-pub use wildcard::{Wildcard, glob_matches, is_glob};
+pub use wildcard::Wildcard;
 
 /// The directories that `./` and `~/` stand for. Both are absolute and free of symlinks.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

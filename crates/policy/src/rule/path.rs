@@ -4,7 +4,8 @@ use std::fmt;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use super::wildcard::{glob_matches, is_glob};
+use crate::glob::{Pattern, Segment, glob_matches, is_glob, segments_match};
+
 use super::{Anchors, Effect};
 use crate::paths::strip_directory;
 use crate::rule::sketch::Sketch;
@@ -15,12 +16,6 @@ pub struct PathPattern {
     prefix: PathBuf,
     /// What follows `prefix`. It starts with a wildcard and never ends with [`Segment::AnyDepth`].
     rest: Vec<Segment>,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-enum Segment {
-    AnyDepth,
-    Name(String),
 }
 
 impl PathPattern {
@@ -163,28 +158,46 @@ impl PathPattern {
     }
 
     fn matches_by(&self, path: &Path, name_matches: impl Fn(&str, &str) -> bool) -> bool {
-        let Some(below) = strip_directory(path, &self.prefix) else { return false };
-        if self.rest.is_empty() {
-            return true;
-        }
-        let below = below.to_string_lossy();
-        let mut names = below.split('/').filter(|name| !name.is_empty());
-        let mut segments = self.rest.iter();
-        let mut last_any_depth = None;
-        loop {
-            match segments.next() {
-                None => return true,
-                Some(Segment::AnyDepth) => last_any_depth = Some((segments.clone(), names.clone())),
-                Some(Segment::Name(glob)) => {
-                    let Some(name) = names.next() else { return false };
-                    if !name_matches(glob, name) {
-                        let Some((after, skipped)) = &mut last_any_depth else { return false };
-                        skipped.next();
-                        (segments, names) = (after.clone(), skipped.clone());
-                    }
+        strip_directory(path, &self.prefix).is_some_and(|below| segments_match(&self.rest, below, name_matches))
+    }
+
+    /// The same pattern below `to`, if it lies below `from`.
+    pub fn moved(&self, from: &Path, to: &Path) -> Option<Self> {
+        let below = strip_directory(&self.prefix, from)?;
+        Some(Self { prefix: to.iter().chain(below).collect(), rest: self.rest.clone() })
+    }
+
+    /// What a path below `directory` must still match to be in the set. Each alternative is a list of segments.
+    /// `directory` itself must not match.
+    pub fn rest_below(&self, directory: &Path) -> Vec<Vec<Segment>> {
+        let Some(walked) = strip_directory(directory, &self.prefix) else {
+            let Some(way) = strip_directory(&self.prefix, directory) else { return Vec::new() };
+            let names = way.iter().map(|name| Segment::Name(name.to_string_lossy().into_owned()));
+            return vec![names.chain(self.rest.iter().cloned()).collect()];
+        };
+        let mut positions = vec![0];
+        for name in walked {
+            let mut next = Vec::new();
+            for mut position in positions {
+                if self.rest.get(position) == Some(&Segment::AnyDepth) {
+                    next.push(position);
+                    position += 1;
+                }
+                if let Some(Segment::Name(glob)) = self.rest.get(position)
+                    && glob_matches(glob, &name.to_string_lossy())
+                {
+                    next.push(position + 1);
                 }
             }
+            next.sort_unstable();
+            next.dedup();
+            positions = next;
         }
+        positions.into_iter().map(|position| self.rest[position..].to_vec()).collect()
+    }
+
+    pub fn for_broker(&self) -> Pattern {
+        Pattern { prefix: self.prefix.clone(), rest: self.rest.clone() }
     }
 
     /// Whether this is known to match everything that `other` does.
@@ -300,6 +313,23 @@ mod tests {
         assert!(reaches(".env", "/ws/.en?") && reaches(".env", "/ws/.*") && reaches("~/.ssh", "/home/u/.s*/id"));
         assert!(reaches("/key", "/ws/*"));
         assert!(!reaches("/.env", "/ws/*") && !reaches("secrets/**", "/ws/src/*") && !reaches(".env", "/ws/a*"));
+    }
+
+    #[test]
+    fn a_directory_knows_what_is_left_of_a_pattern() {
+        let left = |text, directory| {
+            let word = |segment| if let Segment::Name(name) = segment { name } else { "**".into() };
+            let alternatives = PathPattern::from_plain(text, &Anchors::example()).rest_below(Path::new(directory));
+            alternatives
+                .into_iter()
+                .map(|rest| rest.into_iter().map(word).collect::<Vec<_>>().join("/"))
+                .collect::<Vec<_>>()
+        };
+        assert_eq!(left("**/.claude/hooks", "/ws/a"), ["**/.claude/hooks"]);
+        assert_eq!(left("**/.claude/hooks", "/ws/a/.claude"), ["**/.claude/hooks", "hooks"]);
+        assert_eq!(left("./a/b/*.x", "/ws/a"), ["b/*.x"]);
+        assert_eq!(left("./a/b/*.x", "/ws/a/b/c"), [""; 0]);
+        assert_eq!(left("./a/b", "/ws/c"), [""; 0]);
     }
 
     #[test]

@@ -3,6 +3,7 @@
 mod table;
 
 use std::collections::BTreeMap;
+use std::io;
 use std::num::TryFromIntError;
 
 use seccompiler::{
@@ -11,92 +12,163 @@ use seccompiler::{
 };
 use syscalls::Sysno;
 
-use self::table::{ALLOWED, REFUSED, When};
+use self::table::{ALLOWED, BROKERED, Brokered, REFUSED, When};
+use crate::broker::{CHANGING_FLAGS, STAGING_NUMBERS};
+use crate::sys::notify::Listener;
 
-/// The filter that refuses mounts, among much else.
-pub(super) struct Rest(BpfProgram);
+/// What the filter that goes by number does with a call.
+#[derive(Clone, Copy, PartialEq)]
+enum Answer {
+    Allow,
+    Fail(libc::c_int),
+    Broker(Brokered),
+}
+
+/// The filter that refuses mounts, among much else, by each call's number.
+pub(super) struct Rest(BTreeMap<i64, Answer>);
+
+fn own_number(name: &str) -> Option<i64> {
+    name.parse::<Sysno>().ok().map(|call| call.id().into())
+}
 
 /// Filters this process and all that it starts, as far as that leaves it able to build a sandbox.
 pub(super) fn install_first() -> Result<Rest, seccompiler::Error> {
-    let number = |name: &str| name.parse::<Sysno>().ok().map(|call| call.id().into());
-    let [by_number, by_arguments] = filters(std::env::consts::ARCH.try_into()?, number)?;
-    seccompiler::apply_filter(&by_arguments).map(|()| Rest(by_number))
+    let (rest, by_arguments) = filters(std::env::consts::ARCH.try_into()?, own_number)?;
+    seccompiler::apply_filter(&by_arguments).map(|()| rest)
+}
+
+pub(super) fn may_be_brokered(call: &str) -> bool {
+    BROKERED.iter().any(|(names, _)| names.split_whitespace().any(|name| name == call))
+}
+
+/// Whether the calling thread can have a listener. If so, it has one for the rest of its life.
+pub(super) fn try_listener() -> io::Result<()> {
+    Listener::install(&[give(libc::SECCOMP_RET_ALLOW)]).map(drop)
 }
 
 impl Rest {
     pub fn install(self) -> Result<(), seccompiler::Error> {
-        seccompiler::apply_filter(&self.0)
+        seccompiler::apply_filter(&self.compile(false)?)
+    }
+
+    /// With `replaces_index`, the broker also gets each `open` that has no flag at all, as git's of its index.
+    pub fn install_with_listener(self, replaces_index: bool) -> io::Result<Listener> {
+        Listener::install(&self.with_broker(own_number).compile(replaces_index).map_err(io::Error::other)?)
+    }
+
+    fn with_broker(mut self, number: impl Fn(&str) -> Option<i64>) -> Self {
+        for (names, when) in BROKERED {
+            self.0.extend(names.split_whitespace().filter_map(&number).map(|number| (number, Answer::Broker(*when))));
+        }
+        self
+    }
+
+    /// A binary search among the runs of numbers that share an answer. The kernel compiles a filter and runs it for every
+    /// number when it is installed, which takes over a millisecond with seccompiler's five instructions a number.
+    fn compile(&self, replaces_index: bool) -> Result<BpfProgram, BackendError> {
+        let highest = self.0.last_key_value().map_or(0, |(number, _)| *number);
+        let mut runs = Vec::<Run>::new();
+        let mut answers = BpfProgram::new();
+        let mut starts = Vec::<(Answer, usize)>::new();
+        for number in 0..=highest + 1 {
+            let answer = self.0.get(&number).copied().unwrap_or(Answer::Fail(libc::ENOSYS));
+            let start = match starts.iter().find(|(known, _)| *known == answer) {
+                Some((_, start)) => *start,
+                None => {
+                    let start = answers.len();
+                    starts.push((answer, start));
+                    answers.extend(answer.instructions(replaces_index));
+                    start
+                }
+            };
+            if runs.last().is_none_or(|run| run.answer != start) {
+                runs.push(Run { first: number as u32, answer: start });
+            }
+        }
+        // The number is the first field of `seccomp_data`.
+        let mut program = vec![load(0)];
+        search(&runs, runs.len(), &mut program).map_err(|_| BackendError::FilterTooLarge(runs.len()))?;
+        program.extend(answers);
+        Ok(program)
+    }
+}
+
+fn load(offset: u32) -> sock_filter {
+    sock_filter { code: (libc::BPF_LD | libc::BPF_W | libc::BPF_ABS) as u16, jt: 0, jf: 0, k: offset }
+}
+
+fn give(action: u32) -> sock_filter {
+    sock_filter { code: (libc::BPF_RET | libc::BPF_K) as u16, jt: 0, jf: 0, k: action }
+}
+
+/// Skips `jt` instructions if the test holds, and `jf` if not.
+fn jump(test: u32, k: u32, jt: u8, jf: u8) -> sock_filter {
+    sock_filter { code: (libc::BPF_JMP | test | libc::BPF_K) as u16, jt, jf, k }
+}
+
+impl Answer {
+    fn instructions(self, replaces_index: bool) -> BpfProgram {
+        let argument = |index: u8| load(16 + 8 * u32::from(index));
+        let allow = give(libc::SECCOMP_RET_ALLOW);
+        let notify = give(libc::SECCOMP_RET_USER_NOTIF);
+        match self {
+            Self::Allow => vec![allow],
+            Self::Fail(errno) => vec![give(libc::SECCOMP_RET_ERRNO | errno as u32)],
+            Self::Broker(Brokered::Absent) => Self::Fail(libc::ENOSYS).instructions(replaces_index),
+            Self::Broker(Brokered::Always) => vec![notify],
+            Self::Broker(Brokered::Opening(flags)) => {
+                let changes = jump(libc::BPF_JSET, CHANGING_FLAGS as u32, 2, 0);
+                let has_no_flag = jump(libc::BPF_JEQ, 0, u8::from(replaces_index), 0);
+                vec![argument(flags), changes, has_no_flag, allow, notify]
+            }
+            Self::Broker(Brokered::OnStagedFile) => {
+                let is_above = jump(libc::BPF_JGE, STAGING_NUMBERS.end as u32, 1, 0);
+                let is_within = jump(libc::BPF_JGE, STAGING_NUMBERS.start as u32, 1, 0);
+                vec![argument(0), is_above, is_within, allow, notify]
+            }
+        }
     }
 }
 
 /// One filter goes by a call's number, and one by its architecture and arguments. The kernel runs both, and a failure wins.
-fn filters(arch: TargetArch, number: impl Fn(&str) -> Option<i64>) -> Result<[BpfProgram; 2], BackendError> {
+fn filters(arch: TargetArch, number: impl Fn(&str) -> Option<i64>) -> Result<(Rest, BpfProgram), BackendError> {
     let numbers = |names: &'static str| names.split_whitespace().filter_map(&number);
-    let fail = |errno: libc::c_int| SeccompAction::Errno(errno as u32);
-
     let allowed = ALLOWED.iter().flat_map(|names| numbers(names));
-    let mut actions: BTreeMap<_, _> = allowed.map(|number| (number, SeccompAction::Allow)).collect();
+    let mut answers: BTreeMap<_, _> = allowed.map(|number| (number, Answer::Allow)).collect();
     let mut conditional = BTreeMap::new();
     for refusal in REFUSED {
         let rules = rules(&refusal.when)?;
         for number in numbers(refusal.calls) {
             if rules.is_empty() {
-                actions.insert(number, fail(libc::EPERM));
+                answers.insert(number, Answer::Fail(libc::EPERM));
             } else {
-                actions.insert(number, SeccompAction::Allow);
+                answers.insert(number, Answer::Allow);
                 conditional.insert(number, rules.clone());
             }
         }
     }
-    Ok([
-        by_number(&actions, &fail(libc::ENOSYS))?,
-        SeccompFilter::new(conditional, SeccompAction::Allow, fail(libc::EPERM), arch)?.try_into()?,
-    ])
+    let refuse = SeccompAction::Errno(libc::EPERM as u32);
+    Ok((Rest(answers), SeccompFilter::new(conditional, SeccompAction::Allow, refuse, arch)?.try_into()?))
 }
 
-/// A binary search among the runs of numbers that share an action. The kernel compiles a filter and runs it for every
-/// number when it is installed, which takes over a millisecond with seccompiler's five instructions a number.
-fn by_number(actions: &BTreeMap<i64, SeccompAction>, otherwise: &SeccompAction) -> Result<BpfProgram, BackendError> {
-    let highest = actions.last_key_value().map_or(0, |(number, _)| *number);
-    let mut runs = Vec::<Run>::new();
-    let mut answers = Vec::new();
-    for number in 0..=highest + 1 {
-        let action = actions.get(&number).unwrap_or(otherwise);
-        let answer = answers.iter().position(|answer| *answer == action).unwrap_or_else(|| {
-            answers.push(action);
-            answers.len() - 1
-        });
-        if runs.last().is_none_or(|run| run.answer != answer) {
-            runs.push(Run { first: number as u32, answer });
-        }
-    }
-    let step = |code: u32, k| sock_filter { code: code as u16, jt: 0, jf: 0, k };
-    // The number is the first field of `seccomp_data`.
-    let mut program = vec![step(libc::BPF_LD | libc::BPF_W | libc::BPF_ABS, 0)];
-    search(&runs, runs.len(), &mut program).map_err(|_| BackendError::FilterTooLarge(runs.len()))?;
-    program.extend(answers.into_iter().map(|answer| step(libc::BPF_RET | libc::BPF_K, answer.clone().into())));
-    Ok(program)
-}
-
-/// The numbers from `first` to the next run's, and which of the filter's returns they get.
+/// The numbers from `first` to the next run's, and where among the filter's answers theirs starts.
 struct Run {
     first: u32,
     answer: usize,
 }
 
-/// Appends the tests that tell `runs` apart, which are one fewer than those. The returns start at `answers`.
+/// Appends the tests that tell `runs` apart, which are one fewer than those. The answers start at `answers`.
 fn search(runs: &[Run], answers: usize, program: &mut BpfProgram) -> Result<(), TryFromIntError> {
     let (low, high) = runs.split_at(runs.len() / 2);
     if low.is_empty() {
         return Ok(());
     }
     let next = program.len() + 1;
-    let jump = |half: &[Run], to_tests| match half {
+    let distance = |half: &[Run], to_tests| match half {
         [run] => u8::try_from(answers + run.answer - next),
         _ => u8::try_from(to_tests),
     };
-    let code = (libc::BPF_JMP | libc::BPF_JGE | libc::BPF_K) as u16;
-    program.push(sock_filter { code, jt: jump(high, low.len() - 1)?, jf: jump(low, 0)?, k: high[0].first });
+    program.push(jump(libc::BPF_JGE, high[0].first, distance(high, low.len() - 1)?, distance(low, 0)?));
     search(low, answers, program).and_then(|()| search(high, answers, program))
 }
 
@@ -143,6 +215,7 @@ mod tests {
                 0x05 => at += step.k as usize,
                 0x15 => at += jump(held == step.k),
                 0x35 => at += jump(held >= step.k),
+                0x45 => at += jump(held & step.k != 0),
                 0x06 => return step.k,
                 code => panic!("unknown instruction {code:#x}"),
             }
@@ -164,7 +237,26 @@ mod tests {
         for (arch, mark, known) in
             [(TargetArch::x86_64, 0xc000_003e, x86_64), (TargetArch::aarch64, 0xc000_00b7, aarch64)]
         {
-            let filters = filters(arch, |name| known.get(name).copied()).unwrap();
+            let (rest, by_arguments) = filters(arch, |name| known.get(name).copied()).unwrap();
+            let filters = [rest.compile(false).unwrap(), by_arguments];
+            let brokered = rest.with_broker(|name| known.get(name).copied());
+            for replaces_index in [false, true] {
+                let filter = brokered.compile(replaces_index).unwrap();
+                let asks = |name, first: i32, third: i32| {
+                    let call =
+                        [known[name] as u32, mark, 0, 0, first as u32, 0, 0, 0, third as u32, 0, 0, 0, 0, 0, 0, 0];
+                    run(&filter, call) == libc::SECCOMP_RET_USER_NOTIF
+                };
+                assert!(
+                    [libc::O_WRONLY, libc::O_RDWR, libc::O_CREAT, libc::O_TRUNC]
+                        .iter()
+                        .all(|flag| asks("openat", 0, *flag))
+                );
+                assert!(!asks("openat", 0, libc::O_CLOEXEC | libc::O_DIRECTORY) && !asks("write", 0, 0));
+                assert_eq!(asks("openat", 0, 0), replaces_index);
+                assert!(asks("fchmod", 0, 0) && asks("renameat2", 0, 0) && asks("bind", 0, 0));
+                assert!((-200..2000).all(|number| asks("close", number, 0) == STAGING_NUMBERS.contains(&number)));
+            }
             let verdict = |mark, number, first, second| {
                 let call = [number, mark, 0, 0, first, 0, second, 0, 0, 0, 0, 0, 0, 0, 0, 0];
                 filters.iter().map(|filter| run(filter, call)).min_by_key(|action| *action as i32).unwrap()
@@ -202,6 +294,9 @@ mod tests {
                 name.parse::<syscalls::x86_64::Sysno>().is_ok() || name.parse::<syscalls::aarch64::Sysno>().is_ok();
             assert!(known, "{name} is not a system call");
             assert!(seen.insert(name), "{name} is listed twice");
+        }
+        for name in BROKERED.iter().flat_map(|(names, _)| names.split_whitespace()) {
+            assert!(seen.contains(name), "{name} is brokered, and not allowed");
         }
     }
 

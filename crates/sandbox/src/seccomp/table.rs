@@ -126,3 +126,32 @@ pub const ALLOWED: &[&str] = &[
     // Confining oneself further
     "seccomp landlock_create_ruleset landlock_add_rule landlock_restrict_self",
 ];
+
+/// When a call goes to the file broker.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Brokered {
+    Always,
+    /// If the flags of `open`, in the argument with this index, may change something.
+    Opening(u8),
+    /// If its descriptor has one of the numbers that staged files are given.
+    OnStagedFile,
+    /// Never: it fails with `ENOSYS`.
+    Absent,
+}
+
+/// What differs in a sandbox with a file broker. Reading, and writing through a descriptor, never leave the kernel.
+pub const BROKERED: &[(&str, Brokered)] = &[
+    (
+        "creat openat2 mkdir mkdirat rmdir mknod mknodat rename renameat renameat2 link linkat symlink symlinkat unlink \
+         unlinkat truncate chmod fchmod fchmodat fchmodat2 chown fchown lchown fchownat utime utimes futimesat \
+         utimensat setxattr lsetxattr fsetxattr removexattr lremovexattr fremovexattr bind",
+        Brokered::Always,
+    ),
+    ("open", Brokered::Opening(1)),
+    ("openat", Brokered::Opening(2)),
+    ("close fstat newfstatat fstatat", Brokered::OnStagedFile),
+    // Linux 6.13 added these, so programs do without them.
+    ("setxattrat removexattrat", Brokered::Absent),
+    // A program's own rules would not bind the broker, so it must not believe itself confined.
+    ("landlock_create_ruleset landlock_add_rule landlock_restrict_self", Brokered::Absent),
+];

@@ -1,7 +1,9 @@
 //! The system calls that no dependency wraps safely. This is the only module that may use `unsafe`.
 #![expect(unsafe_code, reason = "these calls have no safe wrapper in nix or rustix")]
 
+pub mod notify;
 mod spawn;
+pub mod trace;
 
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
@@ -101,4 +103,11 @@ pub fn stop_for_shell(whole_group: bool) {
     let _ = nix::sys::signal::kill(whom, Signal::SIGTSTP);
     // SAFETY: this is the action that was in place a moment ago.
     let _ = unsafe { sigaction(Signal::SIGTSTP, &handler) };
+}
+
+/// Whether no process has this file open or mapped for writing. `file` is open for reading, and the answer is no where
+/// the file system has no leases. The caller must block `SIGIO`, and close `file` at once: that ends the lease.
+pub fn has_no_writer(file: impl AsFd) -> bool {
+    // SAFETY: this command takes a number.
+    unsafe { libc::fcntl(file.as_fd().as_raw_fd(), libc::F_SETLEASE, libc::F_RDLCK) == 0 }
 }

@@ -11,12 +11,13 @@ use crate::policy::{Mode, inline, key};
 use crate::rule::Wildcard;
 
 /// Each is strict when it is not as in an empty policy.
-const SWITCHES: [&str; 5] = [
+const SWITCHES: [&str; 6] = [
     "locked",
     "permissions.settings_hooks",
     "filesystem.workspace",
     "filesystem.home",
     "filesystem.new_protected_paths",
+    "filesystem.require_broker",
 ];
 const MODES: &str = "permissions.allowed_modes";
 /// Lists of all that may be used.

@@ -103,6 +103,7 @@ pub struct Cli {
     /// A handle on the directory of its managed settings.
     managed: OwnedFd,
     _network: crate::proxy::Traffic,
+    _files: tokio::task::JoinSet<()>,
 }
 
 impl Cli {
@@ -120,12 +121,14 @@ impl Cli {
         let [stubs, state, managed] =
             exactly(session.sandboxes.finish(&sandbox)?).map_err(Error::system("connect the agent's sandbox"))?;
         let program = Program { env: env.into(), ..commands.program(argv.into_iter().map(Into::into).collect()) };
-        Ok((Self { _network: network, sandbox, program, state, settings, managed }, stubs))
+        let files = commands.serve_files(session, &sandbox);
+        Ok((Self { _network: network, _files: files, sandbox, program, state, settings, managed }, stubs))
     }
 }
 
 fn base_plan(commands: &Plan, executable: &Path) -> Result<Plan, Error> {
-    let mut plan = Plan { inherited_guards: commands.guards.clone(), ..Plan::default() };
+    let mut plan =
+        Plan { inherited_guards: commands.guards.clone(), brokered: commands.brokered.clone(), ..Plan::default() };
     plan.grants.extend(
         commands.grants.iter().map(|grant| Grant { execute: grant.path == Path::new(OWN_DIR), ..grant.clone() }),
     );

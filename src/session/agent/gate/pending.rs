@@ -13,6 +13,7 @@ use crate::policy::{Approver, Classifier, Mode};
 use crate::proxy::HostDecision;
 use crate::rule::Host;
 use crate::session::approvals::{Answer, Question};
+use crate::session::files::approvable_write;
 
 #[derive(Debug, PartialEq)]
 pub enum Ruling {
@@ -117,7 +118,7 @@ impl PendingCall {
             (Stage::UpdatingHooks, Event::HooksUpdated { missed }) => self.judge(gate, context, missed),
             (Stage::Classifying { mut judged, source }, Event::Classified(classification)) => {
                 apply_classification(&mut judged, classification, source);
-                self.follow_verdict(gate, judged)
+                self.follow_verdict(gate, context, judged)
             }
             (Stage::RunningPermissionHooks { judged, optional }, Event::PermissionHooksRan { refusal }) => {
                 match refusal {
@@ -174,17 +175,20 @@ impl PendingCall {
             self.stage = Stage::Classifying { judged, source: classifier.origin.to_string() };
             return Action::Classify { classifier: classifier.clone(), prompts: gate.prompts(), cwd };
         }
-        self.follow_verdict(gate, judged)
+        self.follow_verdict(gate, context, judged)
     }
 
     /// Ends a call that needs no person, or begins to ask.
-    fn follow_verdict(&mut self, gate: &mut GateState, judged: Judged) -> Action {
+    fn follow_verdict(&mut self, gate: &mut GateState, context: &Context<'_>, judged: Judged) -> Action {
         let optional = match judged.decision.verdict {
             Verdict::Allow if self.announced.hook_decision != Some(HookDecision::Ask) => {
                 gate.end_run_of_refusals();
                 return self.record(judged.record, Outcome::Allow);
             }
             Verdict::Allow | Verdict::Ask => false,
+            Verdict::Deny if self.is_approvable_write(gate, context, &judged) => {
+                return self.ask(gate, context, judged, true);
+            }
             Verdict::Deny => {
                 let is_put_to_person = judged.decision.basis == Basis::Judge && gate.count_refusal();
                 if !is_put_to_person {
@@ -196,6 +200,13 @@ impl PendingCall {
         let record = judged.record.clone();
         self.stage = Stage::RunningPermissionHooks { judged, optional };
         Action::RunPermissionHooks(record.into())
+    }
+
+    /// Whether the call only needs a person to let it write one protected file.
+    fn is_approvable_write(&self, gate: &GateState, context: &Context<'_>, judged: &Judged) -> bool {
+        approvable_write(&judged.record).is_some()
+            && context.policy.lets_people_approve_writes()
+            && gate.mode() != Mode::Plan
     }
 
     /// With `optional`, the policy's answer is no, and only a person may overrule it.
@@ -212,6 +223,7 @@ impl PendingCall {
             reason: judged.record.reason.clone(),
             needs_other: judged.needs_other,
             optional,
+            is_protected_write: approvable_write(&judged.record).is_some(),
             request: self.call.request.clone(),
         };
         let unanswered = audit::Decision {
@@ -258,10 +270,10 @@ impl PendingCall {
             self.call.input = input;
         }
         let mut again = gate.judge(context, &self.call, &self.announced);
-        let overrules_judge = asked.decision.verdict == Verdict::Deny
-            && again.decision.basis == Basis::Judge
+        let overrules_denial = asked.decision.verdict == Verdict::Deny
+            && (again.decision.basis == Basis::Judge || self.is_approvable_write(gate, context, &again))
             && self.call.input == asked.record.tool_input;
-        if again.decision.verdict == Verdict::Deny && !overrules_judge {
+        if again.decision.verdict == Verdict::Deny && !overrules_denial {
             return self.deny(gate, again.record);
         }
         if again.needs_other && !asked.needs_other {

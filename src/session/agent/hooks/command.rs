@@ -88,7 +88,8 @@ pub async fn run(
     // or why it found nothing to object to.
     let opened = sandbox.openings();
     let missed = needs.code.withheld.iter().find(|path| opened.get(*path) != opened_before.get(*path));
-    let refused_hosts = session.log.network_denials_since(denials_before);
+    let denials = session.log.sandbox_denials_since(denials_before).into_iter().filter(|denial| !denial.is_file);
+    let refused_hosts: Vec<_> = denials.map(|denial| denial.reason).collect();
     let cause = if let Some(line) = error_of_the_sandbox(&answer, enclosure, session, &cwd) {
         line
     } else if answer.status == output::BLOCKS {

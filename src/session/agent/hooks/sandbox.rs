@@ -70,7 +70,7 @@ impl Sandboxes {
 
     pub async fn end(&self, session: &Session) {
         for sandbox in self.0.take() {
-            sandbox.enclosure.end(session).await;
+            sandbox.enclosure.end().await;
             sandbox.pass_logs_on(session);
         }
     }

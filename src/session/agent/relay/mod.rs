@@ -84,7 +84,7 @@ pub async fn run(
     let diagnostics = spawn_local(pass_on_errors(errors, filter_if(io::stderr().is_terminal())));
     orders::obey(session, Some(steering::through(relay.clone())));
 
-    let ending = lifetime::wait(session, &agent.enclosure, &process, None).await;
+    let ending = lifetime::wait(session, &process, None).await;
     session.sandboxes.each(crate::sandbox::Sandbox::end);
     let finish_output = async {
         let _ = reader.await;

@@ -111,17 +111,21 @@ section! {
         };
         /// Whether the private home outlives the session.
         home: Switch<HomeKind> { default: HomeKind::Persistent, strict: HomeKind::Ephemeral, loosened_by: Policy };
-        /// What happens to a protected path that appears during a session.
+        /// With `quarantine`, nobody can approve a protected write, and what would mislead the next job's git is refused.
         new_protected_paths: Switch<NewProtected> {
             default: NewProtected::Report, strict: NewProtected::Quarantine, loosened_by: Policy
         };
+        /// Keeps the old version of each file that a job changes, for `corral undo`.
+        undo: Switch<bool> { default: true, strict: true, loosened_by: Policy };
+        /// Refuses a launch where the file broker cannot run.
+        require_broker: Switch<bool> { default: false, strict: true, loosened_by: Policy };
     }
     order: Order {
         // `protect` follows `unprotect`, so that a layer does not take off what it adds itself.
         merge: "deny_read deny_write allow_read allow_write toolchains unprotect protect ..",
         clip: ".. unprotect",
         diff: "allow_read allow_write toolchains ..",
-        show: "workspace home new_protected_paths toolchains .. unprotect protect",
+        show: "workspace home new_protected_paths undo require_broker toolchains .. unprotect protect",
     }
 }
 
@@ -178,6 +182,8 @@ section! {
         wall_time: Limit<Span>;
         /// How long a question waits for a person. The default is 5 minutes.
         approval_time: Limit<Span>;
+        /// The space for old versions of files. The default is 4G.
+        undo_bytes as "undo_size": Limit<Size>;
         /// The agent's turns.
         max_turns: Limit<NonZeroU64>;
         /// The agent's spending, in US dollars.

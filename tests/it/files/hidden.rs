@@ -8,8 +8,8 @@ fn held() -> (World, String) {
     let world =
         repository("mkdir vault vendor; for f in 'sé cret[1]' vault/key vendor/lib .envrc; do echo one > \"$f\"; done");
     let branches = "branch() { git switch -qc $1 main; eval \"$2\"; git add -A; git commit -qm $1; }
-        branch plain 'echo two > file'; branch hidden 'echo two > vault/key'; branch frozen 'echo two > .envrc'
-        branch removed 'rm .envrc'; branch added 'echo new > vendor/new'; git switch -q main
+        branch plain 'echo two > file'; branch hidden 'echo two > vault/key'; branch frozen 'echo two > vendor/lib'
+        branch removed 'rm vendor/lib'; branch added 'echo new > vendor/new'; git switch -q main
         echo untracked > .env; echo {} > .mcp.json; git config --global alias.co checkout; git config --global alias.ci commit";
     world.host(branches).ok();
     let policy =
@@ -23,7 +23,7 @@ const STATE: &str = "git status --porcelain --untracked-files=no; git ls-files -
 fn add_commit_and_stash_record_only_what_the_job_changed() {
     let (world, policy) = held();
     let script = "git status --porcelain; echo 2 > file; git commit -qam a; echo 3 > file; git ci -qam b
-        echo 4 > file; touch new; git stash -qu; git stash show -u --name-only; git stash pop -q
+        echo 4 > file; touch new; ! git stash -qu; test -e new; git stash -qu -- file new; git stash show -u --name-only; git stash pop -q
         /usr/bin/git add -A; bash -lc 'git commit -qam c'; git diff; git status --porcelain";
     let ran = world.confined(&policy, script).ok();
     assert_eq!(ran.stdout, "?? .mcp.json\nfile\nnew\n");
@@ -54,7 +54,7 @@ fn a_held_file_that_the_user_only_means_to_add_is_not_committed() {
 fn a_switch_that_would_change_a_held_file_is_refused_by_name() {
     let (world, policy) = held();
     for (branch, file) in
-        [("hidden", "vault/key"), ("frozen", ".envrc"), ("removed", ".envrc"), ("added", "vendor/new")]
+        [("hidden", "vault/key"), ("frozen", "vendor/lib"), ("removed", "vendor/lib"), ("added", "vendor/new")]
     {
         let commands = ["switch", "co -f", "checkout -b new", "reset --hard", "merge", "cherry-pick", "rebase"];
         for command in commands {
@@ -72,39 +72,52 @@ fn a_switch_that_would_change_a_held_file_is_refused_by_name() {
 fn a_true_merge_or_a_checkout_of_the_file_itself_leaves_no_silent_change() {
     let (world, policy) = held();
     world.host("touch own; git add own; git commit -qm own").ok();
-    for (branch, file) in [("hidden", "vault/key"), ("removed", ".envrc"), ("added", "vendor/new")] {
+    for (branch, file) in [("hidden", "vault/key"), ("removed", "vendor/lib"), ("added", "vendor/new")] {
         for command in ["merge", "rebase", "pull --no-rebase ."] {
             world.confined(&policy, &format!("git {command} {branch}")).fails(file);
             let state = world.host(&format!("git log -1 --format=%s; git branch --show-current; {STATE}")).ok().stdout;
             assert_eq!(state, "own\nmain\n", "git {command} {branch}");
         }
     }
-    let ran = world.confined(&policy, "git checkout frozen -- .envrc");
-    assert!(ran.stderr.contains(".envrc"), "{ran:?}");
-    assert_eq!(world.read(".envrc").unwrap(), "one\n");
+    let ran = world.confined(&policy, "git checkout frozen -- vendor/lib");
+    assert!(ran.stderr.contains("vendor/lib"), "{ran:?}");
+    assert_eq!(world.host(&format!("cat vendor/lib; {STATE}")).stdout, "one\n");
 }
 
 #[test]
-fn marks_are_cleared_after_a_signal_and_reported_after_a_kill() {
+fn a_git_that_is_killed_leaves_no_mark_in_the_users_index() {
     let (world, policy) = held();
-    let commit = |signal| format!("set -m; GIT_EDITOR='kill -{signal} 0;:' git commit --allow-empty || true");
-    assert!(!world.confined(&policy, &commit("TERM")).ok().stderr.contains("skip-worktree"));
+    for signal in ["TERM", "KILL"] {
+        world
+            .confined(
+                &policy,
+                &format!("git add -A; set -m; GIT_EDITOR='kill -{signal} 0;:' git commit --allow-empty || true"),
+            )
+            .ok();
+        assert_eq!(world.host(STATE).ok().stdout, "A  .mcp.json\n");
+    }
+}
+
+#[test]
+fn a_hidden_file_is_never_recorded_as_deleted() {
+    let (world, policy) = held();
+    for command in ["git rm -q --cached --sparse vault/key", "git read-tree --empty"] {
+        world.confined(&policy, command).fails("git may not record it as deleted");
+    }
     assert_eq!(world.host(STATE).ok().stdout, "");
-    assert!(world.confined(&policy, &commit("KILL")).ok().stderr.contains("--no-skip-worktree"));
-    assert!(world.host(STATE).ok().stdout.contains("S .envrc"));
 }
 
 #[test]
-fn git_without_the_shim_records_no_hidden_file_as_emptied_or_deleted() {
-    let (world, policy) = held();
-    world.confined(&policy, "/.corral/shims/real/usr/bin/git add -A").fails("Permission denied");
-    world
-        .confined(
-            &policy,
-            "/.corral/shims/real/usr/bin/git commit -am all || /.corral/shims/real/usr/bin/git stash || true",
-        )
-        .ok();
-    assert_eq!(world.host(&format!("git diff --name-only plain~ HEAD; {STATE}")).ok().stdout, "");
+fn an_index_of_any_version_keeps_its_entries_and_the_users_own_marks() {
+    for version in [2, 3, 4] {
+        let (world, policy) = held();
+        world.host(&format!("git update-index --index-version {version} --assume-unchanged .envrc; git config index.recordEndOfIndexEntries true")).ok();
+        world.confined(&policy, "echo two > file; git commit -qam second").ok();
+        assert_eq!(
+            world.host(&format!("git diff --name-only HEAD~; git fsck --no-dangling; {STATE}")).ok().stdout,
+            "file\nh .envrc\n"
+        );
+    }
 }
 
 #[test]
@@ -114,5 +127,5 @@ fn git_still_serves_clones_and_reads_a_frozen_workspace() {
         .confined(&policy, "git clone -q \"file://$PWD\" /tmp/copy; git-upload-pack --advertise-refs . | grep -q main")
         .ok();
     assert_eq!(world.confined("readonly", "git log --format=%s; git diff").ok().stdout, "first\n");
-    super::all_refused(&world, "readonly", super::READ_ONLY, &["touch new"]);
+    super::all_refused(&world, "readonly", super::DENIED, &["touch new"]);
 }

@@ -38,10 +38,17 @@ impl ObjectFormat {
     }
 
     pub fn id_of_blob(self, content: &[u8]) -> String {
-        let object = [format!("blob {}\0", content.len()).as_bytes(), content].concat();
+        self.id_of("blob", content)
+    }
+
+    pub fn id_of(self, kind: &str, content: &[u8]) -> String {
+        hex::encode(self.digest(&[format!("{kind} {}\0", content.len()).as_bytes(), content].concat()))
+    }
+
+    pub fn digest(self, bytes: &[u8]) -> Vec<u8> {
         match self {
-            Self::Sha1 => hex::encode(Sha1::digest(object)),
-            Self::Sha256 => hex::encode(Sha256::digest(object)),
+            Self::Sha1 => Sha1::digest(bytes).to_vec(),
+            Self::Sha256 => Sha256::digest(bytes).to_vec(),
         }
     }
 }

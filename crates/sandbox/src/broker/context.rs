@@ -1,0 +1,292 @@
+//! The steps that every change goes through: is it the broker's to make, may it be made, and is the old version safe?
+
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::path::{Path, PathBuf};
+
+use rustix::fs::FileType;
+use rustix::io::{Errno, Result};
+
+use super::call::Location;
+use super::caller::{Caller, errno};
+use super::journal::Content;
+use super::protocol::{Answer, Change, Operation, Request};
+use super::resolve::{Entry, Resolved, resolve};
+use super::supervisor::Supervisor;
+use super::trees::{Kind, Tree, Trees};
+use super::versions::{Effect, Need, Versions};
+use crate::channel::Channel;
+use crate::sys::notify::{Giving, Listener};
+
+/// How a call ends, unless with an error.
+pub enum Reply {
+    Value(i64),
+    /// A new descriptor, and whether it is closed on `exec`.
+    File(OwnedFd, bool),
+    LeaveToKernel,
+    /// It is answered later.
+    Waiting,
+}
+
+pub const DONE: Reply = Reply::Value(0);
+
+/// What the supervisor has said of a change, unless it has refused it.
+pub enum Verdict {
+    Allow,
+    Pretend,
+    Stage { at_stat: bool },
+    Install(OwnedFd),
+}
+
+pub struct Context {
+    pub listener: Listener,
+    pub trees: Trees,
+    pub supervisor: Supervisor,
+    /// The working directory.
+    pub proc: OwnedFd,
+    /// The host's root, until `versions` takes it.
+    host: Option<OwnedFd>,
+    versions: Option<Versions>,
+    call: Option<String>,
+    /// The bytes that may still be kept without asking: of what must be kept, and of what is expendable.
+    room: [u64; 2],
+}
+
+impl Context {
+    pub fn new(listener: Listener, trees: Trees, supervisor: Channel, proc: OwnedFd, host: OwnedFd) -> Self {
+        let supervisor = Supervisor::new(supervisor);
+        Self { listener, trees, supervisor, proc, host: Some(host), versions: None, call: None, room: [0; 2] }
+    }
+
+    pub fn reply(&self, caller: Caller, reply: Result<Reply>) {
+        match reply {
+            Ok(Reply::Value(value)) => self.listener.answer(caller.id, Ok(value)),
+            Ok(Reply::File(file, close_on_exec)) => {
+                if let Err(number) = self.listener.give(caller.id, file.as_fd(), Giving::AsAnswer, close_on_exec) {
+                    self.listener.answer(caller.id, Err(number));
+                }
+            }
+            Ok(Reply::LeaveToKernel) => self.listener.leave_to_kernel(caller.id),
+            Ok(Reply::Waiting) => {}
+            Err(errno) => self.listener.answer(caller.id, Err(errno.raw_os_error())),
+        }
+    }
+
+    pub fn ask(
+        &mut self,
+        caller: Caller,
+        request: Request,
+        files: &[BorrowedFd<'_>],
+    ) -> Result<(Answer, Option<OwnedFd>)> {
+        let answer = self.supervisor.ask(&self.listener, Some(caller), request, files)?;
+        self.adopt_keeping().map_err(errno)?;
+        match answer {
+            (Answer::Refuse(number), _) => Err(Errno::from_raw_os_error(number)),
+            answer => Ok(answer),
+        }
+    }
+
+    fn adopt_keeping(&mut self) -> io::Result<()> {
+        let Some((keeping, store)) = self.supervisor.keeping.take() else { return Ok(()) };
+        if let Some(versions) = &mut self.versions {
+            versions.set_keeping(keeping);
+        } else if let Some(host) = self.host.take() {
+            self.versions.insert(Versions::new(store, host, keeping)?).set_call(self.call.clone());
+        }
+        Ok(())
+    }
+
+    /// Carries out the orders that have come in.
+    pub fn follow_orders(&mut self) -> io::Result<()> {
+        self.adopt_keeping()?;
+        while let Some(call) = self.supervisor.call.take() {
+            self.call = Some(call);
+            if let Some(versions) = &mut self.versions {
+                versions.set_call(self.call.clone());
+            }
+            self.begin_epoch();
+        }
+        Ok(())
+    }
+
+    fn begin_epoch(&mut self) {
+        for (path, thread) in self.versions.as_mut().map(Versions::begin_epoch).unwrap_or_default() {
+            self.keep_open_file(path, thread);
+        }
+    }
+
+    /// Keeps a file that the job can go on writing without another call. Nothing can be refused here.
+    pub fn keep_open_file(&mut self, path: PathBuf, thread: u32) {
+        let Ok(entry) = Entry::at(path) else { return };
+        let Some(root) = self.root_if_followed(&entry.path, thread) else { return };
+        let Some(need) = self.versions.as_ref().and_then(|versions| versions.need(&entry, &root, Effect::Write)) else {
+            return;
+        };
+        let has_room = self.take_room(None, &Need { is_expendable: true, ..need });
+        let Some(versions) = &mut self.versions else { return };
+        let content = if has_room { versions.keep(&entry, &root, Effect::Write).ok() } else { None };
+        let _ = versions.begin(&entry, Effect::Write, content.unwrap_or(Content::Lost), thread);
+    }
+
+    pub fn has_unsettled(&self) -> bool {
+        self.versions.as_ref().is_some_and(Versions::has_unsettled)
+    }
+
+    pub fn settle(&mut self) {
+        if let Some(versions) = &mut self.versions {
+            versions.settle();
+        }
+    }
+
+    /// The entry that a call makes, removes or moves. `None` if the kernel is to answer: Landlock then keeps the call
+    /// from the host's files, whatever its path has become.
+    pub fn entry(&self, caller: Caller, at: &Location) -> Option<Entry> {
+        match resolve(caller, at, false) {
+            Ok(Resolved::Entry(entry)) if !entry.is_dots && self.is_handled(&entry.path) => Some(entry),
+            _ => None,
+        }
+    }
+
+    pub fn is_handled(&self, path: &Path) -> bool {
+        self.trees.kind_of(path).is_some_and(|kind| kind != Kind::Direct)
+    }
+
+    /// The innermost tree that `entry` is in. One of the sandbox's own does not count once the host has unmounted it.
+    fn tree_of(&self, entry: &Entry) -> Option<&Tree> {
+        let is_gone =
+            |tree: &Tree| tree.kind == Kind::Direct && entry.found.is_some_and(|found| found.st_dev != tree.device);
+        self.trees.around(&entry.path).find(|tree| !is_gone(tree))
+    }
+
+    /// Puts a change to the supervisor, if that wants to hear of it. `source` is what a link or rename starts from.
+    pub fn decide(
+        &mut self,
+        caller: Caller,
+        operation: Operation,
+        entry: &Entry,
+        source: Option<&Entry>,
+    ) -> Result<Verdict> {
+        // Whatever was read of the caller was the caller's.
+        if !self.listener.is_waiting(caller.id) {
+            return Err(Errno::SRCH);
+        }
+        let Some(Tree { kind, path: root, .. }) = self.tree_of(entry).cloned() else { return Ok(Verdict::Allow) };
+        if kind == Kind::Host && self.supervisor.watch.is_none() {
+            self.ask(caller, Request::Prepare, &[])?;
+        }
+        let climbs_out = entry.climbs_from.as_ref().is_some_and(|from| self.trees.kind_of(from) == Some(Kind::Host));
+        let is_watched =
+            |entry: &Entry| self.supervisor.watch.as_ref().is_none_or(|watch| watch.has(&entry.path, &root));
+        // A link or a directory can give a protected path to what has none.
+        let is_route = |entry: &Entry| matches!(entry.kind(), Some(FileType::Directory | FileType::Symlink));
+        let is_wanted = match kind {
+            Kind::Host => {
+                is_watched(entry)
+                    || matches!(operation, Operation::Symlink(_) | Operation::Exchange(_) | Operation::MakeUnsearchable)
+                    || source.is_some_and(|source| is_watched(source) || is_route(source))
+            }
+            Kind::Around => entry.found.is_none() && (climbs_out || self.trees.is_beside_host(&entry.path)),
+            Kind::Observed => true,
+            Kind::Direct => false,
+        };
+        if !is_wanted {
+            return Ok(Verdict::Allow);
+        }
+        self.refer(caller, Change { operation, path: entry.path.clone(), climbs_out, is_after_checkpoint: false }, &[])
+    }
+
+    pub fn refer(&mut self, caller: Caller, change: Change, files: &[BorrowedFd<'_>]) -> Result<Verdict> {
+        match self.ask(caller, Request::Change(change.clone()), files)? {
+            (Answer::Allow, _) => Ok(Verdict::Allow),
+            (Answer::Pretend, _) => Ok(Verdict::Pretend),
+            (Answer::Stage { at_stat }, _) => Ok(Verdict::Stage { at_stat }),
+            (Answer::Install, Some(content)) => Ok(Verdict::Install(content)),
+            (Answer::Checkpoint { keep_anew }, _) if !change.is_after_checkpoint => {
+                if keep_anew {
+                    self.begin_epoch();
+                }
+                self.settle();
+                self.refer(caller, Change { is_after_checkpoint: true, ..change }, files)
+            }
+            _ => Err(Errno::IO),
+        }
+    }
+
+    /// The top of the host's tree that `path` is in, if this thread's changes there go into the journal.
+    fn root_if_followed(&self, path: &Path, thread: u32) -> Option<PathBuf> {
+        let tree = self.trees.around(path).next()?;
+        if tree.kind == Kind::Host && self.versions.as_ref()?.follows(thread) { Some(tree.path.clone()) } else { None }
+    }
+
+    /// The journal, if the caller's changes to `entry` go into it.
+    pub fn versions_of(&mut self, caller: Caller, entry: &Entry) -> Option<&mut Versions> {
+        self.root_if_followed(&entry.path, caller.thread)?;
+        self.versions.as_mut()
+    }
+
+    fn take_room(&mut self, caller: Option<Caller>, need: &Need) -> bool {
+        let pool = usize::from(need.is_expendable);
+        if self.room[pool] < need.bytes {
+            let request = Request::Room { bytes: need.bytes - self.room[pool], is_expendable: need.is_expendable };
+            if let Ok((Answer::Room(more), _)) = self.supervisor.ask(&self.listener, caller, request, &[]) {
+                self.room[pool] += more;
+            }
+        }
+        let left = self.room[pool].checked_sub(need.bytes);
+        self.room[pool] = left.unwrap_or(self.room[pool]);
+        left.is_some()
+    }
+
+    /// Makes a change to `entry` with `act`, once its old version is safe or may be lost.
+    pub fn change<T>(
+        &mut self,
+        caller: Caller,
+        entry: &Entry,
+        effect: Effect,
+        act: impl FnOnce() -> Result<T>,
+    ) -> Result<T> {
+        let Some(root) = self.root_if_followed(&entry.path, caller.thread) else { return act() };
+        if effect != Effect::Replace
+            && let Some(first) = self.versions.as_ref().and_then(|versions| versions.first_name_of(entry))
+        {
+            self.prepare(caller, &first, &root, effect)?;
+        }
+        let has_kept = self.prepare(caller, entry, &root, effect)?;
+        let result = act();
+        if let (Err(_), true, Some(versions)) = (&result, has_kept, &mut self.versions) {
+            versions.withdraw(&entry.path);
+        }
+        result
+    }
+
+    /// Returns whether the content had to be kept.
+    fn prepare(&mut self, caller: Caller, entry: &Entry, root: &Path, effect: Effect) -> Result<bool> {
+        let need = self.versions.as_ref().and_then(|versions| versions.need(entry, root, effect));
+        let has_room = need.as_ref().is_none_or(|need| self.take_room(Some(caller), need));
+        let Some(versions) = &mut self.versions else { return Ok(false) };
+        let content = match &need {
+            None => Ok(Content::Unchanged),
+            Some(_) if has_room => versions.keep(entry, root, effect),
+            Some(_) => Err(io::Error::other("there is no room left for it")),
+        };
+        let kept = content.and_then(|content| versions.begin(entry, effect, content, caller.thread));
+        if let Err(error) = kept {
+            if need.as_ref().is_some_and(|need| !need.is_expendable) {
+                self.ask(caller, Request::GoWithout { path: entry.path.clone(), cause: error.to_string() }, &[])?;
+            }
+            // Files must be removable from a full disk, which has no room for a record either.
+            let content = if need.is_some() { Content::Lost } else { Content::Unchanged };
+            let _ = self.versions.as_mut().map(|versions| versions.begin(entry, effect, content, caller.thread));
+        }
+        Ok(need.is_some())
+    }
+
+    pub fn note_removal(&mut self, caller: Caller, entry: &Entry) {
+        if let Some(versions) = self.versions_of(caller, entry) {
+            versions.note_removal(&entry.path);
+            if entry.kind() == Some(FileType::Directory) {
+                versions.close_below(&entry.path);
+            }
+        }
+    }
+}

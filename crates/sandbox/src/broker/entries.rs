@@ -1,0 +1,203 @@
+//! The calls that make, link, remove and rename entries.
+
+use std::fs::File;
+use std::os::fd::OwnedFd;
+use std::path::{Path, PathBuf};
+
+use rustix::fs::{Access, AtFlags, CWD, FileType, Mode, RenameFlags};
+use rustix::io::{Errno, Result};
+use rustix::net::SocketAddrUnix;
+
+use super::call::{Location, NewEntry, Subject};
+use super::caller::{Caller, errno, own};
+use super::context::{Context, DONE, Reply, Verdict};
+use super::protocol::Operation;
+use super::resolve::{Entry, Resolved, existing, name_of};
+use super::staging::install;
+use super::trees::Kind;
+use super::versions::Effect;
+use crate::paths::normalize;
+
+pub fn make(context: &mut Context, caller: Caller, at: &Location, new: NewEntry) -> Result<Reply> {
+    // The kernel says that a name exists before Landlock is asked.
+    let Some(entry) = context.entry(caller, at).filter(|entry| entry.found.is_none()) else {
+        return Ok(Reply::LeaveToKernel);
+    };
+    let operation = match &new {
+        NewEntry::Directory(_) => Operation::MakeDirectory,
+        NewEntry::Symlink(target) => Operation::Symlink(target.clone()),
+        NewEntry::Node(mode)
+            if matches!(FileType::from_raw_mode(*mode), FileType::CharacterDevice | FileType::BlockDevice) =>
+        {
+            return Err(Errno::PERM);
+        }
+        NewEntry::Node(_) | NewEntry::Socket(_) => Operation::MakeNode,
+    };
+    if !matches!(new, NewEntry::Symlink(_)) {
+        caller.adopt_umask()?;
+    }
+    let Verdict::Allow = context.decide(caller, operation, &entry, None)? else { return Ok(DONE) };
+    let name = entry.name_as_written();
+    let address = matches!(new, NewEntry::Socket(_)).then(|| socket_path(context, at, &entry));
+    let made = context.change(caller, &entry, Effect::Replace, || match &new {
+        NewEntry::Directory(mode) => rustix::fs::mkdirat(&entry.directory, name, *mode),
+        NewEntry::Symlink(target) => rustix::fs::symlinkat(target, &entry.directory, name),
+        NewEntry::Node(mode) => {
+            let kind = if mode & libc::S_IFMT == 0 { FileType::RegularFile } else { FileType::from_raw_mode(*mode) };
+            rustix::fs::mknodat(&entry.directory, name, kind, Mode::from_raw_mode(*mode), 0)
+        }
+        NewEntry::Socket(number) => bind(caller, *number, address.as_ref().ok_or(Errno::INVAL)?),
+    });
+    if address.is_some() {
+        rustix::process::fchdir(&context.proc)?;
+    }
+    made.map(|()| DONE)
+}
+
+/// The directory to bind from, and the path below it. A socket reports the path that it was bound by, so that is the
+/// caller's own, unless it passes where the job could make it lead elsewhere meanwhile.
+fn socket_path(context: &Context, at: &Location, entry: &Entry) -> (PathBuf, PathBuf) {
+    let depth = at.path.iter().filter(|name| *name != ".").count();
+    let above = || entry.path.ancestors().nth(depth).unwrap_or("/".as_ref()).to_owned();
+    let start = entry.climbs_from.clone().unwrap_or_else(above);
+    let is_open_to_job = |way: &Path| context.trees.kind_of(&normalize(&start.join(way))) == Some(Kind::Direct);
+    if entry.has_links || at.path.ancestors().any(is_open_to_job) {
+        return (entry.path.parent().unwrap_or(&entry.path).to_owned(), entry.name().into());
+    }
+    (start, at.path.clone())
+}
+
+/// This changes the working directory.
+fn bind(caller: Caller, number: i32, (directory, path): &(PathBuf, PathBuf)) -> Result<()> {
+    let socket = caller.descriptor(number)?;
+    rustix::process::chdir(directory)?;
+    rustix::net::bind(socket, &SocketAddrUnix::new(path)?)
+}
+
+pub fn link(context: &mut Context, caller: Caller, from: Subject, to: &Location) -> Result<Reply> {
+    let source = match from {
+        Subject::Path { at, follow } => existing(caller, &at, follow),
+        Subject::Descriptor { number, .. } => caller.descriptor(number).and_then(name_of),
+    };
+    let (Ok(source), Some(entry)) = (source, context.entry(caller, to)) else { return Ok(Reply::LeaveToKernel) };
+    let (handle, verdict) = match source {
+        _ if entry.found.is_some() => return Ok(Reply::LeaveToKernel),
+        Resolved::Entry(source) if !context.is_handled(&source.path) => return Err(Errno::XDEV),
+        Resolved::Entry(source) => {
+            let verdict = context.decide(caller, Operation::Link(source.path.clone()), &entry, Some(&source))?;
+            if let Some(versions) = context.versions_of(caller, &source) {
+                versions.note_link(&source);
+            }
+            (source.handle()?, verdict)
+        }
+        // One that has a name elsewhere could be a protected file.
+        Resolved::Unnamed(file) if rustix::fs::fstat(&file)?.st_nlink > 0 => return Err(Errno::XDEV),
+        Resolved::Unnamed(file) => (file, context.decide(caller, Operation::MakeNode, &entry, None)?),
+    };
+    let Verdict::Allow = verdict else { return Ok(DONE) };
+    let name = entry.name_as_written();
+    let act = || rustix::fs::linkat(CWD, own(&handle), &entry.directory, name, AtFlags::SYMLINK_FOLLOW);
+    context.change(caller, &entry, Effect::Write, act).map(|()| DONE)
+}
+
+pub fn remove(context: &mut Context, caller: Caller, at: &Location, flags: AtFlags) -> Result<Reply> {
+    let Some(entry) = context.entry(caller, at) else { return Ok(Reply::LeaveToKernel) };
+    let act = || rustix::fs::unlinkat(&entry.directory, entry.name_as_written(), flags);
+    let operation = match (entry.kind(), flags.contains(AtFlags::REMOVEDIR)) {
+        (None, _) => return Ok(Reply::LeaveToKernel),
+        (Some(FileType::Directory), true) => Operation::RemoveDirectory,
+        (Some(FileType::Directory), false) if entry.has_slash => return Err(Errno::ISDIR),
+        (Some(FileType::Directory), false) => return check_writable(&entry.directory).and(Err(Errno::ISDIR)),
+        (Some(_), true) => return check_writable(&entry.directory).and(Err(Errno::NOTDIR)),
+        (Some(_), false) => Operation::Remove,
+    };
+    let Verdict::Allow = context.decide(caller, operation, &entry, None)? else { return Ok(DONE) };
+    context.change(caller, &entry, Effect::Replace, act)?;
+    context.note_removal(caller, &entry);
+    Ok(DONE)
+}
+
+/// The kernel checks this before the kind of what is to be removed.
+fn check_writable(directory: &OwnedFd) -> Result<()> {
+    rustix::fs::accessat(directory, ".", Access::WRITE_OK, AtFlags::EACCESS)
+}
+
+pub fn rename(
+    context: &mut Context,
+    caller: Caller,
+    from: &Location,
+    to: &Location,
+    flags: RenameFlags,
+) -> Result<Reply> {
+    let (Some(source), Some(target)) = (context.entry(caller, from), context.entry(caller, to)) else {
+        return Ok(Reply::LeaveToKernel);
+    };
+    let is_exchange = flags.contains(RenameFlags::EXCHANGE);
+    let identity = |entry: &Entry| entry.found.map(|found| (found.st_dev, found.st_ino));
+    let tree = |entry: &Entry| context.trees.around(&entry.path).next().map(|tree| tree.path.clone());
+    let is_bound_to_fail = source.found.is_none()
+        || (is_exchange && target.found.is_none())
+        || (flags.contains(RenameFlags::NOREPLACE) && target.found.is_some())
+        || flags.contains(RenameFlags::WHITEOUT)
+        || tree(&source) != tree(&target);
+    if is_bound_to_fail {
+        return Ok(Reply::LeaveToKernel);
+    }
+    let act = || {
+        let [old, new] = [&source, &target].map(Entry::name_as_written);
+        rustix::fs::renameat_with(&source.directory, old, &target.directory, new, flags)
+    };
+    if source.path == target.path {
+        return act().map(|()| DONE);
+    }
+    let operation = if is_exchange { Operation::Exchange } else { Operation::Rename }(source.path.clone());
+    match context.decide(caller, operation, &target, Some(&source))? {
+        Verdict::Allow => {}
+        Verdict::Install(content) => return replace(context, caller, &source, &target, content),
+        Verdict::Pretend | Verdict::Stage { .. } => return remove_source(context, caller, &source),
+    }
+    // Two names of one file both stay.
+    if identity(&source) == identity(&target) {
+        return act().map(|()| DONE);
+    }
+    let Some(versions) = context.versions_of(caller, &source) else { return act().map(|()| DONE) };
+    if versions.has_kept(&source) && !is_exchange {
+        let may_be_open = versions.may_be_open(&source.path);
+        context.change(caller, &target, Effect::Replace, act)?;
+        context.note_removal(caller, &source);
+        if may_be_open && let Some(versions) = context.versions_of(caller, &target) {
+            versions.set_may_be_open(&target.path);
+        }
+        return Ok(DONE);
+    }
+    let open = versions.close_below(&source.path);
+    if is_exchange || target.found.is_none() {
+        versions.close_below(&target.path);
+        act()?;
+    } else {
+        context.change(caller, &target, Effect::Replace, act)?;
+        context.note_removal(caller, &target);
+    }
+    if let Some(versions) = context.versions_of(caller, &source) {
+        versions.close_below(&target.path);
+        versions.note_move(&source.path, &target.path, is_exchange, caller.thread);
+    }
+    for below in open.iter().filter_map(|path| path.strip_prefix(&source.path).ok()) {
+        context.keep_open_file(target.path.iter().chain(below).collect(), caller.thread);
+    }
+    Ok(DONE)
+}
+
+/// Installs the bytes that were checked. The job may still hold the source open.
+fn replace(context: &mut Context, caller: Caller, source: &Entry, target: &Entry, content: OwnedFd) -> Result<Reply> {
+    let act = || install(&target.directory, target.name(), &File::from(content)).map(drop).map_err(errno);
+    context.change(caller, target, Effect::Replace, act)?;
+    remove_source(context, caller, source)
+}
+
+fn remove_source(context: &mut Context, caller: Caller, source: &Entry) -> Result<Reply> {
+    let act = || rustix::fs::unlinkat(&source.directory, source.name(), AtFlags::empty());
+    context.change(caller, source, Effect::Replace, act)?;
+    context.note_removal(caller, source);
+    Ok(DONE)
+}

@@ -1,0 +1,156 @@
+//! The journal of a session's changes: a line of JSON for each record. Old versions lie beside it.
+//!
+//! This is a stored format. Add to it, and never change what is there.
+
+use std::ffi::OsStr;
+use std::fs::File;
+use std::io::{self, Write};
+use std::os::fd::AsFd;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use rustix::fs::{FileType, Mode, OFlags, Stat};
+use serde::{Deserialize, Serialize};
+
+use crate::os_text::any_path;
+
+pub const JOURNAL: &str = "journal";
+/// The directories of old versions. That of build output may be emptied at any time.
+pub const FILES: &str = "files";
+pub const BUILD_OUTPUT: &str = "build";
+
+/// What is at a path, as far as a change to it would show.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum State {
+    #[default]
+    Absent,
+    File {
+        mode: u32,
+        size: u64,
+        modified: (i64, i64),
+    },
+    Directory {
+        mode: u32,
+    },
+    Symlink(#[serde(with = "any_path")] PathBuf),
+    /// A named pipe or a socket. The mode includes which.
+    Special {
+        mode: u32,
+    },
+}
+
+impl State {
+    /// `found` describes `name` in `directory`.
+    pub fn of(found: Option<&Stat>, directory: impl AsFd, name: &OsStr) -> io::Result<Self> {
+        let Some(found) = found else { return Ok(Self::Absent) };
+        let mode = found.st_mode & 0o7777;
+        Ok(match FileType::from_raw_mode(found.st_mode) {
+            FileType::RegularFile => {
+                Self::File { mode, size: found.st_size as u64, modified: (found.st_mtime, found.st_mtime_nsec as i64) }
+            }
+            FileType::Directory => Self::Directory { mode },
+            FileType::Symlink => {
+                Self::Symlink(OsStr::from_bytes(rustix::fs::readlinkat(directory, name, Vec::new())?.as_bytes()).into())
+            }
+            _ => Self::Special { mode: found.st_mode },
+        })
+    }
+}
+
+/// Where a file's old content is.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Content {
+    /// There is none, or the change leaves it as it is.
+    #[default]
+    Unchanged,
+    Kept,
+    KeptAsBuildOutput,
+    Lost,
+}
+
+impl Content {
+    /// The path below the journal's directory, for the change with this id.
+    pub fn place(self, id: u64) -> Option<PathBuf> {
+        match self {
+            Self::Kept => Some(Path::new(FILES).join(format!("{id:x}"))),
+            Self::KeptAsBuildOutput => Some(Path::new(BUILD_OUTPUT).join(format!("{id:x}"))),
+            Self::Unchanged | Self::Lost => None,
+        }
+    }
+}
+
+/// Where the version of git's index that a change left is kept. Git rewrites an index without changing what it says.
+pub fn place_of_result(id: u64) -> PathBuf {
+    Path::new(FILES).join(format!("{id:x}-result"))
+}
+
+/// Who made a change.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Author {
+    pub call: Option<String>,
+    pub thread: u32,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Record {
+    /// Written before the change is made.
+    Before {
+        id: u64,
+        #[serde(with = "any_path")]
+        path: PathBuf,
+        state: State,
+        content: Content,
+        author: Author,
+    },
+    /// What the change has left. A later record for the same id replaces this one.
+    After { id: u64, state: State },
+    /// The change came to nothing.
+    Void { id: u64 },
+    Moved {
+        id: u64,
+        #[serde(with = "any_path")]
+        from: PathBuf,
+        #[serde(with = "any_path")]
+        to: PathBuf,
+        is_exchange: bool,
+        author: Author,
+    },
+    /// A change of this session, or of another, has been taken back.
+    TookBack { session: String, id: u64 },
+    /// A file was put back with a new time, and so has another state than the journals know it by.
+    Renewed { state: State, was: State },
+}
+
+/// Appends to a journal. Several processes may do so at once.
+pub struct Journal {
+    file: File,
+    unwritten: Vec<u8>,
+}
+
+impl Journal {
+    pub fn open(directory: impl AsFd) -> io::Result<Self> {
+        let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::APPEND | OFlags::CLOEXEC;
+        let file = rustix::fs::openat(directory, JOURNAL, flags, Mode::RUSR | Mode::WUSR)?.into();
+        Ok(Self { file, unwritten: Vec::new() })
+    }
+
+    /// Adds a record to the next write. The line break comes first, so that a write that was cut short spoils no other.
+    pub fn add(&mut self, record: &Record) {
+        self.unwritten.push(b'\n');
+        // Nothing in a record can fail to be written to memory.
+        let _ = serde_json::to_writer(&mut self.unwritten, record);
+    }
+
+    /// If this fails, `record` is dropped, and those that were added before it wait for the next write.
+    pub fn write(&mut self, record: &Record) -> io::Result<()> {
+        let earlier = self.unwritten.len();
+        self.add(record);
+        self.flush().inspect_err(|_| self.unwritten.truncate(earlier))
+    }
+
+    pub fn flush(&mut self) -> io::Result<()> {
+        self.file.write_all(&self.unwritten)?;
+        self.unwritten.clear();
+        Ok(())
+    }
+}

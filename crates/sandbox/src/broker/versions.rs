@@ -1,0 +1,399 @@
+//! Keeps each file's old version before a call first changes it, and notes in the journal what the call has left.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::ffi::{OsStr, OsString};
+use std::fs::File;
+use std::io;
+use std::os::fd::OwnedFd;
+use std::path::{Path, PathBuf};
+
+use rustix::fs::{AtFlags, FileType, Mode, OFlags, Stat};
+use rustix::io::Errno;
+
+use super::journal::{Author, Content, Journal, Record, State, place_of_result};
+use super::protocol::Keeping;
+use super::resolve::Entry;
+use crate::{access, sys};
+
+/// How many paths are remembered. Forgetting them costs only a second copy.
+const MOST_TRACKED: usize = 200_000;
+/// What a kept file takes besides its content.
+const BLOCK: u64 = 4096;
+
+/// What a change does to a path.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Effect {
+    /// It leaves the content as it is.
+    Metadata,
+    /// It opens the file for writing.
+    Write,
+    /// It makes, removes or replaces the name.
+    Replace,
+}
+
+/// What must be found before a change can be made.
+pub struct Need {
+    pub bytes: u64,
+    /// It is build output, or the session has an earlier version.
+    pub is_expendable: bool,
+}
+
+/// The latest change to a path.
+struct Tracked {
+    id: u64,
+    /// Changes within one epoch share a record.
+    epoch: u64,
+    content: Content,
+    before: State,
+    changed_before: Option<(i64, u64)>,
+    /// `None` until it has been noted.
+    after: Option<State>,
+    may_be_open: bool,
+    /// The session has what was there when it began.
+    has_original: bool,
+    author: Author,
+}
+
+impl Tracked {
+    fn covers(&self, effect: Effect) -> bool {
+        effect == Effect::Metadata || self.content != Content::Unchanged || !matches!(self.before, State::File { .. })
+    }
+}
+
+pub struct Versions {
+    store: OwnedFd,
+    store_device: u64,
+    /// The host's own root. A link to the store can be made only through the mount that the store is on.
+    host: OwnedFd,
+    journal: Journal,
+    keeping: Keeping,
+    next_id: u64,
+    epoch: u64,
+    call: Option<String>,
+    /// By the bytes of their paths, which compare faster than components.
+    tracked: BTreeMap<OsString, Tracked>,
+    /// Those that may still change through a descriptor, or whose result has not been noted.
+    unsettled: BTreeSet<OsString>,
+    /// By inode: the first name of each file to which the job has given another.
+    first_names: HashMap<u64, PathBuf>,
+}
+
+fn change_time(found: Option<&Stat>) -> Option<(i64, u64)> {
+    found.map(|found| (found.st_ctime, found.st_ctime_nsec))
+}
+
+impl Versions {
+    pub fn new(store: OwnedFd, host: OwnedFd, keeping: Keeping) -> io::Result<Self> {
+        Ok(Self {
+            journal: Journal::open(&store)?,
+            next_id: u64::from(keeping.broker) << 40,
+            store_device: rustix::fs::fstat(&store)?.st_dev,
+            store,
+            host,
+            keeping,
+            epoch: 0,
+            call: None,
+            tracked: BTreeMap::new(),
+            unsettled: BTreeSet::new(),
+            first_names: HashMap::new(),
+        })
+    }
+
+    pub fn set_keeping(&mut self, keeping: Keeping) {
+        self.keeping = keeping;
+    }
+
+    pub fn follows(&self, thread: u32) -> bool {
+        self.keeping.threads.as_ref().is_none_or(|threads| threads.contains(&thread))
+    }
+
+    fn is_build_output(&self, entry: &Entry, root: &Path) -> bool {
+        let below = entry.path.strip_prefix(root).ok().and_then(Path::parent).unwrap_or(Path::new(""));
+        // A branch may be called `build/x`.
+        let mut directories = below.iter().take_while(|name| *name != ".git");
+        directories.any(|name| self.keeping.build_output.iter().any(|output| name == &**output))
+    }
+
+    /// Whether the record of an earlier change in this epoch can stand for this one too.
+    fn is_covered(&self, entry: &Entry, effect: Effect) -> bool {
+        let Some(earlier) = self.tracked.get(entry.path.as_os_str()) else { return false };
+        let is_as_left = |after: &State| state_of(entry).is_ok_and(|state| state == *after);
+        earlier.epoch == self.epoch && earlier.covers(effect) && earlier.after.as_ref().is_none_or(is_as_left)
+    }
+
+    /// `None` if the change needs no room.
+    pub fn need(&self, entry: &Entry, root: &Path, effect: Effect) -> Option<Need> {
+        let found = entry.found?;
+        if effect == Effect::Metadata || entry.kind() != Some(FileType::RegularFile) || self.is_covered(entry, effect) {
+            return None;
+        }
+        let has_original = self.tracked.get(entry.path.as_os_str()).is_some_and(|earlier| earlier.has_original);
+        Some(Need {
+            bytes: found.st_size as u64 + BLOCK,
+            is_expendable: has_original || self.is_build_output(entry, root),
+        })
+    }
+
+    /// Keeps the content for the next record.
+    pub fn keep(&mut self, entry: &Entry, root: &Path, effect: Effect) -> io::Result<Content> {
+        let content = if self.is_build_output(entry, root) { Content::KeptAsBuildOutput } else { Content::Kept };
+        let place = content.place(self.next_id).unwrap_or_default();
+        // Through another name, the job could still change a file that is kept by a link.
+        let is_safe = entry.found.is_some_and(|found| found.st_nlink == 1) || content == Content::KeptAsBuildOutput;
+        if !(effect == Effect::Replace && is_safe && self.link(entry, &place)) {
+            self.copy(entry, &place).inspect_err(|_| self.discard(&place))?;
+        }
+        Ok(content)
+    }
+
+    fn link(&self, entry: &Entry, place: &Path) -> bool {
+        let on_host = entry.path.strip_prefix("/").unwrap_or(&entry.path);
+        if entry.found.is_none_or(|found| found.st_dev != self.store_device)
+            || rustix::fs::linkat(&self.host, on_host, &self.store, place, AtFlags::empty()).is_err()
+        {
+            return false;
+        }
+        // After a race, the host has another file at that path.
+        let identity = |found: Stat| (found.st_dev, found.st_ino);
+        let linked = rustix::fs::statat(&self.store, place, AtFlags::SYMLINK_NOFOLLOW).ok();
+        let is_same = linked.map(identity) == entry.found.map(identity);
+        if !is_same {
+            self.discard(place);
+        }
+        is_same
+    }
+
+    fn copy(&self, entry: &Entry, place: &Path) -> io::Result<()> {
+        let mut source = File::from(entry.open(OFlags::RDONLY | OFlags::NONBLOCK, Mode::empty())?);
+        let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
+        let mut copy = File::from(rustix::fs::openat(&self.store, place, flags, Mode::RUSR | Mode::WUSR)?);
+        io::copy(&mut source, &mut copy)?;
+        // If the list names other users, this fails. The list of the file that is replaced is then used.
+        let _ = access::copy_acl(&source, &copy);
+        Ok(rustix::fs::fchmod(
+            &copy,
+            Mode::RUSR | Mode::from_raw_mode(entry.found.map_or(0, |found| found.st_mode & 0o777)),
+        )?)
+    }
+
+    fn discard(&self, place: &Path) {
+        let _ = rustix::fs::unlinkat(&self.store, place, AtFlags::empty());
+    }
+
+    fn discard_content(&self, content: Content, id: u64) {
+        if let Some(place) = content.place(id) {
+            self.discard(&place);
+        }
+    }
+
+    /// Records that `entry` is about to change. `content` is what [`Self::keep`] has done, if there was a need.
+    pub fn begin(&mut self, entry: &Entry, effect: Effect, content: Content, thread: u32) -> io::Result<()> {
+        let key = entry.path.as_os_str();
+        if entry.kind() == Some(FileType::Directory) {
+            // Changes are taken back in reverse order, so this one must come after those inside the directory.
+            self.close(key);
+        }
+        if !self.is_covered(entry, effect) {
+            let author = Author { call: self.call.clone(), thread };
+            self.open_record(entry, content, author)?;
+        }
+        if let Some(tracked) = self.tracked.get_mut(key) {
+            tracked.after = None;
+            tracked.may_be_open |= effect == Effect::Write;
+        }
+        self.unsettled.insert(key.to_owned());
+        Ok(())
+    }
+
+    fn open_record(&mut self, entry: &Entry, content: Content, author: Author) -> io::Result<()> {
+        let id = self.next_id;
+        self.next_id += 1;
+        let before = state_of(entry)?;
+        let record =
+            Record::Before { id, path: entry.path.clone(), state: before.clone(), content, author: author.clone() };
+        if let Err(error) = self.journal.write(&record) {
+            self.discard_content(content, id);
+            return Err(error);
+        }
+        let earlier = self.tracked.get(entry.path.as_os_str());
+        let tracked = Tracked {
+            id,
+            epoch: self.epoch,
+            content,
+            changed_before: change_time(entry.found.as_ref()),
+            after: None,
+            may_be_open: earlier.is_some_and(|earlier| earlier.may_be_open),
+            has_original: earlier.is_some_and(|earlier| earlier.has_original)
+                || content == Content::Kept
+                || before == State::Absent,
+            before,
+            author,
+        };
+        self.tracked.insert(entry.path.clone().into(), tracked);
+        Ok(())
+    }
+
+    /// The name has been removed, or moved away.
+    pub fn note_removal(&mut self, path: &Path) {
+        self.unsettled.remove(path.as_os_str());
+        if let Some(tracked) = self.tracked.get_mut(path.as_os_str()) {
+            tracked.may_be_open = false;
+            tracked.after = Some(State::Absent);
+            self.journal.add(&Record::After { id: tracked.id, state: State::Absent });
+        }
+    }
+
+    /// The change that needed this content has failed. A link to a file that is still there would keep nothing.
+    pub fn withdraw(&mut self, path: &Path) {
+        self.unsettled.remove(path.as_os_str());
+        if let Some(tracked) = self.tracked.remove(path.as_os_str()) {
+            self.discard_content(tracked.content, tracked.id);
+            self.journal.add(&Record::Void { id: tracked.id });
+        }
+    }
+
+    /// Whether the file at `path` was made, or had its content kept, in this epoch.
+    pub fn has_kept(&self, entry: &Entry) -> bool {
+        entry.kind() != Some(FileType::Directory) && self.is_covered(entry, Effect::Replace)
+    }
+
+    pub fn note_link(&mut self, source: &Entry) {
+        if let Some(found) = source.found
+            && !self.has_kept(source)
+        {
+            self.first_names.entry(found.st_ino).or_insert_with(|| source.path.clone());
+        }
+    }
+
+    /// The entry whose content changes with that of `entry`, if the job has linked them.
+    pub fn first_name_of(&self, entry: &Entry) -> Option<Entry> {
+        let inode = entry.found.filter(|found| found.st_nlink > 1)?.st_ino;
+        let first = Entry::at(self.first_names.get(&inode)?.clone()).ok()?;
+        (first.path != entry.path && first.found?.st_ino == inode).then_some(first)
+    }
+
+    /// Whether the job may hold the file open for writing.
+    pub fn may_be_open(&self, path: &Path) -> bool {
+        self.tracked.get(path.as_os_str()).is_some_and(|tracked| tracked.may_be_open)
+    }
+
+    pub fn set_may_be_open(&mut self, path: &Path) {
+        if let Some(tracked) = self.tracked.get_mut(path.as_os_str()) {
+            tracked.may_be_open = true;
+        }
+    }
+
+    /// Ends the records at and below `path`, which is about to move. Returns the files that are still open.
+    pub fn close_below(&mut self, path: &Path) -> Vec<PathBuf> {
+        let mut end = path.as_os_str().to_owned();
+        // This byte comes after the slash.
+        end.push("0");
+        let range = self.tracked.range(path.as_os_str().to_owned()..end);
+        let keys: Vec<_> = range.map(|(key, _)| key).filter(|key| Path::new(key).starts_with(path)).cloned().collect();
+        let mut open = Vec::new();
+        for key in keys {
+            if self.close(&key) {
+                open.push(PathBuf::from(key));
+            }
+        }
+        open
+    }
+
+    /// Returns whether the file is still open.
+    fn close(&mut self, key: &OsStr) -> bool {
+        let is_open = self.unsettled.remove(key) && self.settle_one(key);
+        self.tracked.remove(key);
+        is_open
+    }
+
+    pub fn note_move(&mut self, from: &Path, to: &Path, is_exchange: bool, thread: u32) {
+        let author = Author { call: self.call.clone(), thread };
+        self.journal.add(&Record::Moved { id: self.next_id, from: from.into(), to: to.into(), is_exchange, author });
+        self.next_id += 1;
+        // If the disk is full, the record waits for the next write.
+        let _ = self.journal.flush();
+    }
+
+    pub fn has_unsettled(&self) -> bool {
+        !self.unsettled.is_empty()
+    }
+
+    /// Notes what the changes so far have left. Whatever differs from that later is somebody else's work.
+    pub fn settle(&mut self) {
+        for key in std::mem::take(&mut self.unsettled) {
+            if self.settle_one(&key) {
+                self.unsettled.insert(key);
+            }
+        }
+        let _ = self.journal.flush();
+        if self.tracked.len() > MOST_TRACKED {
+            self.tracked.retain(|key, _| self.unsettled.contains(key));
+        }
+    }
+
+    /// Returns whether the file is still open for writing.
+    fn settle_one(&mut self, key: &OsStr) -> bool {
+        let Some(tracked) = self.tracked.get_mut(key) else { return false };
+        let mut entry = Entry::at(key.into());
+        if tracked.may_be_open {
+            let file = entry.as_ref().ok().filter(|entry| entry.kind() == Some(FileType::RegularFile));
+            let file = file.and_then(|entry| entry.open(OFlags::RDONLY | OFlags::NONBLOCK, Mode::empty()).ok());
+            tracked.may_be_open = file.as_ref().is_some_and(|file| !sys::has_no_writer(file));
+            // The last writer may have gone only just now.
+            if let (Ok(entry), Some(file)) = (&mut entry, &file) {
+                entry.found = rustix::fs::fstat(file).ok();
+            }
+        }
+        let state = match &entry {
+            Ok(entry) => state_of(entry).unwrap_or_default(),
+            Err(Errno::NOENT | Errno::NOTDIR | Errno::LOOP) => State::Absent,
+            Err(_) => return false,
+        };
+        let found = entry.as_ref().ok().and_then(|entry| entry.found.as_ref());
+        let is_untouched = state == tracked.before && change_time(found) == tracked.changed_before;
+        if is_untouched && !tracked.may_be_open && state != State::Absent {
+            self.withdraw(key.as_ref());
+            return false;
+        }
+        let id = tracked.id;
+        let may_be_open = tracked.may_be_open;
+        if tracked.after.replace(state.clone()).as_ref() != Some(&state) {
+            self.journal.add(&Record::After { id, state });
+            if let Ok(entry) = &entry
+                && entry.name() == "index"
+                && entry.path.iter().any(|name| name.as_encoded_bytes().ends_with(b".git"))
+            {
+                let place = place_of_result(id);
+                self.discard(&place);
+                // Without it, git's refreshing of the index counts as the user's change.
+                let _ = self.link(entry, &place) || self.copy(entry, &place).is_ok();
+            }
+        }
+        may_be_open
+    }
+
+    /// Has each file kept anew from now on. Returns those that are still open, with the threads that opened them.
+    pub fn begin_epoch(&mut self) -> Vec<(PathBuf, u32)> {
+        self.settle();
+        self.epoch += 1;
+        let mut open = Vec::new();
+        for key in &self.unsettled {
+            let Some(tracked) = self.tracked.get_mut(key) else { continue };
+            // What was kept of an idle file is still its latest version.
+            if tracked.after.as_ref() == Some(&tracked.before) {
+                tracked.epoch = self.epoch;
+            } else {
+                open.push((PathBuf::from(key), tracked.author.thread));
+            }
+        }
+        open
+    }
+
+    pub fn set_call(&mut self, call: Option<String>) {
+        self.call = call;
+    }
+}
+
+fn state_of(entry: &Entry) -> io::Result<State> {
+    State::of(entry.found.as_ref(), &entry.directory, entry.name())
+}

@@ -1,0 +1,280 @@
+//! Works out what taking steps back would do, by playing them in reverse over what is there now.
+//!
+//! A step is taken back only where its path is as the step left it. Anything else is the user's later work.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
+use std::path::{Path, PathBuf};
+use std::time::UNIX_EPOCH;
+
+use super::changes::{git_dir_of, is_same_index};
+use super::steps::{Action, Memory, Step};
+use super::store::Store;
+use super::tree::Tree;
+use crate::git;
+use crate::sandbox::broker::journal::{Content, JOURNAL, State, place_of_result};
+
+/// Why a path stays as it is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Obstacle {
+    ChangedSince,
+    NotKept,
+    /// For a git directory, whose files only make sense together.
+    RepositoryMovedOn,
+}
+
+impl fmt::Display for Obstacle {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::ChangedSince => "it has changed since",
+            Self::NotKept => "its old version was not kept",
+            Self::RepositoryMovedOn => "its branches or its index have changed since",
+        })
+    }
+}
+
+pub enum Operation {
+    /// `content` is the old version of a file, unless only its mode or time goes back.
+    Put {
+        path: PathBuf,
+        expected: State,
+        state: State,
+        content: Option<PathBuf>,
+    },
+    Move {
+        from: PathBuf,
+        to: PathBuf,
+        is_exchange: bool,
+    },
+}
+
+pub struct Plan {
+    /// Each with the id of the step that it takes back.
+    pub(super) operations: Vec<(u64, Operation)>,
+    pub(super) memory: Memory,
+    pub obstacles: BTreeMap<PathBuf, Obstacle>,
+}
+
+/// What a path will be once the operations so far have been made.
+#[derive(Clone, Default)]
+struct Node {
+    /// `None` if it is what is at `origin` now.
+    state: Option<State>,
+    /// The version that the journal has at this point, if that could not be put there.
+    lost: Option<State>,
+    /// Where it, and what is in it, is now.
+    origin: Option<PathBuf>,
+    /// The old version that it will hold.
+    content: Option<PathBuf>,
+}
+
+struct Planner<'a> {
+    store: &'a Store,
+    tree: &'a Tree,
+    nodes: BTreeMap<PathBuf, Node>,
+    plan: Plan,
+}
+
+impl Plan {
+    pub(super) fn make(store: &Store, steps: &[Step], tree: &Tree, memory: Memory) -> Self {
+        let made: BTreeSet<_> = steps
+            .iter()
+            .filter(|step| matches!(step.action, Action::Changed { before: State::Absent, .. }))
+            .map(Step::path)
+            .collect();
+        let mut steps: Vec<_> = steps.iter().filter(|step| !memory.taken_back.contains(&step.id)).collect();
+        // A later commit of the user's may need the same objects, and git collects those that nothing needs.
+        steps.retain(|step| {
+            !made.contains(step.path()) || objects_around(step.path()).is_none_or(|objects| made.contains(objects))
+        });
+        let plan = Planner::run(store, &steps, tree, memory.clone());
+        let is_state =
+            |path: &&PathBuf| !["ORIG_HEAD", "FETCH_HEAD", "COMMIT_EDITMSG"].iter().any(|name| path.ends_with(name));
+        let conflicts = plan.obstacles.keys().filter(is_state).filter(|path| objects_around(path).is_none());
+        let moved_on: BTreeSet<_> = conflicts.filter_map(|path| git_dir_of(path)).map(Path::to_owned).collect();
+        if moved_on.is_empty() {
+            return plan;
+        }
+        steps.retain(|step| !moved_on.iter().any(|git_dir| step.path().starts_with(git_dir)));
+        let mut plan = Planner::run(store, &steps, tree, memory);
+        plan.obstacles.extend(moved_on.into_iter().map(|git_dir| (git_dir, Obstacle::RepositoryMovedOn)));
+        plan
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.operations.is_empty()
+    }
+
+    /// What will happen to each path, as a verb, with where it comes from if it moves. Directories are left out unless
+    /// nothing else happens in them.
+    pub fn summary(&self) -> Vec<(&'static str, &Path, Option<&Path>)> {
+        let mut ends: BTreeMap<&Path, (&State, &State)> = BTreeMap::new();
+        let mut summary = Vec::new();
+        for (_, operation) in &self.operations {
+            match operation {
+                Operation::Put { path, expected, state, .. } => ends.entry(path).or_insert((expected, state)).1 = state,
+                Operation::Move { from, to, .. } => summary.push(("move", to.as_path(), Some(from.as_path()))),
+            }
+        }
+        ends.retain(|_, (now, then)| now != then || matches!(now, State::File { .. }));
+        let mut paths = ends.iter().peekable();
+        while let Some((path, (_, then))) = paths.next() {
+            if !paths.peek().is_some_and(|(next, _)| next.starts_with(path)) {
+                summary.push((if **then == State::Absent { "remove" } else { "restore" }, path, None));
+            }
+        }
+        summary
+    }
+}
+
+/// The directory of git's objects that `path` is in.
+fn objects_around(path: &Path) -> Option<&Path> {
+    let git_dir = git_dir_of(path)?;
+    let is_reference =
+        path.strip_prefix(git_dir).ok()?.iter().take_while(|name| *name != "objects").any(|name| name == "refs");
+    let objects = path
+        .ancestors()
+        .skip(1)
+        .take_while(|above| *above != git_dir)
+        .filter(|above| above.ends_with("objects"))
+        .last();
+    if is_reference { None } else { objects }
+}
+
+impl<'a> Planner<'a> {
+    fn run(store: &'a Store, steps: &[&Step], tree: &'a Tree, memory: Memory) -> Plan {
+        let plan = Plan { operations: Vec::new(), memory, obstacles: BTreeMap::new() };
+        let mut planner = Self { store, tree, nodes: BTreeMap::new(), plan };
+        for step in steps.iter().rev() {
+            match &step.action {
+                Action::Changed { path, before, after, content } => {
+                    planner.change(step.id, path, before, after.as_ref(), *content)
+                }
+                Action::Moved { from, to, is_exchange } => planner.move_back(step.id, from, to, *is_exchange),
+            }
+        }
+        planner.plan
+    }
+
+    fn node(&self, path: &Path) -> Node {
+        for above in path.ancestors() {
+            match self.nodes.get(above) {
+                Some(node) if above == path => return node.clone(),
+                Some(Node { origin: Some(origin), .. }) => {
+                    return Node {
+                        origin: Some(origin.join(path.strip_prefix(above).unwrap_or(path))),
+                        ..Node::default()
+                    };
+                }
+                Some(_) => return Node { state: Some(State::Absent), ..Node::default() },
+                None => {}
+            }
+        }
+        Node { origin: Some(path.to_owned()), ..Node::default() }
+    }
+
+    fn state(&self, node: &Node) -> Option<State> {
+        node.state.clone().or_else(|| self.tree.state(node.origin.as_ref()?))
+    }
+
+    fn is_as_left(
+        &self,
+        id: u64,
+        path: &Path,
+        node: &Node,
+        now: &State,
+        before: &State,
+        after: Option<&State>,
+    ) -> bool {
+        match (now, after) {
+            (State::Directory { .. }, Some(State::Directory { .. })) if !matches!(before, State::Directory { .. }) => {
+                true
+            }
+            (_, Some(after)) => self.plan.memory.is_same(now, after) || self.is_refreshed_index(id, path, node),
+            // The broker was killed. It had written to the journal until about then.
+            (State::File { modified, .. }, None) => {
+                let written = self.store.path.join(JOURNAL).metadata().and_then(|journal| journal.modified()).ok();
+                written
+                    .and_then(|time| time.duration_since(UNIX_EPOCH).ok())
+                    .is_some_and(|time| modified.0 <= time.as_secs() as i64 + 1)
+            }
+            (_, None) => true,
+        }
+    }
+
+    fn is_refreshed_index(&self, id: u64, path: &Path, node: &Node) -> bool {
+        let Some(result) = git::read_index(&self.store.path.join(place_of_result(id))) else { return false };
+        let now = node.content.as_ref().or(node.origin.as_ref()).and_then(|file| git::read_index(file));
+        git_dir_of(path).is_some_and(|git_dir| is_same_index(Some(result), now, git_dir))
+    }
+
+    fn change(&mut self, id: u64, path: &Path, before: &State, after: Option<&State>, content: Content) {
+        let node = self.node(path);
+        let Some(actual) = self.state(&node) else {
+            self.plan.obstacles.insert(path.to_owned(), Obstacle::ChangedSince);
+            return;
+        };
+        let now = node.lost.as_ref().unwrap_or(&actual);
+        if !self.is_as_left(id, path, &node, now, before, after) {
+            if !self.plan.memory.is_same(now, before) {
+                self.plan.obstacles.entry(path.to_owned()).or_insert(Obstacle::ChangedSince);
+            } else if node.lost.is_none() {
+                self.plan.obstacles.remove(path);
+            }
+            return;
+        }
+        let kept = content.place(id).map(|place| self.store.path.join(place));
+        let is_lost = match (before, &kept) {
+            (State::File { size, .. }, Some(kept)) => !kept.metadata().is_ok_and(|file| file.len() == *size),
+            (State::File { .. }, None) => {
+                content == Content::Lost || node.lost.is_some() || !matches!(actual, State::File { .. })
+            }
+            _ => false,
+        };
+        if is_lost {
+            self.plan.obstacles.insert(path.to_owned(), Obstacle::NotKept);
+            self.nodes.insert(path.to_owned(), Node { lost: Some(before.clone()), ..node });
+            return;
+        }
+        self.plan.obstacles.remove(path);
+        let stays_directory = matches!((&actual, before), (State::Directory { .. }, State::Directory { .. }));
+        let origin = if stays_directory { node.origin } else { None };
+        self.nodes
+            .insert(path.to_owned(), Node { state: Some(before.clone()), lost: None, origin, content: kept.clone() });
+        let put = Operation::Put { path: path.to_owned(), expected: actual, state: before.clone(), content: kept };
+        self.plan.operations.push((id, put));
+    }
+
+    fn move_back(&mut self, id: u64, from: &Path, to: &Path, is_exchange: bool) {
+        let [is_at_source, is_at_target] =
+            [from, to].map(|path| self.state(&self.node(path)).map(|state| state != State::Absent));
+        if is_at_target != Some(true) || is_at_source != Some(is_exchange) {
+            if is_exchange || is_at_source != Some(true) || is_at_target != Some(false) {
+                self.plan.obstacles.insert(to.to_owned(), Obstacle::ChangedSince);
+            }
+            return;
+        }
+        let [source, target] = [from, to].map(|path| self.take_below(path));
+        for (nodes, place) in [(target, from), (source, to)] {
+            self.nodes.extend(nodes.into_iter().map(|(below, node)| (place.iter().chain(&below).collect(), node)));
+        }
+        self.plan.operations.push((id, Operation::Move { from: to.to_owned(), to: from.to_owned(), is_exchange }));
+    }
+
+    /// Takes out the nodes at and below `path`, by their paths below it.
+    fn take_below(&mut self, path: &Path) -> Vec<(PathBuf, Node)> {
+        let mut taken = vec![(PathBuf::new(), self.node(path))];
+        let keys: Vec<_> = self
+            .nodes
+            .range(path.to_owned()..)
+            .map(|(key, _)| key.clone())
+            .take_while(|key| key.starts_with(path))
+            .collect();
+        for key in keys {
+            taken.extend(
+                self.nodes.remove(&key).zip(key.strip_prefix(path).ok()).map(|(node, below)| (below.to_owned(), node)),
+            );
+        }
+        taken
+    }
+}

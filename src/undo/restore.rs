@@ -1,0 +1,255 @@
+//! Carries out a plan. Each file is replaced in one step, and each operation is noted when it is done, so that after an
+//! interruption the same command finishes the job.
+
+use std::collections::BTreeMap;
+use std::ffi::OsStr;
+use std::fs::{File, FileTimes, Permissions};
+use std::io;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use rustix::fs::{AtFlags, CWD, FileType, Mode, OFlags, RenameFlags, Timespec, Timestamps};
+use rustix::io::Errno;
+
+use super::changes::git_dir_of;
+use super::plan::{Obstacle, Operation, Plan};
+use super::steps::Memory;
+use super::store::Store;
+use super::tree::{Opened, Place, Tree, path_of};
+use crate::sandbox::access::{acl_of, copy_acl};
+use crate::sandbox::broker::STAGED_PREFIX;
+use crate::sandbox::broker::journal::{Author, BUILD_OUTPUT, Content, Journal, Record, State};
+
+struct Restorer<'a> {
+    tree: &'a Tree,
+    journal: Journal,
+    /// Where the versions that are replaced are kept, if they are.
+    own: Option<&'a Store>,
+    memory: Memory,
+    next_id: u64,
+}
+
+/// Returns the paths that have changed since the plan was made.
+pub fn carry_out(
+    plan: Plan,
+    store: &Store,
+    tree: &Tree,
+    journal: Journal,
+    own: Option<&Store>,
+) -> io::Result<BTreeMap<PathBuf, Obstacle>> {
+    let mut restorer = Restorer { tree, journal, own, memory: plan.memory, next_id: 0 };
+    let mut left = BTreeMap::new();
+    for (id, operation) in &plan.operations {
+        let (path, outcome) = match operation {
+            Operation::Put { path, expected, state, content } => {
+                (path, restorer.put(path, expected, state, content.as_deref()))
+            }
+            Operation::Move { from, to, is_exchange } => (from, restorer.rename(from, to, *is_exchange)),
+        };
+        match outcome {
+            Ok(true) => restorer.journal.write(&Record::TookBack { session: store.about.session.clone(), id: *id })?,
+            Ok(false) => drop(left.insert(path.clone(), Obstacle::ChangedSince)),
+            Err(cause) => {
+                let _ = restorer.journal.flush();
+                return Err(io::Error::new(cause.kind(), format!("cannot change {}: {cause}", path.display())));
+            }
+        }
+    }
+    restorer.journal.flush().map(|()| left)
+}
+
+fn time((seconds, nanoseconds): (i64, i64)) -> SystemTime {
+    let whole = Duration::from_secs(seconds.unsigned_abs());
+    (if seconds < 0 { UNIX_EPOCH - whole } else { UNIX_EPOCH + whole })
+        + Duration::from_nanos(nanoseconds.unsigned_abs())
+}
+
+impl Restorer<'_> {
+    fn rename(&mut self, from: &Path, to: &Path, is_exchange: bool) -> io::Result<bool> {
+        let flags = if is_exchange { RenameFlags::EXCHANGE } else { RenameFlags::NOREPLACE };
+        let renamed = self.tree.place(from).and_then(|source| {
+            let target = self.tree.place_anew(to)?;
+            let _opened = [&source.directory, &target.directory].map(Opened::new);
+            rustix::fs::renameat_with(&source.directory, &source.name, &target.directory, &target.name, flags)
+        });
+        match renamed {
+            Err(Errno::EXIST | Errno::NOENT | Errno::LOOP | Errno::NOTDIR) => return Ok(false),
+            other => other?,
+        }
+        if self.own.is_some() {
+            self.next_id += 1;
+            self.journal.add(&Record::Moved {
+                id: self.next_id,
+                from: from.into(),
+                to: to.into(),
+                is_exchange,
+                author: Author::default(),
+            });
+        }
+        Ok(true)
+    }
+
+    /// Returns false if the path is not as expected.
+    fn put(&mut self, path: &Path, expected: &State, state: &State, content: Option<&Path>) -> io::Result<bool> {
+        let Some(now) = self.tree.state(path) else { return Ok(false) };
+        // A directory that holds later work has stayed, and is wanted again or is no longer in the way.
+        let stayed =
+            matches!((&now, expected, state), (State::Directory { .. }, State::Absent, State::Directory { .. }));
+        if !stayed && !self.memory.is_same(&now, expected) {
+            return Ok(false);
+        }
+        if now == State::Absent && *state == State::Absent {
+            return Ok(true);
+        }
+        let place = self.tree.place_anew(path)?;
+        let _opened = Opened::new(&place.directory);
+        let is_in_place = matches!((&now, state), (State::Directory { .. }, State::Directory { .. }))
+            || (matches!(state, State::File { .. }) && content.is_none());
+        if matches!(now, State::Directory { .. }) && !is_in_place && has_entries(&place)? {
+            return Ok(*state == State::Absent);
+        }
+        let unfinished = format!("{STAGED_PREFIX}undo");
+        let unfinished = OsStr::new(&unfinished);
+        if !is_in_place {
+            let _ = rustix::fs::unlinkat(&place.directory, unfinished, AtFlags::empty());
+            self.prepare(&place, unfinished, path, state, content)
+                .inspect_err(|_| _ = rustix::fs::unlinkat(&place.directory, unfinished, AtFlags::empty()))?;
+        }
+        self.keep(&place, path, &now, is_in_place)?;
+        if is_in_place {
+            set_metadata(&place, expected, state)?;
+        } else {
+            replace(&place, unfinished, &now, state)?;
+        }
+        let result = place.state()?;
+        self.note_renewal(&result, state)?;
+        if self.own.is_some() {
+            self.journal.add(&Record::After { id: self.next_id, state: result });
+        }
+        Ok(true)
+    }
+
+    fn note_renewal(&mut self, state: &State, was: &State) -> io::Result<()> {
+        if matches!(state, State::File { .. }) && !self.memory.is_same(state, was) {
+            self.journal.write(&Record::Renewed { state: state.clone(), was: was.clone() })?;
+            self.memory.note_renewal(state.clone(), was);
+        }
+        Ok(())
+    }
+
+    /// Makes the old version under the name `unfinished`, unless it is nothing or a directory.
+    fn prepare(
+        &mut self,
+        place: &Place,
+        unfinished: &OsStr,
+        path: &Path,
+        state: &State,
+        content: Option<&Path>,
+    ) -> io::Result<()> {
+        match (state, content) {
+            (State::Symlink(target), _) => rustix::fs::symlinkat(target, &place.directory, unfinished)?,
+            (State::Special { mode }, _) => {
+                rustix::fs::mknodat(
+                    &place.directory,
+                    unfinished,
+                    FileType::from_raw_mode(*mode),
+                    Mode::from_raw_mode(*mode),
+                    0,
+                )?;
+                let node = place.open_other(unfinished, OFlags::PATH)?;
+                std::fs::set_permissions(path_of(&node), Permissions::from_mode(mode & 0o7777))?;
+            }
+            (State::File { mode, modified, .. }, Some(content)) => {
+                let mut old = open_kept(content)?;
+                let mut new = place.open_other(unfinished, OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL)?;
+                io::copy(&mut old, &mut new)?;
+                // A copy lacks a list that names other users, and has the store's group.
+                let present =
+                    place.open(OFlags::RDONLY).ok().filter(|file| file.metadata().is_ok_and(|found| found.is_file()));
+                let model = if acl_of(&old).is_none() { present.as_ref().unwrap_or(&old) } else { &old };
+                let _ = std::os::unix::fs::fchown(&new, None, Some(model.metadata()?.gid()));
+                copy_acl(model, &new)?;
+                new.set_permissions(Permissions::from_mode(*mode))?;
+                // A source gets a new time, so that what was built since is built again.
+                let is_build_output = content.parent().is_some_and(|directory| directory.ends_with(BUILD_OUTPUT));
+                if self.own.is_none() || is_build_output || git_dir_of(path).is_some() {
+                    new.set_times(FileTimes::new().set_modified(time(*modified)))?;
+                } else {
+                    new.set_times(FileTimes::new().set_modified(SystemTime::now()))?;
+                }
+                self.note_renewal(&State::of(Some(&rustix::fs::fstat(&new)?), CWD, unfinished)?, state)?;
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    /// Keeps what is about to be replaced.
+    fn keep(&mut self, place: &Place, path: &Path, now: &State, is_in_place: bool) -> io::Result<()> {
+        let Some(own) = self.own else { return Ok(()) };
+        self.next_id += 1;
+        let content =
+            if matches!(now, State::File { .. }) && !is_in_place { Content::Kept } else { Content::Unchanged };
+        if let Some(kept) = content.place(self.next_id).map(|place| own.path.join(place))
+            && rustix::fs::linkat(&place.directory, &place.name, CWD, &kept, AtFlags::empty()).is_err()
+        {
+            io::copy(&mut place.open(OFlags::RDONLY)?, &mut File::create_new(kept)?)?;
+        }
+        self.journal.write(&Record::Before {
+            id: self.next_id,
+            path: path.into(),
+            state: now.clone(),
+            content,
+            author: Author::default(),
+        })
+    }
+}
+
+/// A file that was kept by a link has its old mode, which may not let its owner read it.
+fn open_kept(path: &Path) -> io::Result<File> {
+    File::open(path).or_else(|_| {
+        std::fs::set_permissions(path, Permissions::from_mode(path.metadata()?.mode() | 0o400))?;
+        File::open(path)
+    })
+}
+
+fn has_entries(place: &Place) -> io::Result<bool> {
+    let handle = place.open(OFlags::PATH)?;
+    let entries = std::fs::read_dir(path_of(&handle));
+    Ok(entries.is_ok_and(|mut entries| entries.next().is_some()))
+}
+
+fn set_metadata(place: &Place, expected: &State, state: &State) -> io::Result<()> {
+    let handle = place.open(OFlags::PATH)?;
+    let path = path_of(&handle);
+    if let State::File { mode, .. } | State::Directory { mode } = state {
+        std::fs::set_permissions(&path, Permissions::from_mode(*mode))?;
+    }
+    if let (State::File { modified, .. }, State::File { modified: later, .. }) = (state, expected)
+        && modified != later
+    {
+        let last_access = Timespec { tv_sec: 0, tv_nsec: rustix::fs::UTIME_OMIT };
+        let last_modification = Timespec { tv_sec: modified.0, tv_nsec: modified.1 };
+        rustix::fs::utimensat(CWD, &path, &Timestamps { last_access, last_modification }, AtFlags::empty())?;
+    }
+    Ok(())
+}
+
+fn replace(place: &Place, unfinished: &OsStr, now: &State, state: &State) -> io::Result<()> {
+    let Place { directory, name } = place;
+    let is_renamed = !matches!(state, State::Absent | State::Directory { .. });
+    match now {
+        State::Directory { .. } => rustix::fs::unlinkat(directory, name, AtFlags::REMOVEDIR)?,
+        State::Absent => {}
+        _ if is_renamed => {}
+        _ => rustix::fs::unlinkat(directory, name, AtFlags::empty())?,
+    }
+    if is_renamed {
+        rustix::fs::renameat(directory, unfinished, directory, name)?;
+    } else if let State::Directory { .. } = state {
+        rustix::fs::mkdirat(directory, name, Mode::RWXU)?;
+        set_metadata(place, now, state)?;
+    }
+    Ok(())
+}

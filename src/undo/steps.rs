@@ -1,0 +1,167 @@
+//! Reads a journal into the steps that a session took.
+
+use std::collections::{HashMap, HashSet};
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, Seek, SeekFrom};
+use std::path::{Path, PathBuf};
+
+use super::store::{BLOCK, Store};
+use crate::sandbox::broker::journal::{Author, Content, JOURNAL, Record, State};
+
+#[derive(Clone, Debug)]
+pub struct Step {
+    pub id: u64,
+    pub author: Author,
+    pub action: Action,
+}
+
+#[derive(Clone, Debug)]
+pub enum Action {
+    /// `after` is `None` if the broker was killed before it could note that.
+    Changed {
+        path: PathBuf,
+        before: State,
+        after: Option<State>,
+        content: Content,
+    },
+    Moved {
+        from: PathBuf,
+        to: PathBuf,
+        is_exchange: bool,
+    },
+}
+
+impl Step {
+    pub fn path(&self) -> &Path {
+        match &self.action {
+            Action::Changed { path, .. } | Action::Moved { to: path, .. } => path,
+        }
+    }
+
+    fn came_to_nothing(&self) -> bool {
+        match &self.action {
+            // A file may have been written and given its old time again.
+            Action::Changed { before, after, content, .. } => {
+                after.as_ref() == Some(before) && *content == Content::Unchanged
+            }
+            Action::Moved { .. } => false,
+        }
+    }
+}
+
+#[derive(Default)]
+pub struct Log {
+    pub steps: Vec<Step>,
+    /// The steps that it took back, of other sessions, and the new states that it gave files.
+    took_back: Vec<(String, u64)>,
+    renewed: Vec<(State, State)>,
+}
+
+impl Log {
+    /// Reads from the offset `start`. What the session itself has taken back is left out.
+    pub fn read(store: &Store, start: u64) -> io::Result<Self> {
+        let mut journal = File::open(store.path.join(JOURNAL))?;
+        journal.seek(SeekFrom::Start(start))?;
+        let mut log = Self::default();
+        let mut void = HashSet::new();
+        // The place in `steps` of each change that is still the latest to its path.
+        let mut latest: HashMap<PathBuf, usize> = HashMap::new();
+        let mut open: HashMap<u64, usize> = HashMap::new();
+        for line in BufReader::new(journal).split(b'\n') {
+            // A full disk may have cut a line short. Its change was not made.
+            let Ok(record) = serde_json::from_slice(&line?) else { continue };
+            match record {
+                Record::Before { id, path, state, content, author } => {
+                    if let Some(earlier) = latest.insert(path.clone(), log.steps.len()) {
+                        // Another broker may note its result only after this change has been made.
+                        open.remove(&log.steps[earlier].id);
+                        if let Action::Changed { after, .. } = &mut log.steps[earlier].action {
+                            after.get_or_insert_with(|| state.clone());
+                        }
+                    }
+                    open.insert(id, log.steps.len());
+                    log.steps.push(Step {
+                        id,
+                        author,
+                        action: Action::Changed { path, before: state, after: None, content },
+                    });
+                }
+                Record::After { id, state } => {
+                    if let Some(Action::Changed { after, .. }) =
+                        open.get(&id).map(|place| &mut log.steps[*place].action)
+                    {
+                        *after = Some(state);
+                    }
+                }
+                Record::Moved { id, from, to, is_exchange, author } => {
+                    log.steps.push(Step { id, author, action: Action::Moved { from, to, is_exchange } });
+                }
+                Record::Void { id } => drop(void.insert(id)),
+                Record::TookBack { session, id } if session == store.about.session => drop(void.insert(id)),
+                Record::TookBack { session, id } => log.took_back.push((session, id)),
+                Record::Renewed { state, was } => log.renewed.push((state, was)),
+            }
+        }
+        log.steps.retain(|step| !void.contains(&step.id) && !step.came_to_nothing());
+        Ok(log)
+    }
+
+    pub fn kept_bytes(&self) -> u64 {
+        let mut bytes = 0;
+        for step in &self.steps {
+            if let Action::Changed {
+                before: State::File { size, .. },
+                content: Content::Kept | Content::KeptAsBuildOutput,
+                ..
+            } = step.action
+            {
+                bytes += size + BLOCK;
+            }
+        }
+        bytes
+    }
+}
+
+/// What earlier runs of `corral undo` have done.
+#[derive(Clone, Default)]
+pub struct Memory {
+    /// The steps of one session that are taken back already.
+    pub taken_back: HashSet<u64>,
+    renewed: HashMap<State, State>,
+}
+
+impl Memory {
+    /// `stores` are oldest first.
+    pub fn of(stores: &[Store], session: &str) -> io::Result<Self> {
+        let mut memory = Self::default();
+        let mut reversed = HashSet::new();
+        let mut renewed = Vec::new();
+        for store in stores.iter().rev() {
+            let Some(undone) = &store.about.undoes else { continue };
+            let log = Log::read(store, 0)?;
+            renewed.push(log.renewed);
+            if !reversed.contains(&store.about.session) {
+                reversed.insert(undone.clone());
+                memory.taken_back.extend(log.took_back.into_iter().filter(|(of, _)| of == session).map(|(_, id)| id));
+            }
+        }
+        for (state, was) in renewed.into_iter().rev().flatten() {
+            memory.note_renewal(state, &was);
+        }
+        Ok(memory)
+    }
+
+    pub fn note_renewal(&mut self, state: State, was: &State) {
+        let first = self.first_state(was).clone();
+        self.renewed.insert(state, first);
+    }
+
+    fn first_state<'a>(&'a self, state: &'a State) -> &'a State {
+        self.renewed.get(state).unwrap_or(state)
+    }
+
+    /// Whether these are one version of a file.
+    pub fn is_same(&self, one: &State, other: &State) -> bool {
+        self.first_state(one) == self.first_state(other)
+    }
+}
