@@ -43,7 +43,11 @@ def next_call() -> tuple[str, Callable[[], object]]:
         (3, f"unlink {one}", lambda: os.unlink(one)),
         (2, f"rmdir {one}", lambda: os.rmdir(one)),
         (2, f"symlink {target} {one}", lambda: os.symlink(target, one)),
-        (0 if "--no-links" in sys.argv else 2, f"link {one} {other} {follow}", lambda: os.link(one, other, follow_symlinks=follow, src_dir_fd=here)),
+        (
+            0 if "--no-links" in sys.argv else 2,
+            f"link {one} {other} {follow}",
+            lambda: os.link(one, other, follow_symlinks=follow, src_dir_fd=here),
+        ),
         (2, f"chmod {one} {mode:o}", lambda: os.chmod(one, mode | 0o500)),
         (1, f"truncate {one}", lambda: os.truncate(one, 3)),
         (1, f"utime {one} {follow}", lambda: os.utime(one, ns=(5, 7), follow_symlinks=follow)),

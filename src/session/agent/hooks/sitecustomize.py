@@ -96,7 +96,7 @@ class GuardFinder:
             return spec
         # The standard library tries the modules of other systems.
         if name in getattr(sys, "stdlib_module_names", ()):
-            raise ModuleNotFoundError("No module named %r" % name, name=name)
+            raise ModuleNotFoundError(f"No module named {name!r}", name=name)
         spec = find_fixed_module(name, last) or PathFinder.find_spec(name, first + last, target)
         if spec is None or spec.origin is None or runs_a_tool():
             return spec
