@@ -110,6 +110,8 @@ fn with_host_ids(context: &mut Context, caller: Caller, file: &OwnedFd, change: 
         Metadata::Owner(user, group) if [u32::MAX, rustix::process::geteuid().as_raw()].contains(user) => {
             (Ownership::Group, Some(*group), None)
         }
+        // The kernel calls these ids invalid, where on the host it would have refused them.
+        Metadata::Owner(..) => return Err(Errno::PERM),
         Metadata::SetAttribute { name, value, .. } if name == ACL => (Ownership::Acl, None, Some(value)),
         _ => return Err(errno),
     };
@@ -126,8 +128,7 @@ fn with_host_ids(context: &mut Context, caller: Caller, file: &OwnedFd, change: 
         }
     }
     // Without any list, the mode that the program sets next would give the group what only the named users had.
-    if let Some(acl) = wanted_acl {
-        rustix::fs::setxattr(own(file), ACL, &access::without_unknown_ids(acl), rustix::fs::XattrFlags::empty())?;
-    }
+    let Some(acl) = wanted_acl else { return Err(Errno::PERM) };
+    rustix::fs::setxattr(own(file), ACL, &access::without_unknown_ids(acl), rustix::fs::XattrFlags::empty())?;
     Err(errno)
 }
