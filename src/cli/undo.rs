@@ -12,7 +12,7 @@ use super::Outcome;
 use crate::policy::{Places, word};
 use crate::printing::{counted, printable, printable_json};
 use crate::session::random_id;
-use crate::undo::{self, BUILD_OUTPUT, Change, Kind, Log, Obstacle, Plan, Store};
+use crate::undo::{self, Change, Kind, Log, Obstacle, Plan, Store};
 
 #[derive(clap::Args)]
 struct Which {
@@ -50,9 +50,11 @@ fn shown(path: &Path, store: &Store) -> String {
 }
 
 /// The directory that stands for `path` in a listing, if it is build output or in a `.git`.
-fn group<'a>(path: &'a Path, store: &Store) -> Option<&'a Path> {
-    let directories = below(path, store).ancestors().skip(1);
-    directories.filter(|above| above.ends_with(".git") || BUILD_OUTPUT.iter().any(|name| above.ends_with(name))).last()
+fn group(path: &Path, store: &Store) -> Option<PathBuf> {
+    let root = if path.starts_with(&store.about.workspace) { &store.about.workspace } else { Path::new("/") };
+    let git_dir = || Some(path.ancestors().skip(1).filter(|above| above.ends_with(".git")).last()?.to_owned());
+    let directory = store.about.build_output.around(path, root).or_else(git_dir)?;
+    Some(below(&directory, store).to_owned())
 }
 
 /// Lines about single paths, and counts for the directories that have too many to be worth a line each.
@@ -63,9 +65,9 @@ struct Listing {
 }
 
 impl Listing {
-    fn add(&mut self, verb: &str, group: Option<&Path>, rest: String) {
+    fn add(&mut self, verb: &str, group: Option<PathBuf>, rest: String) {
         match group {
-            Some(group) => *self.groups.entry((group.to_owned(), verb.to_owned())).or_default() += 1,
+            Some(group) => *self.groups.entry((group, verb.to_owned())).or_default() += 1,
             None => self.lines.push(format!("  {verb:9}{rest}")),
         }
     }

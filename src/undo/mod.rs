@@ -2,6 +2,7 @@
 
 mod changes;
 mod plan;
+mod repositories;
 mod restore;
 mod steps;
 mod store;
@@ -19,25 +20,6 @@ pub use self::store::{Store, prune};
 use self::tree::Tree;
 use crate::policy::Places;
 use crate::sandbox::broker::journal::Journal;
-
-/// The directories whose content can be made again.
-pub const BUILD_OUTPUT: [&str; 15] = [
-    "target",
-    "build",
-    "dist",
-    "out",
-    "node_modules",
-    ".next",
-    ".venv",
-    "venv",
-    "site-packages",
-    "__pycache__",
-    ".pytest_cache",
-    ".mypy_cache",
-    ".ruff_cache",
-    ".tox",
-    ".gradle",
-];
 
 /// Finishes a session's store, and returns how many files it changed. One with nothing to take back is removed.
 pub fn close(mut store: Store, mut calls: Vec<(String, String)>) -> io::Result<u64> {

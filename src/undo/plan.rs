@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 use std::time::UNIX_EPOCH;
 
 use super::changes::{git_dir_of, is_same_index};
+use super::repositories::{self, objects_around};
 use super::steps::{Action, Memory, Step};
 use super::store::Store;
 use super::tree::Tree;
@@ -91,7 +92,8 @@ impl Plan {
         let is_state =
             |path: &&PathBuf| !["ORIG_HEAD", "FETCH_HEAD", "COMMIT_EDITMSG"].iter().any(|name| path.ends_with(name));
         let conflicts = plan.obstacles.keys().filter(is_state).filter(|path| objects_around(path).is_none());
-        let moved_on: BTreeSet<_> = conflicts.filter_map(|path| git_dir_of(path)).map(Path::to_owned).collect();
+        let mut moved_on: BTreeSet<_> = conflicts.filter_map(|path| git_dir_of(path)).map(Path::to_owned).collect();
+        moved_on.extend(repositories::with_branches_taken_up(&plan.files_and_times()));
         if moved_on.is_empty() {
             return plan;
         }
@@ -99,6 +101,17 @@ impl Plan {
         let mut plan = Planner::run(store, &steps, tree, memory);
         plan.obstacles.extend(moved_on.into_iter().map(|git_dir| (git_dir, Obstacle::RepositoryMovedOn)));
         plan
+    }
+
+    /// The files that are to be replaced or removed, each with its present time.
+    fn files_and_times(&self) -> BTreeMap<&Path, (i64, i64)> {
+        let mut files = BTreeMap::new();
+        for (_, operation) in &self.operations {
+            if let Operation::Put { path, expected: State::File { modified, .. }, .. } = operation {
+                files.entry(path.as_path()).or_insert(*modified);
+            }
+        }
+        files
     }
 
     pub fn is_empty(&self) -> bool {
@@ -127,20 +140,6 @@ impl Plan {
     }
 }
 
-/// The directory of git's objects that `path` is in.
-fn objects_around(path: &Path) -> Option<&Path> {
-    let git_dir = git_dir_of(path)?;
-    let is_reference =
-        path.strip_prefix(git_dir).ok()?.iter().take_while(|name| *name != "objects").any(|name| name == "refs");
-    let objects = path
-        .ancestors()
-        .skip(1)
-        .take_while(|above| *above != git_dir)
-        .filter(|above| above.ends_with("objects"))
-        .last();
-    if is_reference { None } else { objects }
-}
-
 impl<'a> Planner<'a> {
     fn run(store: &'a Store, steps: &[&Step], tree: &'a Tree, memory: Memory) -> Plan {
         let plan = Plan { operations: Vec::new(), memory, obstacles: BTreeMap::new() };
@@ -150,7 +149,9 @@ impl<'a> Planner<'a> {
                 Action::Changed { path, before, after, content } => {
                     planner.change(step.id, path, before, after.as_ref(), *content)
                 }
-                Action::Moved { from, to, is_exchange } => planner.move_back(step.id, from, to, *is_exchange),
+                Action::Moved { from, to, is_exchange, file } => {
+                    planner.move_back(step.id, from, to, *is_exchange, file.as_ref())
+                }
             }
         }
         planner.plan
@@ -237,6 +238,9 @@ impl<'a> Planner<'a> {
             return;
         }
         self.plan.obstacles.remove(path);
+        if *before == State::Absent && matches!(actual, State::Directory { .. }) {
+            self.note_later_git_files(path, &node);
+        }
         let stays_directory = matches!((&actual, before), (State::Directory { .. }, State::Directory { .. }));
         let origin = if stays_directory { node.origin } else { None };
         self.nodes
@@ -245,13 +249,32 @@ impl<'a> Planner<'a> {
         self.plan.operations.push((id, put));
     }
 
-    fn move_back(&mut self, id: u64, from: &Path, to: &Path, is_exchange: bool) {
+    /// What is left in a directory that the job made in a repository is later work, which may need the job's.
+    fn note_later_git_files(&mut self, directory: &Path, node: &Node) {
+        let (Some(origin), Some(_)) = (&node.origin, git_dir_of(&directory.join("any"))) else { return };
+        for entry in std::fs::read_dir(origin).into_iter().flatten().flatten() {
+            let path = directory.join(entry.file_name());
+            if self.state(&self.node(&path)) != Some(State::Absent) {
+                self.plan.obstacles.entry(path).or_insert(Obstacle::ChangedSince);
+            }
+        }
+    }
+
+    /// `file` is the state of what was moved, if that was a file which nobody was writing.
+    fn move_back(&mut self, id: u64, from: &Path, to: &Path, is_exchange: bool, file: Option<&State>) {
         let [is_at_source, is_at_target] =
             [from, to].map(|path| self.state(&self.node(path)).map(|state| state != State::Absent));
         if is_at_target != Some(true) || is_at_source != Some(is_exchange) {
             if is_exchange || is_at_source != Some(true) || is_at_target != Some(false) {
                 self.plan.obstacles.insert(to.to_owned(), Obstacle::ChangedSince);
             }
+            return;
+        }
+        let node = self.node(to);
+        if let Some((file, now)) = file.zip(node.lost.clone().or_else(|| self.state(&node)))
+            && !self.plan.memory.is_same(&now, file)
+        {
+            self.plan.obstacles.insert(to.to_owned(), Obstacle::ChangedSince);
             return;
         }
         let [source, target] = [from, to].map(|path| self.take_below(path));

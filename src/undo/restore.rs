@@ -84,6 +84,7 @@ impl Restorer<'_> {
                 from: from.into(),
                 to: to.into(),
                 is_exchange,
+                file: None,
                 author: Author::default(),
             });
         }

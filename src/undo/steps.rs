@@ -28,6 +28,7 @@ pub enum Action {
         from: PathBuf,
         to: PathBuf,
         is_exchange: bool,
+        file: Option<State>,
     },
 }
 
@@ -93,8 +94,8 @@ impl Log {
                         *after = Some(state);
                     }
                 }
-                Record::Moved { id, from, to, is_exchange, author } => {
-                    log.steps.push(Step { id, author, action: Action::Moved { from, to, is_exchange } });
+                Record::Moved { id, from, to, is_exchange, file, author } => {
+                    log.steps.push(Step { id, author, action: Action::Moved { from, to, is_exchange, file } });
                 }
                 Record::Void { id } => drop(void.insert(id)),
                 Record::TookBack { session, id } if session == store.about.session => drop(void.insert(id)),

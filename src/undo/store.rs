@@ -10,15 +10,36 @@ use jiff::{SignedDuration, Timestamp};
 use rustix::fs::{Mode, OFlags};
 use serde::{Deserialize, Serialize};
 
+use super::repositories::tracked_directories;
 use crate::os_text::any_path;
 use crate::policy::Places;
 use crate::sandbox::broker::journal::{BUILD_OUTPUT, FILES, JOURNAL};
+use crate::sandbox::broker::protocol::BuildOutput;
 
 const ABOUT: &str = "about.json";
 const FORMAT: u32 = 1;
 const LONGEST_KEPT: SignedDuration = SignedDuration::from_hours(7 * 24);
 /// What a kept file takes besides its content.
 pub const BLOCK: u64 = 4096;
+
+/// The directories whose content can be made again, unless git tracks some of it.
+const BUILD_DIRECTORIES: [&str; 15] = [
+    "target",
+    "build",
+    "dist",
+    "out",
+    "node_modules",
+    ".next",
+    ".venv",
+    "venv",
+    "site-packages",
+    "__pycache__",
+    ".pytest_cache",
+    ".mypy_cache",
+    ".ruff_cache",
+    ".tox",
+    ".gradle",
+];
 
 #[derive(Serialize, Deserialize)]
 pub struct About {
@@ -31,6 +52,7 @@ pub struct About {
     pub undoes: Option<String>,
     /// The id of each call, in order, with what it was if it changed something.
     pub calls: Vec<(String, String)>,
+    pub build_output: BuildOutput,
     /// The size of the old versions. `None` until the session has ended in good order.
     bytes: Option<u64>,
 }
@@ -64,6 +86,10 @@ impl Store {
             started: Timestamp::now(),
             undoes: undoes.map(Into::into),
             calls: Vec::new(),
+            build_output: BuildOutput {
+                names: BUILD_DIRECTORIES.map(Into::into).into(),
+                except: tracked_directories(&places.cwd, &BUILD_DIRECTORIES),
+            },
             bytes: None,
         };
         let mut store = Self { path, about, lock: None };

@@ -52,7 +52,6 @@ def next_call() -> tuple[str, Callable[[], object]]:
         (1, f"truncate {one}", lambda: os.truncate(one, 3)),
         (1, f"utime {one} {follow}", lambda: os.utime(one, ns=(5, 7), follow_symlinks=follow)),
         (1, f"chown {one} {follow}", lambda: os.chown(one, os.getuid(), -1, follow_symlinks=follow)),
-        (1, f"give away {one} {follow}", lambda: os.chown(one, *((77, -1) if follow else (-1, 77)))),
         (1, f"setxattr {one} {follow}", lambda: os.setxattr(one, "user.a", b"1", follow_symlinks=follow)),
         (1, f"mkfifo {one}", lambda: os.mkfifo(one, mode)),
         (1, f"bind {one}", lambda: bind(one)),

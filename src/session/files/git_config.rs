@@ -65,7 +65,7 @@ pub fn check(scene: Scene<'_>, git_dir: &Path, path: &Path, text: &[u8]) -> Resu
         _ => {
             let names: Vec<_> = refused.iter().take(10).map(|change| change.key.to_string()).collect();
             let reason = format!(
-                "a change to {} could make git run a program, overwrite your work or send it elsewhere. `git -c` sets a key for one command",
+                "a job may not change {}, only keys that cannot make git run a program, overwrite your work or send it elsewhere. `git -c` sets a key for one command",
                 names.join(", ")
             );
             return Err(Refusal::of_git(path, reason));

@@ -166,7 +166,9 @@ impl<'a> GitFile<'a> {
                 self.refuse("the workspace's own repository needs it")
             }
             (Part::Config | Part::CommonDir | Part::WorktreePath, Operation::Remove) => ALLOW,
-            (Part::Config | Part::CommonDir | Part::WorktreePath, Operation::Metadata) if is_made => ALLOW,
+            // `git init` changes its mode and back, to learn whether the file system keeps modes.
+            (Part::Config, Operation::Metadata) => ALLOW,
+            (Part::CommonDir | Part::WorktreePath, Operation::Metadata) if is_made => ALLOW,
             (Part::Config, _) => self.config(scene, operation, content, is_made),
             (Part::CommonDir | Part::WorktreePath, _) => self.record(scene, operation, content, is_made, is_pinned),
             (Part::Head, _) if !scene.view.has(self.path) && !is_made => self.new_head(scene, operation),

@@ -9,6 +9,7 @@ use super::scene::View;
 use crate::audit::{self, NoticeKind};
 use crate::policy::Policy;
 use crate::printing::{abridged, counted};
+use crate::sandbox::broker::protocol::BuildOutput;
 use crate::session::Session;
 use crate::undo::{self, Store};
 
@@ -52,6 +53,10 @@ impl Keeping {
     pub fn handle(&self, session: &Session, is_for_undo: bool) -> io::Result<OwnedFd> {
         self.is_for_undo.set(self.is_for_undo.get() || is_for_undo);
         self.with_store(session, Store::handle)
+    }
+
+    pub fn build_output(&self, session: &Session) -> io::Result<BuildOutput> {
+        self.with_store(session, |store| Ok(store.about.build_output.clone()))
     }
 
     pub fn journal_length(&self, session: &Session) -> io::Result<u64> {

@@ -29,7 +29,6 @@ use crate::sandbox::broker::{STAGED_PREFIX, Watch};
 use crate::sandbox::glob::{Pattern, Segment};
 use crate::sandbox::{Sandbox, access};
 use crate::session::{SandboxRole, Session};
-use crate::undo::BUILD_OUTPUT;
 use crate::wire::waiting::Receive;
 
 /// The search for what is protected. It runs once, on a thread of its own, when it is first needed.
@@ -162,7 +161,7 @@ impl Service {
         let keeping = Keeping {
             broker: self.number,
             threads: if self.is_for_undo() { None } else { Some(files.checkouts.threads()) },
-            build_output: BUILD_OUTPUT.map(Into::into).into(),
+            build_output: files.keeping.build_output(&self.session)?,
         };
         self.channel.send(&Order::Keep(keeping), &[files.keeping.handle(&self.session, self.is_for_undo())?.as_fd()])
     }

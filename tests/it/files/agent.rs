@@ -24,7 +24,7 @@ fn an_agent_commits_beside_a_hidden_file_and_hears_which_rule_refused_it() {
     let told = model.told("peek");
     assert!(told.contains(".env` is hidden") && told.contains("policy.toml:5") && !told.contains("s3cret"), "{told}");
     assert!(told.contains("z/y/.envrc: It could later run outside the sandbox"), "{told}");
-    assert!(model.told("config").contains("a change to core.pager could make git run"), "{}", model.told("config"));
+    assert!(model.told("config").contains("a job may not change core.pager, only keys"), "{}", model.told("config"));
 }
 
 #[test]

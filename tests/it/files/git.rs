@@ -92,6 +92,14 @@ fn harmless_keys_are_set_and_any_other_fails_by_name() {
 }
 
 #[test]
+fn initialising_a_repository_again_changes_nothing() {
+    let world = repository("");
+    let before = world.read(".git/config");
+    assert_eq!(work(&world, "git init -q").ok().warnings(), "");
+    assert_eq!(world.read(".git/config"), before);
+}
+
+#[test]
 fn a_descriptor_that_the_job_keeps_changes_no_configuration() {
     let world = repository("");
     let script = "cp .git/config .git/config.lock; exec 3>> .git/config.lock; mv .git/config.lock .git/config; printf '[core]\\npager = x' >&3";

@@ -143,3 +143,11 @@ fn an_edit_keeps_a_colleagues_access_and_widens_nobodys() {
     let list = "user::rw-\nuser:1234:rw-\ngroup::r--\nmask::rw-\nother::---\n\n";
     assert_eq!(command.run().ok().stdout, format!("{list}{list}a\n{list}"));
 }
+
+#[test]
+fn giving_a_file_away_is_not_permitted() {
+    let world = World::new();
+    for owner in ["77", ":77"] {
+        work(&world, &format!("touch a; chown {owner} a")).fails("Operation not permitted");
+    }
+}

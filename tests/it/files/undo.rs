@@ -100,6 +100,44 @@ fn what_the_user_has_changed_since_is_left_and_named() {
 }
 
 #[test]
+fn a_repository_stays_whole_where_later_work_needs_the_jobs() {
+    let cases = [
+        ("git clone -q . c", "git -C c tag -am mine v1", "git -C c log --format=%s v1"),
+        ("git clone -q . c", "git -C c worktree add -q ../mine -b mine", "git -C mine log --format=%s"),
+        ("git branch topic", "git switch -q topic", "git log --format=%s"),
+        ("git branch topic", "git worktree add -q ../mine topic", "git -C ../mine log --format=%s"),
+    ];
+    for (job, later, log) in cases {
+        let world = repository("");
+        work(&world, job).ok();
+        world.host(later).ok();
+        let ran = undo(&world, &[]);
+        assert!(ran.status == 1 && ran.stdout.contains("its branches or its index have changed"), "{later}: {ran:?}");
+        assert_eq!(world.host(log).ok().stdout, "first\n", "{later}");
+    }
+}
+
+#[test]
+fn a_moved_file_that_the_user_has_edited_stays_where_it_is() {
+    let world = repository("");
+    work(&world, "mv file moved").ok();
+    world.host("echo mine >> moved").ok();
+    let ran = undo(&world, &[]);
+    assert!(ran.status == 1 && ran.stdout.contains("changed since) moved"), "{ran:?}");
+    assert_eq!(world.host("ls; cat moved").stdout, "moved\none\nmine\n");
+}
+
+#[test]
+fn a_directory_with_tracked_files_is_no_build_output() {
+    let world = repository("mkdir -p src/build; echo old > src/build/a.rs");
+    world.host("head -c 2M /dev/urandom > src/build/data").ok();
+    let script = "echo new > src/build/a.rs; mkdir build; touch build/a.o; rm src/build/data";
+    world.confined(&extended(&world, "limits.undo_size = '1M'"), script).fails(DENIED);
+    let shown = world.corral(&["changes"]).run().ok().stdout;
+    assert!(shown.contains("-old\n+new\n") && shown.contains("1 path in build"), "{shown}");
+}
+
+#[test]
 fn a_refreshed_index_is_no_change_and_earlier_sessions_can_follow() {
     let world = repository("");
     let before = snapshot(&world);

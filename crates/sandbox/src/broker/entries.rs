@@ -180,7 +180,7 @@ pub fn rename(
     }
     if let Some(versions) = context.versions_of(caller, &source) {
         versions.close_below(&target.path);
-        versions.note_move(&source.path, &target.path, is_exchange, caller.thread);
+        versions.note_move(&source, &target.path, is_exchange, !open.is_empty(), caller.thread);
     }
     for below in open.iter().filter_map(|path| path.strip_prefix(&source.path).ok()) {
         context.keep_open_file(target.path.iter().chain(below).collect(), caller.thread);

@@ -113,6 +113,8 @@ pub enum Record {
         #[serde(with = "any_path")]
         to: PathBuf,
         is_exchange: bool,
+        /// The state of what was moved, if that was a file which nobody was writing.
+        file: Option<State>,
         author: Author,
     },
     /// A change of this session, or of another, has been taken back.

@@ -1,7 +1,8 @@
 //! What the file broker and its supervisor say to each other. The broker waits for each answer, and makes no other
 //! change meanwhile.
 
-use std::path::PathBuf;
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
@@ -111,8 +112,31 @@ pub struct Keeping {
     pub broker: u32,
     /// Whose changes go into the journal. `None` is everybody's.
     pub threads: Option<Vec<u32>>,
-    /// The names of the directories whose content can be made again.
-    pub build_output: Vec<String>,
+    pub build_output: BuildOutput,
+}
+
+/// The directories whose content can be made again.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct BuildOutput {
+    pub names: Vec<String>,
+    /// Those with such a name that hold sources.
+    pub except: BTreeSet<String>,
+}
+
+impl BuildOutput {
+    /// The outermost one below `root` that `path` is in.
+    pub fn around(&self, path: &Path, root: &Path) -> Option<PathBuf> {
+        let mut directory = root.to_owned();
+        // A branch may be called `build/x`.
+        for name in path.parent()?.strip_prefix(root).ok()?.iter().take_while(|name| *name != ".git") {
+            directory.push(name);
+            if self.names.iter().any(|output| name == &**output) && !self.except.contains(&*directory.to_string_lossy())
+            {
+                return Some(directory);
+            }
+        }
+        None
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -108,10 +108,7 @@ impl Versions {
     }
 
     fn is_build_output(&self, entry: &Entry, root: &Path) -> bool {
-        let below = entry.path.strip_prefix(root).ok().and_then(Path::parent).unwrap_or(Path::new(""));
-        // A branch may be called `build/x`.
-        let mut directories = below.iter().take_while(|name| *name != ".git");
-        directories.any(|name| self.keeping.build_output.iter().any(|output| name == &**output))
+        self.keeping.build_output.around(&entry.path, root).is_some()
     }
 
     /// Whether the record of an earlier change in this epoch can stand for this one too.
@@ -306,9 +303,20 @@ impl Versions {
         is_open
     }
 
-    pub fn note_move(&mut self, from: &Path, to: &Path, is_exchange: bool, thread: u32) {
+    pub fn note_move(&mut self, source: &Entry, to: &Path, is_exchange: bool, is_open: bool, thread: u32) {
+        // A file with another name can change through that.
+        let is_at_rest = !is_open && source.found.is_some_and(|found| found.st_nlink == 1);
+        let file =
+            if is_at_rest && source.kind() == Some(FileType::RegularFile) { state_of(source).ok() } else { None };
         let author = Author { call: self.call.clone(), thread };
-        self.journal.add(&Record::Moved { id: self.next_id, from: from.into(), to: to.into(), is_exchange, author });
+        self.journal.add(&Record::Moved {
+            id: self.next_id,
+            from: source.path.clone(),
+            to: to.into(),
+            is_exchange,
+            file,
+            author,
+        });
         self.next_id += 1;
         // If the disk is full, the record waits for the next write.
         let _ = self.journal.flush();
