@@ -20,11 +20,11 @@ fn mask(for_directory: bool) -> PathBuf {
 }
 
 /// Makes what hidden paths are covered with.
-pub(super) fn make_masks() -> io::Result<()> {
+pub(super) fn make_masks(for_pins: OwnedFd) -> io::Result<()> {
     File::options().write(true).create_new(true).mode(0o000).open(mask(false))?;
     DirBuilder::new().mode(0o000).create(mask(true))?;
     DirBuilder::new().mode(0o000).create(pins().parent().unwrap_or(&pins()))?;
-    mounts::place(mounts::create_memory(0o700)?, &pins())
+    mounts::place(for_pins, &pins())
 }
 
 /// No job can pass through the directory above this one.

@@ -31,7 +31,11 @@ fn cannot_place(target: &Path, cause: &io::Error) -> Error {
 }
 
 /// Takes the part of a mount that needs the host's tree.
-fn take(mount: &Mount, borrowed: &mut impl Iterator<Item = OwnedFd>) -> Result<Option<OwnedFd>, Error> {
+fn take(
+    mount: &Mount,
+    borrowed: &mut impl Iterator<Item = OwnedFd>,
+    spare_proc: &mut Option<OwnedFd>,
+) -> Result<Option<OwnedFd>, Error> {
     let tree = match &mount.source {
         Source::Borrowed(access) => {
             const STEP: &str = "borrow another sandbox's files";
@@ -44,9 +48,7 @@ fn take(mount: &Mount, borrowed: &mut impl Iterator<Item = OwnedFd>) -> Result<O
         Source::Host(path, access) => {
             take_host(path, *access).step(format_args!("show {} in the sandbox", path.display()))?
         }
-        // The kernel grants a new /proc only while the old one is in view. Read-only, because its files obey their
-        // owner, and root's job would be that owner.
-        Source::Proc => mounts::create("proc", &[], READ_ONLY | NO_DEVICES | MountAttrFlags::MOUNT_ATTR_NOEXEC)
+        Source::Proc => spare_proc.take().map_or_else(create_proc, Ok)
             .step("mount /proc in the sandbox")
             .map_err(|error| {
                 error.remedy(
@@ -91,6 +93,23 @@ pub(super) struct Tree {
     unsealed: Vec<OwnedFd>,
     listeners: Vec<OwnedFd>,
     texts: usize,
+    /// File systems that were made while the plan was.
+    spare_memory: Vec<OwnedFd>,
+    spare_terminals: Option<OwnedFd>,
+    spare_proc: Option<OwnedFd>,
+}
+
+/// Most sandboxes have these in memory: the root, two for Corral, the agent's state and three scratch directories.
+const USUAL_MEMORIES: usize = 7;
+
+/// The kernel grants a new /proc only while the old one is in view. It is read-only, because its files obey their owner,
+/// and root's job would be that owner.
+fn create_proc() -> io::Result<OwnedFd> {
+    mounts::create("proc", &[], READ_ONLY | NO_DEVICES | MountAttrFlags::MOUNT_ATTR_NOEXEC)
+}
+
+fn create_terminals() -> io::Result<OwnedFd> {
+    mounts::create("devpts", &[("ptmxmode", "666"), ("mode", "600")], NO_SETUID)
 }
 
 impl Tree {
@@ -98,7 +117,20 @@ impl Tree {
         nix::mount::mount(None::<&str>, "/", None::<&str>, MsFlags::MS_REC | MsFlags::MS_PRIVATE, None::<&str>)
             .step("detach from the host's mounts")
             .map_err(|error| error.remedy(NEEDS_USER_NAMESPACES))?;
-        Ok(Self::default())
+        // A failure is reported when the plan asks for one.
+        let spare_memory = (0..USUAL_MEMORIES).flat_map(|_| mounts::create_memory(0o755)).collect();
+        Ok(Self {
+            spare_memory,
+            spare_terminals: create_terminals().ok(),
+            spare_proc: create_proc().ok(),
+            ..Self::default()
+        })
+    }
+
+    fn memory(&mut self, mode: u32) -> io::Result<OwnedFd> {
+        let Some(memory) = self.spare_memory.pop() else { return mounts::create_memory(mode) };
+        rustix::fs::chmodat(&memory, ".", Mode::from_raw_mode(mode), AtFlags::empty())?;
+        Ok(memory)
     }
 
     /// Moves into a new root that holds `plan`, whose `borrowed` trees are given in order. Returns the plan's listeners.
@@ -106,7 +138,7 @@ impl Tree {
         // Every source is taken while the host's tree is in view, and placed once it is gone, so that no target can
         // lead back into it.
         let mut borrowed = borrowed.into_iter();
-        let sources = plan.iter().map(|mount| Ok((mount, take(mount, &mut borrowed)?)));
+        let sources = plan.iter().map(|mount| Ok((mount, take(mount, &mut borrowed, &mut self.spare_proc)?)));
         let mut sources = sources.collect::<Result<Vec<_>, _>>()?.into_iter().peekable();
         let root = sources.next_if(|(mount, _)| mount.target == Path::new("/")).and_then(|(_, root)| root);
         self.enter(root).step("enter the sandbox's root")?;
@@ -120,16 +152,16 @@ impl Tree {
     }
 
     fn enter(&mut self, base: Option<OwnedFd>) -> io::Result<()> {
-        let root = base.map_or_else(|| mounts::create_memory(0o755), Ok)?;
+        let root = base.map_or_else(|| self.memory(0o755), Ok)?;
         mounts::attach(&root, mounts::open("/".as_ref())?)?;
         rustix::process::fchdir(&root)?;
         nix::unistd::pivot_root(".", ".")?;
         nix::mount::umount2(".", MntFlags::MNT_DETACH)?;
         std::env::set_current_dir("/")?;
 
-        let own = mounts::create_memory(0o755)?;
+        let own = self.memory(0o755)?;
         mounts::place(&own, OWN_DIR.as_ref())?;
-        guards::make_masks()?;
+        guards::make_masks(self.memory(0o700)?)?;
         self.unsealed = vec![root, own];
         Ok(())
     }
@@ -138,8 +170,8 @@ impl Tree {
         let target = &mount.target;
         let tree = match &mount.source {
             Source::Host(..) | Source::Proc | Source::Borrowed(_) | Source::Overlay(_) => taken.ok_or(Errno::BADF)?,
-            Source::Memory { mode } => mounts::create_memory(*mode)?,
-            Source::Terminals => mounts::create("devpts", &[("ptmxmode", "666"), ("mode", "600")], NO_SETUID)?,
+            Source::Memory { mode } => self.memory(*mode)?,
+            Source::Terminals => self.spare_terminals.take().map_or_else(create_terminals, Ok)?,
             // Our own directory is sealed in the end, so a file there needs no mount.
             Source::Text(text) if target.starts_with(OWN_DIR) => return write_text(target, text),
             Source::Text(text) => self.text(text)?,
