@@ -151,3 +151,24 @@ fn giving_a_file_away_is_not_permitted() {
         work(&world, &format!("touch a; chown {owner} a")).fails("Operation not permitted");
     }
 }
+
+#[test]
+fn threads_that_race_get_only_the_errors_that_the_kernel_would_give() {
+    let world = World::new();
+    let race = "
+import errno, os, threading
+calls = [lambda: os.mkdir('d'), lambda: os.rmdir('d'), lambda: os.mkdir('d/e'), lambda: os.rmdir('d/e'),
+    lambda: open('f', 'x').close(), lambda: open('f', 'r+').close(), lambda: os.close(os.open('f', os.O_CREAT)),
+    lambda: os.unlink('f'), lambda: os.rename('f', 'g'), lambda: os.link('g', 'f'), lambda: open('d/e/f', 'r+')]
+seen = set()
+def repeat(call):
+    for _ in range(400):
+        try: call()
+        except OSError as error: seen.add(errno.errorcode[error.errno])
+threads = [threading.Thread(target=repeat, args=[call]) for call in calls]
+for thread in threads: thread.start()
+for thread in threads: thread.join()
+print(sorted(seen - {'ENOTEMPTY'}))";
+    world.write("race.py", race);
+    assert_eq!(work(&world, "python3 race.py").ok().stdout, "['EEXIST', 'ENOENT']\n");
+}

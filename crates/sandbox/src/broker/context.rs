@@ -16,6 +16,7 @@ use super::supervisor::Supervisor;
 use super::trees::{Kind, Tree, Trees};
 use super::versions::{Effect, Need, Versions};
 use crate::channel::Channel;
+use crate::paths::normalize;
 use crate::sys::notify::{Giving, Listener};
 
 /// How a call ends, unless with an error.
@@ -138,13 +139,29 @@ impl Context {
         }
     }
 
-    /// The entry that a call makes, removes or moves. `None` if the kernel is to answer: Landlock then keeps the call
-    /// from the host's files, whatever its path has become.
-    pub fn entry(&self, caller: Caller, at: &Location) -> Option<Entry> {
-        match resolve(caller, at, false) {
-            Ok(Resolved::Entry(entry)) if !entry.is_dots && self.is_handled(&entry.path) => Some(entry),
-            _ => None,
+    /// What a path leads to. `None` if the kernel is to answer: Landlock then keeps the call from the host's files,
+    /// whatever its path has become.
+    ///
+    /// So a call that fails in a brokered tree must get its error from here. By the time that the kernel looked,
+    /// another thread could have made the missing directory, and Landlock would refuse the call.
+    pub fn resolve(&self, caller: Caller, at: &Location, follow: bool) -> Result<Option<Resolved>> {
+        let is_handled = || {
+            let start = if at.path.is_absolute() { Ok(PathBuf::new()) } else { caller.path_of(at.directory) };
+            start.is_ok_and(|start| self.is_handled(&normalize(&start.join(&at.path))))
+        };
+        match resolve(caller, at, follow) {
+            Ok(resolved) => Ok(Some(resolved)),
+            Err(errno @ (Errno::NOENT | Errno::NOTDIR)) if is_handled() => Err(errno),
+            Err(_) => Ok(None),
         }
+    }
+
+    /// The entry that a call makes, removes or moves. `None` if the kernel is to answer.
+    pub fn entry(&self, caller: Caller, at: &Location) -> Result<Option<Entry>> {
+        Ok(match self.resolve(caller, at, false)? {
+            Some(Resolved::Entry(entry)) if !entry.is_dots && self.is_handled(&entry.path) => Some(entry),
+            _ => None,
+        })
     }
 
     pub fn is_handled(&self, path: &Path) -> bool {

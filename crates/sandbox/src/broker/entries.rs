@@ -19,10 +19,10 @@ use super::versions::Effect;
 use crate::paths::normalize;
 
 pub fn make(context: &mut Context, caller: Caller, at: &Location, new: NewEntry) -> Result<Reply> {
-    // The kernel says that a name exists before Landlock is asked.
-    let Some(entry) = context.entry(caller, at).filter(|entry| entry.found.is_none()) else {
-        return Ok(Reply::LeaveToKernel);
-    };
+    let Some(entry) = context.entry(caller, at)? else { return Ok(Reply::LeaveToKernel) };
+    if entry.found.is_some() {
+        return Err(if matches!(new, NewEntry::Socket(_)) { Errno::ADDRINUSE } else { Errno::EXIST });
+    }
     let operation = match &new {
         NewEntry::Directory(_) => Operation::MakeDirectory,
         NewEntry::Symlink(target) => Operation::Symlink(target.clone()),
@@ -79,9 +79,11 @@ pub fn link(context: &mut Context, caller: Caller, from: Subject, to: &Location)
         Subject::Path { at, follow } => existing(caller, &at, follow),
         Subject::Descriptor { number, .. } => caller.descriptor(number).and_then(name_of),
     };
-    let (Ok(source), Some(entry)) = (source, context.entry(caller, to)) else { return Ok(Reply::LeaveToKernel) };
+    let Some(target) = context.entry(caller, to).transpose() else { return Ok(Reply::LeaveToKernel) };
+    let source = source?;
+    let entry = target?;
     let (handle, verdict) = match source {
-        _ if entry.found.is_some() => return Ok(Reply::LeaveToKernel),
+        _ if entry.found.is_some() => return Err(Errno::EXIST),
         Resolved::Entry(source) if !context.is_handled(&source.path) => return Err(Errno::XDEV),
         Resolved::Entry(source) => {
             let verdict = context.decide(caller, Operation::Link(source.path.clone()), &entry, Some(&source))?;
@@ -101,10 +103,10 @@ pub fn link(context: &mut Context, caller: Caller, from: Subject, to: &Location)
 }
 
 pub fn remove(context: &mut Context, caller: Caller, at: &Location, flags: AtFlags) -> Result<Reply> {
-    let Some(entry) = context.entry(caller, at) else { return Ok(Reply::LeaveToKernel) };
+    let Some(entry) = context.entry(caller, at)? else { return Ok(Reply::LeaveToKernel) };
     let act = || rustix::fs::unlinkat(&entry.directory, entry.name_as_written(), flags);
     let operation = match (entry.kind(), flags.contains(AtFlags::REMOVEDIR)) {
-        (None, _) => return Ok(Reply::LeaveToKernel),
+        (None, _) => return Err(Errno::NOENT),
         (Some(FileType::Directory), true) => Operation::RemoveDirectory,
         (Some(FileType::Directory), false) if entry.has_slash => return Err(Errno::ISDIR),
         (Some(FileType::Directory), false) => return check_writable(&entry.directory).and(Err(Errno::ISDIR)),
@@ -129,19 +131,20 @@ pub fn rename(
     to: &Location,
     flags: RenameFlags,
 ) -> Result<Reply> {
-    let (Some(source), Some(target)) = (context.entry(caller, from), context.entry(caller, to)) else {
+    let (Some(source), Some(target)) = (context.entry(caller, from)?, context.entry(caller, to)?) else {
         return Ok(Reply::LeaveToKernel);
     };
     let is_exchange = flags.contains(RenameFlags::EXCHANGE);
     let identity = |entry: &Entry| entry.found.map(|found| (found.st_dev, found.st_ino));
     let tree = |entry: &Entry| context.trees.around(&entry.path).next().map(|tree| tree.path.clone());
-    let is_bound_to_fail = source.found.is_none()
-        || (is_exchange && target.found.is_none())
-        || (flags.contains(RenameFlags::NOREPLACE) && target.found.is_some())
-        || flags.contains(RenameFlags::WHITEOUT)
-        || tree(&source) != tree(&target);
-    if is_bound_to_fail {
+    if flags.contains(RenameFlags::WHITEOUT) || tree(&source) != tree(&target) {
         return Ok(Reply::LeaveToKernel);
+    }
+    if source.found.is_none() || (is_exchange && target.found.is_none()) {
+        return Err(Errno::NOENT);
+    }
+    if flags.contains(RenameFlags::NOREPLACE) && target.found.is_some() {
+        return Err(Errno::EXIST);
     }
     let act = || {
         let [old, new] = [&source, &target].map(Entry::name_as_written);

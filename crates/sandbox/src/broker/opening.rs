@@ -9,7 +9,7 @@ use super::call::Open;
 use super::caller::{Caller, errno, own};
 use super::context::{Context, Reply, Verdict};
 use super::protocol::{Answer, Operation, Request};
-use super::resolve::{Entry, Resolved, kind, resolve};
+use super::resolve::{Entry, Resolved, kind};
 use super::staging::StagedFiles;
 use super::trees::Kind;
 use super::versions::Effect;
@@ -64,13 +64,18 @@ fn try_open(context: &mut Context, staged: &mut StagedFiles, caller: Caller, ope
         check_way(caller, open)?;
     }
     let is_exclusive = flags.contains(OFlags::CREATE | OFlags::EXCL);
-    let entry = match resolve(caller, &open.at, !is_exclusive && !flags.contains(OFlags::NOFOLLOW)) {
-        Ok(Resolved::Entry(entry)) if context.is_handled(&entry.path) => entry,
-        Ok(Resolved::Unnamed(file)) => return reopen(context, &file, flags),
+    // These fail, or make nothing, whatever the path leads to.
+    let names_directory =
+        open.at.path.as_os_str().as_encoded_bytes().ends_with(b"/") || flags.contains(OFlags::DIRECTORY);
+    if names_directory && (flags.contains(OFlags::CREATE) || !flags.contains(OFlags::TMPFILE)) {
+        return Ok(Reply::LeaveToKernel);
+    }
+    let entry = match context.resolve(caller, &open.at, !is_exclusive && !flags.contains(OFlags::NOFOLLOW))? {
+        Some(Resolved::Entry(entry)) if context.is_handled(&entry.path) => entry,
+        Some(Resolved::Unnamed(file)) => return reopen(context, &file, flags),
         _ => return Ok(Reply::LeaveToKernel),
     };
     let writes = flags.intersects(OFlags::WRONLY | OFlags::RDWR | OFlags::TRUNC);
-    // The kernel finds each of the errors that are left to it before Landlock is asked.
     let operation = match entry.kind() {
         Some(FileType::Directory) if flags.contains(OFlags::TMPFILE) => {
             caller.adopt_umask()?;
@@ -78,8 +83,16 @@ fn try_open(context: &mut Context, staged: &mut StagedFiles, caller: Caller, ope
         }
         _ if entry.has_slash || flags.contains(OFlags::DIRECTORY) => return Ok(Reply::LeaveToKernel),
         None if flags.contains(OFlags::CREATE) => Operation::Create,
-        Some(FileType::RegularFile) if writes && !is_exclusive => Operation::Write,
-        Some(FileType::Fifo | FileType::Socket) if writes && !is_exclusive => {
+        None => return Err(Errno::NOENT),
+        Some(_) if is_exclusive => return Err(Errno::EXIST),
+        Some(FileType::RegularFile) if writes => Operation::Write,
+        Some(FileType::RegularFile) => {
+            return Ok(Reply::File(
+                entry.open(flags - OFlags::CREATE, Mode::empty())?,
+                flags.contains(OFlags::CLOEXEC),
+            ));
+        }
+        Some(FileType::Fifo | FileType::Socket) if writes => {
             return give(context, caller, flags, open_at_once(&entry, open));
         }
         _ => return Ok(Reply::LeaveToKernel),
@@ -158,7 +171,7 @@ fn reopen(context: &Context, file: &OwnedFd, flags: OFlags) -> Result<Reply> {
 fn open_index(context: &mut Context, caller: Caller, open: &Open) -> Result<Reply> {
     if open.flags.is_empty()
         && open.at.path.ends_with("index")
-        && let Some(entry) = context.entry(caller, &open.at)
+        && let Ok(Some(entry)) = context.entry(caller, &open.at)
         && entry.kind() == Some(FileType::RegularFile)
         && let (Answer::Install, Some(other)) = context.ask(caller, Request::ReadIndex(entry.path), &[])?
     {
