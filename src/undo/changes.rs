@@ -6,10 +6,11 @@ use std::path::{Path, PathBuf};
 
 use serde::Serialize;
 
+use super::repositories::{git_dir_of, is_same_index};
 use super::steps::{Action, Log};
 use super::store::Store;
 use super::tree::Tree;
-use crate::git::{self, ObjectFormat, index};
+use crate::git;
 use crate::patch::{Side, patch};
 use crate::sandbox::broker::journal::{Content, State, place_of_result};
 
@@ -32,17 +33,6 @@ pub struct Change {
     /// The places in the log of its first and last steps.
     first: usize,
     last: usize,
-}
-
-/// The outermost `.git` that `path` is in, or a bare repository named like one.
-pub fn git_dir_of(path: &Path) -> Option<&Path> {
-    path.ancestors().skip(1).filter(|above| above.as_os_str().as_encoded_bytes().ends_with(b".git")).last()
-}
-
-/// Whether two indexes have the same entries. Git rewrites one whenever it refreshes its file times.
-pub fn is_same_index(one: Option<Vec<u8>>, other: Option<Vec<u8>>, git_dir: &Path) -> bool {
-    let format = ObjectFormat::of_repository(git_dir);
-    one.zip(other).is_some_and(|(one, other)| index::digest(&one, format) == index::digest(&other, format))
 }
 
 /// The changes, in order. The steps of one call at one path make one.

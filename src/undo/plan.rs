@@ -7,8 +7,7 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 use std::time::UNIX_EPOCH;
 
-use super::changes::{git_dir_of, is_same_index};
-use super::repositories::{self, objects_around};
+use super::repositories::{self, git_dir_of, is_same_index, objects_around};
 use super::steps::{Action, Memory, Step};
 use super::store::Store;
 use super::tree::Tree;

@@ -6,8 +6,18 @@ use std::os::unix::ffi::OsStringExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use super::changes::git_dir_of;
 use crate::git::{self, ObjectFormat, Repository, index};
+
+/// The outermost `.git` that `path` is in, or a bare repository named like one.
+pub fn git_dir_of(path: &Path) -> Option<&Path> {
+    path.ancestors().skip(1).filter(|above| above.as_os_str().as_encoded_bytes().ends_with(b".git")).last()
+}
+
+/// Whether two indexes have the same entries. Git rewrites one whenever it refreshes its file times.
+pub fn is_same_index(one: Option<Vec<u8>>, other: Option<Vec<u8>>, git_dir: &Path) -> bool {
+    let format = ObjectFormat::of_repository(git_dir);
+    one.zip(other).is_some_and(|(one, other)| index::digest(&one, format) == index::digest(&other, format))
+}
 
 /// The directory of git's objects that `path` is in.
 pub fn objects_around(path: &Path) -> Option<&Path> {

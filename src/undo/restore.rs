@@ -12,8 +12,8 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use rustix::fs::{AtFlags, CWD, FileType, Mode, OFlags, RenameFlags, Timespec, Timestamps};
 use rustix::io::Errno;
 
-use super::changes::git_dir_of;
 use super::plan::{Obstacle, Operation, Plan};
+use super::repositories::git_dir_of;
 use super::steps::Memory;
 use super::store::Store;
 use super::tree::{Opened, Place, Tree, path_of};

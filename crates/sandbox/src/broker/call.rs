@@ -164,9 +164,12 @@ impl Reader {
         }
         let address = self.0.bytes(address, length)?;
         let Some(path) = address.strip_prefix(&(libc::AF_UNIX as u16).to_ne_bytes()) else { return Ok(Call::Other) };
-        // An abstract address gives an empty path, which the kernel is left to deal with.
-        let path = OsStr::from_bytes(path.split(|byte| *byte == 0).next().unwrap_or_default()).into();
-        Ok(Call::Make(Location { directory: libc::AT_FDCWD, path }, NewEntry::Socket(socket)))
+        let path = OsStr::from_bytes(path.split(|byte| *byte == 0).next().unwrap_or_default());
+        // An abstract address is no file.
+        if path.is_empty() {
+            return Ok(Call::Other);
+        }
+        Ok(Call::Make(Location { directory: libc::AT_FDCWD, path: path.into() }, NewEntry::Socket(socket)))
     }
 
     fn metadata_subject(&self, name: &str, [a, b, _, d, e, _]: [u64; 6]) -> Result<Subject> {

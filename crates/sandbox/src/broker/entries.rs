@@ -131,9 +131,8 @@ pub fn rename(
     to: &Location,
     flags: RenameFlags,
 ) -> Result<Reply> {
-    let (Some(source), Some(target)) = (context.entry(caller, from)?, context.entry(caller, to)?) else {
-        return Ok(Reply::LeaveToKernel);
-    };
+    let Some(source) = context.entry(caller, from)? else { return Ok(Reply::LeaveToKernel) };
+    let Some(target) = context.entry(caller, to)? else { return Ok(Reply::LeaveToKernel) };
     let is_exchange = flags.contains(RenameFlags::EXCHANGE);
     let identity = |entry: &Entry| entry.found.map(|found| (found.st_dev, found.st_ino));
     let tree = |entry: &Entry| context.trees.around(&entry.path).next().map(|tree| tree.path.clone());
