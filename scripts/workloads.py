@@ -44,7 +44,9 @@ def fetch(rows: list[str]) -> None:
     if "npm" in rows and not (package / "package-lock.json").exists():
         package.mkdir(parents=True, exist_ok=True)
         (package / "package.json").write_text(json.dumps({"private": True, "dependencies": PACKAGES}))
-        run(package, "npm", "install", "--cache", "cache", "--ignore-scripts", "--no-audit", "--no-fund")
+        # The first writes the lock file, and the second caches what the timed command asks for.
+        for command in ("install", "ci"):
+            run(package, "npm", command, "--cache", "cache", "--ignore-scripts", "--no-audit", "--no-fund")
         (package / ".npmrc").write_text(f"registry={run(package, 'npm', 'config', 'get', 'registry')}cache=cache\n")
         shutil.rmtree(package / "node_modules")
 
