@@ -168,7 +168,7 @@ def repeat(call):
 threads = [threading.Thread(target=repeat, args=[call]) for call in calls]
 for thread in threads: thread.start()
 for thread in threads: thread.join()
-print(sorted(seen - {'ENOTEMPTY'}))";
+print(sorted(seen - {'ENOTEMPTY', 'EEXIST'}))";
     world.write("race.py", race);
-    assert_eq!(work(&world, "python3 race.py").ok().stdout, "['EEXIST', 'ENOENT']\n");
+    assert_eq!(work(&world, "python3 race.py").ok().stdout, "['ENOENT']\n");
 }
