@@ -19,6 +19,8 @@ use crate::sandbox::broker::journal::{Content, JOURNAL, State, place_of_result};
 pub enum Obstacle {
     ChangedSince,
     NotKept,
+    /// The job wrote it and then replaced it, so that nothing leads to the file which it wrote.
+    OtherNames,
     /// For a git directory, whose files only make sense together.
     RepositoryMovedOn,
 }
@@ -28,6 +30,7 @@ impl fmt::Display for Obstacle {
         f.write_str(match self {
             Self::ChangedSince => "it has changed since",
             Self::NotKept => "its old version was not kept",
+            Self::OtherNames => "its other hard links keep the job's version",
             Self::RepositoryMovedOn => "its branches or its index have changed since",
         })
     }
@@ -40,6 +43,8 @@ pub enum Operation {
         expected: State,
         state: State,
         content: Option<PathBuf>,
+        /// The inode that is to get it, for the sake of its other names.
+        shared: Option<u64>,
     },
     Move {
         from: PathBuf,
@@ -145,8 +150,8 @@ impl<'a> Planner<'a> {
         let mut planner = Self { store, tree, nodes: BTreeMap::new(), plan };
         for step in steps.iter().rev() {
             match &step.action {
-                Action::Changed { path, before, after, content } => {
-                    planner.change(step.id, path, before, after.as_ref(), *content)
+                Action::Changed { path, before, after, content, shared } => {
+                    planner.change(step.id, path, before, after.as_ref(), *content, *shared)
                 }
                 Action::Moved { from, to, is_exchange, file } => {
                     planner.move_back(step.id, from, to, *is_exchange, file.as_ref())
@@ -208,14 +213,22 @@ impl<'a> Planner<'a> {
         git_dir_of(path).is_some_and(|git_dir| is_same_index(Some(result), now, git_dir))
     }
 
-    fn change(&mut self, id: u64, path: &Path, before: &State, after: Option<&State>, content: Content) {
+    fn change(
+        &mut self,
+        id: u64,
+        path: &Path,
+        before: &State,
+        after: Option<&State>,
+        content: Content,
+        shared: Option<u64>,
+    ) {
         let node = self.node(path);
         let Some(actual) = self.state(&node) else {
             self.plan.obstacles.insert(path.to_owned(), Obstacle::ChangedSince);
             return;
         };
         let now = node.lost.as_ref().unwrap_or(&actual);
-        if !self.is_as_left(id, path, &node, now, before, after) {
+        if !self.is_as_left(id, path, &node, now, before, after) && !self.plan.memory.half_written.contains(&id) {
             if !self.plan.memory.is_same(now, before) {
                 self.plan.obstacles.entry(path.to_owned()).or_insert(Obstacle::ChangedSince);
             } else if node.lost.is_none() {
@@ -244,7 +257,8 @@ impl<'a> Planner<'a> {
         let origin = if stays_directory { node.origin } else { None };
         self.nodes
             .insert(path.to_owned(), Node { state: Some(before.clone()), lost: None, origin, content: kept.clone() });
-        let put = Operation::Put { path: path.to_owned(), expected: actual, state: before.clone(), content: kept };
+        let put =
+            Operation::Put { path: path.to_owned(), expected: actual, state: before.clone(), content: kept, shared };
         self.plan.operations.push((id, put));
     }
 

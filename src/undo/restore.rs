@@ -30,6 +30,16 @@ struct Restorer<'a> {
     next_id: u64,
 }
 
+/// What is kept of a path before it is changed.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Keep {
+    State,
+    /// The file, which is about to lose its name.
+    Link,
+    /// The content of this inode, which is about to be written.
+    Copy(u64),
+}
+
 /// Returns the paths that have changed since the plan was made.
 pub fn carry_out(
     plan: Plan,
@@ -42,7 +52,16 @@ pub fn carry_out(
     let mut left = BTreeMap::new();
     for (id, operation) in &plan.operations {
         let (path, outcome) = match operation {
-            Operation::Put { path, expected, state, content } => {
+            Operation::Put { path, expected, state, content: Some(content), shared: Some(inode) }
+                if tree.inode(path) == Some(*inode) =>
+            {
+                let start = Record::Rewriting { session: store.about.session.clone(), id: *id };
+                (path, restorer.rewrite(path, expected, state, content, &start))
+            }
+            Operation::Put { path, expected, state, content, shared } => {
+                if shared.is_some() && content.is_some() {
+                    left.insert(path.clone(), Obstacle::OtherNames);
+                }
                 (path, restorer.put(path, expected, state, content.as_deref()))
             }
             Operation::Move { from, to, is_exchange } => (from, restorer.rename(from, to, *is_exchange)),
@@ -117,18 +136,47 @@ impl Restorer<'_> {
             self.prepare(&place, unfinished, path, state, content)
                 .inspect_err(|_| _ = rustix::fs::unlinkat(&place.directory, unfinished, AtFlags::empty()))?;
         }
-        self.keep(&place, path, &now, is_in_place)?;
+        let is_replaced_file = matches!(now, State::File { .. }) && !is_in_place;
+        self.keep(&place, path, &now, if is_replaced_file { Keep::Link } else { Keep::State })?;
         if is_in_place {
             set_metadata(&place, expected, state)?;
         } else {
             replace(&place, unfinished, &now, state)?;
         }
+        self.note_result(&place, state).map(|()| true)
+    }
+
+    /// Puts the old content into the very file, so that all its names get it. `start` is noted first.
+    fn rewrite(
+        &mut self,
+        path: &Path,
+        expected: &State,
+        state: &State,
+        content: &Path,
+        start: &Record,
+    ) -> io::Result<bool> {
+        let place = self.tree.place(path)?;
+        let now = place.state()?;
+        let (State::File { mode, .. }, true) = (state, self.memory.is_same(&now, expected)) else { return Ok(false) };
+        let mut old = open_kept(content)?;
+        let handle = place.open(OFlags::PATH)?;
+        self.keep(&place, path, &now, Keep::Copy(handle.metadata()?.ino()))?;
+        self.journal.write(start)?;
+        std::fs::set_permissions(path_of(&handle), Permissions::from_mode(mode | 0o200))?;
+        let mut file = File::create(path_of(&handle))?;
+        io::copy(&mut old, &mut file)?;
+        file.set_permissions(Permissions::from_mode(*mode))?;
+        file.set_modified(SystemTime::now())?;
+        self.note_result(&place, state).map(|()| true)
+    }
+
+    fn note_result(&mut self, place: &Place, state: &State) -> io::Result<()> {
         let result = place.state()?;
         self.note_renewal(&result, state)?;
         if self.own.is_some() {
             self.journal.add(&Record::After { id: self.next_id, state: result });
         }
-        Ok(true)
+        Ok(())
     }
 
     fn note_renewal(&mut self, state: &State, was: &State) -> io::Result<()> {
@@ -187,15 +235,15 @@ impl Restorer<'_> {
     }
 
     /// Keeps what is about to be replaced.
-    fn keep(&mut self, place: &Place, path: &Path, now: &State, is_in_place: bool) -> io::Result<()> {
+    fn keep(&mut self, place: &Place, path: &Path, now: &State, keep: Keep) -> io::Result<()> {
         let Some(own) = self.own else { return Ok(()) };
         self.next_id += 1;
-        let content =
-            if matches!(now, State::File { .. }) && !is_in_place { Content::Kept } else { Content::Unchanged };
-        if let Some(kept) = content.place(self.next_id).map(|place| own.path.join(place))
-            && rustix::fs::linkat(&place.directory, &place.name, CWD, &kept, AtFlags::empty()).is_err()
-        {
-            io::copy(&mut place.open(OFlags::RDONLY)?, &mut File::create_new(kept)?)?;
+        let content = if keep == Keep::State { Content::Unchanged } else { Content::Kept };
+        if let Some(kept) = content.place(self.next_id).map(|place| own.path.join(place)) {
+            let link = || rustix::fs::linkat(&place.directory, &place.name, CWD, &kept, AtFlags::empty());
+            if keep != Keep::Link || link().is_err() {
+                io::copy(&mut place.open(OFlags::RDONLY)?, &mut File::create_new(&kept)?)?;
+            }
         }
         self.journal.write(&Record::Before {
             id: self.next_id,
@@ -203,6 +251,7 @@ impl Restorer<'_> {
             state: now.clone(),
             content,
             author: Author::default(),
+            shared: if let Keep::Copy(inode) = keep { Some(inode) } else { None },
         })
     }
 }

@@ -23,6 +23,8 @@ pub enum Action {
         before: State,
         after: Option<State>,
         content: Content,
+        /// The inode of a file with other names, which was written in place.
+        shared: Option<u64>,
     },
     Moved {
         from: PathBuf,
@@ -56,6 +58,8 @@ pub struct Log {
     /// The steps that it took back, of other sessions, and the new states that it gave files.
     took_back: Vec<(String, u64)>,
     renewed: Vec<(State, State)>,
+    /// Those that it began to take back in place.
+    rewriting: Vec<(String, u64)>,
 }
 
 impl Log {
@@ -72,7 +76,7 @@ impl Log {
             // A full disk may have cut a line short. Its change was not made.
             let Ok(record) = serde_json::from_slice(&line?) else { continue };
             match record {
-                Record::Before { id, path, state, content, author } => {
+                Record::Before { id, path, state, content, author, shared } => {
                     if let Some(earlier) = latest.insert(path.clone(), log.steps.len()) {
                         // Another broker may note its result only after this change has been made.
                         open.remove(&log.steps[earlier].id);
@@ -84,7 +88,7 @@ impl Log {
                     log.steps.push(Step {
                         id,
                         author,
-                        action: Action::Changed { path, before: state, after: None, content },
+                        action: Action::Changed { path, before: state, after: None, content, shared },
                     });
                 }
                 Record::After { id, state } => {
@@ -100,6 +104,7 @@ impl Log {
                 Record::Void { id } => drop(void.insert(id)),
                 Record::TookBack { session, id } if session == store.about.session => drop(void.insert(id)),
                 Record::TookBack { session, id } => log.took_back.push((session, id)),
+                Record::Rewriting { session, id } => log.rewriting.push((session, id)),
                 Record::Renewed { state, was } => log.renewed.push((state, was)),
             }
         }
@@ -128,6 +133,8 @@ impl Log {
 pub struct Memory {
     /// The steps of one session that are taken back already.
     pub taken_back: HashSet<u64>,
+    /// Those whose file an interruption has left half written.
+    pub half_written: HashSet<u64>,
     renewed: HashMap<State, State>,
 }
 
@@ -141,6 +148,8 @@ impl Memory {
             let Some(undone) = &store.about.undoes else { continue };
             let log = Log::read(store, 0)?;
             renewed.push(log.renewed);
+            let unfinished = log.rewriting.iter().filter(|step| step.0 == session && !log.took_back.contains(step));
+            memory.half_written.extend(unfinished.map(|(_, id)| *id));
             if !reversed.contains(&store.about.session) {
                 reversed.insert(undone.clone());
                 memory.taken_back.extend(log.took_back.into_iter().filter(|(of, _)| of == session).map(|(_, id)| id));

@@ -44,6 +44,11 @@ impl Tree {
         self.place(path)
     }
 
+    pub fn inode(&self, path: &Path) -> Option<u64> {
+        let place = self.place(path).ok()?;
+        Some(rustix::fs::statat(&place.directory, &place.name, AtFlags::SYMLINK_NOFOLLOW).ok()?.st_ino)
+    }
+
     /// `None` if a link, a file or a closed directory is in the way.
     pub fn state(&self, path: &Path) -> Option<State> {
         match self.place(path) {

@@ -264,3 +264,20 @@ fn ci_keeps_nothing_and_names_stay_text() {
     }
     assert_eq!(world.host("ls").stdout, "file\n");
 }
+
+#[test]
+fn a_write_to_a_file_with_several_names_is_taken_back_under_all_of_them() {
+    let world = repository("");
+    world.host("ln file second; ln file ~/outside; echo old > other; ln other twin").ok();
+    let all = || world.host("cat file second ~/outside; stat -c %h file").ok().stdout;
+    work(&world, "echo two >> file; sleep 0.2; echo three >> second").ok();
+    let said = undo(&world, &[]).ok().stdout;
+    assert_eq!(all(), "one\none\none\n3\n");
+    undo(&world, &[said.split_whitespace().last().unwrap()]).ok();
+    assert_eq!(all(), "one\ntwo\nthree\n".repeat(3) + "3\n");
+
+    work(&world, "echo job > other; rm other").ok();
+    let ran = undo(&world, &[]);
+    assert!(ran.status == 1 && ran.stdout.contains("other hard links keep the job's version) other"), "{ran:?}");
+    assert_eq!(world.read("other").unwrap(), "old\n");
+}

@@ -263,6 +263,9 @@ impl Context {
         act: impl FnOnce() -> Result<T>,
     ) -> Result<T> {
         let Some(root) = self.root_if_followed(&entry.path, caller.thread) else { return act() };
+        let versions = if effect == Effect::Write { self.versions.as_mut() } else { None };
+        let recorded = versions.and_then(|versions| versions.recorded_name_of(entry));
+        let entry = recorded.as_ref().unwrap_or(entry);
         if effect != Effect::Replace
             && let Some(first) = self.versions.as_ref().and_then(|versions| versions.first_name_of(entry))
         {

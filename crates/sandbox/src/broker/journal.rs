@@ -101,6 +101,9 @@ pub enum Record {
         state: State,
         content: Content,
         author: Author,
+        /// The inode of a file that is written in place, and has other names which change with it.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        shared: Option<u64>,
     },
     /// What the change has left. A later record for the same id replaces this one.
     After { id: u64, state: State },
@@ -117,6 +120,8 @@ pub enum Record {
         file: Option<State>,
         author: Author,
     },
+    /// A change is being taken back in place. Until that is done, its file may hold part of either version.
+    Rewriting { session: String, id: u64 },
     /// A change of this session, or of another, has been taken back.
     TookBack { session: String, id: u64 },
     /// A file was put back with a new time, and so has another state than the journals know it by.

@@ -1,6 +1,6 @@
 //! Keeps each file's old version before a call first changes it, and notes in the journal what the call has left.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::ffi::{OsStr, OsString};
 use std::fs::File;
 use std::io;
@@ -76,6 +76,10 @@ pub struct Versions {
     unsettled: BTreeSet<OsString>,
     /// By inode: the first name of each file to which the job has given another.
     first_names: HashMap<u64, PathBuf>,
+    /// The inodes that had one name until the job linked them.
+    linked: HashSet<u64>,
+    /// By inode: the name under which the job's writes to any other file with several names are recorded.
+    shared_names: HashMap<u64, PathBuf>,
 }
 
 fn change_time(found: Option<&Stat>) -> Option<(i64, u64)> {
@@ -96,6 +100,8 @@ impl Versions {
             tracked: BTreeMap::new(),
             unsettled: BTreeSet::new(),
             first_names: HashMap::new(),
+            linked: HashSet::new(),
+            shared_names: HashMap::new(),
         })
     }
 
@@ -192,7 +198,8 @@ impl Versions {
         }
         if !self.is_covered(entry, effect) {
             let author = Author { call: self.call.clone(), thread };
-            self.open_record(entry, content, author)?;
+            let shared = if effect == Effect::Write { self.shared_inode(entry) } else { None };
+            self.open_record(entry, content, author, shared)?;
         }
         if let Some(tracked) = self.tracked.get_mut(key) {
             tracked.after = None;
@@ -202,12 +209,18 @@ impl Versions {
         Ok(())
     }
 
-    fn open_record(&mut self, entry: &Entry, content: Content, author: Author) -> io::Result<()> {
+    fn open_record(&mut self, entry: &Entry, content: Content, author: Author, shared: Option<u64>) -> io::Result<()> {
         let id = self.next_id;
         self.next_id += 1;
         let before = state_of(entry)?;
-        let record =
-            Record::Before { id, path: entry.path.clone(), state: before.clone(), content, author: author.clone() };
+        let record = Record::Before {
+            id,
+            path: entry.path.clone(),
+            state: before.clone(),
+            content,
+            author: author.clone(),
+            shared,
+        };
         if let Err(error) = self.journal.write(&record) {
             self.discard_content(content, id);
             return Err(error);
@@ -255,6 +268,7 @@ impl Versions {
     }
 
     pub fn note_link(&mut self, source: &Entry) {
+        self.linked.extend(source.found.filter(|found| found.st_nlink == 1).map(|found| found.st_ino));
         if let Some(found) = source.found
             && !self.has_kept(source)
         {
@@ -267,6 +281,27 @@ impl Versions {
         let inode = entry.found.filter(|found| found.st_nlink > 1)?.st_ino;
         let first = Entry::at(self.first_names.get(&inode)?.clone()).ok()?;
         (first.path != entry.path && first.found?.st_ino == inode).then_some(first)
+    }
+
+    /// The inode of a file that had several names before the job came to it.
+    fn shared_inode(&self, entry: &Entry) -> Option<u64> {
+        let found = entry.found?;
+        let is_shared = entry.kind() == Some(FileType::RegularFile) && found.st_nlink > 1;
+        (is_shared && !self.linked.contains(&found.st_ino) && !self.first_names.contains_key(&found.st_ino))
+            .then_some(found.st_ino)
+    }
+
+    /// The other name under which a write to such a file is recorded. One record then holds each of its versions.
+    pub fn recorded_name_of(&mut self, entry: &Entry) -> Option<Entry> {
+        let inode = self.shared_inode(entry)?;
+        let first = self.shared_names.get(&inode).and_then(|path| Entry::at(path.clone()).ok());
+        match first {
+            Some(first) if first.found.is_some_and(|found| found.st_ino == inode) => Some(first),
+            _ => {
+                self.shared_names.insert(inode, entry.path.clone());
+                None
+            }
+        }
     }
 
     /// Whether the job may hold the file open for writing.
