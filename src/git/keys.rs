@@ -45,6 +45,11 @@ pub fn is_inert(entry: &Entry) -> bool {
     (is_in(SAVED, entry) || is_in(OF_NEW_REPOSITORIES, entry)) && !starts_helper
 }
 
+/// Whether a refspec's destination is that of this remote. Any other would let a fetch overwrite the user's branches.
+pub fn fetches_into(entry: &Entry, remote: &str) -> bool {
+    entry.value.rsplit_once(':').is_some_and(|(_, to)| to.starts_with(&format!("refs/remotes/{remote}/")))
+}
+
 /// Whether a job's entry may be written into a repository's real configuration.
 pub fn may_be_saved(entry: &Entry) -> bool {
     // A push to a directory runs the hooks there, and the job may have written them.
@@ -56,10 +61,7 @@ pub fn may_be_saved(entry: &Entry) -> bool {
         // Git takes an address on its command line for a remote's name, if there is such a remote.
         ("remote", _) if name.contains(':') || !name.starts_with(char::is_alphanumeric) => false,
         ("remote", "url" | "pushurl") => is_remote,
-        // Any other destination would let a fetch overwrite the user's branches or tags.
-        ("remote", "fetch") => {
-            value.rsplit_once(':').is_some_and(|(_, to)| to.starts_with(&format!("refs/remotes/{name}/")))
-        }
+        ("remote", "fetch") => fetches_into(entry, name),
         ("branch", "remote") => !value.contains(['/', ':']) && value != "..",
         // The others push branches that the user did not name, or push to them.
         ("push", "default") => ["simple", "current", "nothing"].contains(&value),

@@ -51,9 +51,16 @@ pub fn check(scene: Scene<'_>, git_dir: &Path, path: &Path, text: &[u8]) -> Resu
             && old.iter().any(|entry| entry.key.section == key.section && entry.key.subsection == key.subsection)
             && !own_remotes.contains(&(git_dir.to_owned(), key.subsection.clone()))
     };
+    // Git renames a remote's section first, and its destination in a second step.
+    let is_renamed = |key: &Key, entries: &[&Entry]| {
+        let own = own_remotes.iter().filter(|(of, _)| of == git_dir).filter_map(|(_, name)| name.as_deref());
+        let own: Vec<_> = own.collect();
+        key.is("remote", "fetch") && entries.iter().all(|entry| own.iter().any(|name| keys::fetches_into(entry, name)))
+    };
     let may_change = |Changed { key, old, new }: &Changed<'_>| match new.as_slice() {
         _ if is_made || key.is("core", "worktree") => new.iter().all(|entry| is_harmless(scene, git_dir, entry)),
         _ if is_users_remote(key) => false,
+        _ if is_renamed(key, if new.is_empty() { old } else { new }) => true,
         [] => old.iter().all(|entry| keys::may_be_saved(entry) || (&*key.section == "branch" && keys::is_inert(entry))),
         new => new.iter().copied().all(keys::may_be_saved),
     };

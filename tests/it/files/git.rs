@@ -183,3 +183,11 @@ fn a_command_left_in_an_unfinished_rebase_is_reported_or_moved_aside() {
     world.corral(&["run", "--policy", "ci", "--", "sh", "-c", stop]).run().fails("It was moved to");
     assert_eq!((world.read(".git/rebase-merge/git-rebase-todo"), notices(&world, "quarantine").len()), (None, 1));
 }
+
+#[test]
+fn a_job_can_rename_its_own_remote_and_not_the_users() {
+    let world = repository("git remote add origin https://a.test/r");
+    work(&world, "git remote add fork https://a.test/f; git remote rename fork mine").ok();
+    assert_eq!(world.host("git config remote.mine.fetch").ok().stdout, "+refs/heads/*:refs/remotes/mine/*\n");
+    all_refused(&world, "workstation", DENIED, &["git remote rename origin other"]);
+}
