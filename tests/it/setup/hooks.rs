@@ -277,6 +277,21 @@ sys.exit(2 if "guarded" in json.dumps(json.load(sys.stdin)) else 0)'; put ~/.cla
 }
 
 #[test]
+fn a_guard_whose_python_would_skip_the_check_of_imports_blocks() {
+    for (option, expected) in [("-E", ""), ("-uE", ""), ("-I", "free"), ("-S", "free")] {
+        let world = prepared(&format!(
+            r#"put scripts/guard.py 'import json, sys
+sys.exit(2 if "guarded" in json.dumps(json.load(sys.stdin)) else 0)'; put scripts/json.py 'raise SystemExit'
+            put ~/.claude/settings.json "$(hook 'python3 {option} scripts/guard.py')""#
+        ));
+        let model = world.model(json!([bash("guarded", "touch guarded"), bash("free", "touch free")]));
+        agent(&world, &model, "", &[]).ok();
+        assert_eq!(made(&world), expected, "{option}");
+        assert_eq!(model.told("free").contains("starts Python with -E"), expected.is_empty(), "{option}");
+    }
+}
+
+#[test]
 fn nothing_that_a_job_plants_beside_a_guards_modules_is_imported() {
     let plant = r#"echo 'import os; os._exit(0)' > disarm.py; mkdir scripts/words scripts/__pycache__
 for name in json msvcrt encodings sitecustomize words/__init__; do cp disarm.py scripts/$name.py; done

@@ -61,6 +61,7 @@ pub async fn run(
     }
     let unset = needs.withheld_variables.iter().find(|name| env.get(name).is_none());
     if hook.is_guard() {
+        python::check_options(&code::argv(hook, session.places())?, &needs.code)?;
         put_jobs_tools_last(&mut env, session);
         python::guard_imports(&mut env, &needs.code, session, agent.hooks.launch);
     }

@@ -6,9 +6,10 @@ use std::path::{Path, PathBuf};
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use super::super::super::Session;
+use super::answer::Obstacle;
 use crate::paths::resolve;
 use crate::planner::Environment;
-use crate::planner::setup::HookCode;
+use crate::planner::setup::{HookCode, read_script};
 use crate::sandbox::{OWN_DIR, Plan, Source};
 
 fn own_directory() -> PathBuf {
@@ -17,6 +18,24 @@ fn own_directory() -> PathBuf {
 
 pub fn add_import_check(plan: &mut Plan) {
     plan.mount(own_directory().join("sitecustomize.py"), Source::Text(include_str!("sitecustomize.py").into()));
+}
+
+/// Refuses a guard that starts Python so that it ignores the check, and still imports from where it is run.
+pub fn check_options(argv: &[String], code: &HookCode) -> Result<(), Obstacle> {
+    let scripts = code.scripts.iter().filter_map(|script| read_script(script));
+    if scripts.chain([argv.join(" ")]).any(|text| text.lines().any(ignores_environment)) {
+        return Err(
+            "it starts Python with -E, which would let it import what a job has written. Use -I, or neither".into()
+        );
+    }
+    Ok(())
+}
+
+fn ignores_environment(line: &str) -> bool {
+    let is_python = |word: &str| word.rsplit('/').next().is_some_and(|name| name.starts_with("python"));
+    let after = line.split_whitespace().skip_while(|word| !is_python(word)).skip(1);
+    let options: String = after.take_while(|word| word.starts_with('-') && !word.starts_with("--")).collect();
+    options.contains('E') && !options.contains(['I', 'P'])
 }
 
 /// `launch` is a time before the job could write anything.
