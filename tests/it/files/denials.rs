@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use super::{DENIED, MOUNTED, READ_ONLY, Shell, all_fail_inside, all_refused, extended};
+use super::{DENIED, MOUNTED, READ_ONLY, Shell, all_fail_inside, all_refused, all_refused_only, extended};
 use crate::world::{Run, World, eventually, is_root};
 
 #[test]
@@ -30,7 +30,7 @@ fn paths_globs_and_rules_hold_by_every_name() {
         "cat hard",
         "cat /proc/self/cwd/a/b/.env",
     ];
-    all_refused(&world, &policy, DENIED, &reads);
+    all_refused_only(&world, &policy, "workstation", DENIED, &reads);
     let changes = [
         "chmod 644 a/b/.env",
         "echo x > docs/a.lock",
@@ -38,7 +38,7 @@ fn paths_globs_and_rules_hold_by_every_name() {
         "echo x > conf/deep/prod.yml",
         "chmod 777 conf/deep/prod.yml",
     ];
-    all_refused(&world, &policy, DENIED, &changes);
+    all_refused_only(&world, &policy, "workstation", DENIED, &changes);
     let moves = [
         "mv a/b/.env new",
         "mv a/b a/c",
@@ -48,9 +48,9 @@ fn paths_globs_and_rules_hold_by_every_name() {
         "sed -i s/t/x/ conf/deep/prod.yml",
         "rm conf/deep/prod.yml",
     ];
-    all_refused(&world, &policy, DENIED, &moves);
-    all_refused(&world, &policy, MOUNTED, &["rm alias"]);
-    all_refused(&world, &policy, DENIED, &["ln a/b/.env new", "touch docs/new.lock"]);
+    all_refused_only(&world, &policy, "workstation", DENIED, &moves);
+    all_refused_only(&world, &policy, "workstation", MOUNTED, &["rm alias"]);
+    all_refused_only(&world, &policy, "workstation", DENIED, &["ln a/b/.env new", "touch docs/new.lock"]);
     // These paths exist only in a sandbox.
     all_fail_inside(&world, &policy, DENIED, &["ls /.corral/closed/pins"]);
     all_fail_inside(&world, &policy, READ_ONLY, &["chmod 700 /.corral/closed"]);
@@ -66,12 +66,13 @@ fn a_denial_holds_inside_a_grant_outside_the_workspace() {
     for file in ["../data/open", "../data/deep/x.key", "../out/kept"] {
         world.write(file, "text");
     }
-    let policy = "[filesystem]\nallow_read = ['~/data']\nallow_write = ['~/out']
-        deny_read = ['~/**/*.key', '/etc/grou*']\ndeny_write = ['~/out/kept']";
-    let policy = world.policy(policy);
-    all_refused(&world, &policy, DENIED, &["cat ~/data/deep/x.key", "cat /etc/group"]);
+    let grants = "[filesystem]\nallow_read = ['~/data']\nallow_write = ['~/out']";
+    let without = world.write(world.root.join("grants.toml"), grants).display().to_string();
+    let policy =
+        world.policy(&format!("{grants}\ndeny_read = ['~/**/*.key', '/etc/grou*']\ndeny_write = ['~/out/kept']"));
+    all_refused_only(&world, &policy, &without, DENIED, &["cat ~/data/deep/x.key", "cat /etc/group"]);
     all_refused(&world, &policy, READ_ONLY, &["touch ~/data/new"]);
-    all_refused(&world, &policy, DENIED, &["rm ~/out/kept"]);
+    all_refused_only(&world, &policy, &without, DENIED, &["rm ~/out/kept"]);
     world.confined(&policy, "cp ~/data/open ~/out/new").ok();
     assert_eq!(world.read("../out/new").unwrap(), "text");
 }
@@ -140,7 +141,7 @@ fn corrals_own_policies_and_state_stay_out_under_a_grant_of_the_home() {
 fn a_large_tree_is_searched_fully_for_what_may_not_be_read() {
     let world = World::new();
     world.host("mkdir -p d{1..80} z/y/x; touch z/y/x/.env").ok();
-    all_refused(&world, "strict", DENIED, &["cat z/y/x/.env"]);
+    all_refused_only(&world, "strict", "workstation", DENIED, &["cat z/y/x/.env"]);
 }
 
 #[test]

@@ -127,5 +127,5 @@ fn git_still_serves_clones_and_reads_a_frozen_workspace() {
         .confined(&policy, "git clone -q \"file://$PWD\" /tmp/copy; git-upload-pack --advertise-refs . | grep -q main")
         .ok();
     assert_eq!(world.confined("readonly", "git log --format=%s; git diff").ok().stdout, "first\n");
-    super::all_refused(&world, "readonly", super::DENIED, &["touch new"]);
+    super::all_refused_only(&world, "readonly", "workstation", super::DENIED, &["touch new"]);
 }

@@ -45,18 +45,31 @@ const READ_ONLY: &str = "Read-only file system";
 /// How it refuses to move or remove a mount point.
 const MOUNTED: &str = "Device or resource busy";
 
-/// Asserts that each command fails with `error` under the policy, and that it works outside the sandbox.
+/// Asserts that each command fails with `error` under the policy, and that it works outside the sandbox. This is for the
+/// rules that no policy lifts.
 #[track_caller]
 fn all_refused(world: &World, policy: &str, error: &str, commands: &[&str]) {
-    for command in commands {
-        // The command gets a copy of the scratch home, so that the test goes on with the files as they were.
-        let script = r#"cd /; mv ~ "$KEPT"; trap 'cd /; rm -rf ~; mv "$KEPT" ~' EXIT
-            cp -a "$KEPT" ~; cd ~/work; bash -ec "$0""#;
-        let mut shell = world.command("/bin/bash");
-        let ran = shell.env("KEPT", world.root.join("kept-home")).args(["-ec", script, command]).run();
-        assert_eq!(ran.status, 0, "`{command}` fails without the sandbox too: {}", ran.stderr);
-    }
+    all_work(world, &[], commands);
     all_fail_inside(world, policy, error, commands);
+}
+
+/// Asserts that each command works under the policy `without`, and fails with `error` under `with`.
+#[track_caller]
+fn all_refused_only(world: &World, with: &str, without: &str, error: &str, commands: &[&str]) {
+    all_work(world, &[world.program("corral").to_str().unwrap(), "run", "--policy", without, "--"], commands);
+    all_fail_inside(world, with, error, commands);
+}
+
+/// Each command gets a copy of the scratch home, so that the test goes on with the files as they were.
+#[track_caller]
+fn all_work(world: &World, runner: &[&str], commands: &[&str]) {
+    for command in commands {
+        let script = r#"cd /; mv ~ "$KEPT"; trap 'cd /; rm -rf ~; mv "$KEPT" ~' EXIT
+            cp -a "$KEPT" ~; cd ~/work; "$@" bash -ec "$0""#;
+        let mut shell = world.command("/bin/bash");
+        let ran = shell.env("KEPT", world.root.join("kept-home")).args(["-ec", script, command]).args(runner).run();
+        assert_eq!(ran.status, 0, "`{command}` fails without the rule too: {}", ran.stderr);
+    }
 }
 
 /// Asserts that each command fails with `error`, all in one sandbox.

@@ -1,6 +1,6 @@
 //! Files that a program outside the sandbox later obeys can be neither made nor changed.
 
-use super::{DENIED, Shell, all_refused, extended, refused, repository, snapshot, work};
+use super::{DENIED, Shell, all_refused, all_refused_only, extended, refused, repository, snapshot, work};
 use crate::world::{Run, World};
 
 fn each(template: &str, names: &[&str]) -> Vec<String> {
@@ -45,7 +45,7 @@ fn settings_that_exist_cannot_be_changed_and_the_list_is_configurable() {
     work(&world, "touch .claude/notes.md .vscode/extensions.json; mkdir -p .claude; echo two > file").ok();
 
     let policy = extended(&world, "[filesystem]\nprotect = ['./file']\nunprotect = ['**/.envrc']");
-    all_refused(&world, &policy, DENIED, &["echo >> file"]);
+    all_refused_only(&world, &policy, "workstation", DENIED, &["echo >> file"]);
     world.confined(&policy, "echo >> sub/.envrc").ok();
 }
 
