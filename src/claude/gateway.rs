@@ -59,7 +59,12 @@ fn parse(file: &Source) -> Result<Value, Error> {
 }
 
 /// Sets in `env` the variables about the model's endpoint that settings have. `options` are the client's.
-pub fn apply(env: &mut Environment, layered: &Layered, places: &Places, options: &Value) -> Result<Gateway, Error> {
+pub fn apply(
+    env: &mut Environment,
+    layered: &Layered,
+    places: &Places,
+    options: &SdkOptions,
+) -> Result<Gateway, Error> {
     let mut gateway = Gateway::default();
     let mut untrusted = Vec::new();
     // The host of an SDK program can say that it alone chooses.
@@ -106,8 +111,7 @@ pub fn apply(env: &mut Environment, layered: &Layered, places: &Places, options:
 }
 
 /// The settings that plain Claude Code would load for this client, lowest rank first.
-fn all_settings(layered: &Layered, places: &Places, options: &Value) -> Result<Vec<layers::Settings>, Error> {
-    let options = SdkOptions::parse(options);
+fn all_settings(layered: &Layered, places: &Places, options: &SdkOptions) -> Result<Vec<layers::Settings>, Error> {
     let name = layers::state_file(places).display().to_string();
     let mut all = vec![layers::Settings { name, standing: Standing::User, value: layers::read_state(places)? }];
     if options.reads(SettingSource::User)

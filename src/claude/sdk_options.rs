@@ -9,31 +9,30 @@ use serde_json::{Map, Value};
 use super::frames::remove;
 use crate::policy::{Mode, SettingSource};
 
-/// An option of our own: the settings that a client's `updatedPermissions` have added up to.
-pub const UPDATES: &str = "permissionUpdates";
-
-/// Another: the settings that a client has applied while the session ran.
-pub const FLAG_SETTINGS: &str = "flagSettings";
 /// Marks an in-process server that the CLI hears of through `initialize`.
 pub const IN_INITIALIZE: &str = "inInitialize";
 
 /// An option that may be given whole, or as JSON text or a path.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub enum Given {
     Whole(Value),
     TextOrPath(String),
 }
 
-#[derive(Debug)]
+/// The default is that of a session without a client.
+#[derive(Clone, Debug, Default)]
 pub struct SdkOptions {
     pub managed_settings: Option<Given>,
-    /// Lowest rank first: those from the start, and what a running session has added.
-    pub settings: Vec<Given>,
+    pub settings: Option<Given>,
+    /// The settings that the client has applied while the session ran.
+    pub flag_settings: Option<Map<String, Value>>,
+    /// The settings that its `updatedPermissions` have added up to.
+    pub permission_updates: Option<Value>,
     /// `mcpServers`, if it is JSON text or a path.
     pub servers_text_or_path: Option<String>,
     /// Every option apart from those above, known or not.
     pub rest: Map<String, Value>,
-    pub is_empty: bool,
+    pub are_given: bool,
     /// They are those of an agent's session, which starts MCP servers.
     pub is_for_agent: bool,
     /// The client answers questions itself.
@@ -47,14 +46,14 @@ pub struct SdkOptions {
 impl SdkOptions {
     pub fn parse(options: &Value) -> Self {
         let mut rest = options.as_object().cloned().unwrap_or_default();
-        let is_empty = rest.is_empty();
+        let are_given = !rest.is_empty();
         let mut take = |name| match rest.remove(name)? {
             Value::Null => None,
             Value::String(text) => Some(Given::TextOrPath(text)),
             whole => Some(Given::Whole(whole)),
         };
         let managed_settings = take("managedSettings");
-        let settings = ["settings", FLAG_SETTINGS, UPDATES].into_iter().filter_map(take).collect();
+        let settings = take("settings");
         let servers_text_or_path = options["mcpServers"].as_str().map(str::to_owned);
         if servers_text_or_path.is_some() {
             rest.remove("mcpServers");
@@ -64,15 +63,28 @@ impl SdkOptions {
         Self {
             managed_settings,
             settings,
+            flag_settings: None,
+            permission_updates: None,
             servers_text_or_path,
             rest,
-            is_empty,
+            are_given,
             is_for_agent: options.get("canUseTool").is_some(),
             has_callback: options["canUseTool"] == true || options["permissionPromptToolName"].is_string(),
             has_allowed_tools: !options["allowedTools"].is_null(),
             has_strict_mcp_config: options["strictMcpConfig"] == true,
             setting_sources: options["settingSources"].as_array().map(sources),
         }
+    }
+
+    /// The client's settings, lowest rank first.
+    pub fn all_settings(&self) -> impl Iterator<Item = Given> {
+        let added = [self.flag_settings.clone().map(Value::Object), self.permission_updates.clone()];
+        self.settings.clone().into_iter().chain(added.into_iter().flatten().map(Given::Whole))
+    }
+
+    pub fn set_servers(&mut self, servers: Map<String, Value>) {
+        self.servers_text_or_path = None;
+        self.rest.insert("mcpServers".into(), servers.into());
     }
 
     pub fn reads(&self, source: SettingSource) -> bool {

@@ -10,6 +10,7 @@ use serde_json::{Value, json};
 
 use super::{Outcome, PolicyChoice};
 use crate::claude::layers;
+use crate::claude::sdk_options::SdkOptions;
 use crate::engine::{Call, Decision, Engine, Facts};
 use crate::paths::resolve;
 use crate::policy::{Mode, Places, Policy, Sources, word};
@@ -63,7 +64,8 @@ fn parse_mode(text: &str) -> Result<Mode, serde_json::Error> {
 impl Check {
     pub fn run(self) -> Outcome {
         let places = Places::from_env()?;
-        let policy = layers::effective(&Sources::load(self.policy.get(), &places)?, &places, &json!({}))?.policy;
+        let policy =
+            layers::effective(&Sources::load(self.policy.get(), &places)?, &places, &SdkOptions::default())?.policy;
         let facts = Facts { mode: self.mode_under(&policy)?, cwd: &places.cwd, mcp_override: None, resolve: &resolve };
         let engine = Engine::new(Arc::new(policy));
         let decide = |request: Request| {

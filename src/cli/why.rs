@@ -14,6 +14,7 @@ use super::{Outcome, PolicyChoice};
 use crate::audit;
 use crate::audit::Outcome::{Allow, Deny};
 use crate::claude::layers::{self, Layered};
+use crate::claude::sdk_options::SdkOptions;
 use crate::engine::{Call, Decision, Engine, Facts};
 use crate::paths::{normalize, resolve};
 use crate::planner::{self, Environment, Machine, View};
@@ -60,7 +61,7 @@ impl Why {
     pub fn run(self) -> Outcome {
         let places = Places::from_env()?;
         let Layered { policy, files, .. } =
-            layers::effective(&Sources::load(self.policy.get(), &places)?, &places, &json!({}))?;
+            layers::effective(&Sources::load(self.policy.get(), &places)?, &places, &SdkOptions::default())?;
         let policy = Arc::new(policy);
         let answers = match endpoint(&self.subject)? {
             Some((host, port)) => vec![about_host(&policy, &host, port)],

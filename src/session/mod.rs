@@ -31,7 +31,6 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Instant;
 
-use serde_json::Value;
 use tokio::sync::mpsc;
 
 pub use self::agent::{find_cli, token_file};
@@ -60,6 +59,7 @@ use crate::authority::Authority;
 use crate::channel::Channel;
 use crate::claude::arguments::without_json;
 use crate::claude::layers::Layered;
+use crate::claude::sdk_options::SdkOptions;
 use crate::policy::{Places, Policy, word};
 use crate::sandbox::{self, Sandbox};
 
@@ -86,7 +86,7 @@ impl Session {
     /// way that goes.
     async fn run(
         launch: Launch,
-        options: Value,
+        options: SdkOptions,
         layered: &Layered,
         begin: impl Fn(&Self) -> Result<UnfinishedEnclosure, Error>,
         work: impl AsyncFnOnce(Rc<Self>, Enclosure) -> Result<Ending, Error>,
@@ -146,7 +146,7 @@ impl Session {
         Summary::new(ending.and(closed).map(|()| status), self.log.take_denials())
     }
 
-    async fn new(launch: Launch, options: Value, layered: &Layered) -> Result<Self, Error> {
+    async fn new(launch: Launch, options: SdkOptions, layered: &Layered) -> Result<Self, Error> {
         let request = &launch.request;
         let policy = &layered.policy;
         let failure = Rc::new(Failure::default());

@@ -5,7 +5,6 @@ use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::sync::Arc;
 
-use serde_json::Value;
 use tokio::sync::Notify;
 
 use super::error::Error;
@@ -16,6 +15,7 @@ use super::query::in_time;
 use crate::audit::{Event, NoticeKind, Redactor};
 use crate::authority::Report;
 use crate::claude::layers::{self, History, Layered};
+use crate::claude::sdk_options::SdkOptions;
 use crate::planner::setup;
 use crate::policy::{FileStamp, Installed, McpTransport, NoteKind, Places, Policy, Sources};
 use crate::printing::counted;
@@ -43,8 +43,7 @@ pub struct Policies {
 #[derive(Clone)]
 struct Inputs {
     sources: Sources,
-    /// The client's, as SDK options.
-    options: Value,
+    options: SdkOptions,
     layered: Rc<Layered>,
     /// How its files looked when they were last read. At launch that is not known, so the first look reads them again.
     stamps: Vec<(PathBuf, Option<FileStamp>)>,
@@ -57,7 +56,7 @@ enum Settings {
 }
 
 impl Policies {
-    pub fn new(launch: &Launch, options: Value, layered: &Layered, log: Rc<Log>, failure: Rc<Failure>) -> Self {
+    pub fn new(launch: &Launch, options: SdkOptions, layered: &Layered, log: Rc<Log>, failure: Rc<Failure>) -> Self {
         let mut frozen = layered.files.clone();
         if let Ok(own) = programs::path(programs::CORRAL) {
             frozen.extend(programs::ALL.map(|name| own.with_file_name(name)));
@@ -136,7 +135,7 @@ impl Policies {
     }
 
     /// Changes the client's options. If they do not resolve, nothing changes.
-    pub fn revise(&self, change: impl FnOnce(&mut Value)) -> Result<Rc<Layered>, Error> {
+    pub fn revise(&self, change: impl FnOnce(&mut SdkOptions)) -> Result<Rc<Layered>, Error> {
         let mut inputs = self.inputs.borrow().clone();
         change(&mut inputs.options);
         let layered = self.resolve(&inputs, inputs.layered.history.clone(), Settings::Current)?;

@@ -2,20 +2,19 @@
 
 use std::ffi::OsString;
 
-use serde_json::json;
-
 use super::enclosure::UnfinishedEnclosure;
 use super::launch::Launch;
 use super::terminal::{self, Terminal};
 use super::{Error, Session, Summary, lifetime, orders};
 use crate::claude::layers;
+use crate::claude::sdk_options::SdkOptions;
 use crate::sandbox::Plan;
 
 /// `amend` may add to the sandbox's plan.
 pub async fn run(launch: Launch, argv: Vec<OsString>, amend: impl Fn(&mut Plan)) -> Result<Summary, Error> {
-    let layered = layers::effective(&launch.sources, &launch.request.places, &json!({}))?;
+    let layered = layers::effective(&launch.sources, &launch.request.places, &SdkOptions::default())?;
     let begin = |session: &Session| UnfinishedEnclosure::begin(session, &terminal::plain_streams(), &amend);
-    Session::run(launch, json!({}), &layered, begin, async |session, enclosure| {
+    Session::run(launch, SdkOptions::default(), &layered, begin, async |session, enclosure| {
         orders::obey(&session, None);
         let terminal = Terminal::attach(&session, &enclosure.sandbox)?;
         let process = terminal.spawn(&enclosure.sandbox, enclosure.program(argv))?;

@@ -4,11 +4,11 @@ use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use serde_json::json;
 use serde_json::value::RawValue;
 
 use super::Error;
 use crate::claude::layers;
+use crate::claude::sdk_options::SdkOptions;
 use crate::engine::{Call, Decision, Engine, Facts};
 use crate::paths::resolve;
 use crate::policy::{Places, Sources, word};
@@ -52,7 +52,7 @@ pub struct Finding {
 
 impl Query {
     pub(super) fn answer(&self, sources: &Sources, places: &Places) -> Result<Finding, Error> {
-        let policy = layers::effective(sources, places, &json!({}))?.policy;
+        let policy = layers::effective(sources, places, &SdkOptions::default())?.policy;
         let facts =
             Facts { mode: policy.permissions.mode.value, cwd: &places.cwd, mcp_override: None, resolve: &resolve };
         let input = parse_json(self.input.get().as_bytes());

@@ -97,11 +97,8 @@ impl Layered {
     }
 }
 
-/// Builds the effective policy. `options` are the SDK's, in TypeScript's spelling; without a client they are `{}`.
-///
-/// `settings`, `managedSettings` and `mcpServers` may each be an object, JSON text or a path. A client that answers
-/// questions itself is marked by `canUseTool` or `permissionPromptToolName`.
-pub fn effective(sources: &Sources, places: &Places, options: &Value) -> Result<Layered, Error> {
+/// Builds the effective policy.
+pub fn effective(sources: &Sources, places: &Places, options: &SdkOptions) -> Result<Layered, Error> {
     let mut layered = revised(sources, places, options, History::default())?;
     setup::find(&mut layered.policy, places, &mut layered.notes);
     layered.policy.setup.credentials.extend(layered.settings.iter().filter_map(Settings::credential_file));
@@ -110,8 +107,7 @@ pub fn effective(sources: &Sources, places: &Places, options: &Value) -> Result<
 
 /// The same for a running session, whose `history` stands in for the files that it has read. It leaves the policy's
 /// set-up empty.
-pub fn revised(sources: &Sources, places: &Places, options: &Value, history: History) -> Result<Layered, Error> {
-    let options = &SdkOptions::parse(options);
+pub fn revised(sources: &Sources, places: &Places, options: &SdkOptions, history: History) -> Result<Layered, Error> {
     let mut reader = LayerReader::new(sources, places, history)?;
     let requests = reader.requests(options)?;
     let managed = reader.managed_settings()?;
@@ -146,7 +142,7 @@ pub fn revised(sources: &Sources, places: &Places, options: &Value, history: His
     reader.managed_servers()?;
 
     let mut layered = reader.finish()?;
-    if !options.is_empty {
+    if options.are_given {
         let own_mode = without_client.resolve()?.policy.permissions.mode.value;
         let requests: Vec<_> = requests.into_iter().map(|(mapped, _)| mapped).collect();
         client_mode::yield_to_client(&mut layered.policy, sources, options, &requests, own_mode)?;
@@ -275,8 +271,8 @@ impl<'a> LayerReader<'a> {
         if let Some(given) = &options.managed_settings {
             requests.push((self.clients_settings(given)?, Standing::ClientManaged));
         }
-        for given in &options.settings {
-            requests.push((self.clients_settings(given)?, Standing::Client));
+        for given in options.all_settings() {
+            requests.push((self.clients_settings(&given)?, Standing::Client));
         }
         if let Some(text) = &options.servers_text_or_path {
             requests.push((mapping::servers(&self.text_or_file(text)?, &self.anchors)?, Standing::Client));

@@ -17,7 +17,7 @@ const SERVERS: &str = r#"{ "mcpServers": { "db": { "command": "db", "args": ["se
 fn session(scratch: &Scratch, policy: &str, options: Value) -> Layered {
     let path = scratch.write("policy.toml", policy);
     let sources = Sources::load(path.to_str(), &scratch.places).unwrap();
-    let mut layered = effective(&sources, &scratch.places, &options).unwrap();
+    let mut layered = effective(&sources, &scratch.places, &SdkOptions::parse(&options)).unwrap();
     // As an agent's session has it: with only the hooks that may run, and a note on the others.
     let found = hooks::find(&layered, &scratch.places, &hooks::ClientDefinitions::default(), &[]).unwrap();
     layered.hooks.retain(|(hook, _)| found.hooks.iter().any(|permitted| permitted.origin == hook.origin));
@@ -170,7 +170,7 @@ fn a_callback_is_asked_unless_somebody_chose_a_mode() {
 fn a_workspace_file_that_cannot_be_read_stops_the_launch_without_hanging() {
     let scratch = Scratch::new();
     let sources = Sources::load(None, &scratch.places).unwrap();
-    let refusal = || effective(&sources, &scratch.places, &json!({})).unwrap_err().to_string();
+    let refusal = || effective(&sources, &scratch.places, &SdkOptions::default()).unwrap_err().to_string();
     nix::unistd::mkfifo(&scratch.places.cwd.join(".mcp.json"), nix::sys::stat::Mode::S_IRWXU).unwrap();
     assert!(refusal().contains(".mcp.json: not a regular file"));
     scratch.write("ws/.claude/settings.json", "{\n\"permissions\": {},\n}");

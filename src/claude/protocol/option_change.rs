@@ -3,8 +3,7 @@
 use serde_json::{Map, Value};
 
 use super::permissions::RuleUpdate;
-use crate::claude::frames;
-use crate::claude::sdk_options::{FLAG_SETTINGS, UPDATES};
+use crate::claude::sdk_options::SdkOptions;
 
 #[derive(Debug)]
 pub enum OptionChange {
@@ -17,23 +16,22 @@ pub enum OptionChange {
 }
 
 impl OptionChange {
-    /// `options` are the client's, as SDK options.
-    pub fn apply(self, options: &mut Value) {
+    pub fn apply(self, options: &mut SdkOptions) {
         match self {
             Self::FlagSettings(settings) => {
-                let current = &mut options[FLAG_SETTINGS];
+                let current = options.flag_settings.get_or_insert_default();
                 for (key, value) in settings {
                     if value.is_null() {
-                        frames::remove(current, &key);
+                        current.shift_remove(&key);
                     } else {
-                        current[key] = value;
+                        current.insert(key, value);
                     }
                 }
             }
-            Self::Servers(servers) => options["mcpServers"] = servers.into(),
+            Self::Servers(servers) => options.set_servers(servers),
             Self::Rules(updates) => {
                 for update in updates {
-                    update.apply(&mut options[UPDATES]);
+                    update.apply(options.permission_updates.get_or_insert_default());
                 }
             }
         }

@@ -13,6 +13,7 @@ use serde_json::{Value, json};
 
 use super::{Outcome, PolicyChoice};
 use crate::claude::layers;
+use crate::claude::sdk_options::SdkOptions;
 use crate::policy::{Effective, Error, Note, Places, Policy, Source, Sources, Stack, Text, document};
 use crate::printing::printable;
 
@@ -109,7 +110,8 @@ impl Show {
             }
             None => json!({}),
         };
-        let layered = layers::effective(&Sources::load(self.target.get(), places)?, places, &options)?;
+        let layered =
+            layers::effective(&Sources::load(self.target.get(), places)?, places, &SdkOptions::parse(&options))?;
         report(&layered.notes)?;
         print(&format!("{}{}", preamble(&layered.policy), layered.policy.to_annotated_toml()))
     }

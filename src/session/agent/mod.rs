@@ -38,6 +38,7 @@ use crate::audit::{Event, NoticeKind};
 use crate::claude::arguments::{Format, Invocation};
 use crate::claude::managed::TESTED_VERSION;
 use crate::claude::protocol::OptionChange;
+use crate::claude::sdk_options::SdkOptions;
 use crate::claude::{checkout, gateway, layers};
 use crate::planner::setup;
 use crate::policy::SettingSource;
@@ -77,8 +78,9 @@ pub(super) async fn run(mut launch: Launch, arguments: &[String], keep_open: boo
         opening.as_mut().map(|opening| &mut opening.initialize),
         &launch.request.places,
     )?;
-    let mut layered = layers::effective(&launch.sources, &launch.request.places, &client_options.options)?;
-    let gateway = gateway::apply(&mut launch.request.env, &layered, &launch.request.places, &client_options.options)?;
+    let options = SdkOptions::parse(&client_options.options);
+    let mut layered = layers::effective(&launch.sources, &launch.request.places, &options)?;
+    let gateway = gateway::apply(&mut launch.request.env, &layered, &launch.request.places, &options)?;
     let model = Model::choose(&launch, &gateway)?;
     layered.policy.setup.credentials.extend(gateway.credential_files);
     if layered.policy.permissions.setting_sources.value.contains(&SettingSource::Project) {
@@ -98,7 +100,7 @@ pub(super) async fn run(mut launch: Launch, arguments: &[String], keep_open: boo
     let begin = |session: &Session| {
         UnfinishedEnclosure::begin(session, &[], |plan| cli::prepare_commands(plan, session, &executable))
     };
-    Session::run(launch, client_options.options.clone(), &layered, begin, async |session, enclosure| {
+    Session::run(launch, options, &layered, begin, async |session, enclosure| {
         if model.is_the_administrators() && session.launch.request.env.get("ANTHROPIC_BASE_URL").is_some() {
             let message =
                 "ANTHROPIC_BASE_URL comes with no credential, so the administrator's endpoint and key are used";

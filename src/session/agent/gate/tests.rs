@@ -10,6 +10,7 @@ use crate::audit::{self, Decider};
 use crate::authority::Choice;
 use crate::claude::layers;
 use crate::claude::protocol::{HookDecision, HookEvent};
+use crate::claude::sdk_options::SdkOptions;
 use crate::policy::scratch::Scratch;
 use crate::policy::{Policy, Sources, word};
 use crate::session::approvals::Answer;
@@ -17,7 +18,10 @@ use crate::session::approvals::Answer;
 pub fn policy_of(scratch: &Scratch, text: &str) -> Arc<Policy> {
     let path = scratch.write("policy.toml", text);
     let sources = Sources::load(path.to_str(), &scratch.places).unwrap();
-    layers::effective(&sources, &scratch.places, &json!({"canUseTool": true})).unwrap().policy.into()
+    layers::effective(&sources, &scratch.places, &SdkOptions::parse(&json!({"canUseTool": true})))
+        .unwrap()
+        .policy
+        .into()
 }
 
 pub fn effect_lines(gate: &mut GateState) -> Vec<String> {
