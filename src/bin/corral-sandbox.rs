@@ -6,7 +6,7 @@ use corral_sandbox::{keeper, stub};
 
 fn main() -> std::process::ExitCode {
     let called = PathBuf::from(std::env::args_os().next().unwrap_or_default());
-    match stub::STUB_NAMES.into_iter().find(|name| called.ends_with(name)) {
+    match stub::STUB_NAMES.into_iter().chain([stub::FOR_GIT]).find(|name| called.ends_with(name)) {
         Some(name) => stub::main(name),
         None => keeper::main(),
     }

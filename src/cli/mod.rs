@@ -9,6 +9,7 @@ mod doctor;
 mod launch;
 mod listings;
 mod manuals;
+mod mcp;
 mod notify;
 mod overlay;
 mod policy;
@@ -63,6 +64,9 @@ enum Command {
     Discard(overlay::Which),
     /// Let this workspace's settings files widen the policy, as they are now
     Trust(trust::Trust),
+    /// Log in to remote MCP servers
+    #[command(subcommand)]
+    Mcp(mcp::Command),
     /// Store a subscription's token outside the sandbox
     #[command(subcommand)]
     Token(token::Command),
@@ -131,6 +135,7 @@ fn command_line() -> ExitCode {
         Command::Diff(diff) => finish(diff.run(), 1),
         Command::Apply(apply) => finish(apply.run(), 1),
         Command::Discard(which) => finish(which.discard(), 1),
+        Command::Mcp(command) => finish(command.run(), 1),
         Command::Token(command) => finish(command.run(), 1),
         Command::Doctor(doctor) => finish(doctor.run(), 1),
         Command::Control(command) => finish(command.run(), 1),

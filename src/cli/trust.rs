@@ -9,6 +9,7 @@ use crate::claude::hooks::projects_definitions;
 use crate::claude::layers::{Project, WorkspaceFile, workspace_files};
 use crate::policy::{self, Error, Places, Sources, Stack};
 use crate::printing::printable;
+use crate::{git, session};
 
 #[derive(clap::Args)]
 #[command(
@@ -19,7 +20,10 @@ pub struct Trust {
     /// Show what trusting the files would grant, and record nothing
     #[arg(long)]
     dry_run: bool,
-    /// Stop trusting this workspace's files
+    /// Trust the repository's remotes instead, so that your git login is lent for them without a question
+    #[arg(long)]
+    git: bool,
+    /// Stop trusting this workspace's files and remotes
     #[arg(long, conflicts_with = "dry_run")]
     revoke: bool,
 }
@@ -29,6 +33,12 @@ impl Trust {
         let places = Places::from_env()?;
         let mut out = io::stdout().lock();
         let workspace = printable(&places.cwd.display().to_string());
+        if self.git || self.revoke {
+            self.trust_remotes(&places, &mut out)?;
+        }
+        if self.git {
+            return Ok(ExitCode::SUCCESS);
+        }
         if self.revoke {
             policy::Trust::record(&places, [])?;
             writeln!(out, "No file in {workspace} is trusted now.")?;
@@ -61,6 +71,24 @@ impl Trust {
             writeln!(out, "Trusted until a file changes. To undo this, run `corral trust --revoke`.")?;
         }
         Ok(ExitCode::SUCCESS)
+    }
+
+    fn trust_remotes(&self, places: &Places, out: &mut impl Write) -> io::Result<()> {
+        let top = git::work_tree_of(&places.cwd, &places.home, places.uid).unwrap_or(&places.cwd);
+        let changed = session::trust_remotes(places, top, !self.revoke, !self.dry_run)?;
+        for (address, was_added_by_job) in &changed {
+            let standing = match (self.revoke, self.dry_run) {
+                (true, _) => "is no longer trusted",
+                (false, true) => "would be trusted",
+                (false, false) => "is trusted",
+            };
+            let note = if *was_added_by_job { " (a job added it)" } else { "" };
+            writeln!(out, "{} {standing}{note}.", printable(&address.to_string()))?;
+        }
+        if changed.is_empty() && self.git {
+            writeln!(out, "No remote of {} had to change.", printable(&top.to_string_lossy()))?;
+        }
+        Ok(())
     }
 }
 

@@ -124,9 +124,12 @@ fn remove(what: &str, source: Option<&String>) -> String {
 }
 
 fn about_host(policy: &Policy, host: &Host, port: u16) -> Answer {
-    let audit::Network { decision, reason, rule, source, .. } =
+    let audit::Network { decision, mut reason, rule, source, download, .. } =
         proxy::ruling(&SandboxRole::Commands.rules(policy), host, Some(port));
     let subject = format!("{host}:{port}");
+    if download {
+        reason += " To send anything else there, add it to network.allowed_domains.";
+    }
     let change = match rule.as_deref().unwrap_or_default() {
         _ if decision == Allow => add("network.denied_domains", [&subject]),
         key @ "network.host_ports" => add(key, [port]),

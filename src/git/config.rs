@@ -39,6 +39,10 @@ impl Key {
         self.is("include", "path") || self.is("includeif", "path")
     }
 
+    pub fn names_address(&self) -> bool {
+        self.is("remote", "url") || self.is("remote", "pushurl") || self.is("submodule", "url")
+    }
+
     /// Whether its value is a file of ignore patterns or attributes.
     pub fn names_patterns(&self) -> bool {
         self.is("core", "excludesfile") || self.is("core", "attributesfile")

@@ -18,13 +18,14 @@ const OF_NEW_REPOSITORIES: &str = "core.repositoryformatversion core.bare core.l
     remote.push remote.prune remote.promisor remote.partialclonefilter \
     extensions.partialclone branch.pushremote";
 
-/// The user's own settings that a job gets. Helpers, signing keys and headers stay outside.
+/// The user's own settings that a job gets. Helpers, programs and headers stay outside.
 const SHOWN: &str = "user.name user.email author.* committer.* core.autocrlf core.eol core.safecrlf core.whitespace \
     core.quotepath core.abbrev core.commentchar core.excludesfile core.attributesfile core.hookspath \
     init.defaultbranch init.templatedir pull.* \
     push.default push.autosetupremote push.followtags fetch.prune merge.conflictstyle merge.ff rebase.* rerere.* \
     diff.algorithm diff.renames color.* status.* branch.sort advice.* safe.* filter.* alias.* url.* \
-    user.useconfigonly transfer.fsckobjects fetch.fsckobjects protocol.* hook.* hooks.*";
+    user.useconfigonly transfer.fsckobjects fetch.fsckobjects protocol.* hook.* hooks.* \
+    commit.gpgsign tag.gpgsign tag.forcesignannotated gpg.format user.signingkey";
 
 fn is_in(list: &str, entry: &Entry) -> bool {
     let fits =

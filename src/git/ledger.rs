@@ -1,18 +1,44 @@
-//! Remembers which of a repository's commits the user brought, and which a job made or fetched.
+//! Remembers which of a repository's commits and addresses the user brought, and which a job did.
 //!
 //! Each line of a ledger lists the ids that references had newly come to hold when somebody looked. They are a job's if
 //! a job could change references then. A mark beside the ledger says that one can, and outlasts a crash.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 use std::fs::{self, DirBuilder, File};
 use std::io::{self, Read, Write};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::time::UNIX_EPOCH;
 
+use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
+
 pub struct Line {
     pub is_users: bool,
     pub ids: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Standing {
+    AddedByJob,
+    /// The user's own, for which they are asked in each session.
+    Users,
+    /// The user has said that their login may be lent for it.
+    Trusted,
+}
+
+/// By digest, since an address may hold a password.
+pub struct Addresses(HashMap<String, Standing>);
+
+impl Addresses {
+    pub fn standing(&self, address: &str) -> Standing {
+        self.0.get(&digest(address)).copied().unwrap_or(Standing::Users)
+    }
+}
+
+fn digest(address: &str) -> String {
+    hex::encode(Sha256::digest(address))
 }
 
 pub struct Ledger {
@@ -43,6 +69,21 @@ impl Ledger {
 
     fn mark(&self) -> PathBuf {
         self.path.with_extension("job")
+    }
+
+    /// What is on record of the addresses of its remotes and submodules.
+    pub fn addresses(&self) -> io::Result<Addresses> {
+        let text = match fs::read_to_string(self.path.with_extension("remotes")) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => String::new(),
+            text => text?,
+        };
+        Ok(Addresses(text.lines().filter_map(|line| serde_json::from_str(line).ok()).collect()))
+    }
+
+    pub fn note_address(&self, address: &str, standing: Standing) -> io::Result<()> {
+        let _lock = self.lock()?;
+        let mut file = File::options().append(true).create(true).open(self.path.with_extension("remotes"))?;
+        file.write_all(format!("\n{}", serde_json::json!([digest(address), standing])).as_bytes())
     }
 
     fn lock(&self) -> io::Result<File> {

@@ -1,12 +1,16 @@
 //! What Corral must know of git to keep a job from steering the git that runs outside. It never runs git itself.
 
+mod address;
 pub mod config;
 mod hash;
 pub mod index;
 pub mod keys;
 pub mod ledger;
 mod repository;
+pub mod settings;
+pub mod wire;
 
+pub use self::address::{Address, Transport};
 pub use self::hash::ObjectFormat;
 pub use self::repository::{
     Kind, Repository, Route, dangers, each_name, is_inert_config, is_usual_commondir, routes, work_tree_of,

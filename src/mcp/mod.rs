@@ -1,7 +1,9 @@
 //! The gateway between the agent CLI and an MCP server, whichever way that is reached. Neither side is trusted.
 
+pub mod authorization;
 mod events;
 mod message;
+mod oauth;
 mod remote;
 mod routing;
 mod side;
@@ -12,6 +14,7 @@ use tokio::sync::mpsc;
 
 pub use self::message::Ends;
 use self::message::{Message, Method, from_server, result_mut, retain_tools};
+pub use self::oauth::LoginFile;
 pub use self::remote::Remote;
 pub use self::side::SideCalls;
 use crate::wire::json::parse_json;

@@ -8,7 +8,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use http_body_util::{BodyExt, Full};
 use hyper::body::Incoming;
-use hyper::header::{CONTENT_TYPE, LOCATION};
+use hyper::header::{AUTHORIZATION, CONTENT_TYPE, LOCATION};
 use hyper::{Method, Request, Response, StatusCode};
 use serde_json::Value;
 use tokio::sync::{Mutex, Notify, mpsc, watch};
@@ -17,8 +17,9 @@ use url::Url;
 
 use super::events::Events;
 use super::message::{self, Ends, Message, from_server};
+use super::oauth::LoginFile;
 use super::routing::Routing;
-use crate::proxy::{Upstream, collect};
+use crate::proxy::{Secrets, Upstream, collect};
 use crate::wire::lines::LONGEST_LINE;
 
 const SESSION: &str = "mcp-session-id";
@@ -32,6 +33,10 @@ pub struct Remote {
     sse: bool,
     /// The policy's, and those that the server has asked for.
     headers: RefCell<BTreeMap<String, String>>,
+    /// It counts unless the policy's headers have an authorisation of their own.
+    login: Option<LoginFile>,
+    /// Its tokens, which no answer may show.
+    tokens: RefCell<Secrets>,
     routing: RefCell<Routing>,
     /// Where messages are posted. An SSE server names the place in its first event.
     post_url: watch::Sender<Option<String>>,
@@ -48,9 +53,13 @@ impl Remote {
         url: String,
         sse: bool,
         headers: BTreeMap<String, String>,
+        login: LoginFile,
         (mut requests, answers): Ends,
     ) -> Result<(), String> {
+        let has_own_login = headers.keys().any(|name| name.eq_ignore_ascii_case("authorization"));
         let remote = Rc::new(Self {
+            login: (!has_own_login).then_some(login),
+            tokens: RefCell::default(),
             post_url: watch::Sender::new((!sse).then(|| url.clone())),
             upstream,
             url,
@@ -105,6 +114,13 @@ impl Remote {
         self.headers.borrow().get(SESSION).cloned()
     }
 
+    async fn token(&self, refused: Option<&str>) -> Result<Option<String>, String> {
+        let Some(login) = &self.login else { return Ok(None) };
+        let token = login.token(&self.upstream, refused).await?;
+        self.tokens.borrow_mut().add(token.as_deref().unwrap_or_default());
+        Ok(token)
+    }
+
     async fn send(
         &self,
         method: Method,
@@ -113,15 +129,25 @@ impl Remote {
         body: Bytes,
     ) -> Result<Response<Incoming>, String> {
         let mut url = url.to_owned();
+        let mut token = self.token(None).await?;
+        let mut was_renewed = false;
         for _ in 0..=MOST_REDIRECTS {
             let mut request =
                 Request::builder().method(&method).uri(&url).header("accept", "application/json, text/event-stream");
             for (name, value) in self.headers.borrow().iter().chain(extra.iter().map(|(name, value)| (name, value))) {
                 request = request.header(name, value);
             }
+            if let Some(token) = &token {
+                request = request.header(AUTHORIZATION, format!("Bearer {token}"));
+            }
             let request = request.body(Full::new(body.clone()));
             let request = request.map_err(|_| "the server's address or one of its headers is not valid")?;
             let response = self.upstream.send(request).await.map_err(|error| error.to_string())?;
+            if response.status() == StatusCode::UNAUTHORIZED && token.is_some() && !was_renewed {
+                token = self.token(token.as_deref()).await?;
+                was_renewed = true;
+                continue;
+            }
             let header = |name: &str| response.headers().get(name).and_then(|value| value.to_str().ok());
             if let (307 | 308, Some(location)) = (response.status().as_u16(), header(LOCATION.as_str())) {
                 url = self.on_same_server(location)?;
@@ -266,7 +292,9 @@ impl Remote {
     }
 
     async fn pass_on(&self, bytes: &[u8], answers: &mpsc::Sender<Value>) -> bool {
-        let Some(json) = from_server(bytes) else { return false };
+        let mut bytes = bytes.to_vec();
+        self.tokens.borrow().mask(&mut bytes);
+        let Some(json) = from_server(&bytes) else { return false };
         let message = Message::parse(&json);
         if let Some(version) = message.chosen_version() {
             self.headers.borrow_mut().insert(VERSION.into(), version.into());
@@ -290,6 +318,10 @@ impl Remote {
 fn succeeded(response: Response<Incoming>) -> Result<Response<Incoming>, String> {
     match response.status() {
         status if status.is_success() => Ok(response),
+        StatusCode::UNAUTHORIZED => {
+            Err("the server answered 401 Unauthorized. Check its `headers`, or run `corral mcp login` with its name"
+                .into())
+        }
         status => Err(format!("the server answered {status}. Check its `url` and `headers`")),
     }
 }

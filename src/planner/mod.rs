@@ -1,5 +1,6 @@
 //! Turns a policy and the facts of this machine into a sandbox plan. It reads the file system and starts nothing.
 
+mod certificates;
 mod environment;
 mod guards;
 mod layout;
@@ -17,6 +18,7 @@ mod walk;
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
+pub use self::certificates::certificate_files;
 pub use self::environment::{Environment, MODEL_VARIABLES};
 use self::guards::Guards;
 pub use self::guards::kept_out;
@@ -26,6 +28,7 @@ pub use self::protection::{Protection, Restriction, Rule, Scope};
 pub use self::repository::{is_edited, outer_repository};
 pub use self::settings::{HUSKY_SWITCH, git_configuration};
 pub use self::survey::PACKAGE_DIRS;
+pub use self::toolchains::settings_file;
 use crate::git::LARGEST_FILE;
 use crate::paths::resolve;
 use crate::policy::{Places, Policy, Setup, Toolchain};

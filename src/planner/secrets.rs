@@ -52,12 +52,16 @@ fn holds_secret(value: &str) -> bool {
     Redactor::default().text(value) != value || inner_keys.any(|key| !key.contains('/') && is_secret(key))
 }
 
-/// Whether a setting of this name holds a secret, or a proxy that the sandbox cannot reach.
+/// Whether a setting of this name holds a secret, a proxy that the sandbox cannot reach, or roots that lack the session's.
 fn is_secret(key: &str) -> bool {
     let key = key.trim_matches([' ', '\t', '"', '\'', '-']).to_lowercase();
     let is_address = ["registry", "index", "index-url", "goproxy", "gonoproxy"].iter().any(|name| key.ends_with(name));
     // A tool's `otp` is a one-time password. In other names, those letters are too often part of another word.
-    !is_address && (mentions_secret(&key) || key.contains("otp") || key.contains("proxy"))
+    !is_address
+        && (mentions_secret(&key)
+            || key.contains("otp")
+            || key.contains("proxy")
+            || super::certificates::KEYS.contains(&&*key))
 }
 
 /// `name` is the file's usual one, which tells its format.

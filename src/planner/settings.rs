@@ -115,12 +115,19 @@ pub(super) fn hooks_path_in_variables(places: &Places) -> Option<&str> {
 }
 
 /// The records of worktrees that are out of sight cannot be changed, and `git gc` would fail when it came to tidy them.
+/// The supervisor signs.
 const GIT_BASE: &str = "[include]
 	path = /etc/gitconfig
 [gc]
 	reflogExpire = never
 	reflogExpireUnreachable = never
 	worktreePruneExpire = never
+[gpg]
+	program = /.corral/git/gpg
+[gpg \"ssh\"]
+	program = /.corral/git/ssh-keygen
+[gpg \"x509\"]
+	program = /.corral/git/gpgsm
 ";
 
 struct Copier<'a> {

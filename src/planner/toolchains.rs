@@ -167,7 +167,7 @@ pub(super) fn settings(toolchain: Toolchain) -> &'static [&'static str] {
 }
 
 /// Where the user's tools read the settings file that is usually at `name`.
-pub(super) fn settings_file(name: &str, places: &Places) -> PathBuf {
+pub fn settings_file(name: &str, places: &Places) -> PathBuf {
     for (variable, below, usual) in MOVED_SETTINGS {
         if *usual == name
             && let Some(place) = places.path_in(variable)

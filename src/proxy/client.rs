@@ -23,6 +23,10 @@ pub(super) fn boxed(body: impl Body<Data = Bytes, Error: Into<BodyError>> + 'sta
     Box::pin(body.map_err(Into::into))
 }
 
+pub fn whole(bytes: impl Into<Bytes>) -> AnyBody {
+    boxed(Full::new(bytes.into()))
+}
+
 /// The whole of a body, which the error calls `what`.
 pub async fn collect(
     body: impl Body<Data = Bytes, Error: Into<BodyError>>,
@@ -93,8 +97,8 @@ pub(super) fn relayed(
 }
 
 /// A response of our own.
-pub(super) fn answer(status: StatusCode, content_type: &'static str, body: String) -> Response<AnyBody> {
-    let mut response = Response::new(boxed(Full::new(Bytes::from(body))));
+pub fn answer(status: StatusCode, content_type: &'static str, body: impl Into<Bytes>) -> Response<AnyBody> {
+    let mut response = Response::new(whole(body));
     *response.status_mut() = status;
     response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(content_type));
     response

@@ -5,6 +5,7 @@ use std::net::{Ipv4Addr, SocketAddr};
 use std::os::fd::OwnedFd;
 use std::rc::Rc;
 
+use super::certificates::Authority;
 use super::upstream::Upstream;
 use crate::audit::{self, Decider};
 use crate::policy::Network;
@@ -19,10 +20,25 @@ pub struct Rules {
     pub key: String,
 }
 
-/// A person's word on an unlisted host.
+/// How much of an unlisted host a person is asked for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Extent {
+    Downloads,
+    Whole,
+}
+
+impl Extent {
+    /// What a connection to this port is first asked for. On another than the web's, it may not be HTTP at all.
+    pub fn first_for(port: u16) -> Self {
+        if [80, 443].contains(&port) { Self::Downloads } else { Self::Whole }
+    }
+}
+
+/// A person's word on an unlisted host, or on one request.
 #[derive(Clone, Debug)]
 pub struct HostDecision {
-    pub allowed: bool,
+    /// `None` is a refusal.
+    pub granted: Option<Extent>,
     pub decided_by: Decider,
     pub approver: Option<String>,
 }
@@ -39,7 +55,13 @@ pub trait EgressPolicy: 'static {
     /// Puts an event into the log. A connection that could not be recorded is not made.
     fn record(&self, event: audit::Network) -> io::Result<()>;
     /// Asks a person. `denial` is recorded if the future is dropped first, or the session ends.
-    fn ask(&self, host: &Host, port: u16, denial: audit::Network) -> impl Future<Output = HostDecision>;
+    fn ask(&self, host: &Host, port: u16, extent: Extent, denial: audit::Network)
+    -> impl Future<Output = HostDecision>;
+    /// Likewise, about the one request that `denial` describes.
+    fn ask_once(&self, denial: audit::Network, reason: &str, details: &str) -> impl Future<Output = HostDecision>;
+    /// A client has refused the session's certificate for an unlisted host, so only the whole host would serve it.
+    fn note_distrust(&self, host: &Host, port: u16);
+    fn authority(&self) -> &Authority;
     /// Returns when other rules have come into force.
     fn rules_changed(&self) -> impl Future<Output = ()>;
 }

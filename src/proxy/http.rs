@@ -2,33 +2,32 @@
 
 use std::cell::RefCell;
 use std::convert::Infallible;
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::AsFd;
 use std::rc::Rc;
 
 use hyper::body::Incoming;
-use hyper::server::conn::http1::Builder;
 use hyper::service::service_fn;
+use hyper::upgrade::OnUpgrade;
 use hyper::{Method, Request, Response, StatusCode, Uri};
 use hyper_util::rt::TokioIo;
-use tokio::io::AsyncWriteExt;
 use tokio::net::TcpStream;
 
-use super::client::{self, AnyBody, Client};
-use super::egress::{self, Connection, Failure};
-use super::egress_policy::{EgressPolicy, Rules};
+use super::client::{self, AnyBody};
+use super::egress::{self, Failure};
+use super::egress_policy::Rules;
+use super::framing::{Received, Watched};
+use super::opened::{self, Route};
+use super::requests::{Lender, Requests, to_response};
+use super::server::Server;
 use super::splice::Unsent;
-use super::upstream::{Error, Site};
+use super::upstream::Site;
+use crate::audit::Outcome;
 use crate::rule::Host;
-
-const LONGEST_HEAD: usize = 256 << 10;
 
 /// What one client's connection has opened.
 struct Opened {
-    /// A second descriptor of the client's socket, which tells whether the client still waits.
-    socket: OwnedFd,
-    /// The latest server, and the rules that admitted it.
-    server: RefCell<Option<(Site, Rc<Rules>, Client)>>,
-    tunnel: RefCell<Option<(hyper::upgrade::OnUpgrade, Connection)>>,
+    requests: Requests,
+    tunnel: RefCell<Option<(OnUpgrade, Route)>>,
 }
 
 /// Where a request wants to go. No header has a say in that.
@@ -47,76 +46,58 @@ impl Target {
     }
 }
 
-pub(super) async fn serve(egress_policy: &impl EgressPolicy, stream: TcpStream, unsent: &Unsent) -> Option<()> {
+pub(super) async fn serve(lender: &Rc<impl Lender>, stream: TcpStream, unsent: &Unsent) -> Option<()> {
     let socket = stream.as_fd().try_clone_to_owned().ok()?;
-    let opened = Opened { socket, server: RefCell::default(), tunnel: RefCell::default() };
-    let service = service_fn(async |request| Ok::<_, Infallible>(respond(egress_policy, &opened, request).await));
-    let mut builder = Builder::new();
-    builder.preserve_header_case(true).half_close(true).auto_date_header(false).max_buf_size(LONGEST_HEAD);
-    builder.serve_connection(TokioIo::new(stream), service).with_upgrades().await.ok()?;
-
-    let (upgrade, mut connection) = opened.tunnel.take()?;
+    let received = Received::default();
+    let stream = TokioIo::new(received.watch(stream));
+    let opened =
+        Opened { requests: Requests { socket, server: Server::default(), received }, tunnel: RefCell::default() };
+    let service = service_fn(async |request| Ok::<_, Infallible>(respond(&**lender, &opened, request).await));
+    if let Err(error) = opened::http1_server().serve_connection(stream, service).with_upgrades().await {
+        if error.is_parse()
+            && let Some(Site { host, port, .. }) = opened.requests.received.named_url().and_then(|url| Site::of(&url))
+        {
+            let reason = format!("A request to {host} is malformed: {error}.");
+            egress::refuse(&**lender, Rules::event(&host, Some(port), Outcome::Deny, reason, "request".into()));
+        }
+        return None;
+    }
+    let (upgrade, route) = opened.tunnel.take()?;
     drop(opened);
-    let parts = upgrade.await.ok()?.downcast::<TokioIo<TcpStream>>().ok()?;
-    connection.link.stream().write_all(&parts.read_buf).await.ok()?;
-    egress::join(egress_policy, parts.io.into_inner(), connection, unsent.clone()).await;
-    Some(())
+    let parts = upgrade.await.ok()?.downcast::<TokioIo<Watched<TcpStream>>>().ok()?;
+    route.follow(lender, parts.io.into_inner().stream, parts.read_buf, unsent.clone()).await
 }
 
-async fn respond(
-    egress_policy: &impl EgressPolicy,
-    opened: &Opened,
-    mut request: Request<Incoming>,
-) -> Response<AnyBody> {
-    let say = |status, text: &dyn std::fmt::Display| {
-        client::answer(status, "text/plain; charset=utf-8", format!("corral: {text}\n"))
-    };
-    let served = match Target::of(request.method(), request.uri()) {
+async fn respond(lender: &impl Lender, opened: &Opened, mut request: Request<Incoming>) -> Response<AnyBody> {
+    to_response(match Target::of(request.method(), request.uri()) {
         Some(Target::Tunnel(host, port)) => {
-            egress::connect(egress_policy, opened.socket.as_fd(), &host, port, false).await.map(|connection| {
-                opened.tunnel.replace(Some((hyper::upgrade::on(&mut request), connection)));
+            Route::choose(lender, opened.requests.socket.as_fd(), &host, port).await.map(|route| {
+                opened.tunnel.replace(Some((hyper::upgrade::on(&mut request), route)));
                 Response::new(client::boxed(http_body_util::Empty::new()))
             })
         }
-        Some(Target::Site(site)) => forward(egress_policy, opened, site, request).await,
+        Some(Target::Site(site)) => forward(lender, &opened.requests, site, request).await,
         None => {
-            return say(StatusCode::BAD_REQUEST, &"this is a proxy: send a whole URL, or CONNECT with a host and port");
+            let text = "corral: this is a proxy: send a whole URL, or CONNECT with a host and port\n";
+            Ok(client::answer(StatusCode::BAD_REQUEST, "text/plain; charset=utf-8", text))
         }
-    };
-    served.unwrap_or_else(|failure| match failure {
-        Failure::Refused(_) => say(StatusCode::FORBIDDEN, &failure),
-        Failure::Unreachable(_) => say(StatusCode::BAD_GATEWAY, &failure),
     })
 }
 
 async fn forward(
-    egress_policy: &impl EgressPolicy,
-    opened: &Opened,
+    lender: &impl Lender,
+    requests: &Requests,
     site: Site,
-    mut request: Request<Incoming>,
+    request: Request<Incoming>,
 ) -> Result<Response<AnyBody>, Failure> {
-    let host = &site.host;
-    let port = site.port;
-    let rules = egress_policy.rules();
-    let kept = opened
-        .server
-        .take()
-        .filter(|(to, under, client)| *to == site && Rc::ptr_eq(under, &rules) && client.sender.is_ready());
-    let mut client = match kept {
-        Some((.., client)) => client,
-        None => {
-            let Connection { mut link, proxy, .. } =
-                egress::connect(egress_policy, opened.socket.as_fd(), host, port, !site.encrypted).await?;
-            if site.encrypted {
-                link = egress_policy.upstream().tls.encrypt(link, host).await.map_err(Error::connect(host, port))?;
-            }
-            Client::start(link, proxy).await.map_err(Error::exchange(host, port))?
-        }
+    let Some(leave) = opened::admit(lender, requests.socket.as_fd(), &site.host, site.port).await? else {
+        return requests.answer(lender, site, request).await;
     };
-    client::strip_hop_headers(request.headers_mut());
-    let response = client.send(request.map(client::boxed)).await.map_err(Error::exchange(host, port))?;
-    opened.server.replace(Some((site, rules, client)));
-    Ok(client::relayed(response))
+    let send = async |mut request: Request<AnyBody>| {
+        client::strip_hop_headers(request.headers_mut());
+        Ok(client::relayed(requests.server.send(lender, &site, leave, request).await?))
+    };
+    requests.guard(lender, &site, request, send).await
 }
 
 #[cfg(test)]

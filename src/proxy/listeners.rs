@@ -14,18 +14,21 @@ use std::rc::{Rc, Weak};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use bytes::Bytes;
 use tokio::net::{TcpListener, TcpSocket, TcpStream, UdpSocket};
 use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
 
 use super::dial::with_timeout;
-use super::egress::{self, Failure, ruling};
-use super::egress_policy::EgressPolicy;
+use super::egress::Failure;
+use super::opened::Route;
+use super::requests::Lender;
+use super::rulings::ruling;
 use super::socks::{self, Reply};
 use super::splice::{self, Unsent};
 use super::{dns, http};
 use crate::audit::Outcome;
-use crate::rule::Host;
+use crate::rule::{Host, HostPattern};
 use crate::sandbox::SocketKind;
 
 const PROXY_PORT: u16 = 880;
@@ -48,7 +51,7 @@ pub fn proxy_variables() -> impl Iterator<Item = (String, String)> {
 }
 
 struct Listeners<O> {
-    egress_policy: O,
+    egress_policy: Rc<O>,
     /// The names that have been given an address.
     names: RefCell<Vec<Host>>,
     listening: RefCell<BTreeSet<SocketAddr>>,
@@ -76,7 +79,7 @@ impl Traffic {
     }
 }
 
-pub fn open_listeners(egress_policy: impl EgressPolicy) -> io::Result<Traffic> {
+pub fn open_listeners(egress_policy: Rc<impl Lender>) -> io::Result<Traffic> {
     let network = &egress_policy.rules().network;
     let listeners = Rc::new(Listeners {
         egress_policy,
@@ -96,14 +99,13 @@ pub fn open_listeners(egress_policy: impl EgressPolicy) -> io::Result<Traffic> {
     // Where 127.0.0.1 is the only address, the C library fails a lookup that asks for IPv4 alone.
     listeners.egress_policy.add_address(Ipv4Addr::from_bits(FIRST_NAME_ADDRESS))?;
 
-    let listed = network.allowed_domains.iter().filter(|entry| entry.value.host().is_some_and(Host::is_loopback));
-    let host_ports =
-        network.host_ports.iter().map(|port| port.value).chain(listed.filter_map(|entry| entry.value.port()));
+    let listed = network.granted_hosts().filter(|hosts| hosts.host().is_some_and(Host::is_loopback));
+    let host_ports = network.host_ports.iter().map(|port| port.value).chain(listed.filter_map(HostPattern::port));
     let host_ports: Vec<u16> = host_ports.collect();
     for &port in &host_ports {
         listeners.listen(Ipv4Addr::LOCALHOST, port, &mut tasks)?;
     }
-    for host in network.allowed_domains.iter().filter_map(|entry| entry.value.host()) {
+    for host in network.granted_hosts().filter_map(HostPattern::host) {
         match *host {
             Host::Ip(IpAddr::V4(address)) if !address.is_loopback() && !address.is_multicast() => {
                 listeners.egress_policy.add_address(address)?;
@@ -163,7 +165,7 @@ pub fn accept_each<S: Clone + 'static, F: Future + 'static>(
     })
 }
 
-impl<O: EgressPolicy> Listeners<O> {
+impl<O: Lender> Listeners<O> {
     async fn proxy(&self, mut stream: TcpStream) -> Option<()> {
         let mut first = [0];
         stream.peek(&mut first).await.ok()?;
@@ -172,7 +174,7 @@ impl<O: EgressPolicy> Listeners<O> {
         }
         let (host, port) = with_timeout(socks::read_request(&mut stream)).await.ok()?;
         let connected = match Host::parse(&host) {
-            Ok(host) => egress::connect(&self.egress_policy, stream.as_fd(), &self.meant_by(host), port, false).await,
+            Ok(host) => Route::choose(&*self.egress_policy, stream.as_fd(), &self.meant_by(host), port).await,
             Err(error) => Err(Failure::Refused(error.to_string())),
         };
         let reply = match &connected {
@@ -181,8 +183,7 @@ impl<O: EgressPolicy> Listeners<O> {
             Err(Failure::Unreachable(_)) => Reply::Unreachable,
         };
         socks::reply(&mut stream, reply).await.ok()?;
-        egress::join(&self.egress_policy, stream, connected.ok()?, self.unsent.clone()).await;
-        Some(())
+        connected.ok()?.follow(&self.egress_policy, stream, Bytes::new(), self.unsent.clone()).await
     }
 
     /// The name that an address of ours stands for, or else `host` itself.
@@ -197,16 +198,16 @@ impl<O: EgressPolicy> Listeners<O> {
         let dialled = stream.local_addr().ok()?;
         let unsent = self.unsent.clone();
         let lists = |host: &Host| {
-            let listed = &self.egress_policy.rules().network.allowed_domains;
-            listed.iter().any(|entry| entry.value.is_exact() && entry.value.matches(host, dialled.port()))
+            let network = &self.egress_policy.rules().network;
+            network.granted_hosts().any(|hosts| hosts.is_exact() && hosts.matches(host, dialled.port()))
         };
         let host = match self.meant_by(dialled.ip().into()) {
             // The host's server may be on either loopback.
             host if host.is_loopback() && !lists(&host) => Host::Name("localhost".into()),
             host => host,
         };
-        match egress::connect(&self.egress_policy, stream.as_fd(), &host, dialled.port(), false).await {
-            Ok(connection) => egress::join(&self.egress_policy, stream, connection, unsent).await,
+        match Route::choose(&*self.egress_policy, stream.as_fd(), &host, dialled.port()).await {
+            Ok(route) => route.follow(&self.egress_policy, stream, Bytes::new(), unsent).await?,
             Err(_) => {
                 drop(unsent);
                 // A reset, so that the client does not take the refusal for an empty reply.
@@ -298,8 +299,8 @@ impl<O: EgressPolicy> Listeners<O> {
 
     fn listen_for(self: &Rc<Self>, host: &Host, address: Ipv4Addr, tasks: &mut JoinSet<()>) {
         let rules = self.egress_policy.rules();
-        let listed = rules.network.allowed_domains.iter().filter(|entry| entry.value.names(host));
-        for port in listed.filter_map(|entry| entry.value.port()).chain(USUAL_PORTS) {
+        let listed = rules.network.granted_hosts().filter(|hosts| hosts.names(host));
+        for port in listed.filter_map(HostPattern::port).chain(USUAL_PORTS) {
             // It fails where the job has a server of its own on every address, and the client then reaches that.
             let _ = self.listen(address, port, tasks);
         }

@@ -1,26 +1,23 @@
-//! Holds a connection to an unlisted host while a person is asked about it.
+//! Holds a connection or a request while a person is asked about it.
 
 use std::os::fd::BorrowedFd;
 use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
-use super::egress_policy::EgressPolicy;
+use super::egress_policy::{Extent, HostDecision};
 use crate::audit::{self, Decider, Outcome};
-use crate::rule::Host;
 
 /// How often a client that waits for a person is checked for having left.
 const LOOK_EVERY: Duration = Duration::from_millis(100);
 
-/// Asks a person about the host in `event`, for as long as the client waits, and puts the answer there. If the
-/// client leaves first, the error is the reason for refusing it.
+/// Has a person asked about `event`, for as long as the client waits, and puts the answer there. If the client leaves
+/// first, the error is the reason for refusing it. `ask` is given the denial to record in that case.
 pub(super) async fn ask(
-    egress_policy: &impl EgressPolicy,
     client: BorrowedFd<'_>,
-    host: &Host,
-    port: u16,
     event: &mut audit::Network,
-) -> Result<(), String> {
+    ask: impl AsyncFnOnce(audit::Network) -> HostDecision,
+) -> Result<Option<Extent>, String> {
     let reason = format!("{} Nobody had answered when the connection ended.", event.reason);
     let denial = audit::Network {
         decision: Outcome::Deny,
@@ -30,17 +27,13 @@ pub(super) async fn ask(
     };
     let consent = tokio::select! {
         biased;
-        consent = egress_policy.ask(host, port, denial) => consent,
+        consent = ask(denial) => consent,
         () = until_closed(client) => return Err(reason),
     };
-    event.decision = if consent.allowed { Outcome::Allow } else { Outcome::Deny };
+    event.decision = if consent.granted.is_some() { Outcome::Allow } else { Outcome::Deny };
     event.decided_by = consent.decided_by;
     event.approver = consent.approver;
-    if consent.allowed {
-        event.reason = format!("{host} was approved for this session.");
-        event.rule = Some("network.unlisted".into());
-    }
-    Ok(())
+    Ok(consent.granted)
 }
 
 /// Returns when the client has closed its side. What it has sent stays unread, so readiness says nothing.

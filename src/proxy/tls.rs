@@ -1,11 +1,13 @@
-//! TLS to the servers that the supervisor itself speaks to. A job's own TLS passes through unread.
+//! TLS to servers. Every certificate is verified, against the roots that the user's own tools trust.
 
 use std::cell::OnceCell;
+use std::collections::HashSet;
 use std::io;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 
-use rustls::pki_types::ServerName;
+use rustls::crypto::CryptoProvider;
+use rustls::pki_types::{CertificateDer, ServerName};
 use rustls::{ClientConfig, RootCertStore};
 use rustls_native_certs::{load_certs_from_paths, load_native_certs};
 use tokio_rustls::TlsConnector;
@@ -14,14 +16,43 @@ use super::dial::{Link, with_timeout};
 use crate::planner::Environment;
 use crate::rule::Host;
 
+/// The variables by which one tool or another is told of a company's authority.
+const ADDING: [&str; 8] = [
+    "NODE_EXTRA_CA_CERTS",
+    "REQUESTS_CA_BUNDLE",
+    "CURL_CA_BUNDLE",
+    "GIT_SSL_CAINFO",
+    "CARGO_HTTP_CAINFO",
+    "PIP_CERT",
+    "AWS_CA_BUNDLE",
+    "DENO_CERT",
+];
+
 pub(super) struct Tls {
     /// `SSL_CERT_FILE` and `SSL_CERT_DIR` replace the system's roots, as they do in OpenSSL.
     file: Option<PathBuf>,
     directories: Vec<PathBuf>,
-    /// `NODE_EXTRA_CA_CERTS` adds to them.
-    extra: Option<PathBuf>,
+    extra: Vec<PathBuf>,
+    /// Finds further files, in the settings of the user's tools.
+    pub more: Box<dyn Fn() -> Vec<PathBuf>>,
     /// Reading the roots takes milliseconds, and most sessions never need them.
+    roots: OnceCell<Roots>,
     connector: OnceCell<Result<TlsConnector, String>>,
+}
+
+pub(super) struct Roots {
+    pub usual: Vec<CertificateDer<'static>>,
+    /// Those that the user has added.
+    pub extra: Vec<CertificateDer<'static>>,
+    first_error: Option<String>,
+}
+
+#[expect(
+    deprecated,
+    reason = "ring has no post-quantum key exchange, but the alternative needs a C toolchain and cmake"
+)]
+pub(super) fn provider() -> Arc<CryptoProvider> {
+    Arc::new(rustls::crypto::ring::default_provider())
 }
 
 impl Tls {
@@ -29,42 +60,55 @@ impl Tls {
         Self {
             file: env.get("SSL_CERT_FILE").map(PathBuf::from),
             directories: env.get("SSL_CERT_DIR").into_iter().flat_map(std::env::split_paths).collect(),
-            extra: env.get("NODE_EXTRA_CA_CERTS").map(PathBuf::from),
+            extra: ADDING.iter().filter_map(|name| env.get(name)).map(PathBuf::from).collect(),
+            more: Box::new(Vec::new),
+            roots: OnceCell::new(),
             connector: OnceCell::new(),
         }
     }
 
     pub async fn encrypt(&self, link: Link, host: &Host) -> io::Result<Link> {
-        let connector = self.connector.get_or_init(|| self.load()).clone().map_err(io::Error::other)?;
+        self.encrypt_for(link, host, Vec::new()).await
+    }
+
+    /// `protocols` are offered in the handshake.
+    pub async fn encrypt_for(&self, link: Link, host: &Host, protocols: Vec<Vec<u8>>) -> io::Result<Link> {
+        let connector = self.connector.get_or_init(|| self.connector()).clone().map_err(io::Error::other)?;
         let name = match host {
             Host::Name(name) => ServerName::try_from(name.clone()).map_err(io::Error::other)?,
             Host::Ip(address) => ServerName::from(*address),
         };
-        Ok(Link::Wrapped(Box::new(with_timeout(connector.connect(name, link.boxed())).await?)))
+        Ok(Link::Wrapped(Box::new(with_timeout(connector.with_alpn(protocols).connect(name, link.boxed())).await?)))
     }
 
-    fn load(&self) -> Result<TlsConnector, String> {
-        let file = |path: &PathBuf| load_certs_from_paths(Some(path), None);
-        let directory = |path: &Path| load_certs_from_paths(None, Some(path));
-        let mut found: Vec<_> = self.file.iter().map(file).collect();
-        found.extend(self.directories.iter().map(|path| directory(path)));
-        if found.is_empty() {
-            found.push(load_native_certs());
-        }
-        found.extend(self.extra.iter().map(file));
+    pub fn roots(&self) -> &Roots {
+        self.roots.get_or_init(|| {
+            // A job may have put a pipe in a file's place.
+            let file =
+                |path: &PathBuf| load_certs_from_paths(path.is_file().then_some(path), None);
+            let mut found: Vec<_> = self.file.iter().map(file).collect();
+            found.extend(self.directories.iter().map(|path| load_certs_from_paths(None, Some(path))));
+            if found.is_empty() {
+                found.push(load_native_certs());
+            }
+            let first_error = found.iter().flat_map(|found| &found.errors).next().map(ToString::to_string);
+            let usual: Vec<_> = found.into_iter().flat_map(|found| found.certs).collect();
+            let mut extra: Vec<_> = self.extra.iter().chain(&(self.more)()).flat_map(|path| file(path).certs).collect();
+            let mut seen = HashSet::new();
+            extra.retain(|certificate| seen.insert(certificate.clone()));
+            Roots { usual, extra, first_error }
+        })
+    }
 
-        let mut roots = RootCertStore::empty();
-        roots.add_parsable_certificates(found.iter().flat_map(|found| found.certs.iter().cloned()));
-        if roots.is_empty() {
-            let cause = found.iter().flat_map(|found| &found.errors).next();
-            return Err(cause.map_or_else(|| "no root certificate was found".into(), ToString::to_string));
+    fn connector(&self) -> Result<TlsConnector, String> {
+        let Roots { usual, extra, first_error } = self.roots();
+        let mut store = RootCertStore::empty();
+        store.add_parsable_certificates(usual.iter().chain(extra).cloned());
+        if store.is_empty() {
+            return Err(first_error.clone().unwrap_or_else(|| "no root certificate was found".into()));
         }
-        #[expect(
-            deprecated,
-            reason = "ring has no post-quantum key exchange, but the alternative needs a C toolchain and cmake"
-        )]
-        let config = ClientConfig::builder_with_provider(Arc::new(rustls::crypto::ring::default_provider()));
+        let config = ClientConfig::builder_with_provider(provider());
         let config = config.with_safe_default_protocol_versions().map_err(|cause| cause.to_string())?;
-        Ok(Arc::new(config.with_root_certificates(roots).with_no_client_auth()).into())
+        Ok(Arc::new(config.with_root_certificates(store).with_no_client_auth()).into())
     }
 }

@@ -2,12 +2,14 @@
 
 use std::cell::RefCell;
 use std::io;
+use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use hyper::body::{Body, Incoming};
 use hyper::{Request, Response, Uri};
 
+use super::certificates::{Authority, TrustFiles};
 use super::chain::{Chain, Proxy};
 use super::client::{self, BodyError, Client};
 use super::dial::{self, Link};
@@ -42,14 +44,18 @@ impl Error {
         move |cause| Self::Proxy { server: format!("{host}:{port}"), proxy: proxy.address().into(), cause }
     }
 
+    pub(super) fn tls(host: &Host, port: u16) -> impl FnOnce(io::Error) -> Self {
+        move |cause| Self::Tls { server: format!("{host}:{port}"), cause }
+    }
+
     pub(super) fn exchange(host: &Host, port: u16) -> impl FnOnce(hyper::Error) -> Self {
         move |cause| Self::Exchange { server: format!("{host}:{port}"), cause: client::explain(&cause) }
     }
 }
 
 /// The scheme, host and port of a URL.
-#[derive(Clone, PartialEq, Eq)]
-pub(super) struct Site {
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Site {
     pub encrypted: bool,
     pub host: Host,
     pub port: u16,
@@ -71,6 +77,18 @@ impl Site {
     }
 }
 
+/// As a URL without a path.
+impl std::fmt::Display for Site {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match (self.encrypted, self.port) {
+            (true, 443) => write!(f, "https://{}", self.host),
+            (false, 80) => write!(f, "http://{}", self.host),
+            (true, port) => write!(f, "https://{}:{port}", self.host),
+            (false, port) => write!(f, "http://{}:{port}", self.host),
+        }
+    }
+}
+
 /// The way out that the caller's environment describes. It needs a `LocalSet`.
 pub struct Upstream {
     pub(super) chain: Chain,
@@ -83,6 +101,17 @@ impl Upstream {
     /// Takes note of the proxy and certificate variables. It opens no file and no connection yet.
     pub fn from_env(env: &Environment) -> Self {
         Self { chain: Chain::from_env(env), tls: Tls::from_env(env), pool: RefCell::default() }
+    }
+
+    /// Also trusts the certificates in the files that `find` names. It is called when they are first needed.
+    pub fn trusting(mut self, find: impl Fn() -> Vec<PathBuf> + 'static) -> Self {
+        self.tls.more = Box::new(find);
+        self
+    }
+
+    /// What a job needs to trust both `authority` and all that is trusted here.
+    pub fn trust_files(&self, authority: &Authority) -> Result<TrustFiles, String> {
+        authority.trust_files(self.tls.roots())
     }
 
     /// Sends a request to its absolute URL, which also sets its `Host`. Both bodies stream.
@@ -120,8 +149,7 @@ impl Upstream {
             Some(proxy) => (proxy.tunnel(&self.tls, host, port).await.map_err(Error::proxy(host, port, &proxy))?, None),
         };
         if site.encrypted {
-            let failed = |cause| Error::Tls { server: format!("{host}:{port}"), cause };
-            link = self.tls.encrypt(link, host).await.map_err(failed)?;
+            link = self.tls.encrypt(link, host).await.map_err(Error::tls(host, port))?;
         }
         Client::start(link, reader).await.map_err(Error::exchange(host, port))
     }

@@ -27,6 +27,8 @@ pub struct Question {
     pub optional: bool,
     /// It is about a protected file. A person must see all of the input, and no client program may answer.
     pub is_protected_write: bool,
+    /// A terminal shows all of the input, and not just its start.
+    pub is_shown_whole: bool,
     /// The agent CLI's own request, if the question is about one.
     pub request: Value,
 }

@@ -53,7 +53,7 @@ impl Denials {
                 rule: kept(fields.rule),
                 source: kept(fields.source),
                 times,
-                is_file: fields.path.is_some(),
+                is_file: fields.path.is_some() && fields.host.is_none(),
                 latest,
             });
         }

@@ -11,10 +11,12 @@ mod failure;
 mod files;
 mod ids;
 mod launch;
+mod lending;
 mod lifetime;
 mod limits;
 mod log;
 mod network;
+mod objects;
 mod orders;
 mod pause;
 mod policies;
@@ -43,6 +45,8 @@ use self::files::Files;
 pub use self::ids::random_id;
 use self::launch::Launch;
 pub use self::launch::{Assignment, Job, Request, Summary};
+use self::lending::Lending;
+pub use self::lending::trust_remotes;
 use self::lifetime::{Ending, Signals};
 use self::limits::Limits;
 pub use self::limits::try_limit;
@@ -73,6 +77,7 @@ struct Session {
     log: Rc<Log>,
     approvals: Approvals,
     network: Network,
+    lending: Lending,
     files: Files,
     sandboxes: Sandboxes,
     signals: Signals,
@@ -174,7 +179,8 @@ impl Session {
             policies: Policies::new(&launch, options, layered, log.clone(), failure.clone()),
             log,
             approvals: Approvals::default(),
-            network: Network::new(&request.env),
+            network: Network::new(request, policy),
+            lending: Lending::default(),
             files: Files::new(policy)?,
             sandboxes,
             signals: Signals::listen(launch.host.as_ref().and_then(|host| host.caller.clone()), request.foreground)?,

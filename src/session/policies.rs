@@ -17,7 +17,7 @@ use crate::authority::Report;
 use crate::claude::layers::{self, History, Layered};
 use crate::claude::sdk_options::SdkOptions;
 use crate::planner::setup;
-use crate::policy::{FileStamp, Installed, McpTransport, NoteKind, Places, Policy, Sources};
+use crate::policy::{CredentialSource, FileStamp, Installed, McpTransport, NoteKind, Places, Policy, Sources};
 use crate::printing::counted;
 use crate::sandbox::programs;
 
@@ -283,6 +283,10 @@ fn is_built_differently(new: &Policy, old: &Policy) -> bool {
         only.network = policy.network.clone();
         // The proxy reads these for each connection.
         only.network.allowed_domains.clone_from(&old.network.allowed_domains);
+        only.network.fetch_domains.clone_from(&old.network.fetch_domains);
+        only.network.allow_requests.clone_from(&old.network.allow_requests);
+        only.network.ask_requests.clone_from(&old.network.ask_requests);
+        only.network.deny_requests.clone_from(&old.network.deny_requests);
         only.network.denied_domains.clone_from(&old.network.denied_domains);
         only.network.unlisted.clone_from(&old.network.unlisted);
         only.limits = policy.limits.clone();
@@ -316,6 +320,12 @@ fn without_secrets(mut policy: Policy, redactor: &Redactor) -> Policy {
                     hide(value);
                 }
             }
+        }
+    }
+    for credential in policy.credentials.values_mut() {
+        if let CredentialSource::Command(words) = &mut credential.terms.source {
+            // As in `echo s3cret`, any argument may be the secret itself.
+            words.truncate(1);
         }
     }
     let siblings = policy.mcp.values_mut().map(|server| &mut server.grants);

@@ -4,11 +4,12 @@ use std::ffi::OsString;
 
 use super::enclosure::UnfinishedEnclosure;
 use super::launch::Launch;
+use super::lending::WriteToken;
 use super::terminal::{self, Terminal};
 use super::{Error, Session, Summary, lifetime, orders};
 use crate::claude::layers;
 use crate::claude::sdk_options::SdkOptions;
-use crate::sandbox::Plan;
+use crate::sandbox::{Plan, Program};
 
 /// `amend` may add to the sandbox's plan.
 pub async fn run(launch: Launch, argv: Vec<OsString>, amend: impl Fn(&mut Plan)) -> Result<Summary, Error> {
@@ -17,7 +18,11 @@ pub async fn run(launch: Launch, argv: Vec<OsString>, amend: impl Fn(&mut Plan))
     Session::run(launch, SdkOptions::default(), &layered, begin, async |session, enclosure| {
         orders::obey(&session, None);
         let terminal = Terminal::attach(&session, &enclosure.sandbox)?;
-        let process = terminal.spawn(&enclosure.sandbox, enclosure.program(argv))?;
+        let words: Vec<_> =
+            argv.iter().map(|word| format!("'{}'", word.to_string_lossy().replace('\'', "'\\''"))).collect();
+        let mut env = enclosure.env.clone();
+        let _gh = WriteToken::for_command(&session, &words.join(" "), &session.places().cwd, &mut env);
+        let process = terminal.spawn(&enclosure.sandbox, Program { env: env.into(), ..enclosure.program(argv) })?;
         let ending = lifetime::wait(&session, &process, Some(&terminal)).await;
         enclosure.sandbox.end();
         drop(terminal);

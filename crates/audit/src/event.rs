@@ -116,7 +116,7 @@ pub struct Decision {
     pub resolved_paths: BTreeMap<String, String>,
 }
 
-/// A connection or a name lookup that a sandbox asked for.
+/// A connection, a request or a name lookup that a sandbox asked for.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Network {
     pub host: String,
@@ -137,6 +137,18 @@ pub struct Network {
     /// The supervisor reaches that server at its `url`, and no sandbox asked.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub mcp_remote: bool,
+    /// Of a request that was read. Over ssh it is git's service, such as `git-receive-pack`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub method: Option<String>,
+    /// Without its query.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub path: Option<String>,
+    /// The request did nothing but download.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub download: bool,
+    /// What was lent for it, such as `credentials.tracker` or `git.credentials`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub credential: Option<String>,
 }
 
 /// A change to a file that was refused, or that a person approved.
@@ -181,6 +193,8 @@ pub enum NoticeKind {
     Grant,
     /// A command's output suggests that the sandbox refused it something.
     Inferred,
+    /// A commit or a tag was signed with the user's key.
+    Signature,
     /// A hook failed, or refused something other than a tool call.
     Hook,
 }

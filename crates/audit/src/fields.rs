@@ -60,6 +60,8 @@ pub struct Fields<'a> {
     pub host: Option<&'a str>,
     pub port: Option<u16>,
     pub address: Option<&'a str>,
+    pub method: Option<&'a str>,
+    /// Of a file, or with a `host`, of a request.
     pub path: Option<&'a str>,
     pub program: Option<&'a str>,
     pub times: Option<u64>,
@@ -97,7 +99,8 @@ impl<'a> Fields<'a> {
         if let Some(input) = self.tool_input {
             call_subject(self.tool_name.unwrap_or_default(), input)
         } else if let Some(port) = self.port {
-            format!("{}:{port}", self.host.unwrap_or_default())
+            let method = self.method.map(|method| format!("{method} ")).unwrap_or_default();
+            format!("{method}{}:{port}{}", self.host.unwrap_or_default(), self.path.unwrap_or_default())
         } else if self.event == "notice" {
             self.kind.unwrap_or_default().to_string()
         } else {
@@ -161,6 +164,8 @@ impl<'a> Fields<'a> {
             host: Some(&connection.host),
             port: connection.port,
             address: connection.address.as_deref(),
+            method: connection.method.as_deref(),
+            path: connection.path.as_deref(),
             ..Self::named("network")
         }
     }
@@ -201,6 +206,7 @@ impl<'a> Fields<'a> {
             host: text("host"),
             port: record.get("port").and_then(|port| port.as_u64()?.try_into().ok()),
             address: text("address"),
+            method: text("method"),
             path: text("path"),
             program: text("program"),
             times: record.get("times").and_then(Value::as_u64),
@@ -233,6 +239,7 @@ mod tests {
             json!({
                 "event": "network", "host": "a.test", "port": 80, "address": "192.0.2.1", "decision": "allow",
                 "decided_by": "bus", "approver": "ann", "reason": "Yes.", "rule": "r", "source": "ci:3", "tool_use_id": "t",
+                "method": "GET", "path": "/a",
             }),
             json!({
                 "event": "file", "path": "/a", "operation": "write", "program": "/bin/sh", "decision": "deny",

@@ -1,5 +1,6 @@
 //! What the agent CLI finds in place of a shell, git or an MCP server. It hands its arguments and streams to the
-//! supervisor, which runs the real program in another sandbox, and then ends as that did.
+//! supervisor, which runs the real program in another sandbox, and then ends as that did. A job's git reaches the user's
+//! ssh and signing key the same way.
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
@@ -24,7 +25,10 @@ pub const DIRECTORY: &str = "/.corral/bin";
 /// Only the CLI's sandbox has it.
 pub const SOCKET: &str = "/.corral/supervisor";
 pub const SERVER: &str = "corral-mcp";
-/// The names under which `corral-sandbox` is the stub.
+/// The stub's name and socket in the other sandboxes, where it serves git.
+pub const FOR_GIT: &str = "corral-git";
+pub const GIT_SOCKET: &str = "/.corral/git/supervisor";
+/// The names that the stub has in the CLI's sandbox.
 pub const STUB_NAMES: [&str; 4] = ["bash", "sh", "git", SERVER];
 
 pub fn path(name: &str) -> String {
@@ -67,7 +71,7 @@ fn request(name: &str) -> io::Result<Outcome> {
     let passed_on = SigSet::from_iter([Signal::SIGHUP, Signal::SIGINT, Signal::SIGQUIT, Signal::SIGTERM]);
     passed_on.thread_block()?;
     let signals = SignalFd::new(&passed_on)?;
-    let supervisor = Channel::connect(SOCKET.as_ref())?;
+    let supervisor = Channel::connect(if name == FOR_GIT { GIT_SOCKET } else { SOCKET }.as_ref())?;
     let shell_request = ShellRequest {
         name: name.into(),
         arguments: std::env::args_os().skip(1).collect(),

@@ -76,6 +76,8 @@ fn share_grants(managed: &mut [Mapped]) {
         if locks.rules || locks.domains {
             document.permissions.allow = pooled(&all, |other| &other.permissions.allow);
             document.network.allowed_domains = pooled(&all, |other| &other.network.allowed_domains);
+            document.network.fetch_domains = pooled(&all, |other| &other.network.fetch_domains);
+            document.network.allow_requests = pooled(&all, |other| &other.network.allow_requests);
         }
         if locks.read_paths {
             document.filesystem.allow_read = pooled(&all, |other| &other.filesystem.allow_read);
@@ -100,6 +102,9 @@ pub(super) fn bounds(managed: &Layer, locks: Locks) -> Layer {
         });
         to.network.allowed_domains =
             Some(from.network.allowed_domains.iter().flatten().cloned().chain(fetched).collect());
+        to.network.fetch_domains.clone_from(&from.network.fetch_domains);
+        let requests = [&from.network.allow_requests, &from.network.ask_requests];
+        to.network.allow_requests = Some(requests.into_iter().flatten().flatten().cloned().collect());
     }
     if locks.read_paths {
         // A bound on reading bounds writing too, so the managed file's own writable paths must be inside it.

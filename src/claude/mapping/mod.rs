@@ -6,6 +6,7 @@
 mod export;
 mod import;
 mod json;
+mod network;
 mod options;
 mod sandbox;
 mod servers;

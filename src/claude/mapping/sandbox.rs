@@ -2,14 +2,13 @@
 
 use super::Direction::{Denies, Grants};
 use super::NoteKind::{Dropped, Info, Warning};
-use super::{Direction, Error, Mapper, Node, NoteKind, add, at};
-use crate::policy::Unlisted;
-use crate::policy::values::{At, check_path, granted_path, variable_name};
-use crate::rule::{HostPattern, PathPattern};
+use super::{Direction, Error, Mapper, Node, NoteKind, add};
+use crate::policy::values::{At, check_path, granted_path};
+use crate::rule::PathPattern;
 
-type Table = &'static [(&'static str, NoteKind, &'static str)];
+pub(super) type Table = &'static [(&'static str, NoteKind, &'static str)];
 
-const MACOS: &str = "it has no effect on Linux";
+pub(super) const MACOS: &str = "it has no effect on Linux";
 
 const OTHER_SANDBOX: Table = &[
     ("enabled", Info, "Corral's sandbox is always on"),
@@ -27,24 +26,6 @@ const OTHER_SANDBOX: Table = &[
 const OTHER_FILESYSTEM: Table =
     &[("disabled", Dropped, "the file sandbox cannot be switched off; grant the paths instead")];
 
-const OTHER_NETWORK: Table = &[
-    ("allowAllUnixSockets", Dropped, "the host's sockets are granted one by one, in `network.unix_sockets`"),
-    (
-        "allowLocalBinding",
-        Info,
-        "a job can always listen on its own loopback; `network.publish_ports` shows a port to the host",
-    ),
-    ("allowLocalPorts", Dropped, "it has no effect on Linux; use `network.host_ports` or `network.publish_ports`"),
-    ("httpProxyPort socksProxyPort", Dropped, "traffic leaves through Corral's proxy, which chains to HTTPS_PROXY"),
-    ("tlsTerminate", Dropped, "Corral filters by host and port, and does not open TLS"),
-    ("allowMachLookup trustGitOverSsh covers", Info, MACOS),
-];
-
-const OTHER_CREDENTIALS: Table = &[
-    ("preset", Info, "the real home, with its key stores, is hidden already"),
-    ("allowPlaintextInject awsPairs sigv4", Dropped, "Corral adds no credentials to a command's requests"),
-];
-
 impl Mapper<'_> {
     pub(super) fn sandbox(&mut self, sandbox: &Node<'_>) -> Result<(), Error> {
         let disabled = sandbox.member("enabled").is_some_and(|enabled| enabled.is_off());
@@ -60,11 +41,7 @@ impl Mapper<'_> {
                         self.network(&name, &node)?;
                     }
                 }
-                "credentials" => {
-                    for (name, node) in self.members(&node)? {
-                        self.credentials(&name, &node)?;
-                    }
-                }
+                "credentials" => self.credentials(&node, sandbox)?,
                 _ => self.explain(OTHER_SANDBOX, &name, &node),
             }
         }
@@ -100,7 +77,7 @@ impl Mapper<'_> {
         Ok(())
     }
 
-    fn paths(&mut self, list: &Node<'_>, direction: Direction) -> Result<Vec<At<String>>, Error> {
+    pub(super) fn paths(&mut self, list: &Node<'_>, direction: Direction) -> Result<Vec<At<String>>, Error> {
         self.strings(list, direction, |mapper, text| {
             check_path(text)?;
             let path = match mapper.root {
@@ -123,7 +100,7 @@ impl Mapper<'_> {
         Ok(())
     }
 
-    fn deny_paths(&mut self, list: &Node<'_>, only_writes: bool) -> Result<(), Error> {
+    pub(super) fn deny_paths(&mut self, list: &Node<'_>, only_writes: bool) -> Result<(), Error> {
         let mut paths = self.paths(list, Denies)?;
         paths.retain(|path| only_writes || self.keeps_read_denial(list, &path.value));
         let files = &mut self.document().filesystem;
@@ -147,98 +124,9 @@ impl Mapper<'_> {
         self.note(Warning, list, message);
         !hides_home
     }
-
-    fn network(&mut self, name: &str, node: &Node<'_>) -> Result<(), Error> {
-        match name {
-            "allowedDomains" | "allow" => {
-                for entry in &node.items() {
-                    self.host_entry(entry, Grants)?;
-                }
-            }
-            "deniedDomains" | "deny" | "ask" => {
-                if name == "ask" {
-                    self.unmapped(
-                        Warning,
-                        node,
-                        "these hosts are denied; to be asked, leave them unlisted under `unlisted = \"ask\"`",
-                    );
-                }
-                for entry in &node.items() {
-                    self.host_entry(entry, Denies)?;
-                }
-            }
-            "strictAllowlist" | "allowManagedDomainsOnly" if self.flag(node)?.value => {
-                self.mapped.locks.domains |= name == "allowManagedDomainsOnly";
-                self.document().network.unlisted = Some(at(node, Unlisted::Deny));
-            }
-            "strictAllowlist" | "allowManagedDomainsOnly" => {
-                self.note(Info, node, "it is off, so `network.unlisted` decides")
-            }
-            "allowUnixSockets" => {
-                self.unmapped(
-                    Warning,
-                    node,
-                    "unlike Claude Code on Linux, Corral grants these; a socket gives all that its server can do",
-                );
-                let sockets = self.paths(node, Grants)?;
-                add(&mut self.document().network.unix_sockets, sockets);
-            }
-            _ => self.explain(OTHER_NETWORK, name, node),
-        }
-        Ok(())
-    }
-
-    /// A condition on a request's path or method cannot be seen without opening TLS, so it is read the strict way.
-    fn host_entry(&mut self, entry: &Node<'_>, direction: Direction) -> Result<(), Error> {
-        let domains = subject(entry, "domain");
-        if let Some(condition) =
-            ["path", "when", "access", "unless"].into_iter().find(|key| entry.member(key).is_some())
-        {
-            let cause = format!("Corral sees only hosts and ports, not `{condition}`");
-            if direction == Grants {
-                self.note(
-                    Dropped,
-                    entry,
-                    format_args!("{domains}: {cause}; list the whole host if that is acceptable"),
-                );
-                return Ok(());
-            }
-            self.note(Warning, entry, format_args!("{domains} is denied whole: {cause}"));
-        }
-        let checked =
-            |_: &Self, text: &str| HostPattern::parse(text).map(|_| text.to_owned()).map_err(|error| error.to_string());
-        let hosts = self.strings(&domains, direction, checked)?;
-        let network = &mut self.document().network;
-        add(if direction == Grants { &mut network.allowed_domains } else { &mut network.denied_domains }, hosts);
-        Ok(())
-    }
-
-    fn credentials(&mut self, name: &str, node: &Node<'_>) -> Result<(), Error> {
-        if !matches!(name, "files" | "envVars") {
-            self.explain(OTHER_CREDENTIALS, name, node);
-            return Ok(());
-        }
-        for entry in node.items() {
-            let secret = subject(&entry, if name == "files" { "path" } else { "name" });
-            if entry.member("mode").and_then(|mode| mode.get::<String>()).is_some_and(|mode| mode == "mask") {
-                self.note(
-                    Warning,
-                    &entry,
-                    format_args!("{secret} is hidden, not masked: nothing is added to requests"),
-                );
-            }
-            if name == "files" {
-                self.deny_paths(&secret, false)?;
-            } else {
-                let names = self.strings(&secret, Denies, |_, name| variable_name(name))?;
-                add(&mut self.document().env.deny, names);
-            }
-        }
-        Ok(())
-    }
 }
 
 /// What an entry is about: its member `key` if it is an object, or else the entry itself.
-fn subject<'n>(entry: &Node<'n>, key: &str) -> Node<'n> {
+pub(super) fn subject<'n>(entry: &Node<'n>, key: &str) -> Node<'n> {
     entry.member(key).unwrap_or_else(|| entry.clone())
 }

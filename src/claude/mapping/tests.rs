@@ -135,12 +135,19 @@ fn sandbox_lists_map_and_conditions_are_read_strictly() {
         },
         "network": {
             "allowedDomains": ["*.a.test"], "deniedDomains": ["b.test"], "strictAllowlist": true, "httpProxyPort": null,
-            "allow": [{ "domain": "c.test" }, { "domain": "d.test", "access": "read" }],
-            "deny": [{ "domain": ["e.test"], "path": "/x" }], "ask": ["f.test"], "allowUnixSockets": ["/run/x.sock"],
+            "allow": [{ "domain": "c.test" }, { "domain": "d.test", "access": "read" }, { "domain": "g.test", "path": ["/a", "/b/*"] },
+                { "domain": "h.test", "when": "true" }],
+            "deny": [{ "domain": ["e.test"], "path": "/x" }, { "domain": "i.test", "access": "write", "unless": ["/y"] }],
+            "ask": ["f.test"], "allowUnixSockets": ["/run/x.sock"],
         },
-        "credentials": { "files": [{ "path": "~/.netrc", "mode": "mask" }], "envVars": [{ "name": "KEY", "mode": "deny" }] },
+        "credentials": { "files": [{ "path": "~/.netrc", "mode": "mask" }], "envVars": [
+            { "name": "KEY", "mode": "deny" }, { "name": "LENT", "mode": "mask", "injectHosts": ["c.test"] },
+            { "name": "JWT", "mode": "mask", "decode": "jwt" },
+        ]},
     }});
-    let policy = r#"env.deny = ["KEY"]
+    let policy = r#"env.deny = ["KEY", "LENT", "JWT"]
+        credentials.LENT = { hosts = ["c.test"], env = "LENT" }
+        credentials."~/.netrc" = { hosts = ["*.a.test"], file = "~/.netrc", mask_file = true }
         [filesystem]
         allow_read = ["/opt"]
         allow_write = ["/tmp/build", "/a", "/b"]
@@ -148,12 +155,13 @@ fn sandbox_lists_map_and_conditions_are_read_strictly() {
         deny_write = ["./dist", "/d"]
         [network]
         allowed_domains = ["*.a.test", "c.test"]
-        denied_domains = ["b.test", "e.test", "f.test"]
+        fetch_domains = ["d.test"]
+        allow_requests = ["g.test/a/**", "g.test/b/*"]
+        ask_requests = ["f.test"]
+        deny_requests = ["e.test/x", "WRITE i.test"]
+        denied_domains = ["b.test", "f.test:22"]
         unix_sockets = ["/run/x.sock"]"#;
-    assert_noted(
-        &check(&settings, policy),
-        &["is a glob", "\"d.test\": Corral sees only", "denied whole", "not masked"],
-    );
+    assert_noted(&check(&settings, policy), &["is a glob", "evaluate `when`", "evaluate `unless`", "not masked"]);
 }
 
 #[test]

@@ -15,9 +15,11 @@ use crate::audit::{self, Body, Decider, Entry, Event, Filter, Reader, SessionSta
 use crate::claude::arguments::Invocation;
 use crate::claude::mapping;
 use crate::engine::{self, Call, Decision, Engine, Facts};
-use crate::policy::{Anchors, McpTransport, Mode, Origin, Places, Policy, Sourced, Sources, Stack, endpoint, word};
+use crate::policy::{
+    Anchors, Lending, McpTransport, Mode, Origin, Places, Policy, Sourced, Sources, Stack, endpoint, word,
+};
 use crate::printing::{abridged, counted, printable};
-use crate::rule::{Host, HostPattern, Wildcard};
+use crate::rule::{Host, HostPattern, RequestLine, RequestPath, Wildcard};
 use crate::session::SandboxRole;
 use crate::{paths, proxy};
 
@@ -157,7 +159,23 @@ impl Trial {
         let role =
             past.mcp_server.clone().map(SandboxRole::Server).or(granted.map(|(_, table)| SandboxRole::Granted(table)));
         let rules = role.unwrap_or(SandboxRole::Commands).rules(&self.policy);
-        let audit::Network { decision, reason, rule, source, .. } = proxy::ruling(&rules, &host, past.port);
+        if past
+            .rule
+            .as_deref()
+            .is_some_and(|rule| ["git.credentials", "request"].contains(&rule) || rule.starts_with("credentials."))
+        {
+            return Ok(self.unlisted_request(past));
+        }
+        let path = past.path.as_deref().map(RequestPath::parse).transpose().map_err(|_| "Its path was redacted.")?;
+        let audit::Network { decision, reason, rule, source, .. } = match (&past.method, past.port, &path) {
+            (Some(method), Some(port), Some(path)) => {
+                // Where the host was open to anything, nobody looked whether a request was a download.
+                let was_refused_as_none = past.rule.as_deref().is_some_and(|rule| rule.ends_with("fetch_domains"));
+                let is_download = past.download || (["GET", "HEAD"].contains(&method.as_str()) && !was_refused_as_none);
+                proxy::request_ruling(&rules, RequestLine { method, host: &host, port, path }, is_download)
+            }
+            _ => proxy::ruling(&rules, &host, past.port),
+        };
         let before = if past.decided_by == Decider::Policy { past.decision } else { audit::Outcome::Ask };
         // An address that is refused without a question or an attempt is recorded as the host only.
         let address = match host {
@@ -172,6 +190,16 @@ impl Trial {
             return Ok(Ruling { before, after: audit::Outcome::Deny, reason, rule: Some(rule), source: None });
         }
         Ok(Ruling { before, after: decision, reason, rule, source })
+    }
+
+    /// One that the lists did not decide: it was malformed, carried a secret, or was to use the user's login.
+    fn unlisted_request(&self, past: &audit::Network) -> Ruling {
+        let lending = &self.policy.git.credentials;
+        let before = if past.decided_by == Decider::Policy { past.decision } else { audit::Outcome::Ask };
+        let is_withheld = lending.value == Lending::Deny && past.rule.as_deref() == Some("git.credentials");
+        let after = if is_withheld { audit::Outcome::Deny } else { before };
+        let reason = format!("git.credentials is \"{}\".", word(&lending.value));
+        Ruling { before, after, reason, rule: past.rule.clone(), source: Some(lending.origin.to_string()) }
     }
 
     /// A remote server's definition is its grant. One that came from the client is taken to be asked for again.

@@ -4,6 +4,7 @@ use std::ffi::OsString;
 use std::fs::File;
 use std::io::Write;
 use std::os::fd::{AsFd, OwnedFd};
+use std::path::Path;
 use std::rc::Rc;
 
 use nix::sys::signal::Signal;
@@ -11,6 +12,7 @@ use tokio::task::JoinSet;
 
 use super::super::Error;
 use super::super::enclosure::{Enclosure, Sibling};
+use super::super::lending::WriteToken;
 use super::super::network::SandboxRole;
 use super::copied_state::Copier;
 use super::gate::Granted;
@@ -22,6 +24,7 @@ use crate::planner::Environment;
 use crate::policy::Policy;
 use crate::sandbox::stub::{self, ShellRequest};
 use crate::sandbox::{Access, Outcome, Process, Program};
+use crate::shell;
 use crate::wire::waiting::{Listener, Receive, Wait};
 
 /// Serves stubs for as long as the returned task is kept.
@@ -77,10 +80,13 @@ async fn answer(
                 .into_iter()
                 .chain(shell_request.arguments.iter().cloned())
                 .collect();
-            let process = agent
-                .enclosure
-                .sandbox
-                .spawn(program(&agent.enclosure, &shell_request, argv), streams.each_ref().map(AsFd::as_fd))?;
+            let mut program = program(&agent.enclosure, &shell_request, argv);
+            let mut env = Environment::from(program.env);
+            let command =
+                if script.contains("gh") { allowed_command(script, &shell_request.cwd) } else { String::new() };
+            let _gh = WriteToken::for_command(&agent.session, &command, &shell_request.cwd, &mut env);
+            program.env = env.into();
+            let process = agent.enclosure.sandbox.spawn(program, streams.each_ref().map(AsFd::as_fd))?;
             follow(stub, &process).await
         }
     };
@@ -98,6 +104,13 @@ async fn answer(
         }
     }
     Ok(outcome)
+}
+
+/// The command that the gate has allowed. The CLI's script gives it to `eval`, between steps of its own.
+fn allowed_command(script: &str, cwd: &Path) -> String {
+    let commands = shell::analyze(script, cwd, cwd).commands;
+    let eval = commands.iter().rfind(|command| command.parent.is_none() && command.program() == "eval");
+    eval.and_then(|eval| eval.arguments().first()).map(|word| word.text.clone()).unwrap_or_default()
 }
 
 /// `argv`, as the stub that `shell_request` came from would have run it.

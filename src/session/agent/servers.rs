@@ -7,14 +7,14 @@ use serde_json::{Value, json};
 
 use super::super::enclosure::Sibling;
 use super::super::network::SandboxRole;
-use super::super::{Error, Session};
+use super::super::{Error, Session, lending};
 use super::Agent;
 use crate::audit::{self, Event, NoticeKind};
 use crate::claude::mapping::REQUEST;
 use crate::engine::Verdict;
-use crate::mcp::{self, Remote, ServerPolicy};
+use crate::mcp::{self, LoginFile, Remote, ServerPolicy};
 use crate::planner::Environment;
-use crate::policy::{self, Env, McpServer, McpTransport, Origin, Policy, ServerLaunch, Sourced};
+use crate::policy::{self, CredentialSource, Env, McpServer, McpTransport, Origin, Policy, ServerLaunch, Sourced};
 use crate::proxy::{self, Rules};
 use crate::rule::{HostPattern, mangled};
 use crate::sandbox::stub;
@@ -102,8 +102,24 @@ pub async fn serve(
     };
     let run = async {
         let callers_env = session.launch.request.env.matching(["*"].into_iter());
-        let callers_env = callers_env.iter().map(|(name, value)| (name.to_owned(), value.to_owned())).collect();
+        let mut callers_env: BTreeMap<_, _> =
+            callers_env.iter().map(|(name, value)| (name.to_owned(), value.to_owned())).collect();
         let server = policy.mcp.get(&name);
+        let transport = server.and_then(|server| server.transport.as_ref());
+        // A remote server's headers are filled in outside every sandbox, so a credential for its host can go there.
+        let address = match transport.map(|transport| &transport.value) {
+            Some(McpTransport::Http { url, .. }) => policy::endpoint(url),
+            _ => None,
+        };
+        for (variable, placeholder) in lending::placeholders(session, &SandboxRole::Server(name.clone())) {
+            let mut named = policy
+                .credentials
+                .values()
+                .filter(|it| it.terms.source == CredentialSource::Variable(variable.clone()));
+            if !named.any(|credential| address.as_ref().is_some_and(|(host, port)| credential.is_for(host, *port))) {
+                callers_env.insert(variable, placeholder);
+            }
+        }
         let launch = server.map(|server| server.launch(&callers_env)).transpose()?.flatten();
         let (Some(server), Some(ServerLaunch { transport, env })) = (server, launch) else {
             return Ok(Outcome::NotStarted { missing: true, cause: "the policy does not permit it".into() });
@@ -121,7 +137,8 @@ pub async fn serve(
         let side = agent.hooks.calls_to(&name);
         mcp::serve(&server_policy, from_agent, to_agent, &side, async |ends| match transport {
             McpTransport::Http { url, sse, headers } => {
-                Remote::speak(session.network.upstream.clone(), url, sse, headers, ends)
+                let login = LoginFile::of(session.places(), &url);
+                Remote::speak(session.network.upstream.clone(), url, sse, headers, login, ends)
                     .await
                     .unwrap_or_else(|cause| report(&cause))
             }

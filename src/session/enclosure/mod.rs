@@ -13,9 +13,10 @@ use std::rc::Rc;
 use tokio::task::JoinSet;
 
 use super::files::{self, Search, Service};
-use super::network::{self, SandboxRole};
-use super::{Error, Job, Session};
+use super::network::{self, SandboxRole, TrustFiles};
+use super::{Error, Job, Session, lending};
 use crate::audit::NoticeKind;
+use crate::channel::exactly;
 use crate::overlay::Overlay;
 use crate::planner::{self, Environment, Machine, Planned, View};
 use crate::policy::{HomeKind, Policy, WorkspaceView};
@@ -34,7 +35,8 @@ pub struct Enclosure {
     overlay: Option<Overlay>,
     view: files::View,
     search: Rc<Search>,
-    _services: [JoinSet<()>; 2],
+    _services: [JoinSet<()>; 3],
+    _trust_files: TrustFiles,
     network: proxy::Traffic,
 }
 
@@ -54,6 +56,7 @@ pub struct UnfinishedEnclosure {
     planned: Planned,
     role: SandboxRole,
     is_live: bool,
+    has_git_stub: bool,
     overlay: Unused,
 }
 
@@ -105,26 +108,35 @@ impl UnfinishedEnclosure {
         planner::setup::written::remember(session.places(), &planned.scope.trees)
             .map_err(Error::system(format!("write in {}", session.places().state_dir.display())))?;
         amend(&mut planned.plan);
-        let handles = [planned.plan.handles.clone(), vec!["/".into()]].concat();
-        let sandbox = session.sandboxes.begin(Plan { handles, ..planned.plan.clone() }, base, streams)?;
-        Ok(Self { sandbox, planned, role: whose.role, is_live: machine.view == View::Live, overlay: Unused(None) })
+        // The agent CLI's sandbox follows the plan without these.
+        let mut plan = planned.plan.clone();
+        lending::add_placeholders(session, &whose.role, &mut plan, &mut planned.env);
+        let has_git_stub = lending::plan_stub(&whose.policy, &whose.role, &mut plan, &mut planned.env);
+        TrustFiles::plan(&mut plan);
+        plan.handles.push("/".into());
+        let sandbox = session.sandboxes.begin(plan, base, streams)?;
+        let is_live = machine.view == View::Live;
+        Ok(Self { sandbox, planned, role: whose.role, is_live, has_git_stub, overlay: Unused(None) })
     }
 
     pub fn finish(self, session: &Rc<Session>) -> Result<Enclosure, Error> {
-        let Self { sandbox, planned, role, is_live, mut overlay } = self;
+        let Self { sandbox, planned, role, is_live, has_git_stub, mut overlay } = self;
         if let Some(protection) = planned.mounted_protection {
             session.files.search_at_end(protection);
         }
-        let network = network::attach(session, &sandbox, role.clone())?;
+        let (network, egress) = network::attach(session, &sandbox, role.clone())?;
         let mut env = planned.env;
         let anchors = &session.policy().anchors;
         env.set("CORRAL_SESSION", &session.launch.id);
         for (name, value) in proxy::proxy_variables() {
             env.set(name, value);
         }
+        TrustFiles::set_variables(&mut env);
         let mut handles = session.sandboxes.finish(&sandbox)?;
-        let root =
-            handles.pop().ok_or(std::io::ErrorKind::NotFound).map_err(Error::system("reach the sandbox's files"))?;
+        let [trust, root] = exactly(handles.split_off(handles.len().saturating_sub(2)))
+            .map_err(Error::system("reach the sandbox's files"))?;
+        let trust_files = TrustFiles::create(session, &trust)?;
+        let git_stub = if has_git_stub { lending::serve_stub(egress, handles.remove(0))? } else { JoinSet::new() };
         let view = files::View { root: root.into(), is_live };
         let search = Search::new(planned.scope);
         let mut early_search = JoinSet::new();
@@ -136,7 +148,8 @@ impl UnfinishedEnclosure {
         let service =
             Service::start(session, &sandbox, role, view.clone(), search.clone(), planned.plan.replaces_index);
         Ok(Enclosure {
-            _services: [service, early_search],
+            _services: [service, early_search, git_stub],
+            _trust_files: trust_files,
             view,
             search,
             directory: if planned.shows_workspace { anchors.workspace.clone() } else { anchors.home.clone() },

@@ -9,8 +9,10 @@ use std::rc::Rc;
 use rustix::fs::{Mode, OFlags, ResolveFlags};
 
 use super::scene::{Refusal, Scene};
+use crate::git::Repository;
 use crate::git::config::{self, Entry, Key};
 use crate::git::keys::{self, Changed};
+use crate::git::ledger::{Ledger, Standing};
 use crate::paths::normalize;
 use crate::planner::HUSKY_SWITCH;
 use crate::sandbox::broker::protocol::Answer;
@@ -33,8 +35,12 @@ fn is_harmless(scene: Scene<'_>, git_dir: &Path, entry: &Entry) -> bool {
     keys::is_inert(entry) || (entry.key.is("core", "worktree") && stays_inside())
 }
 
-pub fn is_all_harmless(scene: Scene<'_>, git_dir: &Path, text: &[u8]) -> bool {
-    config::parse(text).is_some_and(|entries| entries.iter().all(|entry| is_harmless(scene, git_dir, entry)))
+/// Whether a configuration that nobody has judged may become a repository's. Its addresses then count as a job's.
+pub fn admit_whole(scene: Scene<'_>, git_dir: &Path, text: &[u8]) -> bool {
+    config::parse(text).is_some_and(|entries| {
+        entries.iter().all(|entry| is_harmless(scene, git_dir, entry))
+            && note_addresses(scene, git_dir, &[], &entries).is_ok()
+    })
 }
 
 /// `Answer::Allow` if `text` may replace the file at `path`.
@@ -78,9 +84,24 @@ pub fn check(scene: Scene<'_>, git_dir: &Path, path: &Path, text: &[u8]) -> Resu
             return Err(Refusal::of_git(path, reason));
         }
     }
+    note_addresses(scene, git_dir, &old, &new).map_err(|error| Refusal::failed(path, "note the new remote", error))?;
     let added = changes.iter().filter(|change| &*change.key.section == "remote");
     own_remotes.extend(added.map(|change| (git_dir.to_owned(), change.key.subsection.clone())));
     Ok(Answer::Allow)
+}
+
+/// Notes the addresses that a job adds, so that no session lends the user's login for them.
+fn note_addresses(scene: Scene<'_>, git_dir: &Path, old: &[Entry], new: &[Entry]) -> io::Result<()> {
+    let known: BTreeSet<_> = old.iter().filter(|entry| entry.key.names_address()).map(|entry| &entry.value).collect();
+    for entry in new.iter().filter(|entry| entry.key.names_address() && !known.contains(&entry.value)) {
+        let common_dir = Repository::at(git_dir).map_or_else(|| git_dir.to_owned(), |found| found.common_dir);
+        match Ledger::of(&scene.session.places().state_dir, &common_dir) {
+            // It is in an overlay, whose repositories nothing is lent for.
+            Err(error) if error.kind() == io::ErrorKind::NotFound => {}
+            ledger => ledger?.note_address(&entry.value, Standing::AddedByJob)?,
+        }
+    }
+    Ok(())
 }
 
 /// If this is husky's installer at work, switches on the job's own copy of its stubs, for the job alone.

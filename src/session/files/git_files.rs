@@ -364,8 +364,7 @@ impl<'a> GitFile<'a> {
         let mut is_harmless = !has_hooks && !scene.view.has(&self.git_dir.join("commondir"));
         for config in ["config", "config.worktree"].map(|name| self.git_dir.join(name)) {
             if scene.view.metadata(&config).is_some_and(|found| !found.is_dir()) {
-                let text =
-                    scene.view.read(&config).filter(|text| git_config::is_all_harmless(scene, self.git_dir, text));
+                let text = scene.view.read(&config).filter(|text| git_config::admit_whole(scene, self.git_dir, text));
                 is_harmless &= text.is_some_and(|text| renew(scene, &config, &text).is_ok());
             }
         }

@@ -21,6 +21,7 @@ use std::path::PathBuf;
 use std::rc::Weak;
 
 use self::checkouts::Checkouts;
+pub use self::history::{History, Version};
 use self::keeping::Keeping;
 use self::leftovers::Leftovers;
 pub use self::person::approvable_write;

@@ -230,13 +230,14 @@ fn whole_input(tool_name: &str, input: &serde_json::Value) -> String {
 }
 
 async fn answer_questions(mut approvals: QuestionQueue, keyboard: Keyboard) {
-    while let Some((Question { tool_name, input, reason, is_protected_write, .. }, mut reply)) = approvals.recv().await
+    while let Some((Question { tool_name, input, reason, is_protected_write, is_shown_whole, .. }, mut reply)) =
+        approvals.recv().await
     {
         if reply.is_closed() {
             continue;
         }
         let mut what = printable(&abridged(&format!("{tool_name} {input}"), 400));
-        if is_protected_write {
+        if is_protected_write || is_shown_whole {
             what = whole_input(&tool_name, &input);
         }
         let answer = keyboard.ask(format!("corral: {what}\r\ncorral: {}", printable(&reason)));

@@ -99,7 +99,9 @@ impl Case<'_> {
             let reason = format!("{host} is blocked by {} in network.denied_domains.", denied.value);
             return Some(Decision::by_sandbox(reason).citing("network.denied_domains", Some(&denied.origin)));
         }
-        let listed = network.allowed_domains.iter().any(|allowed| endpoint.is_in(&allowed.value));
+        let is_fetch = self.call.tool_name == "WebFetch";
+        let listed = network.allowed_domains.iter().any(|allowed| endpoint.is_in(&allowed.value))
+            || (is_fetch && network.granted_hosts().any(|hosts| hosts.matches_web(&endpoint.host, endpoint.ports[1])));
         let (key, reachable) = if endpoint.host.is_loopback() {
             // A monitor may listen to a server that the session's own commands started.
             let own = self.call.tool_name == "Monitor";

@@ -3,11 +3,11 @@
 
 use super::Error;
 use super::document::*;
-use super::items::{Reader, tool_prefix};
-use super::keys::{Clip, Section, widen};
+use super::items::{Reader, Value, any_matches, tool_prefix};
+use super::keys::{Clip, Section, clip_hosts, widen};
 use super::model::*;
 use super::server::endpoint;
-use super::values::{At, RuleText};
+use super::values::{At, RuleText, word};
 use crate::rule::HostPattern;
 
 /// The ceiling with the bounds that its keys imply for one another written out.
@@ -28,6 +28,17 @@ pub fn with_implied_bounds(ceiling: &Document) -> Document {
     writable.push(At { value: "./".to_owned(), span: None });
     widen(&mut files.allow_read, Some(writable.clone()));
     files.allow_write = if files.allow_write.is_some() { Some(writable) } else { files.allow_read.clone() };
+
+    // Likewise a whole host implies downloads from it, and any request to it.
+    let network = &mut ceiling.network;
+    widen(&mut network.fetch_domains, network.allowed_domains.clone());
+    network.allowed_domains = network.allowed_domains.take().or_else(|| network.fetch_domains.clone());
+    network.fetch_domains = network.fetch_domains.take().or_else(|| network.allowed_domains.clone());
+    if let Some(hosts) = &network.allowed_domains {
+        // A pattern of requests has no form for a block of addresses.
+        let whole = hosts.iter().filter(|hosts| !hosts.value.contains('/')).cloned();
+        network.allow_requests.get_or_insert_default().extend(whole);
+    }
     ceiling
 }
 
@@ -55,6 +66,11 @@ impl SiblingBounds {
             },
             network: SiblingNetworkKeys {
                 allowed_domains: first(&[&own.network.allowed_domains, &general.network.allowed_domains]),
+                fetch_domains: first(&[
+                    &own.network.fetch_domains,
+                    &own.network.allowed_domains,
+                    &general.network.fetch_domains,
+                ]),
                 unix_sockets: first(&[&own.network.unix_sockets, &general.network.unix_sockets]),
             },
             filesystem: SiblingFilesystemKeys {
@@ -90,6 +106,8 @@ impl Clip<'_> {
         let Document {
             filesystem,
             network,
+            git,
+            credentials: _,
             env,
             limits,
             commands,
@@ -113,6 +131,17 @@ impl Clip<'_> {
             self.report("network.unlisted", "ask", &unlisted.origin);
             *unlisted = Sourced { value: Unlisted::Deny, origin: self.origin() };
         }
+        git.clip(&mut policy.git, "git", self)?;
+        // A ceiling that keeps the home's files from a job keeps the logins there from it too, unless it says otherwise.
+        let lending = &mut policy.git.credentials;
+        let shows_home = self
+            .bound(&filesystem.allow_read, Reader::paths)?
+            .is_none_or(|bound| bound.value.iter().any(|tree| policy.anchors.home.starts_with(tree)));
+        if !shows_home && git.credentials.is_none() && lending.value != Lending::Deny {
+            self.report("git.credentials", &word(&lending.value), &lending.origin);
+            *lending = Sourced { value: Lending::Deny, origin: self.origin() };
+        }
+        self.credentials(policy, ceiling)?;
         env.clip(&mut policy.env, "env", self)?;
         limits.clip(&mut policy.limits, "limits", self)?;
 
@@ -138,12 +167,49 @@ impl Clip<'_> {
         Ok(())
     }
 
+    /// A credential's source must be one that a job could have been given. A program could read any.
+    fn credentials(&mut self, policy: &mut Policy, ceiling: &Document) -> Result<(), Error> {
+        let Document { credentials, network, filesystem, env, .. } = ceiling;
+        let reads = self.bound(&filesystem.allow_read, Reader::paths)?;
+        let passed = self.bound(&env.pass, Reader::variables)?;
+        for (name, mut credential) in std::mem::take(&mut policy.credentials) {
+            let table = format!("credentials.{name}");
+            let own = credentials.get(&name).map(|at| &at.value);
+            if !own.is_some_and(CredentialKeys::has_source) {
+                let is_within = match &credential.terms.source {
+                    CredentialSource::Variable(name) => {
+                        passed.as_ref().is_none_or(|bound| any_matches(&bound.value, name))
+                    }
+                    CredentialSource::File(path) => {
+                        reads.as_ref().is_none_or(|bound| bound.value.iter().any(|tree| tree.includes(path)))
+                    }
+                    CredentialSource::Command(_) => passed.is_none() && reads.is_none(),
+                };
+                if !is_within || (own.is_none() && !credentials.is_empty()) {
+                    self.report(&table, "the credential", &credential.origin);
+                    continue;
+                }
+                for bound in own.map(|own| &own.hosts).into_iter().chain([&network.fetch_domains]) {
+                    let bound = if bound.is_some() { Some(self.read.hosts(bound)?) } else { None };
+                    clip_hosts(self, &format!("{table}.hosts"), &mut credential.hosts, bound.as_deref(), |it| {
+                        &it.value
+                    });
+                }
+            }
+            if !credential.hosts.is_empty() {
+                policy.credentials.insert(name, credential);
+            }
+        }
+        Ok(())
+    }
+
     /// Leaves this ceiling's lists with the policy, for what a session gets without a grant.
     fn keep_bounds(&self, policy: &mut Policy, ceiling: &Document) -> Result<(), Error> {
         let Document { network, filesystem, env, .. } = ceiling;
         let bounds = &mut policy.bounds;
         bounds.reads.extend(self.bound(&filesystem.allow_read, Reader::paths)?);
         bounds.hosts.extend(self.bound(&network.allowed_domains, Reader::hosts)?);
+        bounds.downloads.extend(self.bound(&network.fetch_domains, Reader::hosts)?);
         bounds.host_ports.extend(self.bound(&network.host_ports, Reader::ports)?);
         bounds.variables.extend(self.bound(&env.pass, Reader::variables)?);
         if let Some(toolchains) = &filesystem.toolchains

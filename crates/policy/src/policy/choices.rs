@@ -98,3 +98,12 @@ pub enum Unlisted {
     Deny,
     Ask,
 }
+
+/// Whether a job may use something of the user's. Ordered from the strictest.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Lending {
+    Deny,
+    Ask,
+    Allow,
+}

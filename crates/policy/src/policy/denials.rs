@@ -15,6 +15,7 @@ impl Layer {
             permissions: from.permissions.denials(),
             filesystem: from.filesystem.denials(),
             network: from.network.denials(),
+            git: from.git.denials(),
             env: from.env.denials(),
             limits: from.limits.denials(),
             mcp: server_denials(from.mcp.clone()),

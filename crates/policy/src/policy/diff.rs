@@ -18,6 +18,11 @@ impl Policy {
         PermissionKeys::diff(&old.permissions, &self.permissions, "permissions", &mut found);
         FilesystemKeys::diff(&old.filesystem, &self.filesystem, "filesystem", &mut found);
         NetworkKeys::diff(&old.network, &self.network, "network", &mut found);
+        GitKeys::diff(&old.git, &self.git, "git", &mut found);
+        for (name, new) in &self.credentials {
+            let same = old.credentials.get(name).filter(|old| old.terms == new.terms);
+            found.added(&format!("credentials.{name}.hosts"), same.map_or(&[], |old| &old.hosts), &new.hosts);
+        }
         EnvKeys::diff(&old.env, &self.env, "env", &mut found);
         LimitKeys::diff(&old.limits, &self.limits, "limits", &mut found);
         let servers: BTreeMap<_, _> = old.mcp.iter().chain(&self.mcp).collect();

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::choices::{McpMode, Mode};
 pub use super::keys::{
-    EnvKeys, FilesystemKeys, LimitKeys, NetworkKeys, PermissionKeys, SiblingFilesystemKeys, SiblingNetworkKeys,
+    EnvKeys, FilesystemKeys, GitKeys, LimitKeys, NetworkKeys, PermissionKeys, SiblingFilesystemKeys, SiblingNetworkKeys,
 };
 pub use super::values::List;
 use super::values::{At, RuleText, Span};
@@ -36,6 +36,10 @@ pub struct Document {
     pub filesystem: FilesystemKeys,
     /// What the sandbox can reach.
     pub network: NetworkKeys,
+    /// What git and `gh` may do with your login.
+    pub git: GitKeys,
+    /// Secrets that are added to a job's requests outside the sandbox, by a name of your choice.
+    pub credentials: BTreeMap<String, At<CredentialKeys>>,
     /// The sandbox's environment variables.
     pub env: EnvKeys,
     /// What a session may use up.
@@ -63,6 +67,30 @@ pub struct ClassifierKeys {
     pub guidance: String,
     /// How long to wait for its answer. The default is 10 seconds.
     pub timeout: Option<Span>,
+}
+
+/// `[credentials.NAME]`
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct CredentialKeys {
+    /// The hosts that get it. The network's lists must let the job reach them.
+    pub hosts: List<String>,
+    /// The variable in which the job finds a placeholder. Without `file` or `command`, the caller's holds the secret.
+    pub env: Option<String>,
+    /// The file that holds the secret.
+    pub file: Option<String>,
+    /// A program and its arguments, which print the secret. It runs outside the sandbox.
+    pub command: Option<Vec<String>>,
+    /// A regular expression whose first group is the secret, where the source holds more.
+    pub extract: Option<String>,
+    /// The job finds a copy of `file`, with a placeholder where the secret is.
+    pub mask_file: bool,
+    /// The header that carries it, if that is not `Authorization`.
+    pub header: Option<String>,
+    /// The user name, if it is a password for Basic authentication.
+    pub user: Option<String>,
+    /// It may be sent without TLS.
+    pub plain_http: bool,
 }
 
 /// `[mcp.NAME]`

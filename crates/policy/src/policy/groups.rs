@@ -32,6 +32,8 @@ fn add(ceiling: &mut Document, group: Document) {
     ceiling.permissions.add_group(&group.permissions);
     ceiling.filesystem.add_group(&group.filesystem);
     ceiling.network.add_group(&group.network);
+    ceiling.git.add_group(&group.git);
+    ceiling.credentials.extend(group.credentials);
     ceiling.env.add_group(&group.env);
     ceiling.limits.add_group(&group.limits);
 }

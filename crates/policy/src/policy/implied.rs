@@ -36,9 +36,14 @@ pub fn add_grants(policy: &mut Policy, notes: &mut Vec<Note>) {
     }
 }
 
-/// Adds the paths and hosts of deny rules to the sandbox's denials.
+/// Adds the files of credentials, and the paths and hosts of deny rules, to the sandbox's denials.
 pub fn add_denials(policy: &mut Policy) {
-    let Policy { permissions, filesystem, network, .. } = policy;
+    let Policy { permissions, filesystem, network, credentials, .. } = policy;
+    for credential in credentials.values() {
+        if let CredentialSource::File(path) = &credential.terms.source {
+            filesystem.deny_read.push(Sourced { value: PathPattern::literal(path), origin: credential.origin.clone() });
+        }
+    }
     for RuleEntry { rule, origin, .. } in permissions.deny.iter().chain(&permissions.disallowed_tools) {
         for reading in rule.readings(Effect::Deny) {
             if let Some(hosts) = reading.host() {

@@ -10,7 +10,7 @@ use super::origin::{Origin, Sourced};
 use super::text::Text;
 use super::values::{At, List, RuleText, check_path, granted_path, variable_name, word};
 use crate::paths::resolve;
-use crate::rule::{Anchors, Effect, HostPattern, PathPattern, Rule, Wildcard, mangled};
+use crate::rule::{Anchors, Effect, HostPattern, PathPattern, RequestPattern, Rule, Wildcard, mangled};
 
 /// Each of a server's rules holds its name. No tool under a longer one could be called.
 pub const LONGEST_SERVER_NAME: usize = 512;
@@ -128,6 +128,20 @@ impl Value for HostPattern {
 
     fn words(&self) -> Words {
         Words::of_hosts(self)
+    }
+}
+
+impl Value for RequestPattern {
+    fn label(&self) -> String {
+        self.to_string()
+    }
+
+    fn includes(&self, other: &Self) -> bool {
+        self.covers(other)
+    }
+
+    fn words(&self) -> Words {
+        Words::of_hosts(self.hosts())
     }
 }
 
@@ -251,6 +265,19 @@ impl Reader<'_> {
 
     pub fn hosts(self, list: &List<String>) -> Items<HostPattern> {
         self.each(list, |text| HostPattern::parse(text).map_err(|error| error.to_string()))
+    }
+
+    pub fn requests(self, list: &List<String>) -> Items<RequestPattern> {
+        self.each(list, |text| RequestPattern::parse(text))
+    }
+
+    pub fn branches(self, list: &List<String>) -> Items<String> {
+        self.each(list, |name| match name.strip_prefix("refs/heads/").unwrap_or(name) {
+            name if name.is_empty() || name.contains([' ', '?', '[']) => {
+                Err("write a branch's name, in which only `*` is a wildcard".to_owned())
+            }
+            name => Ok(name.to_owned()),
+        })
     }
 
     pub fn ports(self, list: &List<u16>) -> Items<u16> {

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::document::{ClassifierKeys, CommandKeys, Document, GrantKeys, PermissionKeys, ServerKeys};
+use super::document::{ClassifierKeys, CommandKeys, CredentialKeys, Document, GrantKeys, PermissionKeys, ServerKeys};
 use super::keys::{Merge, Role, Section, restrict};
 use super::model::*;
 use super::values::At;
@@ -18,6 +18,8 @@ impl Merge<'_> {
             permissions,
             filesystem,
             network,
+            git,
+            credentials,
             env,
             limits,
             classifier,
@@ -34,6 +36,14 @@ impl Merge<'_> {
         permissions.merge_into(&mut policy.permissions, "permissions", self)?;
         filesystem.merge_into(&mut policy.filesystem, "filesystem", self)?;
         network.merge_into(&mut policy.network, "network", self)?;
+        if self.role.may_grant() {
+            // A person's yes must then be enough.
+            policy.network.allow_requests.extend(self.read.requests(&network.ask_requests)?);
+        }
+        git.merge_into(&mut policy.git, "git", self)?;
+        for (name, keys) in credentials {
+            self.credential(policy, name, keys)?;
+        }
         env.merge_into(&mut policy.env, "env", self)?;
         limits.merge_into(&mut policy.limits, "limits", self)?;
         if let Some(keys) = classifier {
@@ -76,6 +86,21 @@ impl Merge<'_> {
         } else {
             self.note(NoteKind::Dropped, origin, "classifier: only the policy itself can have one".to_owned());
         }
+    }
+
+    fn credential(&mut self, policy: &mut Policy, name: &str, at: &At<CredentialKeys>) -> Result<(), Error> {
+        // That is a bound.
+        if self.role == Role::Ceiling && !at.value.has_source() {
+            return Ok(());
+        }
+        let credential = self.read.credential(at)?;
+        let is_program = matches!(credential.terms.source, CredentialSource::Command(_));
+        match self.role {
+            Role::Base | Role::Ceiling => drop(policy.credentials.insert(name.to_owned(), credential)),
+            Role::Request if !is_program => drop(policy.credentials.insert(name.to_owned(), credential)),
+            _ => self.refuse(&format!("credentials.{name}"), "the credential", credential.origin),
+        }
+        Ok(())
     }
 
     fn server(&mut self, policy: &mut Policy, name: &str, at: &At<ServerKeys>) -> Result<(), Error> {

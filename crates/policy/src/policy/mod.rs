@@ -5,6 +5,7 @@
 
 mod ceiling;
 mod choices;
+mod credential;
 mod denials;
 mod diff;
 pub mod document;

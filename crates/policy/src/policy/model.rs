@@ -5,12 +5,14 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 pub use super::choices::*;
+pub use super::credential::{Credential, CredentialSource};
 pub use super::items::RuleEntry;
 use super::items::any_matches;
-pub use super::keys::{Env, Filesystem, Grants, Limits, ListedCalls, Network, Permissions};
+pub use super::keys::{Env, Filesystem, Git, Grants, Limits, ListedCalls, Network, Permissions};
 pub use super::origin::{Origin, Sourced};
 use super::setup::{Bounds, Setup};
 pub use crate::rule::{Anchors, PathPattern};
+use crate::rule::{Host, HostPattern};
 
 /// The policy that a session obeys.
 #[derive(Clone, Debug)]
@@ -22,6 +24,8 @@ pub struct Policy {
     pub permissions: Permissions,
     pub filesystem: Filesystem,
     pub network: Network,
+    pub git: Git,
+    pub credentials: BTreeMap<String, Credential>,
     pub env: Env,
     pub limits: Limits,
     pub mcp: BTreeMap<String, McpServer>,
@@ -40,6 +44,8 @@ impl Policy {
             permissions: Permissions::initial(&anchors),
             filesystem: Filesystem::initial(&anchors),
             network: Network::initial(&anchors),
+            git: Git::initial(&anchors),
+            credentials: BTreeMap::new(),
             env: Env::initial(&anchors),
             limits: Limits::initial(&anchors),
             anchors,
@@ -101,6 +107,20 @@ impl Permissions {
 impl Filesystem {
     pub fn has_toolchain(&self, toolchain: Toolchain) -> bool {
         self.toolchains.iter().any(|listed| listed.value == toolchain)
+    }
+}
+
+impl Network {
+    /// The entry by which `host` can be downloaded from. Without a port, an entry is for HTTP's two.
+    pub fn fetch_entry(&self, host: &Host, port: u16) -> Option<&Sourced<HostPattern>> {
+        let entries = self.fetch_domains.iter().filter(|entry| entry.value.matches_web(host, port));
+        entries.max_by_key(|entry| entry.value.is_exact())
+    }
+
+    /// The hosts of every grant.
+    pub fn granted_hosts(&self) -> impl Iterator<Item = &HostPattern> {
+        let listed = self.allowed_domains.iter().chain(&self.fetch_domains).map(|entry| &entry.value);
+        listed.chain(self.allow_requests.iter().map(|entry| entry.value.hosts()))
     }
 }
 

@@ -64,6 +64,7 @@ impl Setup {
 pub struct Bounds {
     pub(super) reads: Vec<Sourced<Vec<PathBuf>>>,
     pub(super) hosts: Vec<Sourced<Vec<HostPattern>>>,
+    pub(super) downloads: Vec<Sourced<Vec<HostPattern>>>,
     pub(super) host_ports: Vec<Sourced<Vec<u16>>>,
     pub(super) variables: Vec<Sourced<Vec<String>>>,
     /// The ceiling that took `path` out of the policy's toolchains.
@@ -83,6 +84,15 @@ impl Bounds {
 
     pub fn excludes_host(&self, host: &Host, port: u16) -> Option<&Origin> {
         excluder(&self.hosts, |pattern| pattern.matches(host, port))
+    }
+
+    /// Whether every one of these hosts could be granted whole.
+    pub fn admits_hosts(&self, hosts: &HostPattern) -> bool {
+        excluder(&self.hosts, |pattern| pattern.covers(hosts) && (pattern.is_exact() || !hosts.is_address())).is_none()
+    }
+
+    pub fn excludes_downloads(&self, host: &Host, port: u16) -> Option<&Origin> {
+        excluder(&self.downloads, |pattern| pattern.matches(host, port))
     }
 
     pub fn excludes_host_port(&self, port: u16) -> Option<&Origin> {

@@ -38,6 +38,8 @@ impl Policy {
         found.search(&filesystem.allow_write, &filesystem.deny_read, "is hidden by", hides);
         found.search(&filesystem.allow_write, &filesystem.deny_write, "is kept read-only by", hides);
         found.search(&network.allowed_domains, &network.denied_domains, "is denied by", Item::includes);
+        found.search(&network.fetch_domains, &network.denied_domains, "is denied by", Item::includes);
+        found.search(&network.allow_requests, &network.deny_requests, "is denied by", Item::includes);
         if let Some(tools) = &permissions.tools {
             found.tools(tools, &permissions.allow);
         }

@@ -34,6 +34,10 @@ impl Listing {
         let filesystem = Filesystem { allow_read: readable(policy), ..policy.filesystem.clone() };
         self.section::<FilesystemKeys>("filesystem", &filesystem);
         self.section::<NetworkKeys>("network", &policy.network);
+        self.section::<GitKeys>("git", &policy.git);
+        for (name, credential) in &policy.credentials {
+            self.credential(name, credential);
+        }
         self.section::<EnvKeys>("env", &policy.env);
         self.section::<LimitKeys>("limits", &policy.limits);
         if let Some(Classifier { origin, model, guidance, timeout }) = &policy.classifier {
@@ -56,6 +60,28 @@ impl Listing {
     fn section<S: Section>(&mut self, name: &str, held: &S::Held) {
         self.table(name);
         S::show(held, "", self);
+    }
+
+    fn credential(&mut self, name: &str, Credential { origin, hosts, terms }: &Credential) {
+        self.table(&format!("credentials.{}", key(name)));
+        self.list("hosts", hosts, |host| inline(&host.value.to_string()));
+        match &terms.source {
+            CredentialSource::Variable(_) => {}
+            CredentialSource::File(path) => self.value("file", &path.display().to_string(), origin),
+            CredentialSource::Command(words) => self.value("command", words, origin),
+        }
+        for (key, text) in
+            [("env", &terms.variable), ("extract", &terms.extract), ("header", &terms.header), ("user", &terms.user)]
+        {
+            if let Some(text) = text {
+                self.value(key, text, origin);
+            }
+        }
+        for (key, is_on) in [("mask_file", terms.masks_file), ("plain_http", terms.is_sent_in_plain)] {
+            if is_on {
+                self.value(key, &true, origin);
+            }
+        }
     }
 
     fn server(&mut self, name: &str, held: &McpServer) {

@@ -1,7 +1,7 @@
 //! Orders a policy's layers and resolves them into the effective policy.
 
 use super::ceiling::with_implied_bounds;
-use super::document::{EnvKeys, FilesystemKeys, NetworkKeys, PermissionKeys};
+use super::document::{EnvKeys, FilesystemKeys, GitKeys, NetworkKeys, PermissionKeys};
 use super::items::{Reader, any_matches};
 use super::keys::{Clip, Merge, Role, Section};
 use super::model::*;
@@ -62,6 +62,7 @@ impl Stack {
         layer.document.env.set.clear();
         layer.document.mcp.clear();
         layer.document.commands.clear();
+        layer.document.credentials.clear();
         layer.document.classifier = None;
         self.ceilings.insert(0, layer);
     }
@@ -178,6 +179,10 @@ impl Resolution<'_> {
         let allowed: Vec<_> = allowed_modes.value.iter().copied().filter(|choice| !is_barred(*choice)).collect();
         let chosen = if allowed.iter().any(|choice| mode.value.is_within(*choice)) {
             mode.value
+        } else if mode.value == Mode::BypassPermissions && allowed.iter().any(|choice| Mode::Default.is_within(*choice))
+        {
+            // The same, whether the list bars it or the switch does.
+            Mode::Default
         } else {
             let mut choices = [Mode::Default].into_iter().chain(Mode::ALL.into_iter().rev());
             choices.find(|choice| allowed.contains(choice)).unwrap_or(Mode::Plan)
@@ -196,7 +201,9 @@ impl Resolution<'_> {
     }
 
     fn finish(&mut self) {
+        self.remove_denied_credentials();
         implied::add_denials(&mut self.policy);
+        GitKeys::remove_repeats(&mut self.policy.git);
         self.remove_unlisted_servers();
         let Policy { permissions, filesystem, network, env, mcp, commands, .. } = &mut self.policy;
         commands.retain(|_, command| !command.rules.is_empty());
@@ -222,6 +229,19 @@ impl Resolution<'_> {
         ] {
             self.notes.extend(rules.iter().filter_map(|entry| entry.warning(effect)));
         }
+    }
+
+    /// A layer that denies a variable also keeps another layer's credential from using it.
+    fn remove_denied_credentials(&mut self) {
+        let Policy { credentials, env, .. } = &mut self.policy;
+        credentials.retain(|name, credential| {
+            let CredentialSource::Variable(variable) = &credential.terms.source else { return true };
+            let mut others = env.deny.iter().filter(|denial| denial.origin.file != credential.origin.file);
+            let Some(denial) = others.find(|denial| any_matches([&denial.value], variable)) else { return true };
+            let message = format!("credentials.{name}: the credential, whose variable is denied at {}", denial.origin);
+            self.notes.push(Note { kind: NoteKind::Clipped, origin: credential.origin.clone(), message });
+            false
+        });
     }
 
     fn remove_unlisted_servers(&mut self) {

@@ -141,6 +141,11 @@ impl HostPattern {
         self.port.is_none_or(|ours| ours == port) && self.hosts.contains(host)
     }
 
+    /// Like [`Self::matches`], where no port means those of HTTP and HTTPS.
+    pub fn matches_web(&self, host: &Host, port: u16) -> bool {
+        (self.port.is_some() || [80, 443].contains(&port)) && self.matches(host, port)
+    }
+
     /// Whether this matches `host` on some port.
     pub fn names(&self, host: &Host) -> bool {
         self.hosts.contains(host)

@@ -7,6 +7,7 @@ mod lint;
 mod path;
 #[cfg(test)]
 mod properties;
+mod request;
 pub mod sketch;
 mod spelling;
 mod tool;
@@ -23,6 +24,7 @@ pub use command::CommandPattern;
 pub use host::{Host, HostError, HostPattern};
 pub use lint::{Lint, LintKind};
 pub use path::PathPattern;
+pub use request::{RequestLine, RequestPath, RequestPattern};
 pub use tool::{TOOLS, Tool, ToolKind, current_name, mangled};
 pub use wildcard::Wildcard;
 

@@ -111,3 +111,20 @@ pub fn has_no_writer(file: impl AsFd) -> bool {
     // SAFETY: this command takes a number.
     unsafe { libc::fcntl(file.as_fd().as_raw_fd(), libc::F_SETLEASE, libc::F_RDLCK) == 0 }
 }
+
+/// Makes every other `open` of this file wait until it is closed, and has the first send this process `SIGIO`.
+pub fn hold_back_readers(file: impl AsFd) -> io::Result<()> {
+    // SAFETY: this command takes a number.
+    Errno::result(unsafe { libc::fcntl(file.as_fd().as_raw_fd(), libc::F_SETLEASE, libc::F_WRLCK) })?;
+    Ok(())
+}
+
+/// Has `command` start without a terminal to prompt on, and end when this thread does.
+pub fn detach(command: &mut std::process::Command) {
+    let prepare = || {
+        rustix::process::setsid()?;
+        Ok(rustix::process::set_parent_process_death_signal(Some(rustix::process::Signal::KILL))?)
+    };
+    // SAFETY: each of the two is one system call, which takes no lock and allocates nothing.
+    unsafe { std::os::unix::process::CommandExt::pre_exec(command, prepare) };
+}

@@ -181,5 +181,15 @@ fn connection(past: &Network) -> Result<Need, String> {
     }
     let host = public_name(&past.host)?;
     let entry = past.port.map_or_else(|| host.to_string(), |port| format!("{host}:{port}"));
-    Ok(Need::Grants(vec![("network.allowed_domains", entry)], None))
+    Ok(match (past.rule.as_deref(), &past.method, &past.path) {
+        (Some("git.credentials"), ..) => {
+            Need::Note("git or gh used your login, which needs `[git] credentials`.".into())
+        }
+        _ if past.download => Need::Grants(vec![("network.fetch_domains", entry)], None),
+        (_, Some(method), Some(path)) if !path.contains('*') => {
+            Need::Grants(vec![("network.allow_requests", format!("{method} {entry}{path}"))], None)
+        }
+        (_, Some(_), _) => return Err("No exact pattern allows it.".into()),
+        _ => Need::Grants(vec![("network.allowed_domains", entry)], None),
+    })
 }

@@ -16,7 +16,7 @@ use std::rc::Rc;
 use self::settings::SettingsFiles;
 pub use self::state::check_workspace;
 use super::super::enclosure::Enclosure;
-use super::super::network::{self, SandboxRole};
+use super::super::network::{self, SandboxRole, TrustFiles};
 use super::super::{Error, Session};
 use super::hooks::Hooks;
 use super::options::ClientOptions;
@@ -103,6 +103,7 @@ pub struct Cli {
     /// A handle on the directory of its managed settings.
     managed: OwnedFd,
     _network: crate::proxy::Traffic,
+    _trust_files: TrustFiles,
     _files: tokio::task::JoinSet<()>,
 }
 
@@ -115,14 +116,28 @@ impl Cli {
         let settings = SettingsFiles::add(&mut plan, session, setting, pinned);
         let argv = arguments::for_cli(&mut plan, session, setting)?;
         plan.handles = vec![session.places().home.join(AGENT_STATE), settings::managed_source()];
+        TrustFiles::plan(&mut plan);
 
         let sandbox = session.sandboxes.begin(plan, Some(&commands.sandbox), &[])?;
-        let network = network::attach(session, &sandbox, SandboxRole::Agent)?;
-        let [stubs, state, managed] =
+        let (network, _) = network::attach(session, &sandbox, SandboxRole::Agent)?;
+        let [stubs, state, managed, trust] =
             exactly(session.sandboxes.finish(&sandbox)?).map_err(Error::system("connect the agent's sandbox"))?;
         let program = Program { env: env.into(), ..commands.program(argv.into_iter().map(Into::into).collect()) };
         let files = commands.serve_files(session, &sandbox);
-        Ok((Self { _network: network, _files: files, sandbox, program, state, settings, managed }, stubs))
+        let trust_files = TrustFiles::create(session, &trust)?;
+        Ok((
+            Self {
+                _network: network,
+                _trust_files: trust_files,
+                _files: files,
+                sandbox,
+                program,
+                state,
+                settings,
+                managed,
+            },
+            stubs,
+        ))
     }
 }
 

@@ -10,7 +10,7 @@ use crate::authority::Choice;
 use crate::claude::protocol::{HookDecision, OptionChange, PermissionResult, ToolCall};
 use crate::engine::{self, Basis, Verdict};
 use crate::policy::{Approver, Classifier, Mode};
-use crate::proxy::HostDecision;
+use crate::proxy::{Extent, HostDecision};
 use crate::rule::Host;
 use crate::session::approvals::{Answer, Question};
 use crate::session::files::approvable_write;
@@ -223,6 +223,7 @@ impl PendingCall {
             reason: judged.record.reason.clone(),
             needs_other: judged.needs_other,
             optional,
+            is_shown_whole: false,
             is_protected_write: approvable_write(&judged.record).is_some(),
             request: self.call.request.clone(),
         };
@@ -336,12 +337,13 @@ impl PendingCall {
                 if let Some(url) = call.url()
                     && let Some(Ok(host)) = url.host_str().map(Host::parse)
                 {
+                    let port = url.port().unwrap_or(443);
                     let consent = HostDecision {
-                        allowed: true,
+                        granted: Some(Extent::first_for(port)),
                         decided_by: record.decided_by,
                         approver: record.approver.clone(),
                     };
-                    gate.add_effect(Effect::AllowHost { host, port: url.port().unwrap_or(443), consent });
+                    gate.add_effect(Effect::AllowHost { host, port, consent });
                 }
             }
             "Bash" => {

@@ -7,6 +7,7 @@ use std::num::NonZeroU64;
 use serde::Serialize;
 
 use super::kind::Kind;
+use super::levels::Level;
 use super::limits::{Limit, Quantity};
 use super::list_types::*;
 use super::lists::{Denial, Grant};
@@ -66,6 +67,9 @@ samples! {
     Paths => &["'/d'", "'/d/a'", "'/d/b'", "'~/e'", "'./f'", "'/'"];
     Patterns => &["'/d'", "'/d/a'", "'~/e'", "'./f'", "'/'", "'**/.envrc'", "'./'"];
     Hosts => &["'*'", "'*.a.test'", "'x.a.test'", "'x.a.test:443'", "'b.test'", "'10.0.0.5'", "'10.0.0.0/24'"];
+    Requests => &["'*.a.test'", "'POST x.a.test/a/*'", "'WRITE x.a.test/**'", "'GET b.test/a'", "'PUT 10.0.0.5/a'"];
+    Branches => &["'main'", "'release/*'"];
+    Lending => &["'deny'", "'ask'", "'allow'"];
     Ports => &["1", "2"];
     Variables => &["'*'", "'A*'", "'AB'", "'C'"];
     Toolchains => &["'git'", "'rust'"];
@@ -212,6 +216,20 @@ impl<T: Copy + PartialEq + Serialize + Sampled> Laws for Switch<T> {
 
     fn is_no_wider(&self, before: &Self::Held, after: &Self::Held) -> bool {
         after.value == self.strict || after.value == before.value
+    }
+}
+
+impl<T: Copy + Ord + Serialize + Sampled> Laws for Level<T> {
+    fn samples(&self) -> Samples {
+        Samples::OneOf(T::SAMPLES)
+    }
+
+    fn obeys(&self, _: Reader<'_>, held: &Self::Held, ceiling: &Self::Written) -> bool {
+        ceiling.as_ref().is_none_or(|bound| held.value <= bound.value)
+    }
+
+    fn is_no_wider(&self, before: &Self::Held, after: &Self::Held) -> bool {
+        after.value <= before.value
     }
 }
 

@@ -10,7 +10,7 @@ use crate::policy::error::Error;
 use crate::policy::items::{Item, Reader, RuleEntry};
 use crate::policy::origin::Sourced;
 use crate::policy::values::{List, RuleText, check_path};
-use crate::rule::{Anchors, Effect, HostPattern, PathPattern, Rule};
+use crate::rule::{Anchors, Effect, HostPattern, PathPattern, RequestPattern, Rule};
 
 /// The type of a list's entries.
 pub trait ListType {
@@ -134,16 +134,54 @@ impl ListType for Hosts {
         read.hosts(list)
     }
 
-    /// A wildcard never reaches a local address, so as a bound it does not admit a grant of one.
     fn clip(clip: &mut Clip<'_>, key: &str, grants: &mut Vec<Self::Item>, bound: Option<&[Self::Item]>) {
-        let mut addresses: Vec<_> = grants.extract_if(.., |grant| grant.value.is_address()).collect();
-        if let Some(bound) = bound {
-            let exact: Vec<_> = bound.iter().filter(|wider| wider.value.is_exact()).cloned().collect();
-            clip.list(key, &mut addresses, &exact);
-            clip.list(key, grants, bound);
-        }
-        // Under any ceiling the addresses come last, and stored digests depend on that order.
-        grants.extend(addresses);
+        clip_hosts(clip, key, grants, bound, |grant| &grant.value);
+    }
+}
+
+/// A wildcard never reaches a local address, so as a bound it does not admit a grant of one.
+pub fn clip_hosts<T: Item>(
+    clip: &mut Clip<'_>,
+    key: &str,
+    grants: &mut Vec<T>,
+    bound: Option<&[T]>,
+    hosts: fn(&T) -> &HostPattern,
+) {
+    let mut addresses: Vec<_> = grants.extract_if(.., |grant| hosts(grant).is_address()).collect();
+    if let Some(bound) = bound {
+        let exact: Vec<_> = bound.iter().filter(|wider| hosts(wider).is_exact()).cloned().collect();
+        clip.list(key, &mut addresses, &exact);
+        clip.list(key, grants, bound);
+    }
+    // Under any ceiling the addresses come last, and stored digests depend on that order.
+    grants.extend(addresses);
+}
+
+/// HTTP requests, by method, host and path.
+pub struct Requests;
+
+impl ListType for Requests {
+    type Written = String;
+    type Item = Sourced<RequestPattern>;
+
+    fn read(read: Reader<'_>, list: &List<String>) -> Result<Vec<Self::Item>, Error> {
+        read.requests(list)
+    }
+
+    fn clip(clip: &mut Clip<'_>, key: &str, grants: &mut Vec<Self::Item>, bound: Option<&[Self::Item]>) {
+        clip_hosts(clip, key, grants, bound, |grant| grant.value.hosts());
+    }
+}
+
+/// Names of branches, in which `*` stands for any text.
+pub struct Branches;
+
+impl ListType for Branches {
+    type Written = String;
+    type Item = Sourced<String>;
+
+    fn read(read: Reader<'_>, list: &List<String>) -> Result<Vec<Self::Item>, Error> {
+        read.branches(list)
     }
 }
 

@@ -8,6 +8,7 @@ mod clipping;
 mod kind;
 #[cfg(test)]
 pub mod laws;
+mod levels;
 mod limits;
 mod list_types;
 mod lists;
@@ -22,6 +23,7 @@ mod variables;
 
 pub use changes::{Change, Edit, Widenings};
 pub use clipping::Clip;
+pub use list_types::clip_hosts;
 pub use lists::widen;
 pub use merging::{Merge, Role};
 pub use restrictions::restrict;

@@ -16,17 +16,20 @@ use std::path::PathBuf;
 use super::kind::{Compared, Independent, Kind};
 #[cfg(test)]
 use super::laws::{KeyLaws, Laws};
+use super::levels::Level;
 use super::limits::Limit;
-use super::list_types::{AllowRules, AskRules, DenyRules, Hosts, Paths, Patterns, Ports, Toolchains, Variables};
+use super::list_types::{
+    AllowRules, AskRules, Branches, DenyRules, Hosts, Paths, Patterns, Ports, Requests, Toolchains, Variables,
+};
 use super::lists::{Denial, Grant};
 use super::mode::InitialMode;
 use super::protected::{Protect, Unprotect};
 use super::restrictions::{NameRestriction, Restriction, as_written};
 use super::section::{Key, Order, Section, held_section, section, written_section};
-use super::switches::LoosenedBy::{Policy, Requests};
+use super::switches::LoosenedBy::{self, Policy};
 use super::switches::Switch;
 use super::variables::FixedValues;
-use crate::policy::choices::{Approver, HomeKind, Mode, NewProtected, SettingSource, Unlisted, WorkspaceView};
+use crate::policy::choices::{Approver, HomeKind, Lending, Mode, NewProtected, SettingSource, Unlisted, WorkspaceView};
 use crate::policy::items::RuleEntry;
 use crate::policy::origin::Sourced;
 use crate::policy::values::{Budget, CpuShare, Size, Span};
@@ -42,7 +45,7 @@ section! {
         /// The modes that a client may choose or switch to.
         allowed_modes: Restriction<Mode> { default: &Mode::ALL };
         /// Permits the mode bypassPermissions. The sandbox and deny rules stay on.
-        allow_bypass: Switch<bool> { default: false, strict: false, loosened_by: Requests };
+        allow_bypass: Switch<bool> { default: false, strict: false, loosened_by: LoosenedBy::Requests };
         /// The built-in tools that exist.
         tools: NameRestriction { spelling: current_name };
         /// Tools that are removed from the model's context.
@@ -58,7 +61,7 @@ section! {
         /// Directories that count as part of the workspace, and are writable.
         additional_directories: Grant<Paths>;
         /// Approves the shell commands that no deny or ask rule matches.
-        auto_allow_bash: Switch<bool> { default: false, strict: false, loosened_by: Requests };
+        auto_allow_bash: Switch<bool> { default: false, strict: false, loosened_by: LoosenedBy::Requests };
         /// Who may answer a question.
         approvers: Restriction<Approver> { default: &[Approver::Client, Approver::Terminal, Approver::Bus] };
         /// The Claude settings files that are read.
@@ -133,12 +136,21 @@ section! {
     /// `[network]`
     NetworkKeys =>
     /// `[network]`. `allowed_domains` includes the hosts that allow rules imply, and `denied_domains` those of deny rules.
+    /// `allow_requests` includes the `ask_requests` of the layers that may grant.
     Network {
         /// Hosts that can be reached: `example.com`, `*.example.com` or `db.example.com:5432`.
         allowed_domains: Grant<Hosts>;
+        /// Hosts that can only be downloaded from, in the same forms.
+        fetch_domains: Grant<Hosts> implied_by(allowed_domains);
+        /// Requests that may be made besides downloads: `POST api.example.com/v1/issues/*/comments`.
+        allow_requests: Grant<Requests>;
+        /// Requests that a person must approve. Ask beats allow.
+        ask_requests: Denial<Requests> implied_by(deny_requests);
+        /// Requests that are never made. Deny beats ask.
+        deny_requests: Denial<Requests>;
         /// Hosts that can never be reached.
         denied_domains: Denial<Hosts>;
-        /// What happens to a host that neither list names.
+        /// What happens to a host that no list names.
         unlisted: Switch<Unlisted> { default: Unlisted::Deny, strict: Unlisted::Deny, loosened_by: Policy };
         /// The host's loopback ports that the sandbox may reach.
         host_ports: Grant<Ports>;
@@ -148,6 +160,19 @@ section! {
         unix_sockets: Grant<Paths>;
     }
     order: Order { merge: "denied_domains .. unlisted", show: "unlisted ..", ..Order::DECLARED }
+}
+
+section! {
+    /// `[git]`
+    GitKeys =>
+    /// `[git]`
+    Git {
+        /// Whether git and `gh` may use your login for the repository's own remotes, and your key to sign.
+        credentials: Level<Lending> { default: Lending::Deny };
+        /// Branches to which a push needs a person, as one to the default branch does. `*` stands for any text.
+        protected_branches: Denial<Branches>;
+    }
+    order: Order::DECLARED
 }
 
 section! {
@@ -197,6 +222,8 @@ written_section! {
     SiblingNetworkKeys => Grants {
         /// Hosts that it can reach.
         allowed_domains: Grant<Hosts>;
+        /// Hosts that it can only download from.
+        fetch_domains: Grant<Hosts> implied_by(allowed_domains);
         /// The host's Unix sockets that it may connect to.
         unix_sockets: Grant<Paths>;
     }
@@ -219,6 +246,7 @@ written_section! {
 pub struct Grants {
     pub env: Env,
     pub allowed_domains: Vec<Sourced<HostPattern>>,
+    pub fetch_domains: Vec<Sourced<HostPattern>>,
     pub unix_sockets: Vec<Sourced<PathBuf>>,
     pub allow_read: Vec<Sourced<PathBuf>>,
     pub allow_write: Vec<Sourced<PathBuf>>,

@@ -26,6 +26,7 @@ fn session_keys() -> Keys {
         keys_of::<PermissionKeys>("permissions"),
         keys_of::<FilesystemKeys>("filesystem"),
         keys_of::<NetworkKeys>("network"),
+        keys_of::<GitKeys>("git"),
         keys_of::<EnvKeys>("env"),
         keys_of::<LimitKeys>("limits"),
     ]
@@ -45,8 +46,12 @@ fn sibling_keys(table: &str) -> Keys {
 const SERVER_MODE: (&str, Samples) = ("mcp.s.mode", Samples::OneOf(&["'default'", "'auto'"]));
 
 /// The keys that are not in the table.
-const OTHER_KEYS: [(&str, Samples); 6] = [
+const OTHER_KEYS: [(&str, Samples); 7] = [
     SERVER_MODE,
+    (
+        "credentials.t",
+        Samples::Definitions(&["{ hosts = ['x.a.test'], env = 'AB' }", "{ hosts = ['*'], command = ['c'] }"]),
+    ),
     ("mcp.s.allow", Samples::ListOf(NAMES)),
     ("commands.c.rules", Samples::ListOf(&["'Bash(git *)'", "'Bash(git log *)'"])),
     ("mcp.s.command", Samples::Definitions(NAMES)),
@@ -124,6 +129,12 @@ fn assert_within(policy: &Policy, ceiling: &Document) {
                 pattern.matches(&host, port) && (pattern.is_exact() || !matches!(host, Host::Ip(_)))
             };
             assert!(!granted.any(|grant| reaches(&grant.value)) || bound.iter().any(reaches));
+            // A ceiling from before the later keys binds those too.
+            if ceiling.network.fetch_domains.is_none() && ceiling.network.allow_requests.is_none() {
+                let lent = policy.credentials.values().flat_map(|credential| &credential.hosts);
+                let others = siblings.iter().flat_map(|grants| &grants.fetch_domains).chain(lent).map(|it| &it.value);
+                assert!(!network.granted_hosts().chain(others).any(reaches) || bound.iter().any(reaches));
+            }
         }
         assert!(
             network.unlisted.value == Unlisted::Deny
@@ -225,6 +236,7 @@ fn all_faults(ceiling: &Layer, before: &Policy, after: &Policy) -> Vec<String> {
         faults("permissions", read, &ceiling.permissions, &before.permissions, &after.permissions),
         faults("filesystem", read, &ceiling.filesystem, &before.filesystem, &after.filesystem),
         faults("network", read, &ceiling.network, &before.network, &after.network),
+        faults("git", read, &ceiling.git, &before.git, &after.git),
         faults("env", read, &ceiling.env, &before.env, &after.env),
         faults("limits", read, &ceiling.limits, &before.limits, &after.limits),
     ];
@@ -257,6 +269,7 @@ fn each_order_in_the_table_names_keys_that_exist_and_has_a_place_for_new_ones() 
     check::<PermissionKeys>();
     check::<FilesystemKeys>();
     check::<NetworkKeys>();
+    check::<GitKeys>();
     check::<EnvKeys>();
     check::<LimitKeys>();
     check::<SiblingNetworkKeys>();

@@ -1,0 +1,71 @@
+//! What each kind of sandbox may reach.
+
+use crate::policy::{Env, Policy, Sourced, Unlisted};
+use crate::proxy::Rules;
+
+/// Whose sandbox it is.
+#[derive(Clone, Debug, PartialEq)]
+pub enum SandboxRole {
+    Commands,
+    /// The agent CLI, which has the same hosts and publishes no port.
+    Agent,
+    /// The hooks, which have the same hosts, and the ports of the host's loopback that their code names.
+    Hooks(Vec<Sourced<u16>>),
+    /// A table under `[mcp]`.
+    Server(String),
+    /// A table under `[commands]`.
+    Granted(String),
+}
+
+impl SandboxRole {
+    pub fn rules(&self, policy: &Policy) -> Rules {
+        let mut rules = Rules { network: policy.network.clone(), key: "network.allowed_domains".into() };
+        let network = &mut rules.network;
+        if *self != Self::Commands {
+            network.publish_ports.clear();
+        }
+        match self {
+            Self::Commands | Self::Agent => {}
+            Self::Hooks(ports) => {
+                network.host_ports.retain(|granted| ports.iter().all(|port| port.value != granted.value));
+                network.host_ports.extend(ports.iter().cloned());
+            }
+            Self::Server(name) => {
+                let grants = policy.mcp.get(name).map(|server| server.grants.clone()).unwrap_or_default();
+                network.allowed_domains = grants.allowed_domains;
+                network.fetch_domains = grants.fetch_domains;
+                network.allow_requests.clear();
+                network.host_ports.clear();
+                network.unlisted.value = Unlisted::Deny;
+                rules.key = format!("mcp.{name}.network.allowed_domains");
+            }
+            Self::Granted(name) => {
+                let grants = policy.commands.get(name).map(|table| table.grants.clone()).unwrap_or_default();
+                // These commands were given a login so that they could use it on the session's hosts.
+                if !grants.env.pass.is_empty() || !grants.unix_sockets.is_empty() || !grants.allow_read.is_empty() {
+                    let hosts = network.fetch_domains.iter().filter(|entry| policy.bounds.admits_hosts(&entry.value));
+                    network.allowed_domains.extend(hosts.cloned());
+                }
+                network.allowed_domains.extend(grants.allowed_domains);
+                network.fetch_domains.extend(grants.fetch_domains);
+            }
+        }
+        rules
+    }
+
+    /// The tables that say which variables it gets.
+    pub fn variables<'p>(&self, policy: &'p Policy) -> Vec<&'p Env> {
+        match self {
+            Self::Commands | Self::Agent | Self::Hooks(_) => vec![&policy.env],
+            Self::Server(name) => policy.mcp.get(name).map(|server| &server.grants.env).into_iter().collect(),
+            Self::Granted(name) => {
+                policy.commands.get(name).map(|table| &table.grants.env).into_iter().chain([&policy.env]).collect()
+            }
+        }
+    }
+
+    /// Whether the user's git login may be lent to it.
+    pub fn borrows_git(&self) -> bool {
+        matches!(self, Self::Commands | Self::Hooks(_))
+    }
+}
