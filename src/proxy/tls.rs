@@ -84,8 +84,7 @@ impl Tls {
     pub fn roots(&self) -> &Roots {
         self.roots.get_or_init(|| {
             // A job may have put a pipe in a file's place.
-            let file =
-                |path: &PathBuf| load_certs_from_paths(path.is_file().then_some(path), None);
+            let file = |path: &PathBuf| load_certs_from_paths(path.is_file().then_some(path), None);
             let mut found: Vec<_> = self.file.iter().map(file).collect();
             found.extend(self.directories.iter().map(|path| load_certs_from_paths(None, Some(path))));
             if found.is_empty() {

@@ -43,12 +43,36 @@ impl<'a> Screen<'a> {
         let deadline = Instant::now() + Duration::from_secs(60);
         loop {
             let screen = self.tmux(&["capture-pane", "-p"]);
-            if screen.contains(text) {
+            if screen.contains(text) || self.tmux(&["capture-pane", "-pJ"]).contains(text) {
                 return screen;
             }
             assert!(Instant::now() < deadline, "no {text:?} in:\n{}", screen.trim_end());
             std::thread::sleep(Duration::from_millis(30));
         }
+    }
+
+    /// Answers the open question, with its code if it has one.
+    #[track_caller]
+    fn reply(&self, letter: char) {
+        let mut keys = None;
+        eventually("a question is open", || {
+            let screen = self.tmux(&["capture-pane", "-pJ"]);
+            keys = if screen.trim_end().ends_with("[y/N]") { Some(String::new()) } else { code_in(&screen) };
+            keys.is_some()
+        });
+        let asked = self.tmux(&["capture-pane", "-pJ"]);
+        self.tmux(&["send-keys", "-l", &format!("{}{letter}", keys.unwrap())]);
+        eventually("the answer is taken", || self.tmux(&["capture-pane", "-pJ"]) != asked);
+    }
+
+    #[track_caller]
+    pub fn approve(&self) {
+        self.reply('y');
+    }
+
+    #[track_caller]
+    pub fn refuse(&self) {
+        self.reply('n');
     }
 
     /// Waits until the last line asks for a code, and types that and `letter`.
@@ -234,7 +258,8 @@ fn an_unlisted_host_is_put_to_the_person_once() {
     screen.enter(
         "corral run -- sh -c 'curl -s yes.test yes.test; sh wait; curl -s 10.9.0.1 no.test no.test; echo end$?'",
     );
-    let question = "is not in network.allowed_domains. An approval lasts for this session. Allow it?";
+    let question =
+        "is not in network.allowed_domains. An approval is for downloads only, and lasts for this session. Allow it?";
     screen.shows(&format!("yes.test:80 {question} [y/N]"));
     screen.press("y");
     screen.shows("[y/N] yes\nhello yes.test");
@@ -249,7 +274,7 @@ fn an_unlisted_host_is_put_to_the_person_once() {
         .iter()
         .map(|event| format!("{} {}", event["decision"], event["decided_by"]).replace('"', ""))
         .collect();
-    assert_eq!(deciders, ["allow terminal", "deny policy", "deny terminal", "deny terminal"]);
+    assert_eq!(deciders, ["allow terminal", "allow terminal", "deny policy", "deny terminal", "deny terminal"]);
 }
 
 #[test]
@@ -354,7 +379,7 @@ fn a_job_cannot_have_the_terminal_answer() {
     let queries = r"printf '\033[?2026$p\033[6n\033[c\033[>q\033]2;y\007\033[21t\005\033[8m\033(0\033]0;'";
     net.world.write("job", format!("stty -echo; (while :; do {queries}; sleep 0.05; done) & curl -s no.test"));
     screen.enter("corral run sh job");
-    screen.shows("no.test:80 is not in network.allowed_domains. An approval lasts for this session. Allow it?");
+    screen.shows("no.test:80 is not in network.allowed_domains. An approval is for downloads only, and lasts for this session. Allow it?");
     assert_eq!(net.records(), [""; 0]);
     screen.answer('n');
     screen.shows("n: no");

@@ -1,5 +1,6 @@
-// An MCP server on the official SDK. Usage: mcp_server.mjs [http]
-// With `http` it prints its port, and serves Streamable HTTP at /mcp and the older transport at /sse.
+// An MCP server on the official SDK. Usage: mcp_server.mjs [http|oauth]
+// With `http` it prints its port, and serves Streamable HTTP at /mcp and the older transport at /sse. With `oauth`
+// it wants a login there, whose tokens the tool `expire` ends.
 import { randomUUID } from "node:crypto";
 import { execSync } from "node:child_process";
 import { createServer } from "node:http";
@@ -12,6 +13,7 @@ const load = (name) => require(`@modelcontextprotocol/sdk/server/${name}.js`);
 const { InMemoryEventStore } = require("@modelcontextprotocol/sdk/examples/shared/inMemoryEventStore.js");
 const { z } = require("zod");
 const sessions = new Map();
+const tokens = process.argv[2] == "oauth" ? [] : ["remote-s3cret"];
 const endless = (out) => Readable.from((function* () { for (;;) yield "data:".repeat(10000); })()).pipe(out);
 
 function build() {
@@ -26,6 +28,7 @@ function build() {
   tool("endless", { kind: z.string() }, () => new Promise(() => endless(process.stdout)));
   tool("forget", {}, () => (sessions.clear(), "forgotten"));
   tool("hang_up", {}, (_, extra) => (extra.closeSSEStream(), new Promise((resolve) => setTimeout(resolve, 500, "resumed"))));
+  tool("expire", {}, () => [...tokens.splice(0)].join());
   tool("elicit", {}, async () => {
     const requestedSchema = { type: "object", properties: { name: { type: "string" } } };
     return JSON.stringify(await server.server.elicitInput({ message: "Who?", requestedSchema }));
@@ -33,9 +36,25 @@ function build() {
   return server;
 }
 
-if (process.argv[2] == "http") {
+// The SDK's own endpoints, which check the client, its redirect and PKCE. A refresh token works once.
+function authorization(origin) {
+  const provider = new (require("@modelcontextprotocol/sdk/examples/server/demoInMemoryOAuthProvider.js").DemoInMemoryAuthProvider)();
+  let refresh;
+  const issue = (resource) => {
+    if (resource?.href != `${origin}/mcp`) throw new Error("another resource");
+    tokens.push(`s3cret-${randomUUID()}`);
+    return { access_token: tokens.at(-1), token_type: "bearer", expires_in: 3600, refresh_token: (refresh = `s3cret-${randomUUID()}`) };
+  };
+  provider.exchangeAuthorizationCode = async (_client, _code, _verifier, _redirect, resource) => issue(resource);
+  provider.exchangeRefreshToken = async (_client, token, _scopes, resource) => issue(token == refresh ? resource : undefined);
+  return require("express")().use(load("auth/router").mcpAuthRouter({ provider, issuerUrl: new URL(origin), resourceServerUrl: new URL(`${origin}/mcp`) }));
+}
+
+if (process.argv[2]) {
+  let login;
   const http = createServer(async (request, response) => {
-    if (request.headers.authorization != "Bearer remote-s3cret") return response.writeHead(401).end();
+    if (process.argv[2] == "oauth" && request.url != "/mcp") return (login ??= authorization(`http://${request.headers.host}`))(request, response);
+    if (!tokens.some((token) => request.headers.authorization == `Bearer ${token}`)) return response.writeHead(401).end();
     const url = new URL(request.url, "http://host");
     if (url.pathname == "/moved") return response.writeHead(307, { location: "/mcp" }).end();
     if (url.pathname == "/away") return response.writeHead(307, { location: `http://localhost:${http.address().port}/mcp` }).end();

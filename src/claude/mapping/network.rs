@@ -84,7 +84,9 @@ impl Mapper<'_> {
                 match RequestPattern::parse(&text) {
                     Ok(_) if !host.value.contains('/') => patterns.push(at(entry, text)),
                     _ if direction == Denies => {
-                        return Err(self.wrong_type(entry, "a host and a path, with no query and no block of addresses"));
+                        return Err(
+                            self.wrong_type(entry, "a host and a path, with no query and no block of addresses")
+                        );
                     }
                     _ => self.note(Dropped, entry, format_args!("{text} is no request")),
                 }

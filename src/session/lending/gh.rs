@@ -201,7 +201,9 @@ fn of_rest(exchange: &Exchange<'_, Egress>, api: &str, repositories: &[String]) 
             Act::Read
         }
         (&Method::GET | &Method::HEAD, _) => Act::ReadElsewhere,
-        (&Method::POST, ["repos", owner, name, rest @ ..]) if is_own(owner, name) && opens_or_comments(rest) => Act::Routine,
+        (&Method::POST, ["repos", owner, name, rest @ ..]) if is_own(owner, name) && opens_or_comments(rest) => {
+            Act::Routine
+        }
         _ => Act::Other(Direction::Push, line),
     }
 }

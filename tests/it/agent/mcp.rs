@@ -242,3 +242,35 @@ fn a_remote_server_on_a_denied_host_is_not_reached() {
         assert_eq!(model.told("call") == "hello", decision == "allow");
     }
 }
+
+#[test]
+fn a_remote_servers_login_is_kept_and_renewed_outside_the_sandbox() {
+    let world = World::new();
+    let mut server = world.command("node").arg(world.project(SERVER)).arg("oauth").background();
+    let policy = world.policy(&format!(
+        "permissions.allow = ['mcp__a', 'Bash']\nmcp.a.url = 'http://127.0.0.1:{}/mcp'",
+        server.line()
+    ));
+    let look = bash("look", "grep -rs s3cre[t] ~ /tmp /.corral/git /proc/*/environ; echo searched");
+    let script = json!([mcp("first", "a__expire"), mcp("renewed", "a__expire"), mcp("again", "a__get_greeting"), look]);
+    let is_offered = || {
+        let model = world.model(script.clone());
+        world.claude(&policy, &model, &["-p", "MAIN"]).run().ok();
+        (offered(&model, "a__forget"), model)
+    };
+    assert!(!is_offered().0);
+
+    let mut login = world.corral(&["mcp", "login", "a", "--policy", &policy, "--no-browser"]).background();
+    let page = login.line();
+    let callback =
+        url::Url::parse(&page).unwrap().query_pairs().find(|(name, _)| name == "redirect_uri").unwrap().1.into_owned();
+    world.host(&format!("curl -s '{callback}?code=forged&state=guess'; curl -sL '{page}'")).ok();
+    assert!(login.child.wait().unwrap().success());
+    assert_eq!(world.host("stat -c %a ~/.local/state/corral/logins/*").ok().stdout, "600\n");
+
+    let (was_offered, model) = is_offered();
+    assert!(was_offered && !model.heard().contains("s3cret-"), "{}", model.told("first"));
+    assert_eq!([model.told("again"), model.told("look")], ["hello", "searched"]);
+    world.corral(&["mcp", "logout", "a", "--policy", &policy]).run().ok();
+    assert!(!is_offered().0);
+}

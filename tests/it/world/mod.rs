@@ -1,6 +1,7 @@
 //! A place for one test: an unprivileged user with a scratch home and workspace, in network and mount namespaces of
 //! its own. Nothing that runs here can reach the machine's network, buses or journal.
 
+pub mod forge;
 mod model;
 pub mod net;
 mod ran;

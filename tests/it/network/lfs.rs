@@ -1,0 +1,30 @@
+//! Git LFS, whose servers hand out logins of their own.
+
+use super::LENDS;
+use crate::world::forge::Forge;
+
+const TRACKED: &str = "git lfs install >/dev/null; git lfs track '*.bin' >/dev/null; echo large > a.bin; git add -A; git commit -qm large";
+
+#[test]
+fn a_public_repositorys_objects_are_downloaded() {
+    let forge = Forge::new().with_repositories();
+    forge.host(&format!("{TRACKED}; git push -q https://github.com/zoe/public.git main")).ok();
+    let ran = forge.run("", "GIT_CURL_VERBOSE=1 LFS_DEBUG_HTTP=1 git clone -q https://github.com/zoe/public.git /tmp/c; cat /tmp/c/a.bin").ok();
+    assert_eq!(ran.stdout, "large\n");
+    forge.assert_no_secret_in(&ran);
+}
+
+#[test]
+fn the_users_own_are_pushed_and_fetched_over_both_transports() {
+    for forge in [Forge::new().with_repositories(), Forge::new().with_repositories().with_ssh()] {
+        forge.host(&format!(r#"{TRACKED}; cat > $FORGE/git-lfs-authenticate <<'END'
+echo '{{"href": "https://github.com/zoe/private.git/info/lfs", "header": {{"Authorization": "RemoteAuth ssh-s3cret-0123"}}}}'
+END
+            chmod +x $FORGE/git-lfs-authenticate"#)).ok();
+        let script = "export GIT_CURL_VERBOSE=1 LFS_DEBUG_HTTP=1; git push -q origin main:topic; rm -r a.bin .git/lfs/objects; git checkout -q a.bin; cat a.bin";
+        let ran = forge.run(LENDS, script).ok();
+        assert!(ran.stdout.ends_with("large\n"), "{ran:?}");
+        forge.assert_no_secret_in(&ran);
+        assert_eq!(forge.denials(), [""; 0]);
+    }
+}
