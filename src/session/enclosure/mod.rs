@@ -131,7 +131,7 @@ impl UnfinishedEnclosure {
         for (name, value) in proxy::proxy_variables() {
             env.set(name, value);
         }
-        TrustFiles::set_variables(&mut env);
+        TrustFiles::set_variables(&mut env, session.places());
         let mut handles = session.sandboxes.finish(&sandbox)?;
         let [trust, root] = exactly(handles.split_off(handles.len().saturating_sub(2)))
             .map_err(Error::system("reach the sandbox's files"))?;

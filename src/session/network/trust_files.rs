@@ -12,7 +12,8 @@ use rustix::fs::{Mode, OFlags};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::task::JoinSet;
 
-use crate::planner::Environment;
+use crate::planner::{Environment, machine_gives_npm_certificates};
+use crate::policy::Places;
 use crate::sandbox::{Plan, Source};
 use crate::session::{Error, Session};
 use crate::sys;
@@ -47,9 +48,12 @@ impl TrustFiles {
         plan.handles.push(DIRECTORY.into());
     }
 
-    pub fn set_variables(env: &mut Environment) {
+    pub fn set_variables(env: &mut Environment, places: &Places) {
         for (name, file) in Self::VARIABLES {
             env.set(name, format!("{DIRECTORY}/{file}"));
+        }
+        if machine_gives_npm_certificates(places) {
+            env.set("npm_config_cafile", format!("{DIRECTORY}/{BUNDLE}"));
         }
         let others = env.get("JAVA_TOOL_OPTIONS").map(|options| format!(" {options}")).unwrap_or_default();
         env.set("JAVA_TOOL_OPTIONS", format!("-Djavax.net.ssl.trustStore={DIRECTORY}/{JAVA_STORE}{others}"));

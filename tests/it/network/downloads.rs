@@ -20,7 +20,7 @@ fn no_shipped_policy_lets_a_file_be_uploaded_by_any_route() {
         "-X DELETE https://github.com/echo",
         "-d @.env https://github.com/echo/git-upload-pack",
         "-d @.env https://registry.npmjs.org/-/npm/v1/security/advisories/bulk",
-        "-H Connection:upgrade -H Upgrade:websocket https://github.com/echo",
+        "-m 2 -H Connection:upgrade -H Upgrade:websocket https://github.com/echo",
         "https://github.com/echo?$(printf %05000d 0)",
     ];
     let calls: Vec<_> = routes.iter().flat_map(|route| uploads.map(|upload| format!("{route} {upload}"))).collect();
@@ -181,7 +181,6 @@ fn an_unlisted_host_is_offered_for_downloads_first() {
 #[test]
 fn a_ceiling_from_before_binds_downloads_and_one_can_allow_nothing_else() {
     let forge = Forge::new();
-    forge.world.add_to_etc(&["corral"]);
     let script = statuses(&["https://github.com/echo", "https://pypi.org/echo", "-d x https://github.com/echo"]);
     let more = "network.allow_requests = ['POST github.com/echo', 'pypi.org']";
     for (ceiling, expected) in [

@@ -30,7 +30,7 @@ fn changes(forge: &Forge) -> Vec<String> {
 fn an_agent_reads_the_repository_and_opens_and_comments() {
     let forge = logged_in();
     let model = forge.world.model(json!([
-        bash("read", "gh auth token; gh pr list; gh api repos/zoe/private/commits"),
+        bash("read", "gh pr list; gh api repos/zoe/private/commits"),
         bash("open", "git push -q origin main:topic && gh pr create --head topic --title 'It works' --body \"$(cat <<'EOF'\nIt's done.\nEOF\n)\""),
         bash("more", "gh pr comment 1 -b one && gh issue comment 1 -b two && gh issue create -t three -b four"),
     ]));
@@ -50,16 +50,16 @@ fn a_script_can_read_and_not_write() {
     let ran = forge.run(LENDS, "sh script; gh --version").fails("Run `gh` as a command of its own");
     assert!(ran.stdout.contains("First") && changes(&forge).is_empty(), "{ran:?}");
     // The placeholder of a command is worth nothing once that has ended.
-    let model = forge.world.model(json!([
-        bash("keep", "gh auth token > kept"),
-        bash(
-            "use",
-            "curl -s -H \"Authorization: token $(cat kept)\" -d {} https://api.github.com/repos/zoe/private/issues"
-        ),
-    ]));
+    forge.world.write("keep", "printenv GH_TOKEN > kept");
+    forge.world.write(
+        "use",
+        r#"curl -s -H "Authorization: token $(cat kept)" -d {} https://api.github.com/repos/zoe/private/issues"#,
+    );
+    let model = forge.world.model(json!([bash("keep", "GH_BROWSER='sh keep' gh browse"), bash("use", "sh use"),]));
     let policy = forge.world.policy(&format!("extends = 'workstation'\n{LENDS}\npermissions.allow = ['Bash']"));
     forge.world.claude(&policy, &model, &["-p", "MAIN"]).envs(forge.env()).run().ok();
-    assert!(model.told("use").contains("corral: POST") && changes(&forge).is_empty(), "{}", model.told("use"));
+    assert!(forge.world.read("kept").unwrap().starts_with("corral"));
+    assert!(model.told("use").contains("only for reading") && changes(&forge).is_empty(), "{}", model.told("use"));
 }
 
 #[test]

@@ -81,7 +81,7 @@ fn a_push_that_could_do_harm_needs_a_person_and_git_prints_why() {
         }
         assert_eq!(references(&forge, "private"), before);
         // Workflows that the default branch has are no change, even once it has moved on.
-        forge.host("git push -q origin main; cd $FORGE/git/zoe/private.git; git branch -f main $(git commit-tree -p main -m ahead main^{tree})").ok();
+        forge.host("git commit -q --amend -m mine; git push -q origin main; cd $FORGE/git/zoe/private.git; git branch -f main $(git commit-tree -p main -m ahead main^{tree})").ok();
         forge.run(LENDS, "git commit -qm work --allow-empty; git push -q origin main:new").ok();
     }
 }
@@ -180,7 +180,6 @@ fn settings_that_depend_on_the_directory_count_and_a_private_network_needs_no_gr
 #[test]
 fn a_ceilings_bounds_on_hosts_and_reads_bind_the_login() {
     for forge in both() {
-        forge.world.add_to_etc(&["corral"]);
         let under = |ceiling: &str, script| {
             forge.host(&format!("umask 022; echo '{ceiling}' > /etc/corral/ceiling.toml")).ok();
             forge.run(LENDS, script)

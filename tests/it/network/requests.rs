@@ -138,7 +138,8 @@ fn an_agent_fetches_through_opened_tls_and_is_told_why_an_upload_failed() {
         .host("mkdir -p $FORGE/www/github.com/page; echo '<p>page-words</p>' > $FORGE/www/github.com/page/index.html")
         .ok();
     let fetch = call("fetch", "WebFetch", json!({"url": "https://github.com/page", "prompt": "Read it"}));
-    let model = forge.world.model(json!([fetch, bash("upload", "curl -sf -X POST https://github.com/echo")]));
+    forge.world.write("upload", "curl -sf -X POST https://github.com/echo");
+    let model = forge.world.model(json!([fetch, bash("upload", "sh upload")]));
     let policy = forge.world.policy("extends = 'workstation'\npermissions.allow = ['Bash']");
     forge.world.claude(&policy, &model, &["-p", "MAIN"]).envs(forge.env()).run().ok();
     assert!(model.heard().contains("page-words"), "{}", model.told("fetch"));

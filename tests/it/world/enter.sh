@@ -27,6 +27,7 @@ root | own)
         ln -s ../../.rustup/bin/cargo ../../.rustup/bin/rustc "$root/home/.cargo/bin"
     fi
     if [ "$STAGE" = root ]; then
+        [ ! -d "$root/home/.cargo" ] || chown "$4" "$root/home/.cargo"
         STAGE=inside exec setpriv --reuid "$4" --regid "$4" --clear-groups \
             unshare --map-current-user --keep-caps --mount --net "$root/project/tests/it/world/enter.sh" "$@"
     fi

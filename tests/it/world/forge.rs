@@ -37,6 +37,7 @@ impl Forge {
             directory.join("hosts"),
             format!("127.0.0.1 localhost\n192.0.2.10 {NAMES} wrong.test\n10.9.0.1 git.example.test\n"),
         );
+        world.add_to_etc(&["corral"]);
         world.admin(&format!(
             "mount -n --bind {} /etc/hosts; echo 0 > /proc/sys/net/ipv4/ip_unprivileged_port_start",
             hosts.display()
