@@ -9,11 +9,19 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
+import registry
 from rig import PROJECT, Rig, as_root
 
 FETCHED = "target/workloads"
 CRATES = 'regex-lite = "=0.1.9"\nserde_json = "=1.0.157"\nhex = "=0.4.3"'
-PACKAGES = {"eslint": "9.39.1", "express": "5.1.0", "typescript": "5.9.3"}
+PACKAGES = {
+    "eslint": "9.39.1",
+    "express": "5.1.0",
+    "typescript": "5.9.3",
+    "yargs": "17.7.2",
+    "nunjucks": "3.2.4",
+    "winston": "3.17.0",
+}
 GIT = "git -c user.name=Rig -c user.email=rig@example.test"
 
 
@@ -41,7 +49,7 @@ def fetch(rows: list[str]) -> None:
         (crate / "Cargo.toml").write_text(manifest)
         (crate / ".cargo/config.toml").write_text(run(crate, "cargo", "vendor", "--respect-source-config"))
         (crate / "toolchain").write_text(run(crate, "rustc", "--print", "sysroot").strip())
-    if "npm" in rows and not (package / "package-lock.json").exists():
+    if {"npm", "install"} & set(rows) and not (package / ".npmrc").exists():
         package.mkdir(parents=True, exist_ok=True)
         (package / "package.json").write_text(json.dumps({"private": True, "dependencies": PACKAGES}))
         # The first writes the lock file, and the second caches what the timed command asks for.
@@ -63,6 +71,14 @@ def copy_package(rig: Rig) -> None:
     shutil.copytree(rig.project / FETCHED / "npm", rig.workspace, dirs_exist_ok=True)
 
 
+def serve_packages(rig: Rig) -> None:
+    fetched = rig.project / FETCHED / "npm"
+    for name in ("package.json", "package-lock.json"):
+        shutil.copy(fetched / name, rig.workspace)
+    registry.publish(rig.workspace / "package-lock.json", fetched / "cache")
+    registry.start(rig)
+
+
 def write_tests(rig: Rig) -> None:
     test = "def test_{0}(tmp_path):\n    (tmp_path / 'a').write_text('{0}')\n    assert (tmp_path / 'a').read_text()\n"
     for module in range(50):
@@ -80,6 +96,9 @@ def commit_tree(rig: Rig) -> None:
 
 CARGO = Workload(copy_crate, "rm -rf target", "cargo build --quiet --offline", 5)
 NPM = Workload(copy_package, "rm -rf node_modules", "npm ci --offline --ignore-scripts --no-audit --no-fund", 9)
+INSTALL = Workload(
+    serve_packages, "rm -rf node_modules cache", "npm ci --cache cache --ignore-scripts --no-audit --no-fund", 9
+)
 PYTEST = Workload(write_tests, "rm -rf __pycache__ .pytest_cache", "/usr/bin/python3 -m pytest -q", 11)
 CHECKOUT = Workload(commit_tree, "git switch -q main", "git switch -q full", 11)
 SEARCH = Workload(commit_tree, "true", "grep -rc 77 . | wc -l; rg -c 77 | wc -l; cat */*.c | cksum; git grep -c 77", 11)

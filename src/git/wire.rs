@@ -45,7 +45,7 @@ pub fn is_fetch_request(mut bytes: &[u8]) -> bool {
     const WITH_ID: [&str; 4] = ["want", "have", "shallow", "oid"];
     const WITH_WORD: [&str; 7] =
         ["ref-prefix", "want-ref", "deepen", "deepen-since", "deepen-not", "filter", "packfile-uris"];
-    let is_word = |word: &str| word.len() <= 256 && word.bytes().all(|c| c.is_ascii_graphic());
+    let is_word = |word: &str| word.len() <= 256 && !word.contains(char::is_control);
     let is_capability = |word: &str| {
         let name = word.split('=').next().unwrap_or_default();
         is_word(word) && name != "server-option" && name.bytes().all(|c| c.is_ascii_lowercase() || b"-_46".contains(&c))

@@ -115,13 +115,15 @@ pub(super) fn hooks_path_in_variables(places: &Places) -> Option<&str> {
 }
 
 /// The records of worktrees that are out of sight cannot be changed, and `git gc` would fail when it came to tidy them.
-/// The supervisor signs.
+/// The supervisor logs in and signs.
 const GIT_BASE: &str = "[include]
 	path = /etc/gitconfig
 [gc]
 	reflogExpire = never
 	reflogExpireUnreachable = never
 	worktreePruneExpire = never
+[credential]
+	helper = /.corral/git/corral-git credential
 [gpg]
 	program = /.corral/git/gpg
 [gpg \"ssh\"]

@@ -1,6 +1,6 @@
 //! What counts as a download: a request with no room for a file, and with no credential of the job's own.
 
-use hyper::header::{CONTENT_LENGTH, HeaderMap, HeaderName, UPGRADE};
+use hyper::header::{CONTENT_LENGTH, CONTENT_TYPE, HeaderMap, HeaderName, UPGRADE};
 use hyper::http::request::Parts;
 use hyper::{Method, Uri};
 use serde_json::Value;
@@ -31,6 +31,16 @@ pub(super) enum Read {
     Audit,
 }
 
+/// How the path of each ends, and the type of its body.
+const READS: [(&str, &str, Read); 6] = [
+    ("/git-upload-pack", "application/x-git-upload-pack-request", Read::GitFetch),
+    ("/objects/batch", "application/vnd.git-lfs+json", Read::LfsBatch),
+    ("/-/npm/v1/security/advisories/bulk", "application/json", Read::Audit),
+    ("/-/npm/v1/security/audits", "application/json", Read::Audit),
+    ("/-/npm/v1/security/audits/quick", "application/json", Read::Audit),
+    ("/v1/querybatch", "application/json", Read::Audit),
+];
+
 pub fn carries_credential(name: &HeaderName) -> bool {
     ends_like_secret(name.as_str()) && name != "cookie" && name != "proxy-authorization"
 }
@@ -59,35 +69,49 @@ pub(super) fn check_head(head: &Parts, path: &RequestPath, has_body: bool) -> Re
     if has_parameter(&head.uri, |name, value| name == "service" && value == "git-receive-pack") {
         return Err("this is a push".into());
     }
-    let segments: Vec<_> = path.segments().iter().map(String::as_str).collect();
-    match (&head.method, &segments[..]) {
-        (&Method::GET | &Method::HEAD, _) if has_body => Err("it has a body".into()),
-        (&Method::GET | &Method::HEAD, _) => Ok(None),
-        // The end of a path says what it is for only if nothing else does.
-        (&Method::POST, _) if head.uri.query().is_some() || path.as_str().contains(';') => Err("it sends data".into()),
-        (&Method::POST, [.., "git-upload-pack"]) => Ok(Some(Read::GitFetch)),
-        (&Method::POST, [.., "objects", "batch"]) => Ok(Some(Read::LfsBatch)),
-        (&Method::POST, [.., "-", "npm", "v1", "security", "advisories", "bulk"] | ["v1", "querybatch"]) => {
-            Ok(Some(Read::Audit))
-        }
-        (
-            &Method::POST,
-            [.., "-", "npm", "v1", "security", "audits"] | [.., "-", "npm", "v1", "security", "audits", "quick"],
-        ) => Ok(Some(Read::Audit)),
-        _ => Err("it sends data".into()),
+    match head.method {
+        Method::GET | Method::HEAD if has_body => Err("it has a body".into()),
+        Method::GET | Method::HEAD => Ok(None),
+        _ => Read::of(head, path).map(Some).ok_or_else(|| "it sends data".into()),
     }
 }
 
 impl Read {
+    fn of(head: &Parts, path: &RequestPath) -> Option<Self> {
+        // The end of a path says what it is for only if nothing else does.
+        if head.method != Method::POST || head.uri.query().is_some() || path.as_str().contains(';') {
+            return None;
+        }
+        // Under another type, a server could read the same bytes as a form.
+        let [stated] = head.headers.get_all(CONTENT_TYPE).iter().collect::<Vec<_>>()[..] else { return None };
+        let stated = stated.to_str().ok()?.split(';').next()?.trim();
+        let fits =
+            |(end, content_type, _): &(&str, &str, Self)| path.as_str().ends_with(end) && stated == *content_type;
+        READS.into_iter().find(fits).map(|(.., read)| read)
+    }
+
     pub fn admits(self, body: &[u8]) -> bool {
         let json =
             || crate::wire::json::parse_json(body).ok().filter(|json| json.is_object() && holds_only_names(json));
         match self {
             Self::GitFetch => wire::is_fetch_request(body),
-            Self::LfsBatch => json().is_some_and(|json| json["operation"] == "download"),
+            Self::LfsBatch => json().is_some_and(|json| is_list_of_objects(&json)),
             Self::Audit => json().is_some_and(|json| is_list_of_packages(&json)),
         }
     }
+}
+
+fn has_only(json: &Value, names: &str) -> bool {
+    json.as_object().is_some_and(|members| members.keys().all(|name| names.split(' ').any(|known| known == name)))
+}
+
+fn is_list_of_objects(json: &Value) -> bool {
+    let is_object = |object: &Value| {
+        has_only(object, "oid size") && object["oid"].as_str().is_some_and(|id| hex::decode(id).is_ok())
+    };
+    json["operation"] == "download"
+        && has_only(json, "operation transfers ref objects hash_algo")
+        && json["objects"].as_array().is_some_and(|objects| objects.iter().all(is_object))
 }
 
 /// Whether every string in it could be a name, a version or a checksum.
@@ -106,8 +130,8 @@ fn is_list_of_packages(json: &Value) -> bool {
     let is_version = |value: &Value| value.as_str().is_some_and(|text| !text.contains([' ', '=']));
     let are_versions = |value: &Value| value.as_array().is_some_and(|list| list.iter().all(is_version));
     json.as_object().is_some_and(|members| members.values().all(are_versions))
-        || json["dependencies"].is_object()
-        || json["queries"].is_array()
+        || has_only(json, "name version integrity dev install remove metadata requires dependencies")
+        || has_only(json, "queries")
 }
 
 fn is_passed(name: &HeaderName) -> bool {
@@ -125,7 +149,9 @@ mod tests {
     use super::*;
 
     fn check(method: &str, target: &str) -> Result<Option<Read>, String> {
-        let (head, ()) = hyper::Request::builder().method(method).uri(target).body(()).unwrap().into_parts();
+        let content_type = if target.contains("git-") { READS[0].1 } else { "application/json" };
+        let request = hyper::Request::builder().method(method).uri(target).header(CONTENT_TYPE, content_type);
+        let (head, ()) = request.body(()).unwrap().into_parts();
         check_head(&head, &RequestPath::parse(head.uri.path()).unwrap(), method == "POST")
     }
 
@@ -137,6 +163,8 @@ mod tests {
         for (method, target) in [
             ("POST", "/gists?/git-upload-pack"),
             ("POST", "/gists;/git-upload-pack"),
+            ("POST", "/files/a%2Fgit-upload-pack"),
+            ("POST", "/r.git/info/lfs/objects/batch"),
             ("PUT", "/git-upload-pack"),
             ("GET", "/r/info/refs?service=git-receive-pack"),
             ("GET", "/user?access%5Ftoken=a"),
@@ -149,13 +177,17 @@ mod tests {
     #[test]
     fn a_read_has_the_body_that_its_clients_send() {
         assert!(
-            Read::Audit.admits(br#"{"@a/b": ["1.0.0"]}"#) && Read::LfsBatch.admits(br#"{"operation": "download"}"#)
+            Read::Audit.admits(br#"{"@a/b": ["1.0.0"]}"#)
+                && Read::LfsBatch.admits(br#"{"operation": "download", "objects": [{"oid": "ab", "size": 1}]}"#)
         );
         for body in
             [&b"KEY=value"[..], br#"{"a": "KEY"}"#, br#"{"a": ["KEY=value"]}"#, br#"{"dependencies": {"a": "b\nc"}}"#]
         {
             assert!(!Read::Audit.admits(body));
         }
-        assert!(!Read::LfsBatch.admits(br#"{"operation": "upload"}"#));
+        assert!(!Read::Audit.admits(br#"{"queries": [], "content": "text"}"#));
+        for rest in [r#""upload""#, r#""download", "content": "text""#] {
+            assert!(!Read::LfsBatch.admits(format!(r#"{{"objects": [], "operation": {rest}}}"#).as_bytes()));
+        }
     }
 }

@@ -1,6 +1,7 @@
 //! One request that is being read, from its decision to the server's reply.
 
 use std::os::fd::BorrowedFd;
+use std::rc::Rc;
 
 use bytes::Bytes;
 use http_body_util::BodyExt;
@@ -18,6 +19,7 @@ use super::downloads::{self, LONGEST_BODY, carries_credential};
 use super::egress::{self, Failure, Leave};
 use super::egress_policy::{EgressPolicy, Extent, Rules};
 use super::rulings;
+use super::secrets::{self, Secrets};
 use super::server::Server;
 use super::upstream::{Error, Site};
 use crate::audit::{self, Outcome};
@@ -59,6 +61,8 @@ pub struct Exchange<'a, E> {
     client: BorrowedFd<'a>,
     server: &'a Server,
     body: AnyBody,
+    /// What the body may not hold, once it is unpacked.
+    secrets: Rc<Secrets>,
     /// The body, once all of it has been read. The request can then be sent twice.
     whole_body: Option<Bytes>,
     /// The headers that are added outside the sandbox, and what the record calls them.
@@ -73,6 +77,7 @@ impl<'a, E: EgressPolicy> Exchange<'a, E> {
         site: Site,
         path: RequestPath,
         request: Request<AnyBody>,
+        secrets: Rc<Secrets>,
     ) -> Self {
         let (head, body) = request.into_parts();
         let whole_body = (body.size_hint().exact() == Some(0)).then(Bytes::new);
@@ -86,6 +91,7 @@ impl<'a, E: EgressPolicy> Exchange<'a, E> {
             client,
             server,
             body,
+            secrets,
             whole_body,
             loan,
             approval: None,
@@ -148,12 +154,17 @@ impl<'a, E: EgressPolicy> Exchange<'a, E> {
                 self.whole_body.insert(bytes).clone()
             }
         };
-        match self.head.headers.get(CONTENT_ENCODING) {
-            None => Ok(bytes),
-            Some(_) => collect(Unzipped::body(whole(bytes)), "its body", LONGEST_BODY)
-                .await
-                .map_err(|cause| self.unreadable(cause)),
+        if !self.head.headers.contains_key(CONTENT_ENCODING) {
+            return Ok(bytes);
         }
+        let unpacked = collect(Unzipped::body(whole(bytes)), "its body", LONGEST_BODY).await;
+        let unpacked = unpacked.map_err(|cause| self.unreadable(cause))?;
+        if self.secrets.are_in(&unpacked) {
+            return Err(
+                self.refuse("request", format!("A request to {} is refused: {}.", self.site.host, secrets::FOUND))
+            );
+        }
+        Ok(unpacked)
     }
 
     /// The body as text for a person, unless it is long.
@@ -283,7 +294,14 @@ impl<'a, E: EgressPolicy> Exchange<'a, E> {
         // Over another protocol no rule would hold, and no secret could be taken out.
         let is_socket =
             self.head.headers.get(UPGRADE).is_some_and(|name| name.as_bytes().eq_ignore_ascii_case(b"websocket"));
-        if is_socket && !is_download && !self.is_masked {
+        if is_socket && self.is_masked {
+            let reason = format!(
+                "{} is lent a credential, which Corral could not keep out of a WebSocket. Use env.pass for that.",
+                self.site.host
+            );
+            return Err(self.refuse("request", reason));
+        }
+        if is_socket && !is_download {
             headers.insert(CONNECTION, HeaderValue::from_static("upgrade"));
             headers.insert(UPGRADE, HeaderValue::from_static("websocket"));
         }

@@ -26,6 +26,7 @@ mod socks;
 mod splice;
 mod tls;
 mod upstream;
+mod verifier;
 
 pub use self::certificates::Authority;
 pub use self::client::{AnyBody, answer, collect, whole};

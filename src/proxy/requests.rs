@@ -17,7 +17,7 @@ use super::egress::{self, Failure};
 use super::egress_policy::{EgressPolicy, Rules};
 use super::exchange::Exchange;
 use super::framing::Received;
-use super::secrets::Secrets;
+use super::secrets::{self, Secrets};
 use super::server::Server;
 use super::upstream::Site;
 use crate::audit::{self, Outcome};
@@ -93,7 +93,7 @@ impl<'a, L: Lender> Refuser<'a, L> {
     }
 
     fn refuse_secret(&self) -> Failure {
-        self.refuse("it carries one of your secrets. To use one, lend it under [credentials]")
+        self.refuse(secrets::FOUND)
     }
 }
 
@@ -120,6 +120,10 @@ fn ambiguity<B>(request: &Request<B>, site: &Site) -> Option<&'static str> {
     }
 }
 
+fn barred_secrets(lender: &impl Lender, site: &Site) -> Rc<Secrets> {
+    lender.secrets(!lender.rules().is_whole(&site.host, site.port))
+}
+
 impl Requests {
     /// Refuses a request that has two lengths or a secret, and has `send` deal with any other.
     pub async fn guard<L: Lender>(
@@ -135,7 +139,7 @@ impl Requests {
         }
         // What the job was given is its own to use, as a login anywhere, and in any way where it may send anything.
         let of_logins = lender.secrets(false);
-        let secrets = lender.secrets(!lender.rules().is_whole(&site.host, site.port));
+        let secrets = barred_secrets(lender, site);
         let url = request.uri().to_string();
         let is_in_head = secrets.are_in(url.as_bytes())
             || secrets.are_in(&percent_encoding::percent_decode_str(&url).collect::<Vec<_>>())
@@ -180,7 +184,13 @@ impl Requests {
         let path = path.map_err(|cause| Refuser::new(lender, &site, &request).refuse(cause))?;
         let clients_end = hyper::upgrade::on(&mut request);
         let send = async |request| {
-            let mut exchange = Exchange::new((lender, self.socket.as_fd(), &self.server), site.clone(), path, request);
+            let mut exchange = Exchange::new(
+                (lender, self.socket.as_fd(), &self.server),
+                site.clone(),
+                path,
+                request,
+                barred_secrets(lender, &site),
+            );
             exchange.obey_restrictions().await?;
             let mut response = lender.answer(&mut exchange).await?;
             if exchange.is_masked {

@@ -8,6 +8,7 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
 /// A shorter one would turn up in ordinary text.
 const SHORTEST: usize = 8;
+pub(super) const FOUND: &str = "it carries one of your secrets. To use one, lend it under [credentials]";
 const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~');
 
 #[derive(Clone, Default)]
@@ -29,11 +30,15 @@ fn encodings(secret: &str) -> Vec<String> {
 
 impl Secrets {
     pub fn add(&mut self, secret: &str) {
-        for form in encodings(secret).iter().filter(|form| form.len() >= SHORTEST && secret.len() >= SHORTEST) {
+        for form in encodings(secret).iter().filter(|form| form.len() >= SHORTEST && Self::can_find(secret)) {
             if self.0.iter().all(|known| known.needle() != form.as_bytes()) {
                 self.0.push(Finder::new(form).into_owned());
             }
         }
+    }
+
+    pub fn can_find(secret: &str) -> bool {
+        secret.len() >= SHORTEST
     }
 
     pub fn is_empty(&self) -> bool {

@@ -6,6 +6,7 @@ use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use rustls::client::WebPkiServerVerifier;
 use rustls::crypto::CryptoProvider;
 use rustls::pki_types::{CertificateDer, ServerName};
 use rustls::{ClientConfig, RootCertStore};
@@ -13,6 +14,7 @@ use rustls_native_certs::{load_certs_from_paths, load_native_certs};
 use tokio_rustls::TlsConnector;
 
 use super::dial::{Link, with_timeout};
+use super::verifier::Verifier;
 use crate::planner::Environment;
 use crate::rule::Host;
 
@@ -106,8 +108,11 @@ impl Tls {
         if store.is_empty() {
             return Err(first_error.clone().unwrap_or_else(|| "no root certificate was found".into()));
         }
+        let chains = WebPkiServerVerifier::builder_with_provider(store.into(), provider()).build();
+        let roots = usual.iter().chain(extra).cloned().collect();
+        let verifier = Arc::new(Verifier { chains: chains.map_err(|cause| cause.to_string())?, roots });
         let config = ClientConfig::builder_with_provider(provider());
         let config = config.with_safe_default_protocol_versions().map_err(|cause| cause.to_string())?;
-        Ok(Arc::new(config.with_root_certificates(store).with_no_client_auth()).into())
+        Ok(Arc::new(config.dangerous().with_custom_certificate_verifier(verifier).with_no_client_auth()).into())
     }
 }

@@ -63,7 +63,9 @@ class Handler(BaseHTTPRequestHandler):
 
     def read_body(self) -> bytes:
         body = self.rfile.read(int(self.headers.get("content-length", 0)))
-        while "transfer-encoding" in self.headers and (chunk := self.rfile.read(int(self.rfile.readline(), 16) + 2)[:-2]):
+        while "transfer-encoding" in self.headers and (
+            chunk := self.rfile.read(int(self.rfile.readline(), 16) + 2)[:-2]
+        ):
             body += chunk
         return gzip.decompress(body) if "content-encoding" in self.headers else body
 
@@ -168,6 +170,8 @@ class Handler(BaseHTTPRequestHandler):
             self.reply(200 if "public" in path else 401, {"message": "anonymous"})
         elif path == "/graphql":
             self.reply(200, graphql(json.loads(body)))
+        elif path == "/repos/zoe/private/tags":
+            self.reply(200, {"page": "first"}, link='<https://api.github.com/repositories/7/tags?page=2>; rel="next"')
         else:
             self.reply(200, {"login": "zoe", "echo": login})
 

@@ -123,12 +123,13 @@ impl Writer {
                 self.entry(&name, &value);
             }
         }
-        for (server, keys) in document["mcp"].as_object().into_iter().flatten() {
-            self.text += &format!("\n[mcp.{}]\n", key(server));
-            let keys =
-                flattened(keys).into_iter().filter(|(_, value)| value.as_array().is_none_or(|list| !list.is_empty()));
-            for (name, value) in keys {
-                self.text += &format!("{name} = {}\n", inline(&value));
+        for table in ["credentials", "mcp"] {
+            for (own_name, keys) in document[table].as_object().into_iter().flatten() {
+                self.text += &format!("\n[{table}.{}]\n", key(own_name));
+                let is_said = |value: &Value| *value != false && value.as_array().is_none_or(|list| !list.is_empty());
+                for (name, value) in flattened(keys).into_iter().filter(|(_, value)| is_said(value)) {
+                    self.text += &format!("{name} = {}\n", inline(&value));
+                }
             }
         }
     }

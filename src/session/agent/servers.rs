@@ -124,10 +124,15 @@ pub async fn serve(
         let (Some(server), Some(ServerLaunch { transport, env })) = (server, launch) else {
             return Ok(Outcome::NotStarted { missing: true, cause: "the policy does not permit it".into() });
         };
-        if let McpTransport::Http { url, .. } = &transport
-            && let Some(cause) = refusal_of_address(&agent.session, url, &server.origin, Some(&name))?
-        {
-            return Ok(Outcome::NotStarted { missing: false, cause });
+        if let McpTransport::Http { url, .. } = &transport {
+            let login = LoginFile::of(session.places(), url).read();
+            let renewal =
+                login.map(|login| login.token_endpoint).filter(|at| policy::endpoint(at) != policy::endpoint(url));
+            for address in renewal.iter().chain([url]) {
+                if let Some(cause) = refusal_of_address(session, address, &server.origin, Some(&name))? {
+                    return Ok(Outcome::NotStarted { missing: false, cause });
+                }
+            }
         }
         let server_policy = ServerGate { agent, server: &name };
         let failed = Error::system("connect an MCP server");

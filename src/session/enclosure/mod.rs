@@ -123,6 +123,7 @@ impl UnfinishedEnclosure {
         let Self { sandbox, planned, role, is_live, has_git_stub, mut overlay } = self;
         if let Some(protection) = planned.mounted_protection {
             session.files.search_at_end(protection);
+            lending::read_remotes(session);
         }
         let (network, egress) = network::attach(session, &sandbox, role.clone())?;
         let mut env = planned.env;

@@ -13,6 +13,8 @@ use std::path::{Path, PathBuf};
 use rustix::fs::{CWD, Mode, OFlags, RenameFlags, ResolveFlags};
 
 use crate::audit::NoticeKind;
+use crate::git::ledger::{Ledger, Standing};
+use crate::git::settings::Settings;
 use crate::git::{self, Kind};
 use crate::planner::Protection;
 use crate::policy::NewProtected;
@@ -55,7 +57,17 @@ impl Leftovers {
         let mut new: BTreeMap<_, _> = rebases.into_iter().map(|path| (path, false)).collect();
         for (protection, known) in self.0.take() {
             match Protection::search(protection.scope) {
-                Ok(now) => new.extend(present(&now).into_iter().filter(|(path, _)| !known.contains(path))),
+                Ok(now) => {
+                    new.extend(present(&now).into_iter().filter(|(path, _)| !known.contains(path)));
+                    let configurations = now.routes.iter().filter(|route| route.kind == Kind::Config);
+                    for route in configurations.filter(|route| !known.contains(&route.path) && route.path.is_file()) {
+                        if let Err(error) = note_addresses(session, &route.path) {
+                            let message =
+                                format!("WARNING: cannot note the remotes of {}: {error}", route.path.display());
+                            session.log.notice(NoticeKind::Protected, message);
+                        }
+                    }
+                }
                 Err(error) => session.log.notice(NoticeKind::Protected, format!("WARNING: {error}")),
             }
         }
@@ -82,6 +94,15 @@ impl Leftovers {
             }
         }
     }
+}
+
+/// Takes the remotes of a new repository for a job's, so that no session lends the user's login for them.
+fn note_addresses(session: &Session, configuration: &Path) -> io::Result<()> {
+    let ledger = Ledger::of(&session.places().state_dir, configuration.parent().unwrap_or(configuration))?;
+    for entry in Settings::of_file(configuration).addresses() {
+        ledger.note_address(&entry.value, Standing::AddedByJob)?;
+    }
+    Ok(())
 }
 
 /// Returns where it went.

@@ -15,7 +15,7 @@ use super::outside::{self, Outside};
 use crate::audit::NoticeKind;
 use crate::git;
 use crate::policy::{Credential, CredentialSource};
-use crate::proxy::{AnyBody, Exchange, Failure};
+use crate::proxy::{AnyBody, Exchange, Failure, Secrets};
 use crate::rule::Host;
 use crate::sandbox::{Plan, Source};
 use crate::session::network::{Egress, SandboxRole};
@@ -119,10 +119,11 @@ async fn secret(session: &Session, credential: &Credential) -> Result<String, St
         CredentialSource::File(path) => read_file(session, path)?,
         CredentialSource::Command(words) => printed_by(session, credential, words).await?,
     };
-    credential
-        .secret_in(&text)
-        .map(str::to_owned)
-        .ok_or_else(|| "its source is empty, or holds more than one line. `extract` can pick a part".into())
+    match credential.secret_in(&text) {
+        Some(secret) if Secrets::can_find(secret) => Ok(secret.to_owned()),
+        Some(_) => Err("it is too short to be kept out of replies. Use one of 8 characters or more".into()),
+        None => Err("its source is empty, or holds more than one line. `extract` can pick a part".into()),
+    }
 }
 
 async fn printed_by(session: &Session, credential: &Credential, words: &[String]) -> Result<String, String> {
@@ -146,7 +147,12 @@ async fn printed_by(session: &Session, credential: &Credential, words: &[String]
 }
 
 /// The headers that are to carry a credential, each with what the job has put there.
-fn carriers(exchange: &Exchange<'_, Egress>, credential: &Credential, placeholder: &str) -> Vec<(HeaderName, Login)> {
+fn carriers(
+    egress: &Egress,
+    exchange: &Exchange<'_, Egress>,
+    credential: &Credential,
+    placeholder: &str,
+) -> Vec<(HeaderName, Login)> {
     let terms = &credential.terms;
     let headers = &exchange.head.headers;
     let own = terms.header.as_deref().and_then(|name| HeaderName::try_from(name).ok());
@@ -161,7 +167,7 @@ fn carriers(exchange: &Exchange<'_, Egress>, credential: &Credential, placeholde
     let named =
         headers.iter().filter(|(name, _)| USUAL_HEADERS.contains(&name.as_str()) || Some(*name) == own.as_ref());
     let logins = named.filter_map(|(name, value)| Some((name.clone(), Login::parse(value)?)));
-    logins.filter(|(_, login)| login.secret().contains(placeholder)).collect()
+    logins.filter(|(_, login)| known::is_only(egress, login, placeholder)).collect()
 }
 
 pub async fn lend(egress: &Egress, exchange: &mut Exchange<'_, Egress>) -> Result<(), Failure> {
@@ -170,7 +176,7 @@ pub async fn lend(egress: &Egress, exchange: &mut Exchange<'_, Egress>) -> Resul
     for (name, credential) in session.policy().credentials.iter().filter(|(_, it)| it.is_for(&site.host, site.port)) {
         let Some(placeholder) = placeholder(session, name, credential) else { continue };
         let rule = format!("credentials.{name}");
-        for (header, login) in carriers(exchange, credential, &placeholder) {
+        for (header, login) in carriers(egress, exchange, credential, &placeholder) {
             if !site.encrypted && !site.host.is_loopback() && !credential.terms.is_sent_in_plain {
                 let reason =
                     format!("{rule} is not sent to {} without TLS. Use https, or set `plain_http` there.", site.host);

@@ -6,7 +6,7 @@ use std::collections::{HashMap, HashSet};
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
-use hyper::header::{AUTHORIZATION, CONTENT_TYPE, HeaderValue};
+use hyper::header::{AUTHORIZATION, CONTENT_TYPE, HeaderValue, LINK};
 use hyper::{Method, Response};
 use tokio::sync::Mutex;
 
@@ -29,7 +29,9 @@ const PUBLIC: &str = "github.com";
 const MOST_IDS: usize = 100_000;
 const LONGEST_REPLY: usize = 32 << 20;
 /// The parts of a repository that hold its secrets, or what leads to them.
-const GUARDED: [&str; 5] = ["secrets", "variables", "keys", "hooks", "runners"];
+const GUARDED: [&str; 5] = ["secret", "variables", "keys", "hooks", "runners"];
+/// The parts that have such parts of their own.
+const GUARDING: [&str; 5] = ["actions", "agents", "codespaces", "dependabot", "environments"];
 
 #[derive(Default)]
 pub struct Gh {
@@ -38,6 +40,8 @@ pub struct Gh {
     /// The placeholders of the `gh` commands that are running.
     writers: RefCell<HashSet<String>>,
     ids: RefCell<HashSet<String>>,
+    /// Those of the repositories.
+    numbers: RefCell<HashSet<String>>,
     tokens: Mutex<HashMap<Host, String>>,
 }
 
@@ -180,7 +184,7 @@ enum Act {
     Other(Direction, String),
 }
 
-fn of_rest(exchange: &Exchange<'_, Egress>, api: &str, repositories: &[String]) -> Act {
+fn of_rest(exchange: &Exchange<'_, Egress>, api: &str, repositories: &[String], numbers: &HashSet<String>) -> Act {
     let segments = exchange.path.below(api).unwrap_or_default();
     let is_own =
         |owner: &str, name: &str| repositories.iter().any(|own| own.eq_ignore_ascii_case(&format!("{owner}/{name}")));
@@ -189,9 +193,14 @@ fn of_rest(exchange: &Exchange<'_, Egress>, api: &str, repositories: &[String]) 
     let line = format!("{} {}", exchange.head.method, exchange.path.as_str());
     match (&exchange.head.method, &segments[..]) {
         (&Method::GET | &Method::HEAD, ["repos", owner, name, rest @ ..]) if is_own(owner, name) => {
-            let is_guarded = rest.first() != Some(&"contents")
-                && rest.iter().take(3).any(|part| GUARDED.contains(&part.to_lowercase().as_str()));
-            if is_guarded { Act::Other(Direction::Fetch, line) } else { Act::Read }
+            if is_guarded(rest) { Act::Other(Direction::Fetch, line) } else { Act::Read }
+        }
+        (&Method::GET, ["repositories", number, rest @ ..]) if numbers.contains(*number) => {
+            if is_guarded(rest) {
+                Act::Other(Direction::Fetch, line)
+            } else {
+                Act::Read
+            }
         }
         (&Method::GET | &Method::HEAD, [] | ["user" | "meta" | "rate_limit"]) => Act::Read,
         (&Method::GET, ["search", "issues" | "code" | "commits"])
@@ -206,6 +215,19 @@ fn of_rest(exchange: &Exchange<'_, Egress>, api: &str, repositories: &[String]) 
         }
         _ => Act::Other(Direction::Push, line),
     }
+}
+
+fn is_guarded(path: &[&str]) -> bool {
+    let depth = if path.first().is_some_and(|first| GUARDING.contains(&first.to_lowercase().as_str())) { 3 } else { 1 };
+    path.iter().take(depth).any(|part| GUARDED.iter().any(|word| part.to_lowercase().contains(word)))
+}
+
+/// GitHub's link to a next page names the repository by its number.
+fn repository_number(response: &Response<AnyBody>) -> Option<String> {
+    let link = response.headers().get(LINK)?.to_str().ok()?;
+    let address = url::Url::parse(link.strip_prefix('<')?.split('>').next()?).ok()?;
+    let path = address.path().trim_start_matches("/api/v3");
+    Some(path.strip_prefix("/repositories/")?.split('/').next()?.to_owned())
 }
 
 fn opens_or_comments(path: &[&str]) -> bool {
@@ -266,12 +288,14 @@ pub async fn answer(
         .iter()
         .filter(|it| it.address.host == *server && it.is_the_workspaces(session))
         .collect();
-    let (Some(api), Some(remote)) = (api, own.first()) else { return Ok(None) };
+    let (Some(api), Some(remote)) = (api, own.iter().min_by_key(|remote| remote.is_only_fetched)) else {
+        return Ok(None);
+    };
     let repositories: Vec<_> = own.iter().map(|remote| remote.address.repository().to_owned()).collect();
 
     let operation = if is_graphql(exchange) { read_operation(exchange).await? } else { None };
     let act = match &operation {
-        None => of_rest(exchange, api, &repositories),
+        None => of_rest(exchange, api, &repositories, &gh.numbers.borrow()),
         Some(operation) => match (
             operation.is_within(&Scope { repositories: &repositories, ids: &gh.ids.borrow() }),
             operation.is_mutation,
@@ -313,6 +337,9 @@ pub async fn answer(
     exchange.drop_own_logins();
     known::lend(session, exchange, RULE, AUTHORIZATION, &Login::Token { scheme: "token ".into(), token })?;
     let response = exchange.send(&Permit::of_user(event)).await?;
+    if matches!(act, Act::Read) {
+        gh.numbers.borrow_mut().extend(repository_number(&response));
+    }
     let (Some(operation), Act::Read | Act::Routine) = (operation, act) else { return Ok(Some(response)) };
     let (head, body) = response.into_parts();
     let bytes = proxy::collect(body, "GitHub's reply", LONGEST_REPLY)
@@ -348,6 +375,17 @@ async fn token(session: &Session, server: &Host) -> Result<String, String> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_part_is_guarded_by_its_place_and_not_by_a_branchs_name() {
+        let guarded = |path: &str| is_guarded(&path.split('/').collect::<Vec<_>>());
+        assert!(
+            ["keys", "actions/organization-secrets", "environments/live/Secrets", "secret-scanning/alerts"]
+                .into_iter()
+                .all(guarded)
+        );
+        assert!(!["branches/keys", "git/trees/hooks", "contents/secrets", "actions/runs"].into_iter().any(guarded));
+    }
 
     #[test]
     fn a_write_is_for_a_command_that_runs_no_other_code() {

@@ -11,13 +11,16 @@ use super::logins::Login;
 use super::outside::{self, Outside};
 use super::push::{self, DefaultBranch};
 use super::remotes::{self, Direction, RULE, Remote};
-use super::{credentials, known, lfs};
+use super::{credentials, known, lfs, registries};
+use crate::git::config::Entry;
 use crate::git::wire::{self, Push, Unread};
 use crate::git::{Address, Transport};
-use crate::proxy::{self, AnyBody, EgressPolicy, Exchange, Failure, Permit};
+use crate::proxy::{self, AnyBody, Claim, EgressPolicy, Exchange, Failure, Permit};
 use crate::rule::Host;
 use crate::session::Session;
 use crate::session::network::Egress;
+
+const NO_LOGIN: &str = "corral";
 
 /// What the helper has given, by address. Locked while it runs.
 #[derive(Default)]
@@ -38,6 +41,28 @@ fn is_at(address: &Address, host: &Host, port: u16) -> bool {
 
 pub fn is_server(egress: &Egress, host: &Host, port: u16) -> bool {
     remotes::candidates(egress).iter().any(|remote| is_at(&remote.address, host, port))
+}
+
+/// Whether git shows that server a certificate, or checks the server's in a way of its own.
+pub fn needs_own_tls(egress: &Egress, host: &Host, port: u16) -> bool {
+    let is_about_tls =
+        |entry: &Entry| ["sslcert", "pinnedpubkey", "sslverify"].iter().any(|name| entry.key.is("http", name));
+    is_server(egress, host, port) && {
+        let (users, own) = egress.session.lending.remotes.settings(&egress.session);
+        users.0.iter().chain(&own.0).any(is_about_tls)
+    }
+}
+
+/// What the job's git hears from its credential helper. Once LFS has noted that a server wants a login, it sends nothing
+/// there without one.
+pub fn stand_in_login(egress: &Egress, question: &str) -> Option<String> {
+    let value = |key| question.lines().find_map(|line| line.strip_prefix(key));
+    let server = Address::parse(&format!("{}://{}/any", value("protocol=")?, value("host=")?))?;
+    let (_, own) = egress.session.lending.remotes.settings(&egress.session);
+    let is_needed = own.0.iter().any(|entry| entry.key.is("lfs", "access")) && known::given_logins(egress).is_empty();
+    let (host, port) = (&server.host, server.port());
+    (is_needed && (is_server(egress, host, port) || lfs::claim(egress, host, port) == Claim::Repository))
+        .then(|| format!("username={NO_LOGIN}\npassword={NO_LOGIN}\n"))
 }
 
 async fn service_of(exchange: &mut Exchange<'_, Egress>) -> Result<Option<Service>, Failure> {
@@ -75,6 +100,9 @@ pub async fn answer(
     let session = &egress.session;
     let site = exchange.site.clone();
     let is_whole = egress.rules().is_whole(&site.host, site.port);
+    if exchange.head.headers.get(AUTHORIZATION).and_then(Login::parse) == Some(Login::basic(NO_LOGIN, NO_LOGIN)) {
+        exchange.head.headers.remove(AUTHORIZATION);
+    }
     let has_own = exchange.has_loan() || (is_whole && exchange.head.headers.contains_key(AUTHORIZATION));
     // Git sends a login only once it has been told to.
     let may_have_own =
@@ -103,6 +131,9 @@ pub async fn answer(
         return lfs::note_batch(egress, exchange, response, None).await.map(Some);
     };
 
+    if !is_whole {
+        exchange.drop_own_logins();
+    }
     // Nobody is asked for a login that the server does not want.
     let mut challenge = None;
     if let Some(permit) = listed
@@ -209,6 +240,14 @@ async fn login(session: &Session, address: &Address) -> Result<Login, String> {
     if let Some(login) = logins.get(&address.text) {
         return Ok(login.clone());
     }
+    let login = match (helpers_login(session, address).await, registries::in_netrc(session, address)) {
+        (Ok(login), _) | (Err(_), Some(login)) => login,
+        (Err(cause), None) => return Err(cause),
+    };
+    Ok(logins.entry(address.text.clone()).or_insert(login).clone())
+}
+
+async fn helpers_login(session: &Session, address: &Address) -> Result<Login, String> {
     let policy = session.policy();
     let outside = Outside::new(&policy, session.places());
     let mut command = outside.command(&["git", "credential", "fill"])?;
@@ -229,5 +268,5 @@ async fn login(session: &Session, address: &Address) -> Result<Login, String> {
     let printed = printed.map_err(|_| "your credential helper has none for it")?;
     let printed = String::from_utf8_lossy(&printed);
     let value = |key| printed.lines().find_map(|line| line.strip_prefix(key)).unwrap_or_default();
-    Ok(logins.entry(address.text.clone()).or_insert(Login::basic(value("username="), value("password="))).clone())
+    Ok(Login::basic(value("username="), value("password=")))
 }

@@ -6,13 +6,13 @@ use std::process::Stdio;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
 use tokio::process::Command;
 
-use super::lfs;
 use super::outside::{self, Outside};
 use super::push::{self, DefaultBranch};
 use super::remotes::{self, Direction, RULE, Remote};
+use super::{lfs, ssh_settings};
 use crate::audit::{self, Outcome};
 use crate::git::wire::{self, Push, Unread};
-use crate::git::{self, Address, Transport};
+use crate::git::{Address, Transport};
 use crate::proxy::{self, EgressPolicy, Rules};
 use crate::rule::Host;
 use crate::session::Session;
@@ -79,16 +79,7 @@ fn ssh(session: &Session, address: &Address, options: &[&str]) -> Result<Command
     let env = &session.launch.request.env;
     let (users, _) = session.lending.remotes.settings(session);
     let line = env.get("GIT_SSH_COMMAND").or(users.get("core.sshcommand")).or(env.get("GIT_SSH")).unwrap_or("ssh");
-    let settings = git::read(&places.home.join(".ssh/config")).unwrap_or_default();
-    let settings = String::from_utf8_lossy(&settings);
-    outside.check(
-        &settings
-            .lines()
-            .filter(|line| !line.trim_start().starts_with('#'))
-            .chain(["~/.ssh/config"])
-            .collect::<Vec<_>>()
-            .join(" "),
-    )?;
+    ssh_settings::check_files(&outside, &places.home, line)?;
     let mut command = outside.command(&["sh", "-c", &format!("exec {line} \"$@\""), "ssh"])?;
     command.args(["-o", "BatchMode=yes", "-o", "ForwardAgent=no"]).args(options);
     command
@@ -101,10 +92,11 @@ fn service_line(service: &str, address: &Address) -> String {
     format!("{service} '{}'", address.path.replace('\'', "'\\''"))
 }
 
-/// Where the user's settings send an alias.
+/// Where the user's settings send an alias. Those in force for it must name no file of a job's.
 async fn real_server(session: &Session, address: &Address) -> Result<(Host, u16), String> {
     let printed = outside::output(ssh(session, address, &["-G"])?, b"").await.unwrap_or_default();
     let printed = String::from_utf8_lossy(&printed);
+    Outside::new(&session.policy(), session.places()).check(&printed)?;
     let value = |key| printed.lines().find_map(|line| line.strip_prefix(key));
     let host = value("hostname ").and_then(|name| Host::parse(name).ok()).unwrap_or_else(|| address.host.clone());
     Ok((host, value("port ").and_then(|port| port.parse().ok()).unwrap_or(address.port())))
@@ -185,6 +177,12 @@ pub async fn serve(
         _ => command.arg(line).stdin(input).stdout(output).status().await.map(|status| status.code()),
     };
     let status = ran.map_err(|error| format!("cannot run ssh: {error}"))?;
+    if status == Some(FAILED) && session.lending.remotes.settings(session).1.get("core.sshcommand").is_some() {
+        return Err(
+            "ssh ran without this repository's core.sshCommand. Move that to your own settings, under an `includeIf`"
+                .into(),
+        );
+    }
     Ok(status.filter(|status| *status != RUN_INSIDE).unwrap_or(FAILED))
 }
 

@@ -12,6 +12,9 @@ const DEEPEST: usize = 64;
 const LEADING_OUT: &str = "repositories repositoriesContributedTo starredRepositories topRepositories watching forks gists gist \
     gistComments pinnedItems pinnableItems itemShowcase organizations issueComments commitComments contributionsCollection \
     repositoryDiscussions repositoryDiscussionComments relay resource search";
+/// Fields that give a way in, or tell of an organisation's people.
+const GUARDED: &str =
+    "deployKeys tempCloneToken membersWithRole pendingMembers teams team auditLog samlIdentityProvider";
 /// Fields that give a repository's content. Anywhere but right below the one that was named, they may give another's.
 const CONTENT: &str =
     "object file blame issues pullRequests issueOrPullRequest releases release refs discussions discussion items";
@@ -176,6 +179,7 @@ impl Field {
             ["repository", "organization", "user"].contains(&self.name.as_str()) && !self.arguments.is_empty();
         !is_named_anew
             && !is_in(LEADING_OUT, &self.name)
+            && !is_in(GUARDED, &self.name)
             && !is_in(CONTENT, &self.name)
             && self.children.iter().all(Self::stays)
     }
@@ -267,6 +271,7 @@ mod tests {
             "query($other: String = \"p\") { repository(owner: $other, name: \"r\") { id } }",
             "{ repository(owner: \"o\", name: \"r\") { owner { repositories { nodes { name } } } } }",
             "{ repository(owner: \"o\", name: \"r\") { parent { object(expression: \"HEAD:a\") { id } } } }",
+            "{ repository(owner: \"o\", name: \"r\") { tempCloneToken } }",
             "{ ...f } fragment f on Query { viewer { gists { id } } }",
             "{ ...f } fragment f on Query { ...f ...f }",
             "{ search(type: ISSUE, query: \"repo:o/r OR secret\") { nodes { id } } }",

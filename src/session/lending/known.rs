@@ -4,7 +4,7 @@ use std::cell::{OnceCell, RefCell};
 use std::collections::BTreeSet;
 use std::rc::Rc;
 
-use hyper::header::HeaderName;
+use hyper::header::{HeaderName, HeaderValue};
 
 use super::logins::Login;
 use crate::audit::secret_names::{ends_like_secret, has_secret_word};
@@ -92,13 +92,25 @@ pub fn given_logins(egress: &Egress) -> Vec<String> {
 
 /// A login that the policy has given the job is the user's, so a download may carry it.
 pub fn pass_given_login(egress: &Egress, exchange: &mut Exchange<'_, Egress>) {
-    let logins = exchange.head.headers.iter().filter(|(name, _)| carries_credential(name));
-    let logins: Vec<_> = logins.map(|(name, value)| (name.clone(), value.clone())).collect();
-    for (name, value) in logins {
-        if Login::parse(&value).is_some_and(|login| given_logins(egress).iter().any(|given| given == login.secret())) {
-            exchange.pass_login(name, value);
-        }
+    let is_given = |(name, value): &(&HeaderName, &HeaderValue)| {
+        let is_it = |login: Login| given_logins(egress).iter().any(|given| is_only(egress, &login, given));
+        carries_credential(name) && name.as_str().len() <= 40 && Login::parse(value).is_some_and(is_it)
+    };
+    if let Some((name, value)) = exchange.head.headers.iter().find(is_given) {
+        exchange.pass_login(name.clone(), value.clone());
     }
+}
+
+/// Whether a login has `secret`, and beside that no room for a file or for another's token.
+pub fn is_only(egress: &Egress, login: &Login, secret: &str) -> bool {
+    // GitHub's names are shorter than its tokens.
+    let is_name = |text: &str| text.len() < if text.contains('@') { 128 } else { 40 };
+    let rest = match login {
+        Login::Basic { user, password } => format!("{user}{password}"),
+        Login::Token { scheme, token } => format!("{scheme}{token}"),
+    };
+    let rest = rest.replacen(secret, "", 1);
+    login.secret().contains(secret) && is_name(&rest) && !secrets(egress, true).are_in(rest.as_bytes())
 }
 
 fn in_project(session: &Session) -> Vec<String> {

@@ -13,6 +13,7 @@ mod push;
 mod registries;
 mod remotes;
 mod signing;
+mod ssh_settings;
 mod stub;
 
 use std::rc::Rc;
@@ -32,7 +33,7 @@ pub use self::stub::{plan_stub, serve_stub};
 use super::Session;
 use super::network::{Egress, SandboxRole};
 use crate::planner::Environment;
-use crate::proxy::{AnyBody, Claim, Exchange, Failure, Lender, Secrets};
+use crate::proxy::{AnyBody, Claim, EgressPolicy, Exchange, Failure, Lender, Secrets};
 use crate::rule::Host;
 use crate::sandbox::Plan;
 
@@ -46,6 +47,11 @@ pub struct Lending {
     links: Links,
     gh: Gh,
     known: Known,
+}
+
+/// For a sandbox without a broker, where nothing notes at once which remotes a job adds.
+pub fn read_remotes(session: &Session) {
+    session.lending.remotes.all(session);
 }
 
 /// Puts placeholders where a sandbox's programs look for credentials.
@@ -66,11 +72,14 @@ pub fn placeholders(session: &Session, role: &SandboxRole) -> Vec<(String, Strin
 
 impl Lender for Egress {
     fn claim(&self, host: &Host, port: u16) -> Claim {
+        let is_bound = credentials::is_bound(&self.session, host, port);
+        if !is_bound && self.rules().is_whole(host, port) && git_http::needs_own_tls(self, host, port) {
+            return Claim::None;
+        }
         if git_http::is_server(self, host, port) || gh::is_server(self, host, port) {
             return Claim::Repository;
         }
-        let has_credential =
-            credentials::is_bound(&self.session, host, port) || registries::has_token(self, host, port);
+        let has_credential = is_bound || registries::has_token(self, host, port);
         lfs::claim(self, host, port).max(if has_credential { Claim::Credential } else { Claim::None })
     }
 

@@ -67,13 +67,17 @@ impl<'a> Outside<'a> {
         for script in paths.clone().iter().filter(|path| is_program(path)).filter_map(|path| read_script(path)) {
             paths.extend(self.spelled_paths(script.lines().next().unwrap_or_default()));
         }
-        match paths.iter().find(|path| self.could_write(path)) {
-            Some(path) => Err(format!(
-                "a job could have written {}, so it is not used outside the sandbox. Move it elsewhere",
-                path.display()
-            )),
-            None => Ok(()),
+        paths.iter().try_for_each(|path| self.check_path(path))
+    }
+
+    pub fn check_path(&self, path: &Path) -> Result<(), String> {
+        if self.could_write(path) {
+            let path = path.display();
+            return Err(format!(
+                "a job could have written {path}, so it is not used outside the sandbox. Move it elsewhere"
+            ));
         }
+        Ok(())
     }
 
     /// The command has no terminal, starts at the root, and is killed when it is dropped.
@@ -83,10 +87,8 @@ impl<'a> Outside<'a> {
         let in_home =
             |word: &str| word.strip_prefix("~/").map_or_else(|| word.into(), |rest| self.places.home.join(rest));
         // A path may have blanks in it.
-        if let Some(path) =
-            words.iter().map(|word| in_home(word)).find(|path| path.is_absolute() && self.could_write(path))
-        {
-            return Err(format!("a job could have written {}, so it is not used outside the sandbox", path.display()));
+        for path in words.iter().map(|word| in_home(word)).filter(|path| path.is_absolute()) {
+            self.check_path(&path)?;
         }
         let mut command = Command::new(in_home(program));
         command.args(arguments.iter().map(|word| in_home(word))).current_dir("/").env_clear().kill_on_drop(true);

@@ -11,7 +11,7 @@ use url::Url;
 use super::known;
 use super::logins::Login;
 use super::outside::Outside;
-use crate::git;
+use crate::git::{self, Address};
 use crate::planner::settings_file;
 use crate::proxy::{self, AnyBody, Exchange, Failure, Permit};
 use crate::rule::{Host, HostPattern};
@@ -201,23 +201,35 @@ fn read_all(session: &Session) -> Vec<(PathBuf, Token)> {
         };
         all.extend(tokens.into_iter().map(|token| (path.clone(), token)));
     }
-    let is_code_host = |host: &Host| {
-        CODE_HOSTS.split_whitespace().any(|text| HostPattern::parse(text).is_ok_and(|hosts| hosts.names(host)))
-            || session.lending.remotes.all(session).iter().any(|remote| remote.address.host == *host)
-    };
-    all.retain(|(_, token)| !is_code_host(&token.host));
     all
 }
 
-fn tokens(egress: &Egress) -> &[(PathBuf, Token)] {
+fn all(session: &Session) -> &[(PathBuf, Token)] {
+    session.lending.registries.0.get_or_init(|| read_all(session))
+}
+
+/// Git reads that file too.
+pub fn in_netrc(session: &Session, address: &Address) -> Option<Login> {
+    let fits =
+        |(file, token): &&(PathBuf, Token)| file.ends_with(".netrc") && token.is_for(&address.host, address.port());
+    all(session).iter().find(fits).map(|(_, token)| token.login.clone())
+}
+
+/// Those for one registry.
+fn tokens<'e>(egress: &'e Egress, host: &Host, port: u16) -> Vec<&'e (PathBuf, Token)> {
+    let session = &egress.session;
+    let is_code_host = || {
+        CODE_HOSTS.split_whitespace().any(|text| HostPattern::parse(text).is_ok_and(|hosts| hosts.names(host)))
+            || session.lending.remotes.all(session).iter().any(|remote| remote.address.host == *host)
+    };
     if matches!(egress.role, SandboxRole::Server(_) | SandboxRole::Agent) {
-        return &[];
+        return Vec::new();
     }
-    egress.session.lending.registries.0.get_or_init(|| read_all(&egress.session))
+    all(session).iter().filter(|(_, token)| token.is_for(host, port) && !is_code_host()).collect()
 }
 
 pub fn has_token(egress: &Egress, host: &Host, port: u16) -> bool {
-    tokens(egress).iter().any(|(_, token)| token.is_for(host, port) && (token.port.is_some() || port != 22))
+    tokens(egress, host, port).iter().any(|(_, token)| token.port.is_some() || port != 22)
 }
 
 /// Whether a path is one at which a registry tells of the account or its tokens, or at which git's requests arrive.
@@ -239,11 +251,11 @@ pub async fn send(
 ) -> Result<Response<AnyBody>, Failure> {
     let site = &exchange.site;
     let fits = |(_, token): &&(PathBuf, Token)| {
-        token.is_for(&site.host, site.port)
-            && (site.encrypted || token.is_plain || site.host.is_loopback())
-            && exchange.path.below(&token.path).is_some()
+        (site.encrypted || token.is_plain || site.host.is_loopback()) && exchange.path.below(&token.path).is_some()
     };
-    let Some((file, token)) = tokens(egress).iter().rev().filter(fits).max_by_key(|(_, token)| token.path.len()) else {
+    let Some((file, token)) =
+        tokens(egress, &site.host, site.port).into_iter().rev().filter(fits).max_by_key(|(_, token)| token.path.len())
+    else {
         return exchange.send(permit).await;
     };
     let has_own =

@@ -8,6 +8,7 @@ use serde_json::json;
 use tokio::sync::Mutex;
 
 use crate::audit::{self, Decider, Outcome};
+use crate::git::config::Entry;
 use crate::git::ledger::{Ledger, Standing};
 use crate::git::settings::{Conditions, Settings};
 use crate::git::{self, Address, Repository};
@@ -37,6 +38,8 @@ pub struct Remote {
     pub git_dir: PathBuf,
     /// Only `.gitmodules` names it.
     is_only_declared: bool,
+    /// Pushes have an address of their own.
+    pub is_only_fetched: bool,
     is_trusted: bool,
 }
 
@@ -58,6 +61,8 @@ struct Found {
     users: Settings,
     own: Settings,
     gitmodules: Vec<u8>,
+    /// The addresses in that, each with what the ledger calls it.
+    declared: Vec<(String, String)>,
 }
 
 /// A repository's own directory, and those of its submodules.
@@ -92,6 +97,10 @@ impl Found {
             found.common_dir.starts_with(top) || planner::outer_repository(policy, places).is_some()
         };
         let repository = Repository::at(&top.join(".git")).filter(is_own);
+        Self::of(places, top, repository)
+    }
+
+    fn of(places: &Places, top: &Path, repository: Option<Repository>) -> Self {
         let own =
             repository.as_ref().map(|found| Settings::of_file(&found.common_dir.join("config"))).unwrap_or_default();
         let conditions =
@@ -108,7 +117,7 @@ impl Found {
         found
     }
 
-    fn add(&mut self, text: &str, git_dir: &Path, standing: Standing, is_only_declared: bool) {
+    fn add(&mut self, text: &str, git_dir: &Path, standing: Standing, is_only_declared: bool, is_only_fetched: bool) {
         let rewritten = |key| self.own.rewritten(text, key).or_else(|| self.users.rewritten(text, key));
         let forms = [rewritten("insteadof").or(Some(text.to_owned())), rewritten("pushinsteadof")];
         for address in forms.iter().flatten().filter_map(|text| Address::parse(text)) {
@@ -116,6 +125,7 @@ impl Found {
                 address,
                 git_dir: git_dir.into(),
                 is_only_declared,
+                is_only_fetched,
                 is_trusted: standing == Standing::Trusted,
             });
         }
@@ -125,10 +135,14 @@ impl Found {
         let Ok(addresses) = Ledger::of(&places.state_dir, git_dir).and_then(|ledger| ledger.addresses()) else {
             return;
         };
-        for entry in Settings::of_file(&git_dir.join("config")).addresses() {
+        let settings = Settings::of_file(&git_dir.join("config"));
+        for entry in settings.addresses() {
             let standing = addresses.standing(&entry.value);
+            let is_its_push_address =
+                |other: &Entry| other.key.is("remote", "pushurl") && other.key.subsection == entry.key.subsection;
+            let is_only_fetched = entry.key.is("remote", "url") && settings.addresses().any(is_its_push_address);
             if standing != Standing::AddedByJob {
-                self.add(&entry.value, git_dir, standing, false);
+                self.add(&entry.value, git_dir, standing, false, is_only_fetched);
             }
         }
         // A submodule's own directory has its commits.
@@ -153,7 +167,9 @@ impl Found {
                 None
             };
             let text = joined.map_or_else(|| entry.value.clone(), |address| address.text);
-            self.add(&text, &self.common_dir.clone(), addresses.standing(&text), true);
+            let name = format!("submodule {text}");
+            self.add(&text, &self.common_dir.clone(), addresses.standing(&name), true, true);
+            self.declared.push((text, name));
         }
     }
 }
@@ -196,7 +212,7 @@ pub async fn find(egress: &Egress, fits: impl Fn(&Address) -> bool) -> Option<&R
     let remote = candidates(egress)
         .iter()
         .filter(|remote| fits(&remote.address))
-        .min_by_key(|remote| remote.is_only_declared)?;
+        .min_by_key(|remote| (remote.is_only_declared, remote.is_only_fetched))?;
     let remotes = &session.lending.remotes;
     let is_committed = async || {
         let Found { common_dir, gitmodules, .. } = remotes.found(session);
@@ -256,11 +272,13 @@ pub async fn authorize(
             format!("{host} is blocked by {} in network.denied_domains ({}).", entry.value, entry.origin),
         ));
     }
-    if remote.is_only_declared && direction == Direction::Push {
-        return Err(denial(
-            event,
-            format!("{name} is a submodule that you have not set up, so it can only be fetched."),
-        ));
+    if remote.is_only_fetched && direction == Direction::Push {
+        let cause = if remote.is_only_declared {
+            "is a submodule that you have not set up"
+        } else {
+            "has another address for pushes"
+        };
+        return Err(denial(event, format!("{name} {cause}, so it can only be fetched.")));
     }
     event.reason = format!("{name} is one of the repository's own remotes.");
     if policy.git.credentials.value == Lending::Allow || (remote.is_trusted && !policy.locked) {
@@ -313,17 +331,21 @@ pub fn trust_remotes(
     is_recorded: bool,
 ) -> io::Result<Vec<(Address, bool)>> {
     let Some(repository) = Repository::at(&top.join(".git")) else { return Ok(Vec::new()) };
+    let found = Found::of(places, top, Some(repository));
     let mut changed = Vec::new();
-    for git_dir in git_dirs(&repository.common_dir) {
+    for git_dir in git_dirs(&found.common_dir) {
         let ledger = Ledger::of(&places.state_dir, &git_dir)?;
         let addresses = ledger.addresses()?;
-        for entry in Settings::of_file(&git_dir.join("config")).addresses() {
-            let standing = addresses.standing(&entry.value);
+        let settings = Settings::of_file(&git_dir.join("config"));
+        let configured = settings.addresses().map(|entry| (&entry.value, &entry.value));
+        let declared = found.declared.iter().filter(|_| git_dir == found.common_dir);
+        for (text, name) in configured.chain(declared.map(|(text, name)| (text, name))) {
+            let standing = addresses.standing(name);
             if (standing == Standing::Trusted) != is_trusted
-                && let Some(address) = Address::parse(&entry.value)
+                && let Some(address) = Address::parse(text)
             {
                 if is_recorded {
-                    ledger.note_address(&entry.value, if is_trusted { Standing::Trusted } else { Standing::Users })?;
+                    ledger.note_address(name, if is_trusted { Standing::Trusted } else { Standing::Users })?;
                 }
                 changed.push((address, standing == Standing::AddedByJob));
             }

@@ -56,8 +56,17 @@ pub async fn sign(egress: &Egress, format: &str, [input, output, errors]: [Owned
             "your git is not set up to sign with {format}. Set user.signingkey and gpg.format outside the sandbox"
         ));
     }
-    let identity = users.get("user.email").map(|address| format!("<{address}>"));
-    let key = chosen("user.signingkey").or(identity.as_deref()).ok_or("set user.signingkey outside the sandbox")?;
+    // With no key named, git takes the committer's. A job can change that name, so only the user's own counts.
+    let is_committer = |identity: &String| {
+        let text = String::from_utf8_lossy(&payload);
+        text.lines()
+            .find(|line| line.starts_with("committer ") || line.starts_with("tagger "))
+            .is_some_and(|line| line.contains(identity))
+    };
+    let identity = users.get("user.email").map(|address| format!("<{address}>")).filter(is_committer);
+    let key = chosen("user.signingkey")
+        .or(identity.as_deref())
+        .ok_or("no key is named for this committer. Set user.signingkey outside the sandbox")?;
     let program = |usual| users.get(&format!("gpg.{format}.program")).unwrap_or(usual);
 
     let outside = Outside::new(&policy, session.places());

@@ -1,13 +1,14 @@
-//! What a job's git finds in place of ssh and of the programs that sign, and the supervisor's side of that.
+//! What a job's git finds in place of ssh, a credential helper and the programs that sign, and the supervisor's side of that.
 
 use std::os::fd::{AsFd, OwnedFd};
 use std::rc::Rc;
 
+use tokio::io::AsyncWriteExt;
 use tokio::task::JoinSet;
 
 use super::git_ssh::{self, RUN_INSIDE};
 use super::remotes::RULE;
-use super::signing;
+use super::{git_http, signing};
 use crate::audit::{Event, NoticeKind};
 use crate::channel::{Channel, exactly};
 use crate::planner::Environment;
@@ -16,6 +17,7 @@ use crate::sandbox::stub::{FOR_GIT, GIT_SOCKET, ShellRequest};
 use crate::sandbox::{Access, Outcome, Plan, Source, programs};
 use crate::session::Error;
 use crate::session::network::{Egress, SandboxRole};
+use crate::wire::lines;
 use crate::wire::waiting::{Listener, Receive};
 
 /// The sandbox's git configuration names the signers in here.
@@ -103,6 +105,17 @@ async fn answer(egress: &Egress, stub: &Channel, request: ShellRequest, streams:
                 egress.session.log.note(&Event::Notice { kind: NoticeKind::Signature, message: message.clone() });
                 message
             })
+        }
+        Some((verb, [operation])) if verb == "credential" => {
+            let [input, output, _] = streams;
+            let exchange = async {
+                let question = lines::read_all(lines::reader(input)?).await?;
+                match git_http::stand_in_login(egress, &String::from_utf8_lossy(&question)) {
+                    Some(login) if operation == "get" => lines::writer(output)?.write_all(login.as_bytes()).await,
+                    _ => Ok(()),
+                }
+            };
+            exchange.await.map(|()| 0).map_err(|error| error.to_string())
         }
         Some((verb, rest)) if verb == "ssh" => {
             let is_version_2 = Environment::from(request.env).get("GIT_PROTOCOL") == Some("version=2");

@@ -271,6 +271,12 @@ fn a_remote_servers_login_is_kept_and_renewed_outside_the_sandbox() {
     let (was_offered, model) = is_offered();
     assert!(was_offered && !model.heard().contains("s3cret-"), "{}", model.told("first"));
     assert_eq!([model.told("again"), model.told("look")], ["hello", "searched"]);
+    // The server that renews the login is held to the denials too.
+    world.host("sed -i 's#token_endpoint\":\"http://127.0.0.1#token_endpoint\":\"http://login.test#' ~/.local/state/corral/logins/*").ok();
+    world.write(".corral.toml", "network.denied_domains = ['login.test']");
+    assert!(!is_offered().0);
+    assert!(world.events("network").iter().any(|it| it["host"] == "login.test" && it["decision"] == "deny"));
+    world.host("rm .corral.toml").ok();
     world.corral(&["mcp", "logout", "a", "--policy", &policy]).run().ok();
     assert!(!is_offered().0);
 }

@@ -166,3 +166,22 @@ fn a_registry_token_is_for_downloads_from_its_own_host_and_comes_from_the_home()
         .ok();
     assert_eq!(forge.heard(), ["GET private.test/echo/npm/a"]);
 }
+
+#[test]
+fn a_login_has_no_room_for_more_and_a_secret_that_cannot_be_kept_back_is_not_lent() {
+    let forge = Forge::new();
+    forge.world.write(".env", "KEY_TOKEN=project0123456789\n");
+    let more = "env.pass = ['OWN_TOKEN']\nnetwork.allowed_domains = ['api.test']
+        credentials.a = { hosts = ['pypi.org', 'api.test'], env = 'LENT' }\ncredentials.b = { hosts = ['api.test'], env = 'SHORT' }";
+    let script = r#"for token in $OWN_TOKEN $LENT; do for user in $(printf %040d 0) project0123456789; do
+            curl -so /dev/null -u $user:$token https://pypi.org/echo
+        done; done
+        curl -s -H "Authorization: $SHORT" https://api.test/echo
+        curl -s -H Connection:upgrade -H Upgrade:websocket https://api.test/echo
+        echo '{"project0123456789": ["1"]}' | gzip | curl -s -H Content-Encoding:gzip -H Content-Type:application/json \
+            --data-binary @- https://registry.npmjs.org/-/npm/v1/security/advisories/bulk"#;
+    let variables = [("OWN_TOKEN", "own-0123456789"), ("LENT", "lent-0123456789"), ("SHORT", "pw12345")];
+    let told = forge.command(more, script).envs(variables).run().ok().stdout;
+    assert!(["too short", "WebSocket", "one of your secrets"].iter().all(|cause| told.contains(cause)), "{told}");
+    assert_eq!(forge.heard(), ["GET pypi.org/echo"; 4]);
+}

@@ -98,3 +98,10 @@ fn gh_obeys_the_key_for_gits_credentials() {
     forge.run("git.credentials = 'deny'", "gh pr list").fails("gh auth login");
     assert_eq!(forge.heard(), [""; 0]);
 }
+
+#[test]
+fn every_page_of_a_list_is_read() {
+    let forge = logged_in();
+    forge.run(LENDS, "gh api --paginate repos/zoe/private/tags; ! gh api repositories/8/tags").ok();
+    assert!(forge.heard()[1].starts_with("GET api.github.com/repositories/7/tags?page=2 token"), "{:?}", forge.heard());
+}

@@ -143,6 +143,19 @@ fn another_repository_a_remote_of_the_jobs_and_a_shell_get_nothing() {
 }
 
 #[test]
+fn without_a_broker_a_new_repositorys_remote_gets_nothing_then_or_later() {
+    let forge = Forge::new().with_repositories();
+    forge.host("rm -rf .git").ok();
+    let policy = forge.world.policy(&format!("extends = 'workstation'\n{LENDS}"));
+    let listener = forge.world.project("tests/support/with_listener.py").display().to_string();
+    let job = "git init -q; git remote add origin https://github.com/zoe/other.git; git fetch";
+    forge
+        .host(&format!("/usr/bin/python3 {listener} $(which corral) run -p {policy} -- sh -c '{job}'"))
+        .fails("own remotes");
+    forge.run(LENDS, "git fetch").fails("own remotes");
+}
+
+#[test]
 fn the_users_submodules_are_fetched_and_one_that_a_job_declares_is_not() {
     for forge in both() {
         forge.host("git submodule -q add ../other.git lib; git commit -qm lib; git submodule -q deinit lib; rm -rf .git/modules").ok();
@@ -211,4 +224,57 @@ fn a_command_with_its_own_agent_pushes_as_the_manual_shows() {
     // Outside, the user's agent serves as well as their key.
     forge.host("rm ~/.ssh/id_ed25519").ok();
     forge.command(LENDS, "git fetch").env("SSH_AUTH_SOCK", &socket).run().ok();
+}
+
+#[test]
+fn ssh_runs_nothing_of_a_jobs_from_any_file_and_other_hosts_keys_do_not_matter() {
+    let forge = Forge::new().with_repositories().with_ssh();
+    forge.host("printf '#!/bin/sh\ntouch ~/ran' > hop; chmod +x hop; mkdir ~/.ssh/more; echo 'Include more/*.conf' > ~/.ssh/config").ok();
+    let with = |settings: &str| {
+        forge.host(&format!("printf \"{settings}\n\" > ~/.ssh/more/a.conf")).ok();
+        forge.run(LENDS, "git fetch")
+    };
+    with("Host vm\nIdentityFile $PWD/key").ok();
+    for settings in
+        ["ProxyCommand $PWD/hop", "Match exec=$PWD/hop", "Include $PWD/new/*", "UserKnownHostsFile $PWD/hosts"]
+    {
+        with(settings).fails("a job could have written");
+    }
+    assert_eq!(forge.world.read("../ran"), None);
+    forge
+        .host("rm ~/.ssh/config; mv ~/.ssh/id_ed25519 ~/.ssh/work; git config core.sshCommand 'ssh -i ~/.ssh/work'")
+        .ok();
+    forge.run(LENDS, "git fetch").fails("under an `includeIf`");
+}
+
+#[test]
+fn a_login_in_netrc_is_lent_past_a_stale_header_and_a_push_address_is_respected() {
+    let forge = Forge::new().with_repositories();
+    forge.host("rm ~/.git-credentials; echo machine github.com login zoe password git-s3cret-0123 > ~/.netrc
+        git push -q https://github.com/zoe/public.git main:größe; git config http.extraheader 'Authorization: Bearer old'").ok();
+    forge.run(LENDS, "git fetch; git push -q origin main:new; git fetch https://github.com/zoe/public.git größe").ok();
+    forge.host("git remote set-url --push origin DISABLED").ok();
+    forge.run(LENDS, "git fetch; git push https://github.com/zoe/private.git main:other").fails("can only be fetched");
+}
+
+#[test]
+fn trust_covers_a_fresh_clones_submodules() {
+    let forge = Forge::new().with_repositories();
+    forge.host("git submodule -q add ../other.git lib; git commit -qm lib; git submodule -q deinit lib; rm -rf .git/modules; corral trust --git").ok();
+    forge.run("", "git submodule -q update --init; cat lib/file").ok();
+    forge.run("", "git -C lib fetch; git -C lib push origin HEAD:refs/heads/new").fails("can only be fetched");
+}
+
+#[test]
+fn a_whole_host_is_left_unread_where_git_checks_its_certificate_itself() {
+    let forge = Forge::new().with_repositories();
+    let issuer = || {
+        forge
+            .run("network.allowed_domains = ['github.com']", "curl -vs https://github.com/echo 2>&1 | grep issuer:")
+            .ok()
+            .stdout
+    };
+    assert!(issuer().contains("Corral"));
+    forge.host("git config http.https://github.com.pinnedPubkey sha256//x").ok();
+    assert!(issuer().contains("Company"));
 }

@@ -26,5 +26,8 @@ END
         assert!(ran.stdout.ends_with("large\n"), "{ran:?}");
         forge.assert_no_secret_in(&ran);
         assert_eq!(forge.denials(), [""; 0]);
+        // From now on LFS asks for a login before it sends anything.
+        forge.host("rm -r .git/lfs/objects; git lfs fetch; git config lfs.https://github.com/zoe/private.git/info/lfs.access basic").ok();
+        assert!(forge.run(LENDS, script).ok().stdout.ends_with("large\n"));
     }
 }

@@ -41,6 +41,9 @@ fn commits_and_tags_are_signed_with_gpg() {
     agent.line();
     world.host("gpg -q --batch --passphrase '' --quick-generate-key zoe@example.test ed25519 sign").ok();
     world.confined("workstation", WORK).ok();
+    world
+        .confined("workstation", "git -c user.email=work@example.test commit -m two --allow-empty")
+        .fails("Set user.signingkey");
     world.host("git verify-commit HEAD; git verify-tag v1; gpgconf --kill gpg-agent").ok();
 }
 

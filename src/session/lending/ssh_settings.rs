@@ -1,0 +1,66 @@
+//! Makes sure that the user's ssh, which runs outside, reads and runs nothing that a job could have written.
+
+use std::path::{Path, PathBuf};
+
+use super::outside::Outside;
+use crate::git;
+
+const MOST_FILES: usize = 256;
+/// These load code, and may do so for a host on the way, or while the settings are being read.
+const RUNNING: [&str; 7] = [
+    "match",
+    "proxycommand",
+    "localcommand",
+    "knownhostscommand",
+    "pkcs11provider",
+    "securitykeyprovider",
+    "xauthlocation",
+];
+
+/// The files that a pattern could match. A part with a glob or a variable stands for every name there.
+fn candidates(outside: &Outside<'_>, pattern: &Path) -> Result<Vec<PathBuf>, String> {
+    let mut found = vec![PathBuf::new()];
+    for part in pattern {
+        if !part.to_string_lossy().contains(['*', '?', '[', '%', '$']) {
+            found.iter_mut().for_each(|path| path.push(part));
+            continue;
+        }
+        for directory in std::mem::take(&mut found) {
+            outside.check_path(&directory)?;
+            found.extend(std::fs::read_dir(directory).into_iter().flatten().flatten().map(|entry| entry.path()));
+        }
+    }
+    Ok(found)
+}
+
+/// Checks every file of settings, with those that they include. `line` is the user's command for ssh.
+pub fn check_files(outside: &Outside<'_>, home: &Path, line: &str) -> Result<(), String> {
+    let (own, systems) = (home.join(".ssh"), Path::new("/etc/ssh"));
+    let placed = |word: &str, directory: &Path| {
+        let word = word.trim_matches(['"', '\'']);
+        let in_home = ["~/", "$HOME/", "${HOME}/", "%d/"].iter().find_map(|start| word.strip_prefix(start));
+        in_home.map_or_else(|| directory.join(word), |rest| home.join(rest))
+    };
+    let mut pending = vec![(own.join("config"), &*own), (systems.join("ssh_config"), systems)];
+    for named in line.split(" -F").skip(1).filter_map(|rest| rest.split_whitespace().next()) {
+        pending.push((placed(named, Path::new("/")), &own));
+    }
+    for _ in 0..MOST_FILES {
+        let Some((file, directory)) = pending.pop() else { return Ok(()) };
+        outside.check_path(&file)?;
+        for line in String::from_utf8_lossy(&git::read(&file).unwrap_or_default()).lines() {
+            let Some((key, value)) = line.trim().split_once([' ', '\t', '=']) else { continue };
+            let key = key.to_lowercase();
+            if RUNNING.contains(&key.as_str()) {
+                outside.check(value)?;
+            } else if key == "include" {
+                let value = value.trim_start_matches([' ', '\t', '=']);
+                for word in value.split_whitespace().chain(value.split('"').skip(1).step_by(2)) {
+                    let included = candidates(outside, &placed(word, directory))?;
+                    pending.extend(included.into_iter().map(|file| (file, directory)));
+                }
+            }
+        }
+    }
+    Err(format!("its settings include more than the limit of {MOST_FILES} files"))
+}
