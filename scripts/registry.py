@@ -38,11 +38,13 @@ def start(rig: Rig) -> None:
     leaf = f"-CA ca.pem -CAkey ca.key -addext basicConstraints=CA:false -addext subjectAltName=DNS:{HOST}"
     make = f"cd; {new} -keyout ca.key -out ca.pem -subj /CN=Rig; {new} -keyout key.pem -out cert.pem -subj /CN=a {leaf}"
     rig.run(["sh", "-ec", make])
-    rig.write(".npmrc", f"cafile={rig.home}/ca.pem\nregistry=https://{HOST}/\nupdate-notifier=false\n")
-    rig.env["CURL_CA_BUNDLE"] = str(rig.home / "ca.pem")
+    rig.write(".npmrc", f"registry=https://{HOST}/\nupdate-notifier=false\n")
+    rig.env["CURL_CA_BUNDLE"] = rig.env["NODE_EXTRA_CA_CERTS"] = str(rig.home / "ca.pem")
     with as_root():
         rig.admin("ip", "address", "add", ADDRESS, "dev", "lo")
         Path("/etc/hosts").write_text(f"127.0.0.1 localhost\n{ADDRESS} {HOST}\n")
+        for settings in filter(Path.exists, map(Path, ["/etc/npmrc", "/usr/etc/npmrc", "/usr/local/etc/npmrc"])):
+            rig.admin("mount", "-n", "--bind", rig.write("empty", ""), settings)
         server = Server((ADDRESS, 443), Handler)
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     context.load_cert_chain(rig.home / "cert.pem", rig.home / "key.pem")

@@ -53,7 +53,7 @@ impl TrustFiles {
             env.set(name, format!("{DIRECTORY}/{file}"));
         }
         if machine_gives_npm_certificates(places) {
-            env.set("npm_config_cafile", format!("{DIRECTORY}/{BUNDLE}"));
+            env.set("npm_config_cafile", format!("{DIRECTORY}/{ADDITIONS}"));
         }
         let others = env.get("JAVA_TOOL_OPTIONS").map(|options| format!(" {options}")).unwrap_or_default();
         env.set("JAVA_TOOL_OPTIONS", format!("-Djavax.net.ssl.trustStore={DIRECTORY}/{JAVA_STORE}{others}"));
