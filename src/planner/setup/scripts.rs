@@ -66,7 +66,7 @@ pub struct Paths {
 
 pub fn spelled_paths(text: &str, places: &Places) -> Paths {
     let mut paths = Paths::default();
-    for line in code_lines(text) {
+    for line in code_lines(text).filter(|line| line.contains('/')) {
         // In shell text a path may be quoted in parts, as in "$HOME"/x.
         let line = line.replace("HOME\"/", "HOME/").replace("}\"/", "}/").replace(">>", " -a ").replace('>', " ");
         let mut is_appended = false;

@@ -73,8 +73,9 @@ pub fn find(finder: &mut Finder<'_>, policy: &Policy, places: &Places) {
 }
 
 fn entries(directory: &Path, places: &Places) -> Vec<(PathBuf, FileType)> {
-    if is_systems(directory) {
-        return system_links::leading_out(directory, places)
+    let is_local = directory.starts_with("/usr/local");
+    if is_local || is_systems(directory) {
+        return system_links::leading_out(directory, is_local, places)
             .into_iter()
             .map(|link| (link, FileType::Symlink))
             .collect();

@@ -1,7 +1,7 @@
-//! Finds the links that lead out of the distribution's files, such as a `/usr/bin/java` that is in `/opt`.
+//! Finds the programs that lead out of the distribution's files, such as a `/usr/bin/java` that is in `/opt`.
 //!
 //! `/usr/bin` has hundreds of links, and reading them would take a tenth of a launch. So the result is kept until the
-//! directory or the alternatives change. A link cannot be changed without changing its directory.
+//! directory, the alternatives or a file that was read changes. A link cannot be changed without changing its directory.
 
 use std::fs::{self, DirBuilder};
 use std::io;
@@ -15,7 +15,8 @@ use serde::{Deserialize, Serialize};
 
 use super::super::walk::{Gaps, walk};
 use super::finder::is_systems;
-use crate::paths::normalize;
+use super::scripts;
+use crate::paths::{normalize, resolve_with_links};
 use crate::policy::{FileStamp, Places};
 
 /// How many entries of one directory on `PATH` are looked at.
@@ -28,31 +29,52 @@ const CLOCK_STEP: Duration = Duration::from_secs(2);
 
 #[derive(Serialize, Deserialize)]
 struct Scan {
-    stamps: [Option<FileStamp>; 2],
-    links: Vec<PathBuf>,
+    /// Of the directory, the alternatives, and each file that was read.
+    stamps: Vec<(PathBuf, Option<FileStamp>)>,
+    leading_out: Vec<PathBuf>,
 }
 
-pub fn leading_out(directory: &Path, places: &Places) -> Vec<PathBuf> {
+/// With `reads_scripts`, a script leads out too if it may name a program elsewhere.
+pub fn leading_out(directory: &Path, reads_scripts: bool, places: &Places) -> Vec<PathBuf> {
     let file = places.state_entry(DIRECTORY, directory.as_os_str().as_bytes());
-    let stamps = [FileStamp::of(directory), FileStamp::of(ALTERNATIVES.as_ref())];
     if let Ok(bytes) = fs::read(&file)
         && let Ok(scan) = serde_json::from_slice::<Scan>(&bytes)
-        && scan.stamps == stamps
+        && scan.stamps.iter().all(|(path, stamp)| FileStamp::of(path) == *stamp)
     {
-        return scan.links;
+        return scan.leading_out;
     }
-    let mut scan = Scan { stamps, links: Vec::new() };
+    let stamped = |path: &Path| (path.to_owned(), FileStamp::of(path));
+    let mut scan = Scan { stamps: vec![stamped(directory), stamped(ALTERNATIVES.as_ref())], leading_out: Vec::new() };
     walk(directory, 1, MOST_ENTRIES, &mut Gaps::default(), |entry| {
-        if entry.kind == FileType::Symlink && !stays_in_system(&entry.path()) {
-            scan.links.push(entry.path());
-        }
+        let path = entry.path();
+        let leads_out = if reads_scripts {
+            scan.stamps.push(stamped(&path));
+            !needs_only_usr(&path, places)
+        } else {
+            entry.kind == FileType::Symlink && !stays_in_system(&path)
+        };
+        scan.leading_out.extend(leads_out.then_some(path));
         false
     });
-    if stamps.iter().flatten().all(|stamp| stamp.is_older_than(CLOCK_STEP)) {
+    if scan.stamps.iter().flat_map(|(_, stamp)| stamp).all(|stamp| stamp.is_older_than(CLOCK_STEP)) {
         // Without it the next launch scans again.
         let _ = save(&scan, &file, places);
     }
-    scan.links
+    scan.leading_out
+}
+
+/// Whatever the caller's variables are.
+fn needs_only_usr(program: &Path, places: &Places) -> bool {
+    let stays = |path: &Path| {
+        let (real, links) = resolve_with_links(path);
+        let is_shown =
+            |path: &PathBuf| is_systems(path) || ["/usr", "/dev", ALTERNATIVES].iter().any(|top| path.starts_with(top));
+        links.iter().chain([&real]).all(is_shown)
+    };
+    let text = scripts::read_start(program).unwrap_or_default();
+    stays(program)
+        && !text.lines().any(|line| line.contains('/') && line.contains(['$', '~']))
+        && scripts::spelled_paths(&text, places).read.iter().all(|path| stays(path))
 }
 
 /// A reader takes half a file for none.
@@ -77,21 +99,39 @@ mod tests {
     use crate::policy::scratch::Scratch;
 
     #[test]
+    fn a_script_that_is_edited_in_place_is_read_again() {
+        let scratch = Scratch::new();
+        let (places, script) = (&scratch.places, scratch.places.cwd.join("script"));
+        fs::write(&script, "#!/bin/sh").unwrap();
+        std::thread::sleep(CLOCK_STEP + Duration::from_millis(1100));
+        leading_out(&places.cwd, true, places);
+        let kept = || fs::read(places.state_entry(DIRECTORY, places.cwd.as_os_str().as_bytes())).unwrap();
+        let mut scan: Scan = serde_json::from_slice(&kept()).unwrap();
+        // It is outside /usr here, so say that it was found to need nothing.
+        scan.leading_out.clear();
+        save(&scan, &places.state_entry(DIRECTORY, places.cwd.as_os_str().as_bytes()), places).unwrap();
+        assert!(leading_out(&places.cwd, true, places).is_empty());
+        fs::write(&script, "#!/opt/python").unwrap();
+        assert_eq!(leading_out(&places.cwd, true, places), [script]);
+        assert!(needs_only_usr("/usr/bin/true".as_ref(), places));
+    }
+
+    #[test]
     fn a_scan_is_kept_until_the_directory_changes() {
         let scratch = Scratch::new();
         let places = &scratch.places;
         symlink("/usr/bin/true", places.cwd.join("inside")).unwrap();
         symlink("/opt/tool", places.cwd.join("outside")).unwrap();
-        assert_eq!(leading_out(&places.cwd, places), [places.cwd.join("outside")]);
+        assert_eq!(leading_out(&places.cwd, false, places), [places.cwd.join("outside")]);
         assert!(!places.state_dir.join("links").exists());
 
         std::thread::sleep(CLOCK_STEP + Duration::from_millis(1100));
         for _ in 0..2 {
-            assert_eq!(leading_out(&places.cwd, places), [places.cwd.join("outside")]);
+            assert_eq!(leading_out(&places.cwd, false, places), [places.cwd.join("outside")]);
         }
         assert_eq!(fs::read_dir(places.state_dir.join("links")).unwrap().count(), 1);
         assert_eq!(places.state_dir.metadata().unwrap().mode() & 0o777, 0o700);
         fs::rename(places.cwd.join("outside"), places.cwd.join("other")).unwrap();
-        assert_eq!(leading_out(&places.cwd, places), [places.cwd.join("other")]);
+        assert_eq!(leading_out(&places.cwd, false, places), [places.cwd.join("other")]);
     }
 }
