@@ -1,7 +1,6 @@
 //! A GraphQL request. The first line is its variables, and the rest its query.
 #![no_main]
 
-#[expect(dead_code, reason = "only the parser is fuzzed")]
 #[path = "../../src/session/lending/graphql.rs"]
 mod graphql;
 
