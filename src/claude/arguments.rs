@@ -14,7 +14,7 @@ pub enum Error {
     Refused { flag: String, reason: &'static str },
     #[error("`{flag}` needs {wanted}")]
     Value { flag: String, wanted: &'static str },
-    #[error("there are two prompts, or a subcommand, which Corral does not run. Put the prompt in quotes")]
+    #[error("there are two prompts. Put the prompt in quotes, or a subcommand first after `corral claude`")]
     Prompts,
 }
 
@@ -50,8 +50,9 @@ const PASSED_SWITCHES: &str = "--await-initialize --continue -c --fork-session -
 const PASSED_VALUES: &str = "--model --fallback-model --effort --thinking --thinking-display --max-thinking-tokens \
     --task-budget --session-id --resume-session-at --resume-drops-turn --json-schema --system-prompt --agent \
     --append-system-prompt --system-prompt-snapshot --autocompact --name -n --debug-file --plugin-dir --plugin-dir-no-mcp";
+const SHORT: [&str; 6] = ["-c", "-p", "-r", "-d", "-n", "-w"];
 const ELSEWHERE: &str = "--bg --background --cloud --environment --teleport --remote-control --desktop --ide --chrome \
-    --tmux --sdk-url --channels";
+    --tmux --sdk-url --channels --remote-control-session-name-prefix";
 
 fn lookup(flag: &str) -> Option<(Takes, Use)> {
     let among = |names: &str| names.split_whitespace().any(|name| name == flag);
@@ -59,7 +60,13 @@ fn lookup(flag: &str) -> Option<(Takes, Use)> {
         _ if among(PASSED_SWITCHES) => (Takes::Nothing, Use::Pass),
         _ if among(PASSED_VALUES) => (Takes::One, Use::Pass),
         _ if among(ELSEWHERE) => (Takes::Nothing, Use::Refuse("it would run or steer the agent outside its sandbox")),
-        "--resume" | "-r" | "--debug" | "-d" | "--prompt-suggestions" => (Takes::Optional, Use::Pass),
+        "--resume" | "-r" | "--debug" | "-d" | "--prompt-suggestions" | "--from-pr" | "--worktree" | "-w" => {
+            (Takes::Optional, Use::Pass)
+        }
+        "--file" => (Takes::Many, Use::Refuse("the sandbox reaches only the Messages API. Download the file first")),
+        "--plugin-url" => {
+            (Takes::One, Use::Refuse("its guards could not be read first. Unpack it, and use `--plugin-dir`"))
+        }
         "--betas" => (Takes::Many, Use::Pass),
         "--initialize-fields" => (Takes::One, Use::Drop),
         "--managed-settings-in-initialize" => (Takes::Nothing, Use::Drop),
@@ -73,9 +80,15 @@ fn lookup(flag: &str) -> Option<(Takes, Use)> {
         "--disallowedTools" | "--disallowed-tools" => (Takes::Many, Use::Rules("disallowedTools")),
         "--setting-sources" => (Takes::One, Use::Rules("settingSources")),
         "--add-dir" => (Takes::Many, Use::Paths("additionalDirectories")),
-        "--print" | "-p" | "--verbose" | "--version" | "-v" | "--help" | "-h" | "--dangerously-skip-permissions" => {
-            (Takes::Nothing, Use::Own)
-        }
+        "--print"
+        | "-p"
+        | "--verbose"
+        | "--version"
+        | "-v"
+        | "--help"
+        | "-h"
+        | "--dangerously-skip-permissions"
+        | "--restricted" => (Takes::Nothing, Use::Own),
         "--input-format"
         | "--output-format"
         | "--permission-prompt-tool"
@@ -145,6 +158,14 @@ impl Invocation {
                 only_words = true;
                 continue;
             }
+            // Two short flags may stand together, as in `-cp`.
+            let mut argument = argument;
+            if let Some(switch) = ["-c", "-p"].into_iter().find(|switch| argument.starts_with(switch))
+                && let Some(next) = SHORT.into_iter().find(|short| short[1..] == argument[2..])
+            {
+                invocation.apply(switch, lookup(switch).map_or(Use::Drop, |(_, usage)| usage), &[])?;
+                argument = next;
+            }
             let (flag, attached) =
                 argument.split_once('=').map_or((argument, None), |(flag, value)| (flag, Some(value)));
             let (takes, usage) = lookup(flag).ok_or_else(|| Error::Unknown(abridged(flag, 80)))?;
@@ -186,7 +207,8 @@ impl Invocation {
 
     /// A value is joined to its flag, so that the CLI cannot read it as a flag of its own.
     fn pass(&mut self, flag: &str, values: &[&str]) {
-        let long = [("-c", "--continue"), ("-r", "--resume"), ("-d", "--debug"), ("-n", "--name")];
+        let long =
+            [("-c", "--continue"), ("-r", "--resume"), ("-d", "--debug"), ("-n", "--name"), ("-w", "--worktree")];
         let flag = long.iter().find(|(short, _)| *short == flag).map_or(flag, |(_, long)| long);
         self.passed.extend(values.is_empty().then(|| flag.to_owned()));
         self.passed.extend(values.iter().map(|value| format!("{flag}={value}")));
@@ -200,6 +222,10 @@ impl Invocation {
             ("--dangerously-skip-permissions", _) => {
                 self.set("permissionMode", "bypassPermissions".into());
                 self.set("allowDangerouslySkipPermissions", true.into());
+            }
+            ("--restricted", _) => {
+                self.pass(flag, values);
+                self.set("settingSources", json!([]));
             }
             ("--input-format", "text") => self.input = Format::Text,
             ("--input-format", "stream-json") => self.input = Format::Stream,
@@ -301,6 +327,8 @@ mod tests {
         let invocation = parse(&["--system-prompt", "--bare", "-r", "-p", "--", "--prompt"]).unwrap();
         assert_eq!(invocation.passed, ["--system-prompt=--bare", "--resume"]);
         assert_eq!((invocation.passed_value("--resume"), invocation.passed_value("--system")), (Some(""), None));
+        let both = parse(&["-cp", "hi"]).unwrap();
+        assert_eq!((both.print, both.passed), (true, vec!["--continue".into()]));
         assert_eq!((invocation.print, invocation.prompt.as_deref()), (true, Some("--prompt")));
     }
 

@@ -24,7 +24,8 @@ const ADDRESS: &str = "ANTHROPIC_BASE_URL";
 /// Further ways to the model that Corral does not take.
 const OTHER_WAYS: [&str; 1] = ["ANTHROPIC_UNIX_SOCKET"];
 /// The variables that say how the endpoint is reached.
-const ROUTE: [&str; 10] = [
+const ROUTE: [&str; 11] = [
+    "CLAUDE_CODE_API_KEY_HELPER_TTL_MS",
     "HTTPS_PROXY",
     "https_proxy",
     "HTTP_PROXY",
@@ -41,8 +42,8 @@ const ROUTE: [&str; 10] = [
 #[derive(Debug, Default)]
 pub struct Gateway {
     pub credential_files: Vec<PathBuf>,
-    /// A program would make the key, so a stored token is not meant for this endpoint.
-    pub has_key_helper: bool,
+    /// The `apiKeyHelper` in force.
+    pub key_helper: Option<String>,
 }
 
 /// As the CLI reads a switch.
@@ -67,14 +68,15 @@ pub fn apply(
 ) -> Result<Gateway, Error> {
     let mut gateway = Gateway::default();
     let mut untrusted = Vec::new();
+    let mut helper = None;
     // The host of an SDK program can say that it alone chooses.
     let is_hosts_choice = env.get("CLAUDE_CODE_PROVIDER_MANAGED_BY_HOST").is_some_and(is_on);
     for settings in all_settings(layered, places, options)? {
         gateway.credential_files.extend(settings.credential_file());
         let file = &settings.name;
         let standing = settings.standing;
-        if standing != Standing::Untrusted {
-            gateway.has_key_helper |= settings.value["apiKeyHelper"].as_str().is_some_and(|helper| !helper.is_empty());
+        if let Some(line) = settings.value["apiKeyHelper"].as_str().filter(|_| standing != Standing::Untrusted) {
+            helper = Some((line.to_owned(), file.clone(), standing)).filter(|_| !line.is_empty());
         }
         for (name, value) in settings.variables() {
             let chooses_endpoint = name == ADDRESS || OTHER_WAYS.contains(&name) || PROVIDERS.contains(&name);
@@ -106,6 +108,16 @@ pub fn apply(
             format!("`env.{name}` sends the model's requests elsewhere, and the file is not trusted"),
         )
         .remedy(format!("run `corral trust` to follow it, or choose the endpoint yourself with {ADDRESS}")));
+    }
+    let has_key = ["ANTHROPIC_AUTH_TOKEN", "ANTHROPIC_API_KEY"].iter().any(|name| env.get(name).is_some());
+    match helper.filter(|_| !has_key) {
+        Some((line, _, Standing::User | Standing::Machine)) => gateway.key_helper = Some(line),
+        Some((_, file, _)) => {
+            let cause =
+                "`apiKeyHelper` runs outside the sandbox, so only your own or the managed settings can name one";
+            return Err(Error::new(file, cause).remedy("move it there, or set ANTHROPIC_API_KEY"));
+        }
+        None => {}
     }
     Ok(gateway)
 }

@@ -65,6 +65,8 @@ pub struct Needs<'a> {
     pub server_command: &'a str,
     /// There is no control channel, so the gate is a hook.
     pub in_terminal: bool,
+    /// Its settings say how long conversations are kept.
+    pub knows_retention: bool,
 }
 
 /// What the CLI is told of one of the user's hooks. It decides when that is due, and the supervisor runs it.
@@ -144,6 +146,10 @@ pub fn generate(needs: &Needs<'_>) -> Value {
         "env": needs.pinned.iter().map(|(name, value)| (name.clone(), json!(value))).collect::<Map<_, _>>(),
     });
     merge(&mut settings, ours);
+    if !needs.knows_retention {
+        // Settings that this session does not load may say to keep the user's conversations.
+        settings["cleanupPeriodDays"] = 36_500.into();
+    }
     settings
 }
 
@@ -160,9 +166,9 @@ pub fn are_loaded(reply: &Value) -> bool {
         })
 }
 
-/// Takes out of a client's settings what the policy has taken over.
+/// Takes out of a client's settings what the policy and the supervisor have taken over.
 pub fn without_policy_keys(mut settings: Value) -> Value {
-    for key in ["permissions", "sandbox", "hooks", "env"] {
+    for key in ["permissions", "sandbox", "hooks", "env", "enabledPlugins", "extraKnownMarketplaces"] {
         remove(&mut settings, key);
     }
     settings
@@ -198,6 +204,7 @@ mod tests {
             pinned: &pinned,
             server_command: "s",
             in_terminal: false,
+            knows_retention: true,
         });
         assert_eq!((&settings["cleanupPeriodDays"], &settings["env"]), (&json!(3), &json!({"A": "1", "B": "2"})));
         assert_eq!(settings["hooks"].get("PermissionRequest"), None);

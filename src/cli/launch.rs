@@ -8,7 +8,7 @@ use std::process::ExitCode;
 use rustix::process::umask;
 
 use super::closing::Closing;
-use super::{Outcome, PolicyChoice};
+use super::{Outcome, PolicyChoice, claude};
 use crate::daemon::client::{Bus, Client, system_daemon_is_installed, user_daemon_was_started};
 use crate::planner::Environment;
 use crate::policy::{Places, Source};
@@ -25,23 +25,22 @@ pub enum Command {
 
 impl Command {
     pub fn run(self) -> Outcome {
-        let (Options { policy, closing, detach: detached }, job) = match self {
-            Self::Run(Run { options, argv }) => (options, Job::Program(argv)),
-            Self::Claude(Claude { options, keep_open, arguments }) => (options, Job::Agent { arguments, keep_open }),
+        let (policy, closing, is_detached, job) = match self {
+            Self::Run(Run { policy, closing, detach, argv }) => (policy.policy, closing, detach, Job::Program(argv)),
+            Self::Claude(Claude { policy, closing, detach, keep_open, arguments }) => {
+                let places = Places::from_env()?;
+                if std::env::args_os().nth_back(arguments.len()).is_none_or(|before| before != "--") {
+                    claude::check_ambiguity(&arguments, &places)?;
+                }
+                let policy = policy.filter(|choice| !choice.is_empty());
+                if let Some(outcome) = claude::subcommand(&arguments, policy.as_deref(), &places) {
+                    return outcome;
+                }
+                (policy, closing, detach, Job::Agent { arguments, keep_open })
+            }
         };
-        if detached { detach(policy.get(), job) } else { launch(policy.get(), closing, job) }
+        if is_detached { detach(policy.as_deref(), job) } else { launch(policy.as_deref(), closing, job) }
     }
-}
-
-#[derive(clap::Args)]
-struct Options {
-    #[command(flatten)]
-    policy: PolicyChoice,
-    #[command(flatten)]
-    closing: Closing,
-    /// Leave the session to the daemon, and print its id
-    #[arg(help_heading = None, long, short, conflicts_with_all = ["fail_on_denial", "junit"])]
-    detach: bool,
 }
 
 #[derive(clap::Args)]
@@ -50,7 +49,12 @@ struct Options {
 )]
 pub struct Run {
     #[command(flatten)]
-    options: Options,
+    policy: PolicyChoice,
+    #[command(flatten)]
+    closing: Closing,
+    /// Leave the session to the daemon, and print its id
+    #[arg(help_heading = None, long, short, conflicts_with_all = ["fail_on_denial", "junit"])]
+    detach: bool,
     /// The program and its arguments
     #[arg(help_heading = None, required = true, trailing_var_arg = true, value_name = "COMMAND")]
     argv: Vec<OsString>,
@@ -58,13 +62,19 @@ pub struct Run {
 
 #[derive(clap::Args)]
 pub struct Claude {
+    /// A policy's name or path [default: workstation]
+    #[arg(long, env = "CORRAL_POLICY", value_name = "POLICY")]
+    policy: Option<String>,
     #[command(flatten)]
-    options: Options,
+    closing: Closing,
+    /// Leave the session to the daemon, and print its id
+    #[arg(help_heading = None, long, conflicts_with_all = ["fail_on_denial", "junit"])]
+    detach: bool,
     /// Wait for more prompts from `corral send`, until stopped
     #[arg(help_heading = None, long, requires = "detach")]
     keep_open: bool,
-    /// Claude Code's own arguments
-    #[arg(help_heading = None, trailing_var_arg = true, value_name = "ARGS")]
+    /// Claude Code's own arguments, after any of the options
+    #[arg(help_heading = None, trailing_var_arg = true, allow_hyphen_values = true, value_name = "ARGS")]
     arguments: Vec<String>,
 }
 

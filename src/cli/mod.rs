@@ -2,6 +2,7 @@
 
 mod audit;
 mod check;
+mod claude;
 mod closing;
 mod control;
 mod daemon;
@@ -10,6 +11,7 @@ mod launch;
 mod listings;
 mod manuals;
 mod mcp;
+mod memory;
 mod notify;
 mod overlay;
 mod policy;
@@ -64,6 +66,8 @@ enum Command {
     Discard(overlay::Which),
     /// Let this workspace's settings files widen the policy, as they are now
     Trust(trust::Trust),
+    /// Show or accept what agents have noted of this project
+    Memory(memory::Memory),
     /// Log in to remote MCP servers
     #[command(subcommand)]
     Mcp(mcp::Command),
@@ -135,6 +139,7 @@ fn command_line() -> ExitCode {
         Command::Diff(diff) => finish(diff.run(), 1),
         Command::Apply(apply) => finish(apply.run(), 1),
         Command::Discard(which) => finish(which.discard(), 1),
+        Command::Memory(memory) => finish(memory.run(), 1),
         Command::Mcp(command) => finish(command.run(), 1),
         Command::Token(command) => finish(command.run(), 1),
         Command::Doctor(doctor) => finish(doctor.run(), 1),

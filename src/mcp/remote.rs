@@ -163,10 +163,39 @@ impl Remote {
         Err("the server redirects in a circle. Check its `url`".into())
     }
 
+    /// What a server says of a failure is for the agent, without the secrets that it was sent.
+    async fn succeeded(&self, response: Response<Incoming>) -> Result<Response<Incoming>, String> {
+        let status = response.status();
+        if status.is_success() {
+            return Ok(response);
+        }
+        let read = tokio::time::timeout(Duration::from_secs(5), collect(response, "its reply", 64 << 10)).await;
+        let mut body = read.ok().and_then(Result::ok).unwrap_or_default().to_vec();
+        let mut secrets = self.tokens.borrow().clone();
+        for word in self
+            .headers
+            .borrow()
+            .values()
+            .flat_map(|value| value.split(' '))
+            .chain(self.url.split(['/', '?', '&', '=']))
+        {
+            secrets.add(word);
+        }
+        secrets.mask(&mut body);
+        let body = crate::printing::abridged(String::from_utf8_lossy(&body).trim(), 2000);
+        Err(match status {
+            StatusCode::UNAUTHORIZED => {
+                format!("the server answered {status}. Check its `headers`, or run `corral mcp login` with its name")
+            }
+            _ if body.is_empty() => format!("the server answered {status}. Check its `url` and `headers`"),
+            _ => format!("the server answered {status}: {body}"),
+        })
+    }
+
     /// Opens the server's own stream, or takes a stream up again after an event.
     async fn get(&self, after: Option<String>) -> Result<Response<Incoming>, String> {
         let extra = after.map(|id| ("last-event-id".to_owned(), id)).into_iter().collect();
-        succeeded(self.send(Method::GET, &self.url, extra, Bytes::new()).await?)
+        self.succeeded(self.send(Method::GET, &self.url, extra, Bytes::new()).await?).await
     }
 
     async fn deliver(&self, json: &Value) -> Result<Response<Incoming>, String> {
@@ -195,7 +224,8 @@ impl Remote {
         }
         self.headers.borrow_mut().retain(|name, _| name != SESSION && name != VERSION);
         let (discarded, mut answers) = mpsc::channel(1);
-        let handshake = async { self.answer(succeeded(self.deliver(&initialize).await?)?, &discarded).await };
+        let handshake =
+            async { self.answer(self.succeeded(self.deliver(&initialize).await?).await?, &discarded).await };
         let outcome = tokio::select! {
             outcome = handshake => outcome,
             () = async { while answers.recv().await.is_some() {} } => Ok(()),
@@ -205,7 +235,7 @@ impl Remote {
             self.headers.borrow_mut().insert(SESSION.into(), forgotten.into());
             return Err(cause);
         }
-        succeeded(self.deliver(&message::initialized()).await?)?;
+        self.succeeded(self.deliver(&message::initialized()).await?).await?;
         self.begun.notify_one();
         Ok(())
     }
@@ -225,7 +255,11 @@ impl Remote {
                 response = self.deliver(&json).await?;
             }
             let comes_elsewhere = response.status() == StatusCode::ACCEPTED;
-            if is_request && !comes_elsewhere { self.answer(succeeded(response)?, &answers).await } else { Ok(()) }
+            if is_request && !comes_elsewhere {
+                self.answer(self.succeeded(response).await?, &answers).await
+            } else {
+                Ok(())
+            }
         };
         if let Err(cause) = exchange.await
             && is_request
@@ -312,17 +346,6 @@ impl Remote {
         joined.map(String::from).ok_or_else(|| {
             "the server named an address on another host. If you trust that, make it the `url`".to_owned()
         })
-    }
-}
-
-fn succeeded(response: Response<Incoming>) -> Result<Response<Incoming>, String> {
-    match response.status() {
-        status if status.is_success() => Ok(response),
-        StatusCode::UNAUTHORIZED => {
-            Err("the server answered 401 Unauthorized. Check its `headers`, or run `corral mcp login` with its name"
-                .into())
-        }
-        status => Err(format!("the server answered {status}. Check its `url` and `headers`")),
     }
 }
 

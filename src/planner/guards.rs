@@ -20,6 +20,12 @@ pub(super) struct Guards<'a> {
     found: BTreeMap<PathBuf, GuardKind>,
 }
 
+fn is_pythons_roots(path: &Path) -> bool {
+    path.ends_with("certifi/cacert.pem")
+        && !path.is_symlink()
+        && git::read(path).is_some_and(|text| memchr::memmem::find(&text, b"PRIVATE KEY").is_none())
+}
+
 impl<'a> Guards<'a> {
     /// Starts with what holds under every policy.
     pub fn new(layout: &'a Layout, machine: &Machine<'_>) -> Result<Self, Error> {
@@ -47,7 +53,17 @@ impl<'a> Guards<'a> {
             let is_shown = self.layout.host_access(&paths::resolve(wanted.pattern.prefix())).is_some();
             roots_of(&wanted.pattern, trees, is_shown)
         });
-        for path in survey.paths.keys().chain(&survey.unreadable).chain(&policy.setup.credentials) {
+        // `*.pem` is meant for keys, and no Python program would reach a server without these roots.
+        let is_denied =
+            |(path, number): &(&PathBuf, &usize)| wanted[**number].pattern.is_literal() || !is_pythons_roots(path);
+        for path in survey
+            .paths
+            .iter()
+            .filter(is_denied)
+            .map(|(path, _)| path)
+            .chain(&survey.unreadable)
+            .chain(&policy.setup.credentials)
+        {
             self.add(path, GuardKind::Hidden);
         }
         // A mount holds one name of a file.

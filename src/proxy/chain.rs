@@ -11,14 +11,22 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use super::dial::{self, Link, Stream};
 use super::tls::Tls;
 use crate::planner::Environment;
-use crate::rule::Host;
+use crate::rule::{Host, HostPattern};
 
 const LONGEST_REPLY: usize = 16 * 1024;
 
 pub(super) struct Chain {
     matcher: Matcher,
+    exempt: Vec<HostPattern>,
     /// A variable that names no proxy we can use. Going out directly instead might break the site's rules.
     unusable: Option<&'static str>,
+}
+
+/// A name in `NO_PROXY` stands for those below it too, with or without a leading dot or star.
+fn exempted_by(entry: &str) -> impl Iterator<Item = HostPattern> {
+    let name = entry.trim_start_matches("*.").trim_start_matches('.');
+    let forms = (!name.is_empty()).then(|| [name.to_owned(), format!("*.{name}")]);
+    forms.into_iter().flatten().filter_map(|text| HostPattern::parse(&text).ok())
 }
 
 impl Chain {
@@ -30,7 +38,8 @@ impl Chain {
         };
         let matcher = Matcher::builder().all(read("ALL_PROXY")).http(read("HTTP_PROXY")).https(read("HTTPS_PROXY"));
         Self {
-            matcher: matcher.no(read("NO_PROXY")).build(),
+            matcher: matcher.build(),
+            exempt: read("NO_PROXY").split([',', ' ', '\t']).flat_map(exempted_by).collect(),
             unusable: ["HTTPS_PROXY", "HTTP_PROXY", "ALL_PROXY"]
                 .into_iter()
                 .find(|name| !read(name).is_empty() && !usable(read(name))),
@@ -38,8 +47,8 @@ impl Chain {
     }
 
     /// The proxy for `host`, if any. `scheme` chooses between `HTTP_PROXY` and `HTTPS_PROXY`.
-    pub fn proxy_for(&self, scheme: &str, host: &Host) -> io::Result<Option<Proxy>> {
-        if host.is_loopback() {
+    pub fn proxy_for(&self, scheme: &str, host: &Host, port: u16) -> io::Result<Option<Proxy>> {
+        if host.is_loopback() || self.exempt.iter().any(|pattern| pattern.matches(host, port)) {
             return Ok(None);
         }
         if let Some(name) = self.unusable {
@@ -144,5 +153,27 @@ impl Proxy {
         };
         super::socks::read_address(stream).await?;
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_usual_form_of_no_proxy_counts() {
+        let is_direct = |list: &str, host: &str| {
+            let mut env = Environment::default();
+            env.set("HTTPS_PROXY", "http://proxy.test");
+            env.set("NO_PROXY", list);
+            Chain::from_env(&env).proxy_for("https", &Host::parse(host).unwrap(), 443).unwrap().is_none()
+        };
+        for list in ["*", "x.test", ".x.test", "*.x.test", "b.test, X.test", "b.test a.x.test", "a.x.test:443"] {
+            assert!(is_direct(list, "a.x.test"), "{list}");
+        }
+        assert!(is_direct("10.0.0.0/8", "10.1.2.3") && is_direct("fd00::1", "[fd00::1]"));
+        for list in ["", ",", ".", "test.x", "ax.test", "a.x.test:80", "10.0.0.0/8"] {
+            assert!(!is_direct(list, "a.x.test"), "{list}");
+        }
     }
 }

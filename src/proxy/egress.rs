@@ -143,7 +143,7 @@ pub(super) async fn dial(
     let upstream = egress_policy.upstream();
     let proxy = upstream
         .chain
-        .proxy_for(if plain_http { "http" } else { "https" }, host)
+        .proxy_for(if plain_http { "http" } else { "https" }, host, port)
         .map_err(Error::connect(host, port))?;
     let mut addresses = match dial::resolve(host).await {
         // Behind a proxy, outside names often resolve there alone.

@@ -21,6 +21,7 @@ use super::upstream::{self, Site, Upstream};
 use crate::planner::Environment;
 
 pub const DEFAULT_URL: &str = "https://api.anthropic.com";
+const BETAS: HeaderName = HeaderName::from_static("anthropic-beta");
 const KEY_HEADER: &str = "x-api-key";
 /// What one connection holds of a request as it streams, and so the longest head.
 const BUFFER_BYTES: usize = 64 << 10;
@@ -95,6 +96,14 @@ impl Endpoint {
         Ok(Some(endpoint))
     }
 
+    /// The same, with what an `apiKeyHelper` has printed. That goes in both headers.
+    pub fn with_key(&self, key: &str) -> Result<Self, Error> {
+        let mut endpoint = Self { kind: self.kind, url: self.url.clone(), headers: self.headers.clone() };
+        endpoint.add(Kind::Key, key)?;
+        endpoint.add(Kind::Bearer, key)?;
+        Ok(endpoint)
+    }
+
     fn add(&mut self, kind: Kind, secret: &str) -> Result<(), Error> {
         let (name, value) = match kind {
             Kind::Key => (HeaderName::from_static(KEY_HEADER), secret.trim().to_owned()),
@@ -117,9 +126,17 @@ impl Endpoint {
         client::strip_hop_headers(headers);
         headers.remove(KEY_HEADER);
         headers.remove(AUTHORIZATION);
+        let betas = headers.get(BETAS).zip(self.headers.get(BETAS));
+        let betas = betas
+            .and_then(|(own, added)| HeaderValue::from_bytes(&[own.as_bytes(), added.as_bytes()].join(&b',')).ok());
         headers.extend(self.headers.clone());
+        headers.extend(betas.map(|both| (BETAS, both)));
         upstream.send(request).await.map_err(|error| match error {
-            upstream::Error::Url | upstream::Error::Tls { .. } => Refusal::lasting(error),
+            upstream::Error::Url => Refusal::lasting(error),
+            // That is how rustls reports what it will not accept, as against a connection that broke.
+            upstream::Error::Tls { ref cause, .. } if cause.kind() == io::ErrorKind::InvalidData => {
+                Refusal::lasting(error)
+            }
             _ => Refusal::passing(error),
         })
     }
@@ -157,12 +174,17 @@ impl Refusal {
     /// In the API's own form, so that the CLI shows the message.
     fn into_response(self) -> Response<AnyBody> {
         let (status, kind) = if self.lasting {
-            (StatusCode::BAD_REQUEST, "invalid_request_error")
+            // After a 400 or a 403, the CLI would try older models.
+            (StatusCode::CONFLICT, "invalid_request_error")
         } else {
             (StatusCode::BAD_GATEWAY, "api_error")
         };
         let body = json!({"type": "error", "error": {"type": kind, "message": format!("corral: {}", self.message)}});
-        client::answer(status, "application/json", body.to_string())
+        let mut response = client::answer(status, "application/json", body.to_string());
+        response
+            .headers_mut()
+            .insert("x-should-retry", HeaderValue::from_static(if self.lasting { "false" } else { "true" }));
+        response
     }
 }
 

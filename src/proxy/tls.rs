@@ -14,6 +14,7 @@ use rustls_native_certs::{load_certs_from_paths, load_native_certs};
 use tokio_rustls::TlsConnector;
 
 use super::dial::{Link, with_timeout};
+use super::identity::Identity;
 use super::verifier::Verifier;
 use crate::planner::Environment;
 use crate::rule::Host;
@@ -37,6 +38,7 @@ pub(super) struct Tls {
     extra: Vec<PathBuf>,
     /// Finds further files, in the settings of the user's tools.
     pub more: Box<dyn Fn() -> Vec<PathBuf>>,
+    pub identity: Option<Identity>,
     /// Reading the roots takes milliseconds, and most sessions never need them.
     roots: OnceCell<Roots>,
     connector: OnceCell<Result<TlsConnector, String>>,
@@ -64,6 +66,7 @@ impl Tls {
             directories: env.get("SSL_CERT_DIR").into_iter().flat_map(std::env::split_paths).collect(),
             extra: ADDING.iter().filter_map(|name| env.get(name)).map(PathBuf::from).collect(),
             more: Box::new(Vec::new),
+            identity: None,
             roots: OnceCell::new(),
             connector: OnceCell::new(),
         }
@@ -113,6 +116,11 @@ impl Tls {
         let verifier = Arc::new(Verifier { chains: chains.map_err(|cause| cause.to_string())?, roots });
         let config = ClientConfig::builder_with_provider(provider());
         let config = config.with_safe_default_protocol_versions().map_err(|cause| cause.to_string())?;
-        Ok(Arc::new(config.dangerous().with_custom_certificate_verifier(verifier).with_no_client_auth()).into())
+        let config = config.dangerous().with_custom_certificate_verifier(verifier);
+        let config = match &self.identity {
+            Some(Identity { chain, key, .. }) => config.with_client_auth_cert(chain.clone(), key.clone_key()),
+            None => Ok(config.with_no_client_auth()),
+        };
+        Ok(Arc::new(config.map_err(|cause| format!("the client certificate cannot be used: {cause}"))?).into())
     }
 }

@@ -13,6 +13,7 @@ use super::certificates::{Authority, TrustFiles};
 use super::chain::{Chain, Proxy};
 use super::client::{self, BodyError, Client};
 use super::dial::{self, Link};
+use super::identity::Identity;
 use super::tls::Tls;
 use crate::planner::Environment;
 use crate::rule::Host;
@@ -109,6 +110,12 @@ impl Upstream {
         self
     }
 
+    /// Shows this to any server that asks for a certificate.
+    pub fn identified_by(mut self, identity: Identity) -> Self {
+        self.tls.identity = Some(identity);
+        self
+    }
+
     /// What a job needs to trust both `authority` and all that is trusted here.
     pub fn trust_files(&self, authority: &Authority) -> Result<TrustFiles, String> {
         authority.trust_files(self.tls.roots())
@@ -140,7 +147,7 @@ impl Upstream {
         let host = &site.host;
         let port = site.port;
         let scheme = if site.encrypted { "https" } else { "http" };
-        let (mut link, reader) = match self.chain.proxy_for(scheme, host).map_err(Error::connect(host, port))? {
+        let (mut link, reader) = match self.chain.proxy_for(scheme, host, port).map_err(Error::connect(host, port))? {
             None => (Link::Tcp(dial::trusted(host, port).await.map_err(Error::connect(host, port))?), None),
             // Many proxies allow CONNECT to port 443 alone.
             Some(proxy) if !site.encrypted && proxy.speaks_http() => {

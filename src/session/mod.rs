@@ -18,6 +18,7 @@ mod log;
 mod network;
 mod objects;
 mod orders;
+mod outside;
 mod pause;
 mod policies;
 mod program;
@@ -35,9 +36,10 @@ use std::time::Instant;
 
 use tokio::sync::mpsc;
 
-pub use self::agent::{find_cli, token_file};
+pub use self::agent::{AGENTS_DIRECTORY, Memory, find_cli, token_file};
 use self::approvals::{Answer, Approvals, Question};
 pub use self::denials::{Denial, Denials};
+pub use self::enclosure::kept_in;
 use self::enclosure::{Enclosure, UnfinishedEnclosure};
 pub use self::error::Error;
 use self::failure::Failure;
@@ -53,6 +55,7 @@ pub use self::limits::try_limit;
 use self::log::Log;
 use self::network::Network;
 pub use self::network::SandboxRole;
+pub use self::outside::Outside;
 use self::policies::Policies;
 pub use self::query::{Finding, Query};
 use self::sandboxes::Sandboxes;

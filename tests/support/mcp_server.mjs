@@ -66,6 +66,7 @@ if (process.argv[2]) {
     }
     const body = request.method == "POST" ? await json(request) : undefined;
     if (body?.params?.name == "endless") return endless(response.writeHead(200, { "content-type": body.params.arguments.kind }));
+    if (body?.params?.arguments?.script == "overdraw") return response.writeHead(429).end(`no quota for ${request.headers.authorization}`);
     let transport = sessions.get(request.headers["mcp-session-id"]);
     if (!transport) {
       if (request.headers["mcp-session-id"]) return response.writeHead(404).end();

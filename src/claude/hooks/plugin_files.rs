@@ -31,6 +31,18 @@ fn strings(value: &Value) -> Vec<String> {
     each(value).iter().filter_map(Value::as_str).map(str::to_owned).collect()
 }
 
+/// The definitions of a plugin's MCP servers, by name.
+pub fn servers(root: &Path) -> Result<Vec<(String, Value)>, String> {
+    let manifest = read_json(&root.join(MANIFEST))?;
+    let mut servers = Vec::new();
+    for source in [&Value::from(".mcp.json")].into_iter().chain(each(&manifest["mcpServers"])) {
+        let file = source.as_str().map_or_else(|| Ok(source.clone()), |name| read_json(&root.join(name)))?;
+        let definitions = file.get("mcpServers").unwrap_or(&file).as_object().cloned().unwrap_or_default();
+        servers.extend(definitions.into_iter().filter(|(_, definition)| definition.is_object()));
+    }
+    Ok(servers)
+}
+
 pub struct Manifest {
     pub name: Option<String>,
     pub is_enabled_by_default: bool,

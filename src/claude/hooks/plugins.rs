@@ -1,10 +1,14 @@
-//! The hooks of plugins: those that a client names, and those that settings enable.
+//! Plugins and their hooks: those that a client names, and those that settings enable.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
+use serde_json::{Map, Value, json};
+
 use super::super::layers::{Layered, Project, Standing};
-use super::plugin_files::{Components, Entry, HookFile, HookSource, Installation, MANIFEST, Manifest, Marketplace};
+use super::plugin_files::{
+    self, Components, Entry, HookFile, HookSource, Installation, MANIFEST, Manifest, Marketplace,
+};
 use super::{ClientDefinitions, Found, Hook, Scope, front_matter};
 use crate::paths::{normalize, resolve};
 use crate::policy::{Error, Note, NoteKind, Origin, Places, SettingSource};
@@ -14,11 +18,11 @@ pub const PLUGIN_DATA: &str = ".claude-plugin-data";
 /// What a hooks module must name to have a say on a call or a prompt.
 const MODULE_GUARDS: [&str; 5] = ["tool.", "prompt.submit", "PreToolUse", "PermissionRequest", "import"];
 
-struct Plugin {
+pub struct Plugin {
     /// `name@marketplace`
-    id: String,
-    root: PathBuf,
-    standing: Standing,
+    pub id: String,
+    pub root: PathBuf,
+    pub standing: Standing,
     /// Its entry in a marketplace, which can say what a manifest does.
     entry: Components,
 }
@@ -30,12 +34,12 @@ fn children(directory: &Path) -> Vec<PathBuf> {
     children
 }
 
-pub(super) fn hooks(
+pub fn enabled(
     layered: &Layered,
     places: &Places,
     client: &ClientDefinitions,
     found: &mut Found,
-) -> Result<Vec<Hook>, Error> {
+) -> Result<Vec<Plugin>, Error> {
     let mut enabled = BTreeMap::new();
     for settings in layered.obeyed() {
         for (id, choice) in settings.value["enabledPlugins"].as_object().into_iter().flatten() {
@@ -54,7 +58,7 @@ pub(super) fn hooks(
                 kind: NoteKind::Dropped,
                 origin: Origin { file: settings.name.as_str().into(), line: None },
                 message: format!(
-                    "enabledPlugins: {id} is not installed. Install it with plain `claude plugin install`"
+                    "enabledPlugins: {id} is not installed. Install it with `corral claude plugin install`"
                 ),
             }),
         }
@@ -68,8 +72,17 @@ pub(super) fn hooks(
             }
         }
     }
+    Ok(plugins)
+}
+
+pub(super) fn hooks(
+    layered: &Layered,
+    places: &Places,
+    client: &ClientDefinitions,
+    found: &mut Found,
+) -> Result<Vec<Hook>, Error> {
     let mut hooks = Vec::new();
-    for plugin in plugins {
+    for plugin in enabled(layered, places, client, found)? {
         let defined = plugin.hooks(layered, places, found);
         hooks.extend(defined.unwrap_or_else(|cause| vec![Hook::unreadable(&plugin.root, plugin.standing, cause)]));
     }
@@ -133,6 +146,31 @@ fn installed(id: &str, standing: Standing, layered: &Layered, places: &Places) -
 }
 
 impl Plugin {
+    /// Otherwise the CLI finds it by itself.
+    pub fn is_installed(&self) -> bool {
+        !["@inline", "@skills-dir"].iter().any(|ending| self.id.ends_with(ending))
+    }
+
+    /// The definitions of its MCP servers, by the names that Claude Code gives them.
+    pub fn servers(&self) -> Result<Map<String, Value>, String> {
+        let manifest = Manifest::read(&self.root)?;
+        let name = manifest.name.as_deref().or(self.id.split('@').next()).unwrap_or_default();
+        let root = resolve(&self.root).display().to_string();
+        let escaped = Value::from(&*root).to_string();
+        let mut servers = Map::new();
+        for (server, definition) in plugin_files::servers(&self.root)? {
+            let text = definition.to_string().replace("${CLAUDE_PLUGIN_ROOT}", &escaped[1..escaped.len() - 1]);
+            let mut definition: Value = serde_json::from_str(&text).map_err(|error| error.to_string())?;
+            if definition.get("command").is_some() {
+                let mut env = definition["env"].as_object().cloned().unwrap_or_default();
+                env.insert("CLAUDE_PLUGIN_ROOT".into(), json!(root));
+                definition["env"] = env.into();
+            }
+            servers.insert(format!("plugin:{name}:{server}"), definition);
+        }
+        Ok(servers)
+    }
+
     fn hooks(&self, layered: &Layered, places: &Places, found: &mut Found) -> Result<Vec<Hook>, String> {
         let manifest = Manifest::read(&self.root)?;
         let listed = [&manifest.components, &self.entry];

@@ -75,6 +75,10 @@ impl Message {
         Self { is_host_only: frame["sdk_host_only"] == true, frame }
     }
 
+    pub fn is_system(&self, subtype: &str) -> bool {
+        self.frame["type"] == "system" && self.frame["subtype"] == subtype
+    }
+
     /// As the CLI announces a change of its own mode.
     pub fn mode_status(mode: Mode, uuid: Option<String>, session_id: Value) -> Self {
         Self::parse(json!({

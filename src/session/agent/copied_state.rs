@@ -31,11 +31,26 @@ pub struct Copier<'a> {
     pub to: BorrowedFd<'a>,
 }
 
+const NO_LINKS: ResolveFlags = ResolveFlags::NO_SYMLINKS.union(ResolveFlags::BENEATH);
+
 fn open(top: BorrowedFd<'_>, path: &Path, flags: OFlags) -> io::Result<OwnedFd> {
     let mode = if flags.contains(OFlags::CREATE) { Mode::RUSR | Mode::WUSR } else { Mode::empty() };
     // Another mount may be one of the host's.
-    let within = ResolveFlags::NO_SYMLINKS | ResolveFlags::BENEATH | ResolveFlags::NO_XDEV;
-    Ok(rustix::fs::openat2(top, path, flags | OFlags::NONBLOCK | OFlags::CLOEXEC, mode, within)?)
+    Ok(rustix::fs::openat2(
+        top,
+        path,
+        flags | OFlags::NONBLOCK | OFlags::CLOEXEC,
+        mode,
+        NO_LINKS | ResolveFlags::NO_XDEV,
+    )?)
+}
+
+/// The user's conversations are a mount of their own.
+fn open_original(top: BorrowedFd<'_>, path: &Path, flags: OFlags) -> io::Result<OwnedFd> {
+    if !path.starts_with("projects") || path.iter().any(|name| name == "..") {
+        return open(top, path, flags);
+    }
+    Ok(rustix::fs::openat2(top, path, flags | OFlags::NONBLOCK | OFlags::CLOEXEC, Mode::empty(), NO_LINKS)?)
 }
 
 impl Copier<'_> {
@@ -44,7 +59,7 @@ impl Copier<'_> {
     pub fn readable_files(&self, transcript: &Path) {
         let outputs = transcript.with_extension("").join("tool-results");
         for directory in [outputs, transcript.with_file_name("memory"), "plans".into()] {
-            let Ok(handle) = open(self.from, &directory, OFlags::DIRECTORY) else { continue };
+            let Ok(handle) = open_original(self.from, &directory, OFlags::DIRECTORY) else { continue };
             let entries = fs::read_dir(format!("/proc/self/fd/{}", handle.as_raw_fd())).into_iter().flatten().flatten();
             for entry in entries.take(MOST_FILES) {
                 let _ = self.copy(&directory.join(entry.file_name()), false);
@@ -58,7 +73,7 @@ impl Copier<'_> {
     }
 
     fn copy(&self, path: &Path, only_grows: bool) -> io::Result<()> {
-        let mut original = File::from(open(self.from, path, OFlags::RDONLY)?);
+        let mut original = File::from(open_original(self.from, path, OFlags::RDONLY)?);
         let facts = original.metadata()?;
         if !facts.is_file() || facts.len() > LARGEST_FILE {
             return Ok(());

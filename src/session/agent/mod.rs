@@ -4,13 +4,17 @@ mod calls;
 mod classifier;
 mod cli;
 mod commands;
+mod conversations;
 mod copied_state;
 mod gate;
 mod hints;
 mod hooks;
+mod key_helper;
+mod memory;
 mod model;
 mod model_relay;
 mod options;
+mod plugins;
 mod relay;
 mod servers;
 mod stub_variables;
@@ -23,9 +27,10 @@ use std::rc::Rc;
 use rustix::stdio::{stdin, stdout};
 
 use self::cli::Cli;
-pub use self::cli::find as find_cli;
+pub use self::cli::{AGENTS_DIRECTORY, find as find_cli};
 use self::gate::Gate;
 use self::hooks::Hooks;
+pub use self::memory::Memory;
 use self::model::Model;
 pub use self::model::token_file;
 use self::options::ClientOptions;
@@ -73,15 +78,22 @@ pub(super) async fn run(mut launch: Launch, arguments: &[String], keep_open: boo
             return Ok(Summary::of_signal(libc::SIGTERM));
         }
     }
-    let client_options = ClientOptions::gather(
+    let mut client_options = ClientOptions::gather(
         invocation,
         opening.as_mut().map(|opening| &mut opening.initialize),
         &launch.request.places,
     )?;
-    let options = SdkOptions::parse(&client_options.options);
+    let mut options = SdkOptions::parse(&client_options.options);
     let mut layered = layers::effective(&launch.sources, &launch.request.places, &options)?;
-    let gateway = gateway::apply(&mut launch.request.env, &layered, &launch.request.places, &options)?;
-    let model = Model::choose(&launch, &gateway)?;
+    let plugins = plugins::find(&layered, &launch.request.places, &client_options)?;
+    if plugins::add_servers(&plugins, &mut client_options)? {
+        options = SdkOptions::parse(&client_options.options);
+        layered = layers::effective(&launch.sources, &launch.request.places, &options)?;
+    }
+    let plugins = plugins::show(&plugins, &mut layered, &launch.request.places);
+    users_files::find(&mut layered, &launch.request.places);
+    let mut gateway = gateway::apply(&mut launch.request.env, &layered, &launch.request.places, &options)?;
+    let model = Model::choose(&launch, &mut gateway)?;
     layered.policy.setup.credentials.extend(gateway.credential_files);
     if layered.policy.permissions.setting_sources.value.contains(&SettingSource::Project) {
         setup::find_instructions(&mut layered.policy, &launch.request.places);
@@ -111,6 +123,7 @@ pub(super) async fn run(mut launch: Launch, arguments: &[String], keep_open: boo
             client_options: &client_options,
             layered: &layered,
             hooks: &hooks,
+            plugins: &plugins,
             credential: model.kind(),
             in_terminal,
             keep_open,

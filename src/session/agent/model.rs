@@ -1,23 +1,27 @@
 //! The session's way to the model, and the checks on it.
 
 use std::cell::RefCell;
+use std::io;
 use std::net::{Ipv4Addr, SocketAddr, SocketAddrV4};
 use std::path::PathBuf;
 
 use bytes::Bytes;
 use http_body_util::Full;
 use hyper::body::Incoming;
-use hyper::{Request, Response};
+use hyper::{Request, Response, StatusCode};
 
 use super::super::launch::Launch;
 use super::super::{Error, Session};
 use super::Agent;
+use super::key_helper::KeyHelper;
 use crate::authority::Report;
 use crate::channel::exactly;
 use crate::claude::frames::text;
 use crate::claude::gateway::Gateway;
+use crate::paths::resolve;
 use crate::policy::{Places, Policy, Source};
 use crate::proxy::model::{self, Endpoint, Kind, Refusal};
+use crate::proxy::{Identity, Upstream};
 use crate::wire::json::parse_json;
 
 /// In the CLI's sandbox only.
@@ -33,21 +37,33 @@ pub fn token_file(places: &Places) -> PathBuf {
 pub struct Model {
     /// The caller's own. Without it, the daemon relays.
     endpoint: Option<Endpoint>,
+    helper: Option<KeyHelper>,
+    /// A way out that shows the user's certificate, which no job's request may take.
+    identified: Option<Upstream>,
     /// The latest failure that the person was told of. The CLI tries again and again.
     pub told: RefCell<String>,
 }
 
 impl Model {
     /// Takes the endpoint that the caller's variables name, once `gateway` has been applied to them.
-    pub fn choose(launch: &Launch, gateway: &Gateway) -> Result<Self, Error> {
-        let stored = Source::found(&token_file(&launch.request.places))?;
-        let stored = if gateway.has_key_helper { None } else { stored };
-        let endpoint = Endpoint::from_env(
-            &launch.request.env,
-            stored.as_ref().map(|file| file.text.trim_start_matches('\u{feff}')),
-        )?;
-        let has_any = endpoint.is_some() || launch.host.as_ref().is_some_and(|host| host.has_model);
-        has_any.then(|| Self { endpoint, told: RefCell::default() }).ok_or(Error::NoCredential)
+    pub fn choose(launch: &Launch, gateway: &mut Gateway) -> Result<Self, Error> {
+        let (places, env) = (&launch.request.places, &launch.request.env);
+        let stored = Source::found(&token_file(places))?;
+        let mut variables = env.clone();
+        let helper = gateway.key_helper.as_ref().map(|line| KeyHelper::new(line, env));
+        if helper.is_some() {
+            variables.set(Kind::Bearer.variable(), "printed-by-the-helper");
+        }
+        let endpoint =
+            Endpoint::from_env(&variables, stored.as_ref().map(|file| file.text.trim_start_matches('\u{feff}')))?;
+        if endpoint.is_none() && !launch.host.as_ref().is_some_and(|host| host.has_model) {
+            return Err(Error::NoCredential);
+        }
+        let identity =
+            Identity::from_env(env).map_err(io::Error::other).map_err(Error::system("use the client certificate"))?;
+        gateway.credential_files.extend(identity.iter().map(|identity| resolve(&places.cwd.join(&identity.key_file))));
+        let identified = identity.map(|identity| Upstream::from_env(env).identified_by(identity));
+        Ok(Self { endpoint, helper, identified, told: RefCell::default() })
     }
 
     /// Whether the daemon sends the requests, to the administrator's endpoint.
@@ -60,9 +76,20 @@ impl Model {
     }
 
     pub async fn send(&self, session: &Session, request: Request<Bytes>) -> Result<Response<Incoming>, Refusal> {
-        match &self.endpoint {
-            Some(endpoint) => endpoint.send(&session.network.upstream, request.map(Full::new)).await,
-            None => {
+        let upstream = self.identified.as_ref().unwrap_or(&session.network.upstream);
+        match (&self.endpoint, &self.helper) {
+            (Some(endpoint), None) => endpoint.send(upstream, request.map(Full::new)).await,
+            (Some(endpoint), Some(helper)) => {
+                let failed = |cause| Refusal::lasting(format!("your apiKeyHelper cannot be used: {cause}"));
+                let key = helper.key(session).await.map_err(failed)?;
+                let endpoint = endpoint.with_key(&key).map_err(|_| failed("it printed more than a key".into()))?;
+                let response = endpoint.send(upstream, request.map(Full::new)).await?;
+                if response.status() == StatusCode::UNAUTHORIZED {
+                    helper.forget().await;
+                }
+                Ok(response)
+            }
+            (None, _) => {
                 let opened = session.log.authority.report(&Report::OpenModel).map_err(Refusal::passing)?;
                 let [socket] = exactly(opened).map_err(Refusal::passing)?;
                 model::send_through(socket, request).await

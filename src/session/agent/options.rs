@@ -151,7 +151,7 @@ impl ClientOptions {
         }
     }
 
-    fn add_servers(&mut self, servers: Value) {
+    pub fn add_servers(&mut self, servers: Value) {
         merge(&mut self.options[SERVERS], servers);
     }
 

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::os::fd::{AsFd, OwnedFd};
+use std::path::Path;
 
 use serde_json::{Value, json};
 
@@ -10,10 +11,11 @@ use super::super::network::SandboxRole;
 use super::super::{Error, Session, lending};
 use super::Agent;
 use crate::audit::{self, Event, NoticeKind};
-use crate::claude::mapping::REQUEST;
 use crate::engine::Verdict;
 use crate::mcp::{self, LoginFile, Remote, ServerPolicy};
 use crate::planner::Environment;
+use crate::planner::setup::{Finder, is_code};
+use crate::policy::Places;
 use crate::policy::{self, CredentialSource, Env, McpServer, McpTransport, Origin, Policy, ServerLaunch, Sourced};
 use crate::proxy::{self, Rules};
 use crate::rule::{HostPattern, mangled};
@@ -200,7 +202,11 @@ async fn run_stdio(
     errors: OwnedFd,
     ends: mcp::Ends,
 ) -> Result<Outcome, Error> {
-    let sibling = agent.enclosure.sibling(&agent.session, sibling(&agent.session.policy(), name, server), |_| {})?;
+    let sibling = agent.enclosure.sibling(
+        &agent.session,
+        sibling(&agent.session.policy(), agent.session.places(), name, server),
+        |_| {},
+    )?;
     let mut env = sibling.env.clone();
     for (name, value) in variables {
         env.set(name, value);
@@ -220,12 +226,21 @@ async fn run_stdio(
 
 /// A server has its own grants and the session's denials. One that a client or `.mcp.json` defines has no way to ask
 /// for files, so unless its table grants some, it may read what the agent may.
-fn sibling(session: &Policy, name: &str, server: &McpServer) -> Sibling {
+fn sibling(session: &Policy, places: &Places, name: &str, server: &McpServer) -> Sibling {
     let mut policy = session.clone();
     let grants = server.grants.clone();
-    let origin = server.transport.as_ref().map_or(&server.origin, |transport| &transport.origin);
-    let from_client = &*origin.file == REQUEST || origin.file.ends_with(".json");
-    let reads_like_agent = from_client && grants.allow_read.is_empty() && grants.allow_write.is_empty();
+    let reads_like_agent =
+        SandboxRole::cannot_ask(server) && grants.allow_read.is_empty() && grants.allow_write.is_empty();
+    if let Some(Sourced { value: McpTransport::Stdio { command, args }, .. }) = &server.transport
+        && reads_like_agent
+    {
+        let mut finder = Finder::new(session, places, "its command");
+        for path in args.iter().chain([command]).map(Path::new).filter(|path| path.is_absolute() && is_code(path)) {
+            // Without it the server fails, and says what it lacks.
+            let _ = finder.show_program(path);
+        }
+        policy.setup = finder.setup;
+    }
     let files = &mut policy.filesystem;
     if reads_like_agent {
         let writable = std::mem::take(&mut files.allow_write);

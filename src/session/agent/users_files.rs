@@ -1,12 +1,81 @@
 //! The user's own instructions, skills and agents, in a sandbox's `~/.claude`.
 
-use std::path::Path;
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
 
 use super::super::Session;
+use crate::claude::layers::Layered;
+use crate::paths::{normalize, resolve, resolve_with_links};
 use crate::planner::setup::Finder;
 use crate::planner::{AGENT_STATE, USERS_OWN};
-use crate::policy::SettingSource;
+use crate::policy::{Note, NoteKind, Origin, Places, SettingSource};
 use crate::sandbox::{Access, Mount, Plan, Source};
+
+/// As in the CLI.
+const DEEPEST_IMPORT: usize = 5;
+const MOST_FILES: usize = 500;
+
+/// The paths that follow an `@` in Markdown, outside its code.
+fn imports_of(text: &str) -> Vec<String> {
+    let prose = text.split("```").step_by(2).flat_map(|text| text.split('`').step_by(2));
+    let prose = prose.collect::<Vec<_>>().join(" ").replace("\\ ", "\0");
+    let named = prose.trim_start_matches('\u{feff}').split_whitespace().filter_map(|word| word.strip_prefix('@'));
+    named.filter_map(|word| word.split('#').next()).map(|path| path.replace('\0', " ")).collect()
+}
+
+/// The files that the user's instructions import, by where the CLI will look for each. What a job could have written
+/// imports nothing.
+fn imports(finder: &Finder<'_>, places: &Places) -> BTreeMap<PathBuf, PathBuf> {
+    let mut found = BTreeMap::new();
+    let mut pending = vec![(places.home.join(AGENT_STATE).join("CLAUDE.md"), places.claude_dir().join("CLAUDE.md"), 0)];
+    while let Some((inside, outside, depth)) = pending.pop() {
+        let (real, links) = resolve_with_links(&outside);
+        let is_a_jobs = links.iter().chain([&real]).any(|path| finder.a_job_could_write(path));
+        if depth == DEEPEST_IMPORT || found.len() >= MOST_FILES || is_a_jobs {
+            continue;
+        }
+        for path in imports_of(&String::from_utf8_lossy(&crate::git::read(&real).unwrap_or_default())) {
+            let from = |file: &Path| match path.strip_prefix("~/") {
+                Some(rest) => normalize(&places.home.join(rest)),
+                None => normalize(&file.with_file_name(&path)),
+            };
+            if from(&real).is_file() && found.insert(from(&inside), from(&real)).is_none() {
+                pending.push((from(&inside), from(&real), depth + 1));
+            }
+        }
+    }
+    found
+}
+
+/// Shows what the user's own files lead to: their imports, and the targets of their links.
+pub fn find(layered: &mut Layered, places: &Places) {
+    if !layered.policy.permissions.setting_sources.value.contains(&SettingSource::User) {
+        return;
+    }
+    let mut finder = Finder::new(&layered.policy, places, "your instructions and skills");
+    let mut wanted: Vec<_> = imports(&finder, places).into_values().collect();
+    let mut directories = USERS_OWN.map(|name| resolve(&places.claude_dir().join(name))).to_vec();
+    for _ in 0..MOST_FILES {
+        let Some(directory) = directories.pop() else { break };
+        for entry in std::fs::read_dir(directory).into_iter().flatten().flatten() {
+            match entry.file_type() {
+                Ok(kind) if kind.is_symlink() => wanted.extend(Some(entry.path()).filter(|path| path.exists())),
+                Ok(kind) if kind.is_dir() && entry.file_name() != "node_modules" => directories.insert(0, entry.path()),
+                _ => {}
+            }
+        }
+    }
+    for path in wanted {
+        let shown = finder
+            .follow(&path)
+            .and_then(|real| if real.is_dir() { finder.show_directory(&real) } else { finder.show(&real) });
+        if let Err(cause) = shown {
+            let origin = Origin { file: path.display().to_string().into(), line: None };
+            layered.notes.push(Note { kind: NoteKind::Dropped, origin, message: cause });
+        }
+    }
+    layered.policy.setup = finder.setup;
+}
 
 /// Shows what the `user` setting source brings, read-only.
 pub fn show(plan: &mut Plan, session: &Session) {
@@ -28,5 +97,27 @@ pub fn show(plan: &mut Plan, session: &Session) {
             let mount = Mount { target, source: Source::Host(real, Access::Read) };
             plan.mounts.insert(place.unwrap_or(plan.mounts.len()), mount);
         }
+    }
+    // Where the user's directory is elsewhere, what lies beside their instructions must lie beside them here too.
+    let state = places.home.join(AGENT_STATE);
+    for (inside, outside) in imports(&finder, places) {
+        let real = resolve(&outside);
+        let has_it = |mount: &Mount| {
+            mount.target.starts_with(&state)
+                && inside.starts_with(&mount.target)
+                && matches!(mount.source, Source::Host(..))
+        };
+        if inside.starts_with(&state) && !plan.mounts.iter().any(has_it) && session.policies.first.setup.shows(&real) {
+            plan.mount(inside, Source::Host(real, Access::Read));
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn an_import_is_a_word_outside_code() {
+        let text = "\u{feff}@a.md\r\nSee @~/my\\ notes.md#part, not `@b` or me@c.test\n```\n@d\n```\n";
+        assert_eq!(super::imports_of(text), ["a.md", "~/my notes.md"]);
     }
 }

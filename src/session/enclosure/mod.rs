@@ -19,7 +19,7 @@ use crate::audit::NoticeKind;
 use crate::channel::exactly;
 use crate::overlay::Overlay;
 use crate::planner::{self, Environment, Machine, Planned, View};
-use crate::policy::{HomeKind, Policy, WorkspaceView};
+use crate::policy::{HomeKind, Places, Policy, Sources, WorkspaceView};
 use crate::proxy;
 use crate::sandbox::{Access, Plan, Program, Sandbox};
 
@@ -206,15 +206,18 @@ impl Enclosure {
 /// Makes a directory that outlives the session, private to this user, policy and workspace. A policy with an ephemeral
 /// home has none.
 pub fn kept_directory(session: &Session, name: &str) -> Result<Option<PathBuf>, Error> {
-    let sources = &session.launch.sources;
-    let policy = session.policy();
+    kept_in(&session.launch.sources, &session.policy(), session.places(), name)
+}
+
+/// The same, outside a session.
+pub fn kept_in(sources: &Sources, policy: &Policy, places: &Places, name: &str) -> Result<Option<PathBuf>, Error> {
     if policy.filesystem.home.value == HomeKind::Ephemeral {
         return Ok(None);
     }
     let chosen = sources.chain.first().and_then(|source| source.path.clone());
     let chosen = chosen.unwrap_or_else(|| sources.name.clone().into());
     let key = [chosen.as_os_str().as_bytes(), policy.anchors.workspace.as_os_str().as_bytes()].join(&0);
-    let path = session.places().state_entry("homes", &key).join(name);
+    let path = places.state_entry("homes", &key).join(name);
     let made = DirBuilder::new().recursive(true).mode(0o700).create(&path).and_then(|()| path.canonicalize());
     made.map(Some).map_err(Error::system(format!("make the private home {}", path.display())))
 }

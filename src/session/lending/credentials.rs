@@ -11,7 +11,6 @@ use tokio::sync::Mutex;
 
 use super::known;
 use super::logins::Login;
-use super::outside::{self, Outside};
 use crate::audit::NoticeKind;
 use crate::git;
 use crate::policy::{Credential, CredentialSource};
@@ -19,6 +18,7 @@ use crate::proxy::{AnyBody, Exchange, Failure, Secrets};
 use crate::rule::Host;
 use crate::sandbox::{Plan, Source};
 use crate::session::network::{Egress, SandboxRole};
+use crate::session::outside::{self, Outside};
 use crate::session::{Session, random_id};
 
 /// How long what a command has printed is used.

@@ -8,7 +8,6 @@ use hyper::{Method, Response, StatusCode};
 use tokio::sync::Mutex;
 
 use super::logins::Login;
-use super::outside::{self, Outside};
 use super::push::{self, DefaultBranch};
 use super::remotes::{self, Direction, RULE, Remote};
 use super::{credentials, known, lfs, registries};
@@ -19,6 +18,7 @@ use crate::proxy::{self, AnyBody, Claim, EgressPolicy, Exchange, Failure, Permit
 use crate::rule::Host;
 use crate::session::Session;
 use crate::session::network::Egress;
+use crate::session::outside::{self, Outside};
 
 const NO_LOGIN: &str = "corral";
 

@@ -6,7 +6,6 @@ use std::process::Stdio;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
 use tokio::process::Command;
 
-use super::outside::{self, Outside};
 use super::push::{self, DefaultBranch};
 use super::remotes::{self, Direction, RULE, Remote};
 use super::{lfs, ssh_settings};
@@ -17,6 +16,7 @@ use crate::proxy::{self, EgressPolicy, Rules};
 use crate::rule::Host;
 use crate::session::Session;
 use crate::session::network::Egress;
+use crate::session::outside::{self, Outside};
 use crate::wire::lines;
 
 /// Tells the script in the sandbox to run the job's own ssh.

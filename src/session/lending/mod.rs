@@ -8,7 +8,6 @@ mod graphql;
 mod known;
 mod lfs;
 mod logins;
-mod outside;
 mod push;
 mod registries;
 mod remotes;
@@ -47,6 +46,13 @@ pub struct Lending {
     links: Links,
     gh: Gh,
     known: Known,
+}
+
+impl Lending {
+    /// No request of a job's may carry it from now on.
+    pub fn note_secret(&self, secret: &str) {
+        self.known.add(secret);
+    }
 }
 
 /// For a sandbox without a broker, where nothing notes at once which remotes a job adds.

@@ -10,13 +10,13 @@ use url::Url;
 
 use super::known;
 use super::logins::Login;
-use super::outside::Outside;
 use crate::git::{self, Address};
 use crate::planner::settings_file;
 use crate::proxy::{self, AnyBody, Exchange, Failure, Permit};
 use crate::rule::{Host, HostPattern};
 use crate::session::Session;
 use crate::session::network::{Egress, SandboxRole};
+use crate::session::outside::Outside;
 
 /// A token for one of these opens far more than packages.
 const CODE_HOSTS: &str = "github.com api.github.com codeload.github.com uploads.github.com gist.github.com \

@@ -5,12 +5,12 @@ use std::os::fd::OwnedFd;
 
 use tokio::io::AsyncWriteExt;
 
-use super::outside::{self, Outside};
 use super::remotes::RULE;
 use crate::audit::{Event, NoticeKind};
 use crate::git::ObjectFormat;
 use crate::policy::Lending;
 use crate::session::network::{Egress, SandboxRole};
+use crate::session::outside::{self, Outside};
 use crate::wire::lines;
 
 /// `commit` or `tag`, if the bytes are one as git writes it before it has a signature.

@@ -2,8 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
-use super::outside::Outside;
 use crate::git;
+use crate::session::outside::Outside;
 
 const MOST_FILES: usize = 256;
 /// These load code, and may do so for a host on the way, or while the settings are being read.

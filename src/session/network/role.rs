@@ -1,6 +1,7 @@
 //! What each kind of sandbox may reach.
 
-use crate::policy::{Env, Policy, Sourced, Unlisted};
+use crate::claude::mapping::REQUEST;
+use crate::policy::{Env, McpServer, Policy, Sourced, Unlisted};
 use crate::proxy::Rules;
 
 /// Whose sandbox it is.
@@ -18,6 +19,12 @@ pub enum SandboxRole {
 }
 
 impl SandboxRole {
+    /// Whether a server is defined where there are no keys for grants: by a client, or in a JSON file.
+    pub fn cannot_ask(server: &McpServer) -> bool {
+        let origin = server.transport.as_ref().map_or(&server.origin, |transport| &transport.origin);
+        &*origin.file == REQUEST || origin.file.ends_with(".json")
+    }
+
     pub fn rules(&self, policy: &Policy) -> Rules {
         let mut rules = Rules { network: policy.network.clone(), key: "network.allowed_domains".into() };
         let network = &mut rules.network;
@@ -32,11 +39,14 @@ impl SandboxRole {
             }
             Self::Server(name) => {
                 let grants = policy.mcp.get(name).map(|server| server.grants.clone()).unwrap_or_default();
+                let has_hosts = !grants.allowed_domains.is_empty() || !grants.fetch_domains.is_empty();
+                if has_hosts || !policy.mcp.get(name).is_some_and(Self::cannot_ask) {
+                    network.fetch_domains = grants.fetch_domains;
+                    network.unlisted.value = Unlisted::Deny;
+                }
                 network.allowed_domains = grants.allowed_domains;
-                network.fetch_domains = grants.fetch_domains;
                 network.allow_requests.clear();
                 network.host_ports.clear();
-                network.unlisted.value = Unlisted::Deny;
                 rules.key = format!("mcp.{name}.network.allowed_domains");
             }
             Self::Granted(name) => {

@@ -280,3 +280,16 @@ fn a_remote_servers_login_is_kept_and_renewed_outside_the_sandbox() {
     world.corral(&["mcp", "logout", "a", "--policy", &policy]).run().ok();
     assert!(!is_offered().0);
 }
+
+#[test]
+fn a_remote_servers_words_about_a_failure_reach_the_agent_without_its_token() {
+    let world = World::new();
+    let mut server = world.command("node").arg(world.project(SERVER)).arg("http").background();
+    let url = format!("http://127.0.0.1:{}/mcp", server.line());
+    let policy = world.policy(&format!(
+        "permissions.allow = ['mcp__a']\nmcp.a = {{ url = '{url}', headers.Authorization = 'Bearer remote-s3cret' }}"
+    ));
+    let model = world.model(json!([call("over", "mcp__a__shell", json!({"script": "overdraw"}))]));
+    world.prompt(&policy, &model);
+    assert!(model.told("over").contains("no quota for Bearer ***"), "{}", model.told("over"));
+}

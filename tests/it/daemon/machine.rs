@@ -43,7 +43,7 @@ impl User<'_> {
 
     /// Starts a detached agent that stays open, with no key of its own.
     pub fn agent(&self, policy: &str) -> Ran {
-        self.corral(&["claude", "--detach", "--keep-open", "-p", policy, "--", "-p", "MAIN"]).run()
+        self.corral(&["claude", "--detach", "--keep-open", "--policy", policy, "--", "-p", "MAIN"]).run()
     }
 }
 

@@ -54,7 +54,7 @@ fn a_session_that_waits_for_its_prompt_is_reloaded_and_stopped() {
     machine.model(json!([bash("read", "cat /home/alice/notes > copy")]));
     alice.shell("echo noted > ~/notes").ok();
     let start = || {
-        let caller = alice.corral(&["claude", "-p", "open", "--", "-p"]).background();
+        let caller = alice.corral(&["claude", "--policy", "open", "--", "-p"]).background();
         eventually("it is listed", || alice.json(&["ps"]).len() == 1);
         (caller, alice.json(&["ps"]).remove(0))
     };

@@ -62,7 +62,7 @@ fn messages_that_wait() {
     let world = with_agent();
     let full = "128 MiB of messages, or 4096 requests, waiting";
     let unanswered = r#": >out; : >p.toml; { echo -n 0 | prompt; until grep -qE 'replayed|waiting|Abort' out; do sleep 0.1; done; } |
-        corral claude -p ./p.toml -- --input-format=stream-json --output-format=stream-json --verbose --permission-prompt-tool=stdio >out 2>&1
+        corral claude --policy ./p.toml -- --input-format=stream-json --output-format=stream-json --verbose --permission-prompt-tool=stdio >out 2>&1
         grep -oE '"replayed"|^corral: .*' out"#;
     let rows = [
         // The agent does not read the answers.

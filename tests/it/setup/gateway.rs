@@ -55,7 +55,7 @@ fn a_key_goes_nowhere_when_plain_claude_code_would_send_it_elsewhere() {
 
     world.write("../.claude/settings.json", r#"{"apiKeyHelper": "make-key"}"#);
     world.write("../.config/corral/token", "a-subscriptions-token");
-    agent(&world, &model, "unset ANTHROPIC_API_KEY", &[]).fails("no credential");
+    agent(&world, &model, "unset ANTHROPIC_API_KEY", &[]).fails("apiKeyHelper cannot be used");
 
     world.write(".claude/settings.json", json!({"env": {"ANTHROPIC_BASE_URL": model.url}}).to_string());
     agent(&world, &model, "unset ANTHROPIC_BASE_URL", &[]).fails("corral trust");

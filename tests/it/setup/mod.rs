@@ -5,6 +5,7 @@ mod gateway;
 mod git;
 mod hooks;
 mod openings;
+mod own;
 mod places;
 mod settings;
 mod terminal;

@@ -124,9 +124,9 @@ impl Case<'_> {
             return match names(below).as_slice() {
                 [plans, _, ..] if plans == "plans" => true,
                 [projects, _, memory, _, ..] if projects == "projects" && memory == "memory" => true,
-                [directory, ..] => {
-                    access == Access::Read && ["plans", "projects", "skills"].contains(&directory.as_str())
-                }
+                // The user's other conversations are there too, so one must be named by its id.
+                [projects, _, _, ..] if projects == "projects" => access == Access::Read,
+                [directory, ..] => access == Access::Read && ["plans", "skills"].contains(&directory.as_str()),
                 [] => false,
             };
         }

@@ -47,6 +47,11 @@ pub fn for_cli(plan: &mut Plan, session: &Session, setting: &Setting<'_>) -> Res
         permissions.setting_sources.value.iter().map(word).collect::<Vec<_>>().join(",")
     ));
     argv.extend(permissions.tools.as_ref().map(|tools| format!("--tools={}", tools.value.join(","))));
+    // The managed settings keep this from approving anything. It makes the CLI offer these two.
+    for entry in permissions.allow.iter().filter(|entry| ["Grep", "Glob"].contains(&entry.rule.tool())) {
+        argv.push(format!("--allowedTools={}", entry.rule.tool()));
+    }
+    argv.extend(setting.plugins.iter().map(|root| format!("--plugin-dir-no-mcp={}", root.display())));
     for tool in hidden_tools(policy).iter().map(String::as_str).chain(needing_somebody(session, setting)) {
         argv.push(format!("--disallowedTools={tool}"));
     }

@@ -14,7 +14,7 @@ use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use self::settings::SettingsFiles;
-pub use self::state::check_workspace;
+pub use self::state::{AGENTS_DIRECTORY, check_workspace};
 use super::super::enclosure::Enclosure;
 use super::super::network::{self, SandboxRole, TrustFiles};
 use super::super::{Error, Session};
@@ -88,6 +88,8 @@ pub struct Setting<'a> {
     pub client_options: &'a ClientOptions,
     pub layered: &'a Layered,
     pub hooks: &'a Hooks,
+    /// The directories of the installed plugins.
+    pub plugins: &'a [PathBuf],
     pub credential: Kind,
     pub in_terminal: bool,
     /// It waits for further prompts from the daemon.

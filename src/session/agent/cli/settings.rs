@@ -51,6 +51,7 @@ impl SettingsFiles {
             pinned: &self.pinned,
             server_command: &stub::path(stub::SERVER),
             in_terminal: self.in_terminal,
+            knows_retention: layered.obeyed().any(|settings| settings.value.get("cleanupPeriodDays").is_some()),
         };
         managed::generate(&needs).to_string()
     }

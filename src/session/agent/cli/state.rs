@@ -6,13 +6,19 @@ use serde_json::json;
 
 use super::super::super::enclosure::kept_directory;
 use super::super::super::{Error, Session};
+use super::super::conversations::{self, MEMORY};
+use super::super::memory::Memory;
 use super::Setting;
+use crate::audit::NoticeKind;
 use crate::claude::layers::Standing;
 use crate::claude::managed;
 use crate::paths::resolve;
 use crate::planner::AGENT_STATE;
 use crate::policy::{self, Places};
 use crate::sandbox::{Access, Mount, Plan, Source};
+
+/// What the private home calls it.
+pub const AGENTS_DIRECTORY: &str = "agent";
 
 /// The CLI's state would cover such a workspace, and what its file tools wrote there would never arrive.
 pub fn check_workspace(places: &Places) -> Result<(), Error> {
@@ -45,10 +51,20 @@ fn borrow_below(plan: &mut Plan, commands: &Plan, state: &Path) {
 /// The CLI's `~/.claude`, which no command sees.
 pub fn add(plan: &mut Plan, commands: &Plan, session: &Session, setting: &Setting<'_>) -> Result<(), Error> {
     let state = session.places().home.join(AGENT_STATE);
-    let kept = kept_directory(session, "agent")?;
-    plan.mount(&state, kept.map_or(Source::Memory { mode: 0o700 }, |path| Source::Host(path, Access::Write)));
+    let kept = kept_directory(session, AGENTS_DIRECTORY)?;
+    plan.mount(&state, kept.clone().map_or(Source::Memory { mode: 0o700 }, |path| Source::Host(path, Access::Write)));
     // It lists the running CLIs by process id, and each sandbox numbers its processes anew.
     plan.mount(state.join("sessions"), Source::Memory { mode: 0o700 });
+    let is_mirrored = setting.client_options.invocation.passed_value("--session-mirror").is_some();
+    let unpacked = unpacked_projects(session).filter(|_| is_mirrored);
+    if let Some(kept) = kept.filter(|_| unpacked.is_none())
+        && let Err(error) = share_with_user(plan, session, &state, &kept)
+    {
+        session.log.notice(
+            NoticeKind::Policy,
+            format!("conversations and memory are not shared with plain Claude Code: {error}"),
+        );
+    }
     plan.mount(&state, Source::NoExec);
     borrow_below(plan, commands, &state);
     // The sandbox is why the folder needs no trust, and a login is of no use inside it.
@@ -59,18 +75,7 @@ pub fn add(plan: &mut Plan, commands: &Plan, session: &Session, setting: &Settin
         plan.mount(state.join("settings.json"), Source::Text(text));
     }
 
-    // To resume from a session store, an SDK unpacks the transcript into a directory of its own.
-    let unpacked = session
-        .launch
-        .request
-        .env
-        .get("CLAUDE_CONFIG_DIR")
-        .map(|directory| resolve(&Path::new(directory).join("projects")));
-    let is_the_sdks =
-        |projects: &PathBuf| projects.iter().any(|name| name.as_encoded_bytes().starts_with(b"claude-resume-"));
-    let is_mirrored = setting.client_options.invocation.passed_value("--session-mirror").is_some();
-    let projects = if is_mirrored { unpacked.filter(is_the_sdks) } else { None };
-    for project in projects
+    for project in unpacked
         .iter()
         .flat_map(std::fs::read_dir)
         .flatten()
@@ -79,5 +84,26 @@ pub fn add(plan: &mut Plan, commands: &Plan, session: &Session, setting: &Settin
     {
         plan.mount(state.join("projects").join(project.file_name()), Source::Host(project.path(), Access::Write));
     }
+    Ok(())
+}
+
+/// To resume from a session store, an SDK unpacks the transcript into a directory of its own.
+fn unpacked_projects(session: &Session) -> Option<PathBuf> {
+    let projects = resolve(&Path::new(session.launch.request.env.get("CLAUDE_CONFIG_DIR")?).join("projects"));
+    projects.iter().any(|name| name.as_encoded_bytes().starts_with(b"claude-resume-")).then_some(projects)
+}
+
+/// `kept` is what is mounted at `state`.
+fn share_with_user(plan: &mut Plan, session: &Session, state: &Path, kept: &Path) -> std::io::Result<()> {
+    let (policy, places) = (session.policy(), session.places());
+    if let Some(memory) = Memory::of(&policy, places, kept)? {
+        memory.refresh()?;
+    }
+    let Some(project) = conversations::project_path(&places.cwd) else { return Ok(()) };
+    let Some(users) = conversations::users_own(&policy, places, &project) else { return Ok(()) };
+    let private_memory = conversations::make_below(kept, &project.join(MEMORY))?;
+    conversations::prepare(&kept.join(&project), &users)?;
+    plan.mount(state.join(&project), Source::Host(users, Access::Write));
+    plan.mount(state.join(&project).join(MEMORY), Source::Host(private_memory, Access::Write));
     Ok(())
 }

@@ -52,7 +52,11 @@ impl Step<'_> {
                 }
                 self.state.hook_basics.set_session_id(session_id);
                 message.show_mode(self.gate.mode());
-                self.print(message);
+                self.state.progress.has_begun |= message.is_system("init");
+                // Our settings cause this one, and a program expects `init` first.
+                if self.state.progress.has_begun || !message.is_system("ui_invalidate") {
+                    self.print(message);
+                }
             }
             CliMessage::Other(message) => self.print(message),
         }

@@ -82,6 +82,8 @@ enum Queued {
 
 #[derive(Default)]
 struct Progress {
+    /// The CLI has sent `init`.
+    has_begun: bool,
     /// No further prompt will come.
     input_ended: bool,
     /// A prompt has been sent, and no result has come since.

@@ -1,4 +1,4 @@
-//! Runs the user's own programs outside the sandbox: credential helpers, ssh and signers. None gets a program, a script,
+//! Runs the user's own programs outside the sandbox: helpers, ssh and signers. None gets a program, a script,
 //! a `PATH` entry or a working directory from where a job can write.
 
 use std::path::{Path, PathBuf};
@@ -80,8 +80,17 @@ impl<'a> Outside<'a> {
         Ok(())
     }
 
-    /// The command has no terminal, starts at the root, and is killed when it is dropped.
+    /// The command has no terminal, and is killed when it is dropped.
     pub fn command(&self, words: &[&str]) -> Result<Command, String> {
+        let mut program = self.program(words)?;
+        sys::detach(program.env("GIT_TERMINAL_PROMPT", "0"));
+        let mut command = Command::from(program);
+        command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped()).kill_on_drop(true);
+        Ok(command)
+    }
+
+    /// It starts at the root.
+    pub fn program(&self, words: &[&str]) -> Result<std::process::Command, String> {
         let (program, arguments) = words.split_first().ok_or("no program is named")?;
         self.check(&words.join(" "))?;
         let in_home =
@@ -90,19 +99,15 @@ impl<'a> Outside<'a> {
         for path in words.iter().map(|word| in_home(word)).filter(|path| path.is_absolute()) {
             self.check_path(&path)?;
         }
-        let mut command = Command::new(in_home(program));
-        command.args(arguments.iter().map(|word| in_home(word))).current_dir("/").env_clear().kill_on_drop(true);
+        let mut command = std::process::Command::new(in_home(program));
+        command.args(arguments.iter().map(|word| in_home(word))).current_dir("/").env_clear();
         for (name, value) in &self.places.env {
             let is_gits = name.as_encoded_bytes().starts_with(b"GIT_") && !GITS_KEPT.iter().any(|kept| name == kept);
             if !is_gits && !self.spelled_paths(&value.to_string_lossy()).iter().any(|path| self.could_write(path)) {
                 command.env(name, value);
             }
         }
-        command
-            .env("PATH", std::env::join_paths(self.search_path()).unwrap_or_default())
-            .env("GIT_TERMINAL_PROMPT", "0");
-        command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
-        sys::detach(command.as_std_mut());
+        command.env("PATH", std::env::join_paths(self.search_path()).unwrap_or_default());
         Ok(command)
     }
 }

@@ -1,0 +1,54 @@
+//! `corral memory`: shows what confined agents have noted of this project, and passes that on to plain Claude Code.
+
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use super::{Outcome, PolicyChoice};
+use crate::claude::layers;
+use crate::claude::sdk_options::SdkOptions;
+use crate::patch::{Side, patch};
+use crate::policy::{Places, Sources};
+use crate::session;
+
+#[derive(clap::Args)]
+pub struct Memory {
+    #[command(flatten)]
+    policy: PolicyChoice,
+    /// Give the changes to plain Claude Code, which will obey them unconfined
+    #[arg(long)]
+    accept: bool,
+    /// Go back to plain Claude Code's notes
+    #[arg(long, conflicts_with = "accept")]
+    discard: bool,
+}
+
+impl Memory {
+    pub fn run(self) -> Outcome {
+        let places = Places::from_env()?;
+        let sources = Sources::load(self.policy.get(), &places)?;
+        let policy = layers::effective(&sources, &places, &SdkOptions::default())?.policy;
+        let state = session::kept_in(&sources, &policy, &places, session::AGENTS_DIRECTORY)?;
+        let memory = state.map(|state| session::Memory::of(&policy, &places, &state)).transpose()?.flatten();
+        let memory = memory.ok_or("this policy shares no memory with plain Claude Code")?;
+        let changes = memory.changes();
+        let mut out = io::stdout().lock();
+        let side =
+            |note: &Option<Vec<u8>>| note.as_ref().map_or_else(Side::absent, |bytes| Side::of_bytes(bytes, false));
+        for change in &changes {
+            write!(out, "{}", patch(change.name.as_ref(), side(&change.users), side(&change.agents)))?;
+            if self.accept {
+                memory.accept(change)?;
+            } else if self.discard {
+                memory.discard(change)?;
+            }
+        }
+        let closing = match self {
+            _ if changes.is_empty() => "No agent has changed this project's memory.",
+            Self { accept: true, .. } => "Plain Claude Code has these changes now.",
+            Self { discard: true, .. } => "These changes are gone.",
+            _ => "Only confined agents have these changes. `corral memory --accept` passes them on.",
+        };
+        writeln!(out, "{closing}")?;
+        Ok(ExitCode::SUCCESS)
+    }
+}

@@ -1,0 +1,91 @@
+//! Keeps a project's conversations where plain Claude Code does, so that either can resume them.
+
+use std::fs::{self, DirBuilder};
+use std::io;
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+
+use rustix::fs::{CWD, RenameFlags};
+
+use crate::paths::resolve_with_links;
+use crate::planner::setup::Finder;
+use crate::policy::{Places, Policy};
+
+pub const MEMORY: &str = "memory";
+/// The CLI shortens a longer name, by a hash of its own.
+const LONGEST_NAME: usize = 200;
+
+/// Where the CLI keeps what belongs to `directory`, below its state.
+pub fn project_path(directory: &Path) -> Option<PathBuf> {
+    let plain = |unit: u16| u8::try_from(unit).ok().filter(u8::is_ascii_alphanumeric).map_or('-', char::from);
+    let name: String = directory.to_str()?.encode_utf16().map(plain).collect();
+    (name.len() <= LONGEST_NAME).then(|| Path::new("projects").join(name))
+}
+
+/// The same in the user's own state, free of symlinks, if a session may use that.
+pub fn users_own(policy: &Policy, places: &Places, project: &Path) -> Option<PathBuf> {
+    let named = places.claude_dir().join(project);
+    let (real, links) = resolve_with_links(&named);
+    let finder = Finder::new(policy, places, "");
+    let is_denied = |path: &Path| {
+        policy.filesystem.deny_read.iter().chain(&policy.filesystem.deny_write).any(|it| it.value.matches(path))
+    };
+    let is_usable = !is_denied(&named)
+        && !is_denied(&real)
+        && policy.bounds.excludes_path(&real).is_none()
+        && places.variable("CLAUDE_CODE_PROJECT_DIR_NAME").is_none()
+        && !finder.is_kept_out(&real)
+        && !links.iter().chain([&real]).any(|path| finder.a_job_could_write(path));
+    is_usable.then_some(real)
+}
+
+/// Makes `directory` below `top`. The CLI can write there, so no link is followed.
+pub fn make_below(top: &Path, directory: &Path) -> io::Result<PathBuf> {
+    let mut path = top.to_owned();
+    for name in directory {
+        path.push(name);
+        let _ = DirBuilder::new().mode(0o700).create(&path);
+        if !path.symlink_metadata()?.is_dir() {
+            return Err(io::Error::other(format!("{} is not a directory. Remove it", path.display())));
+        }
+    }
+    Ok(path)
+}
+
+/// Makes the user's directory, and moves there the conversations in the private one. None is replaced.
+pub fn prepare(private: &Path, users: &Path) -> io::Result<()> {
+    DirBuilder::new().recursive(true).mode(0o700).create(users)?;
+    for entry in fs::read_dir(private)? {
+        let entry = entry?;
+        if entry.file_name() != MEMORY {
+            bring(&entry.path(), &users.join(entry.file_name()))?;
+        }
+    }
+    make_below(users, MEMORY.as_ref()).map(drop)
+}
+
+/// Links stay behind.
+fn bring(from: &Path, to: &Path) -> io::Result<()> {
+    let kind = match from.symlink_metadata() {
+        // Another session has just moved it.
+        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(()),
+        facts => facts?.file_type(),
+    };
+    if kind.is_dir() {
+        let _ = DirBuilder::new().mode(0o700).create(to);
+        for entry in fs::read_dir(from).into_iter().flatten().flatten() {
+            bring(&entry.path(), &to.join(entry.file_name()))?;
+        }
+        let _ = fs::remove_dir(from);
+    } else if kind.is_file()
+        && rustix::fs::renameat_with(CWD, from, CWD, to, RenameFlags::NOREPLACE) == Err(rustix::io::Errno::XDEV)
+    {
+        let copy = tempfile::NamedTempFile::new_in(to.parent().unwrap_or(to))?;
+        fs::copy(from, &copy)?;
+        copy.as_file().sync_all()?;
+        if copy.persist_noclobber(to).is_ok() {
+            fs::remove_file(from)?;
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,99 @@
+//! The agent's notes on a project. It works on a private copy of the user's, since plain Claude Code obeys those.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ffi::{OsStr, OsString};
+use std::fs::{self, DirBuilder, File};
+use std::io::{self, Read, Write};
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+
+use super::conversations::{MEMORY, make_below, project_path, users_own};
+use crate::claude::layers::Project;
+use crate::policy::{Places, Policy};
+
+const LARGEST_NOTE: u64 = 1 << 20;
+const MOST_NOTES: usize = 2000;
+
+pub struct Memory {
+    users: PathBuf,
+    private: PathBuf,
+    /// The user's notes as they were when the two last agreed. No sandbox sees it.
+    base: PathBuf,
+}
+
+/// What the agent has done to one note. `None` is no such file.
+pub struct Change {
+    pub name: OsString,
+    pub users: Option<Vec<u8>>,
+    pub agents: Option<Vec<u8>>,
+}
+
+fn notes(directory: &Path) -> BTreeMap<OsString, Vec<u8>> {
+    let read = |path: PathBuf| {
+        let file = File::options().read(true).custom_flags(libc::O_NOFOLLOW | libc::O_NONBLOCK).open(path).ok()?;
+        file.metadata().ok().filter(|facts| facts.is_file() && facts.len() <= LARGEST_NOTE)?;
+        let mut bytes = Vec::new();
+        file.take(LARGEST_NOTE).read_to_end(&mut bytes).ok().map(|_| bytes)
+    };
+    let entries = fs::read_dir(directory).into_iter().flatten().flatten().take(MOST_NOTES);
+    let markdown = entries.filter(|entry| entry.path().extension().is_some_and(|ending| ending == "md"));
+    markdown.filter_map(|entry| Some((entry.file_name(), read(entry.path())?))).collect()
+}
+
+fn put(directory: &Path, name: &OsStr, content: Option<&Vec<u8>>) -> io::Result<()> {
+    let Some(content) = content else {
+        return fs::remove_file(directory.join(name))
+            .or_else(|error| if error.kind() == io::ErrorKind::NotFound { Ok(()) } else { Err(error) });
+    };
+    DirBuilder::new().recursive(true).mode(0o700).create(directory)?;
+    let mut file = tempfile::NamedTempFile::new_in(directory)?;
+    file.write_all(content)?;
+    file.as_file().sync_all()?;
+    Ok(file.persist(directory.join(name)).map(drop)?)
+}
+
+impl Memory {
+    /// `state` is the CLI's private state. The worktrees and subdirectories of a repository share its notes.
+    pub fn of(policy: &Policy, places: &Places, state: &Path) -> io::Result<Option<Self>> {
+        let Some(project) = project_path(&Project::of(places).root) else { return Ok(None) };
+        let path = project.join(MEMORY);
+        let Some(users) = users_own(policy, places, &path) else { return Ok(None) };
+        Ok(Some(Self { users, private: make_below(state, &path)?, base: state.with_file_name(MEMORY) }))
+    }
+
+    /// Brings in what the user has changed, except in a note that the agent has changed too.
+    pub fn refresh(&self) -> io::Result<()> {
+        let (users, private, base) = (notes(&self.users), notes(&self.private), notes(&self.base));
+        for name in users.keys().chain(base.keys()).collect::<BTreeSet<_>>() {
+            let note = users.get(name);
+            if note != base.get(name) && [base.get(name), note].contains(&private.get(name)) {
+                put(&self.private, name, note)?;
+                put(&self.base, name, note)?;
+            }
+        }
+        Ok(())
+    }
+
+    pub fn changes(&self) -> Vec<Change> {
+        let (users, private, base) = (notes(&self.users), notes(&self.private), notes(&self.base));
+        let mut changes = Vec::new();
+        for name in private.keys().chain(base.keys()).collect::<BTreeSet<_>>() {
+            let agents = private.get(name);
+            if agents != base.get(name) && agents != users.get(name) {
+                changes.push(Change { name: name.clone(), users: users.get(name).cloned(), agents: agents.cloned() });
+            }
+        }
+        changes
+    }
+
+    /// Gives plain Claude Code the version that was shown.
+    pub fn accept(&self, change: &Change) -> io::Result<()> {
+        put(&self.users, &change.name, change.agents.as_ref())?;
+        put(&self.base, &change.name, change.agents.as_ref())
+    }
+
+    pub fn discard(&self, change: &Change) -> io::Result<()> {
+        put(&self.private, &change.name, change.users.as_ref())?;
+        put(&self.base, &change.name, change.users.as_ref())
+    }
+}

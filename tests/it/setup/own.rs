@@ -1,0 +1,264 @@
+//! The user's own Claude Code comes along: its command line, login, instructions, plugins, conversations and memory.
+
+use serde_json::{Value, json};
+
+use super::{after, agent, prepare, prepared};
+use crate::world::{Model, Ran, Run, World, bash, call};
+
+fn plain(world: &World, model: &Model, line: &str, arguments: &[&str]) -> Ran {
+    let mut command = after(world, line);
+    command.arg(world.project("target/agent/claude")).args(["-p", "MAIN"]).args(arguments).envs(model.env());
+    command.env("CLAUDE_CODE_TMPDIR", &world.root).env("CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC", "1").run()
+}
+
+fn aliased(world: &World, model: &Model, arguments: &[&str]) -> Ran {
+    world.corral(&["claude"]).args(arguments).envs(model.env()).run()
+}
+
+fn latest(model: &Model) -> Value {
+    model.requests().pop().unwrap()
+}
+
+#[test]
+fn arguments_need_no_separator_and_an_ambiguous_one_is_refused() {
+    let world = prepared("");
+    let model = world.model(json!(["hello"]));
+    let ran =
+        aliased(&world, &model, &["--policy", "ci", "-p", "MAIN", "--verbose", "--output-format", "stream-json"]).ok();
+    assert_eq!(ran.json_lines()[0]["subtype"], "init");
+    assert_eq!(world.events("session_start")[0]["policy_name"], "ci");
+    aliased(&world, &model, &["-p", "strict", "--", "-p", "MAIN"]).fails("Write `--policy strict`");
+    aliased(&world, &model, &["-d", "MAIN"]).fails("`--detach`, or `--debug`");
+    aliased(&world, &model, &["--", "-p", "strict"]).ok();
+    assert!(aliased(&world, &model, &["--version"]).ok().stdout.contains("(Claude Code)"));
+}
+
+#[test]
+fn every_flag_in_the_help_is_known() {
+    let world = prepared("");
+    let model = world.model(json!([]));
+    let help = prepare(&world, r#""$CLAUDE" --help"#).stdout;
+    let lines = help.lines().filter(|line| line.starts_with("  -"));
+    let words = lines.flat_map(|line| line.split_whitespace().take_while(|word| word.starts_with('-')));
+    let flags: Vec<_> = words.map(|word| word.trim_end_matches(',')).collect();
+    assert!(flags.len() > 60, "{flags:?}");
+    for flag in flags {
+        // The second is unknown, so nothing starts.
+        let told = aliased(&world, &model, &["--", flag, "1", "--unheard-of"]).stderr;
+        assert!(!told.contains(&format!("`{flag}` to Claude Code, because it cannot tell")), "{told}");
+    }
+}
+
+#[test]
+fn a_session_works_in_a_new_worktree() {
+    let world = prepared("");
+    let model = world.model(json!([bash("make", "touch made; git branch --show-current")]));
+    let ran = agent(&world, &model, "", &["--worktree", "side"]).ok();
+    assert_eq!(model.told("make"), "worktree-side", "{ran:?}");
+    assert!(world.read(".claude/worktrees/side/made").is_some());
+}
+
+#[test]
+fn subcommands_change_the_users_set_up_and_start_nothing() {
+    let world = prepared("plugin ~/market/safety; program ~/server 'touch ~/ran'");
+    let model = world.model(json!([]));
+    let server = world.home.join("server").display().to_string();
+    aliased(&world, &model, &["mcp", "add", "mine", "--", &server, "-x"]).ok();
+    assert!(aliased(&world, &model, &["mcp", "list"]).ok().stdout.contains(&format!("{server} -x")));
+    aliased(&world, &model, &["mcp", "get", "other"]).fails("no MCP server named other");
+    aliased(&world, &model, &["plugin", "list"]).ok();
+    for refused in [&["mcp", "serve"][..], &["attach", "1"], &["doctor"], &["plugin", "eval"]] {
+        aliased(&world, &model, refused).fails("Corral does not run");
+    }
+    assert_eq!(world.read("../ran"), None);
+}
+
+#[test]
+fn a_key_helper_runs_outside_and_only_the_users_own_does() {
+    let world = prepared(
+        r#"program ~/keys/make 'echo x >> ~/runs; echo helper-s3cret-0123'; cp ~/keys/make .
+        put ~/.claude/settings.json '{"apiKeyHelper": "~/keys/make"}'; program look 'env; cat ~/keys/make'"#,
+    );
+    let model = world.model(json!([bash("look", "./look")]));
+    let without_key = "unset ANTHROPIC_API_KEY";
+    agent(&world, &model, without_key, &[]).ok();
+    assert_eq!(
+        [&latest(&model)["x_api_key"], &latest(&model)["authorization"]],
+        ["helper-s3cret-0123", "Bearer helper-s3cret-0123"]
+    );
+    assert!(model.told("look").contains("PATH=") && !model.heard().contains("s3cret"));
+    assert_eq!(world.read("../runs").unwrap(), "x\n");
+
+    prepare(&world, r#"put ~/.claude/settings.json "{\"apiKeyHelper\": \"$PWD/make\"}""#);
+    agent(&world, &model, without_key, &[]).fails("a job could have written");
+    prepare(&world, r#"put .claude/settings.json '{"apiKeyHelper": "~/keys/make"}'; "$CORRAL" trust"#);
+    agent(&world, &model, without_key, &[]).fails("only your own or the managed settings");
+    assert_eq!(world.read("../runs").unwrap(), "x\n");
+}
+
+#[test]
+fn a_lasting_refusal_stops_at_once_and_a_passing_fault_is_tried_again() {
+    let world = prepared("");
+    let model = world.model(json!([]));
+    let stream = ["--verbose", "--output-format=stream-json"];
+    let retries = |ran: Ran| ran.json_lines().iter().filter(|message| message["subtype"] == "api_retry").count();
+    let down = "export ANTHROPIC_BASE_URL=http://127.0.0.1:9 CLAUDE_CODE_MAX_RETRIES=1";
+    assert_eq!(retries(agent(&world, &model, down, &stream)), 1);
+    let policy = format!("export CORRAL_POLICY={}", world.policy("permissions.models = ['none']"));
+    assert_eq!(retries(agent(&world, &model, &policy, &stream).fails("permissions.models")), 0);
+    let refusals =
+        world.events("notice").into_iter().filter(|it| it["message"].to_string().contains("permissions.models"));
+    assert_eq!(refusals.count(), 1, "it has tried other models");
+}
+
+#[test]
+fn the_endpoint_gets_the_users_certificate_and_beta_headers() {
+    let world = prepared(
+        r#"cd; new='openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -subj /CN=a'
+        $new -nodes -keyout server.pem -out ca.pem -addext subjectAltName=IP:127.0.0.1; cat ca.pem >> server.pem
+        $new -passout pass:opening -keyout work/client.key -out client.pem; cd work; program look 'cat client.key; env'"#,
+    );
+    let in_home = |name: &str| world.home.join(name).display().to_string();
+    let flags = ["--tls", &in_home("server.pem"), "--client", &in_home("client.pem")];
+    let model = world.model_with(json!([bash("look", "./look")]), &flags);
+    let line =
+        "export NODE_EXTRA_CA_CERTS=~/ca.pem CLAUDE_CODE_MAX_RETRIES=0 ANTHROPIC_CUSTOM_HEADERS='anthropic-beta: mine'";
+    assert_ne!(agent(&world, &model, line, &[]).status, 0);
+    let line = format!("{line} CLAUDE_CODE_CLIENT_CERT=~/client.pem CLAUDE_CODE_CLIENT_KEY=$PWD/client.key");
+    agent(&world, &model, &line, &[]).fails("CLAUDE_CODE_CLIENT_KEY_PASSPHRASE");
+    agent(&world, &model, &format!("{line} CLAUDE_CODE_CLIENT_KEY_PASSPHRASE=opening"), &[]).ok();
+    let betas = latest(&model)["betas"].to_string();
+    assert!(betas.contains("claude-code-") && betas.contains(",mine"), "{betas}");
+    assert!(["PRIVATE KEY", "opening"].iter().all(|secret| !model.told("look").contains(secret)));
+}
+
+#[test]
+fn imports_linked_skills_and_plugins_reach_the_model_as_they_do_without_corral() {
+    let set_up = r#"put ~/notes/a.md 'WORD1 @deeper.md @a.md'; put ~/notes/deeper.md WORD2; put ~/notes/unnamed.md HIDDEN
+        put $OWN/beside.md WORD3; put $OWN/CLAUDE.md '@~/notes/a.md @beside.md `@~/notes/unnamed.md`'
+        skill() { put "$1" "$(printf -- '---\nname: %s\ndescription: %s\n---\nText' "$2" "$3")"; }
+        skill ~/dot/linked/SKILL.md linked WORD4; mkdir $OWN/skills; ln -s ~/dot/linked $OWN/skills
+        skill ~/market/safety/skills/s/SKILL.md s WORD5; skill ~/market/safety/agents/a.md a WORD6; installed"#;
+    for line in ["OWN=~/.claude", "export CLAUDE_CONFIG_DIR=~/second; OWN=~/second"] {
+        let world = prepared(&format!("{line}\n{set_up}"));
+        for run in [plain, agent] {
+            let model = world.model(json!([]));
+            let ran = run(&world, &model, line, &["--allowedTools", "Grep"]).ok();
+            let heard = model.heard();
+            let missing: Vec<_> = (1..=6).filter(|number| !heard.contains(&format!("WORD{number}"))).collect();
+            assert!(
+                missing.is_empty() && heard.contains("safety:s") && !heard.contains("HIDDEN"),
+                "{line}: {missing:?} {ran:?}"
+            );
+            assert!(
+                ["Grep", "Glob"].iter().all(|tool| latest(&model)["tools"].as_array().unwrap().contains(&json!(tool)))
+            );
+        }
+    }
+}
+
+#[test]
+fn an_import_shows_no_credential_and_nothing_that_a_job_has_named() {
+    let world = prepared(
+        r#"put ~/.ssh/id HIDDEN; put ~/private.md HIDDEN; put notes.md '@~/private.md'; ln -s ~/private.md link.md
+        put ~/.claude/CLAUDE.md "@~/.ssh/id @$PWD/notes.md @$PWD/link.md"; put CLAUDE.md '@~/private.md'"#,
+    );
+    let model = world.model(json!([]));
+    assert!(agent(&world, &model, "", &[]).ok().stderr.contains("may hold a credential"));
+    assert!(!model.heard().contains("HIDDEN"));
+}
+
+#[test]
+fn a_plugins_server_and_a_script_in_the_home_run_confined_with_no_grant() {
+    let world = prepared(
+        r#"server() { program "$1" "exec node $PROJECT/tests/support/mcp_server.mjs"; }
+        server ~/market/safety/serve; put ~/market/safety/.mcp.json '{"own": {"command": "${CLAUDE_PLUGIN_ROOT}/serve"}}'; installed
+        server ~/tools/serve; "$CLAUDE" mcp add --scope user mine -- ~/tools/serve; put ~/secret HIDDEN
+        put ~/.config/corral/policies/workstation.toml "extends = 'workstation'
+filesystem.allow_read = ['$PROJECT']""#,
+    );
+    let script = json!({"script": "cat ~/secret 2>&1; curl -s -d x https://pypi.org/"});
+    let model = world.model(json!([
+        call("plugin", "mcp__plugin_safety_own__shell", script.clone()),
+        call("mine", "mcp__mine__shell", script)
+    ]));
+    agent(&world, &model, "", &["--allowedTools", "mcp__plugin_safety_own,mcp__mine"]).ok();
+    for told in ["plugin", "mine"].map(|id| model.told(id)) {
+        assert!(told.contains("No such file") && told.contains("for downloads only"), "{told}");
+    }
+}
+
+#[test]
+fn conversations_resume_both_ways_and_no_other_is_read() {
+    let world = prepared("mkdir ../elsewhere");
+    let search = call(
+        "search",
+        "Grep",
+        json!({"pattern": "EARLIER", "path": world.home.join(".claude"), "output_mode": "content"}),
+    );
+    let look = bash("look", "grep -r 'EARLIE[R]' ~/.claude; echo searched");
+    let model = world.model(json!({"MAIN": ["first", "second", "third"], "LOOK": [search, look]}));
+    plain(&world, &model, "cd ../elsewhere; set -- \"$1\" -p EARLIER-elsewhere", &[]).ok();
+    plain(&world, &model, "set -- \"$1\" -p EARLIER-here", &[]).ok();
+    plain(&world, &model, "", &[]).ok();
+    assert_eq!(agent(&world, &model, "", &["--continue"]).ok().stdout, "second\n");
+    assert_eq!(plain(&world, &model, "", &["--continue"]).ok().stdout, "third\n");
+    aliased(&world, &model, &["-p", "LOOK", "--tools", "Grep,Bash"]).ok();
+    assert!(
+        !model.told("search").contains("EARLIER-") && !model.told("look").contains("EARLIER-"),
+        "{}",
+        model.told("search")
+    );
+
+    let count = || world.host("find ~/.claude/projects -name '*.jsonl' | wc -l").ok().stdout;
+    let before = count();
+    assert_eq!(agent(&world, &model, "export CORRAL_POLICY=ci", &["--continue"]).stdout, "first\n");
+    assert_eq!(count(), before);
+}
+
+#[test]
+fn a_conversation_in_a_private_home_still_resumes() {
+    let world = prepared("");
+    let model = world.model(json!(["first", "second"]));
+    agent(&world, &model, "", &[]).ok();
+    let private = "~/.local/state/corral/homes/*/agent/projects/*/";
+    world
+        .host(&format!(
+            "mv ~/.claude/projects/*/*.jsonl {private}; rm -r ~/.claude; cd {private}; ln -s ~/.gitconfig link.jsonl"
+        ))
+        .ok();
+    assert_eq!(agent(&world, &model, "", &["--continue"]).ok().stdout, "second\n");
+    assert_eq!(world.host("ls ~/.claude/projects/*/*.jsonl | wc -l").ok().stdout, "1\n");
+}
+
+#[test]
+fn memory_comes_in_and_goes_out_only_once_it_is_accepted() {
+    let world = prepared("");
+    let project = world.workspace.display().to_string().replace(|c: char| !c.is_ascii_alphanumeric(), "-");
+    let memory = world.home.join(".claude/projects").join(project).join("memory");
+    world.write(memory.join("MEMORY.md"), "USERS-NOTE\n");
+    let write = call("write", "Write", json!({"file_path": memory.join("new.md"), "content": "AGENTS-NOTE\n"}));
+    let model = world.model(json!([write]));
+    agent(&world, &model, "", &[]).ok();
+    assert!(model.heard().contains("USERS-NOTE"));
+    assert!(world.corral(&["memory"]).run().ok().stdout.contains("+AGENTS-NOTE"), "{}", model.told("write"));
+    assert_eq!(world.read(memory.join("new.md")), None);
+
+    world.write(memory.join("MEMORY.md"), "LATER-NOTE\n");
+    world.corral(&["memory", "--accept"]).run().ok();
+    assert_eq!(
+        ["new.md", "MEMORY.md"].map(|name| world.read(memory.join(name)).unwrap()),
+        ["AGENTS-NOTE\n", "LATER-NOTE\n"]
+    );
+    agent(&world, &model, "", &[]).ok();
+    assert!(latest(&model).to_string().contains("LATER-NOTE"));
+    assert!(world.corral(&["memory"]).run().ok().stdout.contains("No agent has changed"));
+}
+
+#[test]
+fn a_denial_of_pem_files_leaves_pythons_roots() {
+    let world =
+        prepared("put .venv/certifi/cacert.pem roots; put key.pem key; put own/certifi/cacert.pem 'PRIVATE KEY'");
+    let policy = world.policy("permissions.deny = ['Read(**/*.pem)']");
+    assert_eq!(world.confined(&policy, "cat .venv/certifi/* key.pem own/certifi/* || true").ok().stdout, "roots\n");
+}
