@@ -9,6 +9,9 @@ use crate::planner::MODEL_VARIABLES;
 /// The CLI version that the test suite runs against.
 pub const TESTED_VERSION: &str = "2.1.358";
 
+/// The settings whose commands run in the command sandbox. Like hooks, they count in the managed settings only.
+pub const HELPERS: [&str; 3] = ["statusLine", "subagentStatusLine", "fileSuggestion"];
+
 /// Longer than any question waits. In seconds.
 pub const GATE_TIMEOUT: u64 = 24 * 3600;
 /// The supervisor keeps a guard to its time, and blocks the call. The CLI would let that go ahead, so it waits longer.
@@ -55,6 +58,8 @@ impl OwnHook {
 pub struct Needs<'a> {
     /// The machine's own managed settings, lowest rank first.
     pub machine: Vec<&'a Value>,
+    /// The other settings whose [`HELPERS`] may run, lowest rank first.
+    pub naming_helpers: Vec<&'a Value>,
     /// The hooks that the CLI is to know of, with their numbers.
     pub hooks: Vec<(usize, &'a Hook)>,
     /// How often these settings have changed.
@@ -111,6 +116,13 @@ fn events(needs: &Needs<'_>) -> Value {
 
 pub fn generate(needs: &Needs<'_>) -> Value {
     let mut settings = json!({});
+    let machine_forbids =
+        needs.machine.iter().any(|file| file["allowManagedHooksOnly"] == true || file["disableAllHooks"] == true);
+    for file in needs.naming_helpers.iter().filter(|_| !machine_forbids) {
+        for key in HELPERS.into_iter().filter(|key| file[key].is_object()) {
+            settings[key] = file[key].clone();
+        }
+    }
     for file in &needs.machine {
         merge(&mut settings, (*file).clone());
     }
@@ -199,6 +211,7 @@ mod tests {
         let pinned = [("B".to_owned(), "2".to_owned())];
         let settings = generate(&Needs {
             machine: vec![&machine],
+            naming_helpers: Vec::new(),
             hooks: Vec::new(),
             version: 0,
             pinned: &pinned,

@@ -94,8 +94,24 @@ fn examine(places: &Places, env: &Environment) -> Vec<Check> {
     add_trial("sandbox", &whole_sandbox);
     add_trial("file_broker", &file_broker);
     add_trial("overlay", &|| overlay(places));
-    checks.extend([("cgroups", cgroups(places, env)), ("claude", claude(env)), ("daemon", daemon(places))]);
+    checks.extend([
+        ("cgroups", cgroups(places, env)),
+        ("claude", claude(env)),
+        ("daemon", daemon(places)),
+        ("set_up", set_up(places, env)),
+    ]);
     checks.into_iter().map(|(check, finding)| Check { check, finding }).collect()
+}
+
+fn set_up(places: &Places, env: &Environment) -> Finding {
+    let sources = crate::policy::Sources::load(env.get("CORRAL_POLICY"), places).map_err(Into::into);
+    match sources.and_then(|sources| crate::session::left_behind(&sources, places)) {
+        Ok(lines) if lines.is_empty() => Finding::ok("nothing in your Claude Code's settings is left out here"),
+        Ok(lines) => {
+            Finding::new(Status::Warning, "this part of your Claude Code does not come along:", &lines.join("\n"))
+        }
+        Err(error) => Finding::new(Status::Warning, "no agent can start here:", &error.to_string()),
+    }
 }
 
 /// Builds a sandbox with these mounts, and runs nothing in it.

@@ -37,7 +37,8 @@ use crate::sandbox::{Access, GuardKind, Plan, Source};
 /// Where the agent CLI keeps its state, under the home.
 pub const AGENT_STATE: &str = ".claude";
 /// The parts of that which the `user` setting source brings from the user's own Claude Code.
-pub const USERS_OWN: [&str; 6] = ["CLAUDE.md", "rules", "skills", "agents", "commands", "output-styles"];
+pub const USERS_OWN: [&str; 8] =
+    ["CLAUDE.md", "rules", "skills", "agents", "commands", "output-styles", "themes", "keybindings.json"];
 /// The parts that commands write.
 pub const SHARED_STATE: [&str; 2] = ["shell-snapshots", "session-env"];
 /// The parts of which commands and hooks get copies.

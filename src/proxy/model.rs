@@ -91,7 +91,8 @@ impl Endpoint {
             let header = line
                 .split_once(':')
                 .and_then(|(name, value)| Some((name.trim().parse::<HeaderName>().ok()?, value.trim().parse().ok()?)));
-            endpoint.headers.extend([header.ok_or(Error::Header(CUSTOM))?]);
+            let (name, value) = header.ok_or(Error::Header(CUSTOM))?;
+            endpoint.headers.insert(name, value);
         }
         Ok(Some(endpoint))
     }
@@ -130,7 +131,9 @@ impl Endpoint {
         let betas = betas
             .and_then(|(own, added)| HeaderValue::from_bytes(&[own.as_bytes(), added.as_bytes()].join(&b',')).ok());
         headers.extend(self.headers.clone());
-        headers.extend(betas.map(|both| (BETAS, both)));
+        if let Some(both) = betas {
+            headers.insert(BETAS, both);
+        }
         upstream.send(request).await.map_err(|error| match error {
             upstream::Error::Url => Refusal::lasting(error),
             // That is how rustls reports what it will not accept, as against a connection that broke.

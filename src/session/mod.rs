@@ -36,7 +36,7 @@ use std::time::Instant;
 
 use tokio::sync::mpsc;
 
-pub use self::agent::{AGENTS_DIRECTORY, Memory, find_cli, token_file};
+pub use self::agent::{AGENTS_DIRECTORY, Memory, find_cli, left_behind, token_file};
 use self::approvals::{Answer, Approvals, Question};
 pub use self::denials::{Denial, Denials};
 pub use self::enclosure::kept_in;

@@ -17,7 +17,7 @@ use rustix::fs::FileType;
 
 pub use self::finder::Finder;
 pub use self::hook_code::HookCode;
-pub use self::scripts::{is_code, is_program, read as read_script};
+pub use self::scripts::{is_code, is_program, read as read_script, spelled_paths};
 pub(super) use self::search_path::{mount_stand_ins, stand_in};
 use super::toolchains;
 use super::walk::{Gaps, walk};

@@ -79,7 +79,8 @@ fn needs_only_usr(program: &Path, places: &Places) -> bool {
 
 /// A reader takes half a file for none.
 fn save(scan: &Scan, file: &Path, places: &Places) -> io::Result<()> {
-    DirBuilder::new().recursive(true).mode(0o700).create(places.state_dir.join(DIRECTORY))?;
+    // Whoever has no state yet may only be looking.
+    let _ = DirBuilder::new().mode(0o700).create(places.state_dir.join(DIRECTORY));
     fs::write(file, serde_json::to_vec(scan)?)
 }
 
@@ -101,6 +102,7 @@ mod tests {
     #[test]
     fn a_script_that_is_edited_in_place_is_read_again() {
         let scratch = Scratch::new();
+        fs::create_dir_all(&scratch.places.state_dir).unwrap();
         let (places, script) = (&scratch.places, scratch.places.cwd.join("script"));
         fs::write(&script, "#!/bin/sh").unwrap();
         std::thread::sleep(CLOCK_STEP + Duration::from_millis(1100));
@@ -119,6 +121,7 @@ mod tests {
     #[test]
     fn a_scan_is_kept_until_the_directory_changes() {
         let scratch = Scratch::new();
+        fs::create_dir_all(&scratch.places.state_dir).unwrap();
         let places = &scratch.places;
         symlink("/usr/bin/true", places.cwd.join("inside")).unwrap();
         symlink("/opt/tool", places.cwd.join("outside")).unwrap();
@@ -130,7 +133,7 @@ mod tests {
             assert_eq!(leading_out(&places.cwd, false, places), [places.cwd.join("outside")]);
         }
         assert_eq!(fs::read_dir(places.state_dir.join("links")).unwrap().count(), 1);
-        assert_eq!(places.state_dir.metadata().unwrap().mode() & 0o777, 0o700);
+        assert_eq!(places.state_dir.join("links").metadata().unwrap().mode() & 0o777, 0o700);
         fs::rename(places.cwd.join("outside"), places.cwd.join("other")).unwrap();
         assert_eq!(leading_out(&places.cwd, false, places), [places.cwd.join("other")]);
     }

@@ -15,8 +15,10 @@ mod model;
 mod model_relay;
 mod options;
 mod plugins;
+mod preferences;
 mod relay;
 mod servers;
+mod set_up;
 mod stub_variables;
 mod users_files;
 
@@ -34,6 +36,7 @@ pub use self::memory::Memory;
 use self::model::Model;
 pub use self::model::token_file;
 use self::options::ClientOptions;
+pub use self::set_up::left_behind;
 use super::enclosure::{Enclosure, UnfinishedEnclosure};
 use super::launch::Launch;
 use super::lifetime::{self, Ending};
@@ -150,6 +153,9 @@ async fn in_a_terminal(agent: &Agent) -> Result<Ending, Error> {
     let process = terminal.spawn(&agent.cli.sandbox, agent.cli.program.clone())?;
     let ending = lifetime::wait(&agent.session, &process, Some(&terminal)).await;
     agent.cli.sandbox.end();
+    if let Some(Err(error)) = agent.cli.preferences.as_ref().map(|preferences| preferences.collect()) {
+        agent.session.log.notice(NoticeKind::Policy, format!("cannot keep your preferences: {error}"));
+    }
     Ok(ending)
 }
 

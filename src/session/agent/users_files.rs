@@ -4,9 +4,10 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use super::super::Session;
-use crate::claude::layers::Layered;
+use crate::claude::layers::{Layered, Standing};
+use crate::claude::managed::HELPERS;
 use crate::paths::{normalize, resolve, resolve_with_links};
-use crate::planner::setup::Finder;
+use crate::planner::setup::{Finder, is_code, spelled_paths};
 use crate::planner::{AGENT_STATE, USERS_OWN};
 use crate::policy::{Note, NoteKind, Origin, Places, SettingSource};
 use crate::sandbox::{Access, Mount, Plan, Source};
@@ -47,7 +48,7 @@ fn imports(finder: &Finder<'_>, places: &Places) -> BTreeMap<PathBuf, PathBuf> {
     found
 }
 
-/// Shows what the user's own files lead to: their imports, and the targets of their links.
+/// Shows what the user's own files lead to: their imports, the targets of their links, and the status line's script.
 pub fn find(layered: &mut Layered, places: &Places) {
     if !layered.policy.permissions.setting_sources.value.contains(&SettingSource::User) {
         return;
@@ -72,6 +73,16 @@ pub fn find(layered: &mut Layered, places: &Places) {
         if let Err(cause) = shown {
             let origin = Origin { file: path.display().to_string().into(), line: None };
             layered.notes.push(Note { kind: NoteKind::Dropped, origin, message: cause });
+        }
+    }
+    for settings in layered.settings.iter().filter(|it| matches!(it.standing, Standing::User | Standing::Machine)) {
+        for line in HELPERS.iter().filter_map(|key| settings.value[key]["command"].as_str()) {
+            for script in spelled_paths(line, places).read.iter().filter(|path| is_code(path)) {
+                if let Err(cause) = finder.show_program(script) {
+                    let origin = Origin { file: settings.name.as_str().into(), line: None };
+                    layered.notes.push(Note { kind: NoteKind::Dropped, origin, message: cause });
+                }
+            }
         }
     }
     layered.policy.setup = finder.setup;

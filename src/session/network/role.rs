@@ -40,7 +40,10 @@ impl SandboxRole {
             Self::Server(name) => {
                 let grants = policy.mcp.get(name).map(|server| server.grants.clone()).unwrap_or_default();
                 let has_hosts = !grants.allowed_domains.is_empty() || !grants.fetch_domains.is_empty();
-                if has_hosts || !policy.mcp.get(name).is_some_and(Self::cannot_ask) {
+                if has_hosts
+                    || policy.bounds.servers.contains(name)
+                    || !policy.mcp.get(name).is_some_and(Self::cannot_ask)
+                {
                     network.fetch_domains = grants.fetch_domains;
                     network.unlisted.value = Unlisted::Deny;
                 }

@@ -3,7 +3,8 @@
 use serde_json::{Value, json};
 
 use super::{after, agent, prepare, prepared};
-use crate::world::{Model, Ran, Run, World, bash, call};
+use crate::agent::terminal::Screen;
+use crate::world::{Model, Ran, Run, World, bash, call, eventually};
 
 fn plain(world: &World, model: &Model, line: &str, arguments: &[&str]) -> Ran {
     let mut command = after(world, line);
@@ -186,6 +187,9 @@ filesystem.allow_read = ['$PROJECT']""#,
     for told in ["plugin", "mine"].map(|id| model.told(id)) {
         assert!(told.contains("No such file") && told.contains("for downloads only"), "{told}");
     }
+    prepare(&world, "put /etc/corral/ceiling.toml 'mcp.mine.network.allowed_domains = []'");
+    agent(&world, &model, "", &["--allowedTools", "mcp__plugin_safety_own,mcp__mine"]).ok();
+    assert!(!model.told("mine").contains("for downloads only"));
 }
 
 #[test]
@@ -261,4 +265,48 @@ fn a_denial_of_pem_files_leaves_pythons_roots() {
         prepared("put .venv/certifi/cacert.pem roots; put key.pem key; put own/certifi/cacert.pem 'PRIVATE KEY'");
     let policy = world.policy("permissions.deny = ['Read(**/*.pem)']");
     assert_eq!(world.confined(&policy, "cat .venv/certifi/* key.pem own/certifi/* || true").ok().stdout, "roots\n");
+}
+
+#[test]
+fn the_ui_shows_the_status_line_and_remembers_the_model() {
+    let settings = r#"{"statusLine": {"type": "command", "command": "~/.claude/status.sh"}}"#;
+    let world = prepared(&format!(
+        "program ~/.claude/status.sh 'echo MY-STATUS, in place of the hint for shortcuts'; put ~/.claude/settings.json '{settings}'"
+    ));
+    let model = world.model(json!([]));
+    let screen = Screen::start(&world, &model, "", "workstation");
+    screen.wait_for("MY-STATUS");
+    screen.enter("/model haiku");
+    screen.wait_for("Set model to");
+    screen.enter("/exit");
+    eventually("the session has ended", || !world.events("session_end").is_empty());
+    agent(&world, &model, "mkdir ../other; cd ../other", &[]).ok();
+    assert!(latest(&model)["model"].to_string().contains("haiku"), "{}", latest(&model)["model"]);
+    assert_eq!(world.read("../.claude/settings.json").unwrap().trim(), settings);
+}
+
+#[test]
+fn the_doctor_names_what_does_not_come_along() {
+    let world = prepared("");
+    let finding = || world.corral(&["doctor", "--json"]).run().json_lines().pop().unwrap();
+    assert_eq!(finding()["status"], "ok");
+    prepare(
+        &world,
+        r#"put ~/.ssh/id x; put ~/.claude/CLAUDE.md '@~/.ssh/id'; put .claude/settings.json '{"model": "m"}'
+        put ~/.claude/settings.json '{"enabledPlugins": {"gone@own": true}}'; put ~/.claude/.credentials.json '{"claudeAiOauth": {}}'"#,
+    );
+    let told = finding()["remedy"].to_string();
+    assert!([".ssh/id", "corral trust", "gone@own", "subscription"].iter().all(|part| told.contains(part)), "{told}");
+    prepare(&world, "put ~/.claude/settings.json '{'");
+    assert!(finding()["remedy"].to_string().contains(".claude/settings.json"));
+}
+
+#[test]
+fn the_sdks_session_functions_find_a_confined_conversation() {
+    let world = prepared("");
+    let model = world.model(json!(["hello"]));
+    agent(&world, &model, "", &[]).ok();
+    let program = "const [found] = await sdk.listSessions({ dir: process.cwd() });
+        assert.equal((await sdk.getSessionMessages(found.sessionId)).length, 2);";
+    world.typescript("workstation", &model, program).run().ok();
 }

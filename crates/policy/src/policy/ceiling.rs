@@ -212,6 +212,12 @@ impl Clip<'_> {
         bounds.downloads.extend(self.bound(&network.fetch_domains, Reader::hosts)?);
         bounds.host_ports.extend(self.bound(&network.host_ports, Reader::ports)?);
         bounds.variables.extend(self.bound(&env.pass, Reader::variables)?);
+        for (name, server) in &ceiling.mcp {
+            let hosts = &server.value.network;
+            if hosts.allowed_domains.is_some() || hosts.fetch_domains.is_some() {
+                bounds.servers.push(name.clone());
+            }
+        }
         if let Some(toolchains) = &filesystem.toolchains
             && policy.filesystem.has_toolchain(Toolchain::Path)
             && !toolchains.iter().any(|toolchain| toolchain.value == Toolchain::Path)

@@ -67,6 +67,8 @@ pub struct Bounds {
     pub(super) downloads: Vec<Sourced<Vec<HostPattern>>>,
     pub(super) host_ports: Vec<Sourced<Vec<u16>>>,
     pub(super) variables: Vec<Sourced<Vec<String>>>,
+    /// The MCP servers whose hosts a ceiling lists by themselves.
+    pub servers: Vec<String>,
     /// The ceiling that took `path` out of the policy's toolchains.
     pub search_path: Option<Origin>,
 }

@@ -20,6 +20,7 @@ use super::super::network::{self, SandboxRole, TrustFiles};
 use super::super::{Error, Session};
 use super::hooks::Hooks;
 use super::options::ClientOptions;
+use super::preferences::Preferences;
 use super::{copied_state, users_files};
 use crate::channel::exactly;
 use crate::claude::layers::Layered;
@@ -101,6 +102,7 @@ pub struct Cli {
     pub program: Program,
     /// A handle on its `~/.claude`.
     pub state: OwnedFd,
+    pub preferences: Option<Preferences>,
     settings: SettingsFiles,
     /// A handle on the directory of its managed settings.
     managed: OwnedFd,
@@ -114,7 +116,7 @@ impl Cli {
     pub fn build(session: &Rc<Session>, commands: &Enclosure, setting: &Setting<'_>) -> Result<(Self, OwnedFd), Error> {
         let (env, pinned) = variables::for_cli(session, commands, setting);
         let mut plan = base_plan(&commands.plan, setting.executable)?;
-        state::add(&mut plan, &commands.plan, session, setting)?;
+        let preferences = state::add(&mut plan, &commands.plan, session, setting)?;
         let settings = SettingsFiles::add(&mut plan, session, setting, pinned);
         let argv = arguments::for_cli(&mut plan, session, setting)?;
         plan.handles = vec![session.places().home.join(AGENT_STATE), settings::managed_source()];
@@ -135,6 +137,7 @@ impl Cli {
                 sandbox,
                 program,
                 state,
+                preferences,
                 settings,
                 managed,
             },

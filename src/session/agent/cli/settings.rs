@@ -9,7 +9,7 @@ use rustix::fs::{Mode, OFlags};
 use super::super::super::{Error, Session};
 use super::super::hooks::Hooks;
 use super::{Cli, Setting};
-use crate::claude::layers::{Layered, Project};
+use crate::claude::layers::{Layered, Project, Standing};
 use crate::claude::{checkout, managed};
 use crate::paths::resolve;
 use crate::policy;
@@ -44,8 +44,14 @@ impl SettingsFiles {
 
     fn managed(&self, layered: &Layered, hooks: &Hooks) -> String {
         let published = hooks.published();
+        let runs_hooks = layered.policy.permissions.settings_hooks.value;
         let needs = managed::Needs {
             machine: layered.managed().map(|settings| &settings.value).collect(),
+            naming_helpers: layered
+                .obeyed()
+                .filter(|it| runs_hooks && it.standing != Standing::Machine)
+                .map(|it| &it.value)
+                .collect(),
             hooks: published.iter().map(|(number, hook)| (*number, &**hook)).collect(),
             version: hooks.version(),
             pinned: &self.pinned,

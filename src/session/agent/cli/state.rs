@@ -8,13 +8,14 @@ use super::super::super::enclosure::kept_directory;
 use super::super::super::{Error, Session};
 use super::super::conversations::{self, MEMORY};
 use super::super::memory::Memory;
+use super::super::preferences::Preferences;
 use super::Setting;
 use crate::audit::NoticeKind;
 use crate::claude::layers::Standing;
 use crate::claude::managed;
 use crate::paths::resolve;
 use crate::planner::AGENT_STATE;
-use crate::policy::{self, Places};
+use crate::policy::{self, Places, SettingSource};
 use crate::sandbox::{Access, Mount, Plan, Source};
 
 /// What the private home calls it.
@@ -49,7 +50,12 @@ fn borrow_below(plan: &mut Plan, commands: &Plan, state: &Path) {
 }
 
 /// The CLI's `~/.claude`, which no command sees.
-pub fn add(plan: &mut Plan, commands: &Plan, session: &Session, setting: &Setting<'_>) -> Result<(), Error> {
+pub fn add(
+    plan: &mut Plan,
+    commands: &Plan,
+    session: &Session,
+    setting: &Setting<'_>,
+) -> Result<Option<Preferences>, Error> {
     let state = session.places().home.join(AGENT_STATE);
     let kept = kept_directory(session, AGENTS_DIRECTORY)?;
     plan.mount(&state, kept.clone().map_or(Source::Memory { mode: 0o700 }, |path| Source::Host(path, Access::Write)));
@@ -57,8 +63,8 @@ pub fn add(plan: &mut Plan, commands: &Plan, session: &Session, setting: &Settin
     plan.mount(state.join("sessions"), Source::Memory { mode: 0o700 });
     let is_mirrored = setting.client_options.invocation.passed_value("--session-mirror").is_some();
     let unpacked = unpacked_projects(session).filter(|_| is_mirrored);
-    if let Some(kept) = kept.filter(|_| unpacked.is_none())
-        && let Err(error) = share_with_user(plan, session, &state, &kept)
+    if let Some(kept) = kept.as_ref().filter(|_| unpacked.is_none())
+        && let Err(error) = share_with_user(plan, session, &state, kept)
     {
         session.log.notice(
             NoticeKind::Policy,
@@ -70,10 +76,7 @@ pub fn add(plan: &mut Plan, commands: &Plan, session: &Session, setting: &Settin
     // The sandbox is why the folder needs no trust, and a login is of no use inside it.
     let first_start = json!({"hasCompletedOnboarding": true, "projects": {session.places().cwd.to_string_lossy(): {"hasTrustDialogAccepted": true}}});
     plan.mount(state.join(".claude.json"), Source::Seed(first_start.to_string()));
-    if let Some(settings) = setting.layered.settings.iter().find(|settings| settings.standing == Standing::User) {
-        let text = managed::without_policy_keys(settings.value.clone()).to_string();
-        plan.mount(state.join("settings.json"), Source::Text(text));
-    }
+    let preferences = add_settings(plan, session, setting, kept.as_deref())?;
 
     for project in unpacked
         .iter()
@@ -84,7 +87,32 @@ pub fn add(plan: &mut Plan, commands: &Plan, session: &Session, setting: &Settin
     {
         plan.mount(state.join("projects").join(project.file_name()), Source::Host(project.path(), Access::Write));
     }
-    Ok(())
+    Ok(preferences)
+}
+
+/// The user's settings. Returns what remembers the UI's changes to them, where it can make any.
+fn add_settings(
+    plan: &mut Plan,
+    session: &Session,
+    setting: &Setting<'_>,
+    kept: Option<&Path>,
+) -> Result<Option<Preferences>, Error> {
+    if !session.policy().permissions.setting_sources.value.contains(&SettingSource::User) {
+        return Ok(None);
+    }
+    let users = setting.layered.settings.iter().find(|settings| settings.standing == Standing::User);
+    let mut settings = users.map_or(json!({}), |users| managed::without_policy_keys(users.value.clone()));
+    if let Some(kept) = kept {
+        let preferences = Preferences::new(session.places(), kept, settings);
+        preferences.collect().map_err(Error::system("keep your preferences"))?;
+        if setting.in_terminal {
+            preferences.hand_out().map_err(Error::system("give Claude Code your settings"))?;
+            return Ok(Some(preferences));
+        }
+        settings = preferences.settings();
+    }
+    plan.mount(session.places().home.join(AGENT_STATE).join("settings.json"), Source::Text(settings.to_string()));
+    Ok(None)
 }
 
 /// To resume from a session store, an SDK unpacks the transcript into a directory of its own.
