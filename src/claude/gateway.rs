@@ -8,6 +8,7 @@ use serde_json::Value;
 
 use super::layers::{self, Layered, Project, Standing};
 use super::sdk_options::SdkOptions;
+use crate::planner::setup::spelled_paths;
 use crate::planner::{Environment, MODEL_VARIABLES};
 use crate::policy::{Error, Places, SettingSource, Source, Trust};
 
@@ -76,6 +77,11 @@ pub fn apply(
         let file = &settings.name;
         let standing = settings.standing;
         if let Some(line) = settings.value["apiKeyHelper"].as_str().filter(|_| standing != Standing::Untrusted) {
+            // A script may hold the key, and lie beside one that is shown.
+            let named = spelled_paths(line, places).read.into_iter().map(|path| crate::paths::resolve(&path));
+            gateway.credential_files.extend(
+                named.filter(|path| path.starts_with(&places.home) && !path.starts_with(&places.cwd) && path.is_file()),
+            );
             helper = Some((line.to_owned(), file.clone(), standing)).filter(|_| !line.is_empty());
         }
         for (name, value) in settings.variables() {

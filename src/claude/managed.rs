@@ -12,6 +12,8 @@ pub const TESTED_VERSION: &str = "2.1.358";
 /// The settings whose commands run in the command sandbox. Like hooks, they count in the managed settings only.
 pub const HELPERS: [&str; 3] = ["statusLine", "subagentStatusLine", "fileSuggestion"];
 
+pub const RETENTION: &str = "cleanupPeriodDays";
+
 /// Longer than any question waits. In seconds.
 pub const GATE_TIMEOUT: u64 = 24 * 3600;
 /// The supervisor keeps a guard to its time, and blocks the call. The CLI would let that go ahead, so it waits longer.
@@ -70,8 +72,10 @@ pub struct Needs<'a> {
     pub server_command: &'a str,
     /// There is no control channel, so the gate is a hook.
     pub in_terminal: bool,
-    /// Its settings say how long conversations are kept.
-    pub knows_retention: bool,
+    /// For how many days the user has said to keep conversations. Without their word, none is removed.
+    pub retention: Option<u64>,
+    /// Where the memory is, if not beside the conversations.
+    pub memory: Option<String>,
 }
 
 /// What the CLI is told of one of the user's hooks. It decides when that is due, and the supervisor runs it.
@@ -158,9 +162,11 @@ pub fn generate(needs: &Needs<'_>) -> Value {
         "env": needs.pinned.iter().map(|(name, value)| (name.clone(), json!(value))).collect::<Map<_, _>>(),
     });
     merge(&mut settings, ours);
-    if !needs.knows_retention {
-        // Settings that this session does not load may say to keep the user's conversations.
-        settings["cleanupPeriodDays"] = 36_500.into();
+    if settings.get(RETENTION).is_none() {
+        settings[RETENTION] = needs.retention.unwrap_or(36_500).into();
+    }
+    if let Some(directory) = &needs.memory {
+        settings["autoMemoryDirectory"] = json!(directory);
     }
     settings
 }
@@ -217,7 +223,8 @@ mod tests {
             pinned: &pinned,
             server_command: "s",
             in_terminal: false,
-            knows_retention: true,
+            retention: None,
+            memory: None,
         });
         assert_eq!((&settings["cleanupPeriodDays"], &settings["env"]), (&json!(3), &json!({"A": "1", "B": "2"})));
         assert_eq!(settings["hooks"].get("PermissionRequest"), None);

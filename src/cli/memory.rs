@@ -28,19 +28,29 @@ impl Memory {
         let sources = Sources::load(self.policy.get(), &places)?;
         let policy = layers::effective(&sources, &places, &SdkOptions::default())?.policy;
         let state = session::kept_in(&sources, &policy, &places, session::AGENTS_DIRECTORY)?;
-        let memory = state.map(|state| session::Memory::of(&policy, &places, &state)).transpose()?.flatten();
-        let memory = memory.ok_or("this policy shares no memory with plain Claude Code")?;
+        let state = state.ok_or("this policy's home is ephemeral, so it keeps no memory")?;
+        let memory = session::Memory::of(&policy, &places, &state)
+            .map_err(|cause| format!("no notes are shared here: {cause}"))?;
         let changes = memory.changes();
         let mut out = io::stdout().lock();
         let side =
             |note: &Option<Vec<u8>>| note.as_ref().map_or_else(Side::absent, |bytes| Side::of_bytes(bytes, false));
         for change in &changes {
             write!(out, "{}", patch(change.name.as_ref(), side(&change.users), side(&change.agents)))?;
-            if self.accept {
+            if self.accept && !change.is_conflict {
                 memory.accept(change)?;
             } else if self.discard {
                 memory.discard(change)?;
             }
+        }
+        let conflicts = changes.iter().filter(|change| change.is_conflict);
+        let conflicts: Vec<_> = conflicts.map(|change| change.name.to_string_lossy()).collect();
+        if self.accept && !conflicts.is_empty() {
+            return Err(format!(
+                "you have changed {} too, so yours stays. Copy in what you want, then run `corral memory --discard`",
+                conflicts.join(", ")
+            )
+            .into());
         }
         let closing = match self {
             _ if changes.is_empty() => "No agent has changed this project's memory.",

@@ -22,21 +22,26 @@ pub fn project_path(directory: &Path) -> Option<PathBuf> {
     (name.len() <= LONGEST_NAME).then(|| Path::new("projects").join(name))
 }
 
-/// The same in the user's own state, free of symlinks, if a session may use that.
-pub fn users_own(policy: &Policy, places: &Places, project: &Path) -> Option<PathBuf> {
-    let named = places.claude_dir().join(project);
+/// Where plain Claude Code keeps what belongs to `directory`, free of symlinks, or why a session may not use that.
+pub fn users_own(policy: &Policy, places: &Places, directory: &Path, part: &str) -> Result<PathBuf, String> {
+    let project = project_path(directory).ok_or("the workspace's path is too long")?;
+    let named = places.claude_dir().join(project).join(part);
     let (real, links) = resolve_with_links(&named);
     let finder = Finder::new(policy, places, "");
-    let is_denied = |path: &Path| {
-        policy.filesystem.deny_read.iter().chain(&policy.filesystem.deny_write).any(|it| it.value.matches(path))
-    };
-    let is_usable = !is_denied(&named)
-        && !is_denied(&real)
-        && policy.bounds.excludes_path(&real).is_none()
-        && places.variable("CLAUDE_CODE_PROJECT_DIR_NAME").is_none()
-        && !finder.is_kept_out(&real)
-        && !links.iter().chain([&real]).any(|path| finder.a_job_could_write(path));
-    is_usable.then_some(real)
+    let denials = policy.filesystem.deny_read.iter().chain(&policy.filesystem.deny_write);
+    if let Some(denial) = denials.into_iter().find(|it| it.value.matches(&named) || it.value.matches(&real)) {
+        return Err(format!("their directory is denied at {}", denial.origin));
+    }
+    if let Some(ceiling) = policy.bounds.excludes_path(&real) {
+        return Err(format!("the ceiling at {ceiling} does not let their directory be read"));
+    }
+    if places.variable("CLAUDE_CODE_PROJECT_DIR_NAME").is_some() {
+        return Err("CLAUDE_CODE_PROJECT_DIR_NAME is set".into());
+    }
+    if finder.is_kept_out(&real) || links.iter().chain([&real]).any(|path| finder.a_job_could_write(path)) {
+        return Err(format!("{} is Corral's own, or a job could write it", real.display()));
+    }
+    Ok(real)
 }
 
 /// Makes `directory` below `top`. The CLI can write there, so no link is followed.
@@ -46,7 +51,7 @@ pub fn make_below(top: &Path, directory: &Path) -> io::Result<PathBuf> {
         path.push(name);
         let _ = DirBuilder::new().mode(0o700).create(&path);
         if !path.symlink_metadata()?.is_dir() {
-            return Err(io::Error::other(format!("{} is not a directory. Remove it", path.display())));
+            return Err(io::Error::other(format!("{} is not a directory", path.display())));
         }
     }
     Ok(path)
@@ -61,7 +66,7 @@ pub fn prepare(private: &Path, users: &Path) -> io::Result<()> {
             bring(&entry.path(), &users.join(entry.file_name()))?;
         }
     }
-    make_below(users, MEMORY.as_ref()).map(drop)
+    Ok(())
 }
 
 /// Links stay behind.

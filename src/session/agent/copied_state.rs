@@ -45,9 +45,9 @@ fn open(top: BorrowedFd<'_>, path: &Path, flags: OFlags) -> io::Result<OwnedFd> 
     )?)
 }
 
-/// The user's conversations are a mount of their own.
+/// The user's conversations, and the memory, are mounts of their own.
 fn open_original(top: BorrowedFd<'_>, path: &Path, flags: OFlags) -> io::Result<OwnedFd> {
-    if !path.starts_with("projects") || path.iter().any(|name| name == "..") {
+    if !(path.starts_with("projects") || path.starts_with("memory")) || path.iter().any(|name| name == "..") {
         return open(top, path, flags);
     }
     Ok(rustix::fs::openat2(top, path, flags | OFlags::NONBLOCK | OFlags::CLOEXEC, Mode::empty(), NO_LINKS)?)
@@ -58,7 +58,7 @@ impl Copier<'_> {
     /// is the conversation's, below the state. A copy that fails is missed by whoever reads it.
     pub fn readable_files(&self, transcript: &Path) {
         let outputs = transcript.with_extension("").join("tool-results");
-        for directory in [outputs, transcript.with_file_name("memory"), "plans".into()] {
+        for directory in [outputs, transcript.with_file_name("memory"), "memory".into(), "plans".into()] {
             let Ok(handle) = open_original(self.from, &directory, OFlags::DIRECTORY) else { continue };
             let entries = fs::read_dir(format!("/proc/self/fd/{}", handle.as_raw_fd())).into_iter().flatten().flatten();
             for entry in entries.take(MOST_FILES) {

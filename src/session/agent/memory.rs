@@ -1,7 +1,6 @@
 //! The agent's notes on a project. It works on a private copy of the user's, since plain Claude Code obeys those.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::ffi::{OsStr, OsString};
 use std::fs::{self, DirBuilder, File};
 use std::io::{self, Read, Write};
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
@@ -23,42 +22,60 @@ pub struct Memory {
 
 /// What the agent has done to one note. `None` is no such file.
 pub struct Change {
-    pub name: OsString,
+    pub name: PathBuf,
     pub users: Option<Vec<u8>>,
     pub agents: Option<Vec<u8>>,
+    /// The user has changed theirs too, or it is no plain file.
+    pub is_conflict: bool,
 }
 
-fn notes(directory: &Path) -> BTreeMap<OsString, Vec<u8>> {
+fn notes(top: &Path) -> BTreeMap<PathBuf, Vec<u8>> {
     let read = |path: PathBuf| {
         let file = File::options().read(true).custom_flags(libc::O_NOFOLLOW | libc::O_NONBLOCK).open(path).ok()?;
         file.metadata().ok().filter(|facts| facts.is_file() && facts.len() <= LARGEST_NOTE)?;
         let mut bytes = Vec::new();
         file.take(LARGEST_NOTE).read_to_end(&mut bytes).ok().map(|_| bytes)
     };
-    let entries = fs::read_dir(directory).into_iter().flatten().flatten().take(MOST_NOTES);
-    let markdown = entries.filter(|entry| entry.path().extension().is_some_and(|ending| ending == "md"));
-    markdown.filter_map(|entry| Some((entry.file_name(), read(entry.path())?))).collect()
+    let mut notes = BTreeMap::new();
+    let mut pending = vec![PathBuf::new()];
+    while notes.len() + pending.len() < MOST_NOTES
+        && let Some(directory) = pending.pop()
+    {
+        for entry in fs::read_dir(top.join(&directory)).into_iter().flatten().flatten().take(MOST_NOTES) {
+            let name = directory.join(entry.file_name());
+            if entry.file_type().is_ok_and(|kind| kind.is_dir()) {
+                pending.push(name);
+            } else if name.extension().is_some_and(|ending| ending == "md") {
+                notes.extend(read(entry.path()).map(|bytes| (name, bytes)));
+            }
+        }
+    }
+    notes
 }
 
-fn put(directory: &Path, name: &OsStr, content: Option<&Vec<u8>>) -> io::Result<()> {
+fn put(top: &Path, name: &Path, content: Option<&Vec<u8>>) -> io::Result<()> {
+    DirBuilder::new().recursive(true).mode(0o700).create(top)?;
+    let directory = make_below(top, name.parent().unwrap_or(name))?;
     let Some(content) = content else {
-        return fs::remove_file(directory.join(name))
+        return fs::remove_file(top.join(name))
             .or_else(|error| if error.kind() == io::ErrorKind::NotFound { Ok(()) } else { Err(error) });
     };
-    DirBuilder::new().recursive(true).mode(0o700).create(directory)?;
     let mut file = tempfile::NamedTempFile::new_in(directory)?;
     file.write_all(content)?;
     file.as_file().sync_all()?;
-    Ok(file.persist(directory.join(name)).map(drop)?)
+    Ok(file.persist(top.join(name)).map(drop)?)
 }
 
 impl Memory {
     /// `state` is the CLI's private state. The worktrees and subdirectories of a repository share its notes.
-    pub fn of(policy: &Policy, places: &Places, state: &Path) -> io::Result<Option<Self>> {
-        let Some(project) = project_path(&Project::of(places).root) else { return Ok(None) };
-        let path = project.join(MEMORY);
-        let Some(users) = users_own(policy, places, &path) else { return Ok(None) };
-        Ok(Some(Self { users, private: make_below(state, &path)?, base: state.with_file_name(MEMORY) }))
+    pub fn of(policy: &Policy, places: &Places, state: &Path) -> io::Result<Self> {
+        let root = Project::of(places).root;
+        let users = users_own(policy, places, &root, MEMORY).map_err(io::Error::other)?;
+        Ok(Self { users, private: Self::private_place(places, state)?, base: state.with_file_name(MEMORY) })
+    }
+
+    pub fn private_place(places: &Places, state: &Path) -> io::Result<PathBuf> {
+        make_below(state, &project_path(&Project::of(places).root).unwrap_or_default().join(MEMORY))
     }
 
     /// Brings in what the user has changed, except in a note that the agent has changed too.
@@ -80,7 +97,14 @@ impl Memory {
         for name in private.keys().chain(base.keys()).collect::<BTreeSet<_>>() {
             let agents = private.get(name);
             if agents != base.get(name) && agents != users.get(name) {
-                changes.push(Change { name: name.clone(), users: users.get(name).cloned(), agents: agents.cloned() });
+                let is_unread = !users.contains_key(name) && self.users.join(name).symlink_metadata().is_ok();
+                let is_conflict = is_unread || users.get(name) != base.get(name);
+                changes.push(Change {
+                    name: name.clone(),
+                    users: users.get(name).cloned(),
+                    agents: agents.cloned(),
+                    is_conflict,
+                });
             }
         }
         changes

@@ -49,7 +49,7 @@ use crate::claude::protocol::OptionChange;
 use crate::claude::sdk_options::SdkOptions;
 use crate::claude::{checkout, gateway, layers};
 use crate::planner::setup;
-use crate::policy::SettingSource;
+use crate::policy::{HomeKind, SettingSource};
 
 /// What the tasks of an agent's session share.
 struct Agent {
@@ -94,7 +94,11 @@ pub(super) async fn run(mut launch: Launch, arguments: &[String], keep_open: boo
         layered = layers::effective(&launch.sources, &launch.request.places, &options)?;
     }
     let plugins = plugins::show(&plugins, &mut layered, &launch.request.places);
-    users_files::find(&mut layered, &launch.request.places);
+    users_files::find(&mut layered, &launch.request.places, in_terminal);
+    if layered.policy.filesystem.home.value == HomeKind::Persistent {
+        let places = &launch.request.places;
+        layered.policy.setup.conversations = conversations::users_own(&layered.policy, places, &places.cwd, "").ok();
+    }
     let mut gateway = gateway::apply(&mut launch.request.env, &layered, &launch.request.places, &options)?;
     let model = Model::choose(&launch, &mut gateway)?;
     layered.policy.setup.credentials.extend(gateway.credential_files);

@@ -34,12 +34,14 @@ pub struct Preferences {
     /// The CLI's private state.
     state: PathBuf,
     users: Value,
+    /// The policy permits every model.
+    chooses_model: bool,
 }
 
 impl Preferences {
-    pub fn new(places: &Places, state: &Path, users: Value) -> Self {
+    pub fn new(places: &Places, state: &Path, users: Value, chooses_model: bool) -> Self {
         let store = places.state_entry("preferences", places.claude_dir().as_os_str().as_encoded_bytes());
-        Self { store, state: state.into(), users }
+        Self { store, state: state.into(), users, chooses_model }
     }
 
     /// What the CLI's file held when it was last looked at. No sandbox sees it.
@@ -51,7 +53,7 @@ impl Preferences {
     pub fn settings(&self) -> Value {
         let mut settings = self.users.as_object().cloned().unwrap_or_default();
         for (key, choice) in read(&self.store).unwrap_or_default() {
-            if choice["over"] == self.users[&key] {
+            if choice["over"] == self.users[&key] && (key != "model" || self.chooses_model) {
                 settings.insert(key, choice["value"].clone());
             }
         }
@@ -68,17 +70,21 @@ impl Preferences {
 
     /// Stores the choices that the CLI has made in that file.
     pub fn collect(&self) -> io::Result<()> {
-        let Some(now) = read(&self.state.join(SETTINGS)) else { return Ok(()) };
         let before = read(&self.last_seen()).unwrap_or_default();
-        if now == before {
-            return Ok(());
-        }
-        let mut choices = read(&self.store).unwrap_or_default();
+        let now = read(&self.state.join(SETTINGS)).unwrap_or_else(|| before.clone());
+        let stored = read(&self.store).unwrap_or_default();
+        let mut choices = stored.clone();
+        choices.retain(|key, choice| choice["over"] == self.users[key]);
         for key in KEYS.split_whitespace().filter(|key| now.get(*key) != before.get(*key)) {
             choices.insert(key.into(), json!({"over": self.users[key], "value": now.get(key)}));
         }
-        write(&self.store, &choices.into())?;
-        write(&self.last_seen(), &now.into())
+        if choices != stored {
+            write(&self.store, &choices.into())?;
+        }
+        if now != before {
+            write(&self.last_seen(), &now.into())?;
+        }
+        Ok(())
     }
 }
 
@@ -91,10 +97,12 @@ mod tests {
     fn only_a_preference_is_kept_and_only_until_the_user_changes_it_outside() {
         let scratch = Scratch::new();
         let state = scratch.places.home.join("agent");
-        let over = |model| Preferences::new(&scratch.places, &state, json!({"model": model, "theme": "dark"}));
+        let over = |model| Preferences::new(&scratch.places, &state, json!({"model": model, "theme": "dark"}), true);
         over("a").hand_out().unwrap();
         write(&state.join(SETTINGS), &json!({"model": "b", "statusLine": {"command": "x"}})).unwrap();
         over("a").collect().unwrap();
         assert_eq!([over("a").settings(), over("c").settings()], [json!({"model": "b"}), json!({"model": "c"})]);
+        over("c").collect().unwrap();
+        assert_eq!(over("a").settings()["model"], "a");
     }
 }

@@ -5,7 +5,7 @@ use serde_json::Value;
 use super::super::Error;
 use super::hooks::Hooks;
 use super::options::ClientOptions;
-use super::{plugins, users_files};
+use super::{conversations, plugins, users_files};
 use crate::claude::arguments::Invocation;
 use crate::claude::sdk_options::SdkOptions;
 use crate::claude::{checkout, gateway, layers};
@@ -19,7 +19,7 @@ pub fn left_behind(sources: &Sources, places: &Places) -> Result<Vec<String>, Er
     let mut layered = layers::effective(sources, places, &options)?;
     let plugins = plugins::find(&layered, places, &client_options)?;
     plugins::show(&plugins, &mut layered, places);
-    users_files::find(&mut layered, places);
+    users_files::find(&mut layered, places, true);
     Hooks::find(&mut layered, places, &client_options)?;
     let mut env = Environment::of(places);
     gateway::apply(&mut env, &layered, places, &options)?;
@@ -27,6 +27,9 @@ pub fn left_behind(sources: &Sources, places: &Places) -> Result<Vec<String>, Er
     let notes = [layered.notes.clone(), checkout::notes(&layered)].concat();
     let lost = notes.iter().filter(|note| matches!(note.kind, NoteKind::Dropped | NoteKind::Clipped));
     let mut lines: Vec<_> = lost.map(ToString::to_string).collect();
+    if let Err(cause) = conversations::users_own(&layered.policy, places, &places.cwd, "") {
+        lines.push(format!("your conversations and memory are not shared: {cause}"));
+    }
     let login = places.claude_dir().join(".credentials.json");
     let stored: Value = serde_json::from_slice(&crate::git::read(&login).unwrap_or_default()).unwrap_or_default();
     if stored.get("claudeAiOauth").is_some() {

@@ -49,7 +49,7 @@ fn imports(finder: &Finder<'_>, places: &Places) -> BTreeMap<PathBuf, PathBuf> {
 }
 
 /// Shows what the user's own files lead to: their imports, the targets of their links, and the status line's script.
-pub fn find(layered: &mut Layered, places: &Places) {
+pub fn find(layered: &mut Layered, places: &Places, in_terminal: bool) {
     if !layered.policy.permissions.setting_sources.value.contains(&SettingSource::User) {
         return;
     }
@@ -75,7 +75,10 @@ pub fn find(layered: &mut Layered, places: &Places) {
             layered.notes.push(Note { kind: NoteKind::Dropped, origin, message: cause });
         }
     }
-    for settings in layered.settings.iter().filter(|it| matches!(it.standing, Standing::User | Standing::Machine)) {
+    let runs_helpers = in_terminal && layered.policy.permissions.settings_hooks.value;
+    for settings in
+        layered.settings.iter().filter(|it| runs_helpers && matches!(it.standing, Standing::User | Standing::Machine))
+    {
         for line in HELPERS.iter().filter_map(|key| settings.value[key]["command"].as_str()) {
             for script in spelled_paths(line, places).read.iter().filter(|path| is_code(path)) {
                 if let Err(cause) = finder.show_program(script) {

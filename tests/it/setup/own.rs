@@ -78,10 +78,11 @@ fn subcommands_change_the_users_set_up_and_start_nothing() {
 fn a_key_helper_runs_outside_and_only_the_users_own_does() {
     let world = prepared(
         r#"program ~/keys/make 'echo x >> ~/runs; echo helper-s3cret-0123'; cp ~/keys/make .
-        put ~/.claude/settings.json '{"apiKeyHelper": "~/keys/make"}'; program look 'env; cat ~/keys/make'"#,
+        put ~/.claude/settings.json '{"apiKeyHelper": "~/keys/make"}'; program look 'env; cat ~/keys/make'
+        program ~/keys/tool true"#,
     );
     let model = world.model(json!([bash("look", "./look")]));
-    let without_key = "unset ANTHROPIC_API_KEY";
+    let without_key = "unset ANTHROPIC_API_KEY; PATH=$PATH:~/keys";
     agent(&world, &model, without_key, &[]).ok();
     assert_eq!(
         [&latest(&model)["x_api_key"], &latest(&model)["authorization"]],
@@ -214,6 +215,18 @@ fn conversations_resume_both_ways_and_no_other_is_read() {
         model.told("search")
     );
 
+    let own = world.host("echo -n ~/.claude/projects/*-work").ok().stdout;
+    let searches = [
+        call("grep", "Grep", json!({"pattern": "EARLIER", "path": own})),
+        call("home", "Grep", json!({"pattern": "EARLIER", "path": "~"})),
+        call("glob", "Glob", json!({"pattern": format!("{own}/*.jsonl")})),
+    ];
+    let searcher = world.model(json!(searches));
+    world.host("touch -d '10 days ago' ~/.claude/projects/*/*.jsonl").ok();
+    agent(&world, &searcher, "", &["--allowedTools", "Grep,Glob", "--settings", r#"{"cleanupPeriodDays": 1}"#]).ok();
+    assert!(["grep", "home", "glob"].iter().all(|id| searcher.told(id).contains("other conversations")));
+    world.host("grep -q EARLIER-here ~/.claude/projects/*/*.jsonl").ok();
+
     let count = || world.host("find ~/.claude/projects -name '*.jsonl' | wc -l").ok().stdout;
     let before = count();
     assert_eq!(agent(&world, &model, "export CORRAL_POLICY=ci", &["--continue"]).stdout, "first\n");
@@ -241,22 +254,29 @@ fn memory_comes_in_and_goes_out_only_once_it_is_accepted() {
     let project = world.workspace.display().to_string().replace(|c: char| !c.is_ascii_alphanumeric(), "-");
     let memory = world.home.join(".claude/projects").join(project).join("memory");
     world.write(memory.join("MEMORY.md"), "USERS-NOTE\n");
-    let write = call("write", "Write", json!({"file_path": memory.join("new.md"), "content": "AGENTS-NOTE\n"}));
-    let model = world.model(json!([write]));
+    let write =
+        call("write", "Write", json!({"file_path": "~/.claude/memory/topic/new.md", "content": "AGENTS-NOTE\n"}));
+    let direct = call("direct", "Write", json!({"file_path": memory.join("direct.md"), "content": "x"}));
+    let model = world.model(json!([write, direct]));
     agent(&world, &model, "", &[]).ok();
     assert!(model.heard().contains("USERS-NOTE"));
     assert!(world.corral(&["memory"]).run().ok().stdout.contains("+AGENTS-NOTE"), "{}", model.told("write"));
-    assert_eq!(world.read(memory.join("new.md")), None);
+    assert_eq!(world.read(memory.join("topic/new.md")).or(world.read(memory.join("direct.md"))), None);
 
     world.write(memory.join("MEMORY.md"), "LATER-NOTE\n");
     world.corral(&["memory", "--accept"]).run().ok();
     assert_eq!(
-        ["new.md", "MEMORY.md"].map(|name| world.read(memory.join(name)).unwrap()),
+        ["topic/new.md", "MEMORY.md"].map(|name| world.read(memory.join(name)).unwrap()),
         ["AGENTS-NOTE\n", "LATER-NOTE\n"]
     );
     agent(&world, &model, "", &[]).ok();
     assert!(latest(&model).to_string().contains("LATER-NOTE"));
     assert!(world.corral(&["memory"]).run().ok().stdout.contains("No agent has changed"));
+
+    world.host("echo agents >> ~/.local/state/corral/homes/*/agent/projects/*/memory/MEMORY.md").ok();
+    world.write(memory.join("MEMORY.md"), "mine\n");
+    world.corral(&["memory", "--accept"]).run().fails("you have changed MEMORY.md too");
+    assert_eq!(world.read(memory.join("MEMORY.md")).unwrap(), "mine\n");
 }
 
 #[test]

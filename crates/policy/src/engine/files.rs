@@ -75,6 +75,7 @@ impl<'a> Case<'a> {
         let writes = target.access == Access::Write;
         let own = target.paths().all(|path| self.is_session_file(path, target.access));
         let denial = self.denial_of_file(target).or_else(|| self.reconfigures_cli(target));
+        let denial = denial.or_else(|| self.searches_conversations(target));
         if let Some(denial) = denial.or_else(|| self.ungranted(target)) {
             return denial;
         }

@@ -122,16 +122,36 @@ impl Case<'_> {
         let names = |below: &Path| below.iter().map(|name| name.to_string_lossy().into_owned()).collect::<Vec<_>>();
         if let Ok(below) = path.strip_prefix(self.policy.anchors.home.join(".claude")) {
             return match names(below).as_slice() {
-                [plans, _, ..] if plans == "plans" => true,
-                [projects, _, memory, _, ..] if projects == "projects" && memory == "memory" => true,
+                [own, _, ..] if own == "plans" || own == "memory" => true,
+                [projects, _, memory, _, ..]
+                    if projects == "projects" && memory == "memory" && self.policy.setup.conversations.is_none() =>
+                {
+                    true
+                }
                 // The user's other conversations are there too, so one must be named by its id.
                 [projects, _, _, ..] if projects == "projects" => access == Access::Read,
-                [directory, ..] => access == Access::Read && ["plans", "skills"].contains(&directory.as_str()),
+                [directory, ..] => {
+                    access == Access::Read && ["plans", "memory", "skills"].contains(&directory.as_str())
+                }
                 [] => false,
             };
         }
         let in_temp = path.strip_prefix("/tmp").ok().and_then(|below| below.to_str());
         access == Access::Read && in_temp.is_some_and(|below| below.starts_with("claude-"))
+    }
+
+    /// Denies a search that would go through the user's conversations. Those may hold what the sandbox hides.
+    pub(super) fn searches_conversations(self, target: &Target) -> Option<Decision> {
+        self.policy.setup.conversations.as_ref()?;
+        let projects = self.policy.anchors.home.join(".claude/projects");
+        let reaches = |path: &Path| {
+            let start: PathBuf =
+                path.iter().take_while(|name| !name.to_string_lossy().contains(['*', '?', '[', '{'])).collect();
+            projects.starts_with(&start)
+                || (start.starts_with(&projects) && !self.is_session_file(&start, Access::Read))
+        };
+        let reason = format!("{target} holds the user's other conversations. Search a directory that does not.");
+        target.paths().any(reaches).then(|| Decision::by_sandbox(reason))
     }
 
     /// Denies a file tool's write to the CLI's own configuration.

@@ -28,6 +28,8 @@ pub struct Setup {
     pub large_git_file: Option<PathBuf>,
     /// The words in git's hooks that may be keys of its configuration, in lower case.
     pub git_keys: BTreeSet<String>,
+    /// The user's own directory of this project's conversations, if the agent CLI keeps its own there too.
+    pub conversations: Option<PathBuf>,
     /// The names of the layers that nobody has trusted. They bind the job, and take nothing from the user's set-up.
     pub untrusted: Vec<Arc<str>>,
 }

@@ -7,11 +7,13 @@ use std::path::{Path, PathBuf};
 use rustix::fs::{Mode, OFlags};
 
 use super::super::super::{Error, Session};
+use super::super::conversations::MEMORY;
 use super::super::hooks::Hooks;
 use super::{Cli, Setting};
-use crate::claude::layers::{Layered, Project, Standing};
+use crate::claude::layers::{Layered, Project, Settings, Standing};
 use crate::claude::{checkout, managed};
 use crate::paths::resolve;
+use crate::planner::AGENT_STATE;
 use crate::policy;
 use crate::sandbox::stub;
 use crate::sandbox::{Access, Guard, GuardKind, Plan, Source, link_for};
@@ -30,13 +32,16 @@ pub struct SettingsFiles {
     /// The variables that nothing may change.
     pinned: Vec<(String, String)>,
     in_terminal: bool,
+    memory: Option<String>,
     /// Each directory of a project's settings, with what it led to at launch.
     directories: Vec<(PathBuf, PathBuf)>,
 }
 
 impl SettingsFiles {
     pub fn add(plan: &mut Plan, session: &Session, setting: &Setting<'_>, pinned: Vec<(String, String)>) -> Self {
-        let mut files = Self { pinned, in_terminal: setting.in_terminal, directories: Vec::new() };
+        let place = session.places().home.join(AGENT_STATE).join(MEMORY);
+        let memory = setting.layered.policy.setup.conversations.as_ref().map(|_| place.display().to_string());
+        let mut files = Self { pinned, memory, in_terminal: setting.in_terminal, directories: Vec::new() };
         add_managed(plan, files.managed(setting.layered, setting.hooks));
         files.cover_projects(plan, session, setting.layered);
         files
@@ -45,6 +50,8 @@ impl SettingsFiles {
     fn managed(&self, layered: &Layered, hooks: &Hooks) -> String {
         let published = hooks.published();
         let runs_hooks = layered.policy.permissions.settings_hooks.value;
+        let users = layered.settings.iter().find(|settings| settings.standing == Standing::User);
+        let days = |settings: &Settings| settings.value[managed::RETENTION].as_u64();
         let needs = managed::Needs {
             machine: layered.managed().map(|settings| &settings.value).collect(),
             naming_helpers: layered
@@ -57,7 +64,8 @@ impl SettingsFiles {
             pinned: &self.pinned,
             server_command: &stub::path(stub::SERVER),
             in_terminal: self.in_terminal,
-            knows_retention: layered.obeyed().any(|settings| settings.value.get("cleanupPeriodDays").is_some()),
+            retention: users.and_then(days).and(layered.settings.iter().filter_map(days).max()),
+            memory: self.memory.clone(),
         };
         managed::generate(&needs).to_string()
     }

@@ -63,13 +63,8 @@ pub fn add(
     plan.mount(state.join("sessions"), Source::Memory { mode: 0o700 });
     let is_mirrored = setting.client_options.invocation.passed_value("--session-mirror").is_some();
     let unpacked = unpacked_projects(session).filter(|_| is_mirrored);
-    if let Some(kept) = kept.as_ref().filter(|_| unpacked.is_none())
-        && let Err(error) = share_with_user(plan, session, &state, kept)
-    {
-        session.log.notice(
-            NoticeKind::Policy,
-            format!("conversations and memory are not shared with plain Claude Code: {error}"),
-        );
+    if let Some(kept) = &kept {
+        share_with_user(plan, session, kept, unpacked.is_none()).map_err(Error::system("share your conversations"))?;
     }
     plan.mount(&state, Source::NoExec);
     borrow_below(plan, commands, &state);
@@ -103,7 +98,8 @@ fn add_settings(
     let users = setting.layered.settings.iter().find(|settings| settings.standing == Standing::User);
     let mut settings = users.map_or(json!({}), |users| managed::without_policy_keys(users.value.clone()));
     if let Some(kept) = kept {
-        let preferences = Preferences::new(session.places(), kept, settings);
+        let preferences =
+            Preferences::new(session.places(), kept, settings, session.policy().permissions.models.is_none());
         preferences.collect().map_err(Error::system("keep your preferences"))?;
         if setting.in_terminal {
             preferences.hand_out().map_err(Error::system("give Claude Code your settings"))?;
@@ -121,17 +117,21 @@ fn unpacked_projects(session: &Session) -> Option<PathBuf> {
     projects.iter().any(|name| name.as_encoded_bytes().starts_with(b"claude-resume-")).then_some(projects)
 }
 
-/// `kept` is what is mounted at `state`.
-fn share_with_user(plan: &mut Plan, session: &Session, state: &Path, kept: &Path) -> std::io::Result<()> {
+/// `kept` is what is mounted as the state. The managed settings name the place of the memory.
+fn share_with_user(plan: &mut Plan, session: &Session, kept: &Path, has_conversations: bool) -> std::io::Result<()> {
     let (policy, places) = (session.policy(), session.places());
-    if let Some(memory) = Memory::of(&policy, places, kept)? {
-        memory.refresh()?;
+    let state = places.home.join(AGENT_STATE);
+    let Some((users, project)) = policy.setup.conversations.clone().zip(conversations::project_path(&places.cwd))
+    else {
+        return Ok(());
+    };
+    if let Err(error) = Memory::of(&policy, places, kept).and_then(|memory| memory.refresh()) {
+        session.log.notice(NoticeKind::Policy, format!("your notes on this project are not loaded: {error}"));
     }
-    let Some(project) = conversations::project_path(&places.cwd) else { return Ok(()) };
-    let Some(users) = conversations::users_own(&policy, places, &project) else { return Ok(()) };
-    let private_memory = conversations::make_below(kept, &project.join(MEMORY))?;
-    conversations::prepare(&kept.join(&project), &users)?;
-    plan.mount(state.join(&project), Source::Host(users, Access::Write));
-    plan.mount(state.join(&project).join(MEMORY), Source::Host(private_memory, Access::Write));
+    plan.mount(state.join(MEMORY), Source::Host(Memory::private_place(places, kept)?, Access::Write));
+    if has_conversations {
+        conversations::prepare(&conversations::make_below(kept, &project)?, &users)?;
+        plan.mount(state.join(&project), Source::Host(users, Access::Write));
+    }
     Ok(())
 }
