@@ -41,8 +41,10 @@ fn is_alive(pid: &u32) -> bool {
 fn nothing_is_left_however_the_launcher_ends() {
     let world = World::new();
     world.host("git init -q; mkdir ~/tmp").ok();
-    // The private home, the log and the scan of the system's links are kept on purpose.
-    world.confined("workstation", "true").ok();
+    // The private home, the log and the scan of the system's links are kept on purpose, the last from the second launch on.
+    for _ in 0..2 {
+        world.confined("workstation", "true").ok();
+    }
     let traces = || world.host("cat /proc/self/mounts; find ~ /run -name audit -prune -o -print | sort").ok().stdout;
     let before = traces();
     let script =

@@ -290,7 +290,7 @@ fn conversations_go_on_in_later_sandboxes() {
         const fleeting = await said({ persistSession: false });
         assert.equal((await said({ resume: fleeting.session_id }).catch(() => ({ is_error: true }))).is_error, true);"#;
     world.typescript("workstation", &model, program).run().ok();
-    assert!(!world.home.join(".claude").exists());
+    assert_eq!(world.host("ls -A ~/.claude; ls ~/.claude/projects/*/*.jsonl | wc -l").ok().stdout, "projects\n2\n");
 }
 
 #[test]
