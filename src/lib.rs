@@ -13,6 +13,7 @@ mod overlay;
 mod patch;
 mod planner;
 mod proxy;
+mod saving;
 mod session;
 mod undo;
 mod wire;

@@ -1,14 +1,14 @@
 //! `corral token`: keeps a subscription's token where no sandbox can see it.
 
-use std::fs::{self, DirBuilder};
-use std::io::{self, BufRead, IsTerminal, Read, Write};
-use std::os::unix::fs::DirBuilderExt;
+use std::fs;
+use std::io::{self, BufRead, IsTerminal, Read};
 use std::process::ExitCode;
 
 use rustix::termios::{self, LocalModes, OptionalActions};
 
 use super::Outcome;
 use crate::policy::Places;
+use crate::saving::save;
 use crate::session::token_file;
 
 const LONGEST_TOKEN: usize = 4096;
@@ -30,13 +30,7 @@ impl Command {
             Self::Clear => None,
         };
         let change = || match token {
-            Some(token) => {
-                DirBuilder::new().recursive(true).mode(0o700).create(&places.config_dir)?;
-                let mut file = tempfile::NamedTempFile::new_in(&places.config_dir)?;
-                writeln!(file, "{token}")?;
-                file.persist(&path)?;
-                Ok(())
-            }
+            Some(token) => save(&path, format!("{token}\n").as_bytes()),
             None if path.exists() => fs::remove_file(&path),
             None => Ok(()),
         };

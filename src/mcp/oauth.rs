@@ -1,9 +1,8 @@
 //! A remote server's OAuth login, by MCP's authorisation specification. Its tokens are kept and renewed outside every
 //! sandbox.
 
-use std::fs::{self, DirBuilder, File};
-use std::io::{self, Write};
-use std::os::unix::fs::DirBuilderExt;
+use std::fs::{self, File};
+use std::io;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -21,6 +20,7 @@ use url::form_urlencoded;
 use crate::policy::Places;
 use crate::printing::abridged;
 use crate::proxy::{Upstream, collect};
+use crate::saving::save;
 
 const DIRECTORY: &str = "logins";
 const PATIENCE: Duration = Duration::from_secs(30);
@@ -118,12 +118,7 @@ impl LoginFile {
     }
 
     pub fn write(&self, login: &Login) -> io::Result<()> {
-        let directory = self.0.parent().unwrap_or(&self.0);
-        DirBuilder::new().recursive(true).mode(0o700).create(directory)?;
-        let mut file = tempfile::NamedTempFile::new_in(directory)?;
-        file.write_all(&serde_json::to_vec(login)?)?;
-        file.as_file().sync_all()?;
-        Ok(file.persist(&self.0).map(drop)?)
+        save(&self.0, &serde_json::to_vec(login)?)
     }
 
     /// Returns whether there was one.

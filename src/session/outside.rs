@@ -48,13 +48,16 @@ impl<'a> Outside<'a> {
         std::env::split_paths(listed).filter(|entry| entry.is_absolute() && !self.could_write(entry)).collect()
     }
 
+    /// The path that a word spells from the home, as a shell or ssh would read it.
+    pub fn in_home(&self, word: &str) -> Option<PathBuf> {
+        let rest = ["~/", "$HOME/", "${HOME}/", "%d/"].iter().find_map(|start| word.strip_prefix(start))?;
+        Some(self.places.home.join(rest))
+    }
+
     fn spelled_paths(&self, text: &str) -> Vec<PathBuf> {
-        let in_home = |word: &str| {
-            ["~/", "$HOME/", "${HOME}/", "%d/"]
-                .iter()
-                .find_map(|start| Some(self.places.home.join(word.strip_prefix(start)?)))
-        };
-        words(text).filter_map(|word| in_home(word).or_else(|| word.starts_with('/').then(|| word.into()))).collect()
+        words(text)
+            .filter_map(|word| self.in_home(word).or_else(|| word.starts_with('/').then(|| word.into())))
+            .collect()
     }
 
     /// Refuses a line of the user's settings that names a file or a program which a job could have written.

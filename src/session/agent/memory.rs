@@ -2,13 +2,14 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, DirBuilder, File};
-use std::io::{self, Read, Write};
+use std::io::{self, Read};
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 use super::conversations::{MEMORY, make_below, project_path, users_own};
 use crate::claude::layers::Project;
 use crate::policy::{Places, Policy};
+use crate::saving::save;
 
 const LARGEST_NOTE: u64 = 1 << 20;
 const MOST_NOTES: usize = 2000;
@@ -55,15 +56,12 @@ fn notes(top: &Path) -> BTreeMap<PathBuf, Vec<u8>> {
 
 fn put(top: &Path, name: &Path, content: Option<&Vec<u8>>) -> io::Result<()> {
     DirBuilder::new().recursive(true).mode(0o700).create(top)?;
-    let directory = make_below(top, name.parent().unwrap_or(name))?;
+    make_below(top, name.parent().unwrap_or(name))?;
     let Some(content) = content else {
         return fs::remove_file(top.join(name))
             .or_else(|error| if error.kind() == io::ErrorKind::NotFound { Ok(()) } else { Err(error) });
     };
-    let mut file = tempfile::NamedTempFile::new_in(directory)?;
-    file.write_all(content)?;
-    file.as_file().sync_all()?;
-    Ok(file.persist(top.join(name)).map(drop)?)
+    save(&top.join(name), content)
 }
 
 impl Memory {

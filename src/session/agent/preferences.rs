@@ -1,13 +1,12 @@
 //! Remembers what the user chooses in the terminal UI, such as `/model`. Their own settings file is never written.
 
-use std::fs::DirBuilder;
-use std::io::{self, Write};
-use std::os::unix::fs::DirBuilderExt;
+use std::io;
 use std::path::{Path, PathBuf};
 
 use serde_json::{Map, Value, json};
 
 use crate::policy::Places;
+use crate::saving::save;
 
 /// None of these names a program, a file or an address.
 const KEYS: &str = "model effortLevel alwaysThinkingEnabled fastMode theme editorMode outputStyle language verbose viewMode \
@@ -21,11 +20,7 @@ fn read(path: &Path) -> Option<Map<String, Value>> {
 }
 
 fn write(path: &Path, content: &Value) -> io::Result<()> {
-    let directory = path.parent().unwrap_or(path);
-    DirBuilder::new().recursive(true).mode(0o700).create(directory)?;
-    let mut file = tempfile::NamedTempFile::new_in(directory)?;
-    file.write_all(content.to_string().as_bytes())?;
-    Ok(file.persist(path).map(drop)?)
+    save(path, content.to_string().as_bytes())
 }
 
 pub struct Preferences {

@@ -38,8 +38,7 @@ pub fn check_files(outside: &Outside<'_>, home: &Path, line: &str) -> Result<(),
     let (own, systems) = (home.join(".ssh"), Path::new("/etc/ssh"));
     let placed = |word: &str, directory: &Path| {
         let word = word.trim_matches(['"', '\'']);
-        let in_home = ["~/", "$HOME/", "${HOME}/", "%d/"].iter().find_map(|start| word.strip_prefix(start));
-        in_home.map_or_else(|| directory.join(word), |rest| home.join(rest))
+        outside.in_home(word).unwrap_or_else(|| directory.join(word))
     };
     let mut pending = vec![(own.join("config"), &*own), (systems.join("ssh_config"), systems)];
     for named in line.split(" -F").skip(1).filter_map(|rest| rest.split_whitespace().next()) {
