@@ -21,6 +21,8 @@ use crate::sys::notify::Listener;
 
 /// The first ABI under which a file can be moved between directories.
 const OLDEST_ABI: u32 = 2;
+/// The first that can refuse to empty a file.
+pub(crate) const ABI_WITH_TRUNCATION: u32 = 3;
 /// The first that keeps a job from a Unix socket that it can see.
 pub const ABI_WITH_SOCKETS: u32 = 9;
 
@@ -46,7 +48,7 @@ pub fn features(abi: u32) -> impl Iterator<Item = &'static str> {
         (0, "seccomp"),
         (0, "no capabilities"),
         (2, "landlock files"),
-        (3, "landlock truncate"),
+        (ABI_WITH_TRUNCATION, "landlock truncate"),
         (5, "landlock ioctl"),
         (6, "landlock scopes"),
         (ABI_WITH_SOCKETS, "landlock sockets"),

@@ -90,6 +90,26 @@ fn no_protected_name_can_be_made_in_any_way() {
 }
 
 #[test]
+fn an_open_that_only_truncates_is_refused_where_the_broker_cannot_follow_its_path() {
+    let world = repository("echo {} > .mcp.json");
+    let program = r#"
+import ctypes, os
+target = os.path.abspath(".mcp.json")
+os.chdir("/tmp")
+for _ in range(20):
+    os.mkdir("d" * 250)
+    os.chdir("d" * 250)
+os.symlink(target, "link")
+libc = ctypes.CDLL(None)
+for flags in (os.O_RDONLY | os.O_TRUNC, os.O_ACCMODE | os.O_TRUNC):
+    print(libc.open(b"link", flags), libc.syscall(437, -100, b"link", (ctypes.c_uint64 * 3)(flags, 0, 0), 24))
+"#;
+    world.write("empty.py", program);
+    assert_eq!(work(&world, "python3 empty.py").ok().stdout, "-1 -1\n-1 -1\n");
+    assert_eq!(world.host("cat .mcp.json").stdout, "{}\n");
+}
+
+#[test]
 fn a_job_that_races_the_broker_gains_nothing() {
     let world = World::new();
     let program = r#"

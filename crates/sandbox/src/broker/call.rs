@@ -83,6 +83,19 @@ pub fn is_held_by_landlock(name: &str) -> bool {
     !["chmod", "chown", "utime", "xattr", "truncate"].iter().any(|part| name.contains(part))
 }
 
+/// Fails for an `open` that could empty a file without opening it for writing, which an old Landlock would let pass.
+/// The flags of `openat2` can change after they are read, so programs are told to do without it.
+pub fn check_truncation(name: &str, arguments: [u64; 6]) -> Result<()> {
+    let flags = match name {
+        "open" => arguments[1] as i32,
+        "openat" => arguments[2] as i32,
+        "openat2" => return Err(Errno::NOSYS),
+        _ => return Ok(()),
+    };
+    let writes = [libc::O_WRONLY, libc::O_RDWR].contains(&(flags & libc::O_ACCMODE));
+    if flags & libc::O_TRUNC != 0 && !writes { Err(Errno::ACCESS) } else { Ok(()) }
+}
+
 impl Call {
     pub fn read(caller: Caller, name: &str, arguments: [u64; 6]) -> Result<Self> {
         let [a, b, c, d, e, _] = arguments;

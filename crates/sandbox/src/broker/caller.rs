@@ -66,13 +66,17 @@ pub struct Caller {
 pub struct Status(String);
 
 impl Status {
+    pub fn of(bytes: &[u8]) -> Self {
+        Self(String::from_utf8_lossy(bytes).into_owned())
+    }
+
     /// The last word of a field. For `NStgid` and `NSpid`, that is the number inside the sandbox.
     pub fn field(&self, name: &str) -> Result<&str> {
         let line = self.0.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(':'));
         line.and_then(|line| line.split_whitespace().next_back()).ok_or(Errno::SRCH)
     }
 
-    fn number(&self, name: &str, radix: u32) -> Result<u64> {
+    pub fn number(&self, name: &str, radix: u32) -> Result<u64> {
         u64::from_str_radix(self.field(name)?, radix).map_err(|_| Errno::SRCH)
     }
 }
@@ -97,18 +101,15 @@ impl Caller {
         Ok(std::array::from_fn(|index| i64::from_ne_bytes(bytes.as_chunks().0[index])))
     }
 
+    pub fn status_file(self) -> Result<File> {
+        File::open(format!("{}/status", self.thread)).map_err(errno)
+    }
+
     pub fn status(self) -> Result<Status> {
         // One read returns all of it, unless the thread has hundreds of groups.
         let mut text = [0; 8192];
-        let length =
-            File::open(format!("{}/status", self.thread)).and_then(|mut file| file.read(&mut text)).map_err(errno)?;
-        Ok(Status(String::from_utf8_lossy(&text[..length]).into_owned()))
-    }
-
-    /// Makes the caller's umask the broker's, so that the kernel applies it as it would have.
-    pub fn adopt_umask(self) -> Result<()> {
-        rustix::process::umask(rustix::fs::Mode::from_raw_mode(self.status()?.number("Umask", 8)? as u32));
-        Ok(())
+        let length = self.status_file()?.read(&mut text).map_err(errno)?;
+        Ok(Status::of(&text[..length]))
     }
 
     /// Whether a signal waits for this thread. The kernel offers a process's signals to its first thread.

@@ -14,6 +14,7 @@ use super::protocol::{Answer, Change, Operation, Request};
 use super::resolve::{Entry, Resolved, resolve};
 use super::supervisor::Supervisor;
 use super::trees::{Kind, Tree, Trees};
+use super::umask::Umask;
 use super::versions::{Effect, Need, Versions};
 use crate::channel::Channel;
 use crate::paths::normalize;
@@ -45,6 +46,7 @@ pub struct Context {
     pub supervisor: Supervisor,
     /// The working directory.
     pub proc: OwnedFd,
+    pub umask: Umask,
     /// The host's root, until `versions` takes it.
     host: Option<OwnedFd>,
     versions: Option<Versions>,
@@ -56,7 +58,17 @@ pub struct Context {
 impl Context {
     pub fn new(listener: Listener, trees: Trees, supervisor: Channel, proc: OwnedFd, host: OwnedFd) -> Self {
         let supervisor = Supervisor::new(supervisor);
-        Self { listener, trees, supervisor, proc, host: Some(host), versions: None, call: None, room: [0; 2] }
+        Self {
+            listener,
+            trees,
+            supervisor,
+            proc,
+            umask: Umask::default(),
+            host: Some(host),
+            versions: None,
+            call: None,
+            room: [0; 2],
+        }
     }
 
     pub fn reply(&self, caller: Caller, reply: Result<Reply>) {
@@ -136,6 +148,13 @@ impl Context {
     pub fn settle(&mut self) {
         if let Some(versions) = &mut self.versions {
             versions.settle();
+        }
+    }
+
+    /// The job's last process has gone.
+    pub fn note_end(&mut self) {
+        if let Some(versions) = &mut self.versions {
+            versions.note_all_closed();
         }
     }
 

@@ -34,7 +34,7 @@ pub fn make(context: &mut Context, caller: Caller, at: &Location, new: NewEntry)
         NewEntry::Node(_) | NewEntry::Socket(_) => Operation::MakeNode,
     };
     if !matches!(new, NewEntry::Symlink(_)) {
-        caller.adopt_umask()?;
+        context.umask.adopt(caller)?;
     }
     let Verdict::Allow = context.decide(caller, operation, &entry, None)? else { return Ok(DONE) };
     let name = entry.name_as_written();

@@ -19,6 +19,7 @@ mod resolve;
 mod staging;
 mod supervisor;
 mod trees;
+mod umask;
 mod versions;
 mod watch;
 
@@ -46,8 +47,9 @@ pub use self::staging::{STAGED_PREFIX, install};
 pub(crate) use self::trees::Trees;
 pub use self::watch::Watch;
 use crate::channel::{Channel, exactly};
+use crate::lockdown::ABI_WITH_TRUNCATION;
 use crate::sys::notify::Notification;
-use crate::{programs, seccomp};
+use crate::{programs, seccomp, sys};
 
 /// How long the job must have been quiet before the results of its changes are noted. While a file stays open, the
 /// pause doubles up to the longest.
@@ -107,7 +109,9 @@ fn serve(Start { supervisor, init, proc, host }: Start) -> io::Result<()> {
     let [listener] = exactly(descriptors)?;
     let context = Context::new(listener.into(), trees, supervisor, proc, host);
     context.listener.wake_on_one_processor();
-    let mut broker = Broker { context, openings: Openings::default(), staged: StagedFiles::default() };
+    let landlock_holds_truncation = sys::landlock_abi()? >= ABI_WITH_TRUNCATION;
+    let mut broker =
+        Broker { context, openings: Openings::default(), staged: StagedFiles::default(), landlock_holds_truncation };
     let served = broker.serve();
     broker.context.settle();
     served
@@ -117,6 +121,7 @@ struct Broker {
     context: Context,
     openings: Openings,
     staged: StagedFiles,
+    landlock_holds_truncation: bool,
 }
 
 impl Broker {
@@ -143,6 +148,7 @@ impl Broker {
                     self.answer(notification);
                 }
             } else if calls.contains(PollFlags::HUP) {
+                context.note_end();
                 return Ok(());
             } else if !self.openings.has_waiting() {
                 context.settle();
@@ -156,6 +162,11 @@ impl Broker {
     fn answer(&mut self, Notification { id, thread, number, arguments }: Notification) {
         let caller = Caller { id, thread };
         let name = Sysno::new(number as usize).map_or("", |call| call.name());
+        if !self.landlock_holds_truncation
+            && let Err(errno) = call::check_truncation(name, arguments)
+        {
+            return self.context.reply(caller, Err(errno));
+        }
         let reply = match Call::read(caller, name, arguments) {
             Ok(call) => self.perform(caller, call),
             // The kernel then gives the error, or Landlock refuses the call.

@@ -78,7 +78,7 @@ fn try_open(context: &mut Context, staged: &mut StagedFiles, caller: Caller, ope
     let writes = flags.intersects(OFlags::WRONLY | OFlags::RDWR | OFlags::TRUNC);
     let operation = match entry.kind() {
         Some(FileType::Directory) if flags.contains(OFlags::TMPFILE) => {
-            caller.adopt_umask()?;
+            context.umask.adopt(caller)?;
             return Ok(Reply::File(entry.open(flags, open.mode)?, flags.contains(OFlags::CLOEXEC)));
         }
         _ if entry.has_slash || flags.contains(OFlags::DIRECTORY) => return Ok(Reply::LeaveToKernel),
@@ -98,7 +98,7 @@ fn try_open(context: &mut Context, staged: &mut StagedFiles, caller: Caller, ope
         _ => return Ok(Reply::LeaveToKernel),
     };
     if operation == Operation::Create {
-        caller.adopt_umask()?;
+        context.umask.adopt(caller)?;
     }
     match context.decide(caller, operation, &entry, None)? {
         Verdict::Allow => {

@@ -315,6 +315,12 @@ impl Versions {
         }
     }
 
+    pub fn note_all_closed(&mut self) {
+        for tracked in self.tracked.values_mut() {
+            tracked.may_be_open = false;
+        }
+    }
+
     /// Ends the records at and below `path`, which is about to move. Returns the files that are still open.
     pub fn close_below(&mut self, path: &Path) -> Vec<PathBuf> {
         let mut end = path.as_os_str().to_owned();
