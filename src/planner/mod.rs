@@ -18,7 +18,7 @@ mod walk;
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
-pub use self::certificates::{certificate_files, machine_gives_npm_certificates};
+pub use self::certificates::{certificate_files, outranking_variables, projects_certificate_files};
 pub use self::environment::{Environment, MODEL_VARIABLES};
 use self::guards::Guards;
 pub use self::guards::kept_out;

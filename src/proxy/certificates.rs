@@ -104,8 +104,12 @@ impl Authority {
         Ok(servers.entry(key).or_insert(config.into()).clone())
     }
 
-    pub(super) fn trust_files(&self, roots: &Roots) -> Result<TrustFiles, String> {
-        let additions: Vec<_> = [self.keys()?.issuer.der()].into_iter().chain(&roots.extra).collect();
+    pub(super) fn trust_files(
+        &self,
+        roots: &Roots,
+        projects: &[CertificateDer<'static>],
+    ) -> Result<TrustFiles, String> {
+        let additions: Vec<_> = [self.keys()?.issuer.der()].into_iter().chain(&roots.extra).chain(projects).collect();
         let all: Vec<_> = additions.iter().copied().chain(&roots.usual).collect();
         Ok(TrustFiles { bundle: pem(&all), additions: pem(&additions), java_store: java_store(&all) })
     }

@@ -21,13 +21,16 @@ impl Received {
         Watched { stream, received: self.clone() }
     }
 
+    /// A head that was not kept, such as that of a pipelined request, is taken to have had both.
     pub fn has_two_lengths<B>(&self, request: &Request<B>) -> bool {
+        if !request.headers().contains_key(TRANSFER_ENCODING) {
+            return false;
+        }
         let bytes = self.bytes();
-        let start =
-            memmem::find(&bytes, format!("{} {}", request.method(), request.uri()).as_bytes()).unwrap_or(bytes.len());
-        let mut head = bytes[start..].split(|byte| *byte == b'\n').take_while(|line| !line.trim_ascii().is_empty());
-        request.headers().contains_key(TRANSFER_ENCODING)
-            && head.any(|line| line.to_ascii_lowercase().starts_with(b"content-length:"))
+        // The URL is no help, since hyper respells it.
+        let Some(start) = memmem::find(&bytes, format!("{} ", request.method()).as_bytes()) else { return true };
+        let mut head = bytes[start..].split(|byte| *byte == b'\n').take_while(|line| !matches!(line, [] | [b'\r']));
+        head.any(|line| line.to_ascii_lowercase().starts_with(b"content-length:"))
     }
 
     /// The URL in the first line, for the record of a request that could not be read.

@@ -3,14 +3,14 @@
 use std::cell::OnceCell;
 use std::collections::HashSet;
 use std::io;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use rustls::client::WebPkiServerVerifier;
 use rustls::crypto::CryptoProvider;
 use rustls::pki_types::{CertificateDer, ServerName};
 use rustls::{ClientConfig, RootCertStore};
-use rustls_native_certs::{load_certs_from_paths, load_native_certs};
+use rustls_native_certs::{CertificateResult, load_certs_from_paths, load_native_certs};
 use tokio_rustls::TlsConnector;
 
 use super::dial::{Link, with_timeout};
@@ -59,6 +59,11 @@ pub(super) fn provider() -> Arc<CryptoProvider> {
     Arc::new(rustls::crypto::ring::default_provider())
 }
 
+/// A job may have put a pipe in a file's place.
+pub(super) fn load_file(path: &Path) -> CertificateResult {
+    load_certs_from_paths(path.is_file().then_some(path), None)
+}
+
 impl Tls {
     pub fn from_env(env: &Environment) -> Self {
         Self {
@@ -88,16 +93,15 @@ impl Tls {
 
     pub fn roots(&self) -> &Roots {
         self.roots.get_or_init(|| {
-            // A job may have put a pipe in a file's place.
-            let file = |path: &PathBuf| load_certs_from_paths(path.is_file().then_some(path), None);
-            let mut found: Vec<_> = self.file.iter().map(file).collect();
+            let mut found: Vec<_> = self.file.iter().map(|path| load_file(path)).collect();
             found.extend(self.directories.iter().map(|path| load_certs_from_paths(None, Some(path))));
             if found.is_empty() {
                 found.push(load_native_certs());
             }
             let first_error = found.iter().flat_map(|found| &found.errors).next().map(ToString::to_string);
             let usual: Vec<_> = found.into_iter().flat_map(|found| found.certs).collect();
-            let mut extra: Vec<_> = self.extra.iter().chain(&(self.more)()).flat_map(|path| file(path).certs).collect();
+            let mut extra: Vec<_> =
+                self.extra.iter().chain(&(self.more)()).flat_map(|path| load_file(path).certs).collect();
             let mut seen = HashSet::new();
             extra.retain(|certificate| seen.insert(certificate.clone()));
             Roots { usual, extra, first_error }

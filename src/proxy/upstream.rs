@@ -14,7 +14,7 @@ use super::chain::{Chain, Proxy};
 use super::client::{self, BodyError, Client};
 use super::dial::{self, Link};
 use super::identity::Identity;
-use super::tls::Tls;
+use super::tls::{Tls, load_file};
 use crate::planner::Environment;
 use crate::rule::Host;
 
@@ -117,8 +117,10 @@ impl Upstream {
     }
 
     /// What a job needs to trust both `authority` and all that is trusted here.
-    pub fn trust_files(&self, authority: &Authority) -> Result<TrustFiles, String> {
-        authority.trust_files(self.tls.roots())
+    /// `projects` are files of certificates that jobs are to trust, and the supervisor is not.
+    pub fn trust_files(&self, authority: &Authority, projects: &[PathBuf]) -> Result<TrustFiles, String> {
+        let projects: Vec<_> = projects.iter().flat_map(|file| load_file(file).certs).collect();
+        authority.trust_files(self.tls.roots(), &projects)
     }
 
     /// Sends a request to its absolute URL, which also sets its `Host`. Both bodies stream.

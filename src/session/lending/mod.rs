@@ -10,8 +10,10 @@ mod lfs;
 mod logins;
 mod push;
 mod registries;
+mod registry_files;
 mod remotes;
 mod signing;
+mod ssh_lines;
 mod ssh_settings;
 mod stub;
 

@@ -2,20 +2,11 @@
 
 use std::path::{Path, PathBuf};
 
+use super::ssh_lines::{Lead, leads};
 use crate::git;
 use crate::session::outside::Outside;
 
 const MOST_FILES: usize = 256;
-/// These load code, and may do so for a host on the way, or while the settings are being read.
-const RUNNING: [&str; 7] = [
-    "match",
-    "proxycommand",
-    "localcommand",
-    "knownhostscommand",
-    "pkcs11provider",
-    "securitykeyprovider",
-    "xauthlocation",
-];
 
 /// The files that a pattern could match. A part with a glob or a variable stands for every name there.
 fn candidates(outside: &Outside<'_>, pattern: &Path) -> Result<Vec<PathBuf>, String> {
@@ -47,15 +38,11 @@ pub fn check_files(outside: &Outside<'_>, home: &Path, line: &str) -> Result<(),
     for _ in 0..MOST_FILES {
         let Some((file, directory)) = pending.pop() else { return Ok(()) };
         outside.check_path(&file)?;
-        for line in String::from_utf8_lossy(&git::read(&file).unwrap_or_default()).lines() {
-            let Some((key, value)) = line.trim().split_once([' ', '\t', '=']) else { continue };
-            let key = key.to_lowercase();
-            if RUNNING.contains(&key.as_str()) {
-                outside.check(value)?;
-            } else if key == "include" {
-                let value = value.trim_start_matches([' ', '\t', '=']);
-                for word in value.split_whitespace().chain(value.split('"').skip(1).step_by(2)) {
-                    let included = candidates(outside, &placed(word, directory))?;
+        for lead in leads(&String::from_utf8_lossy(&git::read(&file).unwrap_or_default())) {
+            match lead {
+                Lead::Command(line) => outside.check(line)?,
+                Lead::Include(pattern) => {
+                    let included = candidates(outside, &placed(pattern, directory))?;
                     pending.extend(included.into_iter().map(|file| (file, directory)));
                 }
             }

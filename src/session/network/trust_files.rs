@@ -12,7 +12,7 @@ use rustix::fs::{Mode, OFlags};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::task::JoinSet;
 
-use crate::planner::{Environment, machine_gives_npm_certificates};
+use crate::planner::{Environment, outranking_variables, projects_certificate_files};
 use crate::policy::Places;
 use crate::sandbox::{Plan, Source};
 use crate::session::{Error, Session};
@@ -52,8 +52,8 @@ impl TrustFiles {
         for (name, file) in Self::VARIABLES {
             env.set(name, format!("{DIRECTORY}/{file}"));
         }
-        if machine_gives_npm_certificates(places) {
-            env.set("npm_config_cafile", format!("{DIRECTORY}/{ADDITIONS}"));
+        for name in outranking_variables(places) {
+            env.set(name, format!("{DIRECTORY}/{ADDITIONS}"));
         }
         let others = env.get("JAVA_TOOL_OPTIONS").map(|options| format!(" {options}")).unwrap_or_default();
         env.set("JAVA_TOOL_OPTIONS", format!("-Djavax.net.ssl.trustStore={DIRECTORY}/{JAVA_STORE}{others}"));
@@ -86,7 +86,9 @@ impl TrustFiles {
 }
 
 fn fill(session: &Session, files: [File; 3]) -> io::Result<()> {
-    let content = session.network.upstream.trust_files(&session.network.authority).map_err(io::Error::other)?;
+    let projects = projects_certificate_files(&session.policy(), session.places());
+    let content =
+        session.network.upstream.trust_files(&session.network.authority, &projects).map_err(io::Error::other)?;
     for (mut file, bytes) in files.into_iter().zip([content.bundle, content.additions, content.java_store]) {
         file.write_all(&bytes)?;
     }

@@ -27,9 +27,7 @@ fn node_python_and_java_trust_the_session() {
     assert_eq!(run(&forge, script), "200\n".repeat(3));
 }
 
-#[test]
-fn npm_pnpm_and_both_yarns_install_and_audit() {
-    let forge = Forge::new();
+fn publish_packages(forge: &Forge) {
     forge.host(r#"cd $FORGE; mkdir package
         publish() {
             echo "{\"name\": \"$2\", \"version\": \"1.0.0\"}" > package/package.json; mkdir -p $(dirname www/$1/$2)
@@ -40,6 +38,12 @@ fn npm_pnpm_and_both_yarns_install_and_audit() {
         publish registry.npmjs.org open; publish registry.yarnpkg.com open; publish private.test @own/closed
         printf '@own:registry=https://private.test/\n//private.test/:_authToken=registry-s3cret-0123\n' > ~/.npmrc
         printf 'npmScopes:\n  own:\n    npmRegistryServer: https://private.test\n' > ~/.yarnrc.yml"#).ok();
+}
+
+#[test]
+fn npm_pnpm_and_both_yarns_install_and_audit() {
+    let forge = Forge::new();
+    publish_packages(&forge);
     let script = r#"fresh() { mkdir ~/work/$1; cd ~/work/$1; echo '{"dependencies": {"open": "1.0.0", "@own/closed": "1.0.0"}}' > package.json; }
         export CI=1 YARN_ENABLE_TELEMETRY=0 YARN_NODE_LINKER=node-modules YARN_ENABLE_IMMUTABLE_INSTALLS=0 YARN_ENABLE_HARDENED_MODE=0
         {
@@ -51,6 +55,46 @@ fn npm_pnpm_and_both_yarns_install_and_audit() {
         ls ~/work/*/node_modules/{open,@own/closed}/package.json | wc -l"#;
     assert_eq!(run(&forge, script), "8\n");
     assert!(forge.heard().iter().filter(|line| line.starts_with("POST")).count() >= 4);
+}
+
+#[test]
+fn a_projects_own_authority_counts_beside_the_sessions_and_only_in_the_job() {
+    let forge = Forge::new();
+    publish_packages(&forge);
+    forge
+        .host(
+            r#"cp $FORGE/ca.pem .; printf '\357\273\277cafile=ca.pem\r\n' > .npmrc; echo 'cafile "ca.pem"' > .yarnrc
+        echo '{"dependencies": {"open": "1.0.0"}}' > package.json"#,
+        )
+        .ok();
+    let script = "npm install >&2; rm -r node_modules; node $modules/yarn/bin/yarn.js install >&2; ls node_modules";
+    assert_eq!(run(&forge, script), "open\n");
+    forge.host("rm -r .yarnrc yarn.lock node_modules; echo 'httpsCaFilePath: ca.pem' > .yarnrc.yml").ok();
+    let script =
+        "YARN_NODE_LINKER=node-modules node $modules/@yarnpkg/cli-dist/bin/yarn.js install >&2; ls node_modules";
+    assert_eq!(run(&forge, script), "open\n");
+
+    let statuses = |more: &str| {
+        let script = "for host in github.com other.test; do curl -so /dev/null -w '%{http_code} ' https://$host/echo || true; done";
+        let mut command = forge.command(&format!("network.allowed_domains = ['other.test']\n{more}"), script);
+        command.env_remove("SSL_CERT_FILE").env_remove("GIT_SSL_CAINFO").run().ok().stdout
+    };
+    assert_eq!(statuses(""), "502 200 ");
+    assert_eq!(statuses("filesystem.deny_read = ['./ca.pem']"), "502 000 ");
+    forge.host("ln -sf $FORGE/ca.pem ca.pem").ok();
+    assert_eq!(statuses(""), "502 000 ");
+}
+
+#[test]
+fn the_machines_authority_for_npm_counts_beside_the_sessions() {
+    let forge = Forge::new();
+    publish_packages(&forge);
+    let layer = forge.directory.join("etc");
+    forge.host("mkdir $FORGE/etc; cp $FORGE/ca.pem $FORGE/etc; echo cafile=/etc/ca.pem > $FORGE/etc/npmrc").ok();
+    forge.world.admin(&format!("mount -n -t overlay -o lowerdir={}:/etc etc /etc", layer.display()));
+    forge.world.admin(&format!("mount -n --bind {}/hosts /etc/hosts", forge.directory.display()));
+    let mut command = forge.command("", "npm view --globalconfig /etc/npmrc open version");
+    assert_eq!(command.env_remove("SSL_CERT_FILE").env_remove("GIT_SSL_CAINFO").run().ok().stdout, "1.0.0\n");
 }
 
 #[test]
@@ -110,4 +154,18 @@ fn go_and_maven_download() {
     let script = "GOSUMDB=off GOFLAGS=-modcacherw go mod download a.test/open@v1.0.0; mvn -q -B validate >&2
         ls ~/go/pkg/mod/a.test/open@v1.0.0/go.mod ~/.m2/repository/g/*/1/*.pom | wc -l";
     assert_eq!(run(&forge, script), "3\n");
+}
+
+#[test]
+#[ignore = "scripts/test-slow runs it"]
+fn gradle_downloads() {
+    let forge = Forge::new();
+    forge.host(r#"files=$FORGE/www/repo.maven.apache.org/maven2/g/open/1; mkdir -p $files; echo x > $files/open-1.jar
+        echo '<project><modelVersion>4.0.0</modelVersion><groupId>g</groupId><artifactId>open</artifactId><version>1</version></project>' > $files/open-1.pom
+        touch settings.gradle; echo 'repositories { mavenCentral() }; configurations { a }; dependencies { a "g:open:1" }
+            tasks.register("get") { def files = configurations.a; doLast { println files*.name } }' > build.gradle"#).ok();
+    assert_eq!(
+        run(&forge, "home=$modules/../gradle; JAVA_HOME=$home/lib/jvm $home/bin/gradle -q get"),
+        "[open-1.jar]\n"
+    );
 }

@@ -48,6 +48,27 @@ fn commits_and_tags_are_signed_with_gpg() {
 }
 
 #[test]
+fn commits_and_tags_are_signed_with_an_x509_certificate() {
+    let world = signer(
+        "mkdir -m 700 ~/.gnupg; echo disable-crl-checks > ~/.gnupg/gpgsm.conf; git config --global gpg.format x509",
+    );
+    let mut agent = world.command("gpg-agent").args(["--daemon", "sh", "-c", "echo ready; read line"]).background();
+    agent.line();
+    world
+        .host(
+            r#"gpg -q --batch --passphrase '' --quick-generate-key key rsa2048 sign
+        grip=$(gpg --with-colons --list-secret-keys | awk -F: '/^grp/ { print $10 }')
+        printf '%s\n' 'Key-Type: RSA' "Key-Grip: $grip" 'Key-Usage: sign, cert' 'Serial: random' 'Name-DN: CN=Zoe' \
+            'Name-Email: zoe@example.test' | gpgsm --batch --generate-key | gpgsm --import
+        gpgsm --with-colons --list-keys | awk -F: '/^fpr/ { print $10 " S relax" }' > ~/.gnupg/trustlist.txt
+        gpgconf --reload gpg-agent"#,
+        )
+        .ok();
+    world.confined("workstation", WORK).ok();
+    world.host("git verify-commit HEAD; git verify-tag v1; gpgconf --kill gpg-agent").ok();
+}
+
+#[test]
 fn nothing_else_is_signed_and_nothing_is_left_unsigned() {
     let world = signer(SSH);
     world
