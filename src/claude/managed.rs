@@ -28,7 +28,8 @@ pub enum OwnHook {
     /// Elsewhere it says only which settings a call has met.
     Version(usize),
     Ready,
-    /// A skill or subagent starts, a subagent ends, settings have changed, or the terminal UI asks about a call.
+    /// A skill starts or runs a command, a subagent starts or ends, settings have changed, or the terminal UI asks about a
+    /// call or has made one.
     Watch,
     /// One of the user's, by its number.
     Users(usize),
@@ -76,6 +77,10 @@ pub struct Needs<'a> {
     pub retention: Option<u64>,
     /// Where the memory is, if not beside the conversations.
     pub memory: Option<String>,
+    /// The permitted models, if the CLI is to keep to them itself.
+    pub models: Option<Vec<String>>,
+    /// What the status line starts with. It has no quote.
+    pub legend: Option<String>,
 }
 
 /// What the CLI is told of one of the user's hooks. It decides when that is due, and the supervisor runs it.
@@ -105,17 +110,27 @@ fn events(needs: &Needs<'_>) -> Value {
     for event in ["UserPromptExpansion", "SubagentStart", "SubagentStop", "ConfigChange"] {
         emit(event, "", OwnHook::Watch.handler());
     }
+    let deciding = |hook: OwnHook| json!({"type": "command", "command": hook.command(), "timeout": GATE_TIMEOUT, "onFailure": "block"});
+    emit("PreSkillShellCommand", "", deciding(OwnHook::Watch));
     if needs.in_terminal {
-        let mut gate = OwnHook::Gate(needs.version).handler();
-        merge(&mut gate, json!({"timeout": GATE_TIMEOUT, "onFailure": "block"}));
-        emit("PreToolUse", "", gate);
-        emit("PermissionRequest", "", OwnHook::Watch.handler());
+        emit("PreToolUse", "", deciding(OwnHook::Gate(needs.version)));
+        let mut beside_prompt = OwnHook::Watch.handler();
+        beside_prompt["timeout"] = GATE_TIMEOUT.into();
+        emit("PermissionRequest", "", beside_prompt);
+        emit("PostToolUse", "", OwnHook::Watch.handler());
+        emit("PostToolUseFailure", "", OwnHook::Watch.handler());
         emit("SessionStart", "", OwnHook::Ready.handler());
         emit("UserPromptSubmit", "", OwnHook::Ready.handler());
     } else if needs.version > 0 {
         emit("PreToolUse", "", OwnHook::Version(needs.version).handler());
     }
     events
+}
+
+/// The gate's callback has the CLI ask about every call, and these rules do so again for nearly every tool. They leave out
+/// Bash, since the CLI runs a skill's command only if no rule asks about it.
+fn asking_rules() -> Value {
+    ('A'..='Z').filter(|first| *first != 'B').map(|first| format!("{first}*")).chain(["mcp__*".into()]).collect()
 }
 
 pub fn generate(needs: &Needs<'_>) -> Value {
@@ -143,7 +158,9 @@ pub fn generate(needs: &Needs<'_>) -> Value {
     }
     let ours = json!({
         "permissions": {
-            "ask": if needs.in_terminal { json!([]) } else { json!(["*"]) },
+            "ask": if needs.in_terminal { json!([]) } else { asking_rules() },
+            // A skill's command needs it. The gate's hooks outrank it.
+            "allow": ["Bash"],
             "disableAutoMode": "disable",
             "disableBypassPermissionsMode": "disable",
         },
@@ -152,7 +169,6 @@ pub fn generate(needs: &Needs<'_>) -> Value {
         "allowManagedMcpServersOnly": true,
         "allowedMcpServers": [{"serverCommand": [needs.server_command]}],
         "disableAllHooks": false,
-        "disableSkillShellExecution": true,
         // The CLI's own sandbox cannot start under Landlock; what it was asked for is in the policy.
         "sandbox": {"enabled": false, "failIfUnavailable": false},
         // That check goes to a host which the sandbox cannot reach.
@@ -168,6 +184,16 @@ pub fn generate(needs: &Needs<'_>) -> Value {
     if let Some(directory) = &needs.memory {
         settings["autoMemoryDirectory"] = json!(directory);
     }
+    if let Some(legend) = &needs.legend {
+        let own = settings["statusLine"]["command"].as_str().unwrap_or_default();
+        let command = format!("echo '{legend}'\n{own}");
+        merge(&mut settings, json!({"statusLine": {"type": "command", "command": command}}));
+    }
+    if let Some(models) = &needs.models {
+        settings["availableModels"] = json!(models);
+        settings["availableModelsMatch"] = "exact".into();
+        settings["enforceAvailableModels"] = true.into();
+    }
     settings
 }
 
@@ -178,7 +204,7 @@ pub fn are_loaded(reply: &Value) -> bool {
         .filter(|source| source["source"] == "policySettings")
         .map(|source| &source["settings"])
         .any(|settings| {
-            items(&settings["permissions"], "ask").contains(&json!("*"))
+            items(&settings["permissions"], "ask").contains(&json!("mcp__*"))
                 && settings["allowManagedHooksOnly"] == true
                 && settings["allowManagedPermissionRulesOnly"] == true
         })
@@ -225,6 +251,8 @@ mod tests {
             in_terminal: false,
             retention: None,
             memory: None,
+            models: None,
+            legend: None,
         });
         assert_eq!((&settings["cleanupPeriodDays"], &settings["env"]), (&json!(3), &json!({"A": "1", "B": "2"})));
         assert_eq!(settings["hooks"].get("PermissionRequest"), None);

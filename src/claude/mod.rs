@@ -1,6 +1,7 @@
 //! What is particular to Claude Code: its options, its settings and its protocol.
 
 pub mod arguments;
+pub mod available_models;
 pub mod checkout;
 pub mod frames;
 pub mod gateway;

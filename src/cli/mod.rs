@@ -15,7 +15,6 @@ mod memory;
 mod notify;
 mod overlay;
 mod policy;
-mod token;
 mod trust;
 mod undo;
 mod watch;
@@ -71,9 +70,6 @@ enum Command {
     /// Log in to remote MCP servers
     #[command(subcommand)]
     Mcp(mcp::Command),
-    /// Store a subscription's token outside the sandbox
-    #[command(subcommand)]
-    Token(token::Command),
     /// Check that this machine has what a sandbox needs
     Doctor(doctor::Doctor),
     /// Read the audit trail
@@ -141,7 +137,6 @@ fn command_line() -> ExitCode {
         Command::Discard(which) => finish(which.discard(), 1),
         Command::Memory(memory) => finish(memory.run(), 1),
         Command::Mcp(command) => finish(command.run(), 1),
-        Command::Token(command) => finish(command.run(), 1),
         Command::Doctor(doctor) => finish(doctor.run(), 1),
         Command::Control(command) => finish(command.run(), 1),
         Command::Manuals(command) => finish(command.run(), 1),

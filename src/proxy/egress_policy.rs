@@ -6,7 +6,7 @@ use std::os::fd::OwnedFd;
 use std::rc::Rc;
 
 use super::certificates::Authority;
-use super::upstream::Upstream;
+use super::upstream::{Site, Upstream};
 use crate::audit::{self, Decider};
 use crate::policy::Network;
 use crate::rule::Host;
@@ -48,6 +48,8 @@ pub trait EgressPolicy: 'static {
     /// The rules in force now.
     fn rules(&self) -> Rc<Rules>;
     fn upstream(&self) -> &Upstream;
+    /// Where a connection goes, if it is the agent CLI's own for a subscription, and whether it may go there now.
+    fn subscription_site(&self, host: &Host, port: u16) -> Option<(Site, Result<(), String>)>;
     /// Makes a socket in the sandbox's network namespace.
     fn socket(&self, kind: SocketKind, address: SocketAddr) -> io::Result<OwnedFd>;
     /// Makes an address one of the sandbox's own.

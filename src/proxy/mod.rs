@@ -26,6 +26,7 @@ mod server;
 mod socks;
 mod splice;
 mod tls;
+mod unread;
 mod upstream;
 mod verifier;
 
@@ -40,4 +41,5 @@ pub use self::listeners::{Traffic, accept_each, open_listeners, proxy_variables}
 pub use self::requests::{Claim, Lender};
 pub use self::rulings::{objection, request_ruling, ruling};
 pub use self::secrets::Secrets;
+pub use self::unread::Unread;
 pub use self::upstream::{Site, Upstream};

@@ -39,7 +39,6 @@ pub enum Error {
 pub enum Kind {
     Key,
     Bearer,
-    Subscription,
 }
 
 impl Kind {
@@ -48,9 +47,12 @@ impl Kind {
         match self {
             Self::Key => "ANTHROPIC_API_KEY",
             Self::Bearer => "ANTHROPIC_AUTH_TOKEN",
-            Self::Subscription => "CLAUDE_CODE_OAUTH_TOKEN",
         }
     }
+}
+
+pub fn site_of(url: &str) -> Result<Site, Error> {
+    url.parse().ok().and_then(|url| Site::of(&url)).filter(|_| !url.contains(['?', '#'])).ok_or(Error::Url)
 }
 
 /// Where the model is, and what proves our right to it.
@@ -62,29 +64,21 @@ pub struct Endpoint {
 
 impl Endpoint {
     pub fn new(url: &str, kind: Kind, secret: &str) -> Result<Self, Error> {
-        let names_site = url.parse().is_ok_and(|url| Site::of(&url).is_some());
-        if !names_site || url.contains(['?', '#']) {
-            return Err(Error::Url);
-        }
+        site_of(url)?;
         let mut endpoint = Self { kind, url: url.trim_end_matches('/').to_owned(), headers: HeaderMap::new() };
         endpoint.add(kind, secret)?;
         Ok(endpoint)
     }
 
-    /// The caller's own endpoint. `stored` is a subscription token, which counts if no variable holds a credential.
-    pub fn from_env(env: &Environment, stored: Option<&str>) -> Result<Option<Self>, Error> {
-        let mut given = [Kind::Bearer, Kind::Key, Kind::Subscription]
-            .into_iter()
-            .filter_map(|kind| Some((kind, env.get(kind.variable())?)));
-        let Some((kind, secret)) = given.next().or(stored.map(|token| (Kind::Subscription, token))) else {
-            return Ok(None);
-        };
+    /// The caller's own endpoint, if a variable holds a key for one.
+    pub fn from_env(env: &Environment) -> Result<Option<Self>, Error> {
+        let mut given =
+            [Kind::Bearer, Kind::Key].into_iter().filter_map(|kind| Some((kind, env.get(kind.variable())?)));
+        let Some((kind, secret)) = given.next() else { return Ok(None) };
         let mut endpoint = Self::new(env.get("ANTHROPIC_BASE_URL").unwrap_or(DEFAULT_URL), kind, secret)?;
         // A gateway may want a token of its own beside the key.
         for (kind, secret) in given {
-            if kind == Kind::Key {
-                endpoint.add(kind, secret)?;
-            }
+            endpoint.add(kind, secret)?;
         }
         const CUSTOM: &str = "ANTHROPIC_CUSTOM_HEADERS";
         for line in env.get(CUSTOM).unwrap_or_default().lines().filter(|line| !line.trim().is_empty()) {
@@ -108,7 +102,7 @@ impl Endpoint {
     fn add(&mut self, kind: Kind, secret: &str) -> Result<(), Error> {
         let (name, value) = match kind {
             Kind::Key => (HeaderName::from_static(KEY_HEADER), secret.trim().to_owned()),
-            Kind::Bearer | Kind::Subscription => (AUTHORIZATION, format!("Bearer {}", secret.trim())),
+            Kind::Bearer => (AUTHORIZATION, format!("Bearer {}", secret.trim())),
         };
         self.headers.insert(name, HeaderValue::try_from(value).map_err(|_| Error::Header(kind.variable()))?);
         Ok(())

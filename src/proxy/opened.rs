@@ -20,6 +20,7 @@ use super::requests::{Claim, Lender, Requests, refuse_unread, to_response};
 use super::rulings::ruling;
 use super::server::{OnThisThread, Server};
 use super::splice::Unsent;
+use super::unread::Unread;
 use super::upstream::Site;
 use crate::audit::Outcome;
 use crate::rule::Host;
@@ -50,10 +51,14 @@ pub(super) async fn admit(
 pub(super) enum Route {
     Tunnel(Box<Connection>),
     Opened(Host, u16),
+    Subscription(Unread),
 }
 
 impl Route {
     pub async fn choose(lender: &impl Lender, client: BorrowedFd<'_>, host: &Host, port: u16) -> Result<Self, Failure> {
+        if let Some((site, leave)) = lender.subscription_site(host, port) {
+            return Unread::open(lender, &site, leave).await.map(Self::Subscription);
+        }
         Ok(match admit(lender, client, host, port).await? {
             Some(leave) => Self::Tunnel(egress::dial(lender, (host, port), leave, false).await?.into()),
             None => Self::Opened(host.clone(), port),
@@ -72,6 +77,10 @@ impl Route {
                 // A client waits for the reply to a request, so nothing is lost with the sandbox.
                 drop(unsent);
                 open(lender, inside, early, host, port).await
+            }
+            Self::Subscription(connection) => {
+                drop(unsent);
+                connection.carry(inside, &early).await
             }
         }
     }

@@ -145,17 +145,27 @@ impl Upstream {
         Some(pool.remove(place).1)
     }
 
+    /// A connection on which the caller does its own TLS, if any.
+    pub(super) async fn tunnel(&self, site: &Site) -> Result<Link, Error> {
+        let Site { encrypted, ref host, port } = *site;
+        let scheme = if encrypted { "https" } else { "http" };
+        match self.chain.proxy_for(scheme, host, port).map_err(Error::connect(host, port))? {
+            None => dial::trusted(host, port).await.map(Link::Tcp).map_err(Error::connect(host, port)),
+            Some(proxy) => proxy.tunnel(&self.tls, host, port).await.map_err(Error::proxy(host, port, &proxy)),
+        }
+    }
+
     async fn connect(&self, site: &Site) -> Result<Client, Error> {
         let host = &site.host;
         let port = site.port;
         let scheme = if site.encrypted { "https" } else { "http" };
-        let (mut link, reader) = match self.chain.proxy_for(scheme, host, port).map_err(Error::connect(host, port))? {
-            None => (Link::Tcp(dial::trusted(host, port).await.map_err(Error::connect(host, port))?), None),
+        let proxy = self.chain.proxy_for(scheme, host, port).map_err(Error::connect(host, port))?;
+        let (mut link, reader) = match proxy {
             // Many proxies allow CONNECT to port 443 alone.
             Some(proxy) if !site.encrypted && proxy.speaks_http() => {
                 (proxy.open(&self.tls).await.map_err(Error::proxy(host, port, &proxy))?, Some(proxy))
             }
-            Some(proxy) => (proxy.tunnel(&self.tls, host, port).await.map_err(Error::proxy(host, port, &proxy))?, None),
+            _ => (self.tunnel(site).await?, None),
         };
         if site.encrypted {
             link = self.tls.encrypt(link, host).await.map_err(Error::tls(host, port))?;

@@ -34,7 +34,7 @@ pub enum Error {
     )]
     NoCli(String),
     #[error(
-        "there is no credential for the model. Set ANTHROPIC_API_KEY or, with a subscription, run `claude setup-token` and give its token to `corral token set`. Corral does not use Claude Code's own login"
+        "there is no credential for the model. Sign in with `corral claude auth login`, or set ANTHROPIC_API_KEY or CLAUDE_CODE_OAUTH_TOKEN"
     )]
     NoCredential,
     #[error("the policy does not permit the model {model} (permissions.models, {origin}). Choose another")]

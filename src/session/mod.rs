@@ -24,6 +24,7 @@ mod policies;
 mod program;
 mod query;
 mod recording;
+mod remembering;
 mod sandboxes;
 mod shell;
 mod supervisor;
@@ -36,7 +37,7 @@ use std::time::Instant;
 
 use tokio::sync::mpsc;
 
-pub use self::agent::{AGENTS_DIRECTORY, Memory, find_cli, left_behind, token_file};
+pub use self::agent::{AGENTS_DIRECTORY, Memory, find_cli, left_behind};
 use self::approvals::{Answer, Approvals, Question};
 pub use self::denials::{Denial, Denials};
 pub use self::enclosure::kept_in;

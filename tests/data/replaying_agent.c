@@ -36,7 +36,7 @@ int main(void) {
         if (id) {
             printf("{\"type\":\"control_response\",\"response\":{\"subtype\":\"success\",\"request_id\":\"%s\","
                    "\"response\":{\"sources\":[{\"source\":\"policySettings\",\"settings\":{\"permissions\":"
-                   "{\"ask\":[\"*\"]},\"allowManagedHooksOnly\":true,\"allowManagedPermissionRulesOnly\":true}}]}}}\n",
+                   "{\"ask\":[\"mcp__*\"]},\"allowManagedHooksOnly\":true,\"allowManagedPermissionRulesOnly\":true}}]}}}\n",
                    strtok(id + 14, "\""));
         } else if (strstr(line, "\"type\":\"user\"")) {
             pour(fopen("lines", "r"), stdout);

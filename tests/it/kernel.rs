@@ -166,9 +166,7 @@ fn what_landlock_gained_late_is_held_on_every_kernel() {
         world.host(&script).ok();
     }
 
-    // docs/kernels.md has this difference.
     let truncate = "$0 run -- /usr/bin/python3 -c 'import os; os.truncate(\"/dev/stdin\", 0)' < ../shown/file";
     world.command("sh").args(["-c", truncate]).arg(world.program("corral")).run();
-    let abi = world.events("session_start")[0]["landlock_abi"].as_u64().unwrap();
-    assert_eq!(world.read("../shown/file").unwrap(), if abi >= 3 { "ke" } else { "" });
+    assert_eq!(world.read("../shown/file").unwrap(), "ke");
 }

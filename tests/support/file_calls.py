@@ -11,6 +11,8 @@ from collections.abc import Callable
 NAMES = ["a", "b", "c", "a/a", "a/b", "b/a", "b/c", "a/b/c", "a/b/../c", "a/.", "b/", "c/", "./c", "a//b/", ""]
 TARGETS = ["a", "b", "c", "a/b", "missing", "b/"]
 FLAGS = [os.O_CREAT, os.O_CREAT, os.O_EXCL, os.O_TRUNC, os.O_APPEND, os.O_NOFOLLOW, os.O_DIRECTORY]
+# docs/kernels.md has the difference.
+LANDLOCK_HOLDS_TRUNCATION = [int(part) for part in os.uname().release.split(".")[:2]] >= [6, 2]
 MODES = [0o755, 0o700, 0o644, 0o777, 0o555, 0o600, 0o400]
 chance = random.Random(int(sys.argv[1]))
 
@@ -35,6 +37,8 @@ def bind(path: str) -> str:
 def next_call() -> tuple[str, Callable[[], object]]:
     one, other, mode, target = chance.choice(NAMES), chance.choice(NAMES), chance.choice(MODES), chance.choice(TARGETS)
     flags = chance.choice([os.O_RDONLY, os.O_WRONLY, os.O_RDWR]) | chance.choice(FLAGS) | chance.choice(FLAGS)
+    if not flags & os.O_ACCMODE and not LANDLOCK_HOLDS_TRUNCATION:
+        flags &= ~os.O_TRUNC
     follow = chance.random() < 0.5
     calls: list[tuple[int, str, Callable[[], object]]] = [
         (6, f"open {one} {flags:o} {mode:o}", lambda: write(one, flags, mode)),

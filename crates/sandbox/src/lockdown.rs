@@ -71,7 +71,7 @@ impl Lockdown {
         if let Some(tasks) = plan.max_tasks {
             // Set inside the user namespace, the limit counts this sandbox alone. The keeper, init and the broker
             // are part of it.
-            let tasks = tasks.saturating_add(2 + u64::from(!plan.brokered.is_empty()));
+            let tasks = tasks.saturating_add(2 + u64::from(plan.has_broker()));
             setrlimit(Resource::RLIMIT_NPROC, tasks, tasks).step("limit the number of tasks")?;
         }
         if let Some(files) = plan.open_files {
@@ -84,10 +84,11 @@ impl Lockdown {
         let none = CapabilitySet::empty();
         rustix::thread::set_capabilities(None, CapabilitySets { effective: none, permitted: none, inheritable: none })
             .step("drop capabilities")?;
-        if plan.brokered.is_empty() {
+        if !plan.has_broker() {
             return filtered(self.0.install()).map(|()| None);
         }
-        self.0.install_with_listener(plan.replaces_index).step("hand the job's changes to the file broker").map(Some)
+        let reads = seccomp::Reads { of_index: plan.replaces_index, in_locker: plan.locker.is_some() };
+        self.0.install_with_listener(reads).step("hand the job's changes to the file broker").map(Some)
     }
 }
 

@@ -22,12 +22,13 @@ pub struct Plan {
     pub inherited_guards: Vec<Guard>,
     /// The Landlock rules. What no grant covers can be listed, but not opened.
     pub grants: Vec<Grant>,
-    /// The host's trees that only the file broker may change. Without any, there is no broker.
+    /// The host's trees that only the file broker may change.
     #[serde(with = "any_paths")]
     pub brokered: Vec<PathBuf>,
     /// Read-only trees, of whose refused changes the supervisor hears all the same.
     #[serde(with = "any_paths")]
     pub observed: Vec<PathBuf>,
+    pub locker: Option<Locker>,
     /// The supervisor may give git its own copy of an index to read.
     pub replaces_index: bool,
     /// Directories on which the supervisor gets a handle, as the job sees them. It stays valid after the sandbox has ended.
@@ -44,6 +45,10 @@ impl Plan {
         self.mounts.iter().filter(|mount| matches!(mount.source, Source::Borrowed(_))).map(|mount| &mount.target)
     }
 
+    pub(super) fn has_broker(&self) -> bool {
+        !self.brokered.is_empty() || self.locker.is_some()
+    }
+
     /// Adds a mount after the others.
     pub fn mount(&mut self, target: impl Into<PathBuf>, source: Source) {
         self.mounts.push(Mount { target: target.into(), source });
@@ -52,6 +57,15 @@ impl Plan {
     pub fn grant(&mut self, path: impl Into<PathBuf>, access: Access, execute: bool) {
         self.grants.push(Grant { path: path.into(), access, execute });
     }
+}
+
+/// A mounted directory that no grant covers. The file broker opens and changes a few of its entries, for a program that
+/// spells their whole path. The same goes for `PATH.lock` beside it.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Locker {
+    pub path: PathBuf,
+    /// How the names of those entries start.
+    pub names: Vec<String>,
 }
 
 /// One entry in the sandbox's file tree.

@@ -1,4 +1,4 @@
-//! What the agent CLI finds in place of a shell, git or an MCP server. It hands its arguments and streams to the
+//! What the agent CLI finds in place of a shell, git, an editor or an MCP server. It hands its arguments and streams to the
 //! supervisor, which runs the real program in another sandbox, and then ends as that did. A job's git reaches the user's
 //! ssh and signing key the same way.
 
@@ -25,11 +25,13 @@ pub const DIRECTORY: &str = "/.corral/bin";
 /// Only the CLI's sandbox has it.
 pub const SOCKET: &str = "/.corral/supervisor";
 pub const SERVER: &str = "corral-mcp";
+pub const EDITOR: &str = "corral-editor";
+pub const CLIPBOARD: &str = "xclip";
 /// The stub's name and socket in the other sandboxes, where it serves git.
 pub const FOR_GIT: &str = "corral-git";
 pub const GIT_SOCKET: &str = "/.corral/git/supervisor";
 /// The names that the stub has in the CLI's sandbox.
-pub const STUB_NAMES: [&str; 4] = ["bash", "sh", "git", SERVER];
+pub const STUB_NAMES: [&str; 6] = ["bash", "sh", "git", SERVER, EDITOR, CLIPBOARD];
 
 pub fn path(name: &str) -> String {
     format!("{DIRECTORY}/{name}")

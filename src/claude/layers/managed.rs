@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use super::{LayerReader, Standing};
+use super::{FETCHED_SETTINGS, LayerReader, Standing};
 use crate::claude::mapping::{self, Locks, Mapped};
 use crate::policy::document::Document;
 use crate::policy::values::At;
@@ -41,6 +41,17 @@ impl LayerReader<'_> {
         }
         share_grants(&mut layers);
         Ok(layers)
+    }
+
+    /// The user can change this copy, so it may forbid as the machine's settings do, and permit only what their own may.
+    pub(super) fn organisations_settings(&mut self) -> Result<(), Error> {
+        let path = self.places.claude_dir().join(FETCHED_SETTINGS);
+        self.history.own.push(path.clone());
+        let found = self.text_of(&path, Source::found)?;
+        if let Some(file) = self.read_once(found) {
+            self.push(mapping::settings(&file, None, &self.anchors)?, Standing::ClientManaged);
+        }
+        Ok(())
     }
 
     /// Where `managed-mcp.json` exists, its servers are the only ones.

@@ -6,6 +6,7 @@
 mod client_mode;
 mod history;
 mod managed;
+mod remembered;
 #[cfg(test)]
 mod tests;
 mod workspace;
@@ -15,6 +16,7 @@ use std::path::{Path, PathBuf};
 use serde_json::Value;
 
 pub use self::history::History;
+pub use self::remembered::Remembered;
 pub use self::workspace::{Location, Project, WorkspaceFile, workspace_files};
 use super::mapping::{self, Hook, Mapped, ServerRefusal};
 use super::sdk_options::{Given, SdkOptions};
@@ -25,6 +27,9 @@ use crate::policy::{
 
 /// Where the user's settings are, and where their relative paths start.
 pub const USER_ROOT: &str = "~/.claude";
+
+/// Where Claude Code keeps the managed settings that it has fetched for the user's organisation.
+pub const FETCHED_SETTINGS: &str = "remote-settings.json";
 
 /// A session's policy, and what else its settings hold.
 #[derive(Clone, Debug)]
@@ -53,7 +58,7 @@ pub enum Standing {
     Trusted,
     User,
     Client,
-    /// The option `managedSettings`: a request that also bounds the other layers.
+    /// A request that also bounds the other layers: the option `managedSettings`, or what an organisation has set.
     ClientManaged,
     /// The machine's managed settings.
     Machine,
@@ -129,11 +134,17 @@ pub fn revised(sources: &Sources, places: &Places, options: &SdkOptions, history
             reader.projects_file(location)?;
         }
     }
+    if asked.reads(SettingSource::Local) {
+        reader.remembered()?;
+    }
     for (_, denials) in &reader.history.denials {
         reader.stack.push_workspace(denials.clone(), false);
     }
     for mapped in managed {
         reader.push(mapped, Standing::Machine);
+    }
+    if options.is_for_agent {
+        reader.organisations_settings()?;
     }
     let without_client = reader.stack.clone();
     for (mapped, standing) in &requests {

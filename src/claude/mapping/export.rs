@@ -5,6 +5,7 @@ use std::path::Path;
 use serde_json::{Map, Value, json};
 
 use crate::policy::*;
+use crate::rule::exceptions;
 
 /// JSON, and the keys of the policy that it could not express.
 #[derive(Debug)]
@@ -44,9 +45,15 @@ pub fn export_options(policy: &Policy) -> Exported {
     Exported { json: without_empty(json), left_out: inexpressible(policy) }
 }
 
+fn has_exceptions(entry: &RuleEntry) -> bool {
+    !exceptions::split(&entry.rule.to_string()).1.is_empty()
+}
+
 fn settings(policy: &Policy) -> Value {
     let Policy { permissions, filesystem, network, env, anchors, .. } = policy;
-    let rules = |rules: &[RuleEntry]| list(rules, |entry| json!(entry.rule.to_string()));
+    // An exception in settings would narrow the rules before its own too.
+    let rules = |rules: &[RuleEntry]| list(rules, |entry| json!(exceptions::split(&entry.rule.to_string()).0));
+    let approvals: Vec<_> = permissions.allow.iter().filter(|entry| !has_exceptions(entry)).cloned().collect();
     let paths = |paths: &[Sourced<_>]| list(paths, |path: &Sourced<std::path::PathBuf>| portable(&path.value, anchors));
     let patterns = |patterns: &[Sourced<crate::rule::PathPattern>]| {
         list(patterns, |path| portable(Path::new(&path.value.to_string()), anchors))
@@ -57,7 +64,7 @@ fn settings(policy: &Policy) -> Value {
     json!({
         "permissions": {
             "defaultMode": permissions.mode.value,
-            "allow": rules(&permissions.allow),
+            "allow": rules(&approvals),
             "ask": rules(&[&permissions.ask[..], &permissions.ask_other].concat()),
             "deny": rules(&[&permissions.deny[..], &permissions.disallowed_tools].concat()),
             "additionalDirectories": paths(&permissions.additional_directories),
@@ -118,6 +125,10 @@ fn inexpressible(policy: &Policy) -> Vec<&'static str> {
         ("permissions.allowed_modes", !Mode::ALL.iter().all(switchable)),
         ("permissions.approvers", matches!(permissions.approvers.value.len(), 1 | 2)),
         ("the reasons of rules", rules.any(|entry| entry.reason.is_some())),
+        (
+            "the exceptions of rules",
+            permissions.allow.iter().chain(&permissions.deny).chain(&permissions.ask).any(has_exceptions),
+        ),
         ("filesystem.toolchains", !filesystem.toolchains.is_empty()),
         ("filesystem.protect", filesystem.protected.iter().any(|entry| !entry.origin.is_default())),
         ("filesystem.workspace", filesystem.workspace.value == WorkspaceView::Overlay),

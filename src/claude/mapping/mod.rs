@@ -239,6 +239,9 @@ impl Mapper<'_> {
 
     /// In a policy, `/x` in a rule is in the workspace. In settings it is under the file's own root.
     fn rule(&self, text: &str) -> Result<String, String> {
+        if let Some((tool, path)) = crate::rule::exceptions::as_exception(text) {
+            return Ok(self.rule(&format!("{tool}({path})"))?.replacen('(', "(!", 1));
+        }
         let rule = Rule::parse(text, self.anchors).map_err(|error| error.to_string())?;
         let is_path = matches!(rule.specifier(), crate::rule::Specifier::Path { .. });
         Ok(match (self.root, text.split_once('(')) {

@@ -9,7 +9,7 @@ use crate::claude::frames::{self, items, text};
 use crate::claude::managed::{GATE_TIMEOUT, merge};
 use crate::claude::requests::{OPTIONS_IN_INITIALIZE, PASSED_FIELDS, is_among};
 
-/// The id of our own callback, which only listens.
+/// The id of our own callback, which listens, and has the CLI ask about each call.
 pub(super) const OWN_HOOK: &str = "corral-overhear";
 
 /// Some of a client's callbacks, and the tools that they are for.

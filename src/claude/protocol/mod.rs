@@ -21,4 +21,4 @@ pub use self::from_client::{ClientMessage, ClientRequest, ClientRequestKind, Fla
 pub use self::hook_event::{HookBasics, HookDecision, HookEvent, HookInput, hook_output};
 pub use self::initialize::{HookMatcher, Initialize};
 pub use self::option_change::OptionChange;
-pub use self::permissions::{PermissionQuestion, PermissionResult};
+pub use self::permissions::{PermissionQuestion, PermissionResult, rule_for};

@@ -70,22 +70,31 @@ impl PermissionQuestion {
     }
 }
 
+/// The narrowest rule that would allow such a call again.
+fn suggested_rule(tool: &str, input: &Value) -> Option<Value> {
+    let command = text(input, "command");
+    let content = match Tool::named(tool).map(|tool| tool.kind) {
+        // In a rule, a star would stand for any text.
+        Some(ToolKind::Shell) if !command.is_empty() && !command.contains(['*', '\\', '\n']) => command.to_owned(),
+        Some(ToolKind::Fetch) => format!("domain:{}", url::Url::parse(text(input, "url")).ok()?.host_str()?),
+        None if tool.starts_with("mcp__") => return Some(json!({"toolName": tool})),
+        _ => return None,
+    };
+    Some(json!({"toolName": tool, "ruleContent": content}))
+}
+
+/// The same, as a policy spells it.
+pub fn rule_for(tool: &str, input: &Value) -> Option<String> {
+    rule_text(&suggested_rule(tool, input)?).as_str().map(str::to_owned)
+}
+
 /// What a client could send back as `updatedPermissions`, so as not to be asked about such a call again.
 fn suggestions(tool: &str, input: &Value) -> Value {
-    let allow =
-        |rule: Value| json!([{"type": "addRules", "rules": [rule], "behavior": "allow", "destination": "session"}]);
-    let host = || Some(format!("domain:{}", url::Url::parse(text(input, "url")).ok()?.host_str()?));
-    let command = text(input, "command");
-    match Tool::named(tool).map(|tool| tool.kind) {
-        Some(ToolKind::Edit) => json!([{"type": "setMode", "mode": "acceptEdits", "destination": "session"}]),
-        // In a rule, a star would stand for any text.
-        Some(ToolKind::Shell) if !command.is_empty() && !command.contains(['*', '\\', '\n']) => {
-            allow(json!({"toolName": tool, "ruleContent": command}))
-        }
-        Some(ToolKind::Fetch) => host().map_or(json!([]), |host| allow(json!({"toolName": tool, "ruleContent": host}))),
-        None if tool.starts_with("mcp__") => allow(json!({"toolName": tool})),
-        _ => json!([]),
+    if Tool::named(tool).is_some_and(|tool| tool.kind == ToolKind::Edit) {
+        return json!([{"type": "setMode", "mode": "acceptEdits", "destination": "session"}]);
     }
+    let allow = |rule| json!([{"type": "addRules", "rules": [rule], "behavior": "allow", "destination": "session"}]);
+    suggested_rule(tool, input).map_or(json!([]), allow)
 }
 
 /// What an answer about a call says, besides yes or no.
@@ -95,7 +104,9 @@ pub struct PermissionResult {
     /// A denial also ends the turn.
     pub interrupt: bool,
     pub updated_input: Option<Value>,
-    /// Some entry of `updatedPermissions` is meant for a settings file.
+    /// The allow rules of `updatedPermissions` that are meant for the project's settings.
+    pub projects_rules: Vec<String>,
+    /// Some other entry is meant for a settings file.
     pub updates_settings_file: bool,
     pub rule_updates: Vec<RuleUpdate>,
     /// `Err` says why an entry names no mode.
@@ -111,7 +122,16 @@ impl PermissionResult {
             ..Self::default()
         };
         for update in items(result, "updatedPermissions") {
-            parsed.updates_settings_file |= text(update, "destination").ends_with("Settings");
+            let destination = text(update, "destination");
+            if ["localSettings", "projectSettings"].contains(&destination)
+                && update["type"] == "addRules"
+                && update["behavior"] == "allow"
+            {
+                let rules = items(update, "rules").iter().map(rule_text);
+                parsed.projects_rules.extend(rules.filter_map(|rule| rule.as_str().map(str::to_owned)));
+            } else {
+                parsed.updates_settings_file |= destination.ends_with("Settings");
+            }
             if update["type"] == "setMode" {
                 parsed.mode_updates.push(Mode::deserialize(&update["mode"]).map_err(|error| error.to_string()));
             } else {

@@ -16,8 +16,8 @@ use super::super::lending::WriteToken;
 use super::super::network::SandboxRole;
 use super::copied_state::Copier;
 use super::gate::Granted;
-use super::{Agent, hints, hooks, servers, stub_variables};
-use crate::audit::{Event, NoticeKind};
+use super::{Agent, hints, hooks, servers, stub_variables, ui};
+use crate::audit::{Decision, Event, NoticeKind};
 use crate::channel::{Channel, exactly};
 use crate::claude::managed::OwnHook;
 use crate::planner::Environment;
@@ -56,9 +56,19 @@ async fn answer(
     shell_request: ShellRequest,
     streams: [OwnedFd; 3],
 ) -> Result<Outcome, Error> {
+    agent.cli.check_gate_is_in_force(&agent.session)?;
     if shell_request.name == stub::SERVER {
         return until_signalled(stub, servers::serve(agent, &Environment::from(shell_request.env.clone()), streams))
             .await;
+    }
+    if [stub::EDITOR, stub::CLIPBOARD].contains(&shell_request.name.as_str()) {
+        let [_, output, _] = streams;
+        let served = if shell_request.name == stub::EDITOR {
+            ui::editor::edit(agent, &shell_request).await
+        } else {
+            ui::clipboard::paste(agent, &shell_request, output).await
+        };
+        return Ok(served.map_or_else(|cause| Outcome::NotStarted { missing: false, cause }, |()| Outcome::Exited(0)));
     }
     let script = shell_request.arguments.last().and_then(|script| script.to_str()).unwrap_or_default();
     if shell_request.arguments.len() == 2
@@ -70,6 +80,11 @@ async fn answer(
         && let Some((handle, transcript)) = agent.enclosure.handles.first().zip(agent.gate.transcript())
     {
         Copier { from: agent.cli.state.as_fd(), to: handle.as_fd() }.readable_files(&transcript);
+    }
+    if !agent.gate.update(&agent.session, |gate| gate.open_terminal_questions()).is_empty() {
+        let command = allowed_command(script, &shell_request.cwd);
+        let is_it = |record: &Decision| record.tool_input["command"] == command.as_str();
+        agent.gate.update(&agent.session, |gate| gate.log_terminal_approval(is_it));
     }
     let denials_before = agent.session.log.denial_count();
     let granted = agent.gate.redeem_command(script);

@@ -20,6 +20,9 @@ mod relay;
 mod servers;
 mod set_up;
 mod stub_variables;
+mod subscription;
+mod telemetry;
+mod ui;
 mod users_files;
 
 use std::cell::Cell;
@@ -34,13 +37,11 @@ use self::gate::Gate;
 use self::hooks::Hooks;
 pub use self::memory::Memory;
 use self::model::Model;
-pub use self::model::token_file;
 use self::options::ClientOptions;
 pub use self::set_up::left_behind;
+use self::subscription::Subscription;
 use super::enclosure::{Enclosure, UnfinishedEnclosure};
 use super::launch::Launch;
-use super::lifetime::{self, Ending};
-use super::terminal::Terminal;
 use super::{Error, Session, Summary, orders, program};
 use crate::audit::{Event, NoticeKind};
 use crate::claude::arguments::{Format, Invocation};
@@ -60,6 +61,7 @@ struct Agent {
     gate: Gate,
     hooks: Hooks,
     model: Model,
+    ui: ui::Ui,
     /// The CLI has shown that it puts calls to the gate. Until then it cannot reach the model.
     confirmed: Cell<bool>,
 }
@@ -101,6 +103,8 @@ pub(super) async fn run(mut launch: Launch, arguments: &[String], keep_open: boo
     }
     let mut gateway = gateway::apply(&mut launch.request.env, &layered, &launch.request.places, &options)?;
     let model = Model::choose(&launch, &mut gateway)?;
+    let telemetry = telemetry::find(&launch.request.env, &mut layered);
+    layered.policy.setup.login = model.subscription().and_then(|subscription| subscription.directory.clone());
     layered.policy.setup.credentials.extend(gateway.credential_files);
     if layered.policy.permissions.setting_sources.value.contains(&SettingSource::Project) {
         setup::find_instructions(&mut layered.policy, &launch.request.places);
@@ -116,8 +120,14 @@ pub(super) async fn run(mut launch: Launch, arguments: &[String], keep_open: boo
         }
     }
 
+    let is_subscription = model.subscription().is_some();
     let begin = |session: &Session| {
-        UnfinishedEnclosure::begin(session, &[], |plan| cli::prepare_commands(plan, session, &executable))
+        UnfinishedEnclosure::begin(session, &[], |plan| {
+            cli::prepare_commands(plan, session, &executable);
+            if is_subscription {
+                Subscription::reserve_place(plan);
+            }
+        })
     };
     Session::run(launch, options, &layered, begin, async |session, enclosure| {
         if model.is_the_administrators() && session.launch.request.env.get("ANTHROPIC_BASE_URL").is_some() {
@@ -125,23 +135,36 @@ pub(super) async fn run(mut launch: Launch, arguments: &[String], keep_open: boo
                 "ANTHROPIC_BASE_URL comes with no credential, so the administrator's endpoint and key are used";
             session.log.notice(NoticeKind::Policy, message.into());
         }
+        if let Some(subscription) = model.subscription() {
+            subscription.check(&session, &hooks, &enclosure)?;
+        }
         let setting = cli::Setting {
             executable: &executable,
             client_options: &client_options,
             layered: &layered,
             hooks: &hooks,
             plugins: &plugins,
-            credential: model.kind(),
+            model: &model,
+            telemetry: &telemetry,
             in_terminal,
             keep_open,
         };
         let (cli, stubs) = Cli::build(&session, &enclosure, &setting)?;
         let gate = Gate::new(&session, client_options.agent_modes.clone(), client_options.invocation.unattended);
-        let agent = Rc::new(Agent { session, enclosure, cli, gate, hooks, model, confirmed: false.into() });
+        let agent = Rc::new(Agent {
+            session,
+            enclosure,
+            cli,
+            gate,
+            hooks,
+            model,
+            ui: ui::Ui::default(),
+            confirmed: false.into(),
+        });
         let _services = [commands::serve(&agent, stubs)?, model_relay::serve(&agent)?, hooks::follow(&agent)];
         let ending = match opening {
             Some(opening) => relay::run(&agent, opening, client_options, keep_open).await,
-            None => in_a_terminal(&agent).await,
+            None => ui::run(&agent).await,
         };
         agent.session.sandboxes.each(crate::sandbox::Sandbox::end);
         agent.hooks.end(&agent.session).await;
@@ -149,18 +172,6 @@ pub(super) async fn run(mut launch: Launch, arguments: &[String], keep_open: boo
         ending
     })
     .await
-}
-
-async fn in_a_terminal(agent: &Agent) -> Result<Ending, Error> {
-    orders::obey(&agent.session, None);
-    let terminal = Terminal::attach(&agent.session, &agent.cli.sandbox)?;
-    let process = terminal.spawn(&agent.cli.sandbox, agent.cli.program.clone())?;
-    let ending = lifetime::wait(&agent.session, &process, Some(&terminal)).await;
-    agent.cli.sandbox.end();
-    if let Some(Err(error)) = agent.cli.preferences.as_ref().map(|preferences| preferences.collect()) {
-        agent.session.log.notice(NoticeKind::Policy, format!("cannot keep your preferences: {error}"));
-    }
-    Ok(ending)
 }
 
 impl Agent {

@@ -3,7 +3,6 @@
 use std::cell::RefCell;
 use std::io;
 use std::net::{Ipv4Addr, SocketAddr, SocketAddrV4};
-use std::path::PathBuf;
 
 use bytes::Bytes;
 use http_body_util::Full;
@@ -14,12 +13,15 @@ use super::super::launch::Launch;
 use super::super::{Error, Session};
 use super::Agent;
 use super::key_helper::KeyHelper;
+use super::subscription::Subscription;
 use crate::authority::Report;
 use crate::channel::exactly;
+use crate::claude::available_models;
 use crate::claude::frames::text;
 use crate::claude::gateway::Gateway;
+use crate::claude::layers::Layered;
 use crate::paths::resolve;
-use crate::policy::{Places, Policy, Source};
+use crate::policy::{self, Policy};
 use crate::proxy::model::{self, Endpoint, Kind, Refusal};
 use crate::proxy::{Identity, Upstream};
 use crate::wire::json::parse_json;
@@ -28,58 +30,71 @@ use crate::wire::json::parse_json;
 pub const ADDRESS: SocketAddr = SocketAddr::V4(SocketAddrV4::new(Ipv4Addr::LOCALHOST, 881));
 /// Names that the CLI turns into a model's own. The relay checks what they become.
 const ALIASES: [&str; 7] = ["default", "best", "opus", "sonnet", "haiku", "fable", "opusplan"];
-
-/// Where a subscription's token is kept. No sandbox sees that directory.
-pub fn token_file(places: &Places) -> PathBuf {
-    places.config_dir.join("token")
-}
+const UNCONFIRMED: &str = "Claude Code has not confirmed the gate, so it may not reach the model";
 
 pub struct Model {
-    /// The caller's own. Without it, the daemon relays.
-    endpoint: Option<Endpoint>,
-    helper: Option<KeyHelper>,
-    /// A way out that shows the user's certificate, which no job's request may take.
-    identified: Option<Upstream>,
+    way: Way,
     /// The latest failure that the person was told of. The CLI tries again and again.
     pub told: RefCell<String>,
+}
+
+enum Way {
+    /// The supervisor adds the caller's key.
+    Keyed {
+        endpoint: Endpoint,
+        helper: Option<KeyHelper>,
+        /// A way out that shows the user's certificate, which no job's request may take.
+        identified: Option<Box<Upstream>>,
+    },
+    /// The daemon adds the administrator's.
+    Administrators,
+    Subscription(Subscription),
 }
 
 impl Model {
     /// Takes the endpoint that the caller's variables name, once `gateway` has been applied to them.
     pub fn choose(launch: &Launch, gateway: &mut Gateway) -> Result<Self, Error> {
         let (places, env) = (&launch.request.places, &launch.request.env);
-        let stored = Source::found(&token_file(places))?;
         let mut variables = env.clone();
         let helper = gateway.key_helper.as_ref().map(|line| KeyHelper::new(line, env));
         if helper.is_some() {
             variables.set(Kind::Bearer.variable(), "printed-by-the-helper");
         }
-        let endpoint =
-            Endpoint::from_env(&variables, stored.as_ref().map(|file| file.text.trim_start_matches('\u{feff}')))?;
-        if endpoint.is_none() && !launch.host.as_ref().is_some_and(|host| host.has_model) {
-            return Err(Error::NoCredential);
-        }
         let identity =
             Identity::from_env(env).map_err(io::Error::other).map_err(Error::system("use the client certificate"))?;
         gateway.credential_files.extend(identity.iter().map(|identity| resolve(&places.cwd.join(&identity.key_file))));
-        let identified = identity.map(|identity| Upstream::from_env(env).identified_by(identity));
-        Ok(Self { endpoint, helper, identified, told: RefCell::default() })
+        let daemon_has_key = launch.host.as_ref().is_some_and(|host| host.has_model);
+        let way = if let Some(endpoint) = Endpoint::from_env(&variables)? {
+            let identified = identity.map(|identity| Upstream::from_env(env).identified_by(identity).into());
+            Way::Keyed { endpoint, helper, identified }
+        } else if let Some(subscription) = Subscription::find(env, places, !daemon_has_key)? {
+            Way::Subscription(subscription)
+        } else if daemon_has_key {
+            Way::Administrators
+        } else {
+            return Err(Error::NoCredential);
+        };
+        Ok(Self { way, told: RefCell::default() })
     }
 
-    /// Whether the daemon sends the requests, to the administrator's endpoint.
     pub fn is_the_administrators(&self) -> bool {
-        self.endpoint.is_none()
+        matches!(self.way, Way::Administrators)
     }
 
+    pub fn subscription(&self) -> Option<&Subscription> {
+        if let Way::Subscription(subscription) = &self.way { Some(subscription) } else { None }
+    }
+
+    /// Of the placeholder that the CLI gets, unless it signs in itself.
     pub fn kind(&self) -> Kind {
-        self.endpoint.as_ref().map_or(Kind::Key, |endpoint| endpoint.kind)
+        if let Way::Keyed { endpoint, .. } = &self.way { endpoint.kind } else { Kind::Key }
     }
 
     pub async fn send(&self, session: &Session, request: Request<Bytes>) -> Result<Response<Incoming>, Refusal> {
-        let upstream = self.identified.as_ref().unwrap_or(&session.network.upstream);
-        match (&self.endpoint, &self.helper) {
-            (Some(endpoint), None) => endpoint.send(upstream, request.map(Full::new)).await,
-            (Some(endpoint), Some(helper)) => {
+        match &self.way {
+            Way::Keyed { endpoint, helper, identified } => {
+                let upstream = identified.as_deref().unwrap_or(&session.network.upstream);
+                let Some(helper) = helper else { return endpoint.send(upstream, request.map(Full::new)).await };
                 let failed = |cause| Refusal::lasting(format!("your apiKeyHelper cannot be used: {cause}"));
                 let key = helper.key(session).await.map_err(failed)?;
                 let endpoint = endpoint.with_key(&key).map_err(|_| failed("it printed more than a key".into()))?;
@@ -89,13 +104,43 @@ impl Model {
                 }
                 Ok(response)
             }
-            (None, _) => {
+            Way::Administrators => {
                 let opened = session.log.authority.report(&Report::OpenModel).map_err(Refusal::passing)?;
                 let [socket] = exactly(opened).map_err(Refusal::passing)?;
                 model::send_through(socket, request).await
             }
+            Way::Subscription(_) => Err(Refusal::lasting("a subscription is for Claude Code's own requests")),
         }
     }
+}
+
+impl Agent {
+    pub(super) fn may_reach_model(&self) -> Result<(), String> {
+        if !self.confirmed.get() {
+            return Err(UNCONFIRMED.into());
+        }
+        self.cli.check_settings(&self.session).map_err(|error| error.to_string())
+    }
+}
+
+/// Refuses a policy that leaves a subscription's CLI no model to keep to.
+pub fn check_any_is_available(layered: &Layered) -> Result<(), Error> {
+    match &layered.policy.permissions.models {
+        Some(models) if available_models::of(layered).is_some_and(|list| list.is_empty()) => {
+            let cause =
+                "with a subscription Claude Code itself keeps to `permissions.models`, and can read none of these";
+            Err(policy::Error::new(&models.origin, cause)
+                .remedy("list a whole id, or a family as in claude-opus-*")
+                .into())
+        }
+        _ => Ok(()),
+    }
+}
+
+/// Refuses a model in `CLAUDE_CODE_EXTRA_BODY`, which would replace the one that the CLI has chosen.
+pub fn check_extra_body(policy: &Policy, extra: Option<&str>) -> Result<(), Error> {
+    let body = extra.and_then(|text| parse_json(text.as_bytes()).ok()).unwrap_or_default();
+    body["model"].as_str().map_or(Ok(()), |name| check(policy, name))
 }
 
 /// Refuses a model that a client names, if the policy does not permit it.
@@ -116,9 +161,9 @@ fn check(policy: &Policy, name: &str) -> Result<(), Error> {
 /// Sends a request of the CLI's on, if it may be.
 pub async fn forward(agent: &Agent, request: Request<Bytes>) -> Result<Response<Incoming>, Refusal> {
     if !agent.confirmed.get() {
-        return Err(Refusal::passing("Claude Code has not confirmed the gate, so it may not reach the model"));
+        return Err(Refusal::passing(UNCONFIRMED));
     }
-    agent.cli.check_project_settings(&agent.session).map_err(Refusal::lasting)?;
+    agent.cli.check_settings(&agent.session).map_err(Refusal::lasting)?;
     let policy = agent.session.policy();
     if policy.permissions.models.is_some() && !request.body().is_empty() {
         let body = parse_json(request.body()).map_err(Refusal::lasting)?;

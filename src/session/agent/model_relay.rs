@@ -22,6 +22,9 @@ type Reply = Either<Incoming, Full<Bytes>>;
 
 /// Relays the CLI's requests for as long as the returned task is kept.
 pub fn serve(agent: &Rc<Agent>) -> Result<JoinSet<()>, Error> {
+    if let Some(subscription) = agent.model.subscription() {
+        return subscription.serve(agent);
+    }
     let listener = agent.cli.sandbox.socket(SocketKind::Listener, ADDRESS)?;
     let relay = |agent: Rc<Agent>, stream| async move {
         model::serve(stream, async |request| relay(&agent, request).await).await

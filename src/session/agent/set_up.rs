@@ -1,11 +1,9 @@
 //! Says what of a user's Claude Code would not come along into a session.
 
-use serde_json::Value;
-
 use super::super::Error;
 use super::hooks::Hooks;
 use super::options::ClientOptions;
-use super::{conversations, plugins, users_files};
+use super::{conversations, plugins, telemetry, users_files};
 use crate::claude::arguments::Invocation;
 use crate::claude::sdk_options::SdkOptions;
 use crate::claude::{checkout, gateway, layers};
@@ -23,23 +21,13 @@ pub fn left_behind(sources: &Sources, places: &Places) -> Result<Vec<String>, Er
     Hooks::find(&mut layered, places, &client_options)?;
     let mut env = Environment::of(places);
     gateway::apply(&mut env, &layered, places, &options)?;
+    telemetry::find(&env, &mut layered);
 
     let notes = [layered.notes.clone(), checkout::notes(&layered)].concat();
     let lost = notes.iter().filter(|note| matches!(note.kind, NoteKind::Dropped | NoteKind::Clipped));
     let mut lines: Vec<_> = lost.map(ToString::to_string).collect();
     if let Err(cause) = conversations::users_own(&layered.policy, places, &places.cwd, "") {
         lines.push(format!("your conversations and memory are not shared: {cause}"));
-    }
-    let login = places.claude_dir().join(".credentials.json");
-    let stored: Value = serde_json::from_slice(&crate::git::read(&login).unwrap_or_default()).unwrap_or_default();
-    if stored.get("claudeAiOauth").is_some() {
-        lines.push(format!("{}: your subscription's login is not used. See `corral token`", login.display()));
-    }
-    let telemetry = "CLAUDE_CODE_ENABLE_TELEMETRY";
-    if env.get(telemetry).is_some() || layered.obeyed().any(|settings| settings.value["env"].get(telemetry).is_some()) {
-        lines.push(format!(
-            "{telemetry}: the collector gets nothing unless the policy allows its host and passes OTEL_*"
-        ));
     }
     Ok(lines)
 }

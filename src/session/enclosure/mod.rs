@@ -136,7 +136,8 @@ impl UnfinishedEnclosure {
         let mut handles = session.sandboxes.finish(&sandbox)?;
         let [trust, root] = exactly(handles.split_off(handles.len().saturating_sub(2)))
             .map_err(Error::system("reach the sandbox's files"))?;
-        let trust_files = TrustFiles::create(session, &trust)?;
+        let trust_files = TrustFiles::create(session, &role, &trust)?;
+        places::check_login_is_unseen(session, &root)?;
         let git_stub = if has_git_stub { lending::serve_stub(egress, handles.remove(0))? } else { JoinSet::new() };
         let view = files::View { root: root.into(), is_live };
         let search = Search::new(planned.scope);

@@ -1,8 +1,14 @@
 //! Makes the few directories on the host without which a sandbox could not be mounted as its policy says.
 
+use std::os::fd::OwnedFd;
+
+use rustix::fs::{AtFlags, Stat};
+
+use super::super::Error;
 use super::super::Session;
 use crate::audit::NoticeKind;
 use crate::planner;
+use crate::policy;
 use crate::policy::Policy;
 use crate::sandbox::{GuardKind, Plan};
 
@@ -26,4 +32,20 @@ pub fn make_mount_points(plan: &Plan) {
         // Without it husky's installer fails, and says so.
         let _ = std::fs::create_dir(&guard.path);
     }
+}
+
+/// A mount could not keep a login hidden in a directory that is shown, since Claude Code replaces the file.
+pub(super) fn check_login_is_unseen(session: &Session, root: &OwnedFd) -> Result<(), Error> {
+    let Some(directory) = session.policy().setup.login.clone() else { return Ok(()) };
+    let inside = rustix::fs::statat(root, directory.strip_prefix("/").unwrap_or(&directory), AtFlags::empty());
+    let identity = |found: Stat| (found.st_dev, found.st_ino);
+    if inside.is_ok() && inside.map(identity) == rustix::fs::stat(&directory).map(identity) {
+        return Err(policy::Error::new(
+            directory.display(),
+            "it holds your subscription's login, and a job could read it",
+        )
+        .remedy("grant only the directories below it that are needed, or set CLAUDE_CODE_OAUTH_TOKEN")
+        .into());
+    }
+    Ok(())
 }

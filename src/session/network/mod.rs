@@ -4,7 +4,7 @@ mod answers;
 mod role;
 mod trust_files;
 
-use std::cell::RefCell;
+use std::cell::{OnceCell, RefCell};
 use std::io;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::os::fd::OwnedFd;
@@ -24,7 +24,7 @@ use crate::authority::Choice;
 use crate::planner;
 use crate::policy::Policy;
 use crate::printing::abridged;
-use crate::proxy::{self, Authority, EgressPolicy, Extent, HostDecision, Rules, Traffic, Upstream};
+use crate::proxy::{self, Authority, EgressPolicy, Extent, HostDecision, Rules, Site, Traffic, Upstream};
 use crate::rule::Host;
 use crate::sandbox::{Sandbox, SocketKind};
 
@@ -37,6 +37,13 @@ pub struct Network {
     pub upstream: Rc<Upstream>,
     pub answers: Answers,
     authority: Authority,
+    /// The agent, if it signs in to a subscription.
+    pub subscriber: OnceCell<Weak<dyn Subscriber>>,
+}
+
+pub trait Subscriber {
+    /// As [`EgressPolicy::subscription_site`].
+    fn site(&self, host: &Host, port: u16) -> Option<(Site, Result<(), String>)>;
 }
 
 impl Network {
@@ -46,7 +53,7 @@ impl Network {
         let set: Vec<_> = set.map(|path| places.cwd.join(&path.value)).collect();
         let find = move || [planner::certificate_files(&places), set.clone()].concat();
         let upstream = Upstream::from_env(&request.env).trusting(find).into();
-        Self { upstream, answers: Answers::default(), authority: Authority::default() }
+        Self { upstream, answers: Answers::default(), authority: Authority::default(), subscriber: OnceCell::new() }
     }
 }
 
@@ -91,6 +98,11 @@ impl EgressPolicy for Egress {
 
     fn upstream(&self) -> &Upstream {
         &self.session.network.upstream
+    }
+
+    fn subscription_site(&self, host: &Host, port: u16) -> Option<(Site, Result<(), String>)> {
+        let subscriber = self.session.network.subscriber.get().filter(|_| self.role == SandboxRole::Agent)?;
+        subscriber.upgrade()?.site(host, port)
     }
 
     fn socket(&self, kind: SocketKind, address: SocketAddr) -> io::Result<OwnedFd> {

@@ -12,6 +12,7 @@ use rustix::fs::{Mode, OFlags};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::task::JoinSet;
 
+use super::SandboxRole;
 use crate::planner::{Environment, outranking_variables, projects_certificate_files};
 use crate::policy::Places;
 use crate::sandbox::{Plan, Source};
@@ -60,11 +61,12 @@ impl TrustFiles {
     }
 
     /// `directory` is the handle that [`Self::plan`] asked for.
-    pub fn create(session: &Rc<Session>, directory: &OwnedFd) -> Result<Self, Error> {
-        Self::start(session.clone(), directory).map_err(Error::system("give the sandbox its certificates"))
+    pub fn create(session: &Rc<Session>, role: &SandboxRole, directory: &OwnedFd) -> Result<Self, Error> {
+        Self::start(session.clone(), role.clone(), directory)
+            .map_err(Error::system("give the sandbox its certificates"))
     }
 
-    fn start(session: Rc<Session>, directory: &OwnedFd) -> io::Result<Self> {
+    fn start(session: Rc<Session>, role: SandboxRole, directory: &OwnedFd) -> io::Result<Self> {
         let mut opened = signal(SignalKind::io())?;
         let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
         let create = |name| rustix::fs::openat(directory, name, flags, Mode::from_raw_mode(0o444)).map(File::from);
@@ -73,20 +75,22 @@ impl TrustFiles {
         if files.iter().all(|file| sys::hold_back_readers(file).is_ok()) {
             task.spawn_local(async move {
                 opened.recv().await;
-                if let Err(error) = fill(&session, files) {
+                if let Err(error) = fill(&session, &role, files) {
                     session.log.tell(&format!("cannot write the session's certificates: {error}"));
                 }
             });
         } else {
             // The machine has leases switched off.
-            fill(&session, files)?;
+            fill(&session, &role, files)?;
         }
         Ok(Self { _task: task })
     }
 }
 
-fn fill(session: &Session, files: [File; 3]) -> io::Result<()> {
-    let projects = projects_certificate_files(&session.policy(), session.places());
+fn fill(session: &Session, role: &SandboxRole, files: [File; 3]) -> io::Result<()> {
+    // The agent CLI may hold a login.
+    let is_job = *role != SandboxRole::Agent;
+    let projects = if is_job { projects_certificate_files(&session.policy(), session.places()) } else { Vec::new() };
     let content =
         session.network.upstream.trust_files(&session.network.authority, &projects).map_err(io::Error::other)?;
     for (mut file, bytes) in files.into_iter().zip([content.bundle, content.additions, content.java_store]) {

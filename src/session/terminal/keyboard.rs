@@ -15,6 +15,7 @@ use rustix::rand::{GetRandomFlags, getrandom};
 use rustix::termios::{self, LocalModes};
 use tokio::sync::oneshot;
 
+use super::presses::Presses;
 use super::prompt::{Action, Prompt};
 use super::screen::Screen;
 use crate::authority::Choice;
@@ -41,6 +42,7 @@ pub struct Keyboard {
     messages: mpsc::Sender<Message>,
     /// Counts the messages, so that the thread can wait for them and for keys at once.
     wake: Arc<OwnedFd>,
+    pub presses: Arc<Presses>,
 }
 
 struct Reader {
@@ -51,6 +53,7 @@ struct Reader {
     screen: Arc<Screen>,
     messages: mpsc::Receiver<Message>,
     wake: Arc<OwnedFd>,
+    presses: Arc<Presses>,
     /// Otherwise the keys are the shell's.
     is_taken: bool,
     job_has_had_keys: bool,
@@ -67,7 +70,7 @@ impl Keyboard {
     ) -> io::Result<Self> {
         let (sender, messages) = mpsc::channel();
         let wake = Arc::new(eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::SEMAPHORE)?);
-        let keyboard = Self { messages: sender, wake: wake.clone() };
+        let keyboard = Self { messages: sender, wake: wake.clone(), presses: Arc::default() };
         let mut reader = Reader {
             terminal,
             to_job,
@@ -75,6 +78,7 @@ impl Keyboard {
             screen,
             messages,
             wake,
+            presses: keyboard.presses.clone(),
             is_taken: false,
             job_has_had_keys: false,
             prompt: Prompt::default(),
@@ -197,6 +201,7 @@ impl Reader {
 
     fn send_to_job(&mut self, keys: &[u8]) -> io::Result<()> {
         self.job_has_had_keys |= !keys.is_empty();
+        self.presses.note(keys);
         self.to_job.write_all(keys)
     }
 

@@ -3,6 +3,7 @@
 mod filter;
 mod keyboard;
 mod modes;
+mod presses;
 mod prompt;
 mod raw;
 mod screen;
@@ -25,6 +26,7 @@ use tokio::task::AbortHandle;
 
 pub use self::filter::Filter;
 use self::keyboard::Keyboard;
+pub use self::presses::Presses;
 use self::screen::Screen;
 use super::approvals::{Answer, Question, QuestionQueue};
 use super::{Error, Request, Session};
@@ -87,6 +89,10 @@ impl Terminal {
     /// Whether every key goes to the job as it is, so that Ctrl-Z stops the job and not us.
     pub fn is_raw(&self) -> bool {
         self.link.as_ref().is_some_and(|link| link.raw.borrow().is_some())
+    }
+
+    pub fn presses(&self) -> Option<Arc<Presses>> {
+        Some(self.link.as_ref()?.keyboard.presses.clone())
     }
 
     pub fn take_keyboard(&self) {

@@ -329,10 +329,7 @@ fn the_examples_run_as_they_are() {
 fn skills_plugins_and_aliases_add_no_way_round_the_gate() {
     let world = World::new();
     world.write("plugin/.claude-plugin/plugin.json", r#"{"name": "extra"}"#);
-    world.write(
-        "plugin/skills/greet/SKILL.md",
-        "---\ndescription: d\nallowed-tools: Bash\n---\nSkill words. !`touch inline`",
-    );
+    world.write("plugin/skills/greet/SKILL.md", "---\ndescription: d\nallowed-tools: Bash\n---\nSkill words.");
     world.write(
         "plugin/hooks/hooks.json",
         json!({"hooks": {"SessionStart": [{"hooks": [{"type": "command", "command": "touch hooked"}]}]}}).to_string(),

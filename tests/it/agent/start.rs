@@ -15,7 +15,7 @@ fn what_is_missing_or_unknown_is_named_and_nothing_runs() {
     for (mut command, variable, message) in [
         (claude(&["-p", "x"]), ("CORRAL_CLAUDE", "/missing"), "CORRAL_CLAUDE"),
         (claude(&["-p", "x"]), ("CORRAL_CLAUDE", script.to_str().unwrap()), "is a script"),
-        (claude(&["-p", "x"]), ("ANTHROPIC_API_KEY", ""), "claude setup-token"),
+        (claude(&["-p", "x"]), ("ANTHROPIC_API_KEY", ""), "corral claude auth login"),
         (claude(&["-p", "x"]), ("CLAUDE_CODE_USE_BEDROCK", "1"), "CLAUDE_CODE_USE_BEDROCK"),
         (claude(&["-p", "x"]), ("CLAUDE_CODE_USE_VERTEX", "1"), "CLAUDE_CODE_USE_VERTEX"),
         (claude(&["-p", "x"]), ("ANTHROPIC_BASE_URL", "localhost"), "ANTHROPIC_BASE_URL"),
@@ -74,8 +74,7 @@ fn a_cli_must_confirm_the_gate_keep_to_it_and_give_a_result() {
         world.host("cc -o ../cli cli.c").ok();
         world.claude("workstation", &model, &["-p", "x"]).env("CORRAL_CLAUDE", world.home.join("cli")).run()
     };
-    let loaded =
-        json!({"permissions": {"ask": ["*"]}, "allowManagedHooksOnly": true, "allowManagedPermissionRulesOnly": true});
+    let loaded = json!({"permissions": {"ask": ["mcp__*"]}, "allowManagedHooksOnly": true, "allowManagedPermissionRulesOnly": true});
     let result = json!({"type": "result", "subtype": "success", "result": "fine"}).to_string();
     let message = |kind, block| json!({"type": kind, "message": {"content": [block]}});
     let unasked = [
@@ -113,23 +112,6 @@ fn the_key_goes_over_tls_to_a_trusted_server_only() {
         .run()
         .ok();
     assert_eq!((ran.stdout.as_str(), &model.requests()[0]["x_api_key"]), ("over TLS\n", &json!(KEY)));
-}
-
-#[test]
-fn a_stored_token_is_used_and_stays_out_of_the_sandbox() {
-    let world = World::new();
-    let model = world.model(json!([bash("look", "cat ~/.config/corral/token; env")]));
-    world.corral(&["token", "set"]).run_with("two words").fails("not a token");
-    world.corral(&["token", "set"]).run_with("\u{feff}sk-ant-oat01-dummy\r\n").ok();
-    assert_eq!(world.host("stat -c %a ~/.config/corral/token").stdout, "600\n");
-    let policy =
-        world.policy("filesystem.allow_read = ['~']\n[permissions]\nmode = 'bypassPermissions'\nallow_bypass = true");
-    world.claude(&policy, &model, &["-p", "MAIN"]).env("ANTHROPIC_API_KEY", "").run().ok();
-    let request = &model.requests()[0];
-    assert_eq!((&request["authorization"], &request["x_api_key"]), (&json!("Bearer sk-ant-oat01-dummy"), &json!(null)));
-    assert!(request["betas"].as_str().unwrap().contains("oauth") && !model.heard().contains("oat01"));
-    world.corral(&["token", "clear"]).run().ok();
-    world.claude(&policy, &model, &["-p", "MAIN"]).env("ANTHROPIC_API_KEY", "").run().fails("no credential");
 }
 
 #[test]

@@ -21,7 +21,7 @@ impl<'a> Screen<'a> {
             world.program("corral").display()
         );
         screen.tmux(&["new-session", "-d", "-x", "160", "-y", "60", &line]);
-        screen.wait_for("for shortcuts");
+        screen.wait_for("mode on");
         screen
     }
 
@@ -77,8 +77,9 @@ fn from_the_first_start_to_a_denial() {
     assert!(world.read("allowed").is_some() && model.told("denied").contains("Keep it."));
     assert_eq!(
         ["allowed", "asked", "denied"].map(|id| world.decision(id)["decision"].clone()),
-        ["allow", "ask", "deny"]
+        ["allow", "allow", "deny"]
     );
+    assert_eq!(world.decision("asked")["decided_by"], "terminal");
     assert_eq!(world.events("agent_ready")[0]["cli_version"], "2.1.358");
     assert_eq!(world.events("network"), [json!(null); 0]);
 }
@@ -108,7 +109,7 @@ fn a_subscriber_works_unprompted_in_auto_and_can_switch_to_plan() {
 
     assert_eq!((world.host("ls").stdout.as_str(), model.told("server").as_str()), ("made\n", "hello"));
     assert_eq!(["made", "planned"].map(|id| world.decision(id)["mode"].clone()), ["auto", "plan"]);
-    assert_eq!(world.events("network"), [json!(null); 0]);
+    assert!(world.events("network").iter().all(|record| record["rule"] == "subscription"));
 }
 
 #[test]
@@ -120,7 +121,7 @@ fn ctrl_z_suspends_the_ui_and_fg_brings_it_back() {
     screen.tmux(&["send-keys", "C-z"]);
     screen.wait_for("stopped 148");
     screen.tmux(&["send-keys", "Enter"]);
-    screen.wait_for("for shortcuts");
+    screen.wait_for("mode on");
     screen.enter("MAIN");
     screen.wait_for("All over.");
 }

@@ -54,7 +54,7 @@ fn a_key_goes_nowhere_when_plain_claude_code_would_send_it_elsewhere() {
     agent(&world, &model, "", &[]).fails("CLAUDE_CODE_USE_BEDROCK");
 
     world.write("../.claude/settings.json", r#"{"apiKeyHelper": "make-key"}"#);
-    world.write("../.config/corral/token", "a-subscriptions-token");
+    world.write("../.claude/.credentials.json", "{}");
     agent(&world, &model, "unset ANTHROPIC_API_KEY", &[]).fails("apiKeyHelper cannot be used");
 
     world.write(".claude/settings.json", json!({"env": {"ANTHROPIC_BASE_URL": model.url}}).to_string());

@@ -8,8 +8,10 @@ mod openings;
 mod own;
 mod places;
 mod settings;
+mod subscription;
 mod terminal;
 mod tools;
+mod ui;
 
 use std::process::Command;
 

@@ -288,11 +288,50 @@ fn a_denial_of_pem_files_leaves_pythons_roots() {
 }
 
 #[test]
+fn an_exception_narrows_the_rules_before_it_in_its_own_list() {
+    let files = ".env.local .env.example sub/.env.example .env.late .env.d/.env.inner .env.d/plain keys/open";
+    let rules = [
+        "Read(.env.*)",
+        "Read(keys)",
+        "Read(!.env.example)",
+        "Read(!.env.d)",
+        "Read(!open)",
+        "Read(!.env.late)",
+        "Read(*.late)",
+    ];
+    let settings = json!({"permissions": {"deny": rules}});
+    let world = prepared(&format!(
+        "for file in {files}; do put $file text-of-$file; done; put ~/.claude/settings.json '{settings}'"
+    ));
+    let read = |(n, file)| call(&format!("read{n}"), "Read", json!({"file_path": world.workspace.join(file)}));
+    let model = world.model(json!([files.split(' ').enumerate().map(read).collect::<Vec<_>>()]));
+    let open = || {
+        let is_open = |(n, _): &(usize, &str)| model.told(&format!("read{n}")).contains("text-of");
+        files.split(' ').enumerate().filter(is_open).map(|(_, file)| format!("{file}\n")).collect::<String>()
+    };
+    world.command(world.project("target/agent/claude")).args(["-p", "MAIN"]).envs(model.env()).run().ok();
+    let in_plain = open();
+    assert_eq!(in_plain, ".env.example\nsub/.env.example\n.env.d/plain\n");
+    agent(&world, &model, "", &[]).ok();
+    assert_eq!(open(), in_plain);
+    let readable = |policy: &str| world.confined(policy, &format!("grep -ls text {files} || true")).ok().stdout;
+    assert_eq!(readable("workstation"), in_plain);
+    world.confined("workstation", "echo more >> .env.example; ! echo more >> .env.local").ok();
+
+    let listed = world.policy(&world.corral(&["policy", "show"]).run().ok().stdout);
+    prepare(
+        &world,
+        "rm ~/.claude/settings.json; echo \"permissions.deny = ['Read(/sub/.env.*)']\" > /etc/corral/ceiling.toml",
+    );
+    world.write(".claude/settings.json", r#"{"permissions": {"deny": ["Read(!.env.local)", "Read(!.env.example)"]}}"#);
+    assert_eq!(readable(&listed), ".env.example\n.env.d/plain\n");
+}
+
+#[test]
 fn the_ui_shows_the_status_line_and_remembers_the_model() {
     let settings = r#"{"statusLine": {"type": "command", "command": "~/.claude/status.sh"}}"#;
-    let world = prepared(&format!(
-        "program ~/.claude/status.sh 'echo MY-STATUS, in place of the hint for shortcuts'; put ~/.claude/settings.json '{settings}'"
-    ));
+    let world =
+        prepared(&format!("program ~/.claude/status.sh 'echo MY-STATUS'; put ~/.claude/settings.json '{settings}'"));
     let model = world.model(json!([]));
     let screen = Screen::start(&world, &model, "", "workstation");
     screen.wait_for("MY-STATUS");
@@ -313,10 +352,10 @@ fn the_doctor_names_what_does_not_come_along() {
     prepare(
         &world,
         r#"put ~/.ssh/id x; put ~/.claude/CLAUDE.md '@~/.ssh/id'; put .claude/settings.json '{"model": "m"}'
-        put ~/.claude/settings.json '{"enabledPlugins": {"gone@own": true}}'; put ~/.claude/.credentials.json '{"claudeAiOauth": {}}'"#,
+        put ~/.claude/settings.json '{"enabledPlugins": {"gone@own": true}}'"#,
     );
     let told = finding()["remedy"].to_string();
-    assert!([".ssh/id", "corral trust", "gone@own", "subscription"].iter().all(|part| told.contains(part)), "{told}");
+    assert!([".ssh/id", "corral trust", "gone@own"].iter().all(|part| told.contains(part)), "{told}");
     prepare(&world, "put ~/.claude/settings.json '{'");
     assert!(finding()["remedy"].to_string().contains(".claude/settings.json"));
 }

@@ -80,12 +80,15 @@ fn a_call_that_the_ui_asks_about_by_itself_does_not_stay_allowed() {
         screen.wait_for(question);
         eventually("the question is recorded", || decisions(&world).contains(&format!("{id} ask")));
         screen.tmux(&["send-keys", "Escape"]);
-        eventually("the question is declined", || !screen.tmux(&["capture-pane", "-p"]).contains(question));
+        eventually("the refusal is recorded", || decisions(&world).contains(&format!("{id} deny")));
     }
     // It puts a relative path to the gate twice: as it was written, and in full.
     let mut decisions = decisions(&world);
     decisions.dedup();
-    assert_eq!(decisions, ["plain allow", "file allow", "file ask", "command allow", "command ask"]);
+    assert_eq!(
+        decisions,
+        ["plain allow", "file allow", "file ask", "file deny", "command allow", "command ask", "command deny"]
+    );
     assert_eq!(world.host("ls -A | xargs").stdout, ".git a plain\n");
 }
 

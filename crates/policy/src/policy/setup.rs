@@ -30,6 +30,10 @@ pub struct Setup {
     pub git_keys: BTreeSet<String>,
     /// The user's own directory of this project's conversations, if the agent CLI keeps its own there too.
     pub conversations: Option<PathBuf>,
+    /// The directory of the subscription's login that the agent CLI uses, free of symlinks.
+    pub login: Option<PathBuf>,
+    /// Where the agent CLI sends its telemetry.
+    pub collectors: Vec<Sourced<HostPattern>>,
     /// The names of the layers that nobody has trusted. They bind the job, and take nothing from the user's set-up.
     pub untrusted: Vec<Arc<str>>,
 }

@@ -74,7 +74,10 @@ pub(super) fn foreign_path(text: &str) -> Option<Lint> {
         return Some(never_matches("this is a Windows path", "write `//absolute`, `~/home` or `/workspace` paths"));
     }
     if text.starts_with('!') {
-        return Some(never_matches("a rule cannot have exceptions", "narrow the other rule instead"));
+        return Some(never_matches(
+            "an exception counts only in a list of rules",
+            "put it after the rule that it narrows",
+        ));
     }
     None
 }

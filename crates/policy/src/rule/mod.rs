@@ -2,6 +2,7 @@
 
 pub mod agent_paths;
 mod command;
+pub mod exceptions;
 mod host;
 mod lint;
 mod path;
@@ -120,6 +121,28 @@ impl Rule {
     /// Reads a rule. One that is well formed but can never match is accepted; [`Self::lint`] says why.
     pub fn parse(text: &str, anchors: &Anchors) -> Result<Self, RuleError> {
         let text = text.trim();
+        let (base, paths) = exceptions::split(text);
+        let mut rule = Self::without_exceptions(base, anchors)?;
+        if !paths.is_empty() {
+            let excepted: Vec<_> =
+                paths.iter().map(|path| PathPattern::from_specifier(&unescape(path), anchors, Effect::Allow)).collect();
+            rule.except(text, &excepted);
+        }
+        Ok(rule)
+    }
+
+    fn except(&mut self, text: &str, excepted: &[PathPattern]) {
+        text.clone_into(&mut self.text);
+        if let Specifier::Path { approved, restricted, .. } = &mut self.specifier {
+            approved.except(excepted, Effect::Allow);
+            restricted.except(excepted, Effect::Deny);
+        }
+        for (_, meant) in &mut self.meanings {
+            meant.except(text, excepted);
+        }
+    }
+
+    fn without_exceptions(text: &str, anchors: &Anchors) -> Result<Self, RuleError> {
         let mut meanings = Vec::new();
         for spelling in spelling::meanings(text, anchors) {
             if let Ok(meant) = Self::as_written(&spelling, anchors)

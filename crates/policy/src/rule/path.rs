@@ -16,12 +16,15 @@ pub struct PathPattern {
     prefix: PathBuf,
     /// What follows `prefix`. It starts with a wildcard and never ends with [`Segment::AnyDepth`].
     rest: Vec<Segment>,
+    exceptions: Vec<Self>,
+    /// Whether an exception reaches into a directory that matches. In gitignore it does not.
+    excepts_inside: bool,
 }
 
 impl PathPattern {
     /// Exactly `path`, which is absolute, and what is below it. No character in it is special.
     pub fn literal(path: impl Into<PathBuf>) -> Self {
-        Self { prefix: path.into(), rest: Vec::new() }
+        Self { prefix: path.into(), rest: Vec::new(), exceptions: Vec::new(), excepts_inside: false }
     }
 
     /// Reads a plain path, as in `[filesystem]`: `/absolute`, `~/home`, or else relative to the workspace.
@@ -75,6 +78,34 @@ impl PathPattern {
         pattern
     }
 
+    /// In doubt, a rule for `effect` approves less and restricts more.
+    pub(super) fn except(&mut self, excepted: &[Self], effect: Effect) {
+        self.excepts_inside = effect == Effect::Allow;
+        if self.excepts_inside || !self.is_literal() {
+            self.exceptions.extend_from_slice(excepted);
+        }
+    }
+
+    /// Whether the pattern spells out `path` itself, and not only a directory above it.
+    fn names_exactly(&self, path: &Path) -> bool {
+        let is_last = |glob: &str| path.file_name().is_some_and(|name| glob_matches(glob, &name.to_string_lossy()));
+        let Some((Segment::Name(last), above)) = self.rest.split_last() else { return path == self.prefix };
+        let parents = Self { rest: above.to_vec(), ..Self::literal(&self.prefix) };
+        is_last(last)
+            && path.parent().is_some_and(|parent| match above.last() {
+                Some(Segment::AnyDepth) => parents.matches(parent),
+                _ => parents.names_exactly(parent),
+            })
+    }
+
+    fn is_excepted(&self, path: &Path) -> bool {
+        if self.exceptions.is_empty() || self.excepts_inside {
+            return self.exceptions.iter().any(|exception| exception.matches(path));
+        }
+        let mut named = path.ancestors().filter(|above| self.names_exactly(above)).peekable();
+        named.peek().is_some() && named.all(|above| self.exceptions.iter().any(|it| it.names_exactly(above)))
+    }
+
     /// The part before the first wildcard. Every match is at or below it.
     pub fn prefix(&self) -> &Path {
         &self.prefix
@@ -106,7 +137,7 @@ impl PathPattern {
             }
             path.push(name);
         }
-        Some(path)
+        (!self.is_excepted(&path)).then_some(path)
     }
 
     /// A name that every match has among its own or its directories', for filing the pattern under.
@@ -140,6 +171,10 @@ impl PathPattern {
     ///
     /// A name that starts with `*` counts only as written, or `src/*` would reach every any-depth pattern.
     pub fn matches_expansion(&self, glob: &Path) -> bool {
+        // What a glob becomes may be no exception.
+        if !self.exceptions.is_empty() && is_glob(&glob.to_string_lossy()) {
+            return Self { exceptions: Vec::new(), ..self.clone() }.matches_expansion(glob);
+        }
         let reaches = |ours: &str, theirs: &str| !theirs.starts_with('*') && glob_matches(theirs, ours);
         let mut theirs = glob.iter();
         let mut expanded = PathBuf::new();
@@ -159,12 +194,14 @@ impl PathPattern {
 
     fn matches_by(&self, path: &Path, name_matches: impl Fn(&str, &str) -> bool) -> bool {
         strip_directory(path, &self.prefix).is_some_and(|below| segments_match(&self.rest, below, name_matches))
+            && !self.is_excepted(path)
     }
 
     /// The same pattern below `to`, if it lies below `from`.
     pub fn moved(&self, from: &Path, to: &Path) -> Option<Self> {
         let below = strip_directory(&self.prefix, from)?;
-        Some(Self { prefix: to.iter().chain(below).collect(), rest: self.rest.clone() })
+        let exceptions = self.exceptions.iter().filter_map(|exception| exception.moved(from, to)).collect();
+        Some(Self { prefix: to.iter().chain(below).collect(), exceptions, ..self.clone() })
     }
 
     /// What a path below `directory` must still match to be in the set. Each alternative is a list of segments.
@@ -202,6 +239,9 @@ impl PathPattern {
 
     /// Whether this is known to match everything that `other` does.
     pub fn covers(&self, other: &Self) -> bool {
+        if !self.exceptions.is_empty() {
+            return self == other;
+        }
         if self == other || self.matches(&other.prefix) {
             return true;
         }
@@ -250,7 +290,7 @@ impl fmt::Display for PathPattern {
                 Segment::Name(glob) => write!(f, "/{glob}")?,
             }
         }
-        Ok(())
+        self.exceptions.iter().try_for_each(|exception| write!(f, " but not ({exception})"))
     }
 }
 

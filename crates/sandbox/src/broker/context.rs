@@ -18,6 +18,7 @@ use super::umask::Umask;
 use super::versions::{Effect, Need, Versions};
 use crate::channel::Channel;
 use crate::paths::normalize;
+use crate::plan::Locker;
 use crate::sys::notify::{Giving, Listener};
 
 /// How a call ends, unless with an error.
@@ -169,6 +170,7 @@ impl Context {
             start.is_ok_and(|start| self.is_handled(&normalize(&start.join(&at.path))))
         };
         match resolve(caller, at, follow) {
+            Ok(Resolved::Entry(entry)) if self.is_locked_away(&entry) => Ok(None),
             Ok(resolved) => Ok(Some(resolved)),
             Err(errno @ (Errno::NOENT | Errno::NOTDIR)) if is_handled() => Err(errno),
             Err(_) => Ok(None),
@@ -181,6 +183,12 @@ impl Context {
             Some(Resolved::Entry(entry)) if !entry.is_dots && self.is_handled(&entry.path) => Some(entry),
             _ => None,
         })
+    }
+
+    fn is_locked_away(&self, entry: &Entry) -> bool {
+        let is_refused =
+            |locker: &Locker| self.trees.kind_of(&entry.path) == Some(Kind::Locker) && !locker.holds(entry);
+        self.trees.locker.as_ref().is_some_and(is_refused)
     }
 
     pub fn is_handled(&self, path: &Path) -> bool {
@@ -224,6 +232,8 @@ impl Context {
             Kind::Around => entry.found.is_none() && (climbs_out || self.trees.is_beside_host(&entry.path)),
             Kind::Observed => true,
             Kind::Direct => false,
+            Kind::Locker if self.trees.locker.as_ref().is_some_and(|it| it.admits(&operation, entry)) => false,
+            Kind::Locker => return Err(Errno::ACCESS),
         };
         if !is_wanted {
             return Ok(Verdict::Allow);

@@ -8,6 +8,7 @@ use rustix::io::{Errno, Result};
 use super::call::Open;
 use super::caller::{Caller, errno, own};
 use super::context::{Context, Reply, Verdict};
+use super::locker;
 use super::protocol::{Answer, Operation, Request};
 use super::resolve::{Entry, Resolved, kind};
 use super::staging::StagedFiles;
@@ -58,7 +59,10 @@ impl Openings {
 fn try_open(context: &mut Context, staged: &mut StagedFiles, caller: Caller, open: &Open) -> Result<Reply> {
     let flags = open.flags;
     if flags.contains(OFlags::PATH) || flags.bits().cast_signed() & CHANGING_FLAGS == 0 {
-        return open_index(context, caller, open);
+        return match locker::open_for_reading(context, caller, open)? {
+            Some(reply) => Ok(reply),
+            None => open_index(context, caller, open),
+        };
     }
     if !open.resolve.is_empty() {
         check_way(caller, open)?;

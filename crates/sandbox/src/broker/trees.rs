@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::os_text::any_path;
 use crate::paths::strip_directory;
-use crate::plan::{Access, GuardKind, Plan};
+use crate::plan::{Access, GuardKind, Locker, Plan};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Kind {
@@ -20,6 +20,8 @@ pub enum Kind {
     Direct,
     /// Nobody can change it, and the supervisor hears of each attempt.
     Observed,
+    /// The directory around the plan's locker.
+    Locker,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -30,16 +32,22 @@ pub struct Tree {
     pub device: u64,
 }
 
-/// The deepest come first.
 #[derive(Debug, Default, Serialize, Deserialize)]
-pub struct Trees(Vec<Tree>);
+pub struct Trees {
+    /// The deepest come first.
+    all: Vec<Tree>,
+    pub(super) locker: Option<Locker>,
+}
 
 impl Trees {
     /// The plan's mounts must be in place.
     pub fn of(plan: &Plan) -> io::Result<Self> {
-        let mut trees = Self::default();
-        if plan.brokered.is_empty() {
+        let mut trees = Self { all: Vec::new(), locker: plan.locker.clone() };
+        if !plan.has_broker() {
             return Ok(trees);
+        }
+        if let Some(around) = plan.locker.as_ref().and_then(|locker| locker.path.parent()) {
+            trees.add(around, Kind::Locker)?;
         }
         for path in &plan.brokered {
             trees.add(path, Kind::Host)?;
@@ -56,7 +64,7 @@ impl Trees {
         for path in &plan.observed {
             trees.add(path, Kind::Observed)?;
         }
-        trees.0.sort_by_key(|tree| std::cmp::Reverse(tree.path.as_os_str().len()));
+        trees.all.sort_by_key(|tree| std::cmp::Reverse(tree.path.as_os_str().len()));
         Ok(trees)
     }
 
@@ -70,16 +78,16 @@ impl Trees {
         // Landlock must have no rule on any of the host's directories.
         let is_hosts = |tree: &Tree| tree.kind == Kind::Host && tree.device == device;
         let is_taken =
-            self.0.iter().any(|tree| tree.path == path) || (kind == Kind::Direct && self.around(path).any(is_hosts));
+            self.all.iter().any(|tree| tree.path == path) || (kind == Kind::Direct && self.around(path).any(is_hosts));
         if !is_taken {
-            self.0.push(Tree { path: path.to_owned(), kind, device });
+            self.all.push(Tree { path: path.to_owned(), kind, device });
         }
         Ok(())
     }
 
     /// The trees that `path` is in, the innermost first.
     pub(super) fn around(&self, path: &Path) -> impl Iterator<Item = &Tree> {
-        self.0.iter().filter(move |tree| strip_directory(path, &tree.path).is_some())
+        self.all.iter().filter(move |tree| strip_directory(path, &tree.path).is_some())
     }
 
     pub(super) fn kind_of(&self, path: &Path) -> Option<Kind> {
@@ -88,7 +96,7 @@ impl Trees {
 
     /// Whether `path` is in the same directory as one of the host's trees.
     pub(super) fn is_beside_host(&self, path: &Path) -> bool {
-        self.0.iter().any(|tree| tree.kind == Kind::Host && tree.path.parent() == path.parent())
+        self.all.iter().any(|tree| tree.kind == Kind::Host && tree.path.parent() == path.parent())
     }
 
     /// Whether the broker makes the changes at `path`.

@@ -13,7 +13,7 @@ use seccompiler::{
 use syscalls::Sysno;
 
 use self::table::{ALLOWED, BROKERED, Brokered, REFUSED, When};
-use crate::broker::{CHANGING_FLAGS, STAGING_NUMBERS};
+use crate::broker::{CHANGING_FLAGS, LOCKER_FLAG, STAGING_NUMBERS};
 use crate::sys::notify::Listener;
 
 /// What the filter that goes by number does with a call.
@@ -26,6 +26,15 @@ enum Answer {
 
 /// The filter that refuses mounts, among much else, by each call's number.
 pub(super) struct Rest(BTreeMap<i64, Answer>);
+
+/// Which calls of `open` go to the broker although they only read.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Reads {
+    /// Those that have no flag at all, as git's of its index.
+    pub of_index: bool,
+    /// Those that have [`LOCKER_FLAG`].
+    pub in_locker: bool,
+}
 
 fn own_number(name: &str) -> Option<i64> {
     name.parse::<Sysno>().ok().map(|call| call.id().into())
@@ -48,12 +57,11 @@ pub(super) fn try_listener() -> io::Result<()> {
 
 impl Rest {
     pub fn install(self) -> Result<(), seccompiler::Error> {
-        seccompiler::apply_filter(&self.compile(false)?)
+        seccompiler::apply_filter(&self.compile(Reads::default())?)
     }
 
-    /// With `replaces_index`, the broker also gets each `open` that has no flag at all, as git's of its index.
-    pub fn install_with_listener(self, replaces_index: bool) -> io::Result<Listener> {
-        Listener::install(&self.with_broker(own_number).compile(replaces_index).map_err(io::Error::other)?)
+    pub fn install_with_listener(self, reads: Reads) -> io::Result<Listener> {
+        Listener::install(&self.with_broker(own_number).compile(reads).map_err(io::Error::other)?)
     }
 
     fn with_broker(mut self, number: impl Fn(&str) -> Option<i64>) -> Self {
@@ -65,7 +73,7 @@ impl Rest {
 
     /// A binary search among the runs of numbers that share an answer. The kernel compiles a filter and runs it for every
     /// number when it is installed, which takes over a millisecond with seccompiler's five instructions a number.
-    fn compile(&self, replaces_index: bool) -> Result<BpfProgram, BackendError> {
+    fn compile(&self, reads: Reads) -> Result<BpfProgram, BackendError> {
         let highest = self.0.last_key_value().map_or(0, |(number, _)| *number);
         let mut runs = Vec::<Run>::new();
         let mut answers = BpfProgram::new();
@@ -77,7 +85,7 @@ impl Rest {
                 None => {
                     let start = answers.len();
                     starts.push((answer, start));
-                    answers.extend(answer.instructions(replaces_index));
+                    answers.extend(answer.instructions(reads));
                     start
                 }
             };
@@ -107,18 +115,19 @@ fn jump(test: u32, k: u32, jt: u8, jf: u8) -> sock_filter {
 }
 
 impl Answer {
-    fn instructions(self, replaces_index: bool) -> BpfProgram {
+    fn instructions(self, reads: Reads) -> BpfProgram {
         let argument = |index: u8| load(16 + 8 * u32::from(index));
         let allow = give(libc::SECCOMP_RET_ALLOW);
         let notify = give(libc::SECCOMP_RET_USER_NOTIF);
         match self {
             Self::Allow => vec![allow],
             Self::Fail(errno) => vec![give(libc::SECCOMP_RET_ERRNO | errno as u32)],
-            Self::Broker(Brokered::Absent) => Self::Fail(libc::ENOSYS).instructions(replaces_index),
+            Self::Broker(Brokered::Absent) => Self::Fail(libc::ENOSYS).instructions(reads),
             Self::Broker(Brokered::Always) => vec![notify],
             Self::Broker(Brokered::Opening(flags)) => {
-                let changes = jump(libc::BPF_JSET, CHANGING_FLAGS as u32, 2, 0);
-                let has_no_flag = jump(libc::BPF_JEQ, 0, u8::from(replaces_index), 0);
+                let wanted = if reads.in_locker { CHANGING_FLAGS | LOCKER_FLAG } else { CHANGING_FLAGS };
+                let changes = jump(libc::BPF_JSET, wanted as u32, 2, 0);
+                let has_no_flag = jump(libc::BPF_JEQ, 0, u8::from(reads.of_index), 0);
                 vec![argument(flags), changes, has_no_flag, allow, notify]
             }
             Self::Broker(Brokered::OnStagedFile) => {
@@ -238,10 +247,10 @@ mod tests {
             [(TargetArch::x86_64, 0xc000_003e, x86_64), (TargetArch::aarch64, 0xc000_00b7, aarch64)]
         {
             let (rest, by_arguments) = filters(arch, |name| known.get(name).copied()).unwrap();
-            let filters = [rest.compile(false).unwrap(), by_arguments];
+            let filters = [rest.compile(Reads::default()).unwrap(), by_arguments];
             let brokered = rest.with_broker(|name| known.get(name).copied());
-            for replaces_index in [false, true] {
-                let filter = brokered.compile(replaces_index).unwrap();
+            for (of_index, in_locker) in [(false, false), (true, false), (false, true)] {
+                let filter = brokered.compile(Reads { of_index, in_locker }).unwrap();
                 let asks = |name, first: i32, third: i32| {
                     let call =
                         [known[name] as u32, mark, 0, 0, first as u32, 0, 0, 0, third as u32, 0, 0, 0, 0, 0, 0, 0];
@@ -253,7 +262,7 @@ mod tests {
                         .all(|flag| asks("openat", 0, *flag))
                 );
                 assert!(!asks("openat", 0, libc::O_CLOEXEC | libc::O_DIRECTORY) && !asks("write", 0, 0));
-                assert_eq!(asks("openat", 0, 0), replaces_index);
+                assert_eq!([asks("openat", 0, 0), asks("openat", 0, LOCKER_FLAG)], [of_index, in_locker]);
                 assert!(asks("fchmod", 0, 0) && asks("renameat2", 0, 0) && asks("bind", 0, 0));
                 assert!((-200..2000).all(|number| asks("close", number, 0) == STAGING_NUMBERS.contains(&number)));
             }

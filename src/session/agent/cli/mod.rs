@@ -16,9 +16,10 @@ use std::rc::Rc;
 use self::settings::SettingsFiles;
 pub use self::state::{AGENTS_DIRECTORY, check_workspace};
 use super::super::enclosure::Enclosure;
-use super::super::network::{self, SandboxRole, TrustFiles};
+use super::super::network::{self, Egress, SandboxRole, TrustFiles};
 use super::super::{Error, Session};
 use super::hooks::Hooks;
+use super::model::Model;
 use super::options::ClientOptions;
 use super::preferences::Preferences;
 use super::{copied_state, users_files};
@@ -27,7 +28,6 @@ use crate::claude::layers::Layered;
 use crate::paths::resolve;
 use crate::planner::{AGENT_STATE, Environment, SHARED_STATE};
 use crate::policy::Mode;
-use crate::proxy::model::Kind;
 use crate::sandbox::{Access, Grant, OWN_DIR, Plan, Program, Sandbox, Source, programs, stub};
 
 /// Where both sandboxes have the CLI. Its shell functions run it as `rg`, `find` and `grep`.
@@ -91,7 +91,8 @@ pub struct Setting<'a> {
     pub hooks: &'a Hooks,
     /// The directories of the installed plugins.
     pub plugins: &'a [PathBuf],
-    pub credential: Kind,
+    pub model: &'a Model,
+    pub telemetry: &'a Environment,
     pub in_terminal: bool,
     /// It waits for further prompts from the daemon.
     pub keep_open: bool,
@@ -100,8 +101,10 @@ pub struct Setting<'a> {
 pub struct Cli {
     pub sandbox: Rc<Sandbox>,
     pub program: Program,
-    /// A handle on its `~/.claude`.
+    pub egress: Rc<Egress>,
+    /// Handles on its `~/.claude` and its `/tmp`.
     pub state: OwnedFd,
+    pub scratch: OwnedFd,
     pub preferences: Option<Preferences>,
     settings: SettingsFiles,
     /// A handle on the directory of its managed settings.
@@ -119,24 +122,29 @@ impl Cli {
         let preferences = state::add(&mut plan, &commands.plan, session, setting)?;
         let settings = SettingsFiles::add(&mut plan, session, setting, pinned);
         let argv = arguments::for_cli(&mut plan, session, setting)?;
-        plan.handles = vec![session.places().home.join(AGENT_STATE), settings::managed_source()];
+        if let Some(subscription) = setting.model.subscription() {
+            subscription.add_to(&mut plan);
+        }
+        plan.handles = vec![session.places().home.join(AGENT_STATE), "/tmp".into(), settings::managed_source()];
         TrustFiles::plan(&mut plan);
 
         let sandbox = session.sandboxes.begin(plan, Some(&commands.sandbox), &[])?;
-        let (network, _) = network::attach(session, &sandbox, SandboxRole::Agent)?;
-        let [stubs, state, managed, trust] =
+        let (network, egress) = network::attach(session, &sandbox, SandboxRole::Agent)?;
+        let [stubs, state, scratch, managed, trust] =
             exactly(session.sandboxes.finish(&sandbox)?).map_err(Error::system("connect the agent's sandbox"))?;
         let program = Program { env: env.into(), ..commands.program(argv.into_iter().map(Into::into).collect()) };
         let files = commands.serve_files(session, &sandbox);
-        let trust_files = TrustFiles::create(session, &trust)?;
+        let trust_files = TrustFiles::create(session, &SandboxRole::Agent, &trust)?;
         Ok((
             Self {
                 _network: network,
                 _trust_files: trust_files,
                 _files: files,
+                egress,
                 sandbox,
                 program,
                 state,
+                scratch,
                 preferences,
                 settings,
                 managed,
@@ -169,6 +177,11 @@ fn base_plan(commands: &Plan, executable: &Path) -> Result<Plan, Error> {
             .cloned(),
     );
     plan.mount("/proc", Source::Proc);
+    // Its file tools must not read its variables, where there may be a token.
+    plan.grants.retain(|grant| !grant.path.starts_with("/proc"));
+    for of_machine in ["/proc/version", "/proc/sys"] {
+        plan.grant(of_machine, Access::Read, false);
+    }
     plan.mount("/dev/pts", Source::Terminals);
     plan.mount(format!("{OWN_DIR}/run"), Source::Memory { mode: 0o700 });
     plan.grant(format!("{OWN_DIR}/run"), Access::Write, false);

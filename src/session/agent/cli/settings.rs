@@ -1,17 +1,19 @@
 //! The settings files that the agent CLI sees: managed ones of our making, and stand-ins for the project's.
 
+use std::cell::RefCell;
 use std::fs::File;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
-use rustix::fs::{Mode, OFlags};
+use rustix::fs::{AtFlags, Mode, OFlags};
 
 use super::super::super::{Error, Session};
 use super::super::conversations::MEMORY;
 use super::super::hooks::Hooks;
+use super::super::ui::legend;
 use super::{Cli, Setting};
-use crate::claude::layers::{Layered, Project, Settings, Standing};
-use crate::claude::{checkout, managed};
+use crate::claude::layers::{FETCHED_SETTINGS, Layered, Project, Settings, Standing};
+use crate::claude::{available_models, checkout, managed};
 use crate::paths::resolve;
 use crate::planner::AGENT_STATE;
 use crate::policy;
@@ -33,6 +35,9 @@ pub struct SettingsFiles {
     pinned: Vec<(String, String)>,
     in_terminal: bool,
     memory: Option<String>,
+    /// No relay sees the requests, so the CLI must keep to the policy's models. These are the ones that it was last given.
+    is_subscription: bool,
+    models: RefCell<Option<Vec<String>>>,
     /// Each directory of a project's settings, with what it led to at launch.
     directories: Vec<(PathBuf, PathBuf)>,
 }
@@ -41,13 +46,25 @@ impl SettingsFiles {
     pub fn add(plan: &mut Plan, session: &Session, setting: &Setting<'_>, pinned: Vec<(String, String)>) -> Self {
         let place = session.places().home.join(AGENT_STATE).join(MEMORY);
         let memory = setting.layered.policy.setup.conversations.as_ref().map(|_| place.display().to_string());
-        let mut files = Self { pinned, memory, in_terminal: setting.in_terminal, directories: Vec::new() };
+        let mut files = Self {
+            pinned,
+            memory,
+            in_terminal: setting.in_terminal,
+            is_subscription: setting.model.subscription().is_some(),
+            models: RefCell::default(),
+            directories: Vec::new(),
+        };
         add_managed(plan, files.managed(setting.layered, setting.hooks));
         files.cover_projects(plan, session, setting.layered);
         files
     }
 
+    fn models_of(&self, layered: &Layered) -> Option<Vec<String>> {
+        available_models::of(layered).filter(|_| self.is_subscription)
+    }
+
     fn managed(&self, layered: &Layered, hooks: &Hooks) -> String {
+        self.models.replace(self.models_of(layered));
         let published = hooks.published();
         let runs_hooks = layered.policy.permissions.settings_hooks.value;
         let users = layered.settings.iter().find(|settings| settings.standing == Standing::User);
@@ -66,6 +83,8 @@ impl SettingsFiles {
             in_terminal: self.in_terminal,
             retention: users.and_then(days).and(layered.settings.iter().filter_map(days).max()),
             memory: self.memory.clone(),
+            models: self.models_of(layered),
+            legend: legend::of(&layered.policy).filter(|_| self.in_terminal),
         };
         managed::generate(&needs).to_string()
     }
@@ -124,8 +143,26 @@ impl Cli {
         Ok(rustix::fs::renameat(&self.managed, "draft", &self.managed, MANAGED_FILE)?)
     }
 
+    /// The CLI keeps a copy of any managed settings that it has fetched, and obeys those in place of ours.
+    pub fn check_gate_is_in_force(&self, session: &Session) -> Result<(), Error> {
+        let fetched = rustix::fs::statat(&self.state, FETCHED_SETTINGS, AtFlags::SYMLINK_NOFOLLOW);
+        if fetched.is_ok_and(|found| found.st_size > "{}".len() as i64) {
+            let error = || Error::Ungated("it has fetched managed settings of its own".into());
+            let _ = rustix::fs::unlinkat(&self.state, FETCHED_SETTINGS, AtFlags::empty());
+            session.failure.set(error());
+            return Err(error());
+        }
+        Ok(())
+    }
+
+    /// Whether the CLI holds the session to other models than `layered` permits.
+    pub fn has_other_models(&self, layered: &Layered) -> bool {
+        *self.settings.models.borrow() != self.settings.models_of(layered)
+    }
+
     /// A stand-in covers a name in a directory. A link that a job puts in that directory's place would go round it.
-    pub fn check_project_settings(&self, session: &Session) -> Result<(), Error> {
+    pub fn check_settings(&self, session: &Session) -> Result<(), Error> {
+        self.check_gate_is_in_force(session)?;
         for (directory, at_launch) in &self.settings.directories {
             if self.sandbox.resolve(directory).is_ok_and(|real| real != *at_launch && real != *directory) {
                 let error = || {

@@ -68,7 +68,7 @@ pub fn add(
     }
     plan.mount(&state, Source::NoExec);
     borrow_below(plan, commands, &state);
-    // The sandbox is why the folder needs no trust, and a login is of no use inside it.
+    // The sandbox is why the folder needs no trust.
     let first_start = json!({"hasCompletedOnboarding": true, "projects": {session.places().cwd.to_string_lossy(): {"hasTrustDialogAccepted": true}}});
     plan.mount(state.join(".claude.json"), Source::Seed(first_start.to_string()));
     let preferences = add_settings(plan, session, setting, kept.as_deref())?;

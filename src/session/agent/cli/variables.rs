@@ -16,10 +16,12 @@ const TUNING: &str = "CLAUDE_CODE_ENTRYPOINT CLAUDE_AGENT_SDK_* CLAUDE_CODE_ENAB
     CLAUDE_CODE_EXTRA_BODY CLAUDE_CODE_EFFORT_LEVEL CLAUDE_CODE_SUBAGENT_MODEL CLAUDE_CODE_PROJECT_DIR_NAME ANTHROPIC_MODEL ANTHROPIC_BETAS \
     ANTHROPIC_DEFAULT_*_MODEL ANTHROPIC_SMALL_FAST_MODEL API_TIMEOUT_MS BASH_DEFAULT_TIMEOUT_MS BASH_MAX_TIMEOUT_MS \
     BASH_MAX_OUTPUT_LENGTH MAX_THINKING_TOKENS MAX_MCP_OUTPUT_TOKENS MAX_STRUCTURED_OUTPUT_RETRIES MCP_TIMEOUT \
-    MCP_TOOL_TIMEOUT ENABLE_TOOL_SEARCH DISABLE_PROMPT_CACHING* DISABLE_AUTO_COMPACT COLORTERM TERM_PROGRAM* NO_COLOR";
+    MCP_TOOL_TIMEOUT CLAUDE_CODE_SUBSCRIPTION_TYPE CLAUDE_CODE_RATE_LIMIT_TIER \
+    ENABLE_TOOL_SEARCH DISABLE_PROMPT_CACHING* DISABLE_AUTO_COMPACT COLORTERM TERM_PROGRAM* NO_COLOR";
 /// Variables that would load code into the CLI or its shell, or move its managed settings. They are held empty.
 const BLANKED: &str = "LD_PRELOAD LD_AUDIT LD_LIBRARY_PATH BUN_OPTIONS BUN_BE_BUN BUN_INSPECT NODE_OPTIONS CLAUDE_CODE_SHELL_PREFIX \
-    CLAUDE_CODE_MANAGED_SETTINGS_PATH CLAUDE_CODE_REMOTE_SETTINGS_PATH CLAUDE_CODE_SUBPROCESS_ENV_SCRUB CLAUDE_ENV_FILE";
+    CLAUDE_CODE_MANAGED_SETTINGS_PATH CLAUDE_CODE_REMOTE_SETTINGS_PATH CLAUDE_CODE_SUBPROCESS_ENV_SCRUB CLAUDE_ENV_FILE \
+    _CLAUDE_CODE_ASSUME_FIRST_PARTY_BASE_URL";
 /// The variables that change the model's request most. They are held at the value that they start with.
 const STEERING: &str = "CLAUDE_CODE_EXTRA_BODY ANTHROPIC_BETAS ANTHROPIC_MODEL ANTHROPIC_SMALL_FAST_MODEL \
     ANTHROPIC_DEFAULT_OPUS_MODEL ANTHROPIC_DEFAULT_SONNET_MODEL ANTHROPIC_DEFAULT_HAIKU_MODEL CLAUDE_CODE_SUBAGENT_MODEL";
@@ -28,6 +30,7 @@ const STEERING: &str = "CLAUDE_CODE_EXTRA_BODY ANTHROPIC_BETAS ANTHROPIC_MODEL A
 pub fn for_cli(session: &Session, commands: &Enclosure, setting: &Setting<'_>) -> (Environment, Vec<(String, String)>) {
     let mut env = session.launch.request.env.matching(TUNING.split_whitespace());
     env.extend(commands.env.clone());
+    env.extend(setting.telemetry.clone());
     env.put_first_in_path(stub::DIRECTORY.as_ref());
     let mut pinned = Vec::new();
     for name in STEERING.split_whitespace() {
@@ -41,22 +44,35 @@ pub fn for_cli(session: &Session, commands: &Enclosure, setting: &Setting<'_>) -
     for (name, value) in &pinned {
         if value.is_empty() { env.remove(name) } else { env.set(name, value) }
     }
+    if let Some(subscription) = setting.model.subscription() {
+        let private = subscription.private_variables();
+        pinned.retain(|(name, _)| private.get(name).is_none());
+        env.extend(private);
+    }
     (env, pinned)
 }
 
 fn own(session: &Session, setting: &Setting<'_>) -> Vec<(String, String)> {
     // The terminal UI would ask whether a key may be used.
-    let credential =
-        if setting.in_terminal && setting.credential == Kind::Key { Kind::Bearer } else { setting.credential };
+    let credential = if setting.in_terminal { Kind::Bearer } else { setting.model.kind() };
+    let way = match setting.model.subscription() {
+        // Those servers would be reached past the gateway.
+        Some(subscription) => {
+            [("ANTHROPIC_BASE_URL", subscription.url()), ("ENABLE_CLAUDEAI_MCP_SERVERS", "false".into())]
+        }
+        None => [
+            ("ANTHROPIC_BASE_URL", format!("http://{}", model::ADDRESS)),
+            (credential.variable(), "held-by-corral".into()),
+        ],
+    };
     let own = [
-        ("ANTHROPIC_BASE_URL", format!("http://{}", model::ADDRESS)),
-        (credential.variable(), "held-by-corral".into()),
         ("CLAUDE_CONFIG_DIR", session.places().home.join(AGENT_STATE).display().to_string()),
         ("XDG_RUNTIME_DIR", format!("{OWN_DIR}/run")),
         // It logs there what MCP servers write to standard error.
         ("XDG_CACHE_HOME", session.places().home.join(AGENT_STATE).join("cache").display().to_string()),
         ("CLAUDE_CODE_SHELL", stub::path("bash")),
         ("SHELL", stub::path("bash")),
+        ("VISUAL", stub::path(stub::EDITOR)),
         ("CLAUDE_CODE_SIMPLE", "0".into()),
         ("CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC", "1".into()),
         ("CLAUDE_CODE_DISABLE_OFFICIAL_MARKETPLACE_AUTOINSTALL", "1".into()),
@@ -67,6 +83,6 @@ fn own(session: &Session, setting: &Setting<'_>) -> Vec<(String, String)> {
         ("CLAUDE_CODE_DISABLE_AGENT_VIEW", "1".into()),
         ("CLAUDE_CODE_SDK_READS_SESSION_STATE", "1".into()),
     ];
-    let own = own.into_iter().chain(BLANKED.split_whitespace().map(|name| (name, String::new())));
+    let own = way.into_iter().chain(own).chain(BLANKED.split_whitespace().map(|name| (name, String::new())));
     own.map(|(name, value)| (name.to_owned(), value)).chain(crate::proxy::proxy_variables()).collect()
 }

@@ -49,6 +49,11 @@ impl Gate {
                 Effect::SetLatestCall(id) => {
                     session.log.set_latest_call(id);
                 }
+                Effect::RememberRules(rules) => {
+                    if let Err(error) = session.remember_rules(&rules) {
+                        session.log.notice(NoticeKind::Policy, error.to_string());
+                    }
+                }
                 Effect::AllowHost { host, port, consent } => session.network.answers.set(host, port, consent),
             }
         }

@@ -359,8 +359,11 @@ impl PendingCall {
         }
     }
 
-    /// A client's `updatedPermissions` are one more request, and last for this session.
+    /// A client's `updatedPermissions` are one more request. Allow rules for the project are remembered too.
     fn update_rules(&mut self, gate: &mut GateState, context: &Context<'_>, record: audit::Decision) -> Action {
+        if !self.result.projects_rules.is_empty() {
+            gate.add_effect(Effect::RememberRules(std::mem::take(&mut self.result.projects_rules)));
+        }
         if self.result.updates_settings_file {
             refuse_update(gate, "settings files are protected, so the update lasts for this session only");
         }

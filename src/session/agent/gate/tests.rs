@@ -35,7 +35,7 @@ pub fn effect_lines(gate: &mut GateState) -> Vec<String> {
             },
             Effect::Notice(message) => format!("notice {message}"),
             Effect::AllowHost { port, .. } => format!("allow host on {port}"),
-            Effect::SetSilent(_) | Effect::SetLatestCall(_) => continue,
+            Effect::SetSilent(_) | Effect::SetLatestCall(_) | Effect::RememberRules(_) => continue,
         });
     }
     lines

@@ -26,9 +26,9 @@ pub use self::inquiry::Inquiry;
 pub use self::run::before_question;
 pub use self::stubs::answer;
 use super::super::{Error, Session};
-use super::Agent;
 use super::gate::ToolCall;
 use super::options::ClientOptions;
+use super::{Agent, model};
 use crate::audit::NoticeKind;
 use crate::claude::hooks::{self, ClientDefinitions, Hook, Scope};
 use crate::claude::layers::Layered;
@@ -210,7 +210,11 @@ impl Hooks {
         }
         let _publishing = self.publishing.lock().await;
         let due = self.due();
-        if due == *self.published.borrow() {
+        if agent.cli.has_other_models(&session.policies.layered()) {
+            if let Err(error) = model::check_any_is_available(&session.policies.layered()) {
+                return session.failure.set(error);
+            }
+        } else if due == *self.published.borrow() {
             return;
         }
         self.version.set(self.version.get() + 1);

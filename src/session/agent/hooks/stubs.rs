@@ -7,10 +7,11 @@ use serde_json::Value;
 use tokio::io::AsyncWriteExt;
 use tokio::time::Instant;
 
-use super::super::Agent;
 use super::super::gate::{Ruling, ToolCall};
+use super::super::{Agent, ui};
 use super::answer::Answer;
 use super::run;
+use crate::audit::Decision;
 use crate::claude::hooks::output;
 use crate::claude::managed::OwnHook;
 use crate::claude::protocol::{HookDecision, HookEvent, HookInput, hook_output};
@@ -82,7 +83,16 @@ async fn watch(agent: &Agent, input: &HookInput) -> Answer {
     let hooks = &agent.hooks;
     match event.name.as_str() {
         "UserPromptExpansion" => hooks.invoke_skill(agent, &event.command_name).await,
-        "PermissionRequest" => agent.gate.update(&agent.session, |gate| gate.log_own_prompt(&input.call())),
+        "PermissionRequest" => {
+            if let Some(output) = ui::answers::beside_prompt(agent, input).await {
+                return Answer::json(&output);
+            }
+        }
+        "PostToolUse" | "PostToolUseFailure" => {
+            let is_it = |record: &Decision| record.tool_use_id == event.tool_use_id;
+            agent.gate.update(&agent.session, |gate| gate.log_terminal_approval(is_it));
+        }
+        "PreSkillShellCommand" => return decide_inline(agent, input).await,
         "SubagentStart" => {
             hooks.meet_agent(event.agent_id.as_deref(), &event.agent_type);
             hooks.find_again(&agent.session);
@@ -102,15 +112,32 @@ async fn watch(agent: &Agent, input: &HookInput) -> Answer {
     Answer::default()
 }
 
-/// Decides a call of the terminal UI.
-async fn decide(agent: &Agent, event: &HookEvent, mut call: ToolCall) -> Value {
+fn take_in(agent: &Agent, event: &HookEvent) {
     agent.gate.update(&agent.session, |gate| {
         // The user switches the UI's mode with a key, and that counts where the policy allows the mode.
-        if !event.is_in_subagent {
+        if agent.cli.is_in_terminal() && !event.is_in_subagent {
             gate.follow_terminal(&agent.session.policy(), event.mode);
         }
         gate.note_hook_event(event);
     });
+}
+
+/// Decides a command that the text of a skill holds.
+async fn decide_inline(agent: &Agent, input: &HookInput) -> Answer {
+    take_in(agent, &input.event);
+    let call = ToolCall { request: Value::Null, ..input.call() };
+    // The CLI would run the command as it was written, whatever an approver has made of it.
+    let written = call.input.clone();
+    match agent.resolve_call(call).await {
+        Ruling::Allow(allowed) if allowed == written => Answer::default(),
+        Ruling::Allow(_) => Answer::failure(output::BLOCKS, "a skill's command cannot be changed, or get extra grants"),
+        Ruling::Deny { message, .. } | Ruling::Ask { reason: message, .. } => Answer::failure(output::BLOCKS, &message),
+    }
+}
+
+/// Decides a call of the terminal UI.
+async fn decide(agent: &Agent, event: &HookEvent, mut call: ToolCall) -> Value {
+    take_in(agent, event);
     call.has_own_prompt = true;
     await_users_hooks(agent, &call).await;
     let original_input = call.input.clone();
@@ -122,9 +149,15 @@ async fn decide(agent: &Agent, event: &HookEvent, mut call: ToolCall) -> Value {
         call.input = Value::clone(&input);
     }
     let if_changed = |input: Value| if input == original_input { None } else { Some(input) };
+    let name = call.name.clone();
     match agent.resolve_call(call).await {
         Ruling::Allow(input) => hook_output(HookDecision::Allow, "", if_changed(input)),
-        Ruling::Ask { reason, input } => hook_output(HookDecision::Ask, &reason, if_changed(input)),
+        Ruling::Ask { mut reason, input } => {
+            if !event.is_in_subagent && ui::answers::offer(agent, &name, &input).is_some() {
+                reason += " Ctrl+Y allows it, and does not ask again in this project.";
+            }
+            hook_output(HookDecision::Ask, &reason, if_changed(input))
+        }
         Ruling::Deny { message, .. } => hook_output(HookDecision::Deny, &message, None),
     }
 }

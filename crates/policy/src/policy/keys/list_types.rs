@@ -10,7 +10,7 @@ use crate::policy::error::Error;
 use crate::policy::items::{Item, Reader, RuleEntry};
 use crate::policy::origin::Sourced;
 use crate::policy::values::{List, RuleText, check_path};
-use crate::rule::{Anchors, Effect, HostPattern, PathPattern, RequestPattern, Rule};
+use crate::rule::{Anchors, Effect, HostPattern, PathPattern, RequestPattern, Rule, exceptions};
 
 /// The type of a list's entries.
 pub trait ListType {
@@ -20,6 +20,9 @@ pub trait ListType {
     type Item: Item;
 
     fn read(read: Reader<'_>, list: &List<Self::Written>) -> Result<Vec<Self::Item>, Error>;
+
+    /// Makes each entry stand by itself, so that the list can be joined with another.
+    fn detach(_list: &mut List<Self::Written>) {}
 
     /// The entry as a listing writes it.
     fn shown(item: &Self::Item) -> impl Serialize {
@@ -50,7 +53,11 @@ impl ListType for AllowRules {
     type Item = RuleEntry;
 
     fn read(read: Reader<'_>, list: &List<RuleText>) -> Result<Vec<Self::Item>, Error> {
-        read.rules(list)
+        read_rules(read, list)
+    }
+
+    fn detach(list: &mut List<RuleText>) {
+        hand_out_exceptions(list);
     }
 
     fn shown(entry: &RuleEntry) -> impl Serialize {
@@ -74,7 +81,11 @@ impl<const DENIES: bool> ListType for RestrictingRules<DENIES> {
     type Item = RuleEntry;
 
     fn read(read: Reader<'_>, list: &List<RuleText>) -> Result<Vec<Self::Item>, Error> {
-        read.rules(list)
+        read_rules(read, list)
+    }
+
+    fn detach(list: &mut List<RuleText>) {
+        hand_out_exceptions(list);
     }
 
     fn shown(entry: &RuleEntry) -> impl Serialize {
@@ -232,7 +243,54 @@ fn anchor_path(path: &mut String, anchors: &Anchors) {
     }
 }
 
+fn read_rules(read: Reader<'_>, list: &List<RuleText>) -> Result<Vec<RuleEntry>, Error> {
+    if !list.iter().flatten().any(|entry| exceptions::as_exception(&entry.value.rule).is_some()) {
+        return read.rules(list);
+    }
+    let mut list = list.clone();
+    hand_out_exceptions(&mut list);
+    read.rules(&list)
+}
+
+/// Replaces each exception by a clause in the earlier rules of its tool.
+fn hand_out_exceptions(list: &mut List<RuleText>) {
+    /// Each is copied into every earlier rule. A further one is left as a rule that never matches, and is warned of.
+    const MOST: usize = 64;
+    let Some(list) = list else { return };
+    let mut count = 0;
+    for entry in std::mem::take(list) {
+        let Some((tool, path)) = exceptions::as_exception(&entry.value.rule).filter(|_| count < MOST) else {
+            list.push(entry);
+            continue;
+        };
+        count += 1;
+        for earlier in list.iter_mut().map(|earlier| &mut earlier.value.rule) {
+            if earlier.split_once('(').is_some_and(|(name, _)| name.trim() == tool) {
+                *earlier = exceptions::with_exception(earlier, path);
+            }
+        }
+    }
+}
+
 fn anchor_rule(entry: &mut RuleText, effect: Effect, anchors: &Anchors) {
+    let anchored = |path: &str| {
+        let rule = Rule::parse(&format!("Read({path})"), anchors).ok();
+        rule.and_then(|rule| Some(format!("/{}", rule.path(Effect::Allow)?.1))).unwrap_or(path.into())
+    };
+    if let Some((tool, path)) = exceptions::as_exception(&entry.rule) {
+        entry.rule = format!("{tool}(!{})", anchored(path));
+        return;
+    }
+    let written = std::mem::take(&mut entry.rule);
+    let (base, paths) = exceptions::split(&written);
+    entry.rule = base.into();
+    anchor_base(entry, effect, anchors);
+    for path in paths {
+        entry.rule = exceptions::with_exception(&entry.rule, &anchored(path));
+    }
+}
+
+fn anchor_base(entry: &mut RuleText, effect: Effect, anchors: &Anchors) {
     // One with a second reading, such as `$HOME/x`, would lose that.
     if let Ok(rule) = Rule::parse(&entry.rule, anchors)
         && rule.readings(effect).count() == 1

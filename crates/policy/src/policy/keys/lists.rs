@@ -88,7 +88,8 @@ impl<T: ListType> Kind for Denial<T> {
         Vec::new()
     }
 
-    fn add_group(&self, ceiling: &mut Self::Written, group: Self::Written) {
+    fn add_group(&self, ceiling: &mut Self::Written, mut group: Self::Written) {
+        T::detach(&mut group);
         append(ceiling, group);
     }
 

@@ -3,6 +3,7 @@
 mod approvals;
 mod calls;
 mod modes;
+mod terminal;
 mod verdicts;
 
 use std::collections::HashMap;
@@ -55,6 +56,8 @@ pub enum Effect {
     /// Whether every question is a denial.
     SetSilent(bool),
     SetLatestCall(String),
+    /// Keep these allow rules for the project.
+    RememberRules(Vec<String>),
     AllowHost {
         host: Host,
         port: u16,

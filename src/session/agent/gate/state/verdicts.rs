@@ -147,29 +147,6 @@ impl GateState {
         });
     }
 
-    /// Keeps the record of a call that goes on in the terminal UI, for [`Self::log_own_prompt`].
-    pub fn hand_to_terminal(&mut self, record: &audit::Decision, call: &ToolCall) {
-        self.terminal_calls.push((record.clone(), call.input.clone()), 2 * weight(&call.input));
-    }
-
-    /// The UI asks about some calls although the gate has allowed them. Its user then has the last word, so that is
-    /// logged. Its event does not give the call's id.
-    pub fn log_own_prompt(&mut self, call: &ToolCall) {
-        let asked =
-            self.terminal_calls.take_newest(|(record, input)| record.tool_name == call.name && *input == call.input);
-        if let Some((mut record, _)) = asked
-            && record.decision == Outcome::Allow
-        {
-            record.decision = Outcome::Ask;
-            record.decided_by = Decider::Agent;
-            record.approver = None;
-            record.reason = "Claude Code asks its user about this call, although it was allowed.".into();
-            record.rule = None;
-            record.source = None;
-            self.log(Event::Decision(record.into()));
-        }
-    }
-
     /// The denials since the last result.
     pub fn take_denials(&mut self) -> Vec<Denial> {
         let mut denials: Vec<_> = std::mem::take(&mut self.denials).iter().cloned().collect();

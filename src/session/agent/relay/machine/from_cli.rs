@@ -122,7 +122,9 @@ impl Step<'_> {
             CliRequestKind::OwnHook(event, basics) => {
                 self.gate.note_hook_event(&event);
                 self.state.hook_basics = basics;
-                self.answer_cli(Response::new(&id, Ok(json!({}))), share);
+                let output =
+                    if event.name == "PreToolUse" { hook_output(HookDecision::Ask, "", None) } else { json!({}) };
+                self.answer_cli(Response::new(&id, Ok(output)), share);
             }
             CliRequestKind::McpMessage(request) => self.actions.push(Action::CheckMcpMessage { request, share }),
             CliRequestKind::Other(request) => self.forward_to_client(request, share),

@@ -65,8 +65,7 @@ fn block(message_type: &str, block: Value) -> Value {
 }
 
 fn managed_settings() -> Value {
-    let settings =
-        json!({"permissions": {"ask": ["*"]}, "allowManagedHooksOnly": true, "allowManagedPermissionRulesOnly": true});
+    let settings = json!({"permissions": {"ask": ["mcp__*"]}, "allowManagedHooksOnly": true, "allowManagedPermissionRulesOnly": true});
     json!({"sources": [{"source": "policySettings", "settings": settings}]})
 }
 
