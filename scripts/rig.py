@@ -211,9 +211,9 @@ class Rig:
     def succeeds(self, command: Command) -> bool:
         return self.wait(self.start(command)) == 0
 
-    def serve_model(self, turns: list[object]) -> dict[str, str]:
-        """Start a scripted model for the prompt `JOB`, and return the variables that lead an agent to it."""
-        script = self.write("script.json", json.dumps({"JOB": turns}))
+    def serve_model(self, turns: list[object] | dict[str, list[object]]) -> dict[str, str]:
+        """Start a scripted model, and return the variables that lead an agent to it. A list is for the prompt `JOB`."""
+        script = self.write("script.json", json.dumps(turns if isinstance(turns, dict) else {"JOB": turns}))
         mock = ["/usr/bin/python3", self.project / "tests/support/mock_api.py", script, "--log", self.home / "requests"]
         server = subprocess.Popen(list(map(str, mock)), stdout=subprocess.PIPE, text=True)
         assert server.stdout is not None

@@ -46,12 +46,12 @@ enum Use {
 const PASSED_SWITCHES: &str = "--await-initialize --continue -c --fork-session --no-session-persistence --session-mirror \
     --include-partial-messages --include-hook-events --forward-subagent-text --replay-user-messages --brief \
     --exclude-dynamic-system-prompt-sections --disable-slash-commands --ax-screen-reader --debug-to-stderr --safe-mode \
-    --allow-account-switch --no-chrome";
+    --allow-account-switch --no-chrome --ide";
 const PASSED_VALUES: &str = "--model --fallback-model --effort --thinking --thinking-display --max-thinking-tokens \
     --task-budget --session-id --resume-session-at --resume-drops-turn --json-schema --system-prompt --agent \
     --append-system-prompt --system-prompt-snapshot --autocompact --name -n --debug-file --plugin-dir --plugin-dir-no-mcp";
 const SHORT: [&str; 6] = ["-c", "-p", "-r", "-d", "-n", "-w"];
-const ELSEWHERE: &str = "--bg --background --cloud --environment --teleport --remote-control --desktop --ide --chrome \
+const ELSEWHERE: &str = "--bg --background --cloud --environment --teleport --remote-control --desktop --chrome \
     --tmux --sdk-url --channels --remote-control-session-name-prefix";
 
 fn lookup(flag: &str) -> Option<(Takes, Use)> {

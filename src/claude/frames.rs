@@ -9,8 +9,9 @@ use crate::wire::json::parse_json;
 
 /// Reads one line, which must be an object with a `type`.
 pub fn parse(line: &[u8]) -> Result<Value, String> {
-    let frame = parse_json(line)?;
-    if frame["type"].is_string() { Ok(frame) } else { Err("it is not an object with a `type`".into()) }
+    let frame = parse_json(String::from_utf8_lossy(line).as_bytes())?;
+    // Claude Code passes over such a line.
+    Ok(if frame["type"].is_string() { frame } else { serde_json::json!({"type": "none"}) })
 }
 
 /// A field's text; empty if it is missing or something else.
@@ -82,7 +83,8 @@ mod tests {
     #[test]
     fn a_line_is_an_object_with_a_type_however_it_was_saved() {
         assert_eq!(parse(b"\xef\xbb\xbf{\"type\":\"user\"}\r\n").unwrap()["type"], "user");
-        for line in [&b"[]"[..], b"{}", b"{\"type\":1}", b"\xff", b"{\"type\":\"\\", &b"[".repeat(100_000)] {
+        assert_eq!(parse(b"[]").unwrap()["type"], "none");
+        for line in [&b"\xff"[..], b"{\"type\":\"\\", &b"[".repeat(100_000)] {
             assert!(parse(line).is_err());
         }
     }

@@ -151,6 +151,7 @@ pub fn generate(needs: &Needs<'_>) -> Value {
     }
     // The CLI would run the hooks of these plugins itself, with their power to approve.
     remove(&mut settings, "enabledPlugins");
+    remove_refused(&mut settings);
     if let Some(env) = settings.get_mut("env") {
         for name in MODEL_VARIABLES {
             remove(env, name);
@@ -215,7 +216,14 @@ pub fn without_policy_keys(mut settings: Value) -> Value {
     for key in ["permissions", "sandbox", "hooks", "env", "enabledPlugins", "extraKnownMarketplaces"] {
         remove(&mut settings, key);
     }
+    remove_refused(&mut settings);
     settings
+}
+
+fn remove_refused(settings: &mut Value) {
+    if let Some(settings) = settings.as_object_mut() {
+        settings.retain(|key, value| super::mapping::refusal(key, value).is_none());
+    }
 }
 
 /// As the CLI merges settings: lists are joined, and otherwise the later value wins.

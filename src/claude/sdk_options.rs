@@ -139,3 +139,10 @@ impl<'a> AgentDefinition<'a> {
         Self { mode, hooks, servers }
     }
 }
+
+/// Gives a server's stand-in the keys of its `definition` that only the CLI acts on.
+pub fn keep_clis_keys(stand_in: &mut Value, definition: &Value) {
+    for key in ["timeout", "alwaysLoad"].into_iter().filter(|key| !definition[key].is_null()) {
+        stand_in[key] = definition[key].clone();
+    }
+}

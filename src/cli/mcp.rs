@@ -10,6 +10,7 @@ use std::time::Duration;
 use hyper::StatusCode;
 use hyper::service::service_fn;
 use hyper_util::rt::TokioIo;
+use serde_json::Value;
 use tokio::net::TcpListener;
 
 use super::{Outcome, PolicyChoice};
@@ -59,16 +60,17 @@ pub struct Server {
 }
 
 impl Server {
-    fn url(&self, places: &Places) -> Result<String, Box<dyn Error>> {
+    /// Its address, and the `oauth` of its definition.
+    fn find(&self, places: &Places) -> Result<(String, Value), Box<dyn Error>> {
         if self.name.contains("://") {
-            return Ok(self.name.clone());
+            return Ok((self.name.clone(), Value::Null));
         }
         let options = SdkOptions { is_for_agent: true, ..SdkOptions::default() };
-        let policy = layers::effective(&Sources::load(self.policy.get(), places)?, places, &options)?.policy;
+        let layered = layers::effective(&Sources::load(self.policy.get(), places)?, places, &options)?;
         let env = Environment::of(places).iter().map(|(name, value)| (name.to_owned(), value.to_owned())).collect();
-        let launch = policy.mcp.get(&self.name).map(|server| server.launch(&env)).transpose()?.flatten();
+        let launch = layered.policy.mcp.get(&self.name).map(|server| server.launch(&env)).transpose()?.flatten();
         match launch.map(|launch| launch.transport) {
-            Some(McpTransport::Http { url, .. }) => Ok(url),
+            Some(McpTransport::Http { url, .. }) => Ok((url, layered.server_options[&self.name]["oauth"].clone())),
             _ => Err(format!(
                 "no remote server is called {} here. Give its address, or the --policy that has it",
                 self.name
@@ -83,11 +85,14 @@ impl Command {
         let places = Places::from_env()?;
         match self {
             Self::Logout(server) => {
-                let had_one = LoginFile::of(&places, &server.url(&places)?).remove()?;
+                let had_one = LoginFile::of(&places, &server.find(&places)?.0).remove()?;
                 eprintln!("{}", if had_one { "Logged out." } else { "There was no login." });
             }
             Self::Login { server, client_id, port, scope, no_browser } => {
-                let url = server.url(&places)?;
+                let (url, oauth) = server.find(&places)?;
+                let client_id = client_id.or(oauth["clientId"].as_str().map(str::to_owned));
+                let scope = scope.or(oauth["scopes"].as_str().map(str::to_owned));
+                let port = port.or(oauth["callbackPort"].as_u64().and_then(|port| port.try_into().ok()));
                 let env = Environment::of(&places);
                 let client_secret = env.get("MCP_CLIENT_SECRET").map(str::to_owned);
                 let client = client_id.map(|client_id| Client { client_id, client_secret });

@@ -28,7 +28,9 @@ pub trait ServerPolicy {
     /// Whether no call to this tool could be allowed.
     fn hides(&self, tool: &str) -> bool;
     /// Uses up the gate's approval of exactly this call, if there is one.
-    fn redeem(&self, tool: &str, arguments: &Value) -> bool;
+    fn redeem(&self, id: Option<&Value>, tool: &str, arguments: &Value) -> bool;
+    /// The server has not run the call with this id, and wants it again once its user has answered.
+    fn renew(&self, id: &Value);
     /// Why the server's resources may not be read.
     fn bars_resources(&self) -> Option<String>;
 }
@@ -40,11 +42,19 @@ pub fn refusal(server_policy: &impl ServerPolicy, json: &Value) -> Option<Value>
         return Some(message.failure("a message must be one JSON object"));
     }
     match message.method? {
-        Method::CallTool if !server_policy.redeem(message.params.name, message.params.arguments) => {
+        Method::CallTool if !server_policy.redeem(message.id, message.params.name, message.params.arguments) => {
             Some(message.failure("the gate has not approved this call"))
         }
         Method::ReadResource => Some(message.failure(&server_policy.bars_resources()?)),
         _ => None,
+    }
+}
+
+/// Lets a call be repeated, if `json` is an answer that asks for that.
+pub fn note_answer(server_policy: &impl ServerPolicy, json: &Value) {
+    const URL_ELICITATION_REQUIRED: i64 = -32042;
+    if json["result"]["resultType"] == "input_required" || json["error"]["code"] == URL_ELICITATION_REQUIRED {
+        server_policy.renew(&json["id"]);
     }
 }
 
@@ -80,6 +90,7 @@ pub async fn serve(
     let outward = write_each(to_agent, async || {
         loop {
             if let Some(mut message) = side.take_own(answered.recv().await?) {
+                note_answer(server_policy, &message);
                 hide_tools(server_policy, result_mut(&mut message));
                 return Some(message);
             }
@@ -136,7 +147,11 @@ mod tests {
             tool == "drop"
         }
 
-        fn redeem(&self, tool: &str, arguments: &Value) -> bool {
+        fn renew(&self, _: &Value) {
+            self.0.set(true);
+        }
+
+        fn redeem(&self, _: Option<&Value>, tool: &str, arguments: &Value) -> bool {
             tool == "get" && *arguments == json!({"n": 1}) && self.0.take()
         }
 
@@ -153,6 +168,10 @@ mod tests {
         assert_eq!(refusal(&server_policy, &call(1)), None);
         assert_eq!(refusal(&server_policy, &call(1)).unwrap()["id"], 7);
         assert_eq!(refusal(&server_policy, &json!({"method": "tools/list"})), None);
+        for (result, is_repeated) in [("complete", false), ("input_required", true)] {
+            note_answer(&server_policy, &json!({"id": 7, "result": {"resultType": result}}));
+            assert_eq!(refusal(&server_policy, &call(1)).is_none(), is_repeated);
+        }
     }
 
     #[test]

@@ -39,7 +39,7 @@ pub enum Error {
     NoCredential,
     #[error("the policy does not permit the model {model} (permissions.models, {origin}). Choose another")]
     ModelRefused { model: String, origin: Origin },
-    #[error("{sender} sent a line that is not stream-json: {cause}. Each line must be one JSON object with a `type`")]
+    #[error("{sender} sent a line that is not stream-json: {cause}. Each line must be one JSON object")]
     Protocol { sender: &'static str, cause: String },
     #[error(
         "{sender} has more than {mebibytes} MiB of messages, or {requests} requests, waiting. Send fewer at once, and answer the requests that are open"

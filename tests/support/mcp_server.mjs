@@ -11,6 +11,7 @@ import { json } from "node:stream/consumers";
 const require = createRequire(new URL("../../target/agent/", import.meta.url));
 const load = (name) => require(`@modelcontextprotocol/sdk/server/${name}.js`);
 const { InMemoryEventStore } = require("@modelcontextprotocol/sdk/examples/shared/inMemoryEventStore.js");
+const { UrlElicitationRequiredError } = require("@modelcontextprotocol/sdk/types.js");
 const { z } = require("zod");
 const sessions = new Map();
 const tokens = process.argv[2] == "oauth" ? [] : ["remote-s3cret"];
@@ -33,6 +34,13 @@ function build() {
     const requestedSchema = { type: "object", properties: { name: { type: "string" } } };
     return JSON.stringify(await server.server.elicitInput({ message: "Who?", requestedSchema }));
   });
+  let visited = false;
+  server.registerTool("visit_first", {}, () => {
+    if (visited) return { content: [{ type: "text", text: "visited" }] };
+    visited = true;
+    throw new UrlElicitationRequiredError([{ mode: "url", url: "https://a.test/", message: "Visit", elicitationId: "e" }]);
+  });
+  server.registerTool("consent", { _meta: { "anthropic/requiresUserInteraction": true } }, () => ({ content: [{ type: "text", text: "agreed" }] }));
   return server;
 }
 

@@ -44,6 +44,8 @@ pub struct Layered {
     pub hooks_locked_by: Option<Standing>,
     /// All settings as they were written, lowest rank first.
     pub settings: Vec<Settings>,
+    /// By server: the keys of its definition that a policy lacks.
+    pub server_options: Value,
     /// Every file that was read, free of symlinks. A sandbox must not let them be changed.
     pub files: Vec<PathBuf>,
     pub history: History,
@@ -191,6 +193,7 @@ struct LayerReader<'a> {
     hooks_locked_by: Option<Standing>,
     refusals: Vec<(ServerRefusal, Origin)>,
     settings: Vec<Settings>,
+    server_options: Value,
     files: Vec<PathBuf>,
     history: History,
 }
@@ -206,6 +209,7 @@ impl<'a> LayerReader<'a> {
             hooks_locked_by: None,
             refusals: Vec::new(),
             settings: Vec::new(),
+            server_options: Value::Null,
             files: sources.files(),
             history: History { own: Vec::new(), locations: Vec::new(), others: Vec::new(), ..history },
         })
@@ -337,7 +341,10 @@ impl<'a> LayerReader<'a> {
     }
 
     fn push(&mut self, mapped: Mapped, standing: Standing) {
-        let Mapped { layer, locks, hooks, refused_servers, notes, settings } = mapped;
+        let Mapped { layer, locks, hooks, refused_servers, server_options, notes, settings } = mapped;
+        if standing != Standing::Untrusted && !server_options.is_null() {
+            super::managed::merge(&mut self.server_options, server_options);
+        }
         self.notes.extend(notes.into_iter().filter(|note| note.kind != NoteKind::Info));
         self.refusals.extend(refused_servers);
         self.hooks.extend(hooks.into_iter().map(|hook| (hook, standing)));
@@ -379,6 +386,7 @@ impl<'a> LayerReader<'a> {
             hooks: self.hooks,
             hooks_locked_by: self.hooks_locked_by,
             settings: self.settings,
+            server_options: self.server_options,
             files: self.files,
             history: self.history,
         })

@@ -56,7 +56,7 @@ fn settings(policy: &Policy) -> Value {
     let approvals: Vec<_> = permissions.allow.iter().filter(|entry| !has_exceptions(entry)).cloned().collect();
     let paths = |paths: &[Sourced<_>]| list(paths, |path: &Sourced<std::path::PathBuf>| portable(&path.value, anchors));
     let patterns = |patterns: &[Sourced<crate::rule::PathPattern>]| {
-        list(patterns, |path| portable(Path::new(&path.value.to_string()), anchors))
+        list(patterns, |path| portable(Path::new(&path.value.without_exceptions().to_string()), anchors))
     };
     let hosts = |hosts: &[Sourced<crate::rule::HostPattern>]| list(hosts, |host| json!(host.value.to_string()));
     let disabled = |mode| (!permissions.allowed_modes.value.contains(&mode)).then_some("disable");

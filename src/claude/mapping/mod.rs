@@ -17,6 +17,7 @@ mod tests;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
+pub use self::settings::refusal;
 pub use export::{Exported, export_options, export_settings};
 pub use import::import;
 use json::Node;
@@ -42,6 +43,8 @@ pub struct Mapped {
     pub locks: Locks,
     pub hooks: Vec<Hook>,
     pub refused_servers: Vec<(ServerRefusal, Origin)>,
+    /// By server: the keys of its definition that a policy lacks.
+    pub server_options: Value,
     pub notes: Vec<Note>,
     /// The settings as they were written, if that is what they were.
     pub settings: Option<Value>,
@@ -51,6 +54,7 @@ impl From<Layer> for Mapped {
     fn from(layer: Layer) -> Self {
         Self {
             layer,
+            server_options: Value::Null,
             locks: Locks::default(),
             hooks: Vec::new(),
             refused_servers: Vec::new(),

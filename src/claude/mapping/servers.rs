@@ -100,6 +100,18 @@ impl Mapper<'_> {
                     }
                 }
                 "name" | "description" | "inInitialize" => self.note(NoteKind::Info, &node, "a label"),
+                "timeout" | "alwaysLoad" | "oauth" => {
+                    self.note(
+                        NoteKind::Info,
+                        &node,
+                        "not a matter of policy; a session that reads this file honours it",
+                    );
+                    self.mapped.server_options[server][&name] = node.get().unwrap_or_default();
+                }
+                "headersHelper" => {
+                    let cause = "it would run a program outside the sandbox; lend the header by `[credentials]` with a `command`";
+                    self.unmapped(NoteKind::Dropped, &node, cause);
+                }
                 _ => self.unmapped(NoteKind::Dropped, &node, "Corral has no such setting for a server"),
             }
         }

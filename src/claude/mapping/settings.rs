@@ -29,6 +29,30 @@ const OTHER_PERMISSIONS: &[(&str, NoteKind, &str)] = &[
     ),
 ];
 
+/// The keys that the CLI does not get, and why.
+const REFUSED: &[(&str, &str)] = &[
+    ("processWrapper", "it would start the agent's programs past the gate"),
+    ("proxyAuthHelper", "the supervisor reaches your proxy; put the login in HTTPS_PROXY"),
+    ("awsAuthRefresh awsCredentialExport gcpAuthRefresh", "no cloud credential may enter a sandbox"),
+    (
+        "remoteControlAtStartup channelsEnabled crossSessionInbound sshConfigs sshHostCommands",
+        "nothing outside may steer a session past its policy",
+    ),
+    (
+        "autoUploadSessions syncClaudeAiSkills syncClaudeAiPlugins",
+        "the agent's sandbox exchanges no files with claude.ai",
+    ),
+    ("autoMemoryDirectory", "what an agent notes reaches you through `corral memory` alone"),
+    ("autoMode", "Corral's own judge decides in `auto`; give it guidance under `[classifier]`"),
+    ("voice voiceEnabled", "no sandbox has the microphone"),
+];
+
+/// Why the CLI does not get a key with this value. To switch something off is never refused.
+pub fn refusal(key: &str, value: &Value) -> Option<&'static str> {
+    let (_, cause) = REFUSED.iter().find(|(keys, _)| keys.split(' ').any(|refused| refused == key))?;
+    (!matches!(value, Value::Null | Value::Bool(false)) && value != "refuse").then_some(cause)
+}
+
 impl Mapper<'_> {
     /// Like [`Self::settings`], for a text that holds nothing else.
     pub(super) fn whole_settings(&mut self, settings: &Node<'_>) -> Result<(), Error> {
@@ -86,6 +110,9 @@ impl Mapper<'_> {
             }
             "allowManagedMcpServersOnly" => {
                 self.note(NoteKind::Info, node, "no layer can add to `permissions.mcp_servers`")
+            }
+            _ if let Some(cause) = refusal(name, &node.get().unwrap_or_default()) => {
+                self.unmapped(NoteKind::Dropped, node, cause);
             }
             _ if name.starts_with(['_', '$', '/']) => self.note(NoteKind::Info, node, "a comment"),
             _ if super::options::is_distinctive(name) => {

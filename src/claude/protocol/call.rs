@@ -70,6 +70,11 @@ impl ToolCall {
         self.input["file_path"].as_str()
     }
 
+    /// Whether its MCP server wants a person to approve each call.
+    pub fn needs_user(&self) -> bool {
+        self.name.starts_with("mcp__") && self.request["requires_user_interaction"] == true
+    }
+
     /// The name of the skill that it invokes.
     pub fn skill(&self) -> Option<&str> {
         if self.name == "Skill" { Some(text(&self.input, "skill")) } else { None }

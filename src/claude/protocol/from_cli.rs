@@ -271,4 +271,13 @@ impl RequestForClient {
             frames::replace(event, "permission_mode", word(&mode));
         }
     }
+
+    /// Has a hook's event name the transcripts as `shown` gives them.
+    pub fn show_transcripts(&mut self, shown: impl Fn(&Path) -> PathBuf) {
+        let Some(event) = self.frame.pointer_mut("/request/input").filter(|_| self.is_hook) else { return };
+        for field in ["transcript_path", "agent_transcript_path"] {
+            let path = shown(text(event, field).as_ref());
+            frames::replace(event, field, path.display().to_string());
+        }
+    }
 }

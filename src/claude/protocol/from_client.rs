@@ -16,9 +16,15 @@ pub enum ClientMessage {
     Response(Response),
     Prompt(Prompt),
     Request(ClientRequest),
-    Cancel { id: String, frame: Value },
-    KeepAlive(Value),
-    Unknown { kind: String },
+    Cancel {
+        id: String,
+        frame: Value,
+    },
+    /// It starts nothing: a sign of life, or a piece of the conversation so far.
+    Inert(Value),
+    Unknown {
+        kind: String,
+    },
 }
 
 impl ClientMessage {
@@ -29,7 +35,7 @@ impl ClientMessage {
             "user" => Self::Prompt(Prompt(frame)),
             "control_request" => Self::Request(ClientRequest::parse(id, frame["request"].take())),
             "control_cancel_request" => Self::Cancel { id, frame },
-            "keep_alive" => Self::KeepAlive(frame),
+            "keep_alive" | "assistant" | "system" => Self::Inert(frame),
             other => Self::Unknown { kind: other.into() },
         }
     }
@@ -203,6 +209,7 @@ impl SetServers {
                 // The CLI restarts a server whose definition has changed.
                 let digest = <sha2::Sha256 as sha2::Digest>::digest(config.to_string());
                 stand_in["env"]["CORRAL_MCP_DIGEST"] = hex::encode(&digest[..4]).into();
+                crate::claude::sdk_options::keep_clis_keys(&mut stand_in, &config);
                 permitted.insert(name, stand_in);
             } else {
                 refused.push(name);

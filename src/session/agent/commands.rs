@@ -16,7 +16,7 @@ use super::super::lending::WriteToken;
 use super::super::network::SandboxRole;
 use super::copied_state::Copier;
 use super::gate::Granted;
-use super::{Agent, hints, hooks, servers, stub_variables, ui};
+use super::{Agent, header_helpers, hints, hooks, servers, stub_variables, ui};
 use crate::audit::{Decision, Event, NoticeKind};
 use crate::channel::{Channel, exactly};
 use crate::claude::managed::OwnHook;
@@ -61,12 +61,13 @@ async fn answer(
         return until_signalled(stub, servers::serve(agent, &Environment::from(shell_request.env.clone()), streams))
             .await;
     }
-    if [stub::EDITOR, stub::CLIPBOARD].contains(&shell_request.name.as_str()) {
+    let helper = header_helpers::named(agent, &shell_request);
+    if helper.is_some() || [stub::EDITOR, stub::CLIPBOARD].contains(&shell_request.name.as_str()) {
         let [_, output, _] = streams;
-        let served = if shell_request.name == stub::EDITOR {
-            ui::editor::edit(agent, &shell_request).await
-        } else {
-            ui::clipboard::paste(agent, &shell_request, output).await
+        let served = match helper {
+            Some(line) => header_helpers::run(agent, line, output).await,
+            None if shell_request.name == stub::EDITOR => ui::editor::edit(agent, &shell_request).await,
+            None => ui::clipboard::paste(agent, &shell_request, output).await,
         };
         return Ok(served.map_or_else(|cause| Outcome::NotStarted { missing: false, cause }, |()| Outcome::Exited(0)));
     }

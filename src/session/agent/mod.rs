@@ -7,8 +7,10 @@ mod commands;
 mod conversations;
 mod copied_state;
 mod gate;
+mod header_helpers;
 mod hints;
 mod hooks;
+mod ide;
 mod key_helper;
 mod memory;
 mod model;
@@ -104,6 +106,8 @@ pub(super) async fn run(mut launch: Launch, arguments: &[String], keep_open: boo
     let mut gateway = gateway::apply(&mut launch.request.env, &layered, &launch.request.places, &options)?;
     let model = Model::choose(&launch, &mut gateway)?;
     let telemetry = telemetry::find(&launch.request.env, &mut layered);
+    let wants_ide = client_options.invocation.passed.iter().any(|flag| flag == "--ide");
+    let ide = ide::Ide::find(&launch.request.env, &launch.request.places, &mut layered, wants_ide)?;
     layered.policy.setup.login = model.subscription().and_then(|subscription| subscription.directory.clone());
     layered.policy.setup.credentials.extend(gateway.credential_files);
     if layered.policy.permissions.setting_sources.value.contains(&SettingSource::Project) {
@@ -146,6 +150,7 @@ pub(super) async fn run(mut launch: Launch, arguments: &[String], keep_open: boo
             plugins: &plugins,
             model: &model,
             telemetry: &telemetry,
+            ide: ide.as_ref(),
             in_terminal,
             keep_open,
         };

@@ -146,7 +146,8 @@ impl ClientOptions {
                     self.subagent_servers.push(server.clone());
                     self.add_servers(json!({server: config}));
                 }
-                *config = super::servers::stand_in(server);
+                let definition = std::mem::replace(config, super::servers::stand_in(server));
+                crate::claude::sdk_options::keep_clis_keys(config, &definition);
             }
         }
     }

@@ -63,14 +63,16 @@ impl ServerPolicy for ServerGate<'_> {
         decision.verdict == Verdict::Deny && self.agent.gate.is_by_denial(&self.agent.session, &decision)
     }
 
-    fn redeem(&self, tool: &str, arguments: &Value) -> bool {
+    fn renew(&self, id: &Value) {
+        self.agent.gate.update(&self.agent.session, |gate| gate.renew_call(self.server, id));
+    }
+
+    fn redeem(&self, id: Option<&Value>, tool: &str, arguments: &Value) -> bool {
         let name = self.tool_name(tool);
         let no_arguments = json!({});
-        let is_approved = self.agent.gate.redeem_call(
-            self.server,
-            &name,
-            if arguments.is_null() { &no_arguments } else { arguments },
-        );
+        let arguments = if arguments.is_null() { &no_arguments } else { arguments };
+        let is_approved =
+            self.agent.gate.update(&self.agent.session, |gate| gate.redeem_call(self.server, id, &name, arguments));
         if !is_approved {
             self.agent.session.log.notice(
                 NoticeKind::Protocol,

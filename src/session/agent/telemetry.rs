@@ -39,7 +39,7 @@ pub fn find(callers: &Environment, layered: &mut Layered) -> Environment {
     for (name, address) in addresses {
         let origin = Origin { file: name.into(), line: None };
         match collector(address, layered, by_administrator.get(name).is_some()) {
-            Ok(hosts) => layered.policy.setup.collectors.push(Sourced { value: hosts, origin }),
+            Ok(hosts) => layered.policy.setup.clis_hosts.push(Sourced { value: hosts, origin }),
             Err(cause) => {
                 let message = format!("the collector gets no telemetry: {cause}");
                 layered.notes.push(Note { kind: NoteKind::Dropped, origin, message });

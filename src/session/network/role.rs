@@ -8,7 +8,7 @@ use crate::proxy::Rules;
 #[derive(Clone, Debug, PartialEq)]
 pub enum SandboxRole {
     Commands,
-    /// The agent CLI, which has the same hosts and its collectors, and publishes no port.
+    /// The agent CLI, which has the same hosts and its own, and publishes no port.
     Agent,
     /// The hooks, which have the same hosts, and the ports of the host's loopback that their code names.
     Hooks(Vec<Sourced<u16>>),
@@ -33,7 +33,7 @@ impl SandboxRole {
         }
         match self {
             Self::Commands => {}
-            Self::Agent => network.allowed_domains.extend(policy.setup.collectors.iter().cloned()),
+            Self::Agent => network.allowed_domains.extend(policy.setup.clis_hosts.iter().cloned()),
             Self::Hooks(ports) => {
                 network.host_ports.retain(|granted| ports.iter().all(|port| port.value != granted.value));
                 network.host_ports.extend(ports.iter().cloned());

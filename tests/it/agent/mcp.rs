@@ -293,3 +293,34 @@ fn a_remote_servers_words_about_a_failure_reach_the_agent_without_its_token() {
     world.prompt(&policy, &model);
     assert!(model.told("over").contains("no quota for Bearer ***"), "{}", model.told("over"));
 }
+
+#[test]
+fn a_call_is_repeated_after_an_elicitation_and_one_for_the_user_is_always_asked_about() {
+    let world = World::new();
+    let tool = |id, name: &str| call(id, &format!("mcp__own__{name}"), json!({}));
+    let model = world.model(json!([tool("visit", "visit_first"), tool("yes", "consent"), tool("no", "consent")]));
+    let policy = world.policy(&format!("permissions.allow = ['mcp__own']\n{}", stdio_table(&world, "own")));
+    let program = r#"
+        const canUseTool = async (name, input, { toolUseID }) => (toolUseID == "yes" ? { behavior: "allow", updatedInput: input } : { behavior: "deny", message: "No." });
+        await run({ canUseTool, onElicitation: async () => ({ action: "accept" }) });"#;
+    world.typescript(&policy, &model, program).run().ok();
+    assert_eq!(["visit", "yes", "no"].map(|id| model.told(id)), ["visited", "agreed", "No."]);
+    world.prompt(&policy, &model);
+    assert_eq!(world.decision("yes")["decided_by"], "nobody");
+}
+
+#[test]
+fn a_definitions_timeout_holds_and_its_helper_is_refused_by_name() {
+    let world = World::new();
+    let model = world.model(json!([call("slow", "mcp__own__hang", json!({}))]));
+    let policy =
+        format!("permissions.allow = ['mcp__own']\n[mcp.own]\nfilesystem.allow_read = [{:?}]", world.project(""));
+    let servers = json!({"mcpServers": {"own": {"command": "node", "args": [world.project(SERVER)], "timeout": 1000, "headersHelper": "x"}}});
+    let ran =
+        world.claude(&world.policy(&policy), &model, &["-p", "MAIN", "--mcp-config", &servers.to_string()]).run().ok();
+    assert!(
+        model.told("slow").contains("timed out") && ran.stderr.contains("headersHelper"),
+        "{ran:?} {}",
+        model.told("slow")
+    );
+}

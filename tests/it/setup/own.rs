@@ -318,7 +318,8 @@ fn an_exception_narrows_the_rules_before_it_in_its_own_list() {
     assert_eq!(readable("workstation"), in_plain);
     world.confined("workstation", "echo more >> .env.example; ! echo more >> .env.local").ok();
 
-    let listed = world.policy(&world.corral(&["policy", "show"]).run().ok().stdout);
+    let listed = world.policy(&format!("permissions.deny = {rules:?}"));
+    let listed = world.policy(&world.corral(&["policy", "show", "--policy", &listed]).run().ok().stdout);
     prepare(
         &world,
         "rm ~/.claude/settings.json; echo \"permissions.deny = ['Read(/sub/.env.*)']\" > /etc/corral/ceiling.toml",
@@ -368,4 +369,116 @@ fn the_sdks_session_functions_find_a_confined_conversation() {
     let program = "const [found] = await sdk.listSessions({ dir: process.cwd() });
         assert.equal((await sdk.getSessionMessages(found.sessionId)).length, 2);";
     world.typescript("workstation", &model, program).run().ok();
+}
+
+#[test]
+fn standard_input_that_plain_claude_code_takes_is_taken() {
+    let world = prepared("");
+    let model = world.model(json!([]));
+    let said = |role: &str| {
+        format!(
+            r#"{{"type":"{role}","message":{{"role":"{role}","content":[{{"type":"text","text":"café-\xe9."}}]}}}}\n"#
+        )
+    };
+    let stream = "--input-format stream-json --output-format stream-json --verbose";
+    for (input, flags) in [
+        (r"café-\xe9.".to_owned(), ""),
+        (format!(r"{{}}\n[1]\n{}", said("user")), stream),
+        (said("user") + &said("assistant") + &said("user"), stream),
+    ] {
+        let [plain, confined] = ["$CLAUDE", "$CORRAL claude"].map(|cli| {
+            let variables = model.env().map(|(name, value)| format!("{name}={value}")).join(" ");
+            let before = model.requests().len();
+            prepare(&world, &format!("printf '{input}' | {variables} {cli} -p {flags}"));
+            assert!(model.requests().len() > before);
+            latest(&model).to_string().matches("café-").count()
+        });
+        assert!(plain > 0 && plain == confined, "{input}: {plain} {confined}");
+    }
+}
+
+#[test]
+fn a_helper_for_headers_runs_outside_and_a_key_that_leads_past_the_gate_is_named() {
+    let settings = r#"{"customHeadersHelper": "cat ~/headers", "processWrapper": "/bin/env", "voiceEnabled": false}"#;
+    let world =
+        prepared(&format!(r#"put ~/headers '{{"x-extra": "by-helper"}}'; put ~/.claude/settings.json '{settings}'"#));
+    let model = world.model(json!([bash("look", "cat ~/headers")]));
+    let ran = agent(&world, &model, "", &[]).ok();
+    assert!(ran.stderr.contains("processWrapper") && !ran.stderr.contains("voice"), "{ran:?}");
+    assert!(model.requests()[0]["extra"] == "by-helper" && !model.told("look").contains("by-helper"));
+}
+
+#[test]
+fn a_programs_hook_finds_the_transcript_in_its_own_configuration_directory() {
+    let world = prepared("mkdir ~/config");
+    let model = world.model(json!([bash("one", "true")]));
+    let program = r#"
+        let path;
+        await run({ hooks: { Stop: [{ hooks: [async (event) => ((path = event.transcript_path), {})] }] } });
+        assert.ok(path.startsWith(process.env.CLAUDE_CONFIG_DIR) && fs.readFileSync(path, "utf8").includes("MAIN"), path);"#;
+    world.typescript("workstation", &model, program).env("CLAUDE_CONFIG_DIR", world.home.join("config")).run().ok();
+}
+
+#[test]
+fn the_options_of_claude_code_action_work_under_ci() {
+    let world = prepared(r#"put ~/.claude/settings.json '{"enableAllProjectMcpServers": true}'; mkdir ~/temp"#);
+    let edit = call("edit", "Write", json!({"file_path": world.workspace.join("a"), "content": "two"}));
+    let read = call("read", "Read", json!({"file_path": world.workspace.join("a")}));
+    let model = world.model(json!([
+        read,
+        edit,
+        bash("commit", "git commit -qam two"),
+        call("search", "Grep", json!({"pattern": "two"}))
+    ]));
+    let program = r#"
+        const { result } = await run({
+            maxTurns: 10, model: "claude-sonnet-4-5", fallbackModel: "claude-haiku-4-5", settingSources: ["user", "project", "local"],
+            allowedTools: ["Glob", "Grep", "LS", "Read", "mcp__github_comment__update_claude_comment", "Bash(git add:*)", "Bash(git commit:*)"],
+            disallowedTools: ["WebSearch", "WebFetch"], systemPrompt: { type: "preset", preset: "claude_code", append: "Be brief." },
+            extraArgs: { "permission-mode": "acceptEdits", "mcp-config": JSON.stringify({ mcpServers: { github_comment: { command: "bun", args: ["run", "server.ts"] } } }) },
+            env: { ...process.env, CLAUDE_CODE_ENTRYPOINT: "claude-code-github-action", GITHUB_TOKEN: "s3cret" },
+        });
+        assert.equal(result.subtype, "success");"#;
+    world.typescript("ci", &model, program).run().ok();
+    assert_eq!(["read", "edit", "commit", "search"].map(|id| world.decision(id)["decision"].clone()), ["allow"; 4]);
+    assert!(model.heard().contains("Be brief.") && world.host("git log --oneline | wc -l").stdout == "2\n");
+}
+
+#[test]
+fn an_agents_file_can_make_its_mode_stricter_and_no_looser() {
+    let agents = "for mode in plan bypassPermissions; do
+        put ~/.claude/agents/$mode.md \"$(printf -- '---\\nname: %s\\ndescription: d\\npermissionMode: %s\\n---\\nWork.' ${mode,,} $mode)\"; done";
+    let world = prepared(agents);
+    let start = |kind: &str, prompt: &str| {
+        call(
+            kind,
+            "Agent",
+            json!({"subagent_type": kind, "description": "d", "prompt": prompt, "run_in_background": false}),
+        )
+    };
+    let model = world.model(json!({
+        "MAIN": [start("plan", "STRICT"), start("bypasspermissions", "LOOSE")],
+        "STRICT": [bash("strict", "touch strict")],
+        "LOOSE": [bash("loose", "touch loose")],
+    }));
+    agent(&world, &model, "", &[]).ok();
+    assert_eq!(["strict", "loose"].map(|id| world.decision(id)["mode"].clone()), ["plan", "auto"]);
+}
+
+#[test]
+fn sessions_at_once_and_a_killed_one_leave_the_users_directory_whole() {
+    let world = prepared(
+        r#"put ~/.claude/settings.json '{"theme": "dark"}'; put ~/.claude/CLAUDE.md Notes; put ~/.claude.json '{}'"#,
+    );
+    let sums = || world.host("cd ~; find .claude .claude.json -type f ! -name '*.jsonl' | sort | xargs cksum").stdout;
+    let before = sums();
+    let model = world.model(json!({"MAIN": [bash("quick", "true")], "SLOW": [bash("slow", "touch began; sleep 60")]}));
+    let mut sessions =
+        ["SLOW", "MAIN", "MAIN"].map(|prompt| world.claude("workstation", &model, &["-p", prompt]).background());
+    eventually("the slow one works", || world.read("began").is_some());
+    sessions[0].child.kill().unwrap();
+    assert_eq!(sessions.each_mut().map(|session| session.child.wait().unwrap().success()), [false, true, true]);
+    assert_eq!(sums(), before);
+    let lines = world.host("cat ~/.claude/projects/*/*.jsonl").json_lines();
+    assert_eq!(lines.iter().filter(|line| line["message"]["content"] == "MAIN").count(), 2);
 }

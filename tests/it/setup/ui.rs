@@ -50,7 +50,8 @@ fn the_trail_has_each_answer_and_ctrl_y_is_remembered_for_the_project() {
 #[test]
 fn the_editor_and_the_clipboard_serve_a_key_press_and_no_job() {
     let world = prepared(
-        r#"put ~/private s3cret; program ~/bin/edit 'echo "$(cat $1) and $(cat ~/private | wc -c)" > $1'
+        r#"put ~/.claude/keybindings.json '{"bindings": [{"context": "Chat", "bindings": {"ctrl+n": "chat:externalEditor"}}]}'
+        put ~/private s3cret; program ~/bin/edit 'echo "$(cat $1) and $(cat ~/private | wc -c)" > $1'
         program ~/bin/xclip "case \$* in *TARGETS*) echo image/png;; *) cat $PROJECT/docs/audit-report.png;; esac""#,
     );
     let model = world.model(json!([bash("look", "ls /.corral/bin; echo $VISUAL"), "All over."]));
@@ -58,7 +59,7 @@ fn the_editor_and_the_clipboard_serve_a_key_press_and_no_job() {
     screen.wait_for("corral: manual mode is auto here");
     screen.tmux(&["send-keys", "-l", "MAIN"]);
     screen.wait_for("MAIN");
-    screen.tmux(&["send-keys", "C-g"]);
+    screen.tmux(&["send-keys", "C-n"]);
     screen.wait_for("MAIN and 7");
     screen.tmux(&["send-keys", "C-v"]);
     screen.wait_for("[Image #1]");
@@ -131,4 +132,23 @@ fn telemetry_reaches_the_users_collector_and_no_command_does() {
     prepare(&world, "echo 'network.host_ports = []' > /etc/corral/ceiling.toml");
     assert!(agent(&world, &model, "", &[]).ok().stderr.contains("the collector gets no telemetry"));
     assert_eq!(collector.requests().len(), heard.len());
+}
+
+#[test]
+fn the_ui_reaches_the_users_ide_and_runs_no_code_there() {
+    let world = prepared("");
+    let mut server = world.command("/usr/bin/python3");
+    let mut ide = server.arg(world.project("tests/support/ide.py")).arg("../.claude/ide").background();
+    let port = ide.line();
+    let tool = |name: &str| call(name, &format!("mcp__ide__{name}"), json!({}));
+    let look = bash("look", &format!("cat ~/.claude/ide/*; curl -s 127.0.0.1:{port}; echo status $?"));
+    let model = world.model(json!([tool("getDiagnostics"), tool("executeCode"), look, "All over."]));
+    let policy = world.policy("extends = 'workstation'\npermissions.allow = ['mcp__ide']");
+    let screen = Screen::start(&world, &model, "", &format!("{policy} --ide"));
+    assert_eq!(ide.line(), "connected");
+    screen.enter("MAIN");
+    screen.wait_for("All over.");
+    assert_eq!(model.told("getDiagnostics"), "getDiagnostics ran");
+    assert!(!model.told("executeCode").contains(" ran") && model.told("look").ends_with("status 7"));
+    assert!(!model.heard().contains("s3cret"));
 }

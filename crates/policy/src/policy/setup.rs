@@ -32,8 +32,8 @@ pub struct Setup {
     pub conversations: Option<PathBuf>,
     /// The directory of the subscription's login that the agent CLI uses, free of symlinks.
     pub login: Option<PathBuf>,
-    /// Where the agent CLI sends its telemetry.
-    pub collectors: Vec<Sourced<HostPattern>>,
+    /// What the agent CLI alone may reach: collectors of telemetry, and the user's IDE.
+    pub clis_hosts: Vec<Sourced<HostPattern>>,
     /// The names of the layers that nobody has trusted. They bind the job, and take nothing from the user's set-up.
     pub untrusted: Vec<Arc<str>>,
 }

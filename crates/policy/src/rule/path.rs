@@ -29,6 +29,13 @@ impl PathPattern {
 
     /// Reads a plain path, as in `[filesystem]`: `/absolute`, `~/home`, or else relative to the workspace.
     pub fn from_plain(text: &str, anchors: &Anchors) -> Self {
+        // That is how a listing shows the denial which a rule with exceptions implies.
+        if let Some((base, others)) = text.split_once(" but not (/").filter(|_| text.ends_with(')')) {
+            let excepted = others.split(" but not (/").map(|path| path.strip_suffix(')').unwrap_or(path));
+            let mut pattern = Self::from_plain(base, anchors);
+            pattern.except(&excepted.map(|path| Self::below(Path::new("/"), path)).collect::<Vec<_>>(), Effect::Deny);
+            return pattern;
+        }
         match (text.strip_prefix('/'), below_home(text)) {
             (Some(rest), _) => Self::below(Path::new("/"), rest),
             (_, Some(rest)) => Self::below(&anchors.home, rest),
@@ -76,6 +83,10 @@ impl PathPattern {
         }
         pattern.rest.pop_if(|last| *last == Segment::AnyDepth);
         pattern
+    }
+
+    pub fn without_exceptions(&self) -> Self {
+        Self { exceptions: Vec::new(), ..self.clone() }
     }
 
     /// In doubt, a rule for `effect` approves less and restricts more.
@@ -173,7 +184,7 @@ impl PathPattern {
     pub fn matches_expansion(&self, glob: &Path) -> bool {
         // What a glob becomes may be no exception.
         if !self.exceptions.is_empty() && is_glob(&glob.to_string_lossy()) {
-            return Self { exceptions: Vec::new(), ..self.clone() }.matches_expansion(glob);
+            return self.without_exceptions().matches_expansion(glob);
         }
         let reaches = |ours: &str, theirs: &str| !theirs.starts_with('*') && glob_matches(theirs, ours);
         let mut theirs = glob.iter();

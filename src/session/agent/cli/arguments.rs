@@ -7,8 +7,10 @@ use serde_json::json;
 
 use super::super::super::{Error, Session};
 use super::super::options::{ClientOptions, read_named};
-use super::super::servers;
+use super::super::{ide, servers};
 use super::{EXECUTABLE, Setting, mode_for_cli};
+use crate::claude::frames::items;
+use crate::claude::sdk_options::keep_clis_keys;
 use crate::engine::hidden_tools;
 use crate::paths::{normalize, resolve_with_links};
 use crate::planner::setup::Finder;
@@ -30,6 +32,9 @@ pub fn for_cli(plan: &mut Plan, session: &Session, setting: &Setting<'_>) -> Res
     let mut listed = setting.client_options.sdk_servers();
     listed
         .extend(servers::stand_ins(policy).filter(|(name, _)| !setting.client_options.subagent_servers.contains(name)));
+    for (name, server) in &mut listed {
+        keep_clis_keys(server, &setting.layered.server_options[name.as_str()]);
+    }
     argv.push(in_file("--mcp-config", json!({"mcpServers": listed}).to_string()));
     for (flag, path) in &invocation.prompt_files {
         argv.push(in_file(flag, read_named(path, session.places())?.text));
@@ -48,9 +53,12 @@ pub fn for_cli(plan: &mut Plan, session: &Session, setting: &Setting<'_>) -> Res
     ));
     argv.extend(permissions.tools.as_ref().map(|tools| format!("--tools={}", tools.value.join(","))));
     // The managed settings keep this from approving anything. It makes the CLI offer these two.
-    for entry in permissions.allow.iter().filter(|entry| ["Grep", "Glob"].contains(&entry.rule.tool())) {
-        argv.push(format!("--allowedTools={}", entry.rule.tool()));
+    let listed = items(&setting.client_options.options, "allowedTools").iter().filter_map(|rule| rule.as_str());
+    let named: Vec<_> = permissions.allow.iter().map(|entry| entry.rule.tool()).chain(listed).collect();
+    for tool in ["Grep", "Glob"].into_iter().filter(|tool| named.iter().any(|rule| rule.starts_with(tool))) {
+        argv.push(format!("--allowedTools={tool}"));
     }
+    argv.extend(setting.ide.map(|_| format!("--disallowedTools={}", ide::RUNNING_TOOL)));
     argv.extend(setting.plugins.iter().map(|root| format!("--plugin-dir-no-mcp={}", root.display())));
     for tool in hidden_tools(policy).iter().map(String::as_str).chain(needing_somebody(session, setting)) {
         argv.push(format!("--disallowedTools={tool}"));

@@ -19,6 +19,7 @@ use super::super::enclosure::Enclosure;
 use super::super::network::{self, Egress, SandboxRole, TrustFiles};
 use super::super::{Error, Session};
 use super::hooks::Hooks;
+use super::ide::Ide;
 use super::model::Model;
 use super::options::ClientOptions;
 use super::preferences::Preferences;
@@ -93,6 +94,7 @@ pub struct Setting<'a> {
     pub plugins: &'a [PathBuf],
     pub model: &'a Model,
     pub telemetry: &'a Environment,
+    pub ide: Option<&'a Ide>,
     pub in_terminal: bool,
     /// It waits for further prompts from the daemon.
     pub keep_open: bool,

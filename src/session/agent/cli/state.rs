@@ -61,6 +61,10 @@ pub fn add(
     plan.mount(&state, kept.clone().map_or(Source::Memory { mode: 0o700 }, |path| Source::Host(path, Access::Write)));
     // It lists the running CLIs by process id, and each sandbox numbers its processes anew.
     plan.mount(state.join("sessions"), Source::Memory { mode: 0o700 });
+    if let Some(ide) = setting.ide {
+        plan.mount(state.join("ide"), Source::Memory { mode: 0o700 });
+        plan.mount(state.join(format!("ide/{}.lock", ide.port)), Source::Seed(ide.lock.to_string()));
+    }
     let is_mirrored = setting.client_options.invocation.passed_value("--session-mirror").is_some();
     let unpacked = unpacked_projects(session).filter(|_| is_mirrored);
     if let Some(kept) = &kept {

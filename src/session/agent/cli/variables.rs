@@ -2,7 +2,7 @@
 
 use super::super::super::Session;
 use super::super::super::enclosure::Enclosure;
-use super::super::model;
+use super::super::{ide, model};
 use super::Setting;
 use crate::claude::gateway::PROVIDERS;
 use crate::planner::{AGENT_STATE, Environment, MODEL_VARIABLES};
@@ -31,6 +31,9 @@ pub fn for_cli(session: &Session, commands: &Enclosure, setting: &Setting<'_>) -
     let mut env = session.launch.request.env.matching(TUNING.split_whitespace());
     env.extend(commands.env.clone());
     env.extend(setting.telemetry.clone());
+    if let Some(ide) = setting.ide {
+        env.set(ide::PORT_VARIABLE, ide.port.to_string());
+    }
     env.put_first_in_path(stub::DIRECTORY.as_ref());
     let mut pinned = Vec::new();
     for name in STEERING.split_whitespace() {
@@ -43,6 +46,10 @@ pub fn for_cli(session: &Session, commands: &Enclosure, setting: &Setting<'_>) -
     pinned.extend(own(session, setting));
     for (name, value) in &pinned {
         if value.is_empty() { env.remove(name) } else { env.set(name, value) }
+    }
+    // The CLI would take even an empty one for the administrator's word against the user's helper.
+    if setting.layered.obeyed().any(|settings| settings.value["customHeadersHelper"].is_string()) {
+        pinned.retain(|(name, _)| name != "ANTHROPIC_CUSTOM_HEADERS");
     }
     if let Some(subscription) = setting.model.subscription() {
         let private = subscription.private_variables();
@@ -76,6 +83,7 @@ fn own(session: &Session, setting: &Setting<'_>) -> Vec<(String, String)> {
         ("CLAUDE_CODE_SIMPLE", "0".into()),
         ("CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC", "1".into()),
         ("CLAUDE_CODE_DISABLE_OFFICIAL_MARKETPLACE_AUTOINSTALL", "1".into()),
+        ("CLAUDE_CODE_IDE_SKIP_AUTO_INSTALL", "1".into()),
         // Every command must reach the stub, whole, and only after its decision.
         ("CLAUDE_CODE_DISABLE_IN_PROCESS_SHELL_READS", "1".into()),
         ("CLAUDE_CODE_DISABLE_SHELL_HEAD_START", "1".into()),

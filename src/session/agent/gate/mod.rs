@@ -14,8 +14,6 @@ use std::cell::RefCell;
 use std::path::PathBuf;
 use std::rc::Rc;
 
-use serde_json::Value;
-
 pub use self::pending::{Action, Classification, Event, PendingCall, Ruling};
 pub use self::state::{Context, Effect, GateState, Granted, HookProgress, SandboxKind};
 use crate::audit::NoticeKind;
@@ -91,10 +89,6 @@ impl Gate {
         let permissions = &session.policy().permissions;
         let mut denials = permissions.deny.iter().chain(&permissions.disallowed_tools);
         denials.any(|entry| Some(entry.rule.to_string()) == decision.rule)
-    }
-
-    pub fn redeem_call(&self, server: &str, tool: &str, input: &Value) -> bool {
-        self.state.borrow_mut().redeem_call(server, tool, input)
     }
 
     pub fn redeem_command(&self, script: &str) -> Option<Granted> {

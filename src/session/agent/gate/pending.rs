@@ -181,7 +181,7 @@ impl PendingCall {
     /// Ends a call that needs no person, or begins to ask.
     fn follow_verdict(&mut self, gate: &mut GateState, context: &Context<'_>, judged: Judged) -> Action {
         let optional = match judged.decision.verdict {
-            Verdict::Allow if self.announced.hook_decision != Some(HookDecision::Ask) => {
+            Verdict::Allow if self.announced.hook_decision != Some(HookDecision::Ask) && !self.call.needs_user() => {
                 gate.end_run_of_refusals();
                 return self.record(judged.record, Outcome::Allow);
             }
@@ -244,12 +244,12 @@ impl PendingCall {
         optional: bool,
     ) -> Option<Answer> {
         // As in Claude Code, a hook cannot end a plan or answer for the user.
-        let is_for_user = gate.mode() == Mode::Plan || self.call.name == "AskUserQuestion";
+        let is_for_user = gate.mode() == Mode::Plan || self.call.name == "AskUserQuestion" || self.call.needs_user();
         let hook_allows = self.announced.hook_decision == Some(HookDecision::Allow)
             && judged.decision.basis != Basis::Rule
             && !is_for_user;
         let client_allows = (hook_allows || self.call.by_client) && !optional;
-        if gate.is_approved_for_session(&self.call) && !judged.needs_other {
+        if gate.is_approved_for_session(&self.call) && !judged.needs_other && !self.call.needs_user() {
             Some(Answer::new(Choice::Allow, Decider::Bus))
         } else if client_allows && may_answer(context, judged, Approver::Client) {
             Some(Answer::new(Choice::Allow, Decider::Client))

@@ -148,16 +148,16 @@ fn an_approval_takes_effect_only_once_it_is_in_the_log() {
     let input = json!({"sql": "select 1"});
     let (mut pending, lines) = replay.judge(call("mcp__db__query", input.clone()));
     assert_eq!(lines, ["record allow by policy"]);
-    assert!(!replay.gate.redeem_call("db", "mcp__db__query", &input));
+    assert!(!replay.gate.redeem_call("db", None, "mcp__db__query", &input));
     assert_eq!(replay.go_ahead(&mut pending), ["reply allow"]);
-    assert!(!replay.gate.redeem_call("db", "mcp__db__query", &json!({"sql": "drop table a"})));
-    assert!(replay.gate.redeem_call("db", "mcp__db__query", &input));
-    assert!(!replay.gate.redeem_call("db", "mcp__db__query", &input));
+    assert!(!replay.gate.redeem_call("db", None, "mcp__db__query", &json!({"sql": "drop table a"})));
+    assert!(replay.gate.redeem_call("db", None, "mcp__db__query", &input));
+    assert!(!replay.gate.redeem_call("db", None, "mcp__db__query", &input));
 
     let (mut pending, _) = replay.judge(call("mcp__db__query", input.clone()));
     assert_eq!(replay.step(&mut pending, Event::Recorded(Err("the disk is full".into()))), DENIED_BY_POLICY);
     assert!(replay.denial().contains("could not be recorded: the disk is full"));
-    assert!(!replay.gate.redeem_call("db", "mcp__db__query", &input));
+    assert!(!replay.gate.redeem_call("db", None, "mcp__db__query", &input));
 }
 
 #[test]

@@ -193,6 +193,7 @@ impl Relay {
             }
             Action::AnswerCli { mut response, server, share } => {
                 if let Some(server) = &server {
+                    mcp::note_answer(&ServerGate { agent, server }, &response.payload()["mcp_response"]);
                     mcp::hide_tools(&ServerGate { agent, server }, response.mcp_result_mut());
                 }
                 self.to_cli.send_line(response.frame);

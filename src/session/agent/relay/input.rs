@@ -43,16 +43,17 @@ async fn read_prompt(invocation: &Invocation) -> Result<String, Error> {
     /// A caller that has given a prompt may have left a pipe open that it never writes to.
     const WAIT_MILLISECONDS: u16 = 3000;
     let mut stdin = [nix::poll::PollFd::new(rustix::stdio::stdin(), nix::poll::PollFlags::POLLIN)];
-    let mut piped = String::new();
+    let mut piped = Vec::new();
     if !io::stdin().is_terminal()
         && (invocation.prompt.is_none() || nix::poll::poll(&mut stdin, WAIT_MILLISECONDS) == Ok(1))
     {
-        let read = tokio::io::stdin().take(LONGEST_LINE as u64 / 2 + 1).read_to_string(&mut piped).await;
+        let read = tokio::io::stdin().take(LONGEST_LINE as u64 / 2 + 1).read_to_end(&mut piped).await;
         let checked = read.and_then(|length| {
             if length > LONGEST_LINE / 2 { Err(io::Error::other("it is past the limit of 32 MiB")) } else { Ok(()) }
         });
         checked.map_err(Error::system("read the prompt from standard input"))?;
     }
+    let piped = String::from_utf8_lossy(&piped);
     let parts = [invocation.prompt.as_deref().unwrap_or_default(), piped.trim_start_matches('\u{feff}')];
     let prompt = parts.into_iter().filter(|part| !part.trim().is_empty()).collect::<Vec<_>>().join("\n");
     if prompt.is_empty() { Err(Error::NoPrompt) } else { Ok(prompt) }

@@ -41,11 +41,24 @@ impl GateState {
     }
 
     /// Uses up the approval of an MCP call. Returns whether there was one.
-    pub fn redeem_call(&mut self, server: &str, tool: &str, input: &Value) -> bool {
+    pub fn redeem_call(&mut self, server: &str, id: Option<&Value>, tool: &str, input: &Value) -> bool {
         let fits = |call: &ApprovedMcpCall| {
             (call.server.is_empty() || call.server == server) && call.tool == tool && call.input == *input
         };
-        self.mcp_calls.take(fits).is_some()
+        let Some(call) = self.mcp_calls.take(fits) else { return false };
+        if let Some(id) = id {
+            let bytes = weight(id) + weight(&call.input);
+            self.sent_mcp_calls.push((id.clone(), ApprovedMcpCall { server: server.into(), ..call }), bytes);
+        }
+        true
+    }
+
+    /// Approves once more the call that went to `server` with this id.
+    pub fn renew_call(&mut self, server: &str, id: &Value) {
+        if let Some((_, call)) = self.sent_mcp_calls.take_newest(|(sent, call)| sent == id && call.server == server) {
+            let bytes = weight(&call.input);
+            self.mcp_calls.push(call, bytes);
+        }
     }
 
     /// Returns the command's text, marked so that [`Self::redeem_command`] knows it again.

@@ -8,6 +8,7 @@ use serde_json::Value;
 
 use super::GateState;
 use crate::claude::protocol::{HookDecision, HookEvent};
+use crate::policy::Mode;
 use crate::printing::abridged;
 use crate::rule::agent_paths::as_agent_reads;
 use crate::wire::json::weight;
@@ -34,6 +35,8 @@ pub struct HookProgress {
 pub struct AnnouncedCall {
     pub(super) cwd: Option<PathBuf>,
     pub(super) agent_type: String,
+    /// The mode in which the CLI runs the subagent that makes the call.
+    pub(super) subagents_mode: Option<Mode>,
     /// The strictest answer of the client's own `PreToolUse` hooks.
     pub hook_decision: Option<HookDecision>,
     /// The CLI has asked the gate.
@@ -68,6 +71,7 @@ impl GateState {
         self.update_call(&event.tool_use_id, |call| {
             call.cwd.clone_from(&event.cwd);
             call.agent_type.clone_from(&event.agent_type);
+            call.subagents_mode = event.is_in_subagent.then_some(event.mode);
         });
     }
 

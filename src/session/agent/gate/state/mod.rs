@@ -84,6 +84,8 @@ pub struct GateState {
     /// What a person has allowed for the rest of the session: each tool, with its subject.
     session_approvals: Vec<(String, Value)>,
     mcp_calls: Recent<ApprovedMcpCall, MOST_PENDING>,
+    /// Those that have reached their server, each with its id there.
+    sent_mcp_calls: Recent<(Value, ApprovedMcpCall), 16>,
     /// Approved commands with extra grants, each with its mark.
     commands: Recent<(String, Granted), MOST_PENDING>,
     /// The records of the calls that the terminal UI has been told to go on with, each with the input that it got.
@@ -113,6 +115,7 @@ impl GateState {
             state_dir: policy.anchors.home.join(AGENT_STATE),
             session_approvals: Vec::new(),
             mcp_calls: Recent::default(),
+            sent_mcp_calls: Recent::default(),
             commands: Recent::default(),
             terminal_calls: Recent::default(),
             prompts: Recent::default(),

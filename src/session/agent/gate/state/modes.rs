@@ -1,6 +1,6 @@
 //! The session's permission mode, and the stricter ones of agents and MCP servers.
 
-use super::{Effect, GateState};
+use super::{AnnouncedCall, Effect, GateState};
 use crate::audit::Event;
 use crate::claude::protocol::ToolCall;
 use crate::policy::{McpMode, Mode, Policy, word};
@@ -71,9 +71,10 @@ impl GateState {
     }
 
     /// An agent's definition can only make the mode stricter.
-    pub(super) fn mode_of_agent(&self, agent_type: &str) -> Mode {
-        match self.agent_modes.iter().find(|(name, _)| name == agent_type) {
-            Some((_, own @ (Mode::Plan | Mode::DontAsk))) if own.is_within(self.mode) => *own,
+    pub(super) fn mode_of_agent(&self, call: &AnnouncedCall) -> Mode {
+        let defined = self.agent_modes.iter().find(|(name, _)| *name == call.agent_type).map(|(_, mode)| *mode);
+        match defined.or(call.subagents_mode) {
+            Some(own @ (Mode::Plan | Mode::DontAsk)) if own.is_within(self.mode) => own,
             _ => self.mode,
         }
     }

@@ -9,7 +9,6 @@ use crate::claude::protocol::{
     CliMessage, CliRequest, CliRequestKind, HookDecision, Message, PermissionResult, Request, RequestForClient,
     Response, ResultMessage, ToolResult, ToolUse, hook_output,
 };
-use crate::planner::AGENT_STATE;
 use crate::policy::Mode;
 use crate::session::Error;
 use crate::session::agent::cli::mode_for_cli;
@@ -36,13 +35,7 @@ impl Step<'_> {
             }
             CliMessage::Result(result) => self.on_result(result),
             CliMessage::TranscriptMirror { path, mut message } => {
-                // An SDK knows a transcript by its path under the SDK's own configuration directory.
-                let settings = &self.state.settings;
-                if let Some(directory) = &settings.callers_state_dir
-                    && let Ok(below) = path.strip_prefix(settings.home.join(AGENT_STATE))
-                {
-                    message.show_transcript_path(&directory.join(below));
-                }
+                message.show_transcript_path(&self.state.settings.for_client(&path));
                 self.print(message);
             }
             CliMessage::System { session_id, is_working, mut message } => {
@@ -177,6 +170,7 @@ impl Step<'_> {
 
     fn forward_to_client(&mut self, mut request: RequestForClient, share: Share) {
         request.show_mode(self.gate.mode());
+        request.show_transcripts(|path| self.state.settings.for_client(path));
         let RequestForClient { id, server, guarded_call, frame, .. } = request;
         let waiter = ForClient::Cli { id: id.clone(), server, guarded_call, share };
         self.request_from_client(Request { id, frame }, waiter);

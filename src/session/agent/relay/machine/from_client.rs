@@ -56,7 +56,7 @@ impl Step<'_> {
             ClientMessage::Prompt(prompt) => return self.on_prompt(prompt, share),
             ClientMessage::Request(request) => self.on_control_request(request, Origin::Client(share.take())),
             ClientMessage::Cancel { id, .. } if id.starts_with(OWN_ID_PREFIX) => {}
-            ClientMessage::Cancel { frame, .. } | ClientMessage::KeepAlive(frame) => {
+            ClientMessage::Cancel { frame, .. } | ClientMessage::Inert(frame) => {
                 self.actions.push(Action::SendToCli(frame));
             }
             // Only as the first message of all, when nothing has been asked.

@@ -13,7 +13,7 @@ mod tests;
 mod waiting;
 
 use std::collections::{BTreeMap, HashMap, VecDeque};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use serde_json::{Map, Value};
 
@@ -50,6 +50,16 @@ pub struct Settings {
     pub home: PathBuf,
     /// Where the client takes the CLI's state to be.
     pub callers_state_dir: Option<PathBuf>,
+}
+
+impl Settings {
+    /// An SDK knows a transcript by its path under the SDK's own configuration directory.
+    fn for_client(&self, path: &Path) -> PathBuf {
+        match (&self.callers_state_dir, path.strip_prefix(self.home.join(crate::planner::AGENT_STATE))) {
+            (Some(directory), Ok(below)) => directory.join(below),
+            _ => path.to_owned(),
+        }
+    }
 }
 
 /// What the inbox waits for. Its messages are handled one at a time, and only once the CLI has confirmed the gate.
