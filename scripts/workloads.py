@@ -49,7 +49,7 @@ def fetch(rows: list[str]) -> None:
         (crate / "Cargo.toml").write_text(manifest)
         (crate / ".cargo/config.toml").write_text(run(crate, "cargo", "vendor", "--respect-source-config"))
         (crate / "toolchain").write_text(run(crate, "rustc", "--print", "sysroot").strip())
-    if {"npm", "install"} & set(rows) and not (package / ".npmrc").exists():
+    if {"npm", "warm", "install"} & set(rows) and not (package / ".npmrc").exists():
         package.mkdir(parents=True, exist_ok=True)
         (package / "package.json").write_text(json.dumps({"private": True, "dependencies": PACKAGES}))
         # The first writes the lock file, and the second caches what the timed command asks for.
@@ -69,6 +69,14 @@ def copy_crate(rig: Rig) -> None:
 
 def copy_package(rig: Rig) -> None:
     shutil.copytree(rig.project / FETCHED / "npm", rig.workspace, dirs_exist_ok=True)
+
+
+def share_cache(rig: Rig) -> None:
+    """The cache is the user's own, which another project has filled."""
+    copy_package(rig)
+    (rig.workspace / "cache").rename(rig.home / ".npm")
+    settings = rig.workspace / ".npmrc"
+    settings.write_text(settings.read_text().replace("cache=cache", ""))
 
 
 def serve_packages(rig: Rig) -> None:
@@ -96,6 +104,7 @@ def commit_tree(rig: Rig) -> None:
 
 CARGO = Workload(copy_crate, "rm -rf target", "cargo build --quiet --offline", 5)
 NPM = Workload(copy_package, "rm -rf node_modules", "npm ci --offline --ignore-scripts --no-audit --no-fund", 9)
+WARM = Workload(share_cache, NPM.reset, NPM.script, 9)
 INSTALL = Workload(
     serve_packages, "rm -rf node_modules cache", "npm ci --cache cache --ignore-scripts --no-audit --no-fund", 9
 )

@@ -1,8 +1,8 @@
-//! Saves a file that only its user may read.
+//! Saves and removes Corral's own files, which only their user may read.
 
-use std::fs::{DirBuilder, File};
+use std::fs::{self, DirBuilder, File};
 use std::io::{self, Write};
-use std::os::unix::fs::DirBuilderExt;
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
 use std::path::Path;
 
 /// Makes its directory too. A reader finds the old content or the new, also after a crash.
@@ -23,4 +23,22 @@ pub fn lock(path: &Path) -> io::Result<File> {
     let directory = File::open(directory)?;
     directory.lock()?;
     Ok(directory)
+}
+
+/// Removes a tree in which a job may have made directories that their owner cannot enter.
+pub fn remove_tree(directory: &Path) -> io::Result<()> {
+    restore_owner_access(directory)?;
+    fs::remove_dir_all(directory)
+}
+
+/// Gives the owner back every right to the directories in a tree.
+pub fn restore_owner_access(directory: &Path) -> io::Result<()> {
+    fs::set_permissions(directory, fs::Permissions::from_mode(directory.metadata()?.mode() | 0o700))?;
+    for entry in fs::read_dir(directory)? {
+        let entry = entry?;
+        if entry.file_type()?.is_dir() {
+            restore_owner_access(&entry.path())?;
+        }
+    }
+    Ok(())
 }

@@ -79,6 +79,9 @@ pub enum Choice {
     Allow,
     #[serde(alias = "allow_session", alias = "session")]
     AllowSession,
+    /// Only the session's own terminal offers it.
+    #[serde(skip_deserializing)]
+    AllowProject,
     Deny,
 }
 

@@ -12,6 +12,9 @@ pub const TESTED_VERSION: &str = "2.1.358";
 /// The settings whose commands run in the command sandbox. Like hooks, they count in the managed settings only.
 pub const HELPERS: [&str; 3] = ["statusLine", "subagentStatusLine", "fileSuggestion"];
 
+/// The event at which the gate decides a command in a skill's text. Under a CLI that lacks it, those do not run.
+pub const SKILL_COMMAND_EVENT: &str = "PreSkillShellCommand";
+
 pub const RETENTION: &str = "cleanupPeriodDays";
 
 /// Longer than any question waits. In seconds.
@@ -29,7 +32,7 @@ pub enum OwnHook {
     Version(usize),
     Ready,
     /// A skill starts or runs a command, a subagent starts or ends, settings have changed, or the terminal UI asks about a
-    /// call or has made one.
+    /// call, has made one or has added a directory.
     Watch,
     /// One of the user's, by its number.
     Users(usize),
@@ -59,7 +62,7 @@ impl OwnHook {
 
 /// What the settings depend on.
 pub struct Needs<'a> {
-    /// The machine's own managed settings, lowest rank first.
+    /// The organisation's and the machine's managed settings, lowest rank first.
     pub machine: Vec<&'a Value>,
     /// The other settings whose [`HELPERS`] may run, lowest rank first.
     pub naming_helpers: Vec<&'a Value>,
@@ -81,6 +84,8 @@ pub struct Needs<'a> {
     pub models: Option<Vec<String>>,
     /// What the status line starts with. It has no quote.
     pub legend: Option<String>,
+    /// The CLI has [`SKILL_COMMAND_EVENT`].
+    pub announces_skill_commands: bool,
 }
 
 /// What the CLI is told of one of the user's hooks. It decides when that is due, and the supervisor runs it.
@@ -111,12 +116,15 @@ fn events(needs: &Needs<'_>) -> Value {
         emit(event, "", OwnHook::Watch.handler());
     }
     let deciding = |hook: OwnHook| json!({"type": "command", "command": hook.command(), "timeout": GATE_TIMEOUT, "onFailure": "block"});
-    emit("PreSkillShellCommand", "", deciding(OwnHook::Watch));
+    if needs.announces_skill_commands {
+        emit(SKILL_COMMAND_EVENT, "", deciding(OwnHook::Watch));
+    }
     if needs.in_terminal {
         emit("PreToolUse", "", deciding(OwnHook::Gate(needs.version)));
         let mut beside_prompt = OwnHook::Watch.handler();
         beside_prompt["timeout"] = GATE_TIMEOUT.into();
         emit("PermissionRequest", "", beside_prompt);
+        emit("DirectoryAdded", "", OwnHook::Watch.handler());
         emit("PostToolUse", "", OwnHook::Watch.handler());
         emit("PostToolUseFailure", "", OwnHook::Watch.handler());
         emit("SessionStart", "", OwnHook::Ready.handler());
@@ -160,8 +168,6 @@ pub fn generate(needs: &Needs<'_>) -> Value {
     let ours = json!({
         "permissions": {
             "ask": if needs.in_terminal { json!([]) } else { asking_rules() },
-            // A skill's command needs it. The gate's hooks outrank it.
-            "allow": ["Bash"],
             "disableAutoMode": "disable",
             "disableBypassPermissionsMode": "disable",
         },
@@ -179,6 +185,12 @@ pub fn generate(needs: &Needs<'_>) -> Value {
         "env": needs.pinned.iter().map(|(name, value)| (name.clone(), json!(value))).collect::<Map<_, _>>(),
     });
     merge(&mut settings, ours);
+    if needs.announces_skill_commands {
+        // A skill's command needs it. The gate's hooks outrank it.
+        settings["permissions"]["allow"] = json!(["Bash"]);
+    } else {
+        settings["disableSkillShellExecution"] = true.into();
+    }
     if settings.get(RETENTION).is_none() {
         settings[RETENTION] = needs.retention.unwrap_or(36_500).into();
     }
@@ -217,6 +229,17 @@ pub fn without_policy_keys(mut settings: Value) -> Value {
         remove(&mut settings, key);
     }
     remove_refused(&mut settings);
+    settings
+}
+
+/// What the CLI is given of an organisation's settings. The user can change their copy, so it names no program.
+pub fn of_organisation(settings: &Value) -> Value {
+    let mut settings = without_policy_keys(settings.clone());
+    if let Some(settings) = settings.as_object_mut() {
+        settings.retain(|key, _| {
+            !HELPERS.contains(&key.as_str()) && !key.ends_with("Helper") && !key.starts_with("availableModels")
+        });
+    }
     settings
 }
 
@@ -261,7 +284,12 @@ mod tests {
             memory: None,
             models: None,
             legend: None,
+            announces_skill_commands: false,
         });
+        assert_eq!(
+            (settings["permissions"].get("allow"), &settings["disableSkillShellExecution"]),
+            (None, &json!(true))
+        );
         assert_eq!((&settings["cleanupPeriodDays"], &settings["env"]), (&json!(3), &json!({"A": "1", "B": "2"})));
         assert_eq!(settings["hooks"].get("PermissionRequest"), None);
         assert!(are_loaded(&json!({"sources": [{"source": "policySettings", "settings": settings}]})));

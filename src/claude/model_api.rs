@@ -9,7 +9,7 @@ use crate::wire::json::parse_json;
 /// How an event starts, where the CLI has put it into a hook's prompt.
 const EVENT_START: &str = r#"{"session_id":"#;
 /// How the CLI turns down a call of a hook's agent.
-const TURNED_DOWN: &str = "don't ask mode";
+const TURNED_DOWN: [&str; 2] = ["don't ask mode", "asked for confirmation for this tool"];
 
 #[derive(Debug, Default)]
 pub struct ModelReply {
@@ -109,7 +109,8 @@ impl HookRequest {
     pub fn turned_down_calls(&self) -> Vec<ToolCall> {
         let blocks = || items(&self.body, "messages").iter().flat_map(|message| items(message, "content"));
         let mut calls = Vec::new();
-        for result in blocks().filter(|block| block["is_error"] == true && prose(block).contains(TURNED_DOWN)) {
+        let is_turned_down = |block: &&Value| TURNED_DOWN.iter().any(|words| prose(block).contains(words));
+        for result in blocks().filter(|block| block["is_error"] == true).filter(is_turned_down) {
             if let Some(call) =
                 blocks().find(|block| block["type"] == "tool_use" && block["id"] == result["tool_use_id"])
             {

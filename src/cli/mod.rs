@@ -1,5 +1,6 @@
 //! The command line: parses arguments, reads the environment, and prints.
 
+mod allow;
 mod audit;
 mod check;
 mod claude;
@@ -7,6 +8,7 @@ mod closing;
 mod control;
 mod daemon;
 mod doctor;
+mod init;
 mod launch;
 mod listings;
 mod manuals;
@@ -15,6 +17,7 @@ mod memory;
 mod notify;
 mod overlay;
 mod policy;
+mod prune;
 mod trust;
 mod undo;
 mod watch;
@@ -46,6 +49,10 @@ struct Cli {
 enum Command {
     #[command(flatten)]
     Launch(launch::Command),
+    /// Propose a policy for this project
+    Init(init::Init),
+    /// Grant a path, a host, a port or more, also to a running session
+    Allow(allow::Allow),
     /// Say what a policy would do with a tool call, without running it
     Check(check::Check),
     /// Say which rule holds a path or a host, and what would change that
@@ -70,6 +77,8 @@ enum Command {
     /// Log in to remote MCP servers
     #[command(subcommand)]
     Mcp(mcp::Command),
+    /// Show and free old homes, caches, overlays and undo data
+    Prune(prune::Prune),
     /// Check that this machine has what a sandbox needs
     Doctor(doctor::Doctor),
     /// Read the audit trail
@@ -127,6 +136,9 @@ fn command_line() -> ExitCode {
     // Defining every other command would slow each launch down.
     match launch::Command::try_parse().map_or_else(|_| Cli::parse().command, Command::Launch) {
         Command::Launch(command) => finish(command.run(), FAILED),
+        Command::Init(init) => finish(init.run(), 1),
+        Command::Allow(allow) => finish(allow.run(), 1),
+        Command::Prune(prune) => finish(prune.run(), 1),
         Command::Check(check) => finish(check.run(), 1),
         Command::Why(why) => finish(why.run(), 1),
         Command::Policy(command) => finish(command.run(), 1),

@@ -74,7 +74,7 @@ impl Overlay {
 
     /// Works out what applying the overlay would do. `own_config` is the user's git configuration.
     pub fn review(&self, policy: &Policy, own_config: &[PathBuf], git_state: GitState) -> io::Result<Review> {
-        super::restore_owner_access(&self.upper(Path::new("")))?;
+        crate::saving::restore_owner_access(&self.upper(Path::new("")))?;
         let directories: Vec<(OsString, Option<u64>)> = super::read_note(&self.store.join(DIRECTORIES))?;
         let notes = WorkspaceNotes {
             directories: directories.into_iter().map(|(path, inode)| (path.into(), inode)).collect(),
@@ -98,7 +98,7 @@ impl Overlay {
 
     /// Notes which of the workspace's directories the job's changes are about, so that a swap shows later.
     pub(super) fn record_directories(&self) -> io::Result<()> {
-        super::restore_owner_access(&self.upper(Path::new("")))?;
+        crate::saving::restore_owner_access(&self.upper(Path::new("")))?;
         let mut inodes: Vec<(OsString, Option<u64>)> = Vec::new();
         let mut pending = vec![PathBuf::new()];
         while let Some(directory) = pending.pop() {

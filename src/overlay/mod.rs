@@ -13,7 +13,7 @@ mod protected;
 
 use std::fs::{self, DirBuilder, File};
 use std::io;
-use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
 use serde::de::DeserializeOwned;
@@ -135,8 +135,7 @@ impl Overlay {
     /// Without `about.json` it is no overlay any more, so a removal that is cut short leaves no half of one.
     pub fn remove(&self) -> io::Result<()> {
         fs::remove_file(self.store.join("about.json"))?;
-        restore_owner_access(&self.store)?;
-        fs::remove_dir_all(&self.store)
+        crate::saving::remove_tree(&self.store)
     }
 }
 
@@ -154,16 +153,4 @@ fn write_note(path: &Path, note: &impl Serialize) -> io::Result<()> {
     let unfinished = path.with_extension("new");
     fs::write(&unfinished, serde_json::to_vec(note)?)?;
     fs::rename(unfinished, path)
-}
-
-/// Gives the owner back every right to the directories in a tree.
-fn restore_owner_access(directory: &Path) -> io::Result<()> {
-    fs::set_permissions(directory, fs::Permissions::from_mode(directory.metadata()?.mode() | 0o700))?;
-    for entry in fs::read_dir(directory)? {
-        let entry = entry?;
-        if entry.file_type()?.is_dir() {
-            restore_owner_access(&entry.path())?;
-        }
-    }
-    Ok(())
 }

@@ -94,7 +94,7 @@ impl Layout {
         for (target, source) in &self.entries {
             let around = target.parent().and_then(|parent| self.host_access(parent)).map(|(_, access)| access);
             let access = match source {
-                Source::Symlink(_) if around.is_some() => continue,
+                Source::Symlink(_) | Source::Directory if around.is_some() => continue,
                 // A read grant inside a writable tree must not make that part read-only.
                 Source::Host(from, access) if from == target && around >= Some(*access) => continue,
                 Source::Host(_, access) | Source::Borrowed(access) => Some(*access),
@@ -106,6 +106,8 @@ impl Layout {
                 Source::Inside(_)
                 | Source::Symlink(_)
                 | Source::Mirror { .. }
+                | Source::Cache { .. }
+                | Source::Directory
                 | Source::NoExec
                 | Source::Seed(_)
                 | Source::Script(_) => None,

@@ -1,8 +1,10 @@
 //! Turns a policy and the facts of this machine into a sandbox plan. It reads the file system and starts nothing.
 
+pub mod caches;
 mod certificates;
 mod environment;
 mod guards;
+mod installs;
 mod layout;
 mod missing;
 mod protection;
@@ -26,8 +28,9 @@ use self::layout::Layout;
 pub use self::missing::{may_make, missing_grants};
 pub use self::protection::{Protection, Restriction, Rule, Scope};
 pub use self::repository::{is_edited, outer_repository};
-pub use self::settings::{HUSKY_SWITCH, git_configuration};
+pub use self::settings::{HUSKY_SWITCH, files as settings_files, git_configuration};
 pub use self::survey::PACKAGE_DIRS;
+pub use self::system::{GRANTED_SOCKETS, leave_room_for_grafts};
 pub use self::toolchains::settings_file;
 use crate::git::LARGEST_FILE;
 use crate::paths::resolve;
@@ -144,6 +147,7 @@ pub fn plan(policy: &Policy, machine: &Machine<'_>) -> Result<Planned, Error> {
     let mut for_tools = Environment::default();
     settings::add(&mut layout, &users_own, machine, &guards, &mut for_tools);
     env.fill_from(for_tools);
+    installs::add(&mut layout, &users_own, &mut env);
     let hook_mounts = repository::replace_hooks(&mut layout, &mut guards, &policy.setup, !is_denied(workspace));
 
     let workspace_access = layout.host_access(workspace).map(|(_, access)| access);
@@ -240,7 +244,10 @@ fn add_grants(layout: &mut Layout, policy: &Policy, machine: &Machine<'_>) -> Ve
 fn grant(layout: &mut Layout, path: &Path, access: Access, places: &Places) -> Vec<PathBuf> {
     let home = &places.home;
     let real = resolve(path);
-    if real != *home && real.parent().is_some() {
+    // Each device is mounted by itself.
+    let has_devices =
+        real.starts_with("/dev") && real != Path::new("/dev") && !real.starts_with("/dev/shm") && real.is_dir();
+    if real != *home && real.parent().is_some() && !has_devices {
         layout.show(path, access);
         return vec![real];
     }

@@ -26,7 +26,7 @@ pub(super) fn add(
 ) {
     let places = machine.places;
     let mut copier = Copier { layout, policy, guards, named_files: 0, excludes: None };
-    for toolchain in policy.filesystem.toolchains.iter().map(|toolchain| toolchain.value) {
+    for toolchain in toolchains::of(policy) {
         if toolchain == Toolchain::Git {
             copier.add_git(machine, env);
         }
@@ -37,7 +37,9 @@ pub(super) fn add(
             }
         }
         for (name, value) in machine.env.matching(toolchains::variables(toolchain, places).into_iter()).iter() {
-            if !policy.env.denies(name) {
+            let is_in_bounds =
+                policy.filesystem.has_toolchain(toolchain) || policy.bounds.excludes_variable(name).is_none();
+            if is_in_bounds && !policy.env.denies(name) {
                 env.set(name, secrets::remove_from_addresses(value));
             }
         }
@@ -66,7 +68,7 @@ fn pass_library_path(layout: &Layout, policy: &Policy, machine: &Machine<'_>, en
 pub(super) fn denied_copies(policy: &Policy, places: &Places) -> Vec<Note> {
     let denials = &policy.filesystem.deny_read;
     let mut notes = Vec::new();
-    for name in policy.filesystem.toolchains.iter().flat_map(|toolchain| toolchains::settings(toolchain.value)) {
+    for name in toolchains::of(policy).into_iter().flat_map(toolchains::settings) {
         let path = toolchains::settings_file(name, places);
         if let Some(denial) =
             denials.iter().find(|it| it.value.matches(&path) && !policy.setup.untrusted.contains(&it.origin.file))
@@ -83,7 +85,7 @@ pub(super) fn denied_copies(policy: &Policy, places: &Places) -> Vec<Note> {
 }
 
 /// Every name of the settings files of every preset, apart from git's. Programs outside obey them under any policy.
-pub(super) fn files(home: &Path) -> impl Iterator<Item = PathBuf> {
+pub fn files(home: &Path) -> impl Iterator<Item = PathBuf> {
     let mut files = Vec::new();
     for name in toolchains::ALL.into_iter().flat_map(toolchains::settings) {
         let path = home.join(name);

@@ -9,7 +9,7 @@ use nix::unistd::{User, getegid};
 use super::Machine;
 use super::layout::Layout;
 use crate::policy::{Places, SCRATCH_DIRS, SYSTEM_DIRS};
-use crate::sandbox::{Access, Source};
+use crate::sandbox::{Access, OWN_DIR, Plan, Source};
 
 const DEVICES: &[&str] = &["/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom", "/dev/tty"];
 
@@ -39,6 +39,8 @@ pub(super) fn add(layout: &mut Layout, machine: &Machine<'_>, user: &str) {
     }
     layout.put("/dev/pts", Source::Terminals);
     layout.put("/proc", Source::Proc);
+    layout.put("/run", Source::Directory);
+    layout.put("/var/run", Source::Symlink("/run".into()));
     replace(layout, "/etc/hosts", "127.0.0.1 localhost corral\n::1 localhost\n".into());
     // Names go to the supervisor's resolver, and directory services are out of reach.
     replace(layout, "/etc/resolv.conf", "nameserver 127.0.0.1\n".into());
@@ -51,6 +53,25 @@ pub(super) fn add(layout: &mut Layout, machine: &Machine<'_>, user: &str) {
     layout.put(home, kept.map_or(Source::Memory { mode: 0o700 }, |path| Source::Host(path, Access::Write)));
     // The agent CLI's sandbox mounts its state here. Being a mount, the place cannot be moved from under it.
     layout.put(home.join(super::AGENT_STATE), Source::Memory { mode: 0o700 });
+}
+
+/// Where the sockets are mounted that are granted while a session runs.
+pub const GRANTED_SOCKETS: &str = "/.corral/sockets";
+
+/// Gives Landlock a rule above each place where a person may grant a path. The directories are empty until then.
+pub fn leave_room_for_grafts(plan: &mut Plan, home: &Path) {
+    for entry in fs::read_dir("/").into_iter().flatten().flatten() {
+        let path = entry.path();
+        let is_taken = plan.mounts.iter().any(|mount| mount.target == path && mount.source != Source::Directory);
+        let is_kernels = ["/dev", "/sys", "/boot", "/lost+found"].iter().any(|name| path == Path::new(name));
+        if entry.file_type().is_ok_and(|kind| kind.is_dir()) && !is_taken && !is_kernels && !path.starts_with(OWN_DIR) {
+            plan.mount(&path, Source::Directory);
+            plan.grant(path, Access::Read, true);
+        }
+    }
+    plan.mount(GRANTED_SOCKETS, Source::Directory);
+    plan.grant(GRANTED_SOCKETS, Access::Socket, false);
+    plan.around_grafts.push(home.to_owned());
 }
 
 /// Covers a file in a read-only tree, where no new name can be made.

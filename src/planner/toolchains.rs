@@ -3,11 +3,15 @@
 use std::path::{Path, PathBuf};
 
 use super::layout::Layout;
-use crate::policy::{Places, Toolchain};
+use crate::policy::{Places, Policy, Toolchain};
 use crate::sandbox::Access;
 
-pub(super) const ALL: [Toolchain; 6] =
-    [Toolchain::Git, Toolchain::Rust, Toolchain::Node, Toolchain::Python, Toolchain::Go, Toolchain::Path];
+pub(super) const ALL: [Toolchain; 10] = {
+    use Toolchain::*;
+    [Git, Rust, Node, Python, Go, Java, Ruby, Dotnet, C, Path]
+};
+/// The presets that `path` brings along, within the ceiling's bounds on paths and variables.
+pub(super) const WITH_PATH: [Toolchain; 4] = [Toolchain::Java, Toolchain::Ruby, Toolchain::Dotnet, Toolchain::C];
 pub(super) const KNOWN_HOSTS: &str = ".ssh/known_hosts";
 /// Variables that name an installation which a tool uses whatever is on `PATH`.
 pub(super) const INSTALLATION_VARIABLES: [&str; 7] =
@@ -23,6 +27,8 @@ struct Preset {
     settings: &'static [&'static str],
     /// The variables that choose a version or an index, or keep names private. They are passed on without secrets.
     variables: &'static str,
+    /// Further ones, which list files or directories. Those are shown.
+    search_paths: &'static str,
 }
 
 /// The variables that move a settings file: each with the file's name below that place, and its usual place.
@@ -58,6 +64,7 @@ fn preset(toolchain: Toolchain) -> Preset {
             settings: &[".cargo/config.toml", ".cargo/config"],
             variables: "RUSTUP_TOOLCHAIN RUSTUP_DIST_SERVER CARGO_REGISTRY_DEFAULT CARGO_REGISTRIES_*_INDEX \
                 CARGO_NET_OFFLINE",
+            search_paths: "",
         },
         Toolchain::Node => Preset {
             trees: &[
@@ -76,6 +83,7 @@ fn preset(toolchain: Toolchain) -> Preset {
             settings: &[".npmrc", ".yarnrc", ".yarnrc.yml", ".config/pnpm/rc", ".bunfig.toml"],
             variables: "NODENV_VERSION NPM_CONFIG_*REGISTRY npm_config_*registry YARN_REGISTRY YARN_NPM_REGISTRY_SERVER \
                 COREPACK_NPM_REGISTRY BUN_CONFIG_REGISTRY NPM_CONFIG_IGNORE_SCRIPTS npm_config_ignore_scripts",
+            search_paths: "",
         },
         Toolchain::Python => Preset {
             trees: &[
@@ -95,26 +103,78 @@ fn preset(toolchain: Toolchain) -> Preset {
             variables: "PYENV_VERSION PIP_INDEX_URL PIP_EXTRA_INDEX_URL PIP_NO_INDEX PIP_FIND_LINKS PIP_TRUSTED_HOST \
                 PIP_REQUIRE_VIRTUALENV UV_INDEX UV_DEFAULT_INDEX UV_INDEX_URL UV_EXTRA_INDEX_URL UV_INDEX_STRATEGY \
                 UV_NO_INDEX UV_PYTHON",
+            search_paths: "",
         },
         Toolchain::Go => Preset {
             trees: &["go/bin", "sdk", ".goenv"],
             moved_by: &[("GOROOT", "")],
             settings: &[".config/go/env"],
             variables: "GOPRIVATE GOPROXY GONOPROXY GOSUMDB GONOSUMDB GOINSECURE GOVCS GOFLAGS GOTOOLCHAIN GOENV_VERSION",
+            search_paths: "",
+        },
+        Toolchain::Java => Preset {
+            trees: &[".sdkman/candidates", ".jenv/versions", ".jdks", ".gradle/jdks"],
+            settings: &[".m2/settings.xml", ".m2/toolchains.xml", ".gradle/gradle.properties"],
+            variables: "JENV_VERSION",
+            search_paths: "JAVA_HOME MAVEN_HOME GRADLE_HOME CLASSPATH",
+            ..Preset::default()
+        },
+        Toolchain::Ruby => Preset {
+            trees: &[
+                ".rbenv",
+                ".rubies",
+                ".rvm/rubies",
+                ".rvm/gems",
+                ".gem/ruby",
+                ".local/share/gem/ruby",
+                "/var/lib/gems",
+            ],
+            settings: &[".gemrc", ".bundle/config"],
+            variables: "RBENV_VERSION BUNDLE_MIRROR__*",
+            search_paths: "GEM_HOME GEM_PATH",
+            ..Preset::default()
+        },
+        Toolchain::Dotnet => Preset {
+            trees: &[".dotnet/tools"],
+            settings: &[".nuget/NuGet/NuGet.Config"],
+            variables: "DOTNET_NOLOGO DOTNET_CLI_TELEMETRY_OPTOUT DOTNET_ROLL_FORWARD DOTNET_SYSTEM_GLOBALIZATION_INVARIANT",
+            search_paths: "DOTNET_ROOT",
+            ..Preset::default()
+        },
+        Toolchain::C => Preset {
+            trees: &[".local/include", ".local/share/cmake", ".local/share/pkgconfig"],
+            variables: "CC CXX AR LD CFLAGS CXXFLAGS CPPFLAGS LDFLAGS CMAKE_GENERATOR CMAKE_BUILD_TYPE ASAN_OPTIONS \
+                UBSAN_OPTIONS NIX_CC NIX_CFLAGS_COMPILE NIX_LDFLAGS NIX_*_WRAPPER_TARGET_*",
+            search_paths: "CPATH C_INCLUDE_PATH CPLUS_INCLUDE_PATH LIBRARY_PATH CMAKE_PREFIX_PATH CMAKE_TOOLCHAIN_FILE",
+            ..Preset::default()
         },
         Toolchain::Path => Preset {
-            settings: &[
-                ".m2/settings.xml",
-                ".gradle/gradle.properties",
-                ".gemrc",
-                ".bundle/config",
-                ".nuget/NuGet/NuGet.Config",
-                ".config/mise/config.toml",
-            ],
-            variables: "ASDF_*_VERSION MISE_*_VERSION RBENV_VERSION JENV_VERSION BUNDLE_MIRROR__* CONDA_DEFAULT_ENV",
+            settings: &[".config/mise/config.toml"],
+            variables: "ASDF_*_VERSION MISE_*_VERSION CONDA_DEFAULT_ENV",
+            search_paths: "ASDF_DATA_DIR MISE_DATA_DIR LOCALE_ARCHIVE",
             ..Preset::default()
         },
     }
+}
+
+/// The policy's presets, with those that they bring along.
+pub(super) fn of(policy: &Policy) -> Vec<Toolchain> {
+    let files = &policy.filesystem;
+    let mut all: Vec<_> = files.toolchains.iter().map(|toolchain| toolchain.value).collect();
+    if files.has_toolchain(Toolchain::Path) {
+        all.extend(WITH_PATH.into_iter().filter(|toolchain| !files.has_toolchain(*toolchain)));
+    }
+    all
+}
+
+/// The names of a preset's variables that list paths.
+pub(super) fn search_paths(toolchain: Toolchain) -> impl Iterator<Item = &'static str> {
+    preset(toolchain).search_paths.split_whitespace()
+}
+
+/// The trees of a preset alone, whether or not they exist.
+pub(super) fn own_trees(toolchain: Toolchain, home: &Path) -> impl Iterator<Item = PathBuf> {
+    preset(toolchain).trees.iter().map(move |tree| home.join(tree))
 }
 
 /// A link or a variable that leads to the home itself must not show that.
@@ -149,7 +209,7 @@ pub(super) fn show(layout: &mut Layout, toolchains: impl IntoIterator<Item = Too
 /// Patterns for the names of the caller's variables that a preset passes on.
 pub(super) fn variables(toolchain: Toolchain, places: &Places) -> Vec<&'static str> {
     let Preset { moved_by, variables, .. } = preset(toolchain);
-    let mut names: Vec<_> = variables.split_whitespace().collect();
+    let mut names: Vec<_> = variables.split_whitespace().chain(search_paths(toolchain)).collect();
     for (name, part) in moved_by {
         if part.is_empty() && places.path_in(name).is_some_and(|place| is_tool(place, &places.home)) {
             names.push(name);

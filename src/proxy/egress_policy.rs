@@ -6,6 +6,7 @@ use std::os::fd::OwnedFd;
 use std::rc::Rc;
 
 use super::certificates::Authority;
+use super::socket_table::SocketTable;
 use super::upstream::{Site, Upstream};
 use crate::audit::{self, Decider};
 use crate::policy::Network;
@@ -18,6 +19,16 @@ pub struct Rules {
     pub network: Network,
     /// The key that would allow another host.
     pub key: String,
+    /// What a person allows counts here.
+    pub takes_grants: bool,
+}
+
+/// Who may connect to a published port.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Publication {
+    /// Anyone on the machine, since the policy lists it.
+    Listed,
+    ForUser,
 }
 
 /// How much of an unlisted host a person is asked for.
@@ -64,6 +75,17 @@ pub trait EgressPolicy: 'static {
     /// A client has refused the session's certificate for an unlisted host, so only the whole host would serve it.
     fn note_distrust(&self, host: &Host, port: u16);
     fn authority(&self) -> &Authority;
+    fn socket_table(&self) -> SocketTable;
+    /// Returns when a job may have begun to listen on a port.
+    fn await_listener(&self) -> impl Future<Output = ()>;
+    /// Whether the ceilings let this port be published.
+    fn may_publish(&self, port: u16) -> bool;
+    /// Whether the user's settings expect a server of their own at this port of the host's.
+    fn is_reserved(&self, port: u16) -> bool;
+    /// Records that a port is about to be published, and shows its address.
+    fn announce(&self, inside: u16, outside: u16, publication: Publication) -> io::Result<()>;
+    /// Records something that the person should know, and tells them.
+    fn tell(&self, message: String);
     /// Returns when other rules have come into force.
     fn rules_changed(&self) -> impl Future<Output = ()>;
 }

@@ -1,4 +1,4 @@
-//! The sockets through which a sandbox's loopback leads out: the proxy, DNS, and ports in either direction.
+//! The sockets through which a sandbox's loopback leads out: the proxy, DNS, and the host's ports.
 //!
 //! A client that ignores proxy variables looks its host up, is given a loopback address that stands for that name,
 //! and connects to us there. An address that the policy lists is put on the loopback as it is.
@@ -9,19 +9,19 @@ use std::cell::RefCell;
 use std::collections::BTreeSet;
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::AsFd;
 use std::rc::{Rc, Weak};
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
-use tokio::net::{TcpListener, TcpSocket, TcpStream, UdpSocket};
-use tokio::sync::Semaphore;
+use tokio::net::{TcpStream, UdpSocket};
 use tokio::task::JoinSet;
 
+use super::accepting::accept_each;
 use super::dial::with_timeout;
 use super::egress::Failure;
 use super::opened::Route;
+use super::publishing::Publisher;
 use super::requests::Lender;
 use super::rulings::ruling;
 use super::socks::{self, Reply};
@@ -38,8 +38,8 @@ const USUAL_PORTS: [u16; 3] = [22, 80, 443];
 /// The address of the first name. Each later one has the next.
 const FIRST_NAME_ADDRESS: u32 = Ipv4Addr::new(127, 77, 0, 1).to_bits();
 const MOST_NAMES: usize = 4096;
-/// On one listener. Further clients wait.
-const MOST_CONNECTIONS: usize = 1024;
+/// Each takes a listener.
+const MOST_HOST_PORTS: usize = 512;
 const LONGEST_FLUSH: Duration = Duration::from_secs(2);
 
 /// The variables that lead a sandbox's programs to its proxy.
@@ -80,7 +80,6 @@ impl Traffic {
 }
 
 pub fn open_listeners(egress_policy: Rc<impl Lender>) -> io::Result<Traffic> {
-    let network = &egress_policy.rules().network;
     let listeners = Rc::new(Listeners {
         egress_policy,
         names: RefCell::default(),
@@ -99,70 +98,13 @@ pub fn open_listeners(egress_policy: Rc<impl Lender>) -> io::Result<Traffic> {
     // Where 127.0.0.1 is the only address, the C library fails a lookup that asks for IPv4 alone.
     listeners.egress_policy.add_address(Ipv4Addr::from_bits(FIRST_NAME_ADDRESS))?;
 
-    let listed = network.granted_hosts().filter(|hosts| hosts.host().is_some_and(Host::is_loopback));
-    let host_ports = network.host_ports.iter().map(|port| port.value).chain(listed.filter_map(HostPattern::port));
-    let host_ports: Vec<u16> = host_ports.collect();
-    for &port in &host_ports {
-        listeners.listen(Ipv4Addr::LOCALHOST, port, &mut tasks)?;
-    }
-    for host in network.granted_hosts().filter_map(HostPattern::host) {
-        match *host {
-            Host::Ip(IpAddr::V4(address)) if !address.is_loopback() && !address.is_multicast() => {
-                listeners.egress_policy.add_address(address)?;
-                listeners.listen_for(host, address, &mut tasks);
-            }
-            _ => {}
-        }
-    }
-    for port in &network.publish_ports {
-        if host_ports.contains(&port.value) {
-            return Err(io::Error::other(format!(
-                "{}: port {} is in network.publish_ports and is also one of the host's, so it would lead to itself. Keep one",
-                port.origin, port.value
-            )));
-        }
-        let listener = std::net::TcpListener::bind(local(port.value)).map_err(|cause| {
-            io::Error::other(format!(
-                "{}: network.publish_ports has {}, which cannot be used here: {cause}. Free it, or choose another",
-                port.origin, port.value
-            ))
-        })?;
-        listener.set_nonblocking(true)?;
-        tasks.spawn_local(accept_each(listener.into(), listeners.clone(), |listeners, stream| async move {
-            listeners.serve_inbound(stream).await
-        })?);
-    }
+    listeners.listen_for_listed(&mut tasks)?;
+    Publisher { egress_policy: listeners.egress_policy.clone(), unsent: Rc::downgrade(&listeners.unsent) }
+        .start(&mut tasks)?;
+    tasks.spawn_local(listeners.clone().follow_rules());
     let unsent = Rc::downgrade(&listeners.unsent);
     tasks.spawn_local(listeners.resolve(resolver));
     Ok(Traffic { _tasks: tasks, unsent })
-}
-
-/// Serves each connection to a listening socket in a task of its own, which ends with the returned one.
-pub fn accept_each<S: Clone + 'static, F: Future + 'static>(
-    listener: OwnedFd,
-    shared: S,
-    serve: impl Fn(S, TcpStream) -> F + 'static,
-) -> io::Result<impl Future<Output = ()> + 'static> {
-    let listener = TcpListener::from_std(listener.into())?;
-    Ok(async move {
-        let permits = Arc::new(Semaphore::new(MOST_CONNECTIONS));
-        let mut connections = JoinSet::new();
-        while let Ok(permit) = permits.clone().acquire_owned().await {
-            match listener.accept().await {
-                Ok((stream, _)) => {
-                    let _ = stream.set_nodelay(true);
-                    let served = serve(shared.clone(), stream);
-                    connections.spawn_local(async move {
-                        served.await;
-                        drop(permit);
-                    });
-                }
-                // Most likely we are out of descriptors, until some connection ends.
-                Err(_) => tokio::time::sleep(Duration::from_millis(50)).await,
-            }
-            while connections.try_join_next().is_some() {}
-        }
-    })
 }
 
 impl<O: Lender> Listeners<O> {
@@ -221,22 +163,42 @@ impl<O: Lender> Listeners<O> {
         Some(())
     }
 
-    /// Serves a client on the host that connected to a published port. A server inside may be on either loopback.
-    async fn serve_inbound(&self, stream: TcpStream) -> Option<()> {
-        let port = stream.local_addr().ok()?.port();
-        let unsent = self.unsent.clone();
-        for address in [IpAddr::from(Ipv4Addr::LOCALHOST), std::net::Ipv6Addr::LOCALHOST.into()] {
-            let address = SocketAddr::new(address, port);
-            let socket =
-                TcpSocket::from_std_stream(self.egress_policy.socket(SocketKind::Client, address).ok()?.into());
-            if let Ok(inside) = socket.connect(address).await {
-                inside.set_nodelay(true).ok()?;
-                splice::join(&inside, &stream, unsent).await;
-                return Some(());
+    /// Listens at the host's ports and the addresses that the rules list, and for the names that have been looked up.
+    fn listen_for_listed(self: &Rc<Self>, tasks: &mut JoinSet<()>) -> io::Result<()> {
+        let network = &self.egress_policy.rules().network;
+        if network.loopback_ports().nth(MOST_HOST_PORTS).is_some() {
+            return Err(io::Error::other(format!(
+                "network.host_ports has more than {MOST_HOST_PORTS} ports. List fewer"
+            )));
+        }
+        for host in network.granted_hosts().filter_map(HostPattern::host) {
+            match *host {
+                Host::Ip(IpAddr::V4(address)) if !address.is_loopback() && !address.is_multicast() => {
+                    self.egress_policy.add_address(address)?;
+                    self.listen_for(host, address, tasks);
+                }
+                _ => {}
             }
         }
-        splice::reset_on_close(&stream);
-        None
+        for (host, address) in self.names.borrow().iter().zip(FIRST_NAME_ADDRESS..) {
+            self.listen_for(host, Ipv4Addr::from_bits(address), tasks);
+        }
+        // One that a job has taken must not keep the others shut.
+        let mut outcome = Ok(());
+        for port in network.loopback_ports() {
+            outcome = outcome.and(self.listen(Ipv4Addr::LOCALHOST, port, tasks));
+        }
+        outcome
+    }
+
+    async fn follow_rules(self: Rc<Self>) {
+        let mut tasks = JoinSet::new();
+        loop {
+            self.egress_policy.rules_changed().await;
+            if let Err(error) = self.listen_for_listed(&mut tasks) {
+                self.egress_policy.tell(format!("a port of the host's cannot be reached: {error}"));
+            }
+        }
     }
 
     fn listen(self: &Rc<Self>, address: Ipv4Addr, port: u16, tasks: &mut JoinSet<()>) -> io::Result<()> {

@@ -1,6 +1,7 @@
 //! Everything that crosses between a sandbox and the network. It runs in the supervisor, on one thread.
 //! The daemon runs `model` and `upstream` too, to add the administrator's key.
 
+mod accepting;
 mod addresses;
 mod bodies;
 mod certificates;
@@ -18,11 +19,13 @@ mod identity;
 mod listeners;
 pub mod model;
 mod opened;
+mod publishing;
 mod question;
 mod requests;
 mod rulings;
 mod secrets;
 mod server;
+mod socket_table;
 mod socks;
 mod splice;
 mod tls;
@@ -30,16 +33,18 @@ mod unread;
 mod upstream;
 mod verifier;
 
+pub use self::accepting::accept_each;
 pub use self::certificates::Authority;
 pub use self::client::{AnyBody, answer, collect, whole};
 pub use self::downloads::carries_credential;
 pub use self::egress::{Failure, ask_once, refuse};
-pub use self::egress_policy::{EgressPolicy, Extent, HostDecision, Rules};
+pub use self::egress_policy::{EgressPolicy, Extent, HostDecision, Publication, Rules};
 pub use self::exchange::{Exchange, Permit};
 pub use self::identity::Identity;
-pub use self::listeners::{Traffic, accept_each, open_listeners, proxy_variables};
+pub use self::listeners::{Traffic, open_listeners, proxy_variables};
 pub use self::requests::{Claim, Lender};
 pub use self::rulings::{objection, request_ruling, ruling};
 pub use self::secrets::Secrets;
+pub use self::socket_table::SocketTable;
 pub use self::unread::Unread;
 pub use self::upstream::{Site, Upstream};

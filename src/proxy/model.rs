@@ -2,6 +2,7 @@
 
 use std::convert::Infallible;
 use std::io;
+use std::net::{Ipv4Addr, SocketAddr, SocketAddrV4};
 use std::os::fd::OwnedFd;
 
 use bytes::Bytes;
@@ -21,6 +22,8 @@ use super::upstream::{self, Site, Upstream};
 use crate::planner::Environment;
 
 pub const DEFAULT_URL: &str = "https://api.anthropic.com";
+/// Where the agent CLI reaches the model, in its own sandbox.
+pub const ADDRESS: SocketAddr = SocketAddr::V4(SocketAddrV4::new(Ipv4Addr::LOCALHOST, 881));
 const BETAS: HeaderName = HeaderName::from_static("anthropic-beta");
 const KEY_HEADER: &str = "x-api-key";
 /// What one connection holds of a request as it streams, and so the longest head.

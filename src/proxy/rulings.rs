@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use super::addresses::{self, Scope};
 use super::egress_policy::Rules;
 use crate::audit::{self, Decider, Outcome};
-use crate::policy::{Origin, Sourced, Unlisted};
+use crate::policy::{Allowance, AllowanceKind, Origin, Sourced, Unlisted};
 use crate::rule::{Host, HostPattern, RequestLine, RequestPattern};
 
 const SSH_PORT: u16 = 22;
@@ -36,7 +36,7 @@ impl Rules {
     /// Whether anything may be sent there, unless a rule about requests says otherwise.
     pub fn is_whole(&self, host: &Host, port: u16) -> bool {
         self.network.allowed_domains.iter().any(|entry| entry.value.matches(host, port))
-            || (host.is_loopback() && self.network.host_ports.iter().any(|entry| entry.value == port))
+            || (host.is_loopback() && self.network.host_port_entry(port).is_some())
     }
 
     /// Whether a denial or a question could hold for a request there. Unless it names them, a rule is not about ssh's
@@ -52,6 +52,13 @@ impl Rules {
 
     pub(super) fn asks_about(&self, host: &Host) -> bool {
         self.network.unlisted.value == Unlisted::Ask && !host.is_loopback()
+    }
+
+    fn remedy(&self, kind: AllowanceKind, value: impl ToString) -> String {
+        if self.takes_grants {
+            return Allowance::new(kind, value).remedy(true);
+        }
+        format!("The policy's owner can add it to {}.", self.key)
     }
 
     fn fetch_key(&self) -> String {
@@ -77,7 +84,7 @@ pub fn ruling(rules: &Rules, host: &Host, port: Option<u16>) -> audit::Network {
         let reason = format!("{shown} is blocked by {} in network.denied_domains ({}).", entry.value, entry.origin);
         return event(Outcome::Deny, reason, entry.value.to_string(), &entry.origin);
     }
-    if let Some(entry) = network.host_ports.iter().find(|entry| host.is_loopback() && port == Some(entry.value)) {
+    if let Some(entry) = port.filter(|_| host.is_loopback()).and_then(|port| network.host_port_entry(port)) {
         let reason = "The port is in network.host_ports.".into();
         return event(Outcome::Allow, reason, "network.host_ports".into(), &entry.origin);
     }
@@ -103,12 +110,18 @@ pub fn ruling(rules: &Rules, host: &Host, port: Option<u16>) -> audit::Network {
     }
     if let Some(entry) = network.fetch_domains.iter().find(|entry| entry.value.names(host) && !host.is_loopback()) {
         let key = rules.fetch_key();
-        let reason =
-            format!("{shown} is in {key} for other ports only. The policy's owner can add it to {}.", rules.key);
+        let remedy = rules.remedy(AllowanceKind::Host, &shown);
+        let reason = format!("{shown} is in {key} for other ports only. {remedy}");
         return event(Outcome::Deny, reason, rules.key.clone(), &entry.origin);
     }
     let key = if host.is_loopback() { "network.host_ports" } else { &rules.key };
-    let reason = format!("{shown} is not in {key}. The policy's owner can add it there.");
+    let remedy = match port {
+        _ if !rules.takes_grants => "The policy's owner can add it there.".into(),
+        Some(port) if host.is_loopback() => rules.remedy(AllowanceKind::Port, port),
+        None | Some(80 | 443) => rules.remedy(AllowanceKind::Download, host),
+        Some(_) => rules.remedy(AllowanceKind::Host, &shown),
+    };
+    let reason = format!("{shown} is not in {key}. {remedy}");
     let decision = if rules.asks_about(host) { Outcome::Ask } else { Outcome::Deny };
     event(decision, reason, key.to_owned(), &network.unlisted.origin)
 }
@@ -158,8 +171,11 @@ pub(super) fn grant(rules: &Rules, request: RequestLine<'_>, objection: Option<&
         return by_entry(request, Outcome::Allow, "is allowed by network.allow_requests", entry);
     }
     let line = format!("{method} {host}{}", path.as_str());
-    let remedy =
+    let mut remedy =
         format!("The policy's owner can add the request to network.allow_requests, or the host to {}.", rules.key);
+    if rules.takes_grants {
+        remedy += &format!(" `corral allow {}` does the latter.", Allowance::new(AllowanceKind::Host, host));
+    }
     match (network.fetch_entry(host, port), objection) {
         (Some(_), None) => return event,
         (Some(_), Some(cause)) => {
@@ -200,7 +216,7 @@ pub fn objection(rules: &Rules, host: &Host, port: u16, address: IpAddr) -> Opti
         return Some((reason, entry.value.to_string()));
     }
     let lists = |host: &Host| network.granted_hosts().any(|hosts| hosts.is_exact() && hosts.matches(host, port));
-    let is_host_port = host.is_loopback() && network.host_ports.iter().any(|entry| entry.value == port);
+    let is_host_port = host.is_loopback() && network.host_port_entry(port).is_some();
     let reach = if lists(host) || is_host_port { addresses::reach_of_listed(host) } else { Scope::Public };
     if addresses::scope(address) <= reach || lists(&literal) {
         return None;
@@ -217,7 +233,7 @@ mod tests {
     use crate::policy::Policy;
 
     fn rules(text: &str) -> Rules {
-        Rules { network: Policy::example(text).network, key: "network.allowed_domains".into() }
+        Rules { network: Policy::example(text).network, key: "network.allowed_domains".into(), takes_grants: true }
     }
 
     #[test]

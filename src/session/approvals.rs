@@ -27,6 +27,10 @@ pub struct Question {
     pub optional: bool,
     /// It is about a protected file. A person must see all of the input, and no client program may answer.
     pub is_protected_write: bool,
+    /// It would widen the sandbox, so no client program may answer.
+    pub is_for_person: bool,
+    /// An approval may be for the session, or for the project.
+    pub has_lifetimes: bool,
     /// A terminal shows all of the input, and not just its start.
     pub is_shown_whole: bool,
     /// The agent CLI's own request, if the question is about one.
@@ -45,6 +49,12 @@ pub struct Answer {
 impl Answer {
     pub fn new(choice: Choice, decided_by: Decider) -> Self {
         Self { choice, decided_by, approver: None, details: Value::Null }
+    }
+
+    /// Who gave it, for a record.
+    pub fn how(&self) -> String {
+        let place = crate::policy::word(&self.decided_by);
+        format!("by an answer ({})", self.approver.as_ref().map_or(place.clone(), |name| format!("{place}, {name}")))
     }
 }
 
@@ -97,7 +107,7 @@ impl Approvals {
             let answer = async {
                 match approver {
                     Approver::Bus => ask_on_bus(log, question, patience).await,
-                    Approver::Client if question.is_protected_write => None,
+                    Approver::Client if question.is_protected_write || question.is_for_person => None,
                     _ if question.needs_other => None,
                     _ => self.ask(approver, question).await,
                 }

@@ -115,6 +115,15 @@ impl Log {
         }
     }
 
+    /// Like [`Self::tell`], for what is of no use later. While the job has the terminal, it is told only `among_output`.
+    pub fn tell_at_once(&self, message: &str, among_output: bool) {
+        if self.deferred.borrow().is_none() {
+            self.tell(message);
+        } else if among_output {
+            let _ = write!(io::stderr(), "\r\ncorral: {}\r\n", printable(message));
+        }
+    }
+
     /// Keeps what is told from now on, because the job has the terminal.
     pub fn defer_lines(&self) {
         self.deferred.replace(Some(Vec::new()));

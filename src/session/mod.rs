@@ -9,6 +9,8 @@ mod enclosure;
 mod error;
 mod failure;
 mod files;
+mod grants;
+mod hints;
 mod ids;
 mod launch;
 mod lending;
@@ -24,7 +26,6 @@ mod policies;
 mod program;
 mod query;
 mod recording;
-mod remembering;
 mod sandboxes;
 mod shell;
 mod supervisor;
@@ -40,11 +41,14 @@ use tokio::sync::mpsc;
 pub use self::agent::{AGENTS_DIRECTORY, Memory, find_cli, left_behind};
 use self::approvals::{Answer, Approvals, Question};
 pub use self::denials::{Denial, Denials};
+pub use self::enclosure::homes::{CACHES, HOMES, WORKSPACE};
 pub use self::enclosure::kept_in;
 use self::enclosure::{Enclosure, UnfinishedEnclosure};
 pub use self::error::Error;
 use self::failure::Failure;
 use self::files::Files;
+use self::grants::Grants;
+pub use self::grants::{Lifetime, inbox};
 pub use self::ids::random_id;
 use self::launch::Launch;
 pub use self::launch::{Assignment, Job, Request, Summary};
@@ -83,6 +87,7 @@ struct Session {
     network: Network,
     lending: Lending,
     files: Files,
+    grants: Grants,
     sandboxes: Sandboxes,
     signals: Signals,
     /// Each connection to the daemon brings a channel for its orders.
@@ -120,7 +125,10 @@ impl Session {
         // Dropping the sandbox would wait for its keeper, which can take the mounts down while the log is closed.
         let _sandbox = enclosure.as_ref().ok().map(|enclosure| enclosure.sandbox.clone());
         let ending = match enclosure {
-            Ok(enclosure) => work(session.clone(), enclosure).await,
+            Ok(enclosure) => {
+                let _inbox = session.take_grants(&enclosure);
+                work(session.clone(), enclosure).await
+            }
             Err(error) => Err(error),
         };
         Ok(session.end(ending).await)
@@ -186,6 +194,7 @@ impl Session {
             network: Network::new(request, policy),
             lending: Lending::default(),
             files: Files::new(policy)?,
+            grants: Grants::default(),
             sandboxes,
             signals: Signals::listen(launch.host.as_ref().and_then(|host| host.caller.clone()), request.foreground)?,
             orders: Some(orders).into(),

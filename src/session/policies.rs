@@ -1,6 +1,6 @@
 //! The policy in force. It is resolved again when the client, the user or the administrator has changed a layer.
 
-use std::cell::RefCell;
+use std::cell::{OnceCell, RefCell};
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::sync::Arc;
@@ -9,7 +9,7 @@ use tokio::sync::Notify;
 
 use super::error::Error;
 use super::failure::Failure;
-use super::launch::Launch;
+use super::launch::{Job, Launch};
 use super::log::Log;
 use super::query::in_time;
 use crate::audit::{Event, NoticeKind, Redactor};
@@ -17,7 +17,9 @@ use crate::authority::Report;
 use crate::claude::layers::{self, History, Layered};
 use crate::claude::sdk_options::SdkOptions;
 use crate::planner::setup;
-use crate::policy::{CredentialSource, FileStamp, Installed, McpTransport, NoteKind, Places, Policy, Sources};
+use crate::policy::{
+    Allowance, CredentialSource, FileStamp, Installed, McpTransport, NoteKind, Places, Policy, Sources,
+};
 use crate::printing::counted;
 use crate::sandbox::programs;
 
@@ -32,12 +34,18 @@ pub struct Policies {
     current: RefCell<Arc<Policy>>,
     changed: Notify,
     inputs: RefCell<Inputs>,
+    /// Changes the sandboxes' files for a new policy, and takes out of that what they cannot get.
+    follower: OnceCell<Follower>,
+    /// Its programs start one by one, each with the variables of the moment.
+    is_for_agent: bool,
     /// The name of the policy that the session was started with.
     name: String,
     places: Places,
     log: Rc<Log>,
     failure: Rc<Failure>,
 }
+
+type Follower = Box<dyn Fn(&mut Policy)>;
 
 /// What the policy in force was made from.
 #[derive(Clone)]
@@ -69,6 +77,8 @@ impl Policies {
             current: Arc::new(layered.policy.clone()).into(),
             changed: Notify::new(),
             inputs: inputs.into(),
+            follower: OnceCell::new(),
+            is_for_agent: matches!(launch.request.job, Job::Agent { .. }),
             name: launch.sources.name.clone(),
             places: launch.request.places.clone(),
             log,
@@ -78,6 +88,10 @@ impl Policies {
 
     pub fn current(&self) -> Arc<Policy> {
         self.current.borrow().clone()
+    }
+
+    pub fn follow_with(&self, follower: impl Fn(&mut Policy) + 'static) {
+        let _ = self.follower.set(Box::new(follower));
     }
 
     pub async fn await_change(&self) {
@@ -143,8 +157,45 @@ impl Policies {
         self.put_in_force(inputs, layered)
     }
 
+    /// What the policy would be, if a person had allowed these for the session.
+    pub fn preview_allowed(&self, allowed: Vec<Allowance>) -> Result<Layered, Error> {
+        let inputs = self.inputs.borrow().clone();
+        let mut history = inputs.layered.history.clone();
+        history.allowed = allowed;
+        self.resolve(&inputs, history.clone(), Settings::Current)
+            .or_else(|_| self.resolve(&inputs, history, Settings::LastGood))
+    }
+
+    pub fn set_allowed(&self, allowed: Vec<Allowance>) -> Result<(), Error> {
+        let layered = self.preview_allowed(allowed)?;
+        self.say_what_needs_a_restart(&layered.policy);
+        let inputs = self.inputs.borrow().clone();
+        self.put_in_force(inputs, layered).map(drop)
+    }
+
+    /// Whether a sandbox for `new` would differ from one for `old`, in more than a running one can follow.
+    fn is_built_differently(&self, new: &Policy, old: &Policy) -> bool {
+        let built = |policy: &Policy| {
+            let mut only = Policy { filesystem: policy.filesystem.clone(), env: policy.env.clone(), ..old.clone() };
+            only.network.publish_ports.clone_from(&policy.network.publish_ports);
+            only.permissions.debuggers.clone_from(&policy.permissions.debuggers);
+            only.limits = policy.limits.clone();
+            if self.follower.get().is_some() {
+                only.filesystem.allow_read.clear();
+                only.filesystem.allow_write.clear();
+            } else {
+                only.network.unix_sockets.clone_from(&policy.network.unix_sockets);
+            }
+            if self.is_for_agent {
+                only.env.pass.clear();
+            }
+            only.to_toml()
+        };
+        built(new) != built(old)
+    }
+
     fn say_what_needs_a_restart(&self, revised: &Policy) {
-        if is_built_differently(revised, &self.layered().policy) {
+        if self.is_built_differently(revised, &self.layered().policy) {
             let message =
                 "a running sandbox keeps its files, ports, variables and limits; changes to those need a new session";
             self.log.notice(NoticeKind::Policy, message.into());
@@ -201,8 +252,10 @@ impl Policies {
                 history.forget_policy(sources);
             }
             let layered = self.resolve(&inputs, history, settings)?;
-            let needs_restart = is_built_differently(&layered.policy, &self.first);
-            self.put_in_force(inputs, layered).map(|_| needs_restart)
+            let layered = self.put_in_force(inputs, layered)?;
+            let paths = |policy: &Policy| policy.filesystem.allow_read.len() + policy.filesystem.allow_write.len();
+            let lacks_paths = paths(&layered.policy) > paths(&self.current());
+            Ok(lacks_paths || self.is_built_differently(&layered.policy, &self.first))
         };
         let fall_back = |current: Option<&Sources>| {
             let last_good = self.last_good_sources(&places)?;
@@ -248,7 +301,10 @@ impl Policies {
 
     fn put_in_force(&self, inputs: Inputs, layered: Layered) -> Result<Rc<Layered>, Error> {
         let mut in_force = layered.policy.clone();
-        keep_what_was_built(&mut in_force, &self.current());
+        match self.follower.get() {
+            Some(follow) => follow(&mut in_force),
+            None => keep_what_was_built(&mut in_force, &self.current()),
+        }
         self.adopt(in_force)?;
         self.tell_new_notes(&layered);
         let layered = Rc::new(layered);
@@ -274,25 +330,6 @@ pub fn load_again(choice: Option<&str>, places: &Places) -> Result<Sources, Erro
 fn is_same(a: &Sources, b: &Sources) -> bool {
     let texts = |of: &Sources| of.chain.iter().chain(&of.ceiling).map(|source| source.text.clone()).collect::<Vec<_>>();
     texts(a) == texts(b) && a.groups == b.groups
-}
-
-/// Whether a sandbox for `new` would differ from one for `old`.
-fn is_built_differently(new: &Policy, old: &Policy) -> bool {
-    let built = |policy: &Policy| {
-        let mut only = Policy { filesystem: policy.filesystem.clone(), env: policy.env.clone(), ..old.clone() };
-        only.network = policy.network.clone();
-        // The proxy reads these for each connection.
-        only.network.allowed_domains.clone_from(&old.network.allowed_domains);
-        only.network.fetch_domains.clone_from(&old.network.fetch_domains);
-        only.network.allow_requests.clone_from(&old.network.allow_requests);
-        only.network.ask_requests.clone_from(&old.network.ask_requests);
-        only.network.deny_requests.clone_from(&old.network.deny_requests);
-        only.network.denied_domains.clone_from(&old.network.denied_domains);
-        only.network.unlisted.clone_from(&old.network.unlisted);
-        only.limits = policy.limits.clone();
-        only.to_toml()
-    };
-    built(new) != built(old)
 }
 
 /// The gate must not approve what the running sandbox lacks, so grants can only shrink.

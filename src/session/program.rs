@@ -3,12 +3,14 @@
 use std::ffi::OsString;
 
 use super::enclosure::UnfinishedEnclosure;
+use super::hints::{self, Failed};
 use super::launch::Launch;
 use super::lending::WriteToken;
 use super::terminal::{self, Terminal};
 use super::{Error, Session, Summary, lifetime, orders};
 use crate::claude::layers;
 use crate::claude::sdk_options::SdkOptions;
+use crate::engine::Engine;
 use crate::sandbox::{Plan, Program};
 
 /// `amend` may add to the sandbox's plan.
@@ -24,6 +26,19 @@ pub async fn run(launch: Launch, argv: Vec<OsString>, amend: impl Fn(&mut Plan))
         let _gh = WriteToken::for_command(&session, &words.join(" "), &session.places().cwd, &mut env);
         let process = terminal.spawn(&enclosure.sandbox, Program { env: env.into(), ..enclosure.program(argv) })?;
         let ending = lifetime::wait(&session, &process, Some(&terminal)).await;
+        hints::of_kills(&session, &enclosure);
+        if (1..=127).contains(&ending.status) {
+            let failed = Failed {
+                session: &session,
+                enclosure: &enclosure,
+                engine: &Engine::new(session.policy()),
+                text: &words.join(" "),
+                env: &enclosure.env,
+                errors: rustix::stdio::stderr(),
+                cwd: &session.places().cwd,
+            };
+            failed.infer(0);
+        }
         enclosure.sandbox.end();
         drop(terminal);
         enclosure.close(&session).await;

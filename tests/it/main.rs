@@ -7,6 +7,7 @@ mod auto;
 mod check;
 mod ci;
 mod daemon;
+mod day;
 mod differential;
 mod doctor;
 mod files;

@@ -52,7 +52,9 @@ class Handler(BaseHTTPRequestHandler):
                 "serverInfo": {"name": "editor", "version": "1"},
             },
             "tools/list": {
-                "tools": [{"name": name, "inputSchema": {"type": "object"}} for name in ("getDiagnostics", "executeCode")]
+                "tools": [
+                    {"name": name, "inputSchema": {"type": "object"}} for name in ("getDiagnostics", "executeCode")
+                ]
             },
             "tools/call": {"content": [{"type": "text", "text": f"{message.get('params', {}).get('name')} ran"}]},
         }

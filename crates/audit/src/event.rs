@@ -189,7 +189,7 @@ pub enum NoticeKind {
     Quarantine,
     /// The file broker could not run, so protected paths were searched for.
     Survey,
-    /// A command ran in a sandbox of its own, with extra grants.
+    /// A person allowed or revoked something, a port was published, or a command ran with extra grants.
     Grant,
     /// A command's output suggests that the sandbox refused it something.
     Inferred,

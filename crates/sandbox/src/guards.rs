@@ -15,7 +15,7 @@ use super::plan::{Guard, GuardKind, OWN_DIR, link_for};
 use super::wire::{Error, Step};
 use crate::sys;
 
-fn mask(for_directory: bool) -> PathBuf {
+pub(super) fn mask(for_directory: bool) -> PathBuf {
     Path::new(OWN_DIR).join(if for_directory { "hidden-directory" } else { "hidden-file" })
 }
 
@@ -71,6 +71,13 @@ impl Renewal {
     pub fn of(guards: Vec<Guard>) -> Self {
         let due = if guards.is_empty() { None } else { Some(Instant::now() + Self::LONGEST_PAUSE) };
         Self { guards, missing: 0, pause: Self::LONGEST_PAUSE, due }
+    }
+
+    /// Puts further guards in place.
+    pub fn add(&mut self, guards: Vec<Guard>) -> io::Result<()> {
+        let new: Vec<_> = guards.into_iter().filter(|guard| !self.guards.contains(guard)).collect();
+        self.guards.extend(new);
+        if self.guards.is_empty() { Ok(()) } else { self.renew() }
     }
 
     /// When to look next. `None` if there are no guards.

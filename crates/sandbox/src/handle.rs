@@ -5,6 +5,7 @@
 //! the kernel then ends everything in the sandbox.
 
 use std::cell::{Cell, RefCell};
+use std::collections::BTreeSet;
 use std::io;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
@@ -12,16 +13,18 @@ use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Stdio};
 use std::rc::Rc;
+use std::time::{Duration, Instant};
 
 use nix::sys::signal::Signal;
 use rustix::net::Shutdown;
 use serde::Serialize;
 use serde::de::IgnoredAny;
 
+use crate::broker::protocol::Order;
 use crate::channel::{Channel, Received, exactly};
 use crate::health::Health;
 use crate::os_text::OsText;
-use crate::plan::{Guard, Plan, Program};
+use crate::plan::{Graft, Guard, Plan, Program};
 use crate::programs;
 use crate::wire::{Error, InitRequest, KeeperRequest, Outcome, SocketKind, Step};
 
@@ -33,6 +36,7 @@ pub struct Sandbox {
     keeper: Channel,
     init: Channel,
     broker: Rc<Channel>,
+    kills: Channel,
     process: RefCell<Child>,
     /// The guards, while init makes them.
     unwatched: RefCell<Vec<Guard>>,
@@ -51,6 +55,7 @@ impl Sandbox {
         let (keeper, keepers_end) = Channel::pair().step(START)?;
         let (init, inits_end) = Channel::pair().step(START)?;
         let (broker, brokers_end) = Channel::pair().step(START)?;
+        let (kills, tracers_end) = Channel::pair().step(START)?;
         let process = programs::sandbox_helper()
             .step(START)?
             .env_clear()
@@ -65,6 +70,7 @@ impl Sandbox {
             keeper,
             init,
             broker: broker.into(),
+            kills,
             process: process.into(),
             unwatched: RefCell::default(),
             has_network: false.into(),
@@ -74,7 +80,7 @@ impl Sandbox {
         };
         admit(sandbox.process.borrow().id()).step("put the sandbox under its limits")?;
         // A helper of another version may have ended already. Its first message says so.
-        let sent = sandbox.keeper.send(&(), &[inits_end.as_fd(), brokers_end.as_fd()]);
+        let sent = sandbox.keeper.send(&(), &[inits_end.as_fd(), brokers_end.as_fd(), tracers_end.as_fd()]);
         sent.or_else(|error| sandbox.await_network().and(Err(error).step(START)))?;
         Ok(sandbox)
     }
@@ -147,6 +153,32 @@ impl Sandbox {
     /// A directory as the job sees it, for another sandbox to mount.
     fn lend(&self, path: &Path) -> Result<OwnedFd, Error> {
         ask(&self.keeper, &KeeperRequest::LendTree(path.to_owned())).map(|[tree]| tree)
+    }
+
+    /// Mounts what another sandbox has at a path. Without that, the target is covered.
+    pub fn graft(&self, graft: Graft, source: Option<(&Self, &Path)>) -> Result<(), Error> {
+        let tree = source.map(|(other, path)| other.lend(path)).transpose()?;
+        let files: Vec<_> = tree.iter().map(AsFd::as_fd).collect();
+        self.keeper.call::<Result<(), Error>>(&KeeperRequest::Graft(graft), &files).step("reach the sandbox")?.0
+    }
+
+    /// Returns once the broker knows whether it may change one of the host's trees.
+    pub fn announce_tree(&self, path: &Path, is_writable: bool) -> Result<(), Error> {
+        const STEP: &str = "reach the file broker";
+        let (heard, its_end) = Channel::pair().step(STEP)?;
+        self.broker.send(&Order::Tree { path: path.to_owned(), is_writable }, &[its_end.as_fd()]).step(STEP)?;
+        drop(its_end);
+        if heard.has_news_by(Instant::now() + Duration::from_secs(5)) { Ok(()) } else { Err("it is paused").step(STEP) }
+    }
+
+    /// The tables of its TCP sockets, as in `/proc/net`.
+    pub fn socket_tables(&self) -> Vec<OwnedFd> {
+        self.keeper.call::<IgnoredAny>(&KeeperRequest::SocketTables, &[]).map(|(_, tables)| tables).unwrap_or_default()
+    }
+
+    /// The names of the programs that the seccomp filter has killed since the last call.
+    pub fn take_kills(&self) -> BTreeSet<String> {
+        std::iter::from_fn(|| Some(self.kills.try_receive(0).ok()??.0)).collect()
     }
 
     /// Stops or continues every process inside, if the sandbox still stands.

@@ -18,9 +18,9 @@ use nix::unistd::{ForkResult, Pid, getegid, geteuid};
 use rustix::process::WaitOptions;
 
 use super::guards::Renewal;
-use super::restart::Tracer;
+use super::tracer::Tracer;
 use super::wire::{Error, KeeperRequest, NEEDS_USER_NAMESPACES, Step, reply};
-use super::{broker, init, mounts, net};
+use super::{broker, graft, init, mounts, net};
 use crate::channel::{Channel, exactly};
 use crate::{programs, sys};
 
@@ -60,6 +60,8 @@ struct Keeper {
     init: Option<Pid>,
     broker: Option<Pid>,
     tracer: Tracer,
+    /// The broker asks here for a thread that a debugger wants. `None` once it has gone.
+    from_broker: Option<Channel>,
     child_events: SignalFd,
     mount_table: File,
     renewal: Renewal,
@@ -72,7 +74,7 @@ fn start(supervisor: &Channel) -> Result<Forked, Error> {
     programs::check_caller(programs::SANDBOX, std::env::args_os().nth(1)).step("start the sandbox")?;
     // This comes once the process is under its limits.
     let ((), descriptors) = supervisor.receive().step(STEP)?.ok_or("it has gone").step(STEP)?;
-    let [inits_channel, brokers_channel] = exactly(descriptors).step(STEP)?;
+    let [inits_channel, brokers_channel, kills] = exactly(descriptors).step(STEP)?;
     sys::withhold_inherited_descriptors()
         .step("close inherited descriptors")
         .map_err(|error| error.remedy("Corral needs Linux 5.19 or later"))?;
@@ -81,11 +83,13 @@ fn start(supervisor: &Channel) -> Result<Forked, Error> {
     enter_namespaces()?;
 
     let (to_broker, from_init) = Channel::pair().step(BROKER)?;
+    let (keeper, from_broker) = Channel::pair().step(BROKER)?;
     let ForkResult::Parent { child: broker } = sys::fork().step(BROKER)? else {
         close_to_debuggers()?;
-        return Ok(Forked::Broker(broker::Start { supervisor: brokers_channel.into(), init: from_init, proc, host }));
+        let supervisor = brokers_channel.into();
+        return Ok(Forked::Broker(broker::Start { supervisor, init: from_init, keeper, proc, host }));
     };
-    drop((brokers_channel, from_init, host));
+    drop((brokers_channel, from_init, keeper, host));
 
     unshare(CloneFlags::CLONE_NEWPID).step(INIT).map_err(|error| error.remedy(NEEDS_USER_NAMESPACES))?;
     let mount_table = File::open("/proc/self/mountinfo").step("watch the sandbox's mounts")?;
@@ -98,7 +102,7 @@ fn start(supervisor: &Channel) -> Result<Forked, Error> {
         close_to_debuggers()?;
         return Ok(Forked::Init { supervisor: inits_channel.into(), broker: to_broker });
     };
-    let tracer = Tracer::start(proc, init);
+    let tracer = Tracer::start(proc, init, Channel::from(kills).impatient().step(INIT)?);
     drop(tracing);
     close_to_debuggers()?;
     let child_events = SignalFd::with_flags(&child_event, SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK).step(INIT)?;
@@ -106,6 +110,7 @@ fn start(supervisor: &Channel) -> Result<Forked, Error> {
         init: Some(init),
         broker: Some(broker),
         tracer,
+        from_broker: Some(from_broker),
         child_events,
         mount_table,
         renewal: Renewal::default(),
@@ -157,7 +162,7 @@ impl Keeper {
     fn serve(&mut self, supervisor: &Channel) -> io::Result<()> {
         let raised = sys::raise_loopback().step("bring up the sandbox's loopback interface");
         reply(supervisor, raised.map(|()| Vec::new()))?;
-        while let Some((request, _)) = self.await_request(supervisor).and_then(|()| supervisor.receive())? {
+        while let Some((request, mut files)) = self.await_request(supervisor).and_then(|()| supervisor.receive())? {
             let result = match request {
                 KeeperRequest::Socket(kind, address) => net::socket(kind, address)
                     .step(format_args!("use {address} in the sandbox"))
@@ -173,6 +178,16 @@ impl Keeper {
                     .and_then(mounts::copy)
                     .step(format_args!("share {} with a second sandbox", path.display()))
                     .map(|tree| vec![tree]),
+                KeeperRequest::Graft(graft) => {
+                    let attached = graft::attach(&graft, files.pop());
+                    // A guard that cannot be put in place ends the sandbox.
+                    self.renewal.add(graft.guards)?;
+                    attached.step(format_args!("mount {} in the sandbox", graft.target.display())).map(|()| Vec::new())
+                }
+                KeeperRequest::SocketTables => Ok(["self/net/tcp", "self/net/tcp6"]
+                    .iter()
+                    .flat_map(|name| self.tracer.open_in_proc(name))
+                    .collect()),
             };
             reply(supervisor, result)?;
         }
@@ -183,15 +198,21 @@ impl Keeper {
     fn await_request(&mut self, supervisor: &Channel) -> io::Result<()> {
         loop {
             let due = self.renewal.due();
+            let broker = self.from_broker.as_ref().unwrap_or(supervisor);
             let mut watched = [
                 PollFd::new(supervisor.as_fd(), PollFlags::POLLIN),
+                PollFd::new(broker.as_fd(), PollFlags::POLLIN),
                 PollFd::new(self.child_events.as_fd(), PollFlags::POLLIN),
                 PollFd::new(self.mount_table.as_fd(), PollFlags::POLLPRI),
             ];
-            let count = if due.is_some() { 3 } else { 2 };
+            let count = if due.is_some() { 4 } else { 3 };
             let wait = due.map(|due| due.saturating_duration_since(Instant::now()).as_millis() as u16 + 1);
             poll(&mut watched[..count], PollTimeout::from(wait))?;
-            let [has_request, has_child_event, has_new_mounts] = watched.map(|fd| fd.any().unwrap_or(true));
+            let [has_request, has_brokers_request, has_child_event, has_new_mounts] =
+                watched.map(|fd| fd.any().unwrap_or(true));
+            if has_brokers_request {
+                self.serve_broker();
+            }
             if has_child_event {
                 self.child_events.read_signal()?;
                 self.follow_children();
@@ -202,6 +223,15 @@ impl Keeper {
             if has_request {
                 return Ok(());
             }
+        }
+    }
+
+    fn serve_broker(&mut self) {
+        let Some(broker) = self.from_broker.take() else { return };
+        if let Ok(Some((thread, _))) = broker.receive()
+            && broker.send(&self.tracer.release(thread), &[]).is_ok()
+        {
+            self.from_broker = Some(broker);
         }
     }
 

@@ -88,7 +88,8 @@ impl Lockdown {
             return filtered(self.0.install()).map(|()| None);
         }
         let reads = seccomp::Reads { of_index: plan.replaces_index, in_locker: plan.locker.is_some() };
-        self.0.install_with_listener(reads).step("hand the job's changes to the file broker").map(Some)
+        let rest = if plan.allows_debuggers { self.0.with_debuggers() } else { self.0 };
+        rest.install_with_listener(reads).step("hand the job's changes to the file broker").map(Some)
     }
 }
 

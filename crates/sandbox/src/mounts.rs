@@ -1,7 +1,7 @@
 //! Mount operations on descriptors. No symlink is ever followed, so a job cannot redirect one.
 
 use std::io;
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::Path;
 
 use rustix::fs::{CWD, FileType, Mode, OFlags, ResolveFlags};
@@ -62,11 +62,15 @@ pub fn place(tree: impl AsFd, target: &Path) -> io::Result<()> {
 
 /// Takes a handle on `path`, first making it and its parents if they are missing.
 pub fn open_or_make(path: &Path, kind: FileType) -> io::Result<OwnedFd> {
-    let (parent, name) = match (open(path), path.parent().zip(path.file_name())) {
+    open_or_make_in(CWD, path, kind)
+}
+
+pub fn open_or_make_in(directory: BorrowedFd<'_>, path: &Path, kind: FileType) -> io::Result<OwnedFd> {
+    let (parent, name) = match (open_in(directory, path), path.parent().zip(path.file_name())) {
         (Err(error), Some(parts)) if error.kind() == io::ErrorKind::NotFound => parts,
         (opened, _) => return opened,
     };
-    let parent = open_or_make(parent, FileType::Directory)?;
+    let parent = open_or_make_in(directory, parent, FileType::Directory)?;
     let made = match kind {
         FileType::Directory => rustix::fs::mkdirat(&parent, name, Mode::from_raw_mode(0o755)),
         _ => rustix::fs::mknodat(&parent, name, FileType::RegularFile, Mode::from_raw_mode(0o644), 0),

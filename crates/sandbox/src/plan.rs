@@ -28,7 +28,12 @@ pub struct Plan {
     /// Read-only trees, of whose refused changes the supervisor hears all the same.
     #[serde(with = "any_paths")]
     pub observed: Vec<PathBuf>,
+    /// The sandbox's own writable trees, below which the host's may be grafted later.
+    #[serde(with = "any_paths")]
+    pub around_grafts: Vec<PathBuf>,
     pub locker: Option<Locker>,
+    /// Its programs may trace each other. That needs a broker.
+    pub allows_debuggers: bool,
     /// The supervisor may give git its own copy of an index to read.
     pub replaces_index: bool,
     /// Directories on which the supervisor gets a handle, as the job sees them. It stays valid after the sandbox has ended.
@@ -93,6 +98,16 @@ pub enum Source {
     Script(String),
     /// A copy-on-write view of the host's tree at the target, whose changes go to this directory's `upper`.
     Overlay(#[serde(with = "any_path")] PathBuf),
+    /// A copy-on-write view of the host's tree at `lower`. Where that cannot be made, nothing is mounted.
+    Cache {
+        #[serde(with = "any_path")]
+        lower: PathBuf,
+        /// Has `upper`, and an empty `work`.
+        #[serde(with = "any_path")]
+        store: PathBuf,
+    },
+    /// An empty directory, which is no mount.
+    Directory,
     /// An empty, writable directory in memory.
     Memory {
         mode: u32,
@@ -159,6 +174,21 @@ pub enum GuardKind {
 
 pub fn link_for(number: usize) -> PathBuf {
     format!("{OWN_DIR}/link-{number}").into()
+}
+
+/// A change to the files of a running sandbox. Landlock's rules are fixed, so a granted directory must be above it.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Graft {
+    #[serde(with = "any_path")]
+    pub target: PathBuf,
+    /// The mounts below the target that stay as they are.
+    #[serde(with = "any_paths")]
+    pub kept: Vec<PathBuf>,
+    /// Each is a [`Source::Symlink`].
+    pub links: Vec<Mount>,
+    pub guards: Vec<Guard>,
+    pub is_writable: bool,
+    pub is_executable: bool,
 }
 
 /// A program to start inside a sandbox.

@@ -31,7 +31,9 @@ pub const CLIPBOARD: &str = "xclip";
 pub const FOR_GIT: &str = "corral-git";
 pub const GIT_SOCKET: &str = "/.corral/git/supervisor";
 /// The names that the stub has in the CLI's sandbox.
-pub const STUB_NAMES: [&str; 6] = ["bash", "sh", "git", SERVER, EDITOR, CLIPBOARD];
+pub const STUB_NAMES: [&str; 7] = ["bash", "zsh", "sh", "git", SERVER, EDITOR, CLIPBOARD];
+/// Those that run the agent's commands.
+pub const SHELLS: [&str; 2] = ["bash", "zsh"];
 
 pub fn path(name: &str) -> String {
     format!("{DIRECTORY}/{name}")

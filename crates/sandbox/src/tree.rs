@@ -55,7 +55,9 @@ fn take(
                     "Parts of this machine's /proc are covered; in Docker, add `--security-opt systempaths=unconfined`",
                 )
             })?,
-        Source::Overlay(store) => take_overlay(&mount.target, store)
+        // It is not flushed, which would make each session's end wait for the whole disk.
+        Source::Cache { lower, store } => return Ok(take_overlay(lower, store, &[("volatile", "")]).ok()),
+        Source::Overlay(store) => take_overlay(&mount.target, store, &[])
             .step(format_args!("make a copy-on-write view of {}", mount.target.display()))
             .map_err(|error| {
                 error.remedy(
@@ -80,11 +82,11 @@ fn take_host(path: &Path, access: Access) -> io::Result<OwnedFd> {
 }
 
 /// The layers are named through descriptors, because a comma or colon in a path would end the option.
-fn take_overlay(lower: &Path, store: &Path) -> io::Result<OwnedFd> {
+fn take_overlay(lower: &Path, store: &Path, more: &[(&str, &str)]) -> io::Result<OwnedFd> {
     let layers = [mounts::open(lower)?, mounts::open(&store.join("upper"))?, mounts::open(&store.join("work"))?];
     let [lower, upper, work] = layers.each_ref().map(|layer| format!("/proc/self/fd/{}", layer.as_raw_fd()));
     let options = [("lowerdir", &*lower), ("upperdir", &*upper), ("workdir", &*work), ("userxattr", "")];
-    mounts::create("overlay", &options, NO_DEVICES)
+    mounts::create("overlay", &[&options, more].concat(), NO_DEVICES)
 }
 
 #[derive(Default)]
@@ -170,6 +172,16 @@ impl Tree {
         let target = &mount.target;
         let tree = match &mount.source {
             Source::Host(..) | Source::Proc | Source::Borrowed(_) | Source::Overlay(_) => taken.ok_or(Errno::BADF)?,
+            Source::Cache { .. } => {
+                // A job may have left a file in its place, and then goes without.
+                let _ = taken.map(|tree| mounts::place(tree, target));
+                return Ok(());
+            }
+            Source::Directory => {
+                // A job may have put something else there.
+                let _ = mounts::open_or_make(target, FileType::Directory);
+                return Ok(());
+            }
             Source::Memory { mode } => self.memory(*mode)?,
             Source::Terminals => self.spare_terminals.take().map_or_else(create_terminals, Ok)?,
             // Our own directory is sealed in the end, so a file there needs no mount.
@@ -222,7 +234,7 @@ impl Tree {
 
 /// Makes a link. In a private home an earlier session may have left something else under its name: an older link is
 /// replaced, and anything else is renamed.
-fn symlink(to: &Path, link: &Path) -> io::Result<()> {
+pub(super) fn symlink(to: &Path, link: &Path) -> io::Result<()> {
     let (parent, name) = link.parent().zip(link.file_name()).ok_or(Errno::INVAL)?;
     let parent = mounts::open_or_make(parent, FileType::Directory)?;
     // Sessions that share a private home race to do the same, so a name may come or go at any step.

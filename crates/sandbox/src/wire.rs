@@ -8,7 +8,7 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-use super::plan::{Guard, Program};
+use super::plan::{Graft, Guard, Program};
 use crate::channel::Channel;
 use crate::os_text::any_path;
 
@@ -63,6 +63,10 @@ pub(super) enum KeeperRequest {
     /// The files are in place, so these guards can be watched. There is no reply.
     Watch(Vec<Guard>),
     LendTree(#[serde(with = "any_path")] PathBuf),
+    /// Carries the tree, if there is one.
+    Graft(Graft),
+    /// For `/proc/net/tcp` and, if the kernel has it, `tcp6`.
+    SocketTables,
 }
 
 /// A socket in the sandbox's network namespace.

@@ -238,7 +238,8 @@ pub fn only_guards_run(layered: &Layered) -> bool {
 
 /// Why a hook is not run at all.
 fn exclusion(hook: &Hook, layered: &Layered) -> Option<&'static str> {
-    let is_users_guard = hook.standing == Standing::User && hook.is_guard() && only_guards_run(layered);
+    let is_users = hook.standing == Standing::User || hook.standing.is_organisations(&hook.origin.file);
+    let is_users_guard = is_users && hook.is_guard() && only_guards_run(layered);
     if let Work::Http(http) = &hook.handler.work
         && !is_listed_address(&http.url, layered)
     {

@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use super::workspace::Location;
-use crate::policy::{Error, Layer, Note, NoteKind, Origin, Places, Source, Sources, Stack};
+use crate::policy::{Allowance, Error, Layer, Note, NoteKind, Origin, Places, Source, Sources, Stack};
 
 /// How many versions of files may add denials to one session.
 const MOST_VERSIONS: usize = 256;
@@ -24,6 +24,8 @@ pub struct History {
     pub(super) others: Vec<PathBuf>,
     /// The denials of later versions, each with the text that they came from.
     pub(super) denials: Vec<(String, Layer)>,
+    /// What a person has allowed for this session.
+    pub allowed: Vec<Allowance>,
 }
 
 impl History {

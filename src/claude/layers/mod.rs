@@ -66,6 +66,13 @@ pub enum Standing {
     Machine,
 }
 
+impl Standing {
+    /// Whether a layer with this standing and name is what the user's organisation has set.
+    pub fn is_organisations(self, name: &str) -> bool {
+        self == Self::ClientManaged && name.ends_with(FETCHED_SETTINGS)
+    }
+}
+
 /// One file of Claude's settings, or a client's.
 #[derive(Clone, Debug)]
 pub struct Settings {
@@ -139,6 +146,7 @@ pub fn revised(sources: &Sources, places: &Places, options: &SdkOptions, history
     if asked.reads(SettingSource::Local) {
         reader.remembered()?;
     }
+    reader.allowed_for_session()?;
     for (_, denials) in &reader.history.denials {
         reader.stack.push_workspace(denials.clone(), false);
     }

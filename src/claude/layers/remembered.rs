@@ -1,4 +1,5 @@
-//! What a person has allowed in a project for good. It is a policy file in Corral's state, which no sandbox sees.
+//! What a person has allowed: for one session, or in a project for good. The latter is a policy file in Corral's state,
+//! which no sandbox sees.
 
 use std::path::PathBuf;
 
@@ -6,7 +7,7 @@ use toml::{Table, Value};
 
 use super::{LayerReader, Project, Standing};
 use crate::claude::mapping::Mapped;
-use crate::policy::{Error, Places, Source};
+use crate::policy::{Allowance, AllowanceKind, Error, Places, Source};
 use crate::saving::{lock, save};
 
 pub struct Remembered {
@@ -23,26 +24,42 @@ impl Remembered {
         Error::new(self.path.display(), cause.to_string())
     }
 
-    /// Changes the list that a key such as `permissions.allow` names.
-    pub fn change(&self, key: &str, change: impl FnOnce(&mut Vec<Value>)) -> Result<(), Error> {
-        let _lock = lock(&self.path).map_err(|error| self.failed(error))?;
+    fn read(&self) -> Result<Table, Error> {
         let text = Source::found(&self.path)?.map(|file| file.text).unwrap_or("version = 1".into());
-        let mut file: Table = text.parse().map_err(|error| self.failed(error))?;
+        text.parse().map_err(|error| self.failed(error))
+    }
+
+    pub fn list(&self) -> Result<Vec<Allowance>, Error> {
+        let file = Value::from(self.read()?);
+        let mut all = Vec::new();
+        for kind in AllowanceKind::ALL {
+            let list = kind.key().split('.').try_fold(&file, |table, name| table.get(name));
+            for entry in list.and_then(Value::as_array).into_iter().flatten() {
+                all.push(Allowance::new(kind, entry.as_str().map_or_else(|| entry.to_string(), str::to_owned)));
+            }
+        }
+        Ok(all)
+    }
+
+    /// Adds or removes it. Returns whether it was there before.
+    pub fn set(&self, allowance: &Allowance, is_allowed: bool) -> Result<bool, Error> {
+        let _lock = lock(&self.path).map_err(|error| self.failed(error))?;
+        let mut file = self.read()?;
+        let key = allowance.kind.key();
         let (section, name) = key.split_once('.').unwrap_or_default();
         let section = file.entry(section).or_insert(Table::new().into()).as_table_mut();
         let list = section.and_then(|section| section.entry(name).or_insert(Value::Array(Vec::new())).as_array_mut());
-        change(list.ok_or_else(|| self.failed(format!("{key} is not a list")).remedy("correct it"))?);
-        let changed = Source { name: self.path.display().to_string(), path: None, text: file.to_string() };
-        changed.parse()?;
-        save(&self.path, changed.text.as_bytes()).map_err(|error| self.failed(error))
-    }
-
-    pub fn add(&self, key: &str, entry: Value) -> Result<(), Error> {
-        self.change(key, |list| {
-            if !list.contains(&entry) {
-                list.push(entry);
-            }
-        })
+        let list = list.ok_or_else(|| self.failed(format!("{key} is not a list")).remedy("correct it"))?;
+        let was_there = list.extract_if(.., |entry| *entry == allowance.entry()).count() > 0;
+        if is_allowed {
+            list.push(allowance.entry());
+        }
+        if was_there != is_allowed {
+            let changed = Source { name: self.path.display().to_string(), path: None, text: file.to_string() };
+            changed.parse()?;
+            save(&self.path, changed.text.as_bytes()).map_err(|error| self.failed(error))?;
+        }
+        Ok(was_there)
     }
 }
 
@@ -52,6 +69,13 @@ impl LayerReader<'_> {
         self.history.own.push(path.clone());
         if let Some(file) = self.text_of(&path, Source::found)? {
             self.push(Mapped::from(file.parse()?), Standing::User);
+        }
+        Ok(())
+    }
+
+    pub(super) fn allowed_for_session(&mut self) -> Result<(), Error> {
+        for allowance in &self.history.allowed {
+            self.stack.push_request(allowance.layer()?);
         }
         Ok(())
     }

@@ -143,6 +143,8 @@ fn inexpressible(policy: &Policy) -> Vec<&'static str> {
         ("credentials", !policy.credentials.is_empty()),
         ("network.host_ports", !network.host_ports.is_empty()),
         ("network.publish_ports", !network.publish_ports.is_empty()),
+        ("network.auto_publish", network.auto_publish.value),
+        ("permissions.debuggers", policy.permissions.debuggers.value),
         ("env.pass", !policy.env.pass.is_empty()),
         ("limits.memory", limits.memory_bytes.is_some()),
         ("limits.tasks", limits.tasks.is_some()),

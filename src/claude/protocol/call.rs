@@ -5,6 +5,7 @@ use std::path::Path;
 use serde_json::{Value, json};
 
 use crate::claude::frames::text;
+use crate::engine::Decision;
 
 #[derive(Clone, Debug, Default)]
 pub struct ToolCall {
@@ -21,6 +22,8 @@ pub struct ToolCall {
     pub has_own_prompt: bool,
     /// The client itself makes the call, which answers any question that it may answer.
     pub by_client: bool,
+    /// Why it cannot reach the host's file that it names.
+    pub obstacle: Option<Decision>,
 }
 
 impl ToolCall {

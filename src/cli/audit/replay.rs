@@ -238,7 +238,7 @@ impl Trial {
         }
         let origin =
             server.map_or(Origin { file: mapping::REQUEST.into(), line: None }, |server| server.origin.clone());
-        let mut rules = proxy::Rules { network: policy.network.clone(), key };
+        let mut rules = proxy::Rules { network: policy.network.clone(), key, takes_grants: false };
         rules.network.allowed_domains = vec![Sourced { value: HostPattern::exactly(host.clone(), past.port), origin }];
         let audit::Network { decision, reason, rule, source, .. } = proxy::ruling(&rules, host, past.port);
         Ok(Ruling { before: past.decision, after: decision, reason, rule, source })

@@ -10,7 +10,7 @@ use crate::rule::glob_matches;
 const STORES: &str = ".ssh .gnupg .aws .azure .kube .docker/config.json .config/gcloud .config/gh .config/glab-cli \
     .config/op .config/sops .config/rclone .password-store .local/share/keyrings .pki .mozilla .config/google-chrome \
     .config/chromium .netrc .npmrc .pypirc .pgpass .git-credentials .gitconfig .vault-token .cargo/credentials.toml \
-    .m2/settings.xml .gradle/gradle.properties .claude.json .bashrc .bash_profile .profile .zshrc .zshenv .zprofile";
+    .dotnet/corefx .gem/credentials .m2/settings.xml .gradle/gradle.properties .claude.json .bashrc .bash_profile .profile .zshrc .zshenv .zprofile";
 
 /// Names that hold credentials wherever they are.
 const NAMES: &str = ".env .env.* *.env .envrc .netrc .npmrc .pypirc .pgpass .git .git-credentials .ssh .gnupg .aws \

@@ -150,7 +150,7 @@ impl<'a> Finder<'a> {
     }
 
     /// Whether a directory is where the user keeps all sorts of things. Of those, only a named file is shown.
-    pub(super) fn holds_other_things(&self, directory: &Path) -> bool {
+    pub fn holds_other_things(&self, directory: &Path) -> bool {
         let home = &self.policy.anchors.home;
         let in_home = [".claude", ".config", ".local", ".local/share", ".local/state", ".cache"];
         home.starts_with(directory)

@@ -21,6 +21,7 @@ pub use self::scripts::{is_code, is_program, read as read_script, spelled_paths}
 pub(super) use self::search_path::{mount_stand_ins, stand_in};
 use super::toolchains;
 use super::walk::{Gaps, walk};
+use crate::audit::secret_names::mentions_secret;
 use crate::git;
 use crate::paths::resolve;
 use crate::policy::{Note, NoteKind, Origin, Places, Policy, SCRATCH_DIRS, Setup, Sourced, Toolchain};
@@ -46,11 +47,35 @@ pub fn find(policy: &mut Policy, places: &Places, notes: &mut Vec<Note>) {
     if policy.filesystem.has_toolchain(Toolchain::Path) || policy.bounds.search_path.is_some() {
         search_path::find(&mut finder, policy, places);
     }
+    find_installations(&mut finder, places);
     if has_git {
         finder.origin.file = "git's hooks".into();
         git_hooks::find(&mut finder, places, policy.setup.repository.as_ref().unwrap_or(&places.cwd));
     }
     policy.setup = finder.setup;
+}
+
+/// Shows the presets that `path` brings along, and what the variables that are passed in name. What is refused stays out
+/// of sight, and a command that fails for that says so.
+fn find_installations(finder: &mut Finder<'_>, places: &Places) {
+    let policy = finder.policy;
+    let presets = toolchains::of(policy);
+    let brought = presets.iter().filter(|preset| !policy.filesystem.has_toolchain(**preset));
+    let mut paths: Vec<_> = brought.flat_map(|preset| toolchains::own_trees(*preset, &places.home)).collect();
+    let mut names: Vec<&str> = presets.iter().flat_map(|preset| toolchains::search_paths(*preset)).collect();
+    names.extend(policy.env.pass.iter().map(|name| name.value.as_str()));
+    for name in names {
+        if !policy.env.denies(name) && !mentions_secret(name) {
+            paths.extend(places.variable(name).into_iter().flat_map(std::env::split_paths));
+        }
+    }
+    for path in paths.iter().filter(|path| path.is_absolute()) {
+        match path.metadata() {
+            Ok(found) if found.is_dir() => _ = finder.follow(path).and_then(|real| finder.show_directory(&real)),
+            Ok(found) if found.is_file() => _ = finder.follow(path).and_then(|real| finder.show(&real)),
+            _ => {}
+        }
+    }
 }
 
 fn find_repository(policy: &mut Policy, places: &Places, notes: &mut Vec<Note>) {

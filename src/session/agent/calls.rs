@@ -5,7 +5,7 @@ use std::path::Path;
 use serde_json::Value;
 
 use super::gate::{Action, Context, Event, GateState, PendingCall, Ruling, SandboxKind, ToolCall};
-use super::{Agent, classifier, hooks};
+use super::{Agent, classifier, grants, hooks, ui};
 use crate::claude::hooks::Hook;
 use crate::engine::{Decision, Verdict};
 use crate::session::random_id;
@@ -27,8 +27,11 @@ impl Agent {
     }
 
     /// Decides a call, and records that before anybody hears of it.
-    pub(super) async fn resolve_call(&self, call: ToolCall) -> Ruling {
+    pub(super) async fn resolve_call(&self, mut call: ToolCall) -> Ruling {
         let session = &self.session;
+        ui::directories::end_showing(self);
+        session.begin_grants_of_call(&call.id);
+        call.obstacle = grants::offer(self, &call).await;
         let (mut pending, mut action) = PendingCall::start(call);
         loop {
             let call = pending.call();
@@ -56,7 +59,12 @@ impl Agent {
                     Event::HooksPrepared
                 }
                 Action::RevisePolicy(change) => Event::PolicyRevised(self.revise_policy(change)),
-                Action::Reply(ruling) => return ruling,
+                Action::Reply(ruling) => {
+                    if matches!(ruling, Ruling::Deny { .. }) {
+                        session.end_grants_of_call(&call.id);
+                    }
+                    return ruling;
+                }
             };
             action = self.with_gate(|gate, context| pending.handle(gate, context, event));
         }

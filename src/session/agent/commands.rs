@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 use std::fs::File;
 use std::io::Write;
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::Path;
 use std::rc::Rc;
 
@@ -11,12 +11,13 @@ use nix::sys::signal::Signal;
 use tokio::task::JoinSet;
 
 use super::super::Error;
-use super::super::enclosure::{Enclosure, Sibling};
+use super::super::enclosure::Sibling;
+use super::super::hints::{self, Failed};
 use super::super::lending::WriteToken;
 use super::super::network::SandboxRole;
 use super::copied_state::Copier;
 use super::gate::Granted;
-use super::{Agent, header_helpers, hints, hooks, servers, stub_variables, ui};
+use super::{Agent, header_helpers, hooks, servers, stub_variables, ui, users_shell};
 use crate::audit::{Decision, Event, NoticeKind};
 use crate::channel::{Channel, exactly};
 use crate::claude::managed::OwnHook;
@@ -77,9 +78,13 @@ async fn answer(
     {
         return until_signalled(stub, async { Ok(hooks::answer(agent, hook, &shell_request, streams).await) }).await;
     }
-    if shell_request.name == "bash"
-        && let Some((handle, transcript)) = agent.enclosure.handles.first().zip(agent.gate.transcript())
-    {
+    let is_shell = stub::SHELLS.contains(&shell_request.name.as_str());
+    if is_shell && users_shell::takes_snapshot(&shell_request) {
+        let (argv, definitions) = users_shell::add_definitions(agent, &shell_request).await?;
+        let streams = [definitions.as_fd(), streams[1].as_fd(), streams[2].as_fd()];
+        return Ok(follow(stub, &agent.enclosure.sandbox.spawn(program(agent, &shell_request, argv), streams)?).await);
+    }
+    if is_shell && let Some((handle, transcript)) = agent.enclosure.handles.first().zip(agent.gate.transcript()) {
         Copier { from: agent.cli.state.as_fd(), to: handle.as_fd() }.readable_files(&transcript);
     }
     if !agent.gate.update(&agent.session, |gate| gate.open_terminal_questions()).is_empty() {
@@ -96,7 +101,7 @@ async fn answer(
                 .into_iter()
                 .chain(shell_request.arguments.iter().cloned())
                 .collect();
-            let mut program = program(&agent.enclosure, &shell_request, argv);
+            let mut program = program(agent, &shell_request, argv);
             let mut env = Environment::from(program.env);
             let command =
                 if script.contains("gh") { allowed_command(script, &shell_request.cwd) } else { String::new() };
@@ -106,9 +111,9 @@ async fn answer(
             follow(stub, &process).await
         }
     };
-    if shell_request.name == "bash" {
+    if is_shell {
         agent.session.policies.follow_settings();
-        let lines = hints::after_command(agent, denials_before, &outcome, &streams[2], &shell_request.cwd);
+        let lines = hints_after(agent, &shell_request, &outcome, streams[2].as_fd(), denials_before);
         let [.., errors] = streams;
         // A command's output goes to a file. On anything else, a write could block.
         let mut errors =
@@ -122,6 +127,28 @@ async fn answer(
     Ok(outcome)
 }
 
+/// What the model should know of a command that has ended. The session had `earlier` denials when it started.
+fn hints_after(
+    agent: &Agent,
+    request: &ShellRequest,
+    outcome: &Outcome,
+    errors: BorrowedFd<'_>,
+    earlier: u64,
+) -> Vec<String> {
+    let Agent { session, enclosure, .. } = agent;
+    let mut lines =
+        [hints::of_denials(session, earlier), hints::of_kills(session, enclosure), session.network.news.take()]
+            .concat();
+    if *outcome != Outcome::Exited(0) {
+        let script = request.arguments.last().and_then(|script| script.to_str()).unwrap_or_default();
+        let text = &allowed_command(script, &request.cwd);
+        let env = &program(agent, request, Vec::new()).env.into();
+        let engine = &agent.gate.engine(session);
+        lines.extend(Failed { session, enclosure, engine, text, env, errors, cwd: &request.cwd }.infer(earlier));
+    }
+    lines
+}
+
 /// The command that the gate has allowed. The CLI's script gives it to `eval`, between steps of its own.
 fn allowed_command(script: &str, cwd: &Path) -> String {
     let commands = shell::analyze(script, cwd, cwd).commands;
@@ -130,13 +157,13 @@ fn allowed_command(script: &str, cwd: &Path) -> String {
 }
 
 /// `argv`, as the stub that `shell_request` came from would have run it.
-fn program(enclosure: &Enclosure, shell_request: &ShellRequest, argv: Vec<OsString>) -> Program {
-    Program {
-        argv,
-        env: stub_variables::for_program(enclosure, &Environment::from(shell_request.env.clone())).into(),
-        cwd: shell_request.cwd.clone(),
-        terminal: None,
+fn program(agent: &Agent, shell_request: &ShellRequest, argv: Vec<OsString>) -> Program {
+    let mut env = stub_variables::for_program(&agent.enclosure, &Environment::from(shell_request.env.clone()));
+    stub_variables::follow_policy(&mut env, &agent.session);
+    if let Some(zsh) = users_shell::zsh(&agent.session) {
+        env.set("SHELL", zsh);
     }
+    Program { argv, env: env.into(), cwd: shell_request.cwd.clone(), terminal: None }
 }
 
 /// Waits for a process, passing on its stub's signals. If the stub is killed, so is the process.

@@ -41,7 +41,7 @@ impl Ide {
         let Some((_, ide)) = all.into_iter().max_by_key(|(modified, _)| *modified) else { return Ok(None) };
         let origin = Origin { file: "--ide".into(), line: None };
         let policy = &mut layered.policy;
-        let is_granted = policy.network.host_ports.iter().any(|port| port.value == ide.port);
+        let is_granted = policy.network.host_port_entry(ide.port).is_some();
         if !is_granted && (policy.locked || policy.bounds.excludes_host_port(ide.port).is_some()) {
             let message = format!("your IDE is not connected: add its port, {}, to network.host_ports", ide.port);
             layered.notes.push(Note { kind: NoteKind::Dropped, origin, message });

@@ -7,14 +7,15 @@ mod commands;
 mod conversations;
 mod copied_state;
 mod gate;
+mod grants;
 mod header_helpers;
-mod hints;
 mod hooks;
 mod ide;
 mod key_helper;
 mod memory;
 mod model;
 mod model_relay;
+mod model_rules;
 mod options;
 mod plugins;
 mod preferences;
@@ -26,6 +27,7 @@ mod subscription;
 mod telemetry;
 mod ui;
 mod users_files;
+mod users_shell;
 
 use std::cell::Cell;
 use std::io::IsTerminal;
@@ -119,7 +121,7 @@ pub(super) async fn run(mut launch: Launch, arguments: &[String], keep_open: boo
     for flag in ["--model", "--fallback-model"] {
         if let Some(names) = client_options.invocation.passed_value(flag) {
             for name in names.split(',') {
-                model::check_choice(&layered.policy, name)?;
+                model_rules::check_choice(&layered.policy, name)?;
             }
         }
     }
@@ -166,6 +168,7 @@ pub(super) async fn run(mut launch: Launch, arguments: &[String], keep_open: boo
             ui: ui::Ui::default(),
             confirmed: false.into(),
         });
+        let _ = agent.session.grants.agent.set(Rc::<Agent>::downgrade(&agent));
         let _services = [commands::serve(&agent, stubs)?, model_relay::serve(&agent)?, hooks::follow(&agent)];
         let ending = match opening {
             Some(opening) => relay::run(&agent, opening, client_options, keep_open).await,

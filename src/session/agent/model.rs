@@ -2,7 +2,6 @@
 
 use std::cell::RefCell;
 use std::io;
-use std::net::{Ipv4Addr, SocketAddr, SocketAddrV4};
 
 use bytes::Bytes;
 use http_body_util::Full;
@@ -11,25 +10,19 @@ use hyper::{Request, Response, StatusCode};
 
 use super::super::launch::Launch;
 use super::super::{Error, Session};
-use super::Agent;
 use super::key_helper::KeyHelper;
-use super::subscription::Subscription;
+use super::subscription::{self, Subscription};
+use super::{Agent, model_rules};
 use crate::authority::Report;
 use crate::channel::exactly;
-use crate::claude::available_models;
 use crate::claude::frames::text;
 use crate::claude::gateway::Gateway;
-use crate::claude::layers::Layered;
+use crate::claude::layers;
 use crate::paths::resolve;
-use crate::policy::{self, Policy};
 use crate::proxy::model::{self, Endpoint, Kind, Refusal};
 use crate::proxy::{Identity, Upstream};
 use crate::wire::json::parse_json;
 
-/// In the CLI's sandbox only.
-pub const ADDRESS: SocketAddr = SocketAddr::V4(SocketAddrV4::new(Ipv4Addr::LOCALHOST, 881));
-/// Names that the CLI turns into a model's own. The relay checks what they become.
-const ALIASES: [&str; 7] = ["default", "best", "opus", "sonnet", "haiku", "fable", "opusplan"];
 const UNCONFIRMED: &str = "Claude Code has not confirmed the gate, so it may not reach the model";
 
 pub struct Model {
@@ -64,6 +57,13 @@ impl Model {
             Identity::from_env(env).map_err(io::Error::other).map_err(Error::system("use the client certificate"))?;
         gateway.credential_files.extend(identity.iter().map(|identity| resolve(&places.cwd.join(&identity.key_file))));
         let daemon_has_key = launch.host.as_ref().is_some_and(|host| host.has_model);
+        let has_credential = Endpoint::from_env(&variables)?.is_some() || env.get(subscription::TOKEN).is_some();
+        if !has_credential && !daemon_has_key {
+            // `/login` with a Console account stores this.
+            if let Some(key) = layers::read_state(places)?["primaryApiKey"].as_str() {
+                variables.set(Kind::Key.variable(), key);
+            }
+        }
         let way = if let Some(endpoint) = Endpoint::from_env(&variables)? {
             let identified = identity.map(|identity| Upstream::from_env(env).identified_by(identity).into());
             Way::Keyed { endpoint, helper, identified }
@@ -123,41 +123,6 @@ impl Agent {
     }
 }
 
-/// Refuses a policy that leaves a subscription's CLI no model to keep to.
-pub fn check_any_is_available(layered: &Layered) -> Result<(), Error> {
-    match &layered.policy.permissions.models {
-        Some(models) if available_models::of(layered).is_some_and(|list| list.is_empty()) => {
-            let cause =
-                "with a subscription Claude Code itself keeps to `permissions.models`, and can read none of these";
-            Err(policy::Error::new(&models.origin, cause)
-                .remedy("list a whole id, or a family as in claude-opus-*")
-                .into())
-        }
-        _ => Ok(()),
-    }
-}
-
-/// Refuses a model in `CLAUDE_CODE_EXTRA_BODY`, which would replace the one that the CLI has chosen.
-pub fn check_extra_body(policy: &Policy, extra: Option<&str>) -> Result<(), Error> {
-    let body = extra.and_then(|text| parse_json(text.as_bytes()).ok()).unwrap_or_default();
-    body["model"].as_str().map_or(Ok(()), |name| check(policy, name))
-}
-
-/// Refuses a model that a client names, if the policy does not permit it.
-pub fn check_choice(policy: &Policy, name: &str) -> Result<(), Error> {
-    let name = name.split('[').next().unwrap_or(name);
-    if ALIASES.contains(&name) { Ok(()) } else { check(policy, name) }
-}
-
-fn check(policy: &Policy, name: &str) -> Result<(), Error> {
-    match &policy.permissions.models {
-        Some(models) if !policy.permissions.permits_model(name) => {
-            Err(Error::ModelRefused { model: crate::printing::abridged(name, 80), origin: models.origin.clone() })
-        }
-        _ => Ok(()),
-    }
-}
-
 /// Sends a request of the CLI's on, if it may be.
 pub async fn forward(agent: &Agent, request: Request<Bytes>) -> Result<Response<Incoming>, Refusal> {
     if !agent.confirmed.get() {
@@ -167,7 +132,7 @@ pub async fn forward(agent: &Agent, request: Request<Bytes>) -> Result<Response<
     let policy = agent.session.policy();
     if policy.permissions.models.is_some() && !request.body().is_empty() {
         let body = parse_json(request.body()).map_err(Refusal::lasting)?;
-        check(&policy, text(&body, "model")).map_err(Refusal::lasting)?;
+        model_rules::check(&policy, text(&body, "model")).map_err(Refusal::lasting)?;
     }
     agent.model.send(&agent.session, request).await
 }

@@ -9,10 +9,10 @@ use hyper::{Request, Response};
 use tokio::task::JoinSet;
 
 use super::super::Error;
-use super::model::{ADDRESS, forward};
+use super::model::forward;
 use super::{Agent, hooks};
 use crate::audit::NoticeKind;
-use crate::proxy::model::{self, Refusal};
+use crate::proxy::model::{self, ADDRESS, Refusal};
 use crate::proxy::{accept_each, collect};
 use crate::sandbox::SocketKind;
 use crate::wire::lines::LONGEST_LINE;

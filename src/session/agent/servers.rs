@@ -182,7 +182,7 @@ pub fn refusal_of_address(
 ) -> Result<Option<String>, Error> {
     let Some((host, port)) = policy::endpoint(url) else { return Ok(Some("its `url` is not an address".into())) };
     let key = server.map_or("a hook's url".into(), |name| format!("mcp.{name}.url"));
-    let mut rules = Rules { network: session.policy().network.clone(), key };
+    let mut rules = Rules { network: session.policy().network.clone(), key, takes_grants: false };
     rules.network.allowed_domains =
         vec![Sourced { value: HostPattern::exactly(host.clone(), Some(port)), origin: origin.clone() }];
     let ruling = proxy::ruling(&rules, &host, Some(port));

@@ -1,5 +1,6 @@
 //! Which of a stub's variables the real program gets.
 
+use super::super::Session;
 use super::super::enclosure::Enclosure;
 use crate::planner::Environment;
 
@@ -16,4 +17,18 @@ pub fn for_program(enclosure: &Enclosure, stubs_env: &Environment) -> Environmen
     env.extend(enclosure.env.clone());
     env.set("SHELL", "/bin/bash");
     env
+}
+
+/// Adds the caller's variables that the policy has come to pass since the launch, and removes those that it no longer does.
+pub fn follow_policy(env: &mut Environment, session: &Session) {
+    let (first, current) = (&session.policies.first.env, &session.policy().env);
+    let callers =
+        session.launch.request.env.matching(first.pass.iter().chain(&current.pass).map(|it| it.value.as_str()));
+    for (name, value) in callers.iter() {
+        match (first.passes(name), current.passes(name)) {
+            (false, true) if env.get(name).is_none() => env.set(name, value),
+            (true, false) if env.get(name) == Some(value) && !current.denies(name) => env.remove(name),
+            _ => {}
+        }
+    }
 }

@@ -14,17 +14,17 @@ use super::super::network::Subscriber;
 use super::super::{Error, Session, random_id};
 use super::Agent;
 use super::hooks::Hooks;
-use super::model::{self, ADDRESS};
+use super::model_rules;
 use crate::audit::NoticeKind;
 use crate::paths::resolve;
 use crate::planner::Environment;
 use crate::policy::{self, Places};
-use crate::proxy::model::{DEFAULT_URL, site_of};
+use crate::proxy::model::{ADDRESS, DEFAULT_URL, site_of};
 use crate::proxy::{Site, Unread, accept_each};
 use crate::rule::Host;
 use crate::sandbox::{Access, Locker, Plan, SocketKind, Source};
 
-const TOKEN: &str = "CLAUDE_CODE_OAUTH_TOKEN";
+pub const TOKEN: &str = "CLAUDE_CODE_OAUTH_TOKEN";
 const LOGIN_DIRECTORY: &str = "CLAUDE_SECURESTORAGE_CONFIG_DIR";
 const HEADERS: &str = "ANTHROPIC_CUSTOM_HEADERS";
 const LOGIN_FILE: &str = ".credentials.json";
@@ -55,6 +55,12 @@ impl Subscription {
         let directory = env.get(LOGIN_DIRECTORY).map_or_else(|| places.claude_dir(), |path| places.cwd.join(path));
         let directory = match env.get(TOKEN) {
             Some(_) => None,
+            None if takes_login && directory.join(LOGIN_FILE).is_symlink() => {
+                let cause = "it is a link, and what that leads to cannot be kept from the agent's tools";
+                let remedy =
+                    format!("put the file itself there, or set {LOGIN_DIRECTORY} to the directory that has it");
+                return Err(policy::Error::new(directory.join(LOGIN_FILE).display(), cause).remedy(remedy).into());
+            }
             None if takes_login && directory.join(LOGIN_FILE).is_file() => Some(resolve(&directory)),
             None => return Ok(None),
         };
@@ -89,8 +95,11 @@ impl Subscription {
             return Err(policy::Error::new(directory.display(), cause).remedy(remedy).into());
         }
         let policy = session.policy();
-        model::check_extra_body(&policy, commands.env.get(EXTRA_BODY).or(session.launch.request.env.get(EXTRA_BODY)))?;
-        model::check_any_is_available(&session.policies.layered())?;
+        model_rules::check_extra_body(
+            &policy,
+            commands.env.get(EXTRA_BODY).or(session.launch.request.env.get(EXTRA_BODY)),
+        )?;
+        model_rules::check_any_is_available(&session.policies.layered())?;
         let tell = |message: &str| session.log.notice(NoticeKind::Policy, format!("with a subscription, {message}"));
         if policy.classifier.is_some() {
             tell("the classifier cannot be asked, so its calls go to a person");

@@ -1,17 +1,17 @@
 //! A sandbox in which programs run, with everything that serves it.
 
+pub mod homes;
 mod places;
 
 use std::ffi::OsString;
-use std::fs::DirBuilder;
+use std::fs::File;
 use std::os::fd::{BorrowedFd, OwnedFd};
-use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::DirBuilderExt;
 use std::path::PathBuf;
 use std::rc::Rc;
 
 use tokio::task::JoinSet;
 
+pub use self::homes::{kept_directory, kept_in};
 use super::files::{self, Search, Service};
 use super::network::{self, SandboxRole, TrustFiles};
 use super::{Error, Job, Session, lending};
@@ -19,7 +19,7 @@ use crate::audit::NoticeKind;
 use crate::channel::exactly;
 use crate::overlay::Overlay;
 use crate::planner::{self, Environment, Machine, Planned, View};
-use crate::policy::{HomeKind, Places, Policy, Sources, WorkspaceView};
+use crate::policy::{Policy, WorkspaceView};
 use crate::proxy;
 use crate::sandbox::{Access, Plan, Program, Sandbox};
 
@@ -33,8 +33,9 @@ pub struct Enclosure {
     /// Where its programs start.
     directory: PathBuf,
     overlay: Option<Overlay>,
-    view: files::View,
-    search: Rc<Search>,
+    pub view: files::View,
+    pub search: Rc<Search>,
+    _locks: [Option<File>; 2],
     _services: [JoinSet<()>; 3],
     _trust_files: TrustFiles,
     network: proxy::Traffic,
@@ -57,6 +58,7 @@ pub struct UnfinishedEnclosure {
     role: SandboxRole,
     is_live: bool,
     has_git_stub: bool,
+    locks: [Option<File>; 2],
     overlay: Unused,
 }
 
@@ -93,6 +95,8 @@ impl UnfinishedEnclosure {
         amend: impl FnOnce(&mut Plan),
     ) -> Result<Self, Error> {
         let request = &session.launch.request;
+        let is_for_commands = whose.role == SandboxRole::Commands;
+        let home_lock = if is_for_commands { homes::hold(session) } else { None };
         let machine = Machine {
             places: &request.places,
             env: &request.env,
@@ -107,6 +111,14 @@ impl UnfinishedEnclosure {
         places::make_mount_points(&planned.plan);
         planner::setup::written::remember(session.places(), &planned.scope.trees)
             .map_err(Error::system(format!("write in {}", session.places().state_dir.display())))?;
+        let mut cache_lock = None;
+        if is_for_commands && !whose.policy.locked {
+            planner::leave_room_for_grafts(&mut planned.plan, &request.places.home);
+            if let Some(home) = &machine.private_home {
+                cache_lock = homes::add_caches(session, &whose.policy, &mut planned.plan, home);
+            }
+        }
+        planned.plan.allows_debuggers = is_for_commands && whose.policy.permissions.debuggers.value;
         amend(&mut planned.plan);
         // The agent CLI's sandbox follows the plan without these.
         let mut plan = planned.plan.clone();
@@ -116,11 +128,12 @@ impl UnfinishedEnclosure {
         plan.handles.push("/".into());
         let sandbox = session.sandboxes.begin(plan, base, streams)?;
         let is_live = machine.view == View::Live;
-        Ok(Self { sandbox, planned, role: whose.role, is_live, has_git_stub, overlay: Unused(None) })
+        let locks = [home_lock, cache_lock];
+        Ok(Self { sandbox, planned, role: whose.role, is_live, has_git_stub, locks, overlay: Unused(None) })
     }
 
     pub fn finish(self, session: &Rc<Session>) -> Result<Enclosure, Error> {
-        let Self { sandbox, planned, role, is_live, has_git_stub, mut overlay } = self;
+        let Self { sandbox, planned, role, is_live, has_git_stub, locks, mut overlay } = self;
         if let Some(protection) = planned.mounted_protection {
             session.files.search_at_end(protection);
             lending::read_remotes(session);
@@ -152,6 +165,7 @@ impl UnfinishedEnclosure {
         Ok(Enclosure {
             _services: [service, early_search, git_stub],
             _trust_files: trust_files,
+            _locks: locks,
             view,
             search,
             directory: if planned.shows_workspace { anchors.workspace.clone() } else { anchors.home.clone() },
@@ -202,23 +216,4 @@ impl Enclosure {
             Some(Err(error)) => session.log.notice(NoticeKind::Policy, format!("cannot examine the overlay: {error}")),
         }
     }
-}
-
-/// Makes a directory that outlives the session, private to this user, policy and workspace. A policy with an ephemeral
-/// home has none.
-pub fn kept_directory(session: &Session, name: &str) -> Result<Option<PathBuf>, Error> {
-    kept_in(&session.launch.sources, &session.policy(), session.places(), name)
-}
-
-/// The same, outside a session.
-pub fn kept_in(sources: &Sources, policy: &Policy, places: &Places, name: &str) -> Result<Option<PathBuf>, Error> {
-    if policy.filesystem.home.value == HomeKind::Ephemeral {
-        return Ok(None);
-    }
-    let chosen = sources.chain.first().and_then(|source| source.path.clone());
-    let chosen = chosen.unwrap_or_else(|| sources.name.clone().into());
-    let key = [chosen.as_os_str().as_bytes(), policy.anchors.workspace.as_os_str().as_bytes()].join(&0);
-    let path = places.state_entry("homes", &key).join(name);
-    let made = DirBuilder::new().recursive(true).mode(0o700).create(&path).and_then(|()| path.canonicalize());
-    made.map(Some).map_err(Error::system(format!("make the private home {}", path.display())))
 }

@@ -25,9 +25,11 @@ pub struct View {
 impl View {
     /// The path by which the supervisor reaches `path`.
     pub fn at(&self, path: &Path) -> PathBuf {
-        if self.is_live {
-            return path.to_owned();
-        }
+        if self.is_live { path.to_owned() } else { self.inside(path) }
+    }
+
+    /// The same, for what the sandbox itself has there.
+    pub fn inside(&self, path: &Path) -> PathBuf {
         Path::new(&format!("/proc/self/fd/{}", self.root.as_raw_fd())).join(path.strip_prefix("/").unwrap_or(path))
     }
 

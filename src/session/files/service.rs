@@ -35,11 +35,26 @@ use crate::wire::waiting::Receive;
 pub struct Search {
     scope: Scope,
     found: OnceCell<Result<Protection, String>>,
+    /// The search that has taken its place, since a further tree can be written.
+    successor: OnceCell<Rc<Self>>,
 }
 
 impl Search {
     pub fn new(scope: Scope) -> Rc<Self> {
-        Rc::new(Self { scope, found: OnceCell::new() })
+        Rc::new(Self { scope, found: OnceCell::new(), successor: OnceCell::new() })
+    }
+
+    fn latest(self: &Rc<Self>) -> &Rc<Self> {
+        self.successor.get().map_or(self, Self::latest)
+    }
+
+    /// Has it made again for `scope`, and for the trees that it had.
+    pub fn widen(self: &Rc<Self>, mut scope: Scope) {
+        let latest = self.latest();
+        scope.trees.extend(latest.scope.trees.iter().cloned());
+        scope.trees.sort();
+        scope.trees.dedup();
+        let _ = latest.successor.set(Self::new(scope));
     }
 
     pub async fn result(&self) -> &Result<Protection, String> {
@@ -111,10 +126,15 @@ impl Service {
                 received = channel.next::<Message>() => received?,
                 () = session.policies.await_change() => continue,
             };
-            let (Message::Request { number, caller, request }, files) = received.ok_or(io::ErrorKind::UnexpectedEof)?
-            else {
-                continue;
+            let (number, caller, request, files) = match received.ok_or(io::ErrorKind::UnexpectedEof)? {
+                (Message::Request { number, caller, request }, files) => (number, caller, request, files),
+                (Message::Withdraw(_), _) => continue,
+                (Message::Listening, _) => {
+                    session.network.listening.notify_one();
+                    continue;
+                }
             };
+            self.follow_policy()?;
             let ruling = tokio::select! {
                 biased;
                 ruling = self.decide(&caller, &request, files) => ruling,
@@ -168,6 +188,11 @@ impl Service {
 
     /// Takes in the denials that have been added during the session, and tells the broker what to ask about.
     fn follow_policy(&mut self) -> io::Result<()> {
+        if self.search.successor.initialized() {
+            self.search = self.search.latest().clone();
+            self.protection = None;
+            self.followed = None;
+        }
         let policy = self.session.policy();
         let Some(protection) = &mut self.protection else { return Ok(()) };
         if self.followed.as_ref().is_some_and(|followed| Arc::ptr_eq(followed, &policy)) {
@@ -181,7 +206,7 @@ impl Service {
         self.channel.send(&Order::Watch(watch(protection)), &[])
     }
 
-    async fn prepare(&mut self) -> Ruling {
+    async fn prepare(&mut self) -> Result<(), Refusal> {
         let workspace = &self.search.scope.policy.anchors.workspace.clone();
         let found = self.search.result().await.clone();
         let protection = found.map_err(|cause| Refusal::failed(workspace, "find what is protected", cause))?;
@@ -194,8 +219,7 @@ impl Service {
         }
         self.session.files.repositories.borrow_mut().learn(&protection);
         self.protection = Some(protection);
-        self.follow_policy().map_err(|error| Refusal::failed(workspace, "reach the file broker", error))?;
-        ALLOW
+        self.follow_policy().map_err(|error| Refusal::failed(workspace, "reach the file broker", error))
     }
 
     async fn decide(&mut self, caller: &Program, request: &Request, mut files: Vec<OwnedFd>) -> Ruling {
@@ -211,8 +235,10 @@ impl Service {
             }
             Request::Change(change) if !is_hosts(&change.path) => return self.outside(caller, change),
             Request::GoWithout { .. } if !self.is_for_undo() => return ALLOW,
-            _ if self.protection.is_none() => drop(self.prepare().await?),
             _ => {}
+        }
+        while self.protection.is_none() {
+            self.prepare().await?;
         }
         let Some(protection) = &self.protection else { return Ok(Permit::Answer(Answer::Refuse(libc::EIO))) };
         let scene = Scene { session: &self.session, role: &self.role, view: &self.view, protection, caller };

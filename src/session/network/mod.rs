@@ -1,36 +1,43 @@
 //! Connects a sandbox's way out to the session's policy, log and approvers.
 
 mod answers;
+mod reserved;
 mod role;
 mod trust_files;
 
-use std::cell::{OnceCell, RefCell};
+use std::cell::{Cell, OnceCell, RefCell};
 use std::io;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::os::fd::OwnedFd;
 use std::rc::{Rc, Weak};
 use std::sync::Arc;
+use std::time::Duration;
 
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use serde_json::json;
+use tokio::sync::Notify;
 
 use self::answers::Answers;
 pub use self::role::SandboxRole;
 pub use self::trust_files::TrustFiles;
 use super::approvals::{Answer, Question};
-use super::{Error, Request, Session};
-use crate::audit::{self, Decider, Event, Outcome};
+use super::{Error, Job, Lifetime, Request, Session};
+use crate::audit::{self, Decider, Event, NoticeKind, Outcome};
 use crate::authority::Choice;
 use crate::planner;
-use crate::policy::Policy;
+use crate::policy::{Allowance, AllowanceKind, Policy};
 use crate::printing::abridged;
-use crate::proxy::{self, Authority, EgressPolicy, Extent, HostDecision, Rules, Site, Traffic, Upstream};
+use crate::proxy::{
+    self, Authority, EgressPolicy, Extent, HostDecision, Publication, Rules, Site, SocketTable, Traffic, Upstream,
+};
 use crate::rule::Host;
 use crate::sandbox::{Sandbox, SocketKind};
 
 /// What Claude Code's own sandbox calls this question, so that a `canUseTool` callback may know it already.
 const ABOUT_HOST: &str = "SandboxNetworkAccess";
 const ABOUT_REQUEST: &str = "SandboxRequest";
+/// Further published ports are in the log alone.
+const MOST_ANNOUNCEMENTS: usize = 16;
 
 /// What the ways out of a session's sandboxes share.
 pub struct Network {
@@ -39,6 +46,11 @@ pub struct Network {
     authority: Authority,
     /// The agent, if it signs in to a subscription.
     pub subscriber: OnceCell<Weak<dyn Subscriber>>,
+    /// Wakes whoever publishes ports.
+    pub listening: Notify,
+    /// What an agent has yet to be told about those.
+    pub news: RefCell<Vec<String>>,
+    announced: Cell<usize>,
 }
 
 pub trait Subscriber {
@@ -53,7 +65,15 @@ impl Network {
         let set: Vec<_> = set.map(|path| places.cwd.join(&path.value)).collect();
         let find = move || [planner::certificate_files(&places), set.clone()].concat();
         let upstream = Upstream::from_env(&request.env).trusting(find).into();
-        Self { upstream, answers: Answers::default(), authority: Authority::default(), subscriber: OnceCell::new() }
+        Self {
+            upstream,
+            answers: Answers::default(),
+            authority: Authority::default(),
+            subscriber: OnceCell::new(),
+            listening: Notify::new(),
+            news: RefCell::default(),
+            announced: Cell::new(0),
+        }
     }
 }
 
@@ -148,6 +168,47 @@ impl EgressPolicy for Egress {
         &self.session.network.authority
     }
 
+    fn socket_table(&self) -> SocketTable {
+        SocketTable::of(self.sandbox.upgrade().map(|sandbox| sandbox.socket_tables()).unwrap_or_default())
+    }
+
+    async fn await_listener(&self) {
+        if self.session.files.has_broker() {
+            self.session.network.listening.notified().await;
+        } else {
+            tokio::time::sleep(Duration::from_secs(1)).await;
+        }
+    }
+
+    fn may_publish(&self, port: u16) -> bool {
+        self.session.policy().bounds.excludes_published_port(port).is_none()
+    }
+
+    fn is_reserved(&self, port: u16) -> bool {
+        reserved::ports(&self.session).contains(&port)
+    }
+
+    fn announce(&self, inside: u16, outside: u16, publication: Publication) -> io::Result<()> {
+        if inside == outside && publication == Publication::Listed {
+            return Ok(());
+        }
+        let Session { network, log, launch, .. } = &*self.session;
+        let why = if inside == outside { "" } else { ", since that port is taken or reserved there" };
+        let message = format!("the job's port {inside} is at http://127.0.0.1:{outside} on the host{why}");
+        self.session
+            .record(&Event::Notice { kind: NoticeKind::Grant, message: message.clone() })
+            .map_err(io::Error::other)?;
+        if network.announced.replace(network.announced.get() + 1) < MOST_ANNOUNCEMENTS {
+            log.tell_at_once(&message, matches!(launch.request.job, Job::Program(_)));
+            network.news.borrow_mut().push(message);
+        }
+        Ok(())
+    }
+
+    fn tell(&self, message: String) {
+        self.session.log.notice(NoticeKind::Policy, message);
+    }
+
     async fn rules_changed(&self) {
         self.session.policies.await_change().await;
     }
@@ -177,13 +238,23 @@ impl Egress {
                 Extent::Downloads => ("download", "An approval is for downloads only, and lasts for this session."),
                 Extent::Whole => ("any", "An approval lets the job send anything there, for this session."),
             };
+            let name = if [80, 443].contains(&port) { host.to_string() } else { format!("{host}:{port}") };
+            let kind = if extent == Extent::Downloads { AllowanceKind::Download } else { AllowanceKind::Host };
+            let allowance = Allowance::new(kind, name);
             let question = Question {
+                has_lifetimes: self.rules().takes_grants && self.session.check_grant(&allowance).is_ok(),
                 tool_name: ABOUT_HOST.into(),
                 input: json!({"host": host.to_string(), "port": port, "access": access}),
                 reason: format!("{host}:{port} is not in network.allowed_domains. {offer}"),
                 ..Question::default()
             };
-            decision(self.session.ask_approvers(&question).await, extent)
+            let answer = self.session.ask_approvers(&question).await;
+            if answer.choice == Choice::AllowProject
+                && let Err(error) = self.session.allow(&allowance, Lifetime::Project, &answer.how())
+            {
+                self.tell(error.to_string());
+            }
+            decision(answer, extent)
         };
         answer.get_or_init(ask).await.clone()
     }

@@ -26,17 +26,19 @@ impl SandboxRole {
     }
 
     pub fn rules(&self, policy: &Policy) -> Rules {
-        let mut rules = Rules { network: policy.network.clone(), key: "network.allowed_domains".into() };
+        let takes_grants = !policy.locked && !matches!(self, Self::Server(_));
+        let mut rules = Rules { network: policy.network.clone(), key: "network.allowed_domains".into(), takes_grants };
         let network = &mut rules.network;
         if *self != Self::Commands {
             network.publish_ports.clear();
+            network.auto_publish.value = false;
         }
         match self {
             Self::Commands => {}
             Self::Agent => network.allowed_domains.extend(policy.setup.clis_hosts.iter().cloned()),
             Self::Hooks(ports) => {
-                network.host_ports.retain(|granted| ports.iter().all(|port| port.value != granted.value));
-                network.host_ports.extend(ports.iter().cloned());
+                let own = ports.iter().map(|port| Sourced { value: port.value.into(), origin: port.origin.clone() });
+                network.host_ports.splice(..0, own);
             }
             Self::Server(name) => {
                 let grants = policy.mcp.get(name).map(|server| server.grants.clone()).unwrap_or_default();

@@ -30,7 +30,11 @@ enum Message {
     Take(Vec<u8>),
     /// The sender is dropped once that is done.
     Release(mpsc::Sender<()>),
-    Ask(String, oneshot::Sender<Choice>),
+    Ask {
+        text: String,
+        has_lifetimes: bool,
+        reply: oneshot::Sender<Choice>,
+    },
     Withdraw,
     /// Also ends any question.
     Quit,
@@ -103,9 +107,9 @@ impl Keyboard {
     }
 
     /// The sender of the answer is dropped if none can come.
-    pub fn ask(&self, text: String) -> oneshot::Receiver<Choice> {
-        let (sender, answer) = oneshot::channel();
-        self.send(Message::Ask(text, sender));
+    pub fn ask(&self, text: String, has_lifetimes: bool) -> oneshot::Receiver<Choice> {
+        let (reply, answer) = oneshot::channel();
+        self.send(Message::Ask { text, has_lifetimes, reply });
         answer
     }
 
@@ -182,7 +186,8 @@ impl Reader {
                 self.is_taken = false;
                 self.withdraw_question()?;
             }
-            Message::Ask(text, reply) => {
+            Message::Ask { text, has_lifetimes, reply } => {
+                self.prompt.has_lifetimes = has_lifetimes;
                 self.question = Some((text, reply));
                 let actions = self.prompt.ask(Instant::now());
                 self.perform(actions)?;
@@ -208,9 +213,12 @@ impl Reader {
     /// A plain `y` is an answer only while it can be meant for nothing else: the job shows no prompt, has had no key
     /// and waits for none. Otherwise each invitation has a new code, since the job may have got the start of the last.
     fn invite(&mut self) -> io::Result<()> {
-        let mut code = String::new();
-        if self.job_has_had_keys || self.screen.shows_prompt() || wants_keys(&self.to_job) {
-            code = random_code()?;
+        let needs_code = self.job_has_had_keys || self.screen.shows_prompt() || wants_keys(&self.to_job);
+        let code = if needs_code { random_code()? } else { String::new() };
+        if self.prompt.has_lifetimes {
+            self.screen.write(&format!(" {code}s allows it for the session, and {code}p for the project."));
+        }
+        if needs_code {
             self.screen.write(&format!(" Allow it? Type {code}y or {code}n: "));
         } else {
             self.screen.write(" Allow it? [y/N] ");
@@ -231,7 +239,7 @@ impl Reader {
                     self.screen.leave_question(match choice {
                         _ if !is_heard => "(too late)",
                         Choice::Deny => "no",
-                        Choice::Allow | Choice::AllowSession => "yes",
+                        Choice::Allow | Choice::AllowSession | Choice::AllowProject => "yes",
                     });
                 }
             }

@@ -8,6 +8,7 @@ mod prompt;
 mod raw;
 mod screen;
 mod sequences;
+mod typed;
 
 use std::cell::{Cell, RefCell};
 use std::fs::File;
@@ -236,9 +237,8 @@ fn whole_input(tool_name: &str, input: &serde_json::Value) -> String {
 }
 
 async fn answer_questions(mut approvals: QuestionQueue, keyboard: Keyboard) {
-    while let Some((Question { tool_name, input, reason, is_protected_write, is_shown_whole, .. }, mut reply)) =
-        approvals.recv().await
-    {
+    while let Some((question, mut reply)) = approvals.recv().await {
+        let Question { tool_name, input, reason, is_protected_write, is_shown_whole, has_lifetimes, .. } = question;
         if reply.is_closed() {
             continue;
         }
@@ -246,7 +246,7 @@ async fn answer_questions(mut approvals: QuestionQueue, keyboard: Keyboard) {
         if is_protected_write || is_shown_whole {
             what = whole_input(&tool_name, &input);
         }
-        let answer = keyboard.ask(format!("corral: {what}\r\ncorral: {}", printable(&reason)));
+        let answer = keyboard.ask(format!("corral: {what}\r\ncorral: {}", printable(&reason)), has_lifetimes);
         tokio::select! {
             choice = answer => {
                 if let Ok(choice) = choice {

@@ -26,6 +26,14 @@ const ANSWERS: [(&[u8], Choice); 6] = [
     (b"no\r", Choice::Deny),
 ];
 
+/// The further answers to a question about a grant.
+const LIFETIMES: [(&[u8], Choice); 4] = [
+    (b"s", Choice::AllowSession),
+    (b"s\r", Choice::AllowSession),
+    (b"p", Choice::AllowProject),
+    (b"p\r", Choice::AllowProject),
+];
+
 #[derive(Debug, PartialEq, Eq)]
 pub enum Action {
     /// Hold the job's output, and show the question.
@@ -52,6 +60,8 @@ enum Stage {
 #[derive(Default)]
 pub struct Prompt {
     stage: Stage,
+    /// The question takes [`LIFETIMES`].
+    pub has_lifetimes: bool,
     /// The keys that may turn out to be an answer.
     held: Vec<u8>,
     /// When the silence since the latest input will be long enough.
@@ -128,7 +138,8 @@ impl Prompt {
     /// Each way to answer now.
     fn answers(&self) -> Vec<(Vec<u8>, Choice)> {
         let Stage::Inviting { code } = &self.stage else { return Vec::new() };
-        ANSWERS.iter().map(|(keys, choice)| ([code.as_bytes(), keys].concat(), *choice)).collect()
+        let all = ANSWERS.iter().chain(if self.has_lifetimes { &LIFETIMES[..] } else { &[] });
+        all.map(|(keys, choice)| ([code.as_bytes(), keys].concat(), *choice)).collect()
     }
 
     fn held_answer(&self) -> Option<Choice> {

@@ -37,9 +37,9 @@ for server in servers: server.accept()[0].sendall(b'inside')",
 }
 
 #[test]
-fn a_port_that_cannot_be_published_stops_the_launch() {
+fn a_listed_port_that_is_taken_gets_another_and_one_that_leads_to_itself_stops_the_launch() {
     let net = Net::new();
-    assert_eq!(net.run("publish_ports = [8080]", "touch ran").fails("policy.toml:2").status, 125);
+    assert!(net.run("publish_ports = [8080]", "true").ok().stderr.contains("port 8080 is at http://127.0.0.1:"));
     net.run("publish_ports = [3000]\nhost_ports = [3000]", "touch ran").fails("would lead to itself");
     assert_eq!(net.world.read("ran"), None);
 }

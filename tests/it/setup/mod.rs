@@ -22,7 +22,7 @@ use crate::world::{Background, Model, Ran, Run, World, bash};
 const PRELUDE: &str = include_str!("prelude.sh");
 
 /// A world whose workspace is a repository, with `/opt` and `/etc/claude-code` to write in, after `script` has run.
-fn prepared(script: &str) -> World {
+pub fn prepared(script: &str) -> World {
     let world = World::new();
     world.write("../.gitconfig", "[user]\nname = A\nemail = a@example.test\n[init]\ndefaultBranch = main\n");
     world.admin("mount -n -t tmpfs -o mode=755 opt /opt");
@@ -33,7 +33,7 @@ fn prepared(script: &str) -> World {
 
 /// Runs `script` outside the sandbox, with the functions of the prelude.
 #[track_caller]
-fn prepare(world: &World, script: &str) -> Ran {
+pub fn prepare(world: &World, script: &str) -> Ran {
     let mut shell = world.command("/bin/bash");
     shell.args(["-ec", &format!("umask 022\n{PRELUDE}\n{script}")]);
     shell.env("PROJECT", world.project("")).env("CORRAL", world.program("corral"));
@@ -42,19 +42,19 @@ fn prepare(world: &World, script: &str) -> Ran {
 }
 
 /// A shell that runs `line` and then becomes the program that is added as arguments.
-fn after(world: &World, line: &str) -> Command {
+pub fn after(world: &World, line: &str) -> Command {
     let mut shell = world.command("/bin/bash");
     shell.args(["-ec", &format!("{line}\nexec \"$@\""), "bash"]);
     shell
 }
 
 /// Runs a script under `corral run` with the default policy, unless `line` exports another.
-fn confined(world: &World, line: &str, script: &str) -> Ran {
+pub fn confined(world: &World, line: &str, script: &str) -> Ran {
     after(world, line).arg(world.program("corral")).args(["run", "--", "bash", "-ec", script]).run()
 }
 
 /// Runs the prompt `MAIN` under `corral claude`, after the shell line `line`.
-fn agent(world: &World, model: &Model, line: &str, arguments: &[&str]) -> Ran {
+pub fn agent(world: &World, model: &Model, line: &str, arguments: &[&str]) -> Ran {
     let mut command = after(world, line);
     command.arg(world.program("corral")).args(["claude", "--", "-p", "MAIN"]).args(arguments).envs(model.env()).run()
 }
@@ -81,7 +81,7 @@ fn hook_server(world: &World) -> Background {
 /// The handler for that server.
 const HTTP_HOOK: &str = r#"{"type": "http", "url": "http://127.0.0.1:7100/", "headers": {"X-Key": "$HOOK_KEY"}, "allowedEnvVars": ["HOOK_KEY"]}"#;
 
-fn notices(world: &World, kind: &str) -> String {
+pub fn notices(world: &World, kind: &str) -> String {
     let notices = world.events("notice").into_iter().filter(|notice| notice["kind"] == kind);
     notices.map(|notice| format!("{}\n", notice["message"].as_str().unwrap())).collect()
 }

@@ -161,3 +161,26 @@ fn a_token_reaches_a_gateway_with_its_headers_and_the_users_certificate() {
         assert!(url.ends_with(sent["host"].as_str().unwrap()) && sent["model"].to_string().contains("opus"));
     }
 }
+
+#[test]
+fn a_consoles_key_stays_outside_and_a_login_behind_a_link_is_refused() {
+    let world = subscriber("max");
+    let model = anthropic(&world, json!([bash("look", "cat ~/.claude.json; env")]));
+    prepare(&world, "mv ~/.claude/.credentials.json ~/login; ln -s ~/login ~/.claude/.credentials.json");
+    claude(&world, "workstation", &model).run().fails("it is a link");
+    world.write("../.claude.json", json!({"primaryApiKey": "consoles-s3cret"}).to_string());
+    claude(&world, "workstation", &model).run().ok();
+    assert_eq!(messages(&model)[0]["x_api_key"], "consoles-s3cret");
+    assert!(!model.heard().contains("s3cret"));
+}
+
+#[test]
+fn an_organisations_guard_runs_under_a_locked_policy_and_its_other_keys_count() {
+    let world =
+        prepared(r#"put ~/.claude/remote-settings.json "$(hook "$GUARD" | sed 's/^{/{"language": "Esperanto", /')""#);
+    let model = world.model(super::two_calls());
+    let policy = world.policy("extends = 'workstation'\nlocked = true");
+    world.prompt(&policy, &model);
+    assert_eq!(super::made(&world), "free");
+    assert!(model.heard().contains("Esperanto"));
+}

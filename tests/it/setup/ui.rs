@@ -152,3 +152,13 @@ fn the_ui_reaches_the_users_ide_and_runs_no_code_there() {
     assert!(!model.told("executeCode").contains(" ran") && model.told("look").ends_with("status 7"));
     assert!(!model.heard().contains("s3cret"));
 }
+
+#[test]
+fn a_guard_of_a_skills_commands_has_its_say_before_the_gate() {
+    let guard = "$(hook 'sleep 0.3; echo no way >&2; exit 2' PreSkillShellCommand)";
+    let world = prepared(&format!("{COMMAND}; put ~/.claude/settings.json \"{guard}\""));
+    let model = world.model(json!([]));
+    world.claude("workstation", &model, &["-p", "/look"]).run();
+    let outcomes: Vec<_> = world.events("decision").into_iter().map(|record| record["decision"].clone()).collect();
+    assert_eq!((outcomes, world.read("made")), (vec![json!("deny")], None));
+}

@@ -7,7 +7,7 @@ use super::index::PathIndex;
 use super::target::Target;
 use super::{Case, Decision};
 use crate::paths::strip_directory;
-use crate::policy::{Policy, SCRATCH_DIRS, SYSTEM_DIRS, Sourced};
+use crate::policy::{Allowance, AllowanceKind, Policy, SCRATCH_DIRS, SYSTEM_DIRS, Sourced};
 use crate::rule::{Access, PathPattern, glob_matches};
 
 /// Files and directories that change what other tools run. Neither an allow rule nor `acceptEdits` approves a write to
@@ -102,6 +102,12 @@ pub fn is_sensitive(path: &Path, policy: &Policy) -> bool {
     below.split('/').any(is_listed) || path.ancestors().any(|above| above.ends_with(".config/git"))
 }
 
+/// The grant that would show `target`.
+fn allowance_for(target: &Target) -> Allowance {
+    let kind = if target.access == Access::Read { AllowanceKind::Read } else { AllowanceKind::Write };
+    Allowance::new(kind, target.real().display())
+}
+
 impl Case<'_> {
     pub(super) fn is_in_working_directory(self, path: &Path) -> bool {
         working_directories(self.policy).any(|directory| strip_directory(path, directory).is_some())
@@ -183,16 +189,17 @@ impl Case<'_> {
             .max()?;
         let mut grants =
             filesystem.allow_read.iter().chain(&filesystem.allow_write).map(|grant| (self.facts.resolve)(&grant.value));
-        let key = if target.access == Access::Read { "filesystem.allow_read" } else { "filesystem.allow_write" };
         if self.is_in_working_directory(path) || grants.any(|grant| path.starts_with(&grant) && grant.starts_with(own))
         {
             return None;
         }
+        let allowance = allowance_for(target);
+        let remedy = allowance.remedy_under(self.policy);
         let reason = format!(
-            "The sandbox has a private {}, in which {target} is not the host's. The policy's owner can add it to {key}.",
+            "The sandbox has a private {}, in which {target} is not the host's. {remedy}",
             quoted(own.display())
         );
-        Some(Decision::by_sandbox(reason).citing(key, None))
+        Some(Decision::by_sandbox(reason).citing(allowance.kind.key(), None))
     }
 
     /// Denies a file that no grant covers, so that nobody approves a call that then fails.
@@ -229,11 +236,11 @@ impl Case<'_> {
         }
         let remedy = match setup.repository.as_ref().filter(|top| path.starts_with(top)) {
             Some(top) => {
-                format!("The user can start in {}, or add that with --add-dir or in {key}", quoted(top.display()))
+                format!("The user can start in {}, or add that with --add-dir or in {key}.", quoted(top.display()))
             }
-            None => format!("The policy's owner can add it to {key}"),
+            None => allowance_for(target).remedy_under(self.policy),
         };
-        let reason = format!("The sandbox cannot {verb} {}. {remedy}.", quoted(path.display()));
+        let reason = format!("The sandbox cannot {verb} {}. {remedy}", quoted(path.display()));
         Some(Decision::by_sandbox(reason).citing(key, None))
     }
 }

@@ -6,7 +6,7 @@ use super::decision::quoted;
 use super::index::RuleSet;
 use super::judge::{Judgement, Subject};
 use super::{Case, Decision};
-use crate::policy::{Mode, RuleEntry, Unlisted};
+use crate::policy::{Allowance, AllowanceKind, Mode, RuleEntry, Unlisted};
 use crate::rule::{Effect, Host, HostPattern};
 
 /// Servers refuse far shorter URLs.
@@ -102,17 +102,18 @@ impl Case<'_> {
         let is_fetch = self.call.tool_name == "WebFetch";
         let listed = network.allowed_domains.iter().any(|allowed| endpoint.is_in(&allowed.value))
             || (is_fetch && network.granted_hosts().any(|hosts| hosts.matches_web(&endpoint.host, endpoint.ports[1])));
-        let (key, reachable) = if endpoint.host.is_loopback() {
+        let (allowance, reachable) = if endpoint.host.is_loopback() {
             // A monitor may listen to a server that the session's own commands started.
             let own = self.call.tool_name == "Monitor";
-            ("network.host_ports", own || network.host_ports.iter().any(|port| endpoint.ports.contains(&port.value)))
+            let is_granted = endpoint.ports.iter().any(|port| network.host_port_entry(*port).is_some());
+            (Allowance::new(AllowanceKind::Port, endpoint.ports[0]), own || is_granted)
         } else {
-            ("network.allowed_domains", network.unlisted.value == Unlisted::Ask)
+            (Allowance::new(AllowanceKind::Host, &endpoint.host), network.unlisted.value == Unlisted::Ask)
         };
         if listed || reachable {
             return None;
         }
-        let reason = format!("The sandbox cannot reach {host}. The policy's owner can add it to {key}.");
-        Some(Decision::by_sandbox(reason).citing(key, None))
+        let reason = format!("The sandbox cannot reach {host}. {}", allowance.remedy_under(self.policy));
+        Some(Decision::by_sandbox(reason).citing(allowance.kind.key(), None))
     }
 }

@@ -211,6 +211,7 @@ impl Clip<'_> {
         bounds.hosts.extend(self.bound(&network.allowed_domains, Reader::hosts)?);
         bounds.downloads.extend(self.bound(&network.fetch_domains, Reader::hosts)?);
         bounds.host_ports.extend(self.bound(&network.host_ports, Reader::ports)?);
+        bounds.publish_ports.extend(self.bound(&network.publish_ports, Reader::ports)?);
         bounds.variables.extend(self.bound(&env.pass, Reader::variables)?);
         for (name, server) in &ceiling.mcp {
             let hosts = &server.value.network;

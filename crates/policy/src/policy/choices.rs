@@ -55,7 +55,7 @@ pub enum SettingSource {
     Local,
 }
 
-/// A preset that shows a toolchain read-only. `path` is whatever is on the caller's `PATH`.
+/// A preset that shows a toolchain read-only. `c` is for C and C++, and `path` is whatever is on the caller's `PATH`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Toolchain {
@@ -64,6 +64,10 @@ pub enum Toolchain {
     Node,
     Python,
     Go,
+    Java,
+    Ruby,
+    Dotnet,
+    C,
     Path,
 }
 

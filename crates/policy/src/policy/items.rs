@@ -7,6 +7,7 @@ use super::choices::{Approver, Mode, SettingSource, Toolchain};
 use super::error::Error;
 use super::index::Words;
 use super::origin::{Origin, Sourced};
+use super::ports::PortRange;
 use super::text::Text;
 use super::values::{At, List, RuleText, check_path, granted_path, variable_name, word};
 use crate::paths::resolve;
@@ -156,9 +157,17 @@ impl Value for String {
     }
 }
 
-impl Value for u16 {
+impl Value for PortRange {
     fn label(&self) -> String {
         self.to_string()
+    }
+
+    fn includes(&self, other: &Self) -> bool {
+        self.covers(*other)
+    }
+
+    fn words(&self) -> Words {
+        Words::default()
     }
 }
 
@@ -280,8 +289,8 @@ impl Reader<'_> {
         })
     }
 
-    pub fn ports(self, list: &List<u16>) -> Items<u16> {
-        self.each(list, |port| if *port > 0 { Ok(*port) } else { Err("a port is a number from 1 to 65535".to_owned()) })
+    pub fn ports(self, list: &List<PortRange>) -> Items<PortRange> {
+        self.each(list, |ports| Ok(*ports))
     }
 
     pub fn variables(self, list: &List<String>) -> Items<String> {

@@ -3,6 +3,7 @@
 //! [`Sources`] holds the texts, each of which parses into a [`Layer`]. A [`Stack`] of layers resolves into a
 //! [`Policy`]. `keys/table.rs` declares the keys, and `docs/policy.md` describes them and the rules of the merge.
 
+mod allowance;
 mod ceiling;
 mod choices;
 mod credential;
@@ -20,6 +21,7 @@ mod listing;
 mod merge;
 mod model;
 mod origin;
+mod ports;
 #[cfg(any(test, feature = "testing"))]
 pub mod scratch;
 mod server;
@@ -35,11 +37,13 @@ mod text;
 mod trust;
 pub mod values;
 
+pub use allowance::{Allowance, AllowanceKind};
 pub use error::{Error, Note, NoteKind};
 pub use items::LONGEST_SERVER_NAME;
 pub use layer::Layer;
 pub use listing::{inline, key};
 pub use model::*;
+pub use ports::PortRange;
 pub use server::{ServerLaunch, endpoint, references};
 pub use setup::{Bounds, Setup, UnshownProgram};
 pub use sources::{Installed, Places, Source, Sources};

@@ -10,6 +10,7 @@ pub use super::items::RuleEntry;
 use super::items::any_matches;
 pub use super::keys::{Env, Filesystem, Git, Grants, Limits, ListedCalls, Network, Permissions};
 pub use super::origin::{Origin, Sourced};
+use super::ports::PortRange;
 use super::setup::{Bounds, Setup};
 pub use crate::rule::{Anchors, PathPattern};
 use crate::rule::{Host, HostPattern};
@@ -115,6 +116,17 @@ impl Network {
     pub fn fetch_entry(&self, host: &Host, port: u16) -> Option<&Sourced<HostPattern>> {
         let entries = self.fetch_domains.iter().filter(|entry| entry.value.matches_web(host, port));
         entries.max_by_key(|entry| entry.value.is_exact())
+    }
+
+    /// The entry by which a port of the host's loopback can be reached.
+    pub fn host_port_entry(&self, port: u16) -> Option<&Sourced<PortRange>> {
+        self.host_ports.iter().find(|entry| entry.value.has(port))
+    }
+
+    /// The ports of the host's loopback that any grant names.
+    pub fn loopback_ports(&self) -> impl Iterator<Item = u16> {
+        let listed = self.granted_hosts().filter(|hosts| hosts.host().is_some_and(Host::is_loopback));
+        self.host_ports.iter().flat_map(|entry| entry.value.ports()).chain(listed.filter_map(HostPattern::port))
     }
 
     /// The hosts of every grant.

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::origin::{Origin, Sourced};
+use super::ports::PortRange;
 use crate::rule::{Host, HostPattern, Wildcard};
 
 /// What the planner found on this machine. Until it has looked, all of it is empty.
@@ -71,7 +72,8 @@ pub struct Bounds {
     pub(super) reads: Vec<Sourced<Vec<PathBuf>>>,
     pub(super) hosts: Vec<Sourced<Vec<HostPattern>>>,
     pub(super) downloads: Vec<Sourced<Vec<HostPattern>>>,
-    pub(super) host_ports: Vec<Sourced<Vec<u16>>>,
+    pub(super) host_ports: Vec<Sourced<Vec<PortRange>>>,
+    pub(super) publish_ports: Vec<Sourced<Vec<PortRange>>>,
     pub(super) variables: Vec<Sourced<Vec<String>>>,
     /// The MCP servers whose hosts a ceiling lists by themselves.
     pub servers: Vec<String>,
@@ -104,7 +106,11 @@ impl Bounds {
     }
 
     pub fn excludes_host_port(&self, port: u16) -> Option<&Origin> {
-        excluder(&self.host_ports, |listed| *listed == port)
+        excluder(&self.host_ports, |listed| listed.has(port))
+    }
+
+    pub fn excludes_published_port(&self, port: u16) -> Option<&Origin> {
+        excluder(&self.publish_ports, |listed| listed.has(port))
     }
 
     pub fn excludes_variable(&self, name: &str) -> Option<&Origin> {

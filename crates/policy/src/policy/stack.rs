@@ -36,7 +36,12 @@ impl Stack {
                 .error(None, "`policies`, `require_daemon` and `[group]` are keys of the ceiling")
                 .remedy("remove them, or install this file as /etc/corral/ceiling.toml"));
         }
-        let ceiling = sources.ceiling.iter().map(|source| groups::for_members(source.parse()?, &sources.groups));
+        let ceiling = sources.ceiling.iter().map(|source| {
+            let mut layer = groups::for_members(source.parse()?, &sources.groups)?;
+            // No other key could permit them, so a ceiling that is silent does not.
+            layer.document.permissions.debuggers.get_or_insert_default();
+            Ok::<_, Error>(layer)
+        });
         Ok(Self {
             name: sources.name.clone(),
             anchors,

@@ -113,6 +113,9 @@ impl Context {
     /// Carries out the orders that have come in.
     pub fn follow_orders(&mut self) -> io::Result<()> {
         self.adopt_keeping()?;
+        for (path, is_writable) in self.supervisor.trees.drain(..) {
+            self.trees.graft(path, if is_writable { Kind::Host } else { Kind::Revoked });
+        }
         while let Some(call) = self.supervisor.call.take() {
             self.call = Some(call);
             if let Some(versions) = &mut self.versions {
@@ -233,7 +236,7 @@ impl Context {
             Kind::Observed => true,
             Kind::Direct => false,
             Kind::Locker if self.trees.locker.as_ref().is_some_and(|it| it.admits(&operation, entry)) => false,
-            Kind::Locker => return Err(Errno::ACCESS),
+            Kind::Locker | Kind::Revoked => return Err(Errno::ACCESS),
         };
         if !is_wanted {
             return Ok(Verdict::Allow);

@@ -10,6 +10,7 @@
 mod call;
 mod caller;
 mod context;
+mod debuggers;
 mod entries;
 pub mod journal;
 mod locker;
@@ -38,8 +39,9 @@ use syscalls::Sysno;
 
 use self::call::Call;
 use self::caller::Caller;
-pub(crate) use self::caller::read_path;
+pub(crate) use self::caller::{Status, read_path};
 use self::context::{Context, Reply};
+pub(crate) use self::debuggers::Thread;
 pub(crate) use self::locker::LOCKER_FLAG;
 pub(crate) use self::opening::CHANGING_FLAGS;
 use self::opening::Openings;
@@ -87,6 +89,7 @@ pub fn check() -> Result<(), String> {
 pub(crate) struct Start {
     pub supervisor: Channel,
     pub init: Channel,
+    pub keeper: Channel,
     /// The host's `/proc` and `/`.
     pub proc: OwnedFd,
     pub host: OwnedFd,
@@ -98,7 +101,7 @@ pub(crate) fn run(start: Start) -> ExitCode {
     if serve(start).is_ok() { ExitCode::SUCCESS } else { ExitCode::FAILURE }
 }
 
-fn serve(Start { supervisor, init, proc, host }: Start) -> io::Result<()> {
+fn serve(Start { supervisor, init, keeper, proc, host }: Start) -> io::Result<()> {
     nix::sys::prctl::set_pdeathsig(Signal::SIGKILL)?;
     nix::sys::prctl::set_no_new_privs()?;
     // The first comes when a lease is broken, and the second with a file that is too large.
@@ -112,8 +115,13 @@ fn serve(Start { supervisor, init, proc, host }: Start) -> io::Result<()> {
     let context = Context::new(listener.into(), trees, supervisor, proc, host);
     context.listener.wake_on_one_processor();
     let landlock_holds_truncation = sys::landlock_abi()? >= ABI_WITH_TRUNCATION;
-    let mut broker =
-        Broker { context, openings: Openings::default(), staged: StagedFiles::default(), landlock_holds_truncation };
+    let mut broker = Broker {
+        context,
+        keeper,
+        openings: Openings::default(),
+        staged: StagedFiles::default(),
+        landlock_holds_truncation,
+    };
     let served = broker.serve();
     broker.context.settle();
     served
@@ -121,6 +129,7 @@ fn serve(Start { supervisor, init, proc, host }: Start) -> io::Result<()> {
 
 struct Broker {
     context: Context,
+    keeper: Channel,
     openings: Openings,
     staged: StagedFiles,
     landlock_holds_truncation: bool,
@@ -164,6 +173,13 @@ impl Broker {
     fn answer(&mut self, Notification { id, thread, number, arguments }: Notification) {
         let caller = Caller { id, thread };
         let name = Sysno::new(number as usize).map_or("", |call| call.name());
+        if name == "ptrace" {
+            return self.context.reply(caller, debuggers::attach(&self.keeper, caller, arguments));
+        }
+        if name == "listen" {
+            self.context.reply(caller, Ok(Reply::LeaveToKernel));
+            return self.context.supervisor.note_listening();
+        }
         if !self.landlock_holds_truncation
             && let Err(errno) = call::check_truncation(name, arguments)
         {

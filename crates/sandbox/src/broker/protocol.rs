@@ -19,6 +19,8 @@ pub enum Message {
     },
     /// The caller has been killed, so the request with this number needs no answer.
     Withdraw(u64),
+    /// A program is about to listen on a socket.
+    Listening,
 }
 
 /// Who made a call.
@@ -104,6 +106,13 @@ pub enum Order {
     /// Further changes belong to this tool call.
     Call(String),
     Answer(u64, Answer),
+    /// One of the host's trees is about to be mounted writable, or to be covered. The broker closes the descriptor that
+    /// this carries once it has heard.
+    Tree {
+        #[serde(with = "any_path")]
+        path: PathBuf,
+        is_writable: bool,
+    },
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -2,6 +2,7 @@
 
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use rustix::io::Errno;
@@ -23,11 +24,16 @@ pub struct Supervisor {
     /// Orders that have yet to be carried out.
     pub keeping: Option<(Keeping, OwnedFd)>,
     pub call: Option<String>,
+    pub trees: Vec<(PathBuf, bool)>,
 }
 
 impl Supervisor {
     pub fn new(channel: Channel) -> Self {
-        Self { channel, requests: 0, watch: None, keeping: None, call: None }
+        Self { channel, requests: 0, watch: None, keeping: None, call: None, trees: Vec::new() }
+    }
+
+    pub fn note_listening(&self) {
+        let _ = self.channel.send(&Message::Listening, &[]);
     }
 
     /// Takes in one order. Returns it if it answers the latest request.
@@ -37,6 +43,10 @@ impl Supervisor {
             Order::Watch(watch) => self.watch = Some(WatchIndex::new(watch)),
             Order::Keep(keeping) => self.keeping = descriptors.pop().map(|store| (keeping, store)),
             Order::Call(call) => self.call = Some(call),
+            Order::Tree { path, is_writable } => {
+                self.watch.take_if(|_| is_writable);
+                self.trees.push((path, is_writable));
+            }
             Order::Answer(number, answer) if number == self.requests => return Ok(Some((answer, descriptors.pop()))),
             Order::Answer(..) => {}
         }

@@ -22,6 +22,8 @@ pub enum Kind {
     Observed,
     /// The directory around the plan's locker.
     Locker,
+    /// The host's files, which were granted for a while. A program may still have a directory there open.
+    Revoked,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -53,7 +55,7 @@ impl Trees {
             trees.add(path, Kind::Host)?;
         }
         for grant in plan.grants.iter().filter(|grant| grant.access == Access::Write) {
-            let is_around = plan.brokered.iter().any(|tree| tree.starts_with(&grant.path));
+            let is_around = plan.brokered.iter().chain(&plan.around_grafts).any(|tree| tree.starts_with(&grant.path));
             trees.add(&grant.path, if is_around { Kind::Around } else { Kind::Direct })?;
         }
         for guard in plan.guards.iter().chain(&plan.inherited_guards) {
@@ -83,6 +85,12 @@ impl Trees {
             self.all.push(Tree { path: path.to_owned(), kind, device });
         }
         Ok(())
+    }
+
+    pub(super) fn graft(&mut self, path: PathBuf, kind: Kind) {
+        self.all.retain(|tree| tree.path != path && !(tree.kind == Kind::Revoked && tree.path.starts_with(&path)));
+        let place = self.all.partition_point(|tree| tree.path.as_os_str().len() > path.as_os_str().len());
+        self.all.insert(place, Tree { path, kind, device: 0 });
     }
 
     /// The trees that `path` is in, the innermost first.

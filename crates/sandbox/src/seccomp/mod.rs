@@ -12,7 +12,7 @@ use seccompiler::{
 };
 use syscalls::Sysno;
 
-use self::table::{ALLOWED, BROKERED, Brokered, REFUSED, When};
+use self::table::{ALLOWED, BROKERED, Brokered, DEBUGGING, REFUSED, When};
 use crate::broker::{CHANGING_FLAGS, LOCKER_FLAG, STAGING_NUMBERS};
 use crate::sys::notify::Listener;
 
@@ -47,7 +47,7 @@ pub(super) fn install_first() -> Result<Rest, seccompiler::Error> {
 }
 
 pub(super) fn may_be_brokered(call: &str) -> bool {
-    BROKERED.iter().any(|(names, _)| names.split_whitespace().any(|name| name == call))
+    call == "ptrace" || BROKERED.iter().any(|(names, _)| names.split_whitespace().any(|name| name == call))
 }
 
 /// Whether the calling thread can have a listener. If so, it has one for the rest of its life.
@@ -62,6 +62,13 @@ impl Rest {
 
     pub fn install_with_listener(self, reads: Reads) -> io::Result<Listener> {
         Listener::install(&self.with_broker(own_number).compile(reads).map_err(io::Error::other)?)
+    }
+
+    /// This needs the listener.
+    pub fn with_debuggers(mut self) -> Self {
+        self.0.extend(DEBUGGING.split_whitespace().filter_map(own_number).map(|number| (number, Answer::Allow)));
+        self.0.extend(own_number("ptrace").map(|number| (number, Answer::Broker(Brokered::Attaching))));
+        self
     }
 
     fn with_broker(mut self, number: impl Fn(&str) -> Option<i64>) -> Self {
@@ -129,6 +136,11 @@ impl Answer {
                 let changes = jump(libc::BPF_JSET, wanted as u32, 2, 0);
                 let has_no_flag = jump(libc::BPF_JEQ, 0, u8::from(reads.of_index), 0);
                 vec![argument(flags), changes, has_no_flag, allow, notify]
+            }
+            Self::Broker(Brokered::Attaching) => {
+                let is = |request, skipped| jump(libc::BPF_JEQ, request, skipped, 0);
+                let [trace_me, attach, seize] = [libc::PTRACE_TRACEME, libc::PTRACE_ATTACH, libc::PTRACE_SEIZE];
+                vec![argument(0), is(trace_me as _, 3), is(attach as _, 2), is(seize as _, 1), allow, notify]
             }
             Self::Broker(Brokered::OnStagedFile) => {
                 let is_above = jump(libc::BPF_JGE, STAGING_NUMBERS.end as u32, 1, 0);

@@ -35,6 +35,8 @@ const FAMILIES: &[u32] = &[libc::AF_UNIX as u32, libc::AF_INET as u32, libc::AF_
 /// The default, `ADDR_NO_RANDOMIZE` (sanitizers set it), and the query.
 const PERSONALITIES: &[u32] = &[0, libc::ADDR_NO_RANDOMIZE as u32, u32::MAX];
 
+pub const DEBUGGING: &str = "ptrace process_vm_readv process_vm_writev";
+
 const fn always(calls: &'static str, reason: &'static str) -> Refusal {
     Refusal { calls, when: When::Always, reason }
 }
@@ -66,10 +68,8 @@ pub const REFUSED: &[Refusal] = &[
         "Would change the file tree, or lift a read-only mount",
     ),
     always("open_by_handle_at", "Opens a file without its path, past every mount"),
-    always(
-        "ptrace process_vm_readv process_vm_writev process_madvise pidfd_getfd kcmp",
-        "Reach into another process's memory or descriptors",
-    ),
+    always(DEBUGGING, "Reach into another process's memory. `permissions.debuggers` permits them"),
+    always("process_madvise pidfd_getfd kcmp", "Reach into another process's memory or descriptors"),
     always("io_uring_setup io_uring_enter io_uring_register", "Operations on a ring bypass this filter"),
     always("bpf perf_event_open userfaultfd fanotify_init modify_ldt", "Large kernel surfaces that exploits rely on"),
     always("add_key request_key keyctl", "Keyrings are shared with the user's other processes"),
@@ -135,6 +135,8 @@ pub enum Brokered {
     Opening(u8),
     /// If its descriptor has one of the numbers that staged files are given.
     OnStagedFile,
+    /// If it is a request of `ptrace` that begins to trace a thread.
+    Attaching,
     /// Never: it fails with `ENOSYS`.
     Absent,
 }
@@ -144,7 +146,7 @@ pub const BROKERED: &[(&str, Brokered)] = &[
     (
         "creat openat2 mkdir mkdirat rmdir mknod mknodat rename renameat renameat2 link linkat symlink symlinkat unlink \
          unlinkat truncate chmod fchmod fchmodat fchmodat2 chown fchown lchown fchownat utime utimes futimesat \
-         utimensat setxattr lsetxattr fsetxattr removexattr lremovexattr fremovexattr bind",
+         utimensat setxattr lsetxattr fsetxattr removexattr lremovexattr fremovexattr bind listen",
         Brokered::Always,
     ),
     ("open", Brokered::Opening(1)),

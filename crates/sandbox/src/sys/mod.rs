@@ -32,16 +32,26 @@ pub fn fork() -> io::Result<ForkResult> {
 
 /// Sets `attributes` on a mount and on every mount below it.
 pub fn restrict_mount(mount: impl AsFd, attributes: MountAttrFlags) -> io::Result<()> {
-    set_mount_attributes(mount.as_fd(), attributes, libc::AT_RECURSIVE)
+    set_mount_attributes(mount.as_fd(), attributes, MountAttrFlags::empty(), libc::AT_RECURSIVE)
 }
 
 /// Makes one mount read-only, and leaves those below it as they are.
 pub fn seal_mount(mount: impl AsFd) -> io::Result<()> {
-    set_mount_attributes(mount.as_fd(), MountAttrFlags::MOUNT_ATTR_RDONLY, 0)
+    set_mount_attributes(mount.as_fd(), MountAttrFlags::MOUNT_ATTR_RDONLY, MountAttrFlags::empty(), 0)
 }
 
-fn set_mount_attributes(mount: BorrowedFd<'_>, attributes: MountAttrFlags, flags: libc::c_int) -> io::Result<()> {
-    let attr = libc::mount_attr { attr_set: attributes.bits().into(), attr_clr: 0, propagation: 0, userns_fd: 0 };
+pub fn unseal_mount(mount: impl AsFd) -> io::Result<()> {
+    set_mount_attributes(mount.as_fd(), MountAttrFlags::empty(), MountAttrFlags::MOUNT_ATTR_RDONLY, 0)
+}
+
+fn set_mount_attributes(
+    mount: BorrowedFd<'_>,
+    set: MountAttrFlags,
+    clear: MountAttrFlags,
+    flags: libc::c_int,
+) -> io::Result<()> {
+    let attr =
+        libc::mount_attr { attr_set: set.bits().into(), attr_clr: clear.bits().into(), propagation: 0, userns_fd: 0 };
     let fd = mount.as_raw_fd();
     let flags = flags | libc::AT_EMPTY_PATH;
     // SAFETY: the kernel only reads the path and `attr`, which outlive the call, and is given the size of `attr`.

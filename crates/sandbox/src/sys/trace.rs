@@ -5,6 +5,8 @@ use nix::unistd::Pid;
 
 /// The kernel's result for a call that a signal has interrupted. It becomes `EINTR` unless the handler has `SA_RESTART`.
 pub const RESTART_IF_ASKED: i32 = 512;
+/// The same, for a call that is made again whatever the handler's flags.
+pub const RESTART_ALWAYS: i32 = 513;
 
 fn request(request: libc::c_uint, thread: Pid, address: usize, data: usize) -> nix::Result<()> {
     // SAFETY: each request that comes here takes `address` and `data` as numbers, and writes no memory of ours.
@@ -20,6 +22,16 @@ pub fn seize(process: Pid) -> nix::Result<()> {
 /// Lets a stopped thread go on, and delivers `signal` unless that is 0.
 pub fn resume(thread: Pid, signal: i32) -> nix::Result<()> {
     request(libc::PTRACE_CONT as _, thread, 0, signal as usize)
+}
+
+/// Has a traced thread stop soon.
+pub fn interrupt(thread: Pid) -> nix::Result<()> {
+    request(libc::PTRACE_INTERRUPT as _, thread, 0, 0)
+}
+
+/// Like [`resume`], and ends the tracing.
+pub fn detach(thread: Pid, signal: i32) -> nix::Result<()> {
+    request(libc::PTRACE_DETACH as _, thread, 0, signal as usize)
 }
 
 /// Leaves a thread stopped until it gets `SIGCONT`.
@@ -43,9 +55,8 @@ pub fn interrupted_call(thread: Pid) -> Option<(i32, [u64; 2])> {
 /// Has that call made again after the signal's handler, whatever the handler's flags.
 #[cfg(target_arch = "x86_64")]
 pub fn restart_call(thread: Pid) -> nix::Result<()> {
-    const RESTART_ALWAYS: isize = 513;
     let result = std::mem::offset_of!(libc::user_regs_struct, rax);
-    request(libc::PTRACE_POKEUSER as _, thread, result, (-RESTART_ALWAYS).cast_unsigned())
+    request(libc::PTRACE_POKEUSER as _, thread, result, (-RESTART_ALWAYS as isize).cast_unsigned())
 }
 
 /// Other architectures decide about a restart before a tracer sees the signal.

@@ -3,6 +3,8 @@
 //! It sees the files of the command sandbox, and its own state beside them. It can run nothing but itself and a stub.
 
 mod arguments;
+mod features;
+mod legend;
 mod settings;
 mod state;
 mod variables;
@@ -136,6 +138,7 @@ impl Cli {
             exactly(session.sandboxes.finish(&sandbox)?).map_err(Error::system("connect the agent's sandbox"))?;
         let program = Program { env: env.into(), ..commands.program(argv.into_iter().map(Into::into).collect()) };
         let files = commands.serve_files(session, &sandbox);
+        session.grants.mounts.add_clis_sandbox(&sandbox);
         let trust_files = TrustFiles::create(session, &SandboxRole::Agent, &trust)?;
         Ok((
             Self {
@@ -157,8 +160,12 @@ impl Cli {
 }
 
 fn base_plan(commands: &Plan, executable: &Path) -> Result<Plan, Error> {
-    let mut plan =
-        Plan { inherited_guards: commands.guards.clone(), brokered: commands.brokered.clone(), ..Plan::default() };
+    let mut plan = Plan {
+        inherited_guards: commands.guards.clone(),
+        brokered: commands.brokered.clone(),
+        around_grafts: commands.around_grafts.clone(),
+        ..Plan::default()
+    };
     plan.grants.extend(
         commands.grants.iter().map(|grant| Grant { execute: grant.path == Path::new(OWN_DIR), ..grant.clone() }),
     );

@@ -10,8 +10,7 @@ use rustix::fs::{AtFlags, Mode, OFlags};
 use super::super::super::{Error, Session};
 use super::super::conversations::MEMORY;
 use super::super::hooks::Hooks;
-use super::super::ui::legend;
-use super::{Cli, Setting};
+use super::{Cli, Setting, features, legend};
 use crate::claude::layers::{FETCHED_SETTINGS, Layered, Project, Settings, Standing};
 use crate::claude::{available_models, checkout, managed};
 use crate::paths::resolve;
@@ -34,6 +33,7 @@ pub struct SettingsFiles {
     /// The variables that nothing may change.
     pinned: Vec<(String, String)>,
     in_terminal: bool,
+    announces_skill_commands: bool,
     memory: Option<String>,
     /// No relay sees the requests, so the CLI must keep to the policy's models. These are the ones that it was last given.
     is_subscription: bool,
@@ -50,6 +50,7 @@ impl SettingsFiles {
             pinned,
             memory,
             in_terminal: setting.in_terminal,
+            announces_skill_commands: features::announces_skill_commands(setting.executable, session.places()),
             is_subscription: setting.model.subscription().is_some(),
             models: RefCell::default(),
             directories: Vec::new(),
@@ -69,8 +70,11 @@ impl SettingsFiles {
         let runs_hooks = layered.policy.permissions.settings_hooks.value;
         let users = layered.settings.iter().find(|settings| settings.standing == Standing::User);
         let days = |settings: &Settings| settings.value[managed::RETENTION].as_u64();
+        let fetched = layered.settings.iter().find(|it| it.standing.is_organisations(&it.name));
+        let organisations = fetched.map(|settings| managed::of_organisation(&settings.value));
         let needs = managed::Needs {
-            machine: layered.managed().map(|settings| &settings.value).collect(),
+            machine: organisations.iter().chain(layered.managed().map(|settings| &settings.value)).collect(),
+            announces_skill_commands: self.announces_skill_commands,
             naming_helpers: layered
                 .obeyed()
                 .filter(|it| runs_hooks && it.standing != Standing::Machine)

@@ -2,11 +2,11 @@
 
 use super::super::super::Session;
 use super::super::super::enclosure::Enclosure;
-use super::super::{ide, model};
+use super::super::{ide, users_shell};
 use super::Setting;
 use crate::claude::gateway::PROVIDERS;
 use crate::planner::{AGENT_STATE, Environment, MODEL_VARIABLES};
-use crate::proxy::model::Kind;
+use crate::proxy::model::{ADDRESS, Kind};
 use crate::sandbox::OWN_DIR;
 use crate::sandbox::stub;
 
@@ -67,18 +67,18 @@ fn own(session: &Session, setting: &Setting<'_>) -> Vec<(String, String)> {
         Some(subscription) => {
             [("ANTHROPIC_BASE_URL", subscription.url()), ("ENABLE_CLAUDEAI_MCP_SERVERS", "false".into())]
         }
-        None => [
-            ("ANTHROPIC_BASE_URL", format!("http://{}", model::ADDRESS)),
-            (credential.variable(), "held-by-corral".into()),
-        ],
+        None => {
+            [("ANTHROPIC_BASE_URL", format!("http://{}", ADDRESS)), (credential.variable(), "held-by-corral".into())]
+        }
     };
+    let shell = stub::path(if users_shell::zsh(session).is_some() { "zsh" } else { "bash" });
     let own = [
         ("CLAUDE_CONFIG_DIR", session.places().home.join(AGENT_STATE).display().to_string()),
         ("XDG_RUNTIME_DIR", format!("{OWN_DIR}/run")),
         // It logs there what MCP servers write to standard error.
         ("XDG_CACHE_HOME", session.places().home.join(AGENT_STATE).join("cache").display().to_string()),
-        ("CLAUDE_CODE_SHELL", stub::path("bash")),
-        ("SHELL", stub::path("bash")),
+        ("CLAUDE_CODE_SHELL", shell.clone()),
+        ("SHELL", shell),
         ("VISUAL", stub::path(stub::EDITOR)),
         ("CLAUDE_CODE_SIMPLE", "0".into()),
         ("CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC", "1".into()),

@@ -8,8 +8,8 @@ use super::state::{AnnouncedCall, Context, Effect, GateState, Granted, Judged};
 use crate::audit::{self, Decider, Outcome};
 use crate::authority::Choice;
 use crate::claude::protocol::{HookDecision, OptionChange, PermissionResult, ToolCall};
-use crate::engine::{self, Basis, Verdict};
-use crate::policy::{Approver, Classifier, Mode};
+use crate::engine::{self, Basis, Decision, Verdict};
+use crate::policy::{Approver, Classifier, Mode, Policy};
 use crate::proxy::{Extent, HostDecision};
 use crate::rule::Host;
 use crate::session::approvals::{Answer, Question};
@@ -179,7 +179,12 @@ impl PendingCall {
     }
 
     /// Ends a call that needs no person, or begins to ask.
-    fn follow_verdict(&mut self, gate: &mut GateState, context: &Context<'_>, judged: Judged) -> Action {
+    fn follow_verdict(&mut self, gate: &mut GateState, context: &Context<'_>, mut judged: Judged) -> Action {
+        let Decision { verdict, basis, .. } = judged.decision;
+        let is_open = basis == Basis::Judge || (verdict == Verdict::Ask && basis != Basis::Rule);
+        if let Some(answer) = gate.take_approval(&self.call).filter(|_| is_open && !judged.needs_other) {
+            return self.follow_answer(gate, context, judged, answer);
+        }
         let optional = match judged.decision.verdict {
             Verdict::Allow if self.announced.hook_decision != Some(HookDecision::Ask) && !self.call.needs_user() => {
                 gate.end_run_of_refusals();
@@ -190,8 +195,12 @@ impl PendingCall {
                 return self.ask(gate, context, judged, true);
             }
             Verdict::Deny => {
-                let is_put_to_person = judged.decision.basis == Basis::Judge && gate.count_refusal();
+                let is_put_to_person = basis == Basis::Judge && gate.count_refusal();
                 if !is_put_to_person {
+                    if basis == Basis::Judge && lets_owner_overrule(&context.policy) && !judged.needs_other {
+                        gate.note_judged_risky(&self.call);
+                        judged.record.reason += " The user can let it run once with `corral allow call`.";
+                    }
                     return self.deny(gate, judged.record);
                 }
                 true
@@ -223,9 +232,9 @@ impl PendingCall {
             reason: judged.record.reason.clone(),
             needs_other: judged.needs_other,
             optional,
-            is_shown_whole: false,
             is_protected_write: approvable_write(&judged.record).is_some(),
             request: self.call.request.clone(),
+            ..Question::default()
         };
         let unanswered = audit::Decision {
             decided_by: Decider::Nobody,
@@ -408,6 +417,10 @@ fn apply_classification(judged: &mut Judged, classification: Result<Classificati
         }
         Err(cause) => record.reason = format!("{} The classifier gave no verdict: {cause}.", record.reason),
     }
+}
+
+fn lets_owner_overrule(policy: &Policy) -> bool {
+    !policy.locked && policy.permissions.approvers.value.contains(&Approver::Terminal)
 }
 
 fn may_answer(context: &Context<'_>, judged: &Judged, approver: Approver) -> bool {

@@ -61,7 +61,7 @@ impl Inquiry {
 
     /// In a terminal the gate waits for a call's hooks.
     fn tell_gate(&self, agent: &Agent, has_ended: bool) {
-        if self.hook.event == "PreToolUse" {
+        if run::BEFORE_DECISION.contains(&self.hook.event.as_str()) {
             agent.gate.hooks_of(&self.request.input.event.tool_use_id, |hooks| {
                 hooks.inquiries.insert(self.number, has_ended)
             });

@@ -28,7 +28,7 @@ pub use self::stubs::answer;
 use super::super::{Error, Session};
 use super::gate::ToolCall;
 use super::options::ClientOptions;
-use super::{Agent, model};
+use super::{Agent, model_rules};
 use crate::audit::NoticeKind;
 use crate::claude::hooks::{self, ClientDefinitions, Hook, Scope};
 use crate::claude::layers::Layered;
@@ -211,7 +211,7 @@ impl Hooks {
         let _publishing = self.publishing.lock().await;
         let due = self.due();
         if agent.cli.has_other_models(&session.policies.layered()) {
-            if let Err(error) = model::check_any_is_available(&session.policies.layered()) {
+            if let Err(error) = model_rules::check_any_is_available(&session.policies.layered()) {
                 return session.failure.set(error);
             }
         } else if due == *self.published.borrow() {

@@ -13,6 +13,7 @@ use crate::audit::{self, Event, NoticeKind};
 use crate::claude::hook_handler::{OnFailure, Work};
 use crate::claude::hooks::output::{self, HookOutput};
 use crate::claude::hooks::{self, Hook};
+use crate::claude::managed::SKILL_COMMAND_EVENT;
 use crate::claude::protocol::{HookDecision, HookInput};
 use crate::engine::{Basis, Call, Engine, Facts};
 use crate::planner::{AGENT_STATE, Environment};
@@ -22,6 +23,9 @@ use crate::rule::Rule;
 
 /// How much of what a hook said goes into the log.
 const LONGEST_REASON: usize = 2000;
+
+/// The events whose hooks have their say before the gate decides.
+pub const BEFORE_DECISION: [&str; 2] = ["PreToolUse", SKILL_COMMAND_EVENT];
 
 /// Counts a hook as running for a call, until it is dropped.
 struct Running<'a> {
@@ -41,7 +45,7 @@ pub async fn for_cli(agent: &Agent, number: usize, input: &HookInput, stubs_env:
         return Answer::failure(output::BLOCKS, "Claude Code ran a hook that it was not given");
     };
     let call = &input.event.tool_use_id;
-    let is_awaited = hook.event == "PreToolUse" && !hook.handler.runs_in_background;
+    let is_awaited = BEFORE_DECISION.contains(&hook.event.as_str()) && !hook.handler.runs_in_background;
     let _running = if is_awaited {
         agent.gate.hooks_of(call, |hooks| hooks.begun += 1);
         Some(Running { agent, call })
@@ -154,7 +158,7 @@ pub fn note(agent: &Agent, hook: &Hook, what: &str) {
 }
 
 pub fn note_refusal(agent: &Agent, hook: &Hook, input: &HookInput, reason: &str) {
-    if ["PreToolUse", "PermissionRequest"].contains(&hook.event.as_str()) {
+    if BEFORE_DECISION.contains(&hook.event.as_str()) || hook.event == "PermissionRequest" {
         let reason = format!("A hook refused this call: {}", abridged(reason, LONGEST_REASON));
         agent.note_hook_refusal(&input.call(), hook, &reason);
     } else {

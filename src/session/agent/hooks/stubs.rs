@@ -12,8 +12,9 @@ use super::super::{Agent, ui};
 use super::answer::Answer;
 use super::run;
 use crate::audit::Decision;
+use crate::claude::frames::text;
 use crate::claude::hooks::output;
-use crate::claude::managed::OwnHook;
+use crate::claude::managed::{OwnHook, SKILL_COMMAND_EVENT};
 use crate::claude::protocol::{HookDecision, HookEvent, HookInput, hook_output};
 use crate::planner::Environment;
 use crate::sandbox::Outcome;
@@ -91,8 +92,10 @@ async fn watch(agent: &Agent, input: &HookInput) -> Answer {
         "PostToolUse" | "PostToolUseFailure" => {
             let is_it = |record: &Decision| record.tool_use_id == event.tool_use_id;
             agent.gate.update(&agent.session, |gate| gate.log_terminal_approval(is_it));
+            agent.session.end_grants_of_call(&event.tool_use_id);
         }
-        "PreSkillShellCommand" => return decide_inline(agent, input).await,
+        "DirectoryAdded" => ui::directories::note_added(agent, text(&input.json, "directory").as_ref()),
+        SKILL_COMMAND_EVENT => return decide_inline(agent, input).await,
         "SubagentStart" => {
             hooks.meet_agent(event.agent_id.as_deref(), &event.agent_type);
             hooks.find_again(&agent.session);
@@ -126,6 +129,7 @@ fn take_in(agent: &Agent, event: &HookEvent) {
 async fn decide_inline(agent: &Agent, input: &HookInput) -> Answer {
     take_in(agent, &input.event);
     let call = ToolCall { request: Value::Null, ..input.call() };
+    await_users_hooks(agent, &call, SKILL_COMMAND_EVENT).await;
     // The CLI would run the command as it was written, whatever an approver has made of it.
     let written = call.input.clone();
     match agent.resolve_call(call).await {
@@ -139,7 +143,7 @@ async fn decide_inline(agent: &Agent, input: &HookInput) -> Answer {
 async fn decide(agent: &Agent, event: &HookEvent, mut call: ToolCall) -> Value {
     take_in(agent, event);
     call.has_own_prompt = true;
-    await_users_hooks(agent, &call).await;
+    await_users_hooks(agent, &call, "PreToolUse").await;
     let original_input = call.input.clone();
     let rewritten = agent.gate.hooks_of(&call.id, |hooks| {
         hooks.is_decided = true;
@@ -164,14 +168,14 @@ async fn decide(agent: &Agent, event: &HookEvent, mut call: ToolCall) -> Value {
 
 /// The CLI runs the gate beside the user's hooks. It decides after them, so that it has the input that will run, and so
 /// that the log has no `allow` for a call that they refuse.
-async fn await_users_hooks(agent: &Agent, call: &ToolCall) {
+async fn await_users_hooks(agent: &Agent, call: &ToolCall, event: &str) {
     let (_, cwd) = agent.gate.origin_of(&call.id);
     let mut expected_stubs = 0;
     let mut expected_inquiries = 0;
     // The CLI gives up on a hook that is put to the model without a word to us.
     let mut inquiry_time = Duration::ZERO;
     for (_, hook) in agent.hooks.published() {
-        if hook.event != "PreToolUse" {
+        if hook.event != event {
             continue;
         }
         let is_due = usize::from(run::is_for(agent, &hook, call, &cwd) == Some(true));

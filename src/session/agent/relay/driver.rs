@@ -93,7 +93,13 @@ impl Relay {
     async fn report_clis_messages(self: &Rc<Self>, mut stream: impl AsyncBufRead + Unpin) -> Result<(), Error> {
         let mut client_reads = true;
         while let Some(frame) = next_frame(&mut stream, "Claude Code").await? {
-            self.try_report(Event::FromCli(CliMessage::parse(frame)))?;
+            let message = CliMessage::parse(frame);
+            if let CliMessage::User { tool_results, .. } = &message {
+                for result in tool_results {
+                    self.agent.session.end_grants_of_call(&result.tool_use_id);
+                }
+            }
+            self.try_report(Event::FromCli(message))?;
             if client_reads && !self.to_client.flushed().await {
                 client_reads = false;
                 self.agent.session.signals.send(Signal::SIGTERM).await;

@@ -21,16 +21,8 @@ const TAIL: u64 = 256 << 10;
 /// The rule that Ctrl+Y would add for a call.
 pub fn offer(agent: &Agent, tool: &str, input: &Value) -> Option<String> {
     let rule = rule_for(tool, input)?;
-    (!agent.session.policy().locked && agent.preview(tool, input).basis != crate::engine::Basis::Rule).then_some(rule)
-}
-
-/// Counts an offer for as long as its prompt is open.
-struct Open<'a>(&'a Agent);
-
-impl Drop for Open<'_> {
-    fn drop(&mut self) {
-        self.0.ui.offers.set(self.0.ui.offers.get() - 1);
-    }
+    (agent.preview(tool, input).basis != crate::engine::Basis::Rule && agent.session.can_remember(&rule))
+        .then_some(rule)
 }
 
 /// Runs beside a prompt, until the UI ends it. Returns the hook's output, if the user has pressed Ctrl+Y.
@@ -41,12 +33,15 @@ pub async fn beside_prompt(agent: &Agent, input: &HookInput) -> Option<Value> {
     let id = asked.filter(|_| !input.event.is_in_subagent)?;
     let rule = offer(agent, &call.name, &call.input)?;
     let presses = agent.ui.terminal.borrow().upgrade()?.presses()?;
-    agent.ui.offers.set(agent.ui.offers.get() + 1);
-    let _open = Open(agent);
-    // With several, it is not known which one is shown.
-    presses.always().await;
-    while agent.ui.offers.get() > 1 {
-        presses.always().await;
+    loop {
+        if !presses.is_always_next().await {
+            return None;
+        }
+        // With several, it is not known which one is shown.
+        let open = agent.gate.update(&agent.session, |gate| gate.open_terminal_questions());
+        if matches!(&open[..], [(only, _)] if *only == id) {
+            break;
+        }
     }
     agent.gate.update(&agent.session, |gate| gate.log_terminal_approval(|record| record.tool_use_id == id));
     if let Err(error) = agent.session.remember_rules(&[rule]) {
@@ -75,6 +70,7 @@ pub fn note_refusals(agent: &Agent) {
         };
         if tail.split(|byte| *byte == b'\n').filter_map(|line| serde_json::from_slice(line).ok()).any(is_refusal) {
             agent.gate.update(&agent.session, |gate| gate.log_terminal_refusal(&id));
+            agent.session.end_grants_of_call(&id);
         }
     }
 }

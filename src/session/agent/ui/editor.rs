@@ -18,7 +18,8 @@ pub async fn edit(agent: &Agent, request: &ShellRequest) -> Result<(), String> {
     let terminal = agent.ui.on_key_press()?;
     let path = Path::new(request.arguments.last().ok_or("no file is named")?);
     let mut file = open(agent, path).map_err(|_| format!("edit {} outside the sandbox", path.display()))?;
-    let copy = copy_out(&mut file).map_err(|error| format!("cannot make a copy to edit: {error}"))?;
+    let copy = copy_out(&mut file, &agent.session.places().state_dir)
+        .map_err(|error| format!("cannot make a copy to edit: {error}"))?;
 
     let env = &agent.session.launch.request.env;
     let line = env.get("VISUAL").or(env.get("EDITOR")).unwrap_or("vi");
@@ -52,9 +53,10 @@ fn open(agent: &Agent, path: &Path) -> io::Result<File> {
     Ok(rustix::fs::openat2(top, below, flags, Mode::empty(), way)?.into())
 }
 
-fn copy_out(file: &mut File) -> io::Result<tempfile::NamedTempFile> {
+/// No job can reach `directory`, as it might the caller's temporary one.
+fn copy_out(file: &mut File, directory: &Path) -> io::Result<tempfile::NamedTempFile> {
     let text = crate::git::read_open(file.try_clone()?).ok_or(io::ErrorKind::FileTooLarge)?;
-    let mut copy = tempfile::Builder::new().prefix("claude-").suffix(".md").tempfile()?;
+    let mut copy = tempfile::Builder::new().prefix("claude-").suffix(".md").tempfile_in(directory)?;
     copy.write_all(&text)?;
     Ok(copy)
 }

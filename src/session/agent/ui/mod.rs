@@ -2,10 +2,10 @@
 
 pub mod answers;
 pub mod clipboard;
+pub mod directories;
 pub mod editor;
-pub mod legend;
 
-use std::cell::{Cell, RefCell};
+use std::cell::RefCell;
 use std::rc::{Rc, Weak};
 
 use super::super::terminal::Terminal;
@@ -16,8 +16,6 @@ use crate::audit::NoticeKind;
 #[derive(Default)]
 pub struct Ui {
     terminal: RefCell<Weak<Terminal>>,
-    /// How many of its prompts offer not to ask again.
-    offers: Cell<usize>,
 }
 
 impl Ui {
@@ -36,6 +34,7 @@ pub async fn run(agent: &Agent) -> Result<lifetime::Ending, Error> {
     let process = terminal.spawn(&agent.cli.sandbox, agent.cli.program.clone())?;
     let ending = tokio::select! {
         ending = lifetime::wait(&agent.session, &process, Some(&terminal)) => ending,
+        never = directories::follow_typing(agent, &terminal) => match never {},
         never = answers::follow_refusals(agent) => match never {},
     };
     agent.cli.sandbox.end();

@@ -70,7 +70,7 @@ samples! {
     Requests => &["'*.a.test'", "'POST x.a.test/a/*'", "'WRITE x.a.test/**'", "'GET b.test/a'", "'PUT 10.0.0.5/a'"];
     Branches => &["'main'", "'release/*'"];
     Lending => &["'deny'", "'ask'", "'allow'"];
-    Ports => &["1", "2"];
+    Ports => &["1", "2", "'2-3'"];
     Variables => &["'*'", "'A*'", "'AB'", "'C'"];
     Toolchains => &["'git'", "'rust'"];
     Mode => &["'plan'", "'dontAsk'", "'default'", "'acceptEdits'", "'auto'", "'bypassPermissions'"];

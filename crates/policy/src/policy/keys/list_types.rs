@@ -9,6 +9,7 @@ use crate::policy::choices::Toolchain;
 use crate::policy::error::Error;
 use crate::policy::items::{Item, Reader, RuleEntry};
 use crate::policy::origin::Sourced;
+use crate::policy::ports::PortRange;
 use crate::policy::values::{List, RuleText, check_path};
 use crate::rule::{Anchors, Effect, HostPattern, PathPattern, RequestPattern, Rule, exceptions};
 
@@ -200,10 +201,10 @@ impl ListType for Branches {
 pub struct Ports;
 
 impl ListType for Ports {
-    type Written = u16;
-    type Item = Sourced<u16>;
+    type Written = PortRange;
+    type Item = Sourced<PortRange>;
 
-    fn read(read: Reader<'_>, list: &List<u16>) -> Result<Vec<Self::Item>, Error> {
+    fn read(read: Reader<'_>, list: &List<PortRange>) -> Result<Vec<Self::Item>, Error> {
         read.ports(list)
     }
 

@@ -70,7 +70,10 @@ impl<T: Copy + PartialEq + Serialize> Independent for Switch<T> {
             Role::Base => *held = asked,
             _ if asked.value == held.value => {}
             Role::Ceiling if asked.value == self.strict => {
-                merge.note_clipped(key, &word(&held.value), &held.origin, &asked.origin);
+                // Every launch would say so, of a ceiling that does not name the key.
+                if written.span.is_some() || key != "permissions.debuggers" {
+                    merge.note_clipped(key, &word(&held.value), &held.origin, &asked.origin);
+                }
                 *held = asked;
             }
             Role::Ceiling => {}

@@ -70,6 +70,8 @@ section! {
         };
         /// Command hooks from settings files may run, inside the sandbox.
         settings_hooks: Switch<bool> { default: true, strict: false, loosened_by: Policy };
+        /// Commands may trace each other, as gdb, strace and AddressSanitizer do.
+        debuggers: Switch<bool> { default: false, strict: false, loosened_by: Policy };
         /// The models that a client may choose. `*` stands for any text.
         models: NameRestriction { spelling: as_written };
         /// The names of the MCP servers that may be started or reached. `*` stands for any text.
@@ -81,9 +83,9 @@ section! {
         merge: "disallowed_tools ask ask_other deny allow additional_directories tools models mcp_servers
             allowed_modes approvers setting_sources .. mode",
         diff: "mode allowed_modes tools models mcp_servers approvers setting_sources allow_bypass auto_allow_bash
-            settings_hooks .. deny disallowed_tools ask_other ask",
-        show: "mode allowed_modes allow_bypass auto_allow_bash approvers setting_sources settings_hooks tools models
-            mcp_servers additional_directories ..",
+            settings_hooks debuggers .. deny disallowed_tools ask_other ask",
+        show: "mode allowed_modes allow_bypass auto_allow_bash approvers setting_sources settings_hooks debuggers tools
+            models mcp_servers additional_directories ..",
         ..Order::DECLARED
     }
 }
@@ -152,14 +154,16 @@ section! {
         denied_domains: Denial<Hosts>;
         /// What happens to a host that no list names.
         unlisted: Switch<Unlisted> { default: Unlisted::Deny, strict: Unlisted::Deny, loosened_by: Policy };
-        /// The host's loopback ports that the sandbox may reach.
+        /// The host's loopback ports that the sandbox may reach: `5432` or `"8000-8010"`.
         host_ports: Grant<Ports>;
         /// The sandbox's ports that appear on the host's loopback.
         publish_ports: Grant<Ports>;
+        /// Any other port on which a job listens appears there too, for this user only.
+        auto_publish: Switch<bool> { default: false, strict: false, loosened_by: Policy };
         /// The host's Unix sockets that the sandbox may connect to.
         unix_sockets: Grant<Paths>;
     }
-    order: Order { merge: "denied_domains .. unlisted", show: "unlisted ..", ..Order::DECLARED }
+    order: Order { merge: "denied_domains .. unlisted", show: "unlisted auto_publish ..", ..Order::DECLARED }
 }
 
 section! {

@@ -5,6 +5,7 @@ use serde_json::Value;
 use super::GateState;
 use crate::claude::protocol::ToolCall;
 use crate::rule::Tool;
+use crate::session::approvals::Answer;
 use crate::wire::json::weight;
 
 /// Marks a command that has extra grants. It follows the command as a comment, with a number that works once.
@@ -32,6 +33,26 @@ impl GateState {
 
     pub fn is_approved_for_session(&self, call: &ToolCall) -> bool {
         self.session_approvals.contains(&tool_and_subject(call))
+    }
+
+    pub fn note_judged_risky(&mut self, call: &ToolCall) {
+        self.judged_risky.push(ToolCall { request: Value::Null, ..call.clone() }, weight(&call.input));
+    }
+
+    /// The call with this id, or else the latest, that the judge has denied.
+    pub fn take_judged_risky(&mut self, id: Option<&str>) -> Option<ToolCall> {
+        self.judged_risky.take_newest(|call| id.is_none_or(|id| call.id == id))
+    }
+
+    /// `answer` counts once, for a call with the same tool and the same input but for its description.
+    pub fn approve_ahead(&mut self, call: &ToolCall, answer: Answer) {
+        self.approved_ahead.push((tool_and_input(call), answer), weight(&call.input));
+    }
+
+    pub fn take_approval(&mut self, call: &ToolCall) -> Option<Answer> {
+        self.approved_ahead.iter().next()?;
+        let wanted = tool_and_input(call);
+        self.approved_ahead.take(|(approved, _)| *approved == wanted).map(|(_, answer)| answer)
     }
 
     pub fn approve_mcp_call(&mut self, call: &ToolCall) {
@@ -94,4 +115,12 @@ impl GateState {
 fn tool_and_subject(call: &ToolCall) -> (String, Value) {
     let subject = Tool::named(&call.name).map(|tool| call.input.get(tool.subject).unwrap_or(&call.input));
     (call.name.clone(), subject.cloned().unwrap_or_default())
+}
+
+fn tool_and_input(call: &ToolCall) -> (String, Value) {
+    let mut input = call.input.clone();
+    if call.name == "Bash" {
+        crate::claude::frames::remove(&mut input, "description");
+    }
+    (call.name.clone(), input)
 }

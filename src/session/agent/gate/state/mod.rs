@@ -20,12 +20,13 @@ pub use self::verdicts::Judged;
 use super::engines::Engines;
 use super::recent::Recent;
 use crate::audit::{self, Event};
-use crate::claude::protocol::Denial;
+use crate::claude::protocol::{Denial, ToolCall};
 use crate::engine::Engine;
 use crate::planner::AGENT_STATE;
 use crate::policy::{McpMode, Mode, Policy};
 use crate::proxy::HostDecision;
 use crate::rule::Host;
+use crate::session::approvals::Answer;
 
 /// How many calls may be between their approval and their start. Older approvals lapse.
 const MOST_PENDING: usize = 256;
@@ -83,6 +84,9 @@ pub struct GateState {
     state_dir: PathBuf,
     /// What a person has allowed for the rest of the session: each tool, with its subject.
     session_approvals: Vec<(String, Value)>,
+    /// The calls that the judge has denied, and those that a person has approved before they are made.
+    judged_risky: Recent<ToolCall, 16>,
+    approved_ahead: Recent<((String, Value), Answer), 16>,
     mcp_calls: Recent<ApprovedMcpCall, MOST_PENDING>,
     /// Those that have reached their server, each with its id there.
     sent_mcp_calls: Recent<(Value, ApprovedMcpCall), 16>,
@@ -114,6 +118,8 @@ impl GateState {
             transcript: PathBuf::new(),
             state_dir: policy.anchors.home.join(AGENT_STATE),
             session_approvals: Vec::new(),
+            judged_risky: Recent::default(),
+            approved_ahead: Recent::default(),
             mcp_calls: Recent::default(),
             sent_mcp_calls: Recent::default(),
             commands: Recent::default(),

@@ -51,6 +51,9 @@ impl GateState {
                 source: None,
             };
         }
+        if let Some(obstacle) = call.obstacle.as_ref().filter(|_| decision.verdict != Verdict::Deny) {
+            decision = obstacle.clone();
+        }
         let mut resolved_paths = BTreeMap::new();
         for (path, real) in looked_up.take() {
             if path != real {

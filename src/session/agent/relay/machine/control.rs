@@ -12,7 +12,7 @@ use crate::policy::Mode;
 use crate::printing::abridged;
 use crate::session::agent::cli::mode_for_cli;
 use crate::session::agent::gate::Ruling;
-use crate::session::agent::{model, servers};
+use crate::session::agent::{model_rules, servers};
 
 impl Step<'_> {
     pub(super) fn on_daemon_request(&mut self, task: TaskId, request: Value) {
@@ -106,7 +106,7 @@ impl Step<'_> {
 
     fn check_model(&self, name: Option<&str>) -> Result<(), String> {
         match name {
-            Some(name) => model::check_choice(self.policy, name).map_err(|error| error.to_string()),
+            Some(name) => model_rules::check_choice(self.policy, name).map_err(|error| error.to_string()),
             None => Ok(()),
         }
     }

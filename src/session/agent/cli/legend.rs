@@ -1,6 +1,6 @@
 //! Says in the status line which mode is in force, where the UI calls it something else.
 
-use super::super::cli::mode_for_cli;
+use super::mode_for_cli;
 use crate::policy::{Mode, Policy, word};
 
 /// `None` if each of the UI's modes is what it says.

@@ -1,0 +1,136 @@
+//! Shows the user's stores of packages copy-on-write, so that a job downloads nothing twice and changes nothing there.
+
+use std::fs::{self, DirBuilder};
+use std::io;
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+
+use super::setup::Finder;
+use super::toolchains;
+use crate::paths::resolve_with_links;
+use crate::policy::{Places, Policy, Toolchain};
+use crate::sandbox::{Access, Plan, Source};
+
+struct Store {
+    toolchain: Toolchain,
+    /// Where a job's tools look for it, relative to the home.
+    place: &'static str,
+    /// The variables that move the user's own, each with the path from there.
+    moved_by: &'static [(&'static str, &'static str)],
+    /// How the paths in it start that are no packages: git's checkouts, environments and logs.
+    left_out: &'static [&'static str],
+}
+
+const fn store(
+    toolchain: Toolchain,
+    place: &'static str,
+    moved_by: &'static [(&'static str, &'static str)],
+    left_out: &'static [&'static str],
+) -> Store {
+    Store { toolchain, place, moved_by, left_out }
+}
+
+#[rustfmt::skip]
+const STORES: [Store; 12] = [
+    store(Toolchain::Rust, ".cargo/registry", &[("CARGO_HOME", "registry")], &[]),
+    store(Toolchain::Node, ".npm/_cacache", &[("npm_config_cache", "_cacache"), ("NPM_CONFIG_CACHE", "_cacache")], &["tmp"]),
+    store(Toolchain::Node, ".local/share/pnpm/store", &[("PNPM_HOME", "store"), ("XDG_DATA_HOME", "pnpm/store")], &[]),
+    store(Toolchain::Node, ".cache/yarn", &[("XDG_CACHE_HOME", "yarn")], &["v6/.tmp"]),
+    store(Toolchain::Node, ".yarn/berry/cache", &[], &[]),
+    store(Toolchain::Node, ".cache/ms-playwright", &[("XDG_CACHE_HOME", "ms-playwright")], &[".links", "mcp-", "daemon"]),
+    store(Toolchain::Python, ".cache/pip", &[("PIP_CACHE_DIR", ""), ("XDG_CACHE_HOME", "pip")], &["log", "selfcheck"]),
+    store(Toolchain::Python, ".cache/uv", &[("UV_CACHE_DIR", ""), ("XDG_CACHE_HOME", "uv")], &["git-", "environments-", "builds-", ".tmp"]),
+    store(Toolchain::Go, "go/pkg/mod", &[("GOMODCACHE", ""), ("GOPATH", "pkg/mod")], &["cache/vcs"]),
+    store(Toolchain::Java, ".m2/repository", &[], &[]),
+    store(Toolchain::Java, ".gradle/caches/modules-2", &[("GRADLE_USER_HOME", "caches/modules-2")], &[]),
+    store(Toolchain::Dotnet, ".nuget/packages", &[("NUGET_PACKAGES", "")], &[]),
+];
+
+/// A store of the user's that a job may read.
+pub struct Cache {
+    store: &'static Store,
+    real: PathBuf,
+}
+
+/// Those that `plan` has no other view of, and that the policy's denials and bounds leave whole. A store that
+/// jobs have filled in the private home stays theirs.
+pub fn find(policy: &Policy, places: &Places, plan: &Plan, private_home: &Path) -> Vec<Cache> {
+    let presets = toolchains::of(policy);
+    let finder = Finder::new(policy, places, "");
+    let mut found = Vec::new();
+    for store in STORES.iter().filter(|store| presets.contains(&store.toolchain)) {
+        let place = places.home.join(store.place);
+        let moved = store.moved_by.iter().find_map(|(name, below)| Some(places.path_in(name)?.join(below)));
+        let users = moved.unwrap_or_else(|| place.clone());
+        if !users.is_dir() || fs::read_dir(private_home.join(store.place)).is_ok_and(|mut own| own.next().is_some()) {
+            continue;
+        }
+        let (real, links) = resolve_with_links(&users);
+        let overlaps =
+            |other: &Path| !places.home.starts_with(other) && (other.starts_with(&place) || place.starts_with(other));
+        let is_denied =
+            policy.filesystem.deny_read.iter().map(|pattern| &pattern.value).any(|pattern| {
+                pattern.matches(&real) || pattern.matches(&place) || pattern.prefix().starts_with(&real)
+            });
+        let is_refused = is_denied
+            || plan.mounts.iter().any(|mount| overlaps(&mount.target))
+            || policy.bounds.excludes_path(&real).is_some()
+            || links.iter().any(|link| finder.a_job_could_write(link))
+            || finder.holds_other_things(&real)
+            || finder.is_kept_out(&real);
+        if !is_refused {
+            found.push(Cache { store, real });
+        }
+    }
+    found
+}
+
+impl Cache {
+    /// Keeps the job's changes in `directory`, which no other running session may use.
+    pub fn mount(self, plan: &mut Plan, home: &Path, directory: &Path) -> io::Result<()> {
+        let store = directory.join(self.store.place.replace('/', "-"));
+        let upper = store.join("upper");
+        // The kernel marks this when a mount is not flushed, and would refuse the next.
+        if store.join("work").exists() {
+            crate::saving::remove_tree(&store.join("work"))?;
+        }
+        for part in [&upper, &store.join("work")] {
+            DirBuilder::new().recursive(true).mode(0o700).create(part)?;
+        }
+        for start in self.store.left_out {
+            let (parent, start) = start.rsplit_once('/').unwrap_or(("", start));
+            for entry in fs::read_dir(self.real.join(parent)).into_iter().flatten().flatten() {
+                if entry.file_name().as_encoded_bytes().starts_with(start.as_bytes()) {
+                    leave_out(&upper, parent, &entry.file_name())?;
+                }
+            }
+        }
+        let target = home.join(self.store.place);
+        plan.mount(&target, Source::Cache { lower: self.real, store });
+        plan.grant(target, Access::Write, true);
+        Ok(())
+    }
+}
+
+/// Makes overlayfs pass over the user's entry of this name. What a job has put in its place stays.
+fn leave_out(upper: &Path, parent: &str, name: &std::ffi::OsStr) -> io::Result<()> {
+    let parent = upper.join(parent);
+    match parent.symlink_metadata() {
+        // The job has removed or replaced it, which hides all below.
+        Ok(found) if !found.is_dir() => return Ok(()),
+        Ok(_) => {}
+        Err(_) => fs::create_dir(&parent)?,
+    }
+    let path = parent.join(name);
+    match path.symlink_metadata() {
+        Ok(found) if found.is_dir() => {
+            rustix::fs::lsetxattr(&path, "user.overlay.opaque", b"y", rustix::fs::XattrFlags::empty())?
+        }
+        Ok(_) => {}
+        Err(_) => {
+            let whiteout = rustix::fs::FileType::CharacterDevice;
+            rustix::fs::mknodat(rustix::fs::CWD, &path, whiteout, rustix::fs::Mode::empty(), 0)?
+        }
+    }
+    Ok(())
+}

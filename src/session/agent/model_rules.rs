@@ -1,0 +1,45 @@
+//! Holds the models that a client or a request names to `permissions.models`.
+
+use super::super::Error;
+use crate::claude::available_models;
+use crate::claude::layers::Layered;
+use crate::policy::{self, Policy};
+use crate::wire::json::parse_json;
+
+/// Names that the CLI turns into a model's own. The relay checks what they become.
+const ALIASES: [&str; 7] = ["default", "best", "opus", "sonnet", "haiku", "fable", "opusplan"];
+
+/// Refuses a policy that leaves a subscription's CLI no model to keep to.
+pub fn check_any_is_available(layered: &Layered) -> Result<(), Error> {
+    match &layered.policy.permissions.models {
+        Some(models) if available_models::of(layered).is_some_and(|list| list.is_empty()) => {
+            let cause =
+                "with a subscription Claude Code itself keeps to `permissions.models`, and can read none of these";
+            Err(policy::Error::new(&models.origin, cause)
+                .remedy("list a whole id, or a family as in claude-opus-*")
+                .into())
+        }
+        _ => Ok(()),
+    }
+}
+
+/// Refuses a model in `CLAUDE_CODE_EXTRA_BODY`, which would replace the one that the CLI has chosen.
+pub fn check_extra_body(policy: &Policy, extra: Option<&str>) -> Result<(), Error> {
+    let body = extra.and_then(|text| parse_json(text.as_bytes()).ok()).unwrap_or_default();
+    body["model"].as_str().map_or(Ok(()), |name| check(policy, name))
+}
+
+/// Refuses a model that a client names, if the policy does not permit it.
+pub fn check_choice(policy: &Policy, name: &str) -> Result<(), Error> {
+    let name = name.split('[').next().unwrap_or(name);
+    if ALIASES.contains(&name) { Ok(()) } else { check(policy, name) }
+}
+
+pub fn check(policy: &Policy, name: &str) -> Result<(), Error> {
+    match &policy.permissions.models {
+        Some(models) if !policy.permissions.permits_model(name) => {
+            Err(Error::ModelRefused { model: crate::printing::abridged(name, 80), origin: models.origin.clone() })
+        }
+        _ => Ok(()),
+    }
+}
