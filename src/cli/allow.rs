@@ -100,6 +100,12 @@ impl Allow {
         let layered =
             layers::revised(&Sources::load(self.policy.get(), &places)?, &places, &SdkOptions::default(), history)?;
         allowance.check(&layered.policy, &layered.notes)?;
+        if let Some(real) = allowance.path().map(resolve).filter(|real| !real.exists())
+            && planner::missing_grants(&layered.policy).contains(&real)
+        {
+            planner::may_make(&real, &layered.policy, &places)
+                .map_err(|cause| format!("{} does not exist, and {cause}", real.display()))?;
+        }
         Remembered::of(&places).set(&allowance, true)?;
         say(&format!("{allowance} is allowed in this project. `corral allow --revoke {allowance}` takes that back."))?;
         tell(Running::all(&places), &Request::Allow(allowance, Lifetime::Project))
@@ -117,6 +123,9 @@ impl Allow {
     }
 
     fn take_back(&self, allowance: Allowance, places: &Places) -> Outcome {
+        if self.session.is_some() && Remembered::of(places).list()?.contains(&allowance) {
+            return Err(format!("it is remembered for the project. Run `corral allow --revoke {allowance}`").into());
+        }
         let mut had_it = self.session.is_none() && Remembered::of(places).set(&allowance, false)?;
         let sessions = if self.session.is_some() { self.one_session(places)? } else { Running::all(places) };
         let request = Request::Revoke(allowance.clone());

@@ -62,7 +62,7 @@ pub fn find(policy: &Policy, places: &Places, plan: &Plan, private_home: &Path) 
         let place = places.home.join(store.place);
         let moved = store.moved_by.iter().find_map(|(name, below)| Some(places.path_in(name)?.join(below)));
         let users = moved.unwrap_or_else(|| place.clone());
-        if !users.is_dir() || fs::read_dir(private_home.join(store.place)).is_ok_and(|mut own| own.next().is_some()) {
+        if !users.is_dir() || has_content(&private_home.join(store.place), 0) {
             continue;
         }
         let (real, links) = resolve_with_links(&users);
@@ -83,6 +83,34 @@ pub fn find(policy: &Policy, places: &Places, plan: &Plan, private_home: &Path) 
         }
     }
     found
+}
+
+/// The empty files and directories that earlier grants were mounted on are none.
+fn has_content(directory: &Path, depth: usize) -> bool {
+    fs::read_dir(directory).into_iter().flatten().flatten().any(|entry| match entry.metadata() {
+        Ok(found) if found.is_dir() => depth == 8 || has_content(&entry.path(), depth + 1),
+        found => found.is_ok_and(|found| found.len() > 0),
+    })
+}
+
+/// Moves the changes that one session has made to its stores in with another's. Of two files, the newer stays.
+pub fn merge_changes(from: &Path, into: &Path) -> io::Result<()> {
+    let mut waiting = vec![PathBuf::new()];
+    while let Some(directory) = waiting.pop() {
+        for entry in fs::read_dir(from.join(&directory))? {
+            let path = directory.join(entry?.file_name());
+            let added = from.join(&path).symlink_metadata()?;
+            match into.join(&path).symlink_metadata() {
+                // That is the kernel's.
+                _ if path.iter().count() == 2 && path.ends_with("work") => {}
+                Ok(present) if present.is_dir() && added.is_dir() => waiting.push(path),
+                Ok(present) if present.is_dir() || added.is_dir() || present.modified()? >= added.modified()? => {}
+                // Go's directories are read-only. What stays behind of those is downloaded again.
+                _ => _ = fs::rename(from.join(&path), into.join(&path)),
+            }
+        }
+    }
+    Ok(())
 }
 
 impl Cache {

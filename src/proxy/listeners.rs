@@ -38,8 +38,6 @@ const USUAL_PORTS: [u16; 3] = [22, 80, 443];
 /// The address of the first name. Each later one has the next.
 const FIRST_NAME_ADDRESS: u32 = Ipv4Addr::new(127, 77, 0, 1).to_bits();
 const MOST_NAMES: usize = 4096;
-/// Each takes a listener.
-const MOST_HOST_PORTS: usize = 512;
 const LONGEST_FLUSH: Duration = Duration::from_secs(2);
 
 /// The variables that lead a sandbox's programs to its proxy.
@@ -166,10 +164,8 @@ impl<O: Lender> Listeners<O> {
     /// Listens at the host's ports and the addresses that the rules list, and for the names that have been looked up.
     fn listen_for_listed(self: &Rc<Self>, tasks: &mut JoinSet<()>) -> io::Result<()> {
         let network = &self.egress_policy.rules().network;
-        if network.loopback_ports().nth(MOST_HOST_PORTS).is_some() {
-            return Err(io::Error::other(format!(
-                "network.host_ports has more than {MOST_HOST_PORTS} ports. List fewer"
-            )));
+        if let Some(conflict) = network.port_conflict() {
+            return Err(io::Error::other(conflict));
         }
         for host in network.granted_hosts().filter_map(HostPattern::host) {
             match *host {

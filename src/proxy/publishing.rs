@@ -7,9 +7,10 @@ use std::rc::{Rc, Weak};
 use std::time::Duration;
 
 use tokio::net::{TcpSocket, TcpStream};
+use tokio::sync::oneshot;
 use tokio::task::JoinSet;
 
-use super::accepting::accept_each;
+use super::accepting::accept_until;
 use super::egress_policy::{EgressPolicy, Publication};
 use super::socket_table::SocketTable;
 use super::splice;
@@ -40,15 +41,8 @@ impl<O: EgressPolicy> Publisher<O> {
     pub fn start(self, tasks: &mut JoinSet<()>) -> io::Result<()> {
         let network = &self.egress_policy.rules().network;
         let publisher = Rc::new(self);
-        for entry in &network.publish_ports {
-            let Some(port) = entry.value.single() else { continue };
-            if network.loopback_ports().any(|hosts| hosts == port) {
-                return Err(io::Error::other(format!(
-                    "{}: port {port} is in network.publish_ports and is also one of the host's, so it would lead to itself. Keep one",
-                    entry.origin
-                )));
-            }
-            publisher.publish(port, Publication::Listed, tasks)?;
+        for port in network.publish_ports.iter().filter_map(|entry| entry.value.single()) {
+            publisher.publish(port, Publication::Listed, std::future::pending(), tasks)?;
         }
         if network.auto_publish.value || network.publish_ports.iter().any(|entry| entry.value.single().is_none()) {
             tasks.spawn_local(publisher.follow_job());
@@ -57,7 +51,9 @@ impl<O: EgressPolicy> Publisher<O> {
     }
 
     async fn follow_job(self: Rc<Self>) {
-        let mut published = BTreeMap::<u16, JoinSet<()>>::new();
+        // A listener is closed when its sender is dropped. Its connections go on.
+        let mut published = BTreeMap::new();
+        let mut tasks = JoinSet::new();
         loop {
             let has_any = !published.is_empty();
             tokio::select! {
@@ -71,10 +67,13 @@ impl<O: EgressPolicy> Publisher<O> {
                     && published.len() < MOST_PORTS
                     && let Some(publication) = self.publication(port)
                 {
+                    let (sender, closing) = oneshot::channel::<()>();
+                    published.insert(port, sender);
                     // If it fails, it is not tried again.
-                    let _ = self.publish(port, publication, published.entry(port).or_default());
+                    let _ = self.publish(port, publication, async { _ = closing.await }, &mut tasks);
                 }
             }
+            while tasks.try_join_next().is_some() {}
         }
     }
 
@@ -90,7 +89,13 @@ impl<O: EgressPolicy> Publisher<O> {
             .then_some(Publication::ForUser)
     }
 
-    fn publish(self: &Rc<Self>, port: u16, publication: Publication, tasks: &mut JoinSet<()>) -> io::Result<()> {
+    fn publish(
+        self: &Rc<Self>,
+        port: u16,
+        publication: Publication,
+        closing: impl Future<Output = ()> + 'static,
+        tasks: &mut JoinSet<()>,
+    ) -> io::Result<()> {
         let is_reserved = |port| WELL_KNOWN.contains(&port) || self.egress_policy.is_reserved(port);
         let bind = |port| TcpListener::bind((Ipv4Addr::LOCALHOST, port));
         // A server on the other loopback would lose its clients.
@@ -106,7 +111,7 @@ impl<O: EgressPolicy> Publisher<O> {
         };
         self.egress_policy.announce(port, listener.local_addr()?.port(), publication)?;
         listener.set_nonblocking(true)?;
-        tasks.spawn_local(accept_each(listener.into(), self.clone(), move |publisher, stream| async move {
+        tasks.spawn_local(accept_until(closing, listener.into(), self.clone(), move |publisher, stream| async move {
             publisher.serve(stream, port, publication).await
         })?);
         Ok(())

@@ -43,6 +43,8 @@ pub struct Failed<'a> {
     pub env: &'a Environment,
     /// Its standard error.
     pub errors: BorrowedFd<'a>,
+    /// How much that had when the command started.
+    pub earlier_output: u64,
     pub cwd: &'a Path,
 }
 
@@ -122,8 +124,9 @@ impl Failed<'_> {
     fn tail(&self) -> Option<String> {
         let path = format!("/proc/self/fd/{}", self.errors.as_raw_fd());
         let length = std::fs::metadata(&path).ok().filter(std::fs::Metadata::is_file)?.len();
-        let mut bytes = vec![0; length.min(TAIL) as usize];
-        File::open(path).ok()?.read_exact_at(&mut bytes, length.saturating_sub(TAIL)).ok()?;
+        let start = length.saturating_sub(TAIL).max(self.earlier_output);
+        let mut bytes = vec![0; length.checked_sub(start)? as usize];
+        File::open(path).ok()?.read_exact_at(&mut bytes, start).ok()?;
         Some(String::from_utf8_lossy(&bytes).into_owned())
     }
 

@@ -24,10 +24,11 @@ pub async fn run(launch: Launch, argv: Vec<OsString>, amend: impl Fn(&mut Plan))
             argv.iter().map(|word| format!("'{}'", word.to_string_lossy().replace('\'', "'\\''"))).collect();
         let mut env = enclosure.env.clone();
         let _gh = WriteToken::for_command(&session, &words.join(" "), &session.places().cwd, &mut env);
+        let earlier_output = rustix::fs::fstat(rustix::stdio::stderr()).map_or(0, |found| found.st_size as u64);
         let process = terminal.spawn(&enclosure.sandbox, Program { env: env.into(), ..enclosure.program(argv) })?;
         let ending = lifetime::wait(&session, &process, Some(&terminal)).await;
         hints::of_kills(&session, &enclosure);
-        if (1..=127).contains(&ending.status) {
+        if (1..=127).contains(&ending.status) && ending.status != lifetime::OUT_OF_TIME {
             let failed = Failed {
                 session: &session,
                 enclosure: &enclosure,
@@ -35,6 +36,7 @@ pub async fn run(launch: Launch, argv: Vec<OsString>, amend: impl Fn(&mut Plan))
                 text: &words.join(" "),
                 env: &enclosure.env,
                 errors: rustix::stdio::stderr(),
+                earlier_output,
                 cwd: &session.places().cwd,
             };
             failed.infer(0);

@@ -45,7 +45,8 @@ fn nothing_is_left_however_the_launcher_ends() {
     for _ in 0..2 {
         world.confined("workstation", "true").ok();
     }
-    let traces = || world.host("cat /proc/self/mounts; find ~ /run -name audit -prune -o -print | sort").ok().stdout;
+    let traces =
+        || world.host("cat /proc/self/mounts; find ~ /run -name audit -prune -o ! -type s -print | sort").ok().stdout;
     let before = traces();
     let script =
         "mktemp; trap '' HUP; (setsid sh -c 'trap \"\" TERM; exec sleep 600' &); sleep 600 & echo ready; read -r _";
@@ -66,6 +67,9 @@ fn nothing_is_left_however_the_launcher_ends() {
         eventually("every process has gone", || !processes.iter().any(is_alive));
         assert_eq!(traces(), before, "{ending:?}");
     }
+    // The next session removes the socket of one that was killed.
+    world.confined("workstation", "true").ok();
+    assert_eq!(world.host("find ~ -type s").stdout, "");
 }
 
 #[test]
@@ -149,7 +153,7 @@ fn a_job_has_its_three_streams_and_no_other_descriptor() {
 #[test]
 fn a_program_is_found_and_started_as_a_shell_would() {
     let world = World::new();
-    let script = r#"mkdir a b; echo 'echo $# ${PATH##*:}' | tee a/tool b/tool a/closed >here; chmod +x b/tool here
+    let script = r#"mkdir a b; echo 'echo $# ${PATH%:*} | sed "s/ .*:/ /"' | tee a/tool b/tool a/closed >here; chmod +x b/tool here
         export PATH=$PWD/here:$PWD/a:$PWD/b::/usr/bin
         $0 run -- tool $(seq 20000); $0 run -- here
         set +e; for name in closed absent '' ./a ./here/x; do $0 run -- "$name"; echo $?; done"#;

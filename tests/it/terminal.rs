@@ -258,8 +258,7 @@ fn an_unlisted_host_is_put_to_the_person_once() {
     screen.enter(
         "corral run -- sh -c 'curl -s yes.test yes.test; sh wait; curl -s 10.9.0.1 no.test no.test; echo end$?'",
     );
-    let question =
-        "is not in network.allowed_domains. An approval is for downloads only, and lasts for this session. Allow it?";
+    let question = "is not in network.allowed_domains. An approval is for downloads only, and lasts for this session. s allows it for the session, and p for the project. Allow it?";
     screen.shows(&format!("yes.test:80 {question} [y/N]"));
     screen.press("y");
     screen.shows("[y/N] yes\nhello yes.test");
@@ -379,7 +378,8 @@ fn a_job_cannot_have_the_terminal_answer() {
     let queries = r"printf '\033[?2026$p\033[6n\033[c\033[>q\033]2;y\007\033[21t\005\033[8m\033(0\033]0;'";
     net.world.write("job", format!("stty -echo; (while :; do {queries}; sleep 0.05; done) & curl -s no.test"));
     screen.enter("corral run sh job");
-    screen.shows("no.test:80 is not in network.allowed_domains. An approval is for downloads only, and lasts for this session. Allow it?");
+    screen.shows("no.test:80 is not in network.allowed_domains. An approval is for downloads only, and lasts for this session.");
+    screen.shows("Allow it?");
     assert_eq!(net.records(), [""; 0]);
     screen.answer('n');
     screen.shows("n: no");

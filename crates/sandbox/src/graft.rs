@@ -4,9 +4,9 @@ use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::path::{Path, PathBuf};
 
-use rustix::fs::FileType;
+use rustix::fs::{AtFlags, FileType, Stat};
 use rustix::io::Errno;
-use rustix::mount::{MountAttrFlags, OpenTreeFlags};
+use rustix::mount::{MountAttrFlags, OpenTreeFlags, UnmountFlags};
 
 use super::plan::{Graft, OWN_DIR, Source};
 use super::{guards, mounts, tree};
@@ -14,6 +14,8 @@ use crate::sys;
 
 /// Without a `tree`, the target is covered by something that nobody may open.
 pub(super) fn attach(graft: &Graft, tree: Option<OwnedFd>) -> io::Result<()> {
+    detach_removed_files(&graft.target)?;
+    let is_writable = graft.is_writable && tree.is_some();
     let tree = match tree {
         Some(tree) => tree,
         None => {
@@ -21,7 +23,7 @@ pub(super) fn attach(graft: &Graft, tree: Option<OwnedFd>) -> io::Result<()> {
             mounts::copy(mounts::open(&guards::mask(is_directory))?)?
         }
     };
-    if !graft.is_writable {
+    if !is_writable {
         sys::seal_mount(&tree)?;
     }
     if !graft.is_executable {
@@ -45,6 +47,20 @@ pub(super) fn attach(graft: &Graft, tree: Option<OwnedFd>) -> io::Result<()> {
         if let Source::Symlink(to) = &link.source {
             make_link(to, &link.target)?;
         }
+    }
+    Ok(())
+}
+
+/// Nothing can be mounted on a file that the host has removed or replaced.
+fn detach_removed_files(target: &Path) -> io::Result<()> {
+    let (parent, name) = target.parent().zip(target.file_name()).ok_or(Errno::INVAL)?;
+    let Ok(parent) = mounts::open(parent) else { return Ok(()) };
+    let is_removed = |found: Stat| found.st_nlink == 0 && FileType::from_raw_mode(found.st_mode).is_file();
+    while rustix::fs::statat(&parent, name, AtFlags::SYMLINK_NOFOLLOW).is_ok_and(is_removed) {
+        rustix::process::fchdir(&parent)?;
+        let detached = rustix::mount::unmount(name, UnmountFlags::DETACH | UnmountFlags::NOFOLLOW);
+        std::env::set_current_dir("/")?;
+        detached?;
     }
     Ok(())
 }

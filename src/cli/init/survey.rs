@@ -1,6 +1,7 @@
 //! Reads what a project's files say of its registries, services and variables. None of them is trusted.
 
 use std::collections::BTreeSet;
+use std::num::NonZeroU16;
 use std::path::{Path, PathBuf};
 
 use crate::audit::secret_names::mentions_secret;
@@ -29,6 +30,8 @@ const LANGUAGES: [(&str, &str, &str); 9] = [
 const COMPOSE_FILES: &str = "compose*.y*ml docker-compose*.y*ml";
 const ENV_EXAMPLES: &str = ".env.example .env.sample .env.template";
 const SECRET_FILES: &str = ".env .env.local .env.production .env.*.local";
+const USUAL_PORTS: [(&str, u16); 5] =
+    [("postgres", 5432), ("mysql", 3306), ("redis", 6379), ("mongodb", 27017), ("amqp", 5672)];
 
 pub struct Finding {
     pub allowance: Allowance,
@@ -74,6 +77,23 @@ fn addresses(line: &str) -> impl Iterator<Item = url::Url> {
     words.filter(|word| word.contains("://")).filter_map(|word| url::Url::parse(word).ok())
 }
 
+/// Cuts YAML at its outermost keys.
+fn blocks<'a>(lines: &[&'a str]) -> Vec<Vec<&'a str>> {
+    let depth = |line: &str| line.len() - line.trim_start().len();
+    let mut all: Vec<Vec<&str>> = Vec::new();
+    for line in lines.iter().filter(|line| !line.trim().is_empty()) {
+        match all.last_mut() {
+            Some(block) if depth(line) > depth(block[0]) || line.trim_start().starts_with("- ") => block.push(line),
+            _ => all.push(vec![line]),
+        }
+    }
+    all
+}
+
+fn blocks_under<'a>(lines: &[&'a str], key: &str) -> Vec<Vec<&'a str>> {
+    blocks(lines).into_iter().filter(|block| block[0].trim_start().starts_with(key)).collect()
+}
+
 impl Survey {
     pub fn of(top: &Path) -> Self {
         let mut survey = Self::default();
@@ -107,7 +127,8 @@ impl Survey {
     /// Only its host and port are kept, so no password in it is.
     fn add_address(&mut self, address: &url::Url, is_source: bool, file: &str) {
         let Some(Ok(host)) = address.host_str().map(Host::parse) else { return };
-        match address.port() {
+        let usual = USUAL_PORTS.iter().find(|(scheme, _)| address.scheme().starts_with(scheme));
+        match address.port().or(usual.map(|(_, port)| *port)) {
             Some(port @ 1..) if host.is_loopback() => self.add(AllowanceKind::Port, port, file),
             _ if host.is_loopback() || !is_source || !address.scheme().starts_with("http") => {}
             Some(port) => self.add(AllowanceKind::Download, format!("{host}:{port}"), file),
@@ -131,23 +152,23 @@ impl Survey {
         }
     }
 
-    /// The host's side of each published port, as in `- "127.0.0.1:5432:5432"` or `published: 5432`.
+    /// The host's side of each TCP port of a service, as in `- "127.0.0.1:5432:5432"` or `published: 5432`. A service
+    /// that is built from the project is its own server, which a job must be free to start.
     fn read_services(&mut self, text: &str, file: &str) {
-        for line in text.lines().map(|line| line.split('#').next().unwrap_or_default().trim()) {
-            let is_gap = |c: char| c.is_whitespace() || "\"'[],".contains(c);
-            let mut words = line.split(is_gap).filter(|word| !word.is_empty());
-            let ports: Vec<_> = match words.next() {
-                Some("published:") => words.collect(),
-                Some("-" | "ports:") => {
-                    let is_mapping = |word: &&str| word.split(['/', ':']).any(|part| part.parse::<u16>().is_ok());
-                    words.filter(is_mapping).filter_map(|word| word.rsplit(':').nth(1)).collect()
+        let lines: Vec<_> = text.lines().map(|line| line.split('#').next().unwrap_or_default()).collect();
+        for service in blocks_under(&lines, "services:").into_iter().flat_map(|services| blocks(&services[1..])) {
+            if service.iter().any(|line| line.trim_start().starts_with("build:")) {
+                continue;
+            }
+            for line in blocks_under(&service[1..], "ports:").concat() {
+                let is_gap = |c: char| c.is_whitespace() || "\"'[]{},".contains(c);
+                let words: Vec<_> = line.split(is_gap).filter(|word| !word.is_empty()).collect();
+                let published = words.windows(2).filter(|pair| pair[0] == "published:").map(|pair| pair[1]);
+                let mapped = words.iter().filter(|word| !word.ends_with("/udp")).filter_map(|it| it.rsplit(':').nth(1));
+                for port in published.chain(mapped).filter_map(|port| port.trim_matches('-').parse::<NonZeroU16>().ok())
+                {
+                    self.add(AllowanceKind::Port, port, file);
                 }
-                _ => continue,
-            };
-            for port in
-                ports.iter().filter_map(|port| port.trim_matches(['-', '}']).parse::<std::num::NonZeroU16>().ok())
-            {
-                self.add(AllowanceKind::Port, port, file);
             }
         }
     }

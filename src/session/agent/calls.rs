@@ -31,6 +31,7 @@ impl Agent {
         let session = &self.session;
         ui::directories::end_showing(self);
         session.begin_grants_of_call(&call.id);
+        session.grants.mounts.follow_replaced_files(session);
         call.obstacle = grants::offer(self, &call).await;
         let (mut pending, mut action) = PendingCall::start(call);
         loop {

@@ -144,7 +144,10 @@ fn hints_after(
         let text = &allowed_command(script, &request.cwd);
         let env = &program(agent, request, Vec::new()).env.into();
         let engine = &agent.gate.engine(session);
-        lines.extend(Failed { session, enclosure, engine, text, env, errors, cwd: &request.cwd }.infer(earlier));
+        lines.extend(
+            Failed { session, enclosure, engine, text, env, errors, earlier_output: 0, cwd: &request.cwd }
+                .infer(earlier),
+        );
     }
     lines
 }

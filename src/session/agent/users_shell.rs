@@ -19,10 +19,11 @@ use crate::audit::{NoticeKind, Redactor};
 use crate::paths::resolve;
 use crate::planner::setup::{self, Finder};
 use crate::planner::{self, Machine, View};
-use crate::policy::{Policy, SYSTEM_DIRS, SettingSource, Sourced};
+use crate::policy::{Places, Policy, SYSTEM_DIRS, SettingSource, Sourced};
 use crate::printing::shell_word;
 use crate::sandbox::Program;
 use crate::sandbox::stub::ShellRequest;
+use crate::shell::{self, Gap};
 use crate::wire::waiting::Wait;
 
 /// The CLI gives up on its snapshot after ten seconds.
@@ -227,19 +228,32 @@ fn env_file(session: &Session) -> String {
         );
         return String::new();
     };
-    let mut text = String::new();
-    for line in String::from_utf8_lossy(&bytes).trim_start_matches('\u{feff}').lines() {
+    let is_secret = |line: &str| {
         let name = line.trim_start().trim_start_matches("export ").split_once('=').map_or("", |(name, _)| name);
-        if policy.env.denies(name) || (session.log.redactor.text(line) != line && !policy.env.passes(name)) {
-            left_out(
-                session,
-                &format!("a line of {ENV_FILE}"),
-                "it seems to hold a secret. List its variable in env.pass",
-            );
+        policy.env.denies(name) || (session.log.redactor.text(line) != line && !policy.env.passes(name))
+    };
+    let mut text = String::new();
+    for statement in statements(String::from_utf8_lossy(&bytes).trim_start_matches('\u{feff}'), places) {
+        if statement.lines().any(is_secret) {
+            let cause = "it seems to hold a secret. List its variable in env.pass";
+            left_out(session, &format!("a statement of {ENV_FILE}"), cause);
         } else {
-            text += line;
-            text.push('\n');
+            text += &statement;
         }
     }
     text
+}
+
+/// Cuts a script at the ends of lines that leave no quote or block open.
+fn statements(script: &str, places: &Places) -> Vec<String> {
+    let mut all = vec![String::new()];
+    for line in script.lines() {
+        let Some(last) = all.last_mut() else { break };
+        last.extend([line, "\n"]);
+        let gap = shell::analyze(last, &places.cwd, &places.home).gap;
+        if !line.ends_with('\\') && !matches!(gap, Some(Gap::Syntax(_) | Gap::TooLong)) {
+            all.push(String::new());
+        }
+    }
+    all
 }

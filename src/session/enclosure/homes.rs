@@ -72,6 +72,17 @@ pub fn add_caches(session: &Session, policy: &Policy, plan: &mut Plan, private_h
         let lock = fs::File::open(&directory).ok()?;
         lock.try_lock().ok().map(|()| (directory, lock))
     })?;
+    // Sessions that ran at the same time have left their changes apart.
+    for other in fs::read_dir(private_home.with_file_name(CACHES)).into_iter().flatten().flatten() {
+        if let Ok(unused) = File::open(other.path())
+            && unused.try_lock().is_ok()
+            && caches::merge_changes(&other.path(), &directory).is_ok()
+        {
+            for store in fs::read_dir(other.path()).into_iter().flatten().flatten() {
+                let _ = crate::saving::remove_tree(&store.path());
+            }
+        }
+    }
     for cache in found {
         if let Err(error) = cache.mount(plan, &policy.anchors.home, &directory) {
             let message =

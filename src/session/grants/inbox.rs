@@ -14,7 +14,7 @@ use tokio::task::JoinSet;
 use super::Lifetime;
 use crate::channel::{self, Channel};
 use crate::claude::layers::Project;
-use crate::policy::{Allowance, Places};
+use crate::policy::{Allowance, AllowanceKind, Places};
 use crate::session::Session;
 use crate::wire::waiting::{Listener, Receive};
 
@@ -56,6 +56,8 @@ fn by_short_path<T>(path: &Path, act: impl FnOnce(&Path) -> io::Result<T>) -> io
 }
 
 pub(super) fn open(session: &Rc<Session>) -> io::Result<Inbox> {
+    // This clears up after those that were killed.
+    Running::all(session.places());
     let path = of_project(session.places()).with_extension(&session.launch.id);
     DirBuilder::new().recursive(true).mode(0o700).create(path.parent().unwrap_or(&path))?;
     let listener = Listener::new(by_short_path(&path, channel::listen)?)?;
@@ -76,10 +78,20 @@ fn answer(session: &Session, request: Request) -> Reply {
     let agent = session.grants.agent.get().and_then(std::rc::Weak::upgrade);
     match request {
         Request::Allow(_, Lifetime::NextCall) if agent.is_none() => Err("it has no agent, and so no next call".into()),
+        Request::Allow(Allowance { kind: AllowanceKind::Variable, .. }, lifetime) if agent.is_none() => {
+            let line = "its program has started, and gets no further variable".into();
+            if lifetime == Lifetime::Project { Ok(vec![line]) } else { Err(line) }
+        }
         Request::Allow(allowance, lifetime) => {
-            let line = format!("{allowance} holds there now.");
+            let mut lines = vec![format!("{allowance} holds there now.")];
             session.allow(&allowance, lifetime, "by `corral allow`").map_err(|error| error.to_string())?;
-            Ok(vec![line])
+            let value = session.launch.request.env.get(&allowance.value);
+            let named = value.filter(|value| allowance.kind == AllowanceKind::Variable && value.starts_with('/'));
+            if let Some(path) = named.filter(|path| Path::new(path).exists()) {
+                let read = Allowance::new(AllowanceKind::Read, path);
+                lines.push(format!("If the job lacks the path that it names, add `corral allow --session {read}`."));
+            }
+            Ok(lines)
         }
         Request::Revoke(allowance) => {
             let had_it = session.revoke(&allowance).map_err(|error| error.to_string())?;

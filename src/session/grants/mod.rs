@@ -84,6 +84,12 @@ impl Session {
         if self.grants.given.borrow().len() == MOST_GRANTS {
             return Err(refusal(&format!("this session has {MOST_GRANTS} grants. Start a new one")));
         }
+        if let (AllowanceKind::Port, Ok(port)) = (allowance.kind, allowance.value.parse())
+            && !self.policy().network.loopback_ports().any(|granted| granted == port)
+            && self.grants.mounts.job_listens_on(port)
+        {
+            return Err(refusal("something listens on that port in the sandbox. End it, or start a new session"));
+        }
         let message = format!("{allowance} is allowed {}, {how}", lifetime.words());
         self.record(&Event::Notice { kind: NoticeKind::Grant, message })?;
         if lifetime == Lifetime::Project {

@@ -5,6 +5,8 @@
 
 use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
+use std::fs::Metadata;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::rc::{Rc, Weak};
 
@@ -12,9 +14,10 @@ use crate::audit::NoticeKind;
 use crate::paths::{resolve, resolve_with_links};
 use crate::planner::{self, AGENT_STATE, GRANTED_SOCKETS, Machine, Planned, View};
 use crate::policy::{Policy, SCRATCH_DIRS, SYSTEM_DIRS, Sourced};
+use crate::proxy::SocketTable;
 use crate::sandbox::{Access, Graft, GuardKind, Mount, OWN_DIR, Plan, Sandbox, Source};
 use crate::session::Session;
-use crate::session::enclosure::Enclosure;
+use crate::session::enclosure::{Enclosure, kept_directory};
 use crate::session::files::Search;
 
 /// How many entries a directory at the root may have. Landlock's rule is on that directory, so each is mounted by itself.
@@ -34,6 +37,8 @@ struct State {
     search: Rc<Search>,
     is_overlay: bool,
     shown: Shown,
+    /// Those of the single files among them, when they were mounted.
+    inodes: BTreeMap<PathBuf, u64>,
     /// The changes that could not be made, each with its cause.
     failed: BTreeMap<PathBuf, (Option<Access>, String)>,
 }
@@ -48,16 +53,23 @@ fn granted(policy: &Policy) -> BTreeMap<PathBuf, Access> {
     lists.iter().flat_map(|(list, access)| list.iter().map(|path| (path.value.clone(), *access))).collect()
 }
 
+fn inodes(shown: &Shown) -> BTreeMap<PathBuf, u64> {
+    let inode = |real: &Path| real.symlink_metadata().ok().filter(Metadata::is_file).map(|file| file.ino());
+    shown.iter().filter_map(|(path, (real, _))| Some((path.clone(), inode(real)?))).collect()
+}
+
 impl LiveMounts {
     pub fn start(&self, enclosure: &Enclosure, policy: &Policy) {
         let shown = granted(policy).into_iter().map(|(path, access)| (path.clone(), (resolve(&path), access)));
+        let shown = shown.collect();
         self.0.replace(Some(State {
             commands: Rc::downgrade(&enclosure.sandbox),
             cli: Weak::new(),
             plan: enclosure.plan.clone(),
             search: enclosure.search.clone(),
             is_overlay: !enclosure.view.is_live,
-            shown: shown.collect(),
+            inodes: inodes(&shown),
+            shown,
             failed: BTreeMap::new(),
         }));
     }
@@ -71,6 +83,33 @@ impl LiveMounts {
     /// Why the sandboxes lack a path that the policy grants.
     pub fn obstacle(&self, path: &Path) -> Option<String> {
         self.0.borrow().as_ref()?.failed.get(path).map(|(_, cause)| cause.clone())
+    }
+
+    /// Whether a server of the job's has this port.
+    pub fn job_listens_on(&self, port: u16) -> bool {
+        let commands = self.0.borrow().as_ref().and_then(|state| state.commands.upgrade());
+        commands.is_some_and(|sandbox| SocketTable::of(sandbox.socket_tables()).listening_ports().contains(&port))
+    }
+
+    /// A mount stays with a file that an editor has replaced, so the new one is mounted in its place.
+    pub fn follow_replaced_files(&self, session: &Session) {
+        let Some(state) = &mut *self.0.borrow_mut() else { return };
+        let policy = session.policy();
+        for (path, inode) in inodes(&state.shown) {
+            if state.inodes.insert(path.clone(), inode).is_none_or(|mounted| mounted == inode) {
+                continue;
+            }
+            let real = &state.shown[&path].0;
+            let access = access_at(real, &state.shown, &policy);
+            let mut others = state.shown.clone();
+            others.remove(&path);
+            if access != access_at(real, &others, &policy)
+                && let Err(cause) = state.mount(session, &policy, &path, real, [None, access])
+            {
+                let message = format!("{} was replaced, and the job still has the old file: {cause}", path.display());
+                session.log.notice(NoticeKind::Policy, message);
+            }
+        }
     }
 
     /// Takes out of `policy` the grants that cannot be followed.
@@ -125,7 +164,11 @@ impl State {
         shown.extend(access.map(|access| (path.to_owned(), (real.clone(), access))));
         let before = access_at(&real, &self.shown, policy);
         let after = access_at(&real, &shown, policy);
-        if before != after {
+        let is_in_store = self.stores().any(|store| real.starts_with(store));
+        if is_in_store && after == Some(Access::Write) {
+            return Err("the job has its own copy of that store of packages".into());
+        }
+        if before != after && !is_in_store {
             self.check(session, &real, after)?;
             if after == Some(Access::Write) && !real.exists() {
                 planner::may_make(&real, policy, session.places())?;
@@ -139,8 +182,14 @@ impl State {
                 return Err("it does not exist".into());
             }
         }
+        self.inodes.extend(inodes(&shown).remove_entry(path));
         self.shown = shown;
         Ok(())
+    }
+
+    /// Where the user's stores of packages are shown.
+    fn stores(&self) -> impl Iterator<Item = &PathBuf> {
+        self.plan.mounts.iter().filter(|mount| matches!(mount.source, Source::Cache { .. })).map(|mount| &mount.target)
     }
 
     fn check(&self, session: &Session, real: &Path, access: Option<Access>) -> Result<(), String> {
@@ -180,13 +229,17 @@ impl State {
         let machine = Machine {
             places: &request.places,
             env: &request.env,
-            private_home: None,
+            private_home: kept_directory(session, "home")?,
             frozen: &session.policies.frozen,
             workspace: Some(Access::Write),
             view: View::Live,
             has_broker: session.files.has_broker(),
         };
-        let Planned { plan, scope, .. } = planner::plan(policy, &machine)?;
+        let Planned { mut plan, scope, .. } = planner::plan(policy, &machine)?;
+        let targets = targets_for(real)?;
+        for target in targets.iter().filter(|target| after.is_none() && target.is_dir()) {
+            leave_directory(&mut plan, target, &request.places.home);
+        }
         let donor = session.sandboxes.begin(Plan { brokered: Vec::new(), ..plan.clone() }, None, &[])?;
         donor.finish()?;
         let commands = self.commands.upgrade().ok_or("the sandbox has ended")?;
@@ -204,7 +257,6 @@ impl State {
             }
         }
 
-        let targets = targets_for(real)?;
         let sandboxes: Vec<_> = [commands].into_iter().chain(self.cli.upgrade()).collect();
         let is_writable = after == Some(Access::Write);
         if is_writable {
@@ -223,10 +275,16 @@ impl State {
                 guards: guards.filter(|guard| guard.path.starts_with(&target)).cloned().collect(),
                 links: links.clone(),
                 target: target.clone(),
-                is_writable,
+                // What a revoked grant has covered is the sandbox's own again.
+                is_writable: is_writable || after.is_none(),
                 is_executable: true,
             };
-            let has_any = after.is_some() || plan.mounts.iter().any(|mount| mount.target.starts_with(&target));
+            let own = machine.private_home.as_ref().zip(target.strip_prefix(&request.places.home).ok());
+            let has_own_file = own.is_some_and(|(home, below)| {
+                home.join(below).symlink_metadata().is_ok_and(|file| file.is_file() && file.len() > 0)
+            });
+            let has_any =
+                after.is_some() || has_own_file || plan.mounts.iter().any(|mount| mount.target.starts_with(&target));
             for (number, sandbox) in sandboxes.iter().enumerate() {
                 let graft = Graft { is_executable: number == 0, ..graft.clone() };
                 sandbox.graft(graft, has_any.then_some((&*donor, &target)))?;
@@ -239,11 +297,18 @@ impl State {
     fn kept_below(&self, target: &Path, plan: &Plan, policy: &Policy) -> Vec<PathBuf> {
         let is_mount = |mount: &&Mount| !matches!(mount.source, Source::Symlink(_) | Source::Directory);
         let in_both = self.plan.mounts.iter().filter(is_mount).filter(|mount| plan.mounts.contains(mount));
-        let all = in_both.map(|mount| &mount.target).chain([&policy.anchors.workspace]);
+        let all = in_both.map(|mount| &mount.target).chain(self.stores()).chain([&policy.anchors.workspace]);
         let below: BTreeSet<_> = all.filter(|path| path.starts_with(target) && *path != target).collect();
         let is_topmost = |path: &&PathBuf| !below.iter().any(|other| path.starts_with(other) && path != other);
         below.iter().copied().filter(is_topmost).cloned().collect()
     }
+}
+
+/// Has the plan's sandbox keep a directory of its own at `target`, in which a later grant can be mounted.
+fn leave_directory(plan: &mut Plan, target: &Path, home: &Path) {
+    let source = if target.starts_with(home) { Source::Directory } else { Source::Memory { mode: 0o755 } };
+    let place = plan.mounts.iter().position(|mount| mount.target.starts_with(target)).unwrap_or(plan.mounts.len());
+    plan.mounts.insert(place, Mount { target: target.to_owned(), source });
 }
 
 fn links_to(path: &Path) -> Vec<Mount> {

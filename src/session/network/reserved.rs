@@ -8,15 +8,21 @@ use crate::planner::{git_configuration, settings_files};
 
 const LOOPBACK: [&str; 4] = ["localhost:", "127.0.0.1:", "0.0.0.0:", "[::1]:"];
 
-fn named_in(text: &str) -> impl Iterator<Item = u16> {
+/// Those after a name of the loopback, and those of a key such as `<port>` or `proxyPort`, whatever its host.
+fn named_in(text: &str) -> Vec<u16> {
+    let text = text.to_lowercase();
     let after_host = LOOPBACK.iter().flat_map(|host| text.split(host).skip(1));
-    after_host.filter_map(|rest| rest.split(|c: char| !c.is_ascii_digit()).next()?.parse().ok())
+    let after_key = text.split("port").skip(1).map(|rest| rest.trim_start_matches(['>', '=', ':', ' ', '"', '\'']));
+    let number = |rest: &str| rest.split(|c: char| !c.is_ascii_digit()).next()?.parse().ok();
+    after_host.chain(after_key).filter_map(number).collect()
 }
 
 pub fn ports(session: &Session) -> BTreeSet<u16> {
     let request = &session.launch.request;
     let layered = session.policies.layered();
-    let mut texts: Vec<String> = request.env.iter().map(|(_, value)| value.to_owned()).collect();
+    // `PORT` itself is for the job's own server.
+    let variables = request.env.iter().filter(|(name, _)| *name != "PORT");
+    let mut texts: Vec<String> = variables.map(|(name, value)| format!("{name}={value}")).collect();
     let mut policy = layered.policy.clone();
     policy.permissions.allow.clear();
     policy.env.set.clear();
@@ -32,7 +38,6 @@ pub fn ports(session: &Session) -> BTreeSet<u16> {
     for file in settings_files(&request.places.home).chain(git_configuration(&request.env, &request.places.home)) {
         texts.extend(crate::git::read(&file).map(|bytes| String::from_utf8_lossy(&bytes).into_owned()));
     }
-    let ide = request.env.get("CLAUDE_CODE_SSE_PORT").and_then(|port| port.parse().ok());
     let clis = layered.policy.setup.clis_hosts.iter().filter_map(|hosts| hosts.value.port());
-    texts.iter().flat_map(|text| named_in(text)).chain(ide).chain(clis).collect()
+    texts.iter().flat_map(|text| named_in(text)).chain(clis).collect()
 }

@@ -60,6 +60,7 @@ input()";
 }
 
 #[test]
+#[ignore = "scripts/test-slow runs it"]
 fn a_launch_outlasts_a_stall_of_polkitd() {
     let Some(machine) = Machine::boot(&[]) else { return };
     let stall = "pid=$(cat /run/polkitd.pid); kill -STOP $pid; echo stopped; sleep 16; kill -CONT $pid";

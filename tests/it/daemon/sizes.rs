@@ -48,6 +48,7 @@ print(bus.send_and_get_reply(at(path, name, 'Launch', 'ssasa{sv}', ('', '/', ['a
 }
 
 #[test]
+#[ignore = "scripts/test-slow runs it"]
 fn no_call_makes_a_reply_that_the_bus_would_drop_the_daemon_for() {
     let desktop = capped();
     let errors = |bytes| python(&desktop, CALLS, bytes);
@@ -78,6 +79,7 @@ check = lambda text: at(path, name, 'Check', 'ssss', ('./stalled.toml', os.getcw
 ";
 
 #[test]
+#[ignore = "scripts/test-slow runs it"]
 fn a_flood_of_calls_is_refused_while_others_are_served() {
     for (call, count) in [("check('{\"a\":[%s0]}' % ('[0],' * 100_000))", 1000), ("check('{}')", 20_000)] {
         let said = python(&capped(), &format!("{FLOOD}flood({call}, int(sys.argv[1]))"), count);

@@ -62,6 +62,7 @@ fn a_supervisor_has_one_connection_and_none_after_its_end() {
 }
 
 #[test]
+#[ignore = "scripts/test-slow runs it"]
 fn a_listing_of_long_questions_fits_the_system_bus() {
     let mut desktop = Desktop::new();
     desktop.world.write(desktop.world.home.join(".config/corral/daemon.toml"), "max_approvals = 200");
@@ -88,6 +89,7 @@ print([len(reply.body[0]), reply.header.body_length])";
 }
 
 #[test]
+#[ignore = "scripts/test-slow runs it"]
 fn no_report_fills_the_daemons_memory() {
     let mut desktop = Desktop::new();
     let mut supervisor = Supervisor::start(&mut desktop);

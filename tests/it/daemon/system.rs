@@ -96,7 +96,7 @@ fn the_ceiling_binds_by_group_and_a_broken_reload_changes_nothing() {
     let session = bob.detach("open", "sleep 600");
     alice.corral(&["reload"]).run().fails("org.corrald.reload");
     assert_eq!(carol.json(&["reload"]), [json!({"need_restart": []})]);
-    machine.install("policies/open.toml", "");
+    machine.install("policies/open.toml", "env.set.STAGE = 'test'");
     machine.install("policies/typo.toml", "[permissions]\ndenny = []");
     carol.corral(&["reload"]).run().fails("typo.toml:2");
     root.shell("cd /etc/corral/policies; : > typo.toml; chmod 666 typo.toml").ok();
@@ -203,6 +203,7 @@ fn quotas_and_limits_hold_each_user_alone() {
 }
 
 #[test]
+#[ignore = "scripts/test-slow runs it"]
 fn checks_that_hang_on_a_pipe_end_and_hold_up_no_other_user() {
     let Some(machine) = Machine::boot(&[]) else { return };
     let [root, alice, bob] = ["root", "alice", "bob"].map(|name| machine.user(name));

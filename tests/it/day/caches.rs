@@ -115,3 +115,15 @@ fn prune_frees_what_is_old_or_too_much_and_nothing_in_use() {
     world.corral(&["audit", "verify"]).run().ok();
     confined(&world, "", "! test -e ~/big").ok();
 }
+
+#[test]
+fn what_sessions_at_once_have_added_comes_together_and_an_old_grant_changes_nothing() {
+    let world =
+        prepared("put ~/.m2/repository/users/a one; $CORRAL allow read ~/.m2/repository/users; $CORRAL run true");
+    super::allow(&world, "--revoke read ~/.m2/repository/users").ok();
+    let mut first = super::Job::start(&world, "");
+    first.run("echo two > ~/.m2/repository/users/b");
+    confined(&world, "", "echo three > ~/.m2/repository/users/c").ok();
+    first.end();
+    assert_eq!(confined(&world, "", "cat ~/.m2/repository/users/*").ok().stdout, "one\ntwo\nthree\n");
+}

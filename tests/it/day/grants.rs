@@ -24,11 +24,47 @@ fn a_path_is_granted_to_a_running_job_remembered_and_revoked() {
     let mut later = Job::start(&world, "");
     allow(&world, "--revoke read ~/data").ok();
     for job in [&mut job, &mut later] {
-        assert!(job.run("cat ~/data/a ~/file").ends_with("Permission denied three"));
+        assert!(job.run("cat ~/data/a ~/file").ends_with("No such file or directory three"));
     }
     allow(&world, "--revoke read ~/data").fails("was not granted");
+    later.end();
+    allow(&world, "--session --revoke read ~/file").fails("is remembered");
+    world.host("echo four > ~/new; mv ~/new ~/file").ok();
+    allow(&world, "--revoke read ~/file").ok();
+    assert!(job.run("cat ~/file").ends_with("Permission denied"));
     let recorded = notices(&world, "grant");
     assert!(recorded.contains("data is allowed in this project from now on") && recorded.contains("data is revoked"));
+}
+
+#[test]
+fn a_revocation_gives_the_sandbox_back_what_it_had() {
+    let world = prepared("put ~/.cache/pip/a stored; put ~/.cache/users/b users; put /opt/data/deep/c deep");
+    let mut job = Job::start(&world, "");
+    job.run("mkdir ~/.cache/own; echo own > ~/.cache/own/d");
+    for access in ["read", "write"] {
+        allow(&world, &format!("--session {access} ~/.cache")).ok();
+        assert_eq!(job.run("touch ~/.cache/pip/added; cat ~/.cache/*/?"), "stored users");
+        allow(&world, &format!("--revoke {access} ~/.cache")).ok();
+        assert_eq!(job.run("rm ~/.cache/pip/added; cat ~/.cache/*/?"), "own stored");
+        assert_eq!(job.run("touch ~/.cache/own/d").is_empty(), access == "read");
+    }
+    for words in ["read /opt/data", "--revoke read /opt/data", "read /opt/data/deep"] {
+        allow(&world, &format!("--session {words}")).ok();
+    }
+    assert_eq!(job.run("cat /opt/data/deep/c"), "deep");
+}
+
+#[test]
+fn a_grant_that_could_not_hold_is_refused() {
+    let world = prepared("");
+    allow(&world, "port 1-65535").fails("more than 512 ports");
+    allow(&world, &format!("--policy {} port 4100", world.policy("network.publish_ports = [4100]"))).fails("itself");
+    allow(&world, "write ~/new.txt").fails("seems to be a file");
+    let mut job = Job::start(&world, "");
+    job.run("python3 -m http.server 7002 >/dev/null 2>&1 & until curl -s localhost:7002; do sleep 0.05; done");
+    allow(&world, "--session port 7002").fails("listens on that port");
+    allow(&world, "--session variable STAGE").fails("has started");
+    assert_eq!(allow(&world, "--list").ok().stdout, "");
 }
 
 #[test]
@@ -48,7 +84,7 @@ fn a_tree_that_becomes_writable_is_guarded_and_undone_like_the_workspace() {
             3
         );
         corral("allow --revoke write ~/lib");
-        assert!(job.run("touch later").contains("denied"));
+        assert_eq!(job.run("touch later ~/lib/later").matches("cannot touch").count(), 2);
         job.end();
         assert_eq!(
             world.host("cd ~/lib; cat old; find . -type f | sort | xargs").stdout,
@@ -156,12 +192,21 @@ fn an_agent_gets_a_grant_for_one_call_a_variable_and_one_call_that_the_judge_den
     assert!(model.told("unseen").contains(&format!("`corral allow read {}/pic`", world.home.display())));
     assert!(model.told("denied").contains("`corral allow call`"));
     assert_eq!(model.told("once"), "one\ntest");
-    assert!(model.told("twice").contains("Permission denied") && model.told("seen").contains("two"));
+    assert!(model.told("twice").contains("No such file") && model.told("seen").contains("two"));
     let outcomes = ["denied", "overruled", "again"].map(|id| world.decision(id)["decision"].clone());
     assert_eq!(
         (outcomes, &world.decision("overruled")["decided_by"]),
         (["deny", "allow", "deny"].map(|it| json!(it)), &json!("terminal"))
     );
+}
+
+#[test]
+fn a_granted_file_that_an_editor_replaces_is_the_new_one_at_the_next_call() {
+    let world = prepared("put ~/notes old; $CORRAL allow write ~/notes; $CORRAL allow rule 'Bash(sh add)'");
+    world.write("add", "echo more >> ~/notes");
+    let model = world.model(json!([bash("wait", WAIT), bash("add", "sh add")]));
+    interrupted(&world, &model, || drop(world.host("echo new > ~/saved; mv ~/saved ~/notes").ok()));
+    assert_eq!(world.read("../notes").unwrap(), "new\nmore\n", "{}", model.told("add"));
 }
 
 #[test]

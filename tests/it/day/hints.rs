@@ -47,3 +47,9 @@ fn a_program_that_the_filter_kills_is_named() {
         "{said}"
     );
 }
+
+#[test]
+fn what_a_log_had_before_the_job_gives_no_hint() {
+    let world = prepared("put ~/data/a one; ! $CORRAL run cat ~/data/a 2>../log; ! $CORRAL run false 2>>../log; true");
+    assert_eq!(world.read("../log").unwrap().matches("inferred").count(), 1);
+}

@@ -30,22 +30,38 @@ fn a_server_appears_for_this_user_alone_and_goes_when_it_ends() {
         let namespace = format!("--net=/proc/{}/ns/net", job.0.child.id());
         let mut other = std::process::Command::new("nsenter");
         other.args([&namespace, "setpriv", "--reuid=4243", "curl", "-s", "127.0.0.1:3000/a"]).env_clear();
-        assert_eq!(other.env("PATH", "/usr/bin").run().status, 56);
+        // The reset may come before or after curl takes itself for connected.
+        assert!([7, 56].contains(&other.env("PATH", "/usr/bin").run().status));
     }
     job.run("kill %1");
     eventually("the port is free", || world.host("curl -s 127.0.0.1:3000").status == 7);
 }
 
 #[test]
+fn a_connection_outlives_its_listener() {
+    let world = prepared("");
+    let server = "import socket, time\nwith socket.create_server(('', 3000)) as s: c = s.accept()[0]
+time.sleep(1.5); c.sendall(b'late')";
+    world.write("server.py", server);
+    let mut job = Job::start(&world, "");
+    job.run("python3 server.py >/dev/null 2>&1 &");
+    published(&world, 3000);
+    assert_eq!(world.host("bash -c 'cat < /dev/tcp/127.0.0.1/3000'").stdout, "late");
+}
+
+#[test]
 fn a_port_that_is_taken_or_that_the_users_programs_trust_gets_another() {
-    let world = prepared(r#"put ~/.claude/settings.json '{"env": {"TRACING": "http://localhost:7001/x"}}'"#);
+    let world = prepared(
+        r#"put ~/.claude/settings.json '{"env": {"TRACING": "http://localhost:7001/x"}}'
+        put ~/.m2/settings.xml '<proxy><host>localhost</host><port>7003</port></proxy>'"#,
+    );
     let mut users = world
         .command("python3")
         .args(["-uc", "import socket; s = socket.create_server(('', 7000)); print(); input()"])
         .background();
     users.line();
-    let mut job = Job::start(&world, "export HTTPS_PROXY=http://127.0.0.1:7002");
-    for port in [7000, 7001, 7002, 5432, 9229] {
+    let mut job = Job::start(&world, "export HTTPS_PROXY=http://127.0.0.1:7002 PGPORT=7004");
+    for port in [7000, 7001, 7002, 7003, 7004, 5432, 9229] {
         serve(&mut job, port);
         let other = published(&world, port);
         assert!(other != port && fetch(&world, other) == "one\n", "{port}");

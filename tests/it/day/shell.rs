@@ -10,7 +10,7 @@ const START_UP: &str = r#"put ~/.lib/more.sh 'g() { echo sourced; }'; put look.s
 alias t="echo alias" leak="echo $API_TOKEN"
 f() { echo function $API_TOKEN$OTHER; }
 . ~/.lib/more.sh; . ~/work/job.sh'; done
-    printf '\xef\xbb\xbfexport STAGE=test\r\nexport DB_PASSWORD=s3cret-too\r\n' > ~/project.env"#;
+    printf '\xef\xbb\xbfexport SIGNING_PRIVATE_KEY="-----BEGIN PRIVATE KEY-----\r\ns3cret\r\n-----END"\r\nif true; then\r\nexport DB_PASSWORD=s3cret-too\r\nfi\r\nexport STAGE=test\r\n' > ~/project.env"#;
 
 #[test]
 fn aliases_and_functions_come_along_and_what_the_files_export_stays_out() {

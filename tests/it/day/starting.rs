@@ -17,9 +17,12 @@ const FILES: [(&str, &str); 7] = [
     ),
     (
         "compose.yaml",
-        "services:\n  db:\n    ports:\n      - \"127.0.0.1:5433:5432\" # café\n    volumes:\n      - data:/var/lib\n  cache:\n    ports: [\"6379:6379\"]\n",
+        "services:\n  db:\n    ports:\n      - \"127.0.0.1:5433:5432\" # café\n    volumes:\n      - data:/var/lib\n  cache:\n    ports: [\"6379:6379\", 53:53/udp]\n    environment:\n    - START=10:30:00\n  app:\n    build: .\n    ports:\n    - 3000:3000\n",
     ),
-    (".env.example", "LOG_LEVEL=info\nAPI_TOKEN=\nDATABASE_URL=postgres://me:s3cret@localhost:5434/db\n"),
+    (
+        ".env.example",
+        "LOG_LEVEL=info\nAPI_TOKEN=\nDATABASE_URL=postgres://me:s3cret@localhost:5434/db\nQUEUE=amqp://me:s3cret@localhost\n",
+    ),
     (".env", "API_TOKEN=s3cret\n"),
     ("node_modules/x/.npmrc", "registry=https://planted.test\n"),
 ];
@@ -38,7 +41,7 @@ fn the_proposal_has_the_projects_registries_and_services_and_counts_once_it_is_t
     assert_eq!(proposal(|text| format!("\u{feff}{}", text.replace('\n', "\r\n"))), clean);
     let expected = "version = 1
         network.fetch_domains = ['npm.corp.test:8443', 'maven.corp.test', 'pypi.corp.test']
-        network.host_ports = [5434, 5433, 6379]
+        network.host_ports = [5434, 5672, 5433, 6379]
         env.pass = ['LOG_LEVEL']
         filesystem.deny_read = ['./.env']";
     assert_eq!(clean.parse::<toml::Table>().unwrap(), expected.parse().unwrap(), "{clean}");

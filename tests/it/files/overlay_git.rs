@@ -45,6 +45,7 @@ fn forget_notes(world: &World) {
 }
 
 #[test]
+#[ignore = "scripts/test-slow runs it"]
 fn housekeeping_and_unrelated_work_do_not_keep_the_jobs_commit_out() {
     let meanwhile = [
         "git gc -q",

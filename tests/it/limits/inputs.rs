@@ -4,6 +4,7 @@ use super::{KIB, MIB, check, script};
 use crate::world::World;
 
 #[test]
+#[ignore = "scripts/test-slow runs it"]
 #[rustfmt::skip]
 fn files() {
     let file = [MIB, MIB + 1, 1 << 40];

@@ -83,6 +83,7 @@ fn messages_that_wait() {
 }
 
 #[test]
+#[ignore = "scripts/test-slow runs it"]
 fn a_fast_client_is_held_back_unless_it_owes_an_answer() {
     let world = with_agent();
     let held_back = "touch wait; { sleep 8; rm wait; } & prompts | talk 2>&1 | grep -c replayed";
@@ -93,6 +94,7 @@ fn a_fast_client_is_held_back_unless_it_owes_an_answer() {
 }
 
 #[test]
+#[ignore = "scripts/test-slow runs it"]
 fn an_agent_that_keeps_saying_it_is_idle_is_asked_about_that_once() {
     let idle = r#"yes '{"type":"result","subtype":"success"}' | head -n 1 >lines
         yes '{"type":"system","subtype":"session_state_changed","state":"idle"}' | head -n $n >>lines
@@ -101,6 +103,7 @@ fn an_agent_that_keeps_saying_it_is_idle_is_asked_about_that_once() {
 }
 
 #[test]
+#[ignore = "scripts/test-slow runs it"]
 fn a_transcript_may_be_longer_than_the_memory() {
     let count = r#"echo '{"type":"other","text":"%'$(fill a 1048576)'"}' | numbered >lines
         corral claude -- -p x --output-format=json --verbose </dev/null 2>/dev/null |

@@ -123,6 +123,9 @@ impl Allowance {
         if let Some(note) = notes.iter().find(|note| *note.origin.file == name && note.kind != NoteKind::Info) {
             return Err(Error::new(name, format!("it cannot be granted: {}", note.message)));
         }
+        if let Some(conflict) = policy.network.port_conflict() {
+            return Err(Error::new(name, format!("no session could start with it: {conflict}")));
+        }
         match self.denial(policy) {
             Some(denial) => Err(Error::new(name, format!("no grant lifts {denial}"))),
             None => Ok(()),

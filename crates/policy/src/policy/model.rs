@@ -129,6 +129,22 @@ impl Network {
         self.host_ports.iter().flat_map(|entry| entry.value.ports()).chain(listed.filter_map(HostPattern::port))
     }
 
+    /// Why no sandbox could have these ports, and the remedy.
+    pub fn port_conflict(&self) -> Option<String> {
+        // Each takes a listener.
+        const MOST_HOST_PORTS: usize = 512;
+        if self.loopback_ports().nth(MOST_HOST_PORTS).is_some() {
+            return Some(format!("network.host_ports has more than {MOST_HOST_PORTS} ports. List fewer"));
+        }
+        self.publish_ports.iter().find_map(|entry| {
+            let port = entry.value.single().filter(|port| self.loopback_ports().any(|hosts| hosts == *port))?;
+            Some(format!(
+                "{}: port {port} is in network.publish_ports and is also one of the host's, so it would lead to itself. Keep one",
+                entry.origin
+            ))
+        })
+    }
+
     /// The hosts of every grant.
     pub fn granted_hosts(&self) -> impl Iterator<Item = &HostPattern> {
         let listed = self.allowed_domains.iter().chain(&self.fetch_domains).map(|entry| &entry.value);

@@ -274,7 +274,6 @@ fn a_bad_value_is_refused_at_its_line() {
         ("filesystem.allow_read = ['/a/*.txt']", "is a glob"),
         ("filesystem.deny_read = ['$HOME/.ssh']", "write ~/"),
         ("network.denied_domains = ['https://a.test']", "leave out the scheme"),
-        ("network.host_ports = [0]", "from 1 to 65535"),
         ("env.pass = ['A=b']", "not the name of a variable"),
         ("mcp.s = { command = 'a', url = 'https://a.test' }", "remove one"),
         ("commands.c.rules = ['Read(a)']", "rules about commands"),
@@ -283,4 +282,6 @@ fn a_bad_value_is_refused_at_its_line() {
         let error = Stack::example(&format!("\n{text}"), None).resolve().unwrap_err().to_string();
         assert!(error.starts_with("policy.toml:2: ") && error.contains(cause), "{error}");
     }
+    let error = crate::policy::Layer::parse("policy.toml", "\nnetwork.host_ports = [0]").unwrap_err().to_string();
+    assert!(error.starts_with("policy.toml:2: a port is a number from 1 to 65535"), "{error}");
 }
