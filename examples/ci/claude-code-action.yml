@@ -6,7 +6,6 @@ on:
       task:
         description: What the agent should do
         required: true
-# The action writes this token into .git/config, where the agent can read it.
 permissions:
   contents: read
 jobs:

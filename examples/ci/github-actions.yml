@@ -14,9 +14,6 @@ jobs:
     timeout-minutes: 130
     steps:
       - uses: actions/checkout@v4
-        with:
-          # Otherwise the job's token is left where a confined command can read it.
-          persist-credentials: false
       - name: Run the agent
         env:
           # Corral adds the key outside the sandbox.

@@ -1,4 +1,4 @@
-# Copy to .gitlab-ci.yml, and set ANTHROPIC_API_KEY as a masked variable. docs/ci.md prepares the runner.
+# Copy to .gitlab-ci.yml, and set ANTHROPIC_API_KEY as a masked variable. docs/ci.md prepares the runner, a plain shell executor.
 agent:
   tags: [corral]
   rules:
@@ -7,9 +7,6 @@ agent:
     CORRAL_POLICY: ci
     CORRAL_FAIL_ON_DENIAL: "1"
     GIT_STRATEGY: clone
-  before_script:
-    # The runner's remote may hold the job's token, where a confined command could read it.
-    - git remote set-url origin "$CI_PROJECT_URL"
   script:
     - printf %s "$TASK" | corral claude --junit corral-agent.xml -- -p
     # The agent may have changed the tests, so they are confined too.

@@ -16,7 +16,7 @@ fn load(text: &str) -> Option<Engine> {
     let sources = Sources {
         name: "policy.toml".to_owned(),
         chain: vec![source("policy.toml", text)],
-        ceiling: Some(source("ceiling.toml", CEILING)),
+        ceilings: vec![source("ceiling.toml", CEILING)],
         groups: Vec::new(),
         require_daemon: false,
     };

@@ -4,23 +4,29 @@
 
 use std::path::PathBuf;
 
+use corral_cloud::Helpers;
 use serde_json::Value;
 
 use super::layers::{self, Layered, Project, Standing};
+use super::providers::{self, Provider};
 use super::sdk_options::SdkOptions;
 use crate::planner::setup::spelled_paths;
 use crate::planner::{Environment, MODEL_VARIABLES};
 use crate::policy::{Error, Places, SettingSource, Source, Trust};
+use crate::rule::glob_matches;
 
-/// The variables that choose a provider other than the Anthropic API.
-pub const PROVIDERS: [&str; 6] = [
-    "CLAUDE_CODE_USE_BEDROCK",
-    "CLAUDE_CODE_USE_VERTEX",
-    "CLAUDE_CODE_USE_FOUNDRY",
-    "CLAUDE_CODE_USE_MANTLE",
-    "CLAUDE_CODE_USE_ANTHROPIC_AWS",
-    "CLAUDE_CODE_USE_ANTHROPIC_GOOGLE_CLOUD",
+/// The settings that name a program for a cloud's credentials.
+pub const CLOUD_HELPERS: [&str; 3] = ["awsCredentialExport", "awsAuthRefresh", "gcpAuthRefresh"];
+/// The variables that name a file with those.
+const CLOUD_FILES: [&str; 5] = [
+    "AWS_SHARED_CREDENTIALS_FILE",
+    "AWS_WEB_IDENTITY_TOKEN_FILE",
+    "AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE",
+    "GOOGLE_APPLICATION_CREDENTIALS",
+    "AZURE_FEDERATED_TOKEN_FILE",
 ];
+/// Where they usually are, in the home.
+const CLOUD_STORES: [&str; 5] = [".aws/credentials", ".aws/sso", ".aws/cli", ".config/gcloud", ".azure"];
 const ADDRESS: &str = "ANTHROPIC_BASE_URL";
 /// Further ways to the model that Corral does not take.
 const OTHER_WAYS: [&str; 1] = ["ANTHROPIC_UNIX_SOCKET"];
@@ -45,10 +51,15 @@ pub struct Gateway {
     pub credential_files: Vec<PathBuf>,
     /// The `apiKeyHelper` in force.
     pub key_helper: Option<String>,
+    /// None, one, or Bedrock and Mantle.
+    pub providers: Vec<Provider>,
+    /// The caller's, with those of the settings.
+    pub cloud_variables: Environment,
+    pub cloud_helpers: Helpers,
 }
 
 /// As the CLI reads a switch.
-fn is_on(value: &str) -> bool {
+pub fn is_on(value: &str) -> bool {
     ["1", "true", "yes", "on"].contains(&value.trim().to_lowercase().as_str())
 }
 
@@ -72,23 +83,22 @@ pub fn apply(
     let mut helper = None;
     // The host of an SDK program can say that it alone chooses.
     let is_hosts_choice = env.get("CLAUDE_CODE_PROVIDER_MANAGED_BY_HOST").is_some_and(is_on);
-    for settings in all_settings(layered, places, options)? {
+    let all = all_settings(layered, places, options)?;
+    let switches = Provider::ALL.map(Provider::switch);
+    for settings in &all {
         gateway.credential_files.extend(settings.credential_file());
         let file = &settings.name;
         let standing = settings.standing;
         if let Some(line) = settings.value["apiKeyHelper"].as_str().filter(|_| standing != Standing::Untrusted) {
-            // A script may hold the key, and lie beside one that is shown.
-            let named = spelled_paths(line, places).read.into_iter().map(|path| crate::paths::resolve(&path));
-            gateway.credential_files.extend(
-                named.filter(|path| path.starts_with(&places.home) && !path.starts_with(&places.cwd) && path.is_file()),
-            );
+            gateway.credential_files.extend(files_of_helper(line, places));
             helper = Some((line.to_owned(), file.clone(), standing)).filter(|_| !line.is_empty());
         }
         for (name, value) in settings.variables() {
-            let chooses_endpoint = name == ADDRESS || OTHER_WAYS.contains(&name) || PROVIDERS.contains(&name);
+            let is_switch = switches.iter().any(|switch| switch == name);
+            let chooses_endpoint = name == ADDRESS || OTHER_WAYS.contains(&name) || is_switch;
             let is_credential = MODEL_VARIABLES.contains(&name) && name != ADDRESS;
             if standing == Standing::Untrusted {
-                if chooses_endpoint && !value.is_empty() && (!PROVIDERS.contains(&name) || is_on(&value)) {
+                if chooses_endpoint && !value.is_empty() && (!is_switch || is_on(&value)) {
                     untrusted.push((file.clone(), name.to_owned()));
                 }
                 continue;
@@ -98,14 +108,27 @@ pub fn apply(
             }
         }
     }
-    let provider = PROVIDERS.into_iter().find(|name| env.get(name).is_some_and(is_on));
-    if let Some(name) = provider.or(OTHER_WAYS.into_iter().find(|name| env.get(name).is_some())) {
-        let cause = "it asks for a model provider whose credentials Corral cannot keep outside the sandbox yet";
-        let remedy = format!("unset it, in settings too, and use the Anthropic API or a gateway in {ADDRESS}");
-        return Err(Error::new(name, cause).remedy(remedy));
+    if let Some(name) = OTHER_WAYS.into_iter().find(|name| env.get(name).is_some()) {
+        let remedy = format!("unset it, in settings too, and name a gateway in {ADDRESS}");
+        return Err(Error::new(name, "it asks for a way to the model that Corral does not take").remedy(remedy));
+    }
+    gateway.providers = Provider::ALL.into_iter().filter(|it| env.get(&it.switch()).is_some_and(is_on)).collect();
+    if gateway.providers.len() > 1 && gateway.providers != [Provider::Bedrock, Provider::Mantle] {
+        let names: Vec<_> = gateway.providers.iter().map(|provider| provider.switch()).collect();
+        return Err(Error::new(names.join(", "), "each chooses another provider").remedy("keep one, in settings too"));
+    }
+    if !gateway.providers.is_empty() {
+        gateway.cloud_variables = env.clone();
+        for settings in all.iter().filter(|settings| settings.standing != Standing::Untrusted) {
+            gateway.follow_for_cloud(settings, places, is_hosts_choice)?;
+        }
+        let named = CLOUD_FILES.iter().filter_map(|name| gateway.cloud_variables.get(name));
+        let files = named.map(|path| places.cwd.join(path)).chain(CLOUD_STORES.map(|store| places.home.join(store)));
+        gateway.credential_files.extend(files.filter(|path| path.exists()).map(|path| crate::paths::resolve(&path)));
     }
     // The key may be meant for that endpoint alone, so the usual one does not get it in its place.
     if env.get(ADDRESS).is_none()
+        && gateway.providers.is_empty()
         && !is_hosts_choice
         && let Some((file, name)) = untrusted.first()
     {
@@ -126,6 +149,42 @@ pub fn apply(
         None => {}
     }
     Ok(gateway)
+}
+
+impl Gateway {
+    fn follow_for_cloud(
+        &mut self,
+        settings: &layers::Settings,
+        places: &Places,
+        is_hosts_choice: bool,
+    ) -> Result<(), Error> {
+        for (name, value) in settings.variables() {
+            if providers::SECRETS.contains(&name) && settings.name.starts_with('/') {
+                self.credential_files.push(crate::paths::resolve(settings.name.as_ref()));
+            }
+            if !is_hosts_choice && providers::VARIABLES.split_whitespace().any(|names| glob_matches(names, name)) {
+                self.cloud_variables.set(name, value);
+            }
+        }
+        let Helpers { aws_export, aws_sign_in, google_sign_in } = &mut self.cloud_helpers;
+        for (key, helper) in CLOUD_HELPERS.into_iter().zip([aws_export, aws_sign_in, google_sign_in]) {
+            let Some(line) = settings.value[key].as_str().filter(|line| !line.is_empty()) else { continue };
+            if !matches!(settings.standing, Standing::User | Standing::Machine) {
+                let cause =
+                    format!("`{key}` runs outside the sandbox, so only your own or the managed settings can name it");
+                return Err(Error::new(&settings.name, cause).remedy("move it there"));
+            }
+            self.credential_files.extend(files_of_helper(line, places));
+            *helper = Some(line.into());
+        }
+        Ok(())
+    }
+}
+
+/// A script may hold the key, and lie beside one that is shown.
+fn files_of_helper(line: &str, places: &Places) -> impl Iterator<Item = PathBuf> {
+    let named = spelled_paths(line, places).read.into_iter().map(|path| crate::paths::resolve(&path));
+    named.filter(|path| path.starts_with(&places.home) && !path.starts_with(&places.cwd) && path.is_file())
 }
 
 /// The settings that plain Claude Code would load for this client, lowest rank first.

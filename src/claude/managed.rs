@@ -245,7 +245,10 @@ pub fn of_organisation(settings: &Value) -> Value {
 
 fn remove_refused(settings: &mut Value) {
     if let Some(settings) = settings.as_object_mut() {
-        settings.retain(|key, value| super::mapping::refusal(key, value).is_none());
+        // The supervisor runs those helpers.
+        settings.retain(|key, value| {
+            super::mapping::refusal(key, value).is_none() && !super::gateway::CLOUD_HELPERS.contains(&key.as_str())
+        });
     }
 }
 

@@ -4,6 +4,7 @@ use serde_json::Value;
 
 use super::frames::{items, prose, text};
 use super::protocol::{HookInput, ToolCall};
+use super::reply_events::ReplyEvents;
 use crate::wire::json::parse_json;
 
 /// How an event starts, where the CLI has put it into a hook's prompt.
@@ -47,12 +48,13 @@ impl ModelReply {
 
     /// Reads a reply, streamed or whole.
     pub fn parse(body: &[u8]) -> Self {
-        let body = String::from_utf8_lossy(body);
-        if let Ok(message) = parse_json(body.as_bytes()) {
+        let mut reader = ReplyEvents::default();
+        let events = reader.feed(body);
+        if let Some(message) = reader.finish() {
             return Self::of_message(&message);
         }
         let mut reply = Self::default();
-        for event in body.lines().filter_map(|line| parse_json(line.strip_prefix("data:")?.as_bytes()).ok()) {
+        for event in events {
             if event["type"] == "content_block_start" {
                 reply.blocks.push(Block::start(&event["content_block"]));
             }

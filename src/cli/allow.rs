@@ -116,7 +116,7 @@ impl Allow {
         running.retain(|session| session.id.starts_with(self.session.as_deref().unwrap_or_default()));
         let ids: Vec<_> = running.iter().map(|session| session.id.as_str()).collect();
         match ids.len() {
-            0 => Err("no such session runs in this project, or its policy is locked".into()),
+            0 => Err("no such session runs in this project, or it is locked, or is of an earlier release".into()),
             1 => Ok(running),
             _ => Err(format!("several sessions run here: {}. Choose one with --session=ID", ids.join(", ")).into()),
         }

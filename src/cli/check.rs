@@ -32,6 +32,9 @@ Examples:
 pub struct Check {
     #[command(flatten)]
     policy: PolicyChoice,
+    /// Decide under this ceiling instead of the machine's
+    #[arg(long, value_name = "FILE")]
+    ceiling: Option<std::path::PathBuf>,
     /// Decide in this mode instead of the policy's own
     #[arg(long, value_parser = parse_mode)]
     mode: Option<Mode>,
@@ -64,8 +67,8 @@ fn parse_mode(text: &str) -> Result<Mode, serde_json::Error> {
 impl Check {
     pub fn run(self) -> Outcome {
         let places = Places::from_env()?;
-        let policy =
-            layers::effective(&Sources::load(self.policy.get(), &places)?, &places, &SdkOptions::default())?.policy;
+        let sources = Sources::load_to_try(self.policy.get(), self.ceiling.as_deref(), &places)?;
+        let policy = layers::effective(&sources, &places, &SdkOptions::default())?.policy;
         let facts = Facts { mode: self.mode_under(&policy)?, cwd: &places.cwd, mcp_override: None, resolve: &resolve };
         let engine = Engine::new(Arc::new(policy));
         let decide = |request: Request| {

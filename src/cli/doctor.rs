@@ -138,8 +138,7 @@ fn user_namespaces() -> Finding {
     let remedies = [
         (
             ["/.dockerenv", "/run/.containerenv"].iter().any(|mark| Path::new(mark).exists()),
-            "This is a container. Start it with:\n  \
-         --security-opt seccomp=unconfined --security-opt apparmor=unconfined --security-opt systempaths=unconfined",
+            "This is a container. Give it the seccomp profile and the options in docs/containers.md.",
         ),
         (
             is("kernel/apparmor_restrict_unprivileged_userns", "1"),
@@ -185,7 +184,8 @@ fn seccomp() -> Finding {
 }
 
 fn whole_sandbox() -> Finding {
-    match try_sandbox([("/proc".as_ref(), Source::Proc), ("/dev/pts".as_ref(), Source::Terminals)]) {
+    let hosts = ("/usr".as_ref(), Source::Host("/usr".into(), sandbox::Access::Read));
+    match try_sandbox([hosts, ("/proc".as_ref(), Source::Proc), ("/dev/pts".as_ref(), Source::Terminals)]) {
         Ok(()) => Finding::ok("one was started, with every layer"),
         Err(error) => Finding::of(Status::Failed, error),
     }

@@ -67,12 +67,18 @@ pub struct Diff {
     /// List the paths, without their content
     #[arg(long)]
     summary: bool,
+    /// Write an exact patch for `git apply` to this file, without protected files and git's own
+    #[arg(long, value_name = "FILE", conflicts_with = "summary")]
+    patch: Option<std::path::PathBuf>,
 }
 
 impl Diff {
     pub fn run(self) -> Outcome {
         let (overlay, Review { changes, divergences, .. }) =
             self.which.review(&Places::from_env()?, GitState::Merge)?;
+        if let Some(path) = &self.patch {
+            return export(&overlay, &changes, path);
+        }
         let mut out = io::BufWriter::new(io::stdout().lock());
         let (internal, own): (Vec<_>, Vec<_>) = changes.iter().partition(|change| change.is_gits_bookkeeping());
         let is_implied = |change: &&Change| {
@@ -99,6 +105,18 @@ impl Diff {
         out.flush()?;
         Ok(ExitCode::SUCCESS)
     }
+}
+
+fn export(overlay: &Overlay, changes: &[Change], path: &Path) -> Outcome {
+    let mut patch = Vec::new();
+    for change in changes.iter().filter(|change| change.path.iter().all(|name| name != ".git")) {
+        match change.obstacle {
+            None => overlay.export(change, &mut patch)?,
+            Some(_) => writeln!(io::stderr(), "corral: not in the patch: {}", line(change))?,
+        }
+    }
+    super::closing::Destination::new(path.into())?.write(&patch, false)?;
+    Ok(ExitCode::SUCCESS)
 }
 
 #[derive(clap::Args)]

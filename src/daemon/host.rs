@@ -133,8 +133,9 @@ impl Host {
 
     #[zbus(out_args("need_restart"))]
     async fn reload(&self, #[zbus(header)] header: Header<'_>) -> Result<Vec<OwnedObjectPath>, Error> {
-        self.0.require(&self.0.caller(&header).await?, Action::Reload).await?;
-        Ok(self.0.reload().await?.iter().map(|id| session_path(id)).collect())
+        let caller = self.0.caller(&header).await?;
+        self.0.require(&caller, Action::Reload).await?;
+        Ok(self.0.reload(Some(caller.uid)).await?.iter().map(|id| session_path(id)).collect())
     }
 
     #[zbus(out_args("denials"))]

@@ -11,14 +11,16 @@ use serde_json::value::RawValue;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 
+use super::access::user_name;
 use super::hosted::{Hosted, Log};
+use super::status::State;
 use super::turns::Turn;
-use super::{Daemon, LARGEST_MESSAGE, aside, lock};
-use crate::audit::Writer;
+use super::{Daemon, LARGEST_MESSAGE, aside, lock, say};
+use crate::audit::{Event, Redactor, Writer};
 use crate::authority::{Order, Receipt, Report, Ticket};
 use crate::channel::{Channel, Received};
 use crate::proxy::Upstream;
-use crate::proxy::model::{self, Refusal};
+use crate::proxy::model;
 use crate::wire::json::check_values;
 use crate::wire::waiting::Receive;
 
@@ -76,6 +78,9 @@ pub async fn serve(daemon: Arc<Daemon>, upstream: Rc<Upstream>, channel: Channel
             Ok(Some(_)) if channel.is_closed() => return Ok(()),
             // It has given up its place in the quota.
             Ok(Some(_)) if session.is_over() => Err(io::Error::other("the session has ended. Start a new one")),
+            Ok(Some((Report::Event(event), _))) if event.get("event").is_some_and(|name| name == "order") => {
+                Err(io::Error::other("only the daemon records an order"))
+            }
             Ok(Some((Report::Ask(approval_request), _))) => {
                 daemon.approval_request(&session, approval_request).map(OwnedFd::from)
             }
@@ -145,6 +150,18 @@ async fn write(daemon: &Arc<Daemon>, session: &Arc<Hosted>, report: Report) -> R
     .await
 }
 
+/// Records who gives an order to a running session. The order goes ahead even if that fails.
+pub async fn record_order(daemon: &Arc<Daemon>, session: &Arc<Hosted>, order: &str, by_uid: Option<u32>) {
+    if matches!(session.state(), State::Running | State::Paused) {
+        let by = match by_uid {
+            Some(uid) => user_name(uid).await,
+            None => "SIGHUP".into(),
+        };
+        let event = Redactor::default().prepare(&Event::Order { order: order.into(), by, by_uid });
+        let _ = write(daemon, session, Report::Event(event)).await.map_err(say);
+    }
+}
+
 /// Counts a report against its user's quota. Past that, the session is stopped, with room for its last records.
 fn charge(daemon: &Daemon, session: &Hosted, report: &Report) -> Result<(), String> {
     let size = match report {
@@ -164,8 +181,8 @@ fn charge(daemon: &Daemon, session: &Hosted, report: &Report) -> Result<(), Stri
 
 /// Returns a connection on which the daemon adds the administrator's key to requests for the administrator's endpoint.
 fn open_model(
-    daemon: &Daemon,
-    session: &Hosted,
+    daemon: &Arc<Daemon>,
+    session: &Arc<Hosted>,
     upstream: &Rc<Upstream>,
     relays: &mut JoinSet<()>,
 ) -> io::Result<OwnedFd> {
@@ -178,11 +195,9 @@ fn open_model(
     let (ours, theirs) = UnixStream::pair()?;
     ours.set_nonblocking(true)?;
     let ours = tokio::net::UnixStream::from_std(ours)?;
-    let loaded = daemon.loaded();
-    let upstream = upstream.clone();
-    relays.spawn_local(model::serve(ours, async move |request| match &loaded.model {
-        Some(endpoint) => endpoint.send(&upstream, request).await,
-        None => Err(Refusal::lasting("the daemon no longer has a model key. Ask the administrator")),
+    let (daemon, session, upstream) = (daemon.clone(), session.clone(), upstream.clone());
+    relays.spawn_local(model::serve(ours, async move |route, request| {
+        daemon.relay(&session, &upstream, (route, request)).await
     }));
     Ok(theirs.into())
 }

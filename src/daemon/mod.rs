@@ -5,6 +5,7 @@
 
 mod access;
 mod approvals;
+mod budgets;
 mod bus;
 mod census;
 pub mod client;
@@ -85,6 +86,11 @@ struct Daemon {
     sessions: Mutex<BTreeMap<String, Arc<Hosted>>>,
     /// How many bytes of audit trail each user has.
     audit_bytes: Mutex<BTreeMap<u32, u64>>,
+    /// What each user has spent with the administrator's key, and a lock on writing that down.
+    spending: Mutex<budgets::Ledger>,
+    saving_spending: Mutex<()>,
+    /// Each holds a request to the model in memory.
+    model_requests: Turns,
     approvals: Mutex<approvals::PendingApprovals>,
     /// How many launches of each user have a place in the quota, and are not listed yet.
     launching: Mutex<BTreeMap<u32, usize>>,
@@ -156,6 +162,9 @@ async fn serve(own: Option<Places>, starter: Starter, model_key: Option<String>)
         loaded: Arc::new(loaded).into(),
         sessions: Mutex::default(),
         audit_bytes: Mutex::default(),
+        spending: Mutex::default(),
+        saving_spending: Mutex::default(),
+        model_requests: Turns::new(16, 128),
         approvals: Mutex::default(),
         launching: Mutex::default(),
         reloading: tokio::sync::Mutex::default(),
@@ -199,7 +208,7 @@ async fn serve(own: Option<Places>, starter: Starter, model_key: Option<String>)
             }
             _ = reload.recv() => {
                 let daemon = daemon.clone();
-                spawn_local(async move { daemon.reload().await.map_err(say) });
+                spawn_local(async move { daemon.reload(None).await.map_err(say) });
             }
             _ = daily.tick() => {
                 let daemon = daemon.clone();

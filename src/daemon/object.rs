@@ -12,7 +12,7 @@ use super::access::Action;
 use super::hosted::Hosted;
 use super::rows::SessionRow;
 use super::status::State;
-use super::{Daemon, Error, wire};
+use super::{Daemon, Error, link, wire};
 use crate::authority::Order;
 
 /// The properties that `PropertiesChanged` invalidates.
@@ -44,6 +44,15 @@ impl Object {
         if self.session.state() == State::Starting && !matches!(order, Order::Stop) {
             return Err(self.session.not_running());
         }
+        let word = match &order {
+            Order::Pause(true) => "pause",
+            Order::Pause(false) => "resume",
+            Order::Send(_) => "send",
+            Order::Control(request) => request["subtype"].as_str().unwrap_or_default(),
+            Order::Reload(_) => "reload",
+            Order::Stop | Order::Evict(_) => "stop",
+        };
+        link::record_order(&self.daemon, &self.session, word, Some(caller.uid)).await;
         self.session.order(&order).await.map(drop)
     }
 

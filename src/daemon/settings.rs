@@ -1,5 +1,6 @@
 //! Loads the administrator's files: all of them or none.
 
+use std::collections::BTreeMap;
 use std::fs;
 use std::io::ErrorKind;
 use std::num::NonZeroU16;
@@ -10,9 +11,11 @@ use std::sync::Arc;
 use serde::Deserialize;
 use tokio::task::JoinSet;
 
-use super::{Daemon, Error, aside, cannot_use, lock, say};
+use super::budgets::Allowance;
+use super::{Daemon, Error, aside, cannot_use, link, lock, say};
 use crate::audit;
 use crate::authority::Order;
+use crate::claude::prices::Price;
 use crate::policy::{self, Installed, Places, Source, Sources, Stack};
 use crate::proxy::model::{DEFAULT_URL, Endpoint, Kind};
 
@@ -29,6 +32,26 @@ pub struct Settings {
     pub max_audit_mib: u64,
     /// Without it, logs are kept for ever.
     keep_audit_days: Option<NonZeroU16>,
+    /// For the administrator's key.
+    models: Option<Vec<String>>,
+    daily_budget_usd: Option<f64>,
+    users: BTreeMap<String, Allowance>,
+    pub prices: BTreeMap<String, Price>,
+}
+
+impl Settings {
+    pub fn allowance_of(&self, user: &str) -> Allowance {
+        let own = self.users.get(user).cloned().unwrap_or_default();
+        Allowance {
+            models: own.models.or_else(|| self.models.clone()),
+            daily_budget_usd: own.daily_budget_usd.or(self.daily_budget_usd),
+        }
+    }
+
+    fn amounts(&self) -> impl Iterator<Item = f64> {
+        let budgets = self.users.values().filter_map(|user| user.daily_budget_usd).chain(self.daily_budget_usd);
+        budgets.chain(self.prices.values().flat_map(|price| [price.input, price.output, price.cache_read]))
+    }
 }
 
 impl Default for Settings {
@@ -40,6 +63,10 @@ impl Default for Settings {
             max_approvals: 64,
             max_audit_mib: 4096,
             keep_audit_days: None,
+            models: None,
+            daily_budget_usd: None,
+            users: BTreeMap::new(),
+            prices: BTreeMap::new(),
         }
     }
 }
@@ -92,6 +119,9 @@ impl Loaded {
         if settings.version != 1 {
             return Err(format!("{name}: version {} needs a newer Corral", settings.version));
         }
+        if let Some(amount) = settings.amounts().find(|amount| amount.is_nan() || *amount < 0.0) {
+            return Err(format!("{name}: {amount} is no budget or price. Write a number from 0 up"));
+        }
         let model = model_key.map(|key| Endpoint::new(&settings.model_url, Kind::Key, key)).transpose();
         let model =
             model.map_err(|_| format!("`model_url` in {FILE}, or the credential corral.model-key, is malformed"))?;
@@ -128,7 +158,7 @@ fn validate(places: &Places) -> Result<(), policy::Error> {
     let resolve = |sources: &Sources| Stack::new(sources, places.anchors())?.resolve().map(drop);
     let bare = Sources::default().under_ceiling(places)?;
     let mut names = places.policy_names();
-    if let Some(ceiling) = &bare.ceiling {
+    for ceiling in &bare.ceilings {
         let document = ceiling.parse()?.document;
         for groups in document.group.into_keys().map(|group| vec![group]).chain([Vec::new()]) {
             resolve(&Sources { groups, ..bare.clone() })?;
@@ -155,7 +185,8 @@ impl Daemon {
     }
 
     /// Validates everything, then swaps. Returns the sessions that only a restart would bring fully into line.
-    pub(super) async fn reload(self: &Arc<Self>) -> Result<Vec<String>, Error> {
+    /// Without a uid, a signal has asked for it.
+    pub(super) async fn reload(self: &Arc<Self>, by_uid: Option<u32>) -> Result<Vec<String>, Error> {
         let reloading = self.reloading.lock().await;
         let daemon = self.clone();
         let read = move || {
@@ -170,7 +201,11 @@ impl Daemon {
         let mut outcomes = JoinSet::new();
         for session in self.running() {
             let order = Order::Reload(loaded.installed.clone());
-            outcomes.spawn(async move { (session.order(&order).await, session) });
+            let daemon = self.clone();
+            outcomes.spawn(async move {
+                link::record_order(&daemon, &session, "reload", by_uid).await;
+                (session.order(&order).await, session)
+            });
         }
         let mut stale = Vec::new();
         while let Some(Ok((outcome, session))) = outcomes.join_next().await {

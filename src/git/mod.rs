@@ -3,15 +3,18 @@
 mod address;
 pub mod config;
 mod hash;
+mod head;
 pub mod index;
 pub mod keys;
 pub mod ledger;
+pub mod logins;
 mod repository;
 pub mod settings;
 pub mod wire;
 
 pub use self::address::{Address, Transport};
 pub use self::hash::ObjectFormat;
+pub use self::head::Checkout;
 pub use self::repository::{
     Kind, Repository, Route, dangers, each_name, is_inert_config, is_usual_commondir, routes, work_tree_of,
     written_path,

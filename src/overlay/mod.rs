@@ -6,6 +6,7 @@
 mod apply;
 mod changes;
 mod compare;
+mod export;
 mod git;
 mod layer;
 mod patch;

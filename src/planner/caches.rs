@@ -2,7 +2,7 @@
 
 use std::fs::{self, DirBuilder};
 use std::io;
-use std::os::unix::fs::DirBuilderExt;
+use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use super::setup::Finder;
@@ -46,6 +46,20 @@ const STORES: [Store; 12] = [
     store(Toolchain::Dotnet, ".nuget/packages", &[("NUGET_PACKAGES", "")], &[]),
 ];
 
+impl Store {
+    fn changes_in(&self, directory: &Path) -> PathBuf {
+        directory.join(self.place.replace('/', "-"))
+    }
+
+    /// Whether `plan` shows something else in its place, above it or inside it.
+    fn is_covered(&self, plan: &Plan, home: &Path) -> bool {
+        let place = home.join(self.place);
+        let overlaps =
+            |other: &Path| !home.starts_with(other) && (other.starts_with(&place) || place.starts_with(other));
+        plan.mounts.iter().any(|mount| overlaps(&mount.target))
+    }
+}
+
 /// A store of the user's that a job may read.
 pub struct Cache {
     store: &'static Store,
@@ -66,14 +80,12 @@ pub fn find(policy: &Policy, places: &Places, plan: &Plan, private_home: &Path) 
             continue;
         }
         let (real, links) = resolve_with_links(&users);
-        let overlaps =
-            |other: &Path| !places.home.starts_with(other) && (other.starts_with(&place) || place.starts_with(other));
         let is_denied =
             policy.filesystem.deny_read.iter().map(|pattern| &pattern.value).any(|pattern| {
                 pattern.matches(&real) || pattern.matches(&place) || pattern.prefix().starts_with(&real)
             });
         let is_refused = is_denied
-            || plan.mounts.iter().any(|mount| overlaps(&mount.target))
+            || store.is_covered(plan, &places.home)
             || policy.bounds.excludes_path(&real).is_some()
             || links.iter().any(|link| finder.a_job_could_write(link))
             || finder.holds_other_things(&real)
@@ -93,8 +105,35 @@ fn has_content(directory: &Path, depth: usize) -> bool {
     })
 }
 
-/// Moves the changes that one session has made to its stores in with another's. Of two files, the newer stays.
-pub fn merge_changes(from: &Path, into: &Path) -> io::Result<()> {
+/// Every store, as the changes that are gathered in `base` have filled it.
+pub fn of_earlier_jobs(policy: &Policy, plan: &Plan, base: &Path) -> Vec<Cache> {
+    let presets = toolchains::of(policy);
+    let mut found = Vec::new();
+    for store in STORES.iter().filter(|store| presets.contains(&store.toolchain)) {
+        let real = store.changes_in(base).join("upper");
+        if !store.is_covered(plan, &policy.anchors.home) && fs::create_dir_all(&real).is_ok() {
+            found.push(Cache { store, real });
+        }
+    }
+    found
+}
+
+/// Each session has a directory in `all` for its changes, and locks that. Moves those of ended ones `into` another.
+pub fn gather_changes(all: &Path, into: &Path) {
+    for directory in fs::read_dir(all).into_iter().flatten().flatten().map(|entry| entry.path()) {
+        if let Ok(unused) = fs::File::open(&directory)
+            && unused.try_lock().is_ok()
+            && merge_changes(&directory, into).is_ok()
+        {
+            for store in fs::read_dir(&directory).into_iter().flatten().flatten() {
+                let _ = crate::saving::remove_tree(&store.path());
+            }
+        }
+    }
+}
+
+/// Of two files, the newer stays.
+fn merge_changes(from: &Path, into: &Path) -> io::Result<()> {
     let mut waiting = vec![PathBuf::new()];
     while let Some(directory) = waiting.pop() {
         for entry in fs::read_dir(from.join(&directory))? {
@@ -105,7 +144,13 @@ pub fn merge_changes(from: &Path, into: &Path) -> io::Result<()> {
                 _ if path.iter().count() == 2 && path.ends_with("work") => {}
                 Ok(present) if present.is_dir() && added.is_dir() => waiting.push(path),
                 Ok(present) if present.is_dir() || added.is_dir() || present.modified()? >= added.modified()? => {}
-                // Go's directories are read-only. What stays behind of those is downloaded again.
+                // Go's are read-only, and such a directory cannot be moved.
+                _ if added.is_dir() && added.permissions().readonly() => {
+                    fs::set_permissions(from.join(&path), fs::Permissions::from_mode(0o700))?;
+                    if fs::rename(from.join(&path), into.join(&path)).is_ok() {
+                        fs::set_permissions(into.join(&path), added.permissions())?;
+                    }
+                }
                 _ => _ = fs::rename(from.join(&path), into.join(&path)),
             }
         }
@@ -116,7 +161,7 @@ pub fn merge_changes(from: &Path, into: &Path) -> io::Result<()> {
 impl Cache {
     /// Keeps the job's changes in `directory`, which no other running session may use.
     pub fn mount(self, plan: &mut Plan, home: &Path, directory: &Path) -> io::Result<()> {
-        let store = directory.join(self.store.place.replace('/', "-"));
+        let store = self.store.changes_in(directory);
         let upper = store.join("upper");
         // The kernel marks this when a mount is not flushed, and would refuse the next.
         if store.join("work").exists() {

@@ -27,7 +27,7 @@ pub use self::guards::kept_out;
 use self::layout::Layout;
 pub use self::missing::{may_make, missing_grants};
 pub use self::protection::{Protection, Restriction, Rule, Scope};
-pub use self::repository::{is_edited, outer_repository};
+pub use self::repository::{copy_of_config, is_edited, outer_repository};
 pub use self::settings::{HUSKY_SWITCH, files as settings_files, git_configuration};
 pub use self::survey::PACKAGE_DIRS;
 pub use self::system::{GRANTED_SOCKETS, leave_room_for_grafts};
@@ -148,7 +148,10 @@ pub fn plan(policy: &Policy, machine: &Machine<'_>) -> Result<Planned, Error> {
     settings::add(&mut layout, &users_own, machine, &guards, &mut for_tools);
     env.fill_from(for_tools);
     installs::add(&mut layout, &users_own, &mut env);
-    let hook_mounts = repository::replace_hooks(&mut layout, &mut guards, &policy.setup, !is_denied(workspace));
+    let mut stand_ins = repository::replace_hooks(&mut layout, &mut guards, &policy.setup, !is_denied(workspace));
+    if files.new_protected_paths.value == crate::policy::NewProtected::Quarantine {
+        stand_ins.hide_logins(&layout, &mut guards, policy.setup.repository.as_ref().unwrap_or(workspace));
+    }
 
     let workspace_access = layout.host_access(workspace).map(|(_, access)| access);
     let (mounts, grants) = layout.finish()?;
@@ -159,7 +162,7 @@ pub fn plan(policy: &Policy, machine: &Machine<'_>) -> Result<Planned, Error> {
         plan.replaces_index = repository::has_files_to_skip(policy, &scope.hidden);
     }
     change_view(&mut plan, workspace, workspace_access, &machine.view);
-    hook_mounts.mount(&mut plan);
+    stand_ins.mount(&mut plan);
     if let Some(path) = env.get("PATH") {
         env.set(
             "PATH",

@@ -33,14 +33,46 @@ pub fn outer_repository(policy: &Policy, places: &Places) -> Option<PathBuf> {
     (!is_off_limits && repository.owns(top)).then_some(repository.common_dir)
 }
 
-/// What covers some of git's hooks in the sandbox, as the sources of [`GuardKind::Replaced`].
+/// What covers some of git's hooks and settings in the sandbox, as the sources of [`GuardKind::Replaced`].
 #[derive(Default)]
-pub(super) struct HookMounts(Vec<Mount>);
+pub(super) struct StandIns(Vec<Mount>);
 
-impl HookMounts {
+/// Has a copy of each file of git's configuration that holds a login, without that. Only the supervisor changes those.
+const CONFIG_COPIES: &str = "/.corral/git-config";
+
+pub fn copy_of_config(file: &Path) -> PathBuf {
+    Path::new(CONFIG_COPIES).join(git::ObjectFormat::Sha1.id_of_blob(file.as_os_str().as_encoded_bytes()))
+}
+
+impl StandIns {
+    /// A CI runner leaves its token in the checkout's configuration.
+    pub fn hide_logins(&mut self, layout: &Layout, guards: &mut Vec<Guard>, top: &Path) {
+        let mut number = self.0.len();
+        for path in git::logins::files(top).iter().map(|file| resolve(file)) {
+            let is_hidden = guards.iter().any(|guard| guard.kind == GuardKind::Hidden && path.starts_with(&guard.path));
+            let text = git::read(&path).filter(|_| !is_hidden && layout.host_access(&path).is_some());
+            let Some(shown) = text.and_then(|text| git::logins::hide(&String::from_utf8_lossy(&text))) else {
+                continue;
+            };
+            if self.0.iter().all(|mount| mount.target != Path::new(CONFIG_COPIES)) {
+                self.0.push(Mount { target: CONFIG_COPIES.into(), source: Source::Memory { mode: 0o755 } });
+            }
+            while guards
+                .iter()
+                .any(|guard| matches!(guard.kind, GuardKind::Replaced { number: taken, .. } if taken == number))
+            {
+                number += 1;
+            }
+            self.0.push(Mount { target: copy_of_config(&path), source: Source::Seed(shown) });
+            self.0.push(Mount { target: link_for(number), source: Source::Inside(copy_of_config(&path)) });
+            guards.retain(|guard| guard.path != path);
+            guards.push(Guard { path, kind: GuardKind::Replaced { number, writable: false } });
+        }
+    }
+
     pub fn mount(self, plan: &mut Plan) {
         for mount in self.0 {
-            if matches!(mount.source, Source::Memory { .. }) {
+            if matches!(mount.source, Source::Memory { .. }) && mount.target != Path::new(CONFIG_COPIES) {
                 plan.grant(&mount.target, Access::Write, true);
             }
             plan.mounts.push(mount);
@@ -55,8 +87,8 @@ pub(super) fn replace_hooks(
     guards: &mut Vec<Guard>,
     setup: &Setup,
     is_writable: bool,
-) -> HookMounts {
-    let mut mounts = HookMounts::default();
+) -> StandIns {
+    let mut mounts = StandIns::default();
     let mut numbers = 0..;
     let mut all_stubs: Vec<_> = setup.husky.iter().map(|husky| resolve(husky).join("_")).collect();
     all_stubs.retain(|stubs| layout.host_access(stubs).is_some() && (is_writable || stubs.exists()));

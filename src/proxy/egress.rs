@@ -3,6 +3,7 @@
 use std::net::IpAddr;
 use std::os::fd::BorrowedFd;
 
+use tokio::io::AsyncWriteExt;
 use tokio::net::TcpStream;
 
 use super::addresses::{self, Scope};
@@ -12,6 +13,7 @@ use super::egress_policy::{EgressPolicy, Extent, Rules};
 use super::question;
 use super::rulings::{objection, ruling};
 use super::splice::{self, Unsent};
+use super::tally::{Counted, Direction};
 use super::upstream::Error;
 use crate::audit::{self, Decider, Outcome};
 use crate::rule::Host;
@@ -185,15 +187,22 @@ pub(super) async fn dial(
 pub(super) async fn join(
     egress_policy: &impl EgressPolicy,
     mut inside: TcpStream,
+    early: &[u8],
     outside: Connection,
     unsent: Unsent,
 ) {
     let Connection { mut link, admission, .. } = outside;
+    let tally = egress_policy.count_request(&admission.host);
     let carried = async {
+        if link.stream().write_all(early).await.is_err() {
+            return;
+        }
+        tally.add_bytes(Direction::Out, early.len());
         match &mut link {
-            Link::Tcp(outside) => splice::join(&inside, outside, unsent).await,
+            Link::Tcp(outside) => splice::join(&inside, outside, unsent, &tally).await,
             Link::Wrapped(outside) => {
-                let _ = tokio::io::copy_bidirectional(&mut inside, outside).await;
+                let _ =
+                    tokio::io::copy_bidirectional(&mut Counted { stream: &mut inside, tally: &tally }, outside).await;
             }
         }
     };

@@ -7,6 +7,7 @@ use std::rc::Rc;
 
 use super::certificates::Authority;
 use super::socket_table::SocketTable;
+use super::tally::Tally;
 use super::upstream::{Site, Upstream};
 use crate::audit::{self, Decider};
 use crate::policy::Network;
@@ -67,6 +68,8 @@ pub trait EgressPolicy: 'static {
     fn add_address(&self, address: Ipv4Addr) -> io::Result<()>;
     /// Puts an event into the log. A connection that could not be recorded is not made.
     fn record(&self, event: audit::Network) -> io::Result<()>;
+    /// Counts a request or a tunnel, and returns where its bytes are added up.
+    fn count_request(&self, host: &Host) -> Rc<Tally>;
     /// Asks a person. `denial` is recorded if the future is dropped first, or the session ends.
     fn ask(&self, host: &Host, port: u16, extent: Extent, denial: audit::Network)
     -> impl Future<Output = HostDecision>;

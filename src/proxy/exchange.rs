@@ -370,7 +370,7 @@ impl<'a, E: EgressPolicy> Exchange<'a, E> {
         }
         let response = self.server.send(self.egress_policy, &self.site, leave, request).await?;
         if response.status() == StatusCode::SWITCHING_PROTOCOLS {
-            return Ok(response.map(client::boxed));
+            return Ok(response);
         }
         let mut response = client::relayed(response);
         let packing = if self.is_masked { response.headers_mut().remove(CONTENT_ENCODING) } else { None };

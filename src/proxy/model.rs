@@ -6,19 +6,19 @@ use std::net::{Ipv4Addr, SocketAddr, SocketAddrV4};
 use std::os::fd::OwnedFd;
 
 use bytes::Bytes;
-use http_body_util::Full;
-use hyper::body::{Body, Incoming};
+use hyper::body::Incoming;
 use hyper::header::{AUTHORIZATION, HeaderMap, HeaderName, HeaderValue};
 use hyper::server::conn::http1::Builder;
 use hyper::service::service_fn;
-use hyper::{Method, Request, Response, StatusCode};
+use hyper::{Request, Response, StatusCode};
 use hyper_util::rt::TokioIo;
 use serde_json::json;
 use tokio::io::{AsyncRead, AsyncWrite};
 
-use super::client::{self, AnyBody, BodyError, Client};
+use super::client::{self, AnyBody, Client};
 use super::dial::Link;
 use super::upstream::{self, Site, Upstream};
+use crate::claude::providers::Route;
 use crate::planner::Environment;
 
 pub const DEFAULT_URL: &str = "https://api.anthropic.com";
@@ -31,7 +31,9 @@ const BUFFER_BYTES: usize = 64 << 10;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
-    #[error("the model's address is not an http or https URL without a query; check ANTHROPIC_BASE_URL")]
+    #[error(
+        "the model's address is not an http or https URL without a query; check ANTHROPIC_BASE_URL, or that of your provider"
+    )]
     Url,
     #[error("{0} holds a character that an HTTP header cannot; check it for stray line breaks")]
     Header(&'static str),
@@ -61,16 +63,30 @@ pub fn site_of(url: &str) -> Result<Site, Error> {
 /// Where the model is, and what proves our right to it.
 pub struct Endpoint {
     pub kind: Kind,
-    url: String,
+    pub url: String,
     headers: HeaderMap,
 }
 
 impl Endpoint {
     pub fn new(url: &str, kind: Kind, secret: &str) -> Result<Self, Error> {
-        site_of(url)?;
-        let mut endpoint = Self { kind, url: url.trim_end_matches('/').to_owned(), headers: HeaderMap::new() };
+        let mut endpoint = Self { kind, ..Self::open(url, &Environment::default())? };
         endpoint.add(kind, secret)?;
         Ok(endpoint)
+    }
+
+    /// One with the caller's own headers, and no credential yet.
+    pub fn open(url: &str, env: &Environment) -> Result<Self, Error> {
+        const CUSTOM: &str = "ANTHROPIC_CUSTOM_HEADERS";
+        site_of(url)?;
+        let mut headers = HeaderMap::new();
+        for line in env.get(CUSTOM).unwrap_or_default().lines().filter(|line| !line.trim().is_empty()) {
+            let header = line
+                .split_once(':')
+                .and_then(|(name, value)| Some((name.trim().parse::<HeaderName>().ok()?, value.trim().parse().ok()?)));
+            let (name, value) = header.ok_or(Error::Header(CUSTOM))?;
+            headers.insert(name, value);
+        }
+        Ok(Self { kind: Kind::Key, url: url.trim_end_matches('/').to_owned(), headers })
     }
 
     /// The caller's own endpoint, if a variable holds a key for one.
@@ -83,14 +99,7 @@ impl Endpoint {
         for (kind, secret) in given {
             endpoint.add(kind, secret)?;
         }
-        const CUSTOM: &str = "ANTHROPIC_CUSTOM_HEADERS";
-        for line in env.get(CUSTOM).unwrap_or_default().lines().filter(|line| !line.trim().is_empty()) {
-            let header = line
-                .split_once(':')
-                .and_then(|(name, value)| Some((name.trim().parse::<HeaderName>().ok()?, value.trim().parse().ok()?)));
-            let (name, value) = header.ok_or(Error::Header(CUSTOM))?;
-            endpoint.headers.insert(name, value);
-        }
+        endpoint.headers.extend(Self::open(&endpoint.url, env)?.headers);
         Ok(Some(endpoint))
     }
 
@@ -102,7 +111,7 @@ impl Endpoint {
         Ok(endpoint)
     }
 
-    fn add(&mut self, kind: Kind, secret: &str) -> Result<(), Error> {
+    pub fn add(&mut self, kind: Kind, secret: &str) -> Result<(), Error> {
         let (name, value) = match kind {
             Kind::Key => (HeaderName::from_static(KEY_HEADER), secret.trim().to_owned()),
             Kind::Bearer => (AUTHORIZATION, format!("Bearer {}", secret.trim())),
@@ -112,11 +121,12 @@ impl Endpoint {
     }
 
     /// Sends a request, whose URL is a path, with our credential in place of any other.
-    pub async fn send(
-        &self,
-        upstream: &Upstream,
-        mut request: Request<impl Body<Data = Bytes, Error: Into<BodyError>> + 'static>,
-    ) -> Result<Response<Incoming>, Refusal> {
+    pub async fn send(&self, upstream: &Upstream, request: Request<AnyBody>) -> Result<Response<AnyBody>, Refusal> {
+        Self::deliver(upstream, self.address(request)?).await
+    }
+
+    /// The request as it is sent.
+    pub fn address<B>(&self, mut request: Request<B>) -> Result<Request<B>, Refusal> {
         let path = request.uri().path_and_query().map_or("/", |path| path.as_str());
         *request.uri_mut() =
             format!("{}{path}", self.url).parse().map_err(|_| Refusal::lasting(upstream::Error::Url))?;
@@ -131,7 +141,11 @@ impl Endpoint {
         if let Some(both) = betas {
             headers.insert(BETAS, both);
         }
-        upstream.send(request).await.map_err(|error| match error {
+        Ok(request)
+    }
+
+    pub async fn deliver(upstream: &Upstream, request: Request<AnyBody>) -> Result<Response<AnyBody>, Refusal> {
+        upstream.send(request).await.map(client::relayed).map_err(|error| match error {
             upstream::Error::Url => Refusal::lasting(error),
             // That is how rustls reports what it will not accept, as against a connection that broke.
             upstream::Error::Tls { ref cause, .. } if cause.kind() == io::ErrorKind::InvalidData => {
@@ -143,7 +157,7 @@ impl Endpoint {
 }
 
 /// Sends a request to a relay that a daemon serves on `socket`.
-pub async fn send_through(socket: OwnedFd, mut request: Request<Bytes>) -> Result<Response<Incoming>, Refusal> {
+pub async fn send_through(socket: OwnedFd, mut request: Request<Bytes>) -> Result<Response<AnyBody>, Refusal> {
     let connect = || -> io::Result<_> {
         rustix::io::ioctl_fionbio(&socket, true)?;
         tokio::net::UnixStream::from_std(socket.into())
@@ -151,7 +165,7 @@ pub async fn send_through(socket: OwnedFd, mut request: Request<Bytes>) -> Resul
     let link = Link::Wrapped(Box::new(connect().map_err(Refusal::passing)?));
     client::strip_hop_headers(request.headers_mut());
     let mut client = Client::start(link, None).await.map_err(Refusal::passing)?;
-    client.send(request.map(|body| client::boxed(Full::new(body)))).await.map_err(Refusal::passing)
+    client.send(request.map(client::whole)).await.map(client::relayed).map_err(Refusal::passing)
 }
 
 /// Why a request did not reach the model.
@@ -189,22 +203,16 @@ impl Refusal {
 }
 
 /// Serves one connection. Only requests for messages, token counts and the list of models get as far as `send`.
-pub async fn serve<B: Body<Data = Bytes, Error: Into<BodyError>> + 'static>(
+pub async fn serve(
     stream: impl AsyncRead + AsyncWrite + Unpin,
-    send: impl AsyncFn(Request<Incoming>) -> Result<Response<B>, Refusal>,
+    send: impl AsyncFn(Route, Request<Incoming>) -> Result<Response<AnyBody>, Refusal>,
 ) {
     let relay = async |request: Request<Incoming>| {
-        if !matches!(
-            (request.method(), request.uri().path()),
-            (&Method::POST, "/v1/messages" | "/v1/messages/count_tokens") | (&Method::GET, "/v1/models")
-        ) {
-            return Err(Refusal::lasting("only the Messages API is relayed"));
-        }
-        send(request).await
+        let route = Route::of(request.method(), request.uri().path());
+        send(route.ok_or_else(|| Refusal::lasting("only the Messages API is relayed"))?, request).await
     };
-    let service = service_fn(async |request| {
-        Ok::<_, Infallible>(relay(request).await.map_or_else(Refusal::into_response, client::relayed))
-    });
+    let service =
+        service_fn(async |request| Ok::<_, Infallible>(relay(request).await.unwrap_or_else(Refusal::into_response)));
     // Whatever went wrong, the client has seen its connection end.
     let _ = Builder::new().max_buf_size(BUFFER_BYTES).serve_connection(TokioIo::new(stream), service).await;
 }

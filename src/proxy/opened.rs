@@ -8,7 +8,7 @@ use bytes::Bytes;
 use hyper::server::conn::{http1, http2};
 use hyper::service::service_fn;
 use hyper_util::rt::TokioIo;
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::io::AsyncReadExt;
 use tokio::net::TcpStream;
 use tokio_rustls::LazyConfigAcceptor;
 
@@ -68,9 +68,8 @@ impl Route {
     /// `early` is what has been read of the client's stream already.
     pub async fn follow(self, lender: &Rc<impl Lender>, inside: TcpStream, early: Bytes, unsent: Unsent) -> Option<()> {
         match self {
-            Self::Tunnel(mut connection) => {
-                connection.link.stream().write_all(&early).await.ok()?;
-                egress::join(&**lender, inside, *connection, unsent).await;
+            Self::Tunnel(connection) => {
+                egress::join(&**lender, inside, &early, *connection, unsent).await;
                 Some(())
             }
             Self::Opened(host, port) => {

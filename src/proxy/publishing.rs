@@ -131,7 +131,7 @@ impl<O: EgressPolicy> Publisher<O> {
                 let socket = self.egress_policy.socket(SocketKind::Client, address).ok()?;
                 if let Ok(inside) = TcpSocket::from_std_stream(socket.into()).connect(address).await {
                     inside.set_nodelay(true).ok()?;
-                    splice::join(&inside, &stream, unsent).await;
+                    splice::join(&inside, &stream, unsent, &Default::default()).await;
                     return Some(());
                 }
             }

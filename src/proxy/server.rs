@@ -3,7 +3,6 @@
 use std::cell::RefCell;
 use std::rc::Rc;
 
-use hyper::body::Incoming;
 use hyper::client::conn::http2;
 use hyper::{Request, Response};
 use hyper_util::rt::TokioIo;
@@ -11,6 +10,7 @@ use hyper_util::rt::TokioIo;
 use super::client::{AnyBody, Client};
 use super::egress::{self, Connection, Failure, Leave};
 use super::egress_policy::{EgressPolicy, Rules};
+use super::tally::Direction;
 use super::upstream::{Error, Site};
 use crate::audit;
 
@@ -57,7 +57,7 @@ impl Server {
         site: &Site,
         leave: Leave,
         request: Request<AnyBody>,
-    ) -> Result<Response<Incoming>, Failure> {
+    ) -> Result<Response<AnyBody>, Failure> {
         let mut kept = match self.take_usable(site, &egress_policy.rules(), &leave).await {
             Some(kept) if leave.event.method.is_none() => kept,
             Some(kept) => {
@@ -68,18 +68,24 @@ impl Server {
             None => self.connect(egress_policy, site, leave).await?,
         };
         let failed = Error::exchange(&site.host, site.port);
-        match &mut kept.sender {
+        let tally = egress_policy.count_request(&site.host);
+        // A query and headers can carry data too.
+        let headers: usize = request.headers().iter().map(|(name, value)| name.as_str().len() + value.len()).sum();
+        tally.add_bytes(Direction::Out, headers + request.uri().path_and_query().map_or(0, |it| it.as_str().len()));
+        let request = request.map(|body| tally.clone().body(Direction::Out, body));
+        let response = match &mut kept.sender {
             Sender::One(client) => {
                 let response = client.send(request).await.map_err(failed)?;
                 self.kept.replace(Some(kept));
-                Ok(response)
+                response
             }
             Sender::Two(sender) => {
                 let response = sender.send_request(request);
                 self.kept.replace(Some(kept));
-                Ok(response.await.map_err(failed)?)
+                response.await.map_err(failed)?
             }
-        }
+        };
+        Ok(response.map(|body| tally.body(Direction::In, body)))
     }
 
     async fn take_usable(&self, site: &Site, rules: &Rc<Rules>, leave: &Leave) -> Option<Kept> {

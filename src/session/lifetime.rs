@@ -177,6 +177,7 @@ pub async fn wait(session: &Session, process: &Process, terminal: Option<&Termin
                 }
                 session.sandboxes.renew_pause();
                 session.policies.follow_settings();
+                session.effects.tend(&session.log);
                 // While the log is away, calls are denied; this is also what finds it again.
                 let _ = session.log.authority.sync();
             }

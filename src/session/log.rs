@@ -1,6 +1,6 @@
 //! What a session says, redacted: to the audit log, and to the person on standard error.
 
-use std::cell::{Cell, RefCell};
+use std::cell::{Cell, OnceCell, RefCell};
 use std::collections::BTreeMap;
 use std::io::{self, Write};
 use std::rc::Rc;
@@ -8,7 +8,7 @@ use std::rc::Rc;
 use super::denials::{Denial, Denials};
 use super::error::Error;
 use super::failure::Failure;
-use crate::audit::{Event, NoticeKind, Record, Redactor};
+use crate::audit::{Event, NoticeKind, Record, Redactor, Shadow};
 use crate::authority::{Authority, Report};
 use crate::printing::printable;
 
@@ -29,7 +29,11 @@ pub struct Log {
     deferred: RefCell<Option<Vec<String>>>,
     /// Its last record has been noted.
     has_ended: Cell<bool>,
+    shadow: OnceCell<Follower>,
 }
+
+/// Says where a candidate policy would differ about an event.
+type Follower = Box<dyn Fn(&Event) -> Vec<Shadow>>;
 
 /// Records a question's denial when it is dropped, unless that has been taken away.
 struct OpenQuestion<'a> {
@@ -63,6 +67,7 @@ impl Log {
             questions_asked: Cell::new(0),
             deferred: RefCell::default(),
             has_ended: Cell::new(false),
+            shadow: OnceCell::new(),
         }
     }
 
@@ -73,12 +78,24 @@ impl Log {
     /// Returns once the event is in the log.
     pub fn write(&self, event: &Event) -> Result<(), Error> {
         self.authority.report(&Report::Event(self.redactor.prepare(event)))?;
+        self.note_differences(event);
         Ok(())
+    }
+
+    pub fn follow_with(&self, shadow: impl Fn(&Event) -> Vec<Shadow> + 'static) {
+        let _ = self.shadow.set(Box::new(shadow));
+    }
+
+    fn note_differences(&self, event: &Event) {
+        for difference in self.shadow.get().into_iter().flat_map(|shadow| shadow(event)) {
+            self.note_prepared(self.redactor.prepare(&Event::Shadow(difference)));
+        }
     }
 
     /// Records something that has happened already: now, or as soon as the log is back.
     pub fn note(&self, event: &Event) {
         self.note_prepared(self.redactor.prepare(event));
+        self.note_differences(event);
     }
 
     fn note_prepared(&self, prepared: Record) {

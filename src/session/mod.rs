@@ -4,7 +4,9 @@
 
 mod agent;
 mod approvals;
+mod ci;
 mod denials;
+mod effects;
 mod enclosure;
 mod error;
 mod failure;
@@ -27,9 +29,11 @@ mod program;
 mod query;
 mod recording;
 mod sandboxes;
+mod shadow;
 mod shell;
 mod supervisor;
 mod terminal;
+pub mod trial;
 
 use std::cell::Cell;
 use std::rc::Rc;
@@ -41,6 +45,7 @@ use tokio::sync::mpsc;
 pub use self::agent::{AGENTS_DIRECTORY, Memory, find_cli, left_behind};
 use self::approvals::{Answer, Approvals, Question};
 pub use self::denials::{Denial, Denials};
+use self::effects::Effects;
 pub use self::enclosure::homes::{CACHES, HOMES, WORKSPACE};
 pub use self::enclosure::kept_in;
 use self::enclosure::{Enclosure, UnfinishedEnclosure};
@@ -72,6 +77,7 @@ use crate::channel::Channel;
 use crate::claude::arguments::without_json;
 use crate::claude::layers::Layered;
 use crate::claude::sdk_options::SdkOptions;
+use crate::git;
 use crate::policy::{Places, Policy, word};
 use crate::sandbox::{self, Sandbox};
 
@@ -88,6 +94,7 @@ struct Session {
     lending: Lending,
     files: Files,
     grants: Grants,
+    effects: Effects,
     sandboxes: Sandboxes,
     signals: Signals,
     /// Each connection to the daemon brings a channel for its orders.
@@ -120,6 +127,7 @@ impl Session {
         }
         session.policies.report_notes();
         session.files.announce_obstacle(&session);
+        shadow::start(&session);
 
         let enclosure = begun.unwrap_or_else(|| begin(&session)).and_then(|begun| begun.finish(&session));
         // Dropping the sandbox would wait for its keeper, which can take the mounts down while the log is closed.
@@ -139,6 +147,7 @@ impl Session {
         let ended_at = Instant::now();
         self.log.deny_open_questions();
         self.files.finish(self);
+        self.effects.finish(&self.log);
         let mut ending = self.sandboxes.check().and(ending);
         if let Some(error) = self.failure.take() {
             ending = Err(error);
@@ -195,6 +204,7 @@ impl Session {
             lending: Lending::default(),
             files: Files::new(policy)?,
             grants: Grants::default(),
+            effects: Effects::new(&request.places.cwd),
             sandboxes,
             signals: Signals::listen(launch.host.as_ref().and_then(|host| host.caller.clone()), request.foreground)?,
             orders: Some(orders).into(),
@@ -212,7 +222,8 @@ impl Session {
                 ("agent", arguments.iter().map(|argument| without_json(argument)).collect())
             }
         };
-        Event::SessionStart(SessionStart {
+        let checkout = git::work_tree_of(&places.cwd, &places.home, places.uid).and_then(git::Checkout::at);
+        Event::SessionStart(Box::new(SessionStart {
             user: self.launch.request.env.user_name(places.uid),
             workspace: places.cwd.display().to_string(),
             home: places.home.display().to_string(),
@@ -227,7 +238,11 @@ impl Session {
                 .map(str::to_owned)
                 .collect(),
             corral_version: env!("CARGO_PKG_VERSION").into(),
-        })
+            machine: nix::unistd::gethostname().unwrap_or_default().to_string_lossy().into_owned(),
+            commit: checkout.as_ref().and_then(|checkout| checkout.commit.clone()),
+            repository: checkout.map(|checkout| checkout.repository),
+            ci: ci::Job::of(&self.launch.request.env).map(|job| job.about),
+        }))
     }
 
     fn places(&self) -> &Places {

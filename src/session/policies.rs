@@ -148,6 +148,14 @@ impl Policies {
         Ok(layered)
     }
 
+    /// What the policy would be with other files, under the same settings, options and grants.
+    pub fn resolve_under(&self, sources: &Sources) -> Result<Layered, Error> {
+        let inputs = Inputs { sources: sources.clone(), ..self.inputs.borrow().clone() };
+        let mut history = inputs.layered.history.clone();
+        history.forget_policy(sources);
+        self.resolve(&inputs, history, Settings::LastGood)
+    }
+
     /// Changes the client's options. If they do not resolve, nothing changes.
     pub fn revise(&self, change: impl FnOnce(&mut SdkOptions)) -> Result<Rc<Layered>, Error> {
         let mut inputs = self.inputs.borrow().clone();
@@ -328,7 +336,8 @@ pub fn load_again(choice: Option<&str>, places: &Places) -> Result<Sources, Erro
 }
 
 fn is_same(a: &Sources, b: &Sources) -> bool {
-    let texts = |of: &Sources| of.chain.iter().chain(&of.ceiling).map(|source| source.text.clone()).collect::<Vec<_>>();
+    let texts =
+        |of: &Sources| of.chain.iter().chain(&of.ceilings).map(|source| source.text.clone()).collect::<Vec<_>>();
     texts(a) == texts(b) && a.groups == b.groups
 }
 

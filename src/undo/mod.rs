@@ -16,7 +16,7 @@ pub use self::changes::{Change, Kind, by_call};
 pub use self::plan::{Obstacle, Plan};
 pub use self::steps::Log;
 use self::steps::Memory;
-pub use self::store::{Store, prune};
+pub use self::store::{BUILD_DIRECTORIES, Store, prune};
 use self::tree::Tree;
 use crate::policy::Places;
 use crate::sandbox::broker::journal::Journal;

@@ -23,7 +23,7 @@ const LONGEST_KEPT: SignedDuration = SignedDuration::from_hours(7 * 24);
 pub const BLOCK: u64 = 4096;
 
 /// The directories whose content can be made again, unless git tracks some of it.
-const BUILD_DIRECTORIES: [&str; 15] = [
+pub const BUILD_DIRECTORIES: [&str; 15] = [
     "target",
     "build",
     "dist",

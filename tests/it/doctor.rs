@@ -37,7 +37,7 @@ fn each_way_to_lose_user_namespaces_has_its_own_remedy() {
         (":", "user.max_user_namespaces="),
         ("echo 0 > /proc/sys/kernel/unprivileged_userns_clone", "kernel.unprivileged_userns_clone=1"),
         ("echo 1 > /proc/sys/kernel/apparmor_restrict_unprivileged_userns", "apparmor_parser"),
-        ("touch /run/.containerenv", "seccomp=unconfined"),
+        ("touch /run/.containerenv", "docs/containers.md"),
     ] {
         world.admin(change);
         let (status, check) = examine(&world, "user_namespaces");

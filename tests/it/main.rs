@@ -6,6 +6,7 @@ mod audit;
 mod auto;
 mod check;
 mod ci;
+mod company;
 mod daemon;
 mod day;
 mod differential;

@@ -378,7 +378,9 @@ fn a_job_cannot_have_the_terminal_answer() {
     let queries = r"printf '\033[?2026$p\033[6n\033[c\033[>q\033]2;y\007\033[21t\005\033[8m\033(0\033]0;'";
     net.world.write("job", format!("stty -echo; (while :; do {queries}; sleep 0.05; done) & curl -s no.test"));
     screen.enter("corral run sh job");
-    screen.shows("no.test:80 is not in network.allowed_domains. An approval is for downloads only, and lasts for this session.");
+    screen.shows(
+        "no.test:80 is not in network.allowed_domains. An approval is for downloads only, and lasts for this session.",
+    );
     screen.shows("Allow it?");
     assert_eq!(net.records(), [""; 0]);
     screen.answer('n');

@@ -6,11 +6,13 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::Value;
 
+use super::effects::{CallEnd, CiJob, Shadow, Traffic, Usage};
+
 /// Something that happened in a session.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(tag = "event", rename_all = "snake_case")]
 pub enum Event {
-    SessionStart(SessionStart),
+    SessionStart(Box<SessionStart>),
     /// The agent CLI has confirmed that it will put every call to the gate.
     AgentReady {
         cli_version: String,
@@ -18,6 +20,22 @@ pub enum Event {
     Decision(Box<Decision>),
     Network(Network),
     File(FileChange),
+    CallEnd(CallEnd),
+    /// The host's files that a job has changed. A path with a slash at its end stands for anything below it.
+    Changed {
+        /// The latest tool call that was allowed before it.
+        tool_use_id: Option<String>,
+        paths: Vec<String>,
+    },
+    Traffic(Traffic),
+    Usage(Usage),
+    Shadow(Shadow),
+    /// Somebody has asked the daemon to do this to the session.
+    Order {
+        order: String,
+        by: String,
+        by_uid: Option<u32>,
+    },
     ModeChange {
         mode: String,
         mcp_server: Option<String>,
@@ -61,6 +79,10 @@ pub struct SessionStart {
     /// The kernel features that hold the session.
     pub enforced: Vec<String>,
     pub corral_version: String,
+    pub machine: String,
+    pub repository: Option<String>,
+    pub commit: Option<String>,
+    pub ci: Option<CiJob>,
 }
 
 /// Whether something went ahead.

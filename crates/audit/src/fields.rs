@@ -8,7 +8,9 @@ use serde::de::value::StrDeserializer;
 use serde_json::Value;
 
 use super::call::call_subject;
+use super::effects::Amounts;
 use super::event::{Decider, Decision, Event, FileChange, Network, NoticeKind, Outcome};
+use super::printing::counted;
 use super::record::{Body, Record};
 
 /// A value of one of the trail's enumerations, to which a later version may have added. It prints as it is stored.
@@ -65,6 +67,8 @@ pub struct Fields<'a> {
     pub path: Option<&'a str>,
     pub program: Option<&'a str>,
     pub times: Option<u64>,
+    /// The first of the files that were changed, or what a shadow's record is about.
+    pub what: Option<&'a str>,
     pub mode: Option<&'a str>,
     pub policy_name: Option<&'a str>,
 }
@@ -76,12 +80,64 @@ impl Body {
             Self::Unknown { fields, .. } => Fields::of_unknown(fields),
         }
     }
+
+    /// For people: what a record says that has no reason of its own, or more than that.
+    pub fn details(&self) -> Option<String> {
+        let Self::Known(event) = self else { return None };
+        let moved = |it: &Amounts| {
+            format!("{}, {} bytes out, {} in", counted(it.requests, "request"), it.bytes_sent, it.bytes_received)
+        };
+        Some(match event {
+            Event::SessionStart(start) => format!("{} in mode {}: {}", start.kind, start.mode, start.argv.join(" ")),
+            Event::AgentReady { cli_version } => cli_version.clone(),
+            Event::CallEnd(end) => {
+                let status = end.exit_status.map(|status| format!(" {status}")).unwrap_or_default();
+                let ended = Word::Known(end.ended);
+                format!("{}: {ended}{status} after {} ms, {}", end.tool_name, end.duration_ms, moved(&end.amounts))
+            }
+            Event::Changed { paths, .. } => match paths.get(1..) {
+                Some(more @ [_, ..]) => format!("changed, as were {}", more.join(" ")),
+                _ => "changed".into(),
+            },
+            Event::Traffic(traffic) => moved(&traffic.amounts),
+            Event::Usage(usage) => format!("{}, ${:.4}", usage.model, usage.cost_usd),
+            Event::Shadow(shadow) => {
+                format!("the candidate would {}: {}", Word::Known(shadow.candidate), shadow.reason)
+            }
+            Event::Order { order, by, .. } => format!("{order}, by {by}"),
+            Event::SessionEnd { status, reason } => format!("status {status}: {reason}"),
+            Event::Result(turn) => format!("{}, ${:.4}", turn.subtype, turn.total_cost_usd.unwrap_or(0.0)),
+            Event::Pause { paused } => if *paused { "paused" } else { "resumed" }.into(),
+            _ => return None,
+        })
+    }
 }
 
 impl<'a> Fields<'a> {
     /// Whether the record is of something that was refused, or moved aside.
     pub fn is_denial(&self) -> bool {
         self.decision == Some(Word::Known(Outcome::Deny)) || self.kind == Some(Word::Known(NoticeKind::Quarantine))
+    }
+
+    /// What kind of denial it is. `None` if it is none.
+    pub fn category(&self) -> Option<&'static str> {
+        let rule = self.rule.unwrap_or_default();
+        let category = match self.decided_by {
+            _ if !self.is_denial() => return None,
+            _ if self.event == "notice" || rule == "filesystem.protect" => "protected_file",
+            Some(Word::Known(Decider::Client | Decider::Terminal | Decider::Bus)) => "person",
+            _ if rule.starts_with("hooks.") => "hook",
+            _ if rule.starts_with("git.") || rule.starts_with("credentials.") => "credential",
+            _ if self.is_network() && self.method.is_some_and(|method| !["GET", "HEAD"].contains(&method)) => "upload",
+            _ if self.is_network() || rule.starts_with("network.") => "network",
+            _ if self.event == "file" || rule.starts_with("filesystem.") => "file",
+            Some(Word::Known(Decider::Nobody)) => "unanswered",
+            Some(Word::Known(Decider::Classifier)) => "judge",
+            _ if !rule.is_empty() => "rule",
+            _ if self.mode == Some("auto") && self.decided_by == Some(Word::Known(Decider::Policy)) => "judge",
+            _ => "mode",
+        };
+        Some(category)
     }
 
     /// Whether the record is of a connection or a name lookup, even one that is no [`Network`] of this version.
@@ -104,7 +160,7 @@ impl<'a> Fields<'a> {
         } else if self.event == "notice" {
             self.kind.unwrap_or_default().to_string()
         } else {
-            self.host.or(self.path).unwrap_or(self.event).to_owned()
+            self.host.or(self.path).or(self.what).unwrap_or(self.event).to_owned()
         }
     }
 
@@ -112,7 +168,7 @@ impl<'a> Fields<'a> {
         Self { event, ..Self::default() }
     }
 
-    fn of_event(event: &'a Event) -> Self {
+    pub(super) fn of_event(event: &'a Event) -> Self {
         match event {
             Event::SessionStart(start) => Self {
                 kind: Some(Word::Other(&start.kind)),
@@ -124,6 +180,29 @@ impl<'a> Fields<'a> {
             Event::Decision(call) => Self::of_call(call),
             Event::Network(connection) => Self::of_connection(connection),
             Event::File(change) => Self::of_file(change),
+            Event::CallEnd(end) => {
+                Self { tool_name: Some(&end.tool_name), tool_use_id: Some(&end.tool_use_id), ..Self::named("call_end") }
+            }
+            Event::Changed { tool_use_id, paths } => Self {
+                tool_use_id: tool_use_id.as_deref(),
+                what: paths.first().map(String::as_str),
+                ..Self::named("changed")
+            },
+            Event::Traffic(traffic) => Self {
+                host: Some(&traffic.host),
+                tool_use_id: traffic.tool_use_id.as_deref(),
+                ..Self::named("traffic")
+            },
+            Event::Usage(_) => Self::named("usage"),
+            Event::Shadow(shadow) => Self {
+                what: Some(&shadow.what),
+                tool_use_id: shadow.tool_use_id.as_deref(),
+                reason: Some(&shadow.reason),
+                rule: shadow.rule.as_deref(),
+                source: shadow.source.as_deref(),
+                ..Self::named("shadow")
+            },
+            Event::Order { .. } => Self::named("order"),
             Event::ModeChange { mode, .. } => Self { mode: Some(mode), ..Self::named("mode_change") },
             Event::Notice { kind, message } => {
                 Self { kind: Some(Word::Known(*kind)), reason: Some(message), ..Self::named("notice") }
@@ -210,6 +289,7 @@ impl<'a> Fields<'a> {
             path: text("path"),
             program: text("program"),
             times: record.get("times").and_then(Value::as_u64),
+            what: text("what").or_else(|| record.get("paths")?[0].as_str()),
             mode: text("mode"),
             policy_name: text("policy_name"),
         }
@@ -245,6 +325,15 @@ mod tests {
                 "event": "file", "path": "/a", "operation": "write", "program": "/bin/sh", "decision": "deny",
                 "decided_by": "policy", "reason": "No.", "rule": "r", "source": "ci:4", "tool_use_id": "t", "times": 2,
             }),
+            json!({
+                "event": "call_end", "tool_name": "Bash", "tool_use_id": "t", "ended": "error", "duration_ms": 1,
+                "requests": 0, "bytes_sent": 0, "bytes_received": 0,
+            }),
+            json!({"event": "changed", "paths": ["/a", "/b"]}),
+            json!({"event": "traffic", "host": "a.test", "requests": 1, "bytes_sent": 2, "bytes_received": 3}),
+            json!({"event": "usage", "model": "m"}),
+            json!({"event": "shadow", "what": "w", "enforced": "allow", "candidate": "deny", "reason": "No.", "rule": "r"}),
+            json!({"event": "order", "order": "stop", "by": "ann"}),
             json!({"event": "mode_change", "mode": "plan"}),
             json!({"event": "notice", "kind": "quarantine", "message": "Moved."}),
             json!({"event": "pause", "paused": true, "added_later": [1]}),

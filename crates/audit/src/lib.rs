@@ -5,6 +5,7 @@
 mod call;
 mod chain;
 mod checkpoint;
+mod effects;
 mod event;
 mod fields;
 mod journal;
@@ -18,6 +19,7 @@ pub mod secret_names;
 mod store;
 #[cfg(test)]
 mod tests;
+mod totals;
 mod verify;
 mod writer;
 
@@ -26,13 +28,15 @@ use std::path::{Path, PathBuf};
 
 pub use self::call::call_subject;
 pub use self::checkpoint::Checkpoint;
+pub use self::effects::*;
 pub use self::event::*;
 pub use self::fields::{Fields, Word};
 pub use self::reader::{Entry, Filter, NameTest, Reader};
 pub use self::record::{Body, Record, Stamp};
 pub use self::redact::Redactor;
 pub use self::retention::prune;
-pub use self::store::{Directory, Store};
+pub use self::store::{Directory, Fleet, Store};
+pub use self::totals::{SessionSoFar, Totals};
 pub use self::verify::{Findings, Problem, verify};
 pub use self::writer::{Subject, Writer};
 

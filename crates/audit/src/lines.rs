@@ -32,6 +32,11 @@ impl Lines {
         Ok(Self { file: BufReader::new(store.open(name)?), buffer: Vec::new(), position: Position::default() })
     }
 
+    /// For reading all of it, and not its first line alone.
+    pub fn widened(self) -> Self {
+        Self { file: BufReader::with_capacity(128 << 10, self.file.into_inner()), ..self }
+    }
+
     pub fn go_to(&mut self, position: Position) -> io::Result<()> {
         self.position = position;
         self.file.seek(SeekFrom::Start(position.offset)).map(drop)
@@ -83,6 +88,8 @@ pub(super) struct Head<'a> {
     pub decision: Cow<'a, str>,
     #[serde(borrow)]
     pub tool_name: Cow<'a, str>,
+    #[serde(deserialize_with = "or_default")]
+    pub host: String,
     pub rule: Option<String>,
     #[serde(deserialize_with = "or_default")]
     redacted: Vec<String>,

@@ -2,12 +2,14 @@
 
 use std::collections::HashMap;
 use std::io;
+use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use jiff::Timestamp;
 
 use super::lines::{Head, Lines, Position};
 use super::record::{self, Body, Stamp};
+use super::totals::Sieve;
 use super::{Error, Event, SessionStart, Store, session_of};
 
 /// Says whether a name is wanted.
@@ -18,12 +20,20 @@ pub type NameTest = Box<dyn Fn(&str) -> bool + Send>;
 pub struct Filter {
     /// A name or a uid.
     pub user: Option<String>,
+    pub machine: Option<NameTest>,
     /// The start of an id.
     pub sessions: Vec<String>,
     pub tool: Option<NameTest>,
     /// Part of a rule.
     pub rule: Option<String>,
     pub decision: Option<String>,
+    /// The name of an event.
+    pub event: Option<String>,
+    pub host: Option<NameTest>,
+    /// Changes to this file or below this directory, and refused ones. A relative path starts at each session's workspace.
+    pub file: Option<PathBuf>,
+    /// Only what [`super::Totals`] adds up.
+    pub counted: bool,
     /// Only decisions on calls and connections.
     pub decided: bool,
     /// Only what was refused or moved aside.
@@ -46,10 +56,24 @@ impl Filter {
         (!self.denied || head.decision == "deny" || head.kind == "quarantine")
             && (!self.decided || !head.decision.is_empty())
             && self.decision.as_ref().is_none_or(|decision| *decision == head.decision)
+            && self.event.as_ref().is_none_or(|event| *event == head.event)
+            && self.host.as_ref().is_none_or(|host| !head.host.is_empty() && host(&head.host))
+            && (self.file.is_none() || head.event == "changed" || head.event == "file")
             && self.tool.as_ref().is_none_or(|tool| !head.tool_name.is_empty() && tool(&head.tool_name))
             && self.rule.as_ref().is_none_or(|part| head.rule.as_ref().is_some_and(|rule| rule.contains(part)))
             && self.since.is_none_or(|since| time().is_none_or(|time| time >= since))
             && self.until.is_none_or(|until| time().is_none_or(|time| time < until))
+    }
+
+    fn wants_file_of(&self, body: &Body, start: &SessionStart) -> bool {
+        let Some(wanted) = &self.file else { return true };
+        let wanted = Path::new(&start.workspace).join(wanted);
+        let is_it =
+            |path: &str| Path::new(path).starts_with(&wanted) || (path.ends_with('/') && wanted.starts_with(path));
+        match body {
+            Body::Known(Event::Changed { paths, .. }) => paths.iter().any(|path| is_it(path)),
+            _ => body.fields().path.is_some_and(is_it),
+        }
     }
 }
 
@@ -77,6 +101,7 @@ pub struct Reader<'a> {
 struct Log {
     name: String,
     lines: Lines,
+    sieve: Option<Sieve>,
     start: Rc<SessionStart>,
     ended: bool,
 }
@@ -112,15 +137,18 @@ impl<'a> Reader<'a> {
         let mut start = SessionStart::default();
         if let Ok((stamp, body)) = record::parse(first) {
             if let Body::Known(Event::SessionStart(stored)) = body {
-                start = stored;
+                start = *stored;
             }
-            if !self.filter.wants_user(&start.user, stamp.uid) {
+            let is_on_machine = self.filter.machine.as_ref().is_none_or(|machine| machine(&start.machine));
+            if !is_on_machine || !self.filter.wants_user(&start.user, stamp.uid) {
                 self.seen.insert(name.to_owned(), None);
                 return Ok(None);
             }
         }
+        let mut lines = lines.widened();
         lines.go_to(position)?;
-        Ok(Some(Log { name: name.to_owned(), lines, start: start.into(), ended: false }))
+        let sieve = self.filter.counted.then(Sieve::new);
+        Ok(Some(Log { name: name.to_owned(), lines, sieve, start: start.into(), ended: false }))
     }
 
     fn give_up(&mut self, name: String, cause: io::Error) -> Error {
@@ -134,6 +162,9 @@ impl Log {
     /// The next wanted record, or why the next line is none.
     fn next(&mut self, filter: &Filter) -> io::Result<Option<Result<Entry, String>>> {
         while let Some((_, line)) = self.lines.next()? {
+            if self.sieve.as_ref().is_some_and(|sieve| !sieve.passes(line)) {
+                continue;
+            }
             let head = match Head::parse(line) {
                 Ok(head) => head,
                 Err(cause) => return Ok(Some(Err(cause))),
@@ -144,6 +175,9 @@ impl Log {
                     Ok(body) => body,
                     Err(cause) => return Ok(Some(Err(cause.to_string()))),
                 };
+                if !filter.wants_file_of(&body, &self.start) {
+                    continue;
+                }
                 let line = String::from_utf8_lossy(line).trim_end().to_owned();
                 return Ok(Some(Ok(Entry { line, stamp: head.into_stamp(), body, start: self.start.clone() })));
             }

@@ -64,3 +64,32 @@ impl Store for Directory {
         self.0.join(name)
     }
 }
+
+/// The trails of several machines. The names of each start with its place in the list.
+pub struct Fleet(pub Vec<Directory>);
+
+impl Fleet {
+    fn member<'a>(&self, name: &'a str) -> Option<(&Directory, &'a str)> {
+        let (place, name) = name.split_once('/')?;
+        Some((self.0.get(place.parse::<usize>().ok()?)?, name))
+    }
+}
+
+impl Store for Fleet {
+    fn names(&self) -> io::Result<Vec<String>> {
+        let mut all = Vec::new();
+        for (place, directory) in self.0.iter().enumerate() {
+            all.extend(directory.names()?.iter().map(|name| format!("{place}/{name}")));
+        }
+        Ok(all)
+    }
+
+    fn open(&self, name: &str) -> io::Result<File> {
+        let (directory, name) = self.member(name).ok_or(io::ErrorKind::NotFound)?;
+        directory.open(name)
+    }
+
+    fn path(&self, name: &str) -> PathBuf {
+        self.member(name).map_or_else(|| name.into(), |(directory, name)| directory.path(name))
+    }
+}

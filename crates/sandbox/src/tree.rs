@@ -52,7 +52,7 @@ fn take(
             .step("mount /proc in the sandbox")
             .map_err(|error| {
                 error.remedy(
-                    "Parts of this machine's /proc are covered; in Docker, add `--security-opt systempaths=unconfined`",
+                    "In a container, uncover /proc, as with Docker's `--security-opt systempaths=unconfined`, and use the seccomp profile in docs/containers.md",
                 )
             })?,
         // It is not flushed, which would make each session's end wait for the whole disk.

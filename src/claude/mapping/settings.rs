@@ -33,7 +33,6 @@ const OTHER_PERMISSIONS: &[(&str, NoteKind, &str)] = &[
 const REFUSED: &[(&str, &str)] = &[
     ("processWrapper", "it would start the agent's programs past the gate"),
     ("proxyAuthHelper", "the supervisor reaches your proxy; put the login in HTTPS_PROXY"),
-    ("awsAuthRefresh awsCredentialExport gcpAuthRefresh", "no cloud credential may enter a sandbox"),
     (
         "remoteControlAtStartup channelsEnabled crossSessionInbound sshConfigs sshHostCommands",
         "nothing outside may steer a session past its policy",

@@ -12,9 +12,9 @@ use crate::printing::{abridged, printable};
 const LONGEST_CELL: usize = 16_000;
 
 #[rustfmt::skip]
-const COLUMNS: [&str; 20] = [
+const COLUMNS: [&str; 22] = [
     "time", "session", "seq", "user", "uid", "workspace", "policy_name", "event", "decision", "what", "tool_name",
-    "tool_use_id", "agent_id", "mode", "rule", "source", "decided_by", "approver", "reason", "hash",
+    "tool_use_id", "agent_id", "mode", "rule", "source", "decided_by", "approver", "reason", "hash", "machine", "category",
 ];
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -117,6 +117,8 @@ fn cells(Entry { stamp, body, start, .. }: &Entry) -> [String; COLUMNS.len()] {
         cell(fields.approver.unwrap_or_default()),
         cell(fields.reason.unwrap_or_default()),
         cell(&stamp.hash),
+        cell(&start.machine),
+        cell(fields.category().unwrap_or_default()),
     ]
 }
 

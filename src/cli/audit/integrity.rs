@@ -107,9 +107,10 @@ impl Prune {
                     .into(),
             );
         }
-        let directory = match self.trail.named()? {
-            Some(directory) => directory.0,
-            None => audit::directory(&Places::from_env()?.state_dir),
+        let directory = match self.trail.named()?.as_slice() {
+            [] => audit::directory(&Places::from_env()?.state_dir),
+            [directory] if self.trail.dir == [directory.0.clone()] => directory.0.clone(),
+            _ => return Err("one trail is pruned at a time; name the directory that has `index` in it".into()),
         };
         let pruned = audit::prune(&directory, self.older_than, self.archive.as_deref())?;
         write!(io::stderr(), "{}", listed(&pruned.problems))?;

@@ -28,7 +28,8 @@ impl List {
     pub fn run(self) -> Outcome {
         let store = self.selection.trail.store()?;
         let filter = self.selection.filter();
-        let mut reader = Reader::new(&*store, Filter { decided: !self.all && !filter.denied, ..filter })?;
+        let chooses_events = filter.denied || filter.event.is_some() || filter.file.is_some() || filter.host.is_some();
+        let mut reader = Reader::new(&*store, Filter { decided: !self.all && !chooses_events, ..filter })?;
         let mut out = BufWriter::new(io::stdout().lock());
         if !self.json {
             writeln!(out, "{}", row(["TIME", "SESSION", "USER", "DECISION", "WHAT", "WHY"]))?;
@@ -59,6 +60,8 @@ fn for_people(Entry { stamp, body, start, .. }: &Entry) -> String {
     let fields = body.fields();
     let time: String = stamp.time.chars().take(19).chain(['Z']).collect();
     let decision = fields.decision.unwrap_or_default().to_string();
-    let why = fields.rule.or(fields.reason).or(fields.policy_name).or(fields.mode).unwrap_or_default();
+    let details = body.details();
+    let why =
+        fields.policy_name.or(details.as_deref()).or(fields.rule).or(fields.reason).or(fields.mode).unwrap_or_default();
     row([&time, &stamp.session, &start.user, &decision, &fields.subject(), why])
 }

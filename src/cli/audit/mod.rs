@@ -7,17 +7,17 @@ mod ocsf;
 mod replay;
 mod report;
 mod selection;
+mod summary;
 
 use std::error::Error;
 use std::fs::File;
 use std::io::{self, BufWriter, Write};
 use std::os::unix::fs::OpenOptionsExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-pub(super) use self::replay::{Recorded, anchors_of, incomplete};
 pub(super) use self::selection::{Selection, each};
 use super::Outcome;
-use crate::audit::{self, Directory, Store};
+use crate::audit::{self, Directory, Fleet, Store};
 use crate::daemon::client::{Bus, Client, Trails, system_daemon_is_installed};
 use crate::policy::Places;
 
@@ -25,6 +25,8 @@ use crate::policy::Places;
 pub enum Command {
     /// List the decisions on tool calls and connections, oldest session first
     List(list::List),
+    /// Add up sessions, denials, tokens and cost
+    Summary(summary::Summary),
     /// Check that no record or file was edited, removed or reordered
     Verify(integrity::Verify),
     /// Print hashes that vouch for the trail so far, to be kept on another machine
@@ -43,6 +45,7 @@ impl Command {
     pub fn run(self) -> Outcome {
         match self {
             Self::List(list) => list.run(),
+            Self::Summary(summary) => summary.run(),
             Self::Verify(verify) => verify.run(),
             Self::Checkpoint(trail) => integrity::checkpoint(&trail),
             Self::Export(export) => export.run(),
@@ -68,9 +71,9 @@ fn store(everyone: bool) -> Result<Box<dyn Store>, Box<dyn Error>> {
 /// The options that choose a trail.
 #[derive(clap::Args)]
 pub struct Trail {
-    /// Use this audit directory, such as a copy or an archive
+    /// Use this audit directory, such as a copy or an archive, or a directory of those; may be repeated
     #[arg(long, value_name = "DIR")]
-    dir: Option<PathBuf>,
+    dir: Vec<PathBuf>,
     /// Use every user's trail, from the system daemon
     #[arg(long, conflicts_with = "dir")]
     everyone: bool,
@@ -78,20 +81,51 @@ pub struct Trail {
 
 impl Trail {
     pub fn store(&self) -> Result<Box<dyn Store>, Box<dyn Error>> {
-        let Some(directory) = self.named()? else { return store(self.everyone) };
-        Ok(Box::new(directory))
+        match <[_; 1]>::try_from(self.named()?) {
+            Ok([directory]) => Ok(Box::new(directory)),
+            Err(none) if none.is_empty() => store(self.everyone),
+            Err(several) => Ok(Box::new(Fleet(several))),
+        }
     }
 
     /// A mistyped directory must not pass for a clean trail.
-    fn named(&self) -> Result<Option<Directory>, String> {
-        let Some(path) = &self.dir else { return Ok(None) };
-        let directory = Directory(path.clone());
-        let names = directory.names().map_err(|cause| format!("cannot read {}: {cause}", path.display()))?;
-        if names.iter().any(|name| name.ends_with(".jsonl") || name.ends_with("index")) {
-            return Ok(Some(directory));
+    fn named(&self) -> Result<Vec<Directory>, String> {
+        let mut all: Vec<Directory> = Vec::new();
+        for path in &self.dir {
+            let found =
+                trails_in(path, DEEPEST_TRAIL).map_err(|cause| format!("cannot read {}: {cause}", path.display()))?;
+            if found.is_empty() {
+                return Err(format!(
+                    "{} holds no audit trail; name the directory that has `index` in it",
+                    path.display()
+                ));
+            }
+            all.extend(found);
         }
-        Err(format!("{} holds no audit trail; name the directory that has `index` in it", path.display()))
+        let mut seen = std::collections::BTreeSet::new();
+        all.retain(|directory| seen.insert(crate::paths::resolve(&directory.0)));
+        Ok(all)
     }
+}
+
+/// As in `fleet/HOST/corral/audit`.
+const DEEPEST_TRAIL: usize = 3;
+
+/// `path` if it holds a trail, or else the trails below it.
+fn trails_in(path: &Path, depth: usize) -> io::Result<Vec<Directory>> {
+    let directory = Directory(path.into());
+    if directory.names()?.iter().any(|name| name.ends_with(".jsonl") || name.ends_with("index")) {
+        return Ok(vec![directory]);
+    }
+    let mut found = Vec::new();
+    for entry in std::fs::read_dir(path).into_iter().flatten().filter(|_| depth > 0) {
+        let below = entry?.path();
+        if below.is_dir() {
+            found.extend(trails_in(&below, depth - 1)?);
+        }
+    }
+    found.sort_by(|a, b| a.0.cmp(&b.0));
+    Ok(found)
 }
 
 /// The `--output` option.

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::audit::{Entry, Fields};
+use crate::audit::{Body, Ended, Entry, Event, Fields, Outcome, Word};
 
 const API_ACTIVITY: u32 = 6003;
 const NETWORK_ACTIVITY: u32 = 4001;
@@ -12,7 +12,9 @@ const OTHER: u32 = 99;
 /// A connection is Network Activity, and everything else API Activity. `unmapped` holds the whole record.
 pub fn event(Entry { line, stamp, body, start }: &Entry) -> serde_json::Result<Value> {
     let fields = body.fields();
-    let (class, activity, activity_name) = match (fields.is_network(), fields.is_denial()) {
+    let is_network = fields.is_network() || fields.event == "traffic";
+    let (class, activity, activity_name) = match (is_network, fields.is_denial()) {
+        (true, _) if !fields.is_network() => (NETWORK_ACTIVITY, 6, "Traffic"),
         (true, true) => (NETWORK_ACTIVITY, 5, "Refuse"),
         (true, false) => (NETWORK_ACTIVITY, 1, "Open"),
         (false, _) => (API_ACTIVITY, OTHER, fields.event),
@@ -35,10 +37,15 @@ pub fn event(Entry { line, stamp, body, start }: &Entry) -> serde_json::Result<V
             "correlation_uid": stamp.session,
         },
         "actor": {"user": {"uid": stamp.uid.to_string(), "name": start.user}, "session": {"uid": stamp.session}},
+        "device": {"type_id": 0, "hostname": if start.machine.is_empty() { "unknown" } else { &start.machine }},
+        "status_id": status(body, &fields),
         "src_endpoint": {"name": "corral", "uid": stamp.session},
     });
     event["unmapped"] = serde_json::from_str(line)?;
-    if fields.is_network() {
+    if let Body::Known(Event::Traffic(traffic)) = body {
+        event["traffic"] = json!({"bytes_out": traffic.amounts.bytes_sent, "bytes_in": traffic.amounts.bytes_received});
+    }
+    if is_network {
         event["dst_endpoint"] = destination(&fields);
     } else {
         event["api"] = json!({"operation": fields.tool_name.unwrap_or(fields.event)});
@@ -46,8 +53,24 @@ pub fn event(Entry { line, stamp, body, start }: &Entry) -> serde_json::Result<V
             event["api"]["request"] = json!({"uid": id});
         }
     }
-    event["status_id"] = if fields.is_denial() { 2 } else { 1 }.into();
     Ok(event)
+}
+
+fn status(body: &Body, fields: &Fields<'_>) -> u32 {
+    const UNKNOWN: u32 = 0;
+    const SUCCESS: u32 = 1;
+    const FAILURE: u32 = 2;
+    let has_failed = match body {
+        _ if fields.is_denial() => true,
+        Body::Unknown { .. } => return UNKNOWN,
+        _ if fields.decision == Some(Word::Known(Outcome::Ask)) => return UNKNOWN,
+        Body::Known(Event::CallEnd(end)) if end.ended == Ended::Unknown => return UNKNOWN,
+        Body::Known(Event::CallEnd(end)) => end.ended == Ended::Error,
+        Body::Known(Event::Result(turn)) => turn.is_error,
+        Body::Known(Event::SessionEnd { status, .. }) => *status != 0,
+        Body::Known(_) => false,
+    };
+    if has_failed { FAILURE } else { SUCCESS }
 }
 
 fn destination(fields: &Fields<'_>) -> Value {

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
 use super::{Outcome, Output, Selection, each};
-use crate::audit::{Body, Entry, Event, Reader};
+use crate::audit::{Entry, Reader};
 use crate::printing::{abridged, printable};
 
 /// What a browser still filters without a wait.
@@ -43,6 +43,8 @@ impl Report {
                 sessions.push(inert(&json!({
                     "id": shown(&entry.stamp.session),
                     "user": shown(&start.user),
+                    "machine": shown(&start.machine),
+                    "job": shown(&start.ci.as_ref().map(|ci| format!("{} for {}", ci.job, ci.actor)).unwrap_or_default()),
                     "workspace": shown(&start.workspace),
                     "policy": shown(&start.policy_name),
                 })));
@@ -96,26 +98,10 @@ fn row(Entry { stamp, body, .. }: &Entry, session: usize) -> Value {
         "decision": shown(&decision),
         "tool": shown(fields.tool_name.or(kind.as_deref()).unwrap_or(fields.event)),
         "what": shown(&fields.subject()),
-        "why": shown(&explanation(body)),
+        "why": shown(body.details().as_deref().or(fields.reason).or(fields.mode).unwrap_or_default()),
+        "category": fields.category().unwrap_or_default(),
         "rule": shown(fields.rule.unwrap_or_default()),
         "source": shown(fields.source.unwrap_or_default()),
         "by": shown(fields.approver.unwrap_or(&decided_by)),
     })
-}
-
-fn explanation(body: &Body) -> String {
-    match body {
-        Body::Known(Event::SessionStart(start)) => {
-            format!("{} in mode {}: {}", start.kind, start.mode, start.argv.join(" "))
-        }
-        Body::Known(Event::AgentReady { cli_version }) => cli_version.clone(),
-        Body::Known(Event::SessionEnd { status, reason }) => format!("status {status}: {reason}"),
-        Body::Known(Event::Result(turn)) => format!("{}, ${:.4}", turn.subtype, turn.total_cost_usd.unwrap_or(0.0)),
-        Body::Known(Event::Pause { paused: true }) => "paused".into(),
-        Body::Known(Event::Pause { paused: false }) => "resumed".into(),
-        _ => {
-            let fields = body.fields();
-            fields.reason.or(fields.mode).unwrap_or_default().to_owned()
-        }
-    }
 }

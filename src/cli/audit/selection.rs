@@ -2,6 +2,7 @@
 
 use std::error::Error;
 use std::io::{self, Write};
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use jiff::tz::TimeZone;
@@ -19,12 +20,24 @@ pub struct Selection {
     /// Only this user's sessions: a name or a uid
     #[arg(long)]
     user: Option<String>,
+    /// Only this machine's sessions; `*` stands for any text
+    #[arg(long, value_name = "NAME")]
+    machine: Option<String>,
     /// Only the session whose id starts with this; may be repeated
     #[arg(long, value_name = "ID")]
     session: Vec<String>,
     /// Only calls of this tool; `*` stands for any text
     #[arg(long)]
     tool: Option<String>,
+    /// Only changes to this file or below this directory, and refused ones. A relative path starts at each workspace
+    #[arg(long, value_name = "PATH")]
+    file: Option<PathBuf>,
+    /// Only what went to this host, or was refused; `*` stands for any text
+    #[arg(long, value_name = "NAME")]
+    host: Option<String>,
+    /// Only records of this event, such as call_end, order or shadow
+    #[arg(long, value_name = "NAME")]
+    event: Option<String>,
     /// Only decisions by a rule that holds this text
     #[arg(long, value_name = "TEXT")]
     rule: Option<String>,
@@ -50,6 +63,14 @@ impl Selection {
             tool: self.tool.as_deref().map(name_test),
             rule: self.rule.clone(),
             decision: self.decision.clone(),
+            machine: self.machine.as_deref().map(name_test),
+            event: self.event.clone(),
+            host: self.host.as_ref().map(|host| name_test(host.to_lowercase().trim_end_matches('.'))),
+            file: self
+                .file
+                .as_ref()
+                .map(|path| if path.is_absolute() { crate::paths::normalize(path) } else { path.clone() }),
+            counted: false,
             decided: false,
             denied: self.denied,
             since: self.since,

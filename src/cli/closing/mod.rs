@@ -62,12 +62,12 @@ impl Closing {
         let mut errors: Vec<_> = failure.into_iter().collect();
         if let Some(file) = step_summary
             && (denials.total > 0 || failed)
-            && let Err(error) = file.write(&formats::markdown(&denials, failed), true)
+            && let Err(error) = file.write(formats::markdown(&denials, failed), true)
         {
             errors.push(error.to_string());
         }
         if let Some(file) = junit
-            && let Err(error) = file.write(&formats::junit(&denials, failed), false)
+            && let Err(error) = file.write(formats::junit(&denials, failed), false)
         {
             errors.push(error.to_string());
         }
@@ -79,7 +79,7 @@ impl Closing {
 }
 
 /// A report's file. It is written outside the sandbox, so no link that a job or a checkout made may lead there.
-struct Destination {
+pub struct Destination {
     path: PathBuf,
     /// The links on the way that were there before the job, outside its workspace.
     trusted_links: Vec<PathBuf>,
@@ -87,7 +87,7 @@ struct Destination {
 }
 
 impl Destination {
-    fn new(path: OsString) -> io::Result<Self> {
+    pub fn new(path: OsString) -> io::Result<Self> {
         let workspace = std::env::current_dir()?;
         let path = workspace.join(path);
         let (leads_to, mut trusted_links) = resolve_with_links(&path);
@@ -104,14 +104,14 @@ impl Destination {
         Err(self.failure("a symbolic link that the job controls is on the way. Name a path outside the workspace"))
     }
 
-    fn write(&self, text: &str, append: bool) -> io::Result<()> {
+    pub fn write(&self, text: impl AsRef<[u8]>, append: bool) -> io::Result<()> {
         self.check()?;
         let write = || {
             self.path.parent().map(fs::create_dir_all).transpose()?;
             let mut options = File::options();
             // Without O_NONBLOCK, a pipe that the job left there would hold Corral for ever.
             options.write(true).create(true).append(append).truncate(!append).custom_flags(libc::O_NONBLOCK);
-            options.open(&self.path)?.write_all(text.as_bytes())
+            options.open(&self.path)?.write_all(text.as_ref())
         };
         write().map_err(|cause| self.failure(cause))
     }

@@ -60,9 +60,10 @@ impl Validate {
         let sources = Sources::alone(file, places)?;
         let Some(source) = sources.chain.first() else { return Ok(sources) };
         let layer = source.parse()?;
-        if self.ceiling || layer.has_ceiling_keys() || Path::new(file).ends_with("ceiling.toml") {
+        let is_drop_in = Path::new(file).parent().is_some_and(|directory| directory.ends_with("ceiling.d"));
+        if self.ceiling || is_drop_in || layer.has_ceiling_keys() || Path::new(file).ends_with("ceiling.toml") {
             let groups = layer.document.group.into_keys().collect();
-            return Ok(Sources { ceiling: Some(source.clone()), groups, ..Sources::default() });
+            return Ok(Sources { ceilings: vec![source.clone()], groups, ..Sources::default() });
         }
         Ok(sources)
     }

@@ -99,6 +99,12 @@ fn find_repository(policy: &mut Policy, places: &Places, notes: &mut Vec<Note>) 
 pub fn keep(revised: &mut Policy, built: &Policy) {
     revised.setup = Setup { untrusted: std::mem::take(&mut revised.setup.untrusted), ..built.setup.clone() };
     widen_denials(revised);
+    withhold(revised);
+}
+
+pub fn withhold(policy: &mut Policy) {
+    let withheld = policy.setup.withheld;
+    policy.env.set.retain(|name, value| !withheld.contains(&name.as_str()) || value.origin.file.ends_with(".toml"));
 }
 
 /// What is hidden at any depth of the workspace, such as `.env`, is hidden in the rest of its repository too.

@@ -52,6 +52,7 @@ impl Agent {
                     let recorded = session.record(&audit::Event::Decision(record.clone()));
                     if recorded.is_ok() {
                         session.files.begin_call(session, &record);
+                        session.effects.begin_call(&record);
                     }
                     Event::Recorded(recorded.map_err(|error| error.to_string()))
                 }

@@ -1,7 +1,5 @@
 //! Asks the policy's model about a call that the offline judge could not place. It never sees what a tool returned.
 
-use bytes::Bytes;
-use hyper::Request;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -57,12 +55,8 @@ pub async fn classify(
         "tools": [{"name": "verdict", "description": "Gives the decision, with a reason of one sentence.", "input_schema": schema}],
         "messages": [{"role": "user", "content": json!({"user_prompts": prompts, "call": call}).to_string()}],
     });
-    let request = Request::post("/v1/messages")
-        .header("content-type", "application/json")
-        .header("anthropic-version", "2023-06-01");
-    let request = request.body(Bytes::from(body.to_string())).map_err(|error| error.to_string())?;
     let exchange = async {
-        let response = agent.model.send(&agent.session, request).await.map_err(|refusal| refusal.message)?;
+        let response = agent.model.ask(&agent.session, body).await.map_err(|refusal| refusal.message)?;
         if !response.status().is_success() {
             return Err(format!("the API answered {}", response.status()));
         }

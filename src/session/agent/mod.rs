@@ -3,6 +3,7 @@
 mod calls;
 mod classifier;
 mod cli;
+mod cloud;
 mod commands;
 mod conversations;
 mod copied_state;
@@ -22,6 +23,7 @@ mod preferences;
 mod relay;
 mod servers;
 mod set_up;
+mod spending;
 mod stub_variables;
 mod subscription;
 mod telemetry;
@@ -52,7 +54,7 @@ use crate::claude::arguments::{Format, Invocation};
 use crate::claude::managed::TESTED_VERSION;
 use crate::claude::protocol::OptionChange;
 use crate::claude::sdk_options::SdkOptions;
-use crate::claude::{checkout, gateway, layers};
+use crate::claude::{checkout, gateway, layers, providers};
 use crate::planner::setup;
 use crate::policy::{HomeKind, SettingSource};
 
@@ -106,7 +108,11 @@ pub(super) async fn run(mut launch: Launch, arguments: &[String], keep_open: boo
         layered.policy.setup.conversations = conversations::users_own(&layered.policy, places, &places.cwd, "").ok();
     }
     let mut gateway = gateway::apply(&mut launch.request.env, &layered, &launch.request.places, &options)?;
-    let model = Model::choose(&launch, &mut gateway)?;
+    let model = Model::choose(&launch, &layered.policy, &mut gateway).await?;
+    if model.cloud().is_some() {
+        layered.policy.setup.withheld = &providers::SECRETS;
+        setup::withhold(&mut layered.policy);
+    }
     let telemetry = telemetry::find(&launch.request.env, &mut layered);
     let wants_ide = client_options.invocation.passed.iter().any(|flag| flag == "--ide");
     let ide = ide::Ide::find(&launch.request.env, &launch.request.places, &mut layered, wants_ide)?;
@@ -143,6 +149,9 @@ pub(super) async fn run(mut launch: Launch, arguments: &[String], keep_open: boo
         }
         if let Some(subscription) = model.subscription() {
             subscription.check(&session, &hooks, &enclosure)?;
+            if in_terminal {
+                spending::name_unheld_limits(&session);
+            }
         }
         let setting = cli::Setting {
             executable: &executable,

@@ -4,29 +4,33 @@ use std::cell::RefCell;
 use std::io;
 
 use bytes::Bytes;
-use http_body_util::Full;
-use hyper::body::Incoming;
+use hyper::header::ACCEPT_ENCODING;
 use hyper::{Request, Response, StatusCode};
+use serde_json::Value;
 
 use super::super::launch::Launch;
 use super::super::{Error, Session};
+use super::cloud::Cloud;
 use super::key_helper::KeyHelper;
+use super::spending::Spending;
 use super::subscription::{self, Subscription};
 use super::{Agent, model_rules};
 use crate::authority::Report;
 use crate::channel::exactly;
-use crate::claude::frames::text;
 use crate::claude::gateway::Gateway;
 use crate::claude::layers;
+use crate::claude::providers::{Purpose, Route};
 use crate::paths::resolve;
+use crate::policy::Policy;
 use crate::proxy::model::{self, Endpoint, Kind, Refusal};
-use crate::proxy::{Identity, Upstream};
-use crate::wire::json::parse_json;
+use crate::proxy::{AnyBody, Identity, Upstream, whole};
 
 const UNCONFIRMED: &str = "Claude Code has not confirmed the gate, so it may not reach the model";
 
 pub struct Model {
     way: Way,
+    helper: Option<KeyHelper>,
+    spending: Spending,
     /// The latest failure that the person was told of. The CLI tries again and again.
     pub told: RefCell<String>,
 }
@@ -35,10 +39,11 @@ enum Way {
     /// The supervisor adds the caller's key.
     Keyed {
         endpoint: Endpoint,
-        helper: Option<KeyHelper>,
         /// A way out that shows the user's certificate, which no job's request may take.
         identified: Option<Box<Upstream>>,
     },
+    /// It signs for the caller's cloud.
+    Cloud(Box<Cloud>),
     /// The daemon adds the administrator's.
     Administrators,
     Subscription(Subscription),
@@ -46,7 +51,7 @@ enum Way {
 
 impl Model {
     /// Takes the endpoint that the caller's variables name, once `gateway` has been applied to them.
-    pub fn choose(launch: &Launch, gateway: &mut Gateway) -> Result<Self, Error> {
+    pub async fn choose(launch: &Launch, policy: &Policy, gateway: &mut Gateway) -> Result<Self, Error> {
         let (places, env) = (&launch.request.places, &launch.request.env);
         let mut variables = env.clone();
         let helper = gateway.key_helper.as_ref().map(|line| KeyHelper::new(line, env));
@@ -64,9 +69,11 @@ impl Model {
                 variables.set(Kind::Key.variable(), key);
             }
         }
-        let way = if let Some(endpoint) = Endpoint::from_env(&variables)? {
+        let way = if !gateway.providers.is_empty() {
+            Way::Cloud(Cloud::new(gateway, identity, policy, places).await?.into())
+        } else if let Some(endpoint) = Endpoint::from_env(&variables)? {
             let identified = identity.map(|identity| Upstream::from_env(env).identified_by(identity).into());
-            Way::Keyed { endpoint, helper, identified }
+            Way::Keyed { endpoint, identified }
         } else if let Some(subscription) = Subscription::find(env, places, !daemon_has_key)? {
             Way::Subscription(subscription)
         } else if daemon_has_key {
@@ -74,7 +81,14 @@ impl Model {
         } else {
             return Err(Error::NoCredential);
         };
-        Ok(Self { way, told: RefCell::default() })
+        let urls = match &way {
+            Way::Keyed { endpoint, .. } => vec![endpoint.url.clone()],
+            Way::Cloud(cloud) => cloud.urls().unwrap_or_default(),
+            Way::Subscription(subscription) => vec![subscription.site.to_string()],
+            Way::Administrators => Vec::new(),
+        };
+        urls.iter().try_for_each(|url| model_rules::check_endpoint(policy, url))?;
+        Ok(Self { way, helper, spending: Spending::default(), told: RefCell::default() })
     }
 
     pub fn is_the_administrators(&self) -> bool {
@@ -90,27 +104,66 @@ impl Model {
         if let Way::Keyed { endpoint, .. } = &self.way { endpoint.kind } else { Kind::Key }
     }
 
-    pub async fn send(&self, session: &Session, request: Request<Bytes>) -> Result<Response<Incoming>, Refusal> {
-        match &self.way {
-            Way::Keyed { endpoint, helper, identified } => {
+    pub fn cloud(&self) -> Option<&Cloud> {
+        if let Way::Cloud(cloud) = &self.way { Some(cloud) } else { None }
+    }
+
+    /// Sends a request of Corral's own, for a message that is not streamed.
+    pub async fn ask(&self, session: &Session, body: Value) -> Result<Response<AnyBody>, Refusal> {
+        let (path, body) = match self.cloud() {
+            Some(cloud) => cloud.adapt(body),
+            None => ("/v1/messages".into(), body),
+        };
+        let request = Request::post(path).header("content-type", "application/json");
+        let request = request.header("anthropic-version", "2023-06-01").body(Bytes::from(body.to_string()));
+        let request = request.map_err(Refusal::lasting)?;
+        let route = Route::of(request.method(), request.uri().path());
+        let route = route.ok_or_else(|| Refusal::lasting("the provider has no model of that name"))?;
+        let model = route.model_of(request.body()).map_err(Refusal::lasting)?;
+        self.send(session, &route, model, request).await
+    }
+
+    /// `model` is the one that the request is for.
+    async fn send(
+        &self,
+        session: &Session,
+        route: &Route,
+        model: Option<String>,
+        mut request: Request<Bytes>,
+    ) -> Result<Response<AnyBody>, Refusal> {
+        // The reply is read for its usage.
+        request.headers_mut().remove(ACCEPT_ENCODING);
+        let check = |url: &str| model_rules::check_endpoint(&session.policy(), url).map_err(Refusal::lasting);
+        let failed = |cause| Refusal::lasting(format!("your apiKeyHelper cannot be used: {cause}"));
+        let helper = self.helper.as_ref().filter(|_| self.cloud().is_none_or(|cloud| cloud.is_unsigned(route)));
+        let key = match helper {
+            Some(helper) => Some(helper.key(session).await.map_err(failed)?),
+            None => None,
+        };
+        let response = match &self.way {
+            Way::Cloud(cloud) => {
+                check(&cloud.url(route).map_err(Refusal::lasting)?)?;
+                cloud.send(session, route, key.as_deref(), request).await?
+            }
+            _ if route.provider.is_some() => return Err(Refusal::lasting("this session has no cloud provider")),
+            Way::Keyed { endpoint, identified } => {
+                check(&endpoint.url)?;
+                let helped = key.map(|key| endpoint.with_key(&key)).transpose();
+                let helped = helped.map_err(|_| failed("it printed more than a key".into()))?;
                 let upstream = identified.as_deref().unwrap_or(&session.network.upstream);
-                let Some(helper) = helper else { return endpoint.send(upstream, request.map(Full::new)).await };
-                let failed = |cause| Refusal::lasting(format!("your apiKeyHelper cannot be used: {cause}"));
-                let key = helper.key(session).await.map_err(failed)?;
-                let endpoint = endpoint.with_key(&key).map_err(|_| failed("it printed more than a key".into()))?;
-                let response = endpoint.send(upstream, request.map(Full::new)).await?;
-                if response.status() == StatusCode::UNAUTHORIZED {
-                    helper.forget().await;
-                }
-                Ok(response)
+                helped.as_ref().unwrap_or(endpoint).send(upstream, request.map(whole)).await?
             }
             Way::Administrators => {
                 let opened = session.log.authority.report(&Report::OpenModel).map_err(Refusal::passing)?;
                 let [socket] = exactly(opened).map_err(Refusal::passing)?;
-                model::send_through(socket, request).await
+                model::send_through(socket, request).await?
             }
-            Way::Subscription(_) => Err(Refusal::lasting("a subscription is for Claude Code's own requests")),
+            Way::Subscription(_) => return Err(Refusal::lasting("a subscription is for Claude Code's own requests")),
+        };
+        if let Some(helper) = helper.filter(|_| response.status() == StatusCode::UNAUTHORIZED) {
+            helper.forget().await;
         }
+        Ok(response.map(|body| self.spending.meter(session, model.unwrap_or_default(), body)))
     }
 }
 
@@ -119,20 +172,25 @@ impl Agent {
         if !self.confirmed.get() {
             return Err(UNCONFIRMED.into());
         }
+        if let Some(subscription) = self.model.subscription() {
+            let site = subscription.site.to_string();
+            model_rules::check_endpoint(&self.session.policy(), &site).map_err(|error| error.to_string())?;
+        }
         self.cli.check_settings(&self.session).map_err(|error| error.to_string())
     }
 }
 
 /// Sends a request of the CLI's on, if it may be.
-pub async fn forward(agent: &Agent, request: Request<Bytes>) -> Result<Response<Incoming>, Refusal> {
+pub async fn forward(agent: &Agent, route: &Route, request: Request<Bytes>) -> Result<Response<AnyBody>, Refusal> {
     if !agent.confirmed.get() {
         return Err(Refusal::passing(UNCONFIRMED));
     }
     agent.cli.check_settings(&agent.session).map_err(Refusal::lasting)?;
     let policy = agent.session.policy();
-    if policy.permissions.models.is_some() && !request.body().is_empty() {
-        let body = parse_json(request.body()).map_err(Refusal::lasting)?;
-        model_rules::check(&policy, text(&body, "model")).map_err(Refusal::lasting)?;
+    let model = route.model_of(request.body()).map_err(Refusal::lasting)?;
+    model.iter().try_for_each(|model| model_rules::check(&policy, model)).map_err(Refusal::lasting)?;
+    if agent.cli.is_in_terminal() && route.purpose == Purpose::Message {
+        agent.model.spending.check(&policy, request.body()).map_err(Refusal::lasting)?;
     }
-    agent.model.send(&agent.session, request).await
+    agent.model.send(&agent.session, route, model, request).await
 }

@@ -2,8 +2,6 @@
 
 use std::rc::Rc;
 
-use bytes::Bytes;
-use http_body_util::{Either, Full};
 use hyper::body::Incoming;
 use hyper::{Request, Response};
 use tokio::task::JoinSet;
@@ -12,13 +10,11 @@ use super::super::Error;
 use super::model::forward;
 use super::{Agent, hooks};
 use crate::audit::NoticeKind;
+use crate::claude::providers::Route;
 use crate::proxy::model::{self, ADDRESS, Refusal};
-use crate::proxy::{accept_each, collect};
+use crate::proxy::{AnyBody, accept_each, collect, whole};
 use crate::sandbox::SocketKind;
 use crate::wire::lines::LONGEST_LINE;
-
-/// A reply streams through, unless it is to a hook.
-type Reply = Either<Incoming, Full<Bytes>>;
 
 /// Relays the CLI's requests for as long as the returned task is kept.
 pub fn serve(agent: &Rc<Agent>) -> Result<JoinSet<()>, Error> {
@@ -27,7 +23,7 @@ pub fn serve(agent: &Rc<Agent>) -> Result<JoinSet<()>, Error> {
     }
     let listener = agent.cli.sandbox.socket(SocketKind::Listener, ADDRESS)?;
     let relay = |agent: Rc<Agent>, stream| async move {
-        model::serve(stream, async |request| relay(&agent, request).await).await
+        model::serve(stream, async |route, request| relay(&agent, &route, request).await).await
     };
     let mut task = JoinSet::new();
     task.spawn_local(
@@ -36,19 +32,21 @@ pub fn serve(agent: &Rc<Agent>) -> Result<JoinSet<()>, Error> {
     Ok(task)
 }
 
-async fn relay(agent: &Agent, request: Request<Incoming>) -> Result<Response<Reply>, Refusal> {
+/// A reply streams through, unless it is to a hook.
+async fn relay(agent: &Agent, route: &Route, request: Request<Incoming>) -> Result<Response<AnyBody>, Refusal> {
     let exchange = async {
         let (head, body) = request.into_parts();
         let body = collect(body, "the request to the model", LONGEST_LINE).await.map_err(Refusal::lasting)?;
         let request = Request::from_parts(head, body);
         match hooks::Inquiry::of(agent, request.body()) {
-            Some(inquiry) => Ok(inquiry.relay(agent, request).await?.map(|body| Either::Right(Full::new(body)))),
-            None => Ok(forward(agent, request).await?.map(Either::Left)),
+            Some(inquiry) => Ok(inquiry.relay(agent, route, request).await?.map(whole)),
+            None => forward(agent, route, request).await,
         }
     };
     exchange.await.inspect_err(|refusal: &Refusal| {
         if agent.model.told.replace(refusal.message.clone()) != refusal.message {
-            agent.session.log.notice(NoticeKind::Protocol, refusal.message.clone());
+            let kind = if refusal.message.contains("(limits.") { NoticeKind::Limit } else { NoticeKind::Protocol };
+            agent.session.log.notice(kind, refusal.message.clone());
         }
     })
 }

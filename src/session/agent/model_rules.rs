@@ -1,9 +1,12 @@
-//! Holds the models that a client or a request names to `permissions.models`.
+//! Holds the models that a client or a request names to `permissions.models`, and their endpoint to `model_endpoints`.
 
 use super::super::Error;
 use crate::claude::available_models;
 use crate::claude::layers::Layered;
+use crate::claude::providers::plain_name;
 use crate::policy::{self, Policy};
+use crate::proxy::model::site_of;
+use crate::rule::Wildcard;
 use crate::wire::json::parse_json;
 
 /// Names that the CLI turns into a model's own. The relay checks what they become.
@@ -37,9 +40,21 @@ pub fn check_choice(policy: &Policy, name: &str) -> Result<(), Error> {
 
 pub fn check(policy: &Policy, name: &str) -> Result<(), Error> {
     match &policy.permissions.models {
-        Some(models) if !policy.permissions.permits_model(name) => {
+        Some(models) if ![name, &plain_name(name)].iter().any(|name| policy.permissions.permits_model(name)) => {
             Err(Error::ModelRefused { model: crate::printing::abridged(name, 80), origin: models.origin.clone() })
         }
         _ => Ok(()),
     }
+}
+
+pub fn check_endpoint(policy: &Policy, url: &str) -> Result<(), Error> {
+    let Some(permitted) = &policy.permissions.model_endpoints else { return Ok(()) };
+    let site = site_of(url)?.to_string();
+    if permitted.value.iter().any(|pattern| Wildcard::new(pattern.trim_end_matches('/')).matches(&site)) {
+        return Ok(());
+    }
+    let cause = format!("`permissions.model_endpoints` does not let the model's requests go to {site}");
+    Err(policy::Error::new(&permitted.origin, cause)
+        .remedy(format!("use one of [{}]", permitted.value.join(", ")))
+        .into())
 }

@@ -41,7 +41,7 @@ const ACCOUNT_HOST: &str = "api.anthropic.com";
 pub struct Subscription {
     /// Where the login is, unless the caller has given a token.
     pub directory: Option<PathBuf>,
-    site: Site,
+    pub site: Site,
     /// The path of the model's address.
     prefix: String,
     /// The caller's variables that reach the model.

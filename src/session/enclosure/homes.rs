@@ -1,6 +1,6 @@
 //! The directories that outlive a session, private to one user, policy and workspace.
 
-use std::fs::{self, DirBuilder, File};
+use std::fs::{DirBuilder, File};
 use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::DirBuilderExt;
@@ -9,7 +9,7 @@ use std::time::SystemTime;
 
 use super::super::{Error, Session};
 use crate::audit::NoticeKind;
-use crate::planner::caches;
+use crate::planner::caches::{self, Cache};
 use crate::policy::{HomeKind, Places, Policy, Sources};
 use crate::sandbox::Plan;
 
@@ -49,14 +49,18 @@ pub fn kept_in(sources: &Sources, policy: &Policy, places: &Places, name: &str) 
 
 /// Keeps `corral prune` from the session's directories, for as long as the result is kept, and notes that they were used.
 pub fn hold(session: &Session) -> Option<File> {
-    let entry = make(&entry(&session.launch.sources, &session.policy(), session.places())?).ok()?;
-    let lock = File::open(&entry).ok()?;
+    hold_entry(&entry(&session.launch.sources, &session.policy(), session.places())?, &session.places().cwd)
+}
+
+/// `name` is what `corral prune` calls it.
+pub fn hold_entry(entry: &Path, name: &Path) -> Option<File> {
+    let lock = File::open(make(entry).ok()?).ok()?;
     lock.lock_shared().ok()?;
     if !entry.exists() {
         // It was pruned while we waited.
-        return hold(session);
+        return hold_entry(entry, name);
     }
-    let _ = std::os::unix::fs::symlink(&session.places().cwd, entry.join(WORKSPACE));
+    let _ = std::os::unix::fs::symlink(name, entry.join(WORKSPACE));
     let _ = lock.set_modified(SystemTime::now());
     Some(lock)
 }
@@ -64,27 +68,22 @@ pub fn hold(session: &Session) -> Option<File> {
 /// Adds the user's stores of packages to `plan`. Returns the lock on the place for the job's changes to those.
 pub fn add_caches(session: &Session, policy: &Policy, plan: &mut Plan, private_home: &Path) -> Option<File> {
     let found = caches::find(policy, session.places(), plan, private_home);
+    mount_caches(session, found, &private_home.with_file_name(CACHES), plan)
+}
+
+/// The job's changes go to a directory in `all` that no running session has.
+pub fn mount_caches(session: &Session, found: Vec<Cache>, all: &Path, plan: &mut Plan) -> Option<File> {
     if found.is_empty() {
         return None;
     }
     let (directory, lock) = (0..MOST_CACHE_USERS).find_map(|number| {
-        let directory = make(&private_home.with_file_name(CACHES).join(number.to_string())).ok()?;
-        let lock = fs::File::open(&directory).ok()?;
+        let directory = make(&all.join(number.to_string())).ok()?;
+        let lock = File::open(&directory).ok()?;
         lock.try_lock().ok().map(|()| (directory, lock))
     })?;
-    // Sessions that ran at the same time have left their changes apart.
-    for other in fs::read_dir(private_home.with_file_name(CACHES)).into_iter().flatten().flatten() {
-        if let Ok(unused) = File::open(other.path())
-            && unused.try_lock().is_ok()
-            && caches::merge_changes(&other.path(), &directory).is_ok()
-        {
-            for store in fs::read_dir(other.path()).into_iter().flatten().flatten() {
-                let _ = crate::saving::remove_tree(&store.path());
-            }
-        }
-    }
+    caches::gather_changes(all, &directory);
     for cache in found {
-        if let Err(error) = cache.mount(plan, &policy.anchors.home, &directory) {
+        if let Err(error) = cache.mount(plan, &session.places().home, &directory) {
             let message =
                 format!("the job goes without one of your stores of packages: {}: {error}", directory.display());
             session.log.notice(NoticeKind::Policy, message);

@@ -12,6 +12,7 @@ use std::rc::Rc;
 use tokio::task::JoinSet;
 
 pub use self::homes::{kept_directory, kept_in};
+use super::ci::{self, StepFiles};
 use super::files::{self, Search, Service};
 use super::network::{self, SandboxRole, TrustFiles};
 use super::{Error, Job, Session, lending};
@@ -35,7 +36,9 @@ pub struct Enclosure {
     overlay: Option<Overlay>,
     pub view: files::View,
     pub search: Rc<Search>,
-    _locks: [Option<File>; 2],
+    _locks: Vec<File>,
+    /// With their directory.
+    step_files: Option<(StepFiles, OwnedFd)>,
     _services: [JoinSet<()>; 3],
     _trust_files: TrustFiles,
     network: proxy::Traffic,
@@ -58,7 +61,8 @@ pub struct UnfinishedEnclosure {
     role: SandboxRole,
     is_live: bool,
     has_git_stub: bool,
-    locks: [Option<File>; 2],
+    locks: Vec<File>,
+    step_files: StepFiles,
     overlay: Unused,
 }
 
@@ -96,7 +100,7 @@ impl UnfinishedEnclosure {
     ) -> Result<Self, Error> {
         let request = &session.launch.request;
         let is_for_commands = whose.role == SandboxRole::Commands;
-        let home_lock = if is_for_commands { homes::hold(session) } else { None };
+        let mut locks = Vec::from_iter(if is_for_commands { homes::hold(session) } else { None });
         let machine = Machine {
             places: &request.places,
             env: &request.env,
@@ -111,12 +115,14 @@ impl UnfinishedEnclosure {
         places::make_mount_points(&planned.plan);
         planner::setup::written::remember(session.places(), &planned.scope.trees)
             .map_err(Error::system(format!("write in {}", session.places().state_dir.display())))?;
-        let mut cache_lock = None;
         if is_for_commands && !whose.policy.locked {
             planner::leave_room_for_grafts(&mut planned.plan, &request.places.home);
             if let Some(home) = &machine.private_home {
-                cache_lock = homes::add_caches(session, &whose.policy, &mut planned.plan, home);
+                locks.extend(homes::add_caches(session, &whose.policy, &mut planned.plan, home));
             }
+        }
+        if is_for_commands && machine.private_home.is_none() && whose.policy.filesystem.ci_caches.value {
+            locks.extend(ci::caches::add(session, &whose.policy, &mut planned.plan).into_iter().flatten());
         }
         planned.plan.allows_debuggers = is_for_commands && whose.policy.permissions.debuggers.value;
         amend(&mut planned.plan);
@@ -124,16 +130,20 @@ impl UnfinishedEnclosure {
         let mut plan = planned.plan.clone();
         lending::add_placeholders(session, &whose.role, &mut plan, &mut planned.env);
         let has_git_stub = lending::plan_stub(&whose.policy, &whose.role, &mut plan, &mut planned.env);
+        let step_files = if is_for_commands {
+            StepFiles::plan(session, &whose.policy, &mut plan, &mut planned.env)?
+        } else {
+            StepFiles::default()
+        };
         TrustFiles::plan(&mut plan);
         plan.handles.push("/".into());
         let sandbox = session.sandboxes.begin(plan, base, streams)?;
         let is_live = machine.view == View::Live;
-        let locks = [home_lock, cache_lock];
-        Ok(Self { sandbox, planned, role: whose.role, is_live, has_git_stub, locks, overlay: Unused(None) })
+        Ok(Self { sandbox, planned, role: whose.role, is_live, has_git_stub, locks, step_files, overlay: Unused(None) })
     }
 
     pub fn finish(self, session: &Rc<Session>) -> Result<Enclosure, Error> {
-        let Self { sandbox, planned, role, is_live, has_git_stub, locks, mut overlay } = self;
+        let Self { sandbox, planned, role, is_live, has_git_stub, locks, step_files, mut overlay } = self;
         if let Some(protection) = planned.mounted_protection {
             session.files.search_at_end(protection);
             lending::read_remotes(session);
@@ -149,6 +159,7 @@ impl UnfinishedEnclosure {
         let mut handles = session.sandboxes.finish(&sandbox)?;
         let [trust, root] = exactly(handles.split_off(handles.len().saturating_sub(2)))
             .map_err(Error::system("reach the sandbox's files"))?;
+        let step_files = if step_files.is_empty() { None } else { handles.pop().map(|place| (step_files, place)) };
         let trust_files = TrustFiles::create(session, &role, &trust)?;
         places::check_login_is_unseen(session, &root)?;
         let git_stub = if has_git_stub { lending::serve_stub(egress, handles.remove(0))? } else { JoinSet::new() };
@@ -166,6 +177,7 @@ impl UnfinishedEnclosure {
             _services: [service, early_search, git_stub],
             _trust_files: trust_files,
             _locks: locks,
+            step_files,
             view,
             search,
             directory: if planned.shows_workspace { anchors.workspace.clone() } else { anchors.home.clone() },
@@ -210,6 +222,9 @@ impl Enclosure {
     pub async fn close(&self, session: &Session) {
         self.end().await;
         session.files.finish(session);
+        if let Some((files, directory)) = &self.step_files {
+            files.pass_on(session, directory);
+        }
         match self.overlay.as_ref().map(|overlay| overlay.finish()) {
             None | Some(Ok(false)) => {}
             Some(Ok(true)) => session.log.tell("the job's changes are in an overlay. See them with `corral diff`, then `corral apply` or `corral discard`"),

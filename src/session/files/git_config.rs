@@ -90,6 +90,21 @@ pub fn check(scene: Scene<'_>, git_dir: &Path, path: &Path, text: &[u8]) -> Resu
     Ok(Answer::Allow)
 }
 
+/// Changes a file of which the job has a copy without its logins. Both are written in place, since a new file would
+/// be bare until its mount was renewed.
+pub fn change_with_logins(scene: Scene<'_>, git_dir: &Path, path: &Path, text: &[u8]) -> Result<Answer, Refusal> {
+    let original = String::from_utf8(scene.view.read(path).unwrap_or_default()).ok();
+    let (edited, original) =
+        str::from_utf8(text).ok().zip(original).ok_or_else(|| Refusal::of_git(path, UNREADABLE))?;
+    let restored = crate::git::logins::restore(edited, &original);
+    if check(scene, git_dir, path, restored.as_bytes())? == Answer::Allow {
+        let copy = scene.view.inside(&crate::planner::copy_of_config(path));
+        let saved = if scene.view.is_live { std::fs::write(path, restored) } else { Ok(()) };
+        saved.and_then(|()| std::fs::write(copy, text)).map_err(|error| Refusal::failed(path, "save it", error))?;
+    }
+    Ok(Answer::Pretend)
+}
+
 /// Notes the addresses that a job adds, so that no session lends the user's login for them.
 fn note_addresses(scene: Scene<'_>, git_dir: &Path, old: &[Entry], new: &[Entry]) -> io::Result<()> {
     let known: BTreeSet<_> = old.iter().filter(|entry| entry.key.names_address()).map(|entry| &entry.value).collect();

@@ -217,6 +217,9 @@ impl Service {
             };
             self.send_keeping().map_err(failed)?;
         }
+        let list = self.session.effects.changed.list();
+        list.and_then(|list| self.channel.send(&Order::List, &[list.as_fd()]))
+            .map_err(|error| Refusal::failed(workspace, "record the changes", error))?;
         self.session.files.repositories.borrow_mut().learn(&protection);
         self.protection = Some(protection);
         self.follow_policy().map_err(|error| Refusal::failed(workspace, "reach the file broker", error))

@@ -144,6 +144,10 @@ impl EgressPolicy for Egress {
         Err(refusal)
     }
 
+    fn count_request(&self, host: &Host) -> Rc<proxy::Tally> {
+        self.session.effects.count_request(&self.session.log, host)
+    }
+
     async fn ask(&self, host: &Host, port: u16, extent: Extent, denial: audit::Network) -> HostDecision {
         self.await_answer(denial, self.consent(host, port, extent)).await
     }

@@ -16,7 +16,6 @@ fn what_is_missing_or_unknown_is_named_and_nothing_runs() {
         (claude(&["-p", "x"]), ("CORRAL_CLAUDE", "/missing"), "CORRAL_CLAUDE"),
         (claude(&["-p", "x"]), ("CORRAL_CLAUDE", script.to_str().unwrap()), "is a script"),
         (claude(&["-p", "x"]), ("ANTHROPIC_API_KEY", ""), "corral claude auth login"),
-        (claude(&["-p", "x"]), ("CLAUDE_CODE_USE_BEDROCK", "1"), "CLAUDE_CODE_USE_BEDROCK"),
         (claude(&["-p", "x"]), ("CLAUDE_CODE_USE_VERTEX", "1"), "CLAUDE_CODE_USE_VERTEX"),
         (claude(&["-p", "x"]), ("ANTHROPIC_BASE_URL", "localhost"), "ANTHROPIC_BASE_URL"),
         (claude(&["-p", "x", "--bare"]), ("A", ""), "`--bare`"),

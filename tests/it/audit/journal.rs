@@ -44,20 +44,26 @@ fn the_journal_has_stable_fields_and_a_shipped_copy_vouches_for_the_trail() {
     assert_eq!(explained.matches("Defined-By: corral").count(), entries("-t corral").len(), "{explained}");
     assert!(explained.contains(&format!("denied something in session {}", record["session"].as_str().unwrap())));
 
-    let mut collector = world.command("/lib/systemd/systemd-journal-remote");
-    let _collector = collector
-        .args(["--listen-http=127.0.0.1:19532", "--split-mode=none", "--output=/run/far.journal"])
-        .background();
-    eventually("the collector listens", || world.host("curl -s http://127.0.0.1:19532/").status == 0);
-    world
-        .host(
-            "/lib/systemd/systemd-journal-upload --url=http://127.0.0.1:19532 --follow=no --directory=/run/log/journal",
-        )
-        .ok();
+    // The collector is down while a session runs, and the uploader then goes on from where it was.
+    let upload = "/lib/systemd/systemd-journal-upload --url=http://127.0.0.1:19532 --follow=no \
+        --directory=/run/log/journal --save-state=/run/uploaded";
+    let collect = || {
+        let mut collector = world.command("/lib/systemd/systemd-journal-remote");
+        collector.args(["--listen-http=127.0.0.1:19532", "--split-mode=none", "--output=/run/far.journal"]);
+        let collector = collector.background();
+        eventually("the collector listens", || world.host("curl -s http://127.0.0.1:19532/").status == 0);
+        world.host(upload).ok();
+        collector
+    };
+    drop(collect());
+    world.confined("ci", "touch while-it-is-down").ok();
+    eventually("that session has arrived", || entries("CORRAL_EVENT=closed").len() == 2);
+    assert_ne!(world.host(upload).status, 0);
+    let _collector = collect();
     let extract =
-        "journalctl --file /run/far.journal -t corral --all -o cat --output-fields=CORRAL_RECORD > shipped.jsonl";
+        "journalctl --file '/run/far*.journal*'  -t corral --all -o cat --output-fields=CORRAL_RECORD > shipped.jsonl";
     eventually("the collector has it all", || {
-        world.host(&format!("{extract}; grep -q '\"closed\"' shipped.jsonl")).status == 0
+        world.host(&format!("{extract}; test $(grep '\"closed\"' shipped.jsonl | sort -u | wc -l) = 2")).status == 0
     });
     let shipped = world.read("shipped.jsonl").unwrap();
     assert!(audit(&world, &["export"]).ok().stdout.lines().all(|line| shipped.lines().any(|copy| copy == line)));
@@ -68,7 +74,7 @@ fn the_journal_has_stable_fields_and_a_shipped_copy_vouches_for_the_trail() {
     for (from, to) in [("copy", "archive"), ("archive", "attic")] {
         audit(&world, &["prune", "--older-than", "0s", "--dir", from, "--archive", to]).ok();
     }
-    eventually("the pruning has arrived", || entries("CORRAL_EVENT=pruned").len() == 2);
+    eventually("the pruning has arrived", || entries("CORRAL_EVENT=pruned").len() == 4);
     world.host("journalctl -t corral --all -o cat --output-fields=CORRAL_RECORD > later.jsonl").ok();
     audit(&world, &["verify", "--checkpoint", "later.jsonl"]).ok();
 

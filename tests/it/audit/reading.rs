@@ -91,7 +91,7 @@ fn exported(world: &World, ran: &Ran) {
     );
 
     let validate = "
-import json, sys, jsonschema
+import json, socket, sys, jsonschema
 from ocsf_json_schema import OcsfJsonSchemaEmbedded, get_ocsf_schema
 ocsf, validators = OcsfJsonSchemaEmbedded(get_ocsf_schema(version='1.3.0')), {}
 for event in map(json.loads, sys.stdin):
@@ -99,7 +99,10 @@ for event in map(json.loads, sys.stdin):
     if name not in validators:
         validators[name] = jsonschema.Draft202012Validator(ocsf.get_class_schema(name, event['metadata']['profiles']))
     validators[name].validate(event)
-    if event['status_id'] == 2:
+    assert event['device']['hostname'] == socket.gethostname()
+    record = event['unmapped']
+    assert (event['status_id'] == 2) == ('category' in record or record.get('ended') == 'error' or record.get('status', 0) > 0), record
+    if event['severity_id'] == 3:
         print(name)";
     let refused = python(validate, export("ocsf")).stdout;
     assert_eq!((refused.matches("api_activity").count(), refused.matches("network_activity").count()), (3, 2));
@@ -118,7 +121,13 @@ fn reported(world: &World) {
         ran.stdout.split_once("<script id").unwrap().0.to_owned()
     };
     let all = shown("");
-    for part in ["<b>5</b>Denials", "<b>2</b>Sessions", "<span>network.allowed_domains</span><b>2</b>", "Each bar"] {
+    for part in [
+        "<b>5</b>Denials",
+        "<b>2</b>Sessions",
+        "<span>network.allowed_domains</span><b>2</b>",
+        "Each bar",
+        "<span>rule</span><b>2</b>",
+    ] {
         assert!(all.contains(part), "{part}: {all}");
     }
     let some = shown("tool=Bash&decision=deny&search=TERRA");

@@ -2,7 +2,7 @@
 
 mod approvals;
 mod hangs;
-mod machine;
+pub mod machine;
 mod passwords;
 mod pauses;
 mod reloads;
@@ -23,7 +23,7 @@ const NAME: &str = "org.corrald.Host1";
 const PATH: &str = "/org/corrald/Host1";
 
 /// A user with a daemon to talk to.
-trait Caller {
+pub trait Caller {
     const BUS: &'static str;
 
     fn command(&self, program: &str) -> Command;

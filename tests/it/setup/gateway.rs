@@ -47,12 +47,7 @@ fn a_client_that_loads_no_user_settings_keeps_its_own_endpoint() {
 fn a_key_goes_nowhere_when_plain_claude_code_would_send_it_elsewhere() {
     let world = prepared("");
     let model = world.model(json!([]));
-    for provider in ["BEDROCK", "VERTEX", "FOUNDRY", "MANTLE", "ANTHROPIC_AWS", "ANTHROPIC_GOOGLE_CLOUD"] {
-        agent(&world, &model, &format!("export CLAUDE_CODE_USE_{provider}=1"), &[]).fails(provider);
-    }
-    world.write("../.claude/settings.json", r#"{"env": {"CLAUDE_CODE_USE_BEDROCK": true}}"#);
-    agent(&world, &model, "", &[]).fails("CLAUDE_CODE_USE_BEDROCK");
-
+    agent(&world, &model, "export ANTHROPIC_UNIX_SOCKET=/run/model", &[]).fails("ANTHROPIC_UNIX_SOCKET");
     world.write("../.claude/settings.json", r#"{"apiKeyHelper": "make-key"}"#);
     world.write("../.claude/.credentials.json", "{}");
     agent(&world, &model, "unset ANTHROPIC_API_KEY", &[]).fails("apiKeyHelper cannot be used");

@@ -86,6 +86,20 @@ impl World {
         Model { url: server.line(), _server: server, log, cli: self.project("target/agent/claude") }
     }
 
+    /// Starts `tests/support/clouds.py`, with the key and certificate in `~/both.pem`.
+    pub fn clouds(&self, script: Value) -> Model {
+        let log = self.root.join("clouds.log");
+        let mut command = self.command("/usr/bin/python3");
+        command.arg("-B").arg(self.project("tests/support/clouds.py"));
+        command.args([
+            self.write(self.root.join("clouds"), script.to_string()),
+            log.clone(),
+            self.home.join("both.pem"),
+        ]);
+        let mut server = command.background();
+        Model { url: server.line(), _server: server, log, cli: self.project("target/agent/claude") }
+    }
+
     /// `corral claude` with these arguments for Claude Code.
     pub fn claude(&self, policy: &str, model: &Model, arguments: &[&str]) -> Command {
         let mut command = self.corral(&["claude", "--policy", policy, "--"]);

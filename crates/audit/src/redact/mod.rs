@@ -10,7 +10,7 @@ use std::ops::Range;
 use serde_json::{Map, Value};
 
 use self::quoting::Quoting;
-use super::{Event, Record, chain};
+use super::{Event, Fields, Record, chain};
 use crate::printing::{abridged, printable};
 use crate::secret_names::ends_like_secret;
 
@@ -58,6 +58,9 @@ impl Redactor {
                 cut.insert(name.clone(), chain::sha256(value.to_string().as_bytes()).into());
             }
             *value = clean;
+        }
+        if let Some(category) = Fields::of_event(event).category() {
+            fields.insert("category".into(), category.into());
         }
         if !redacted.is_empty() {
             fields.insert("redacted".into(), redacted.into());

@@ -18,7 +18,7 @@ impl Decider {
     pub fn new(text: String, workspace: PathBuf, home: PathBuf) -> Result<Self, Box<dyn Error>> {
         let name = "bench".to_owned();
         let chain = vec![Source { name: name.clone(), path: None, text }];
-        let sources = Sources { name, chain, ceiling: None, groups: Vec::new(), require_daemon: false };
+        let sources = Sources { name, chain, ..Sources::default() };
         let policy = Stack::new(&sources, Anchors { workspace, home })?.resolve()?.policy;
         Ok(Self(Engine::new(Arc::new(policy))))
     }

@@ -33,6 +33,8 @@ pub struct Setup {
     pub conversations: Option<PathBuf>,
     /// The directory of the subscription's login that the agent CLI uses, free of symlinks.
     pub login: Option<PathBuf>,
+    /// The variables that settings give for the model's cloud, and that no sandbox gets from those.
+    pub withheld: &'static [&'static str],
     /// What the agent CLI alone may reach: collectors of telemetry, and the user's IDE.
     pub clis_hosts: Vec<Sourced<HostPattern>>,
     /// The names of the layers that nobody has trusted. They bind the job, and take nothing from the user's set-up.

@@ -127,8 +127,21 @@ impl Places {
         }
     }
 
-    fn ceiling(&self) -> Result<Option<Source>, Error> {
-        self.administered(&self.system_dir.join("ceiling.toml"))
+    /// `ceiling.toml` in `directory`, and then the drop-in files by their names.
+    fn ceilings_in(&self, directory: &Path) -> Result<Vec<Source>, Error> {
+        let drop_ins = directory.join("ceiling.d");
+        let mut paths: Vec<_> = match (&self.installed, fs::read_dir(&drop_ins)) {
+            (Some(installed), _) => installed.keys().filter(|path| path.parent() == Some(&drop_ins)).cloned().collect(),
+            (None, Err(error)) if error.kind() == io::ErrorKind::NotFound && !drop_ins.is_symlink() => Vec::new(),
+            (None, entries) => entries
+                .and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect())
+                .map_err(|error| unreadable(&drop_ins, &error))?,
+        };
+        let counts = |name: &[u8]| name.ends_with(b".toml") && !name.starts_with(b".");
+        paths.retain(|path| counts(path.file_name().unwrap_or_default().as_encoded_bytes()));
+        paths.sort();
+        paths.insert(0, directory.join("ceiling.toml"));
+        paths.iter().filter_map(|path| self.administered(path).transpose()).collect()
     }
 
     pub fn anchors(&self) -> Anchors {
@@ -238,8 +251,9 @@ pub struct Sources {
     pub name: String,
     /// The chosen policy, then each one that it extends.
     pub chain: Vec<Source>,
-    pub ceiling: Option<Source>,
-    /// The ceiling's groups that the user is in.
+    /// Each of them binds.
+    pub ceilings: Vec<Source>,
+    /// Their groups that the user is in.
     pub groups: Vec<String>,
     /// The ceiling refuses sessions that the system daemon does not host.
     pub require_daemon: bool,
@@ -251,59 +265,92 @@ impl Sources {
 
     /// Reads the policy that `choice` names, or the default one, under the machine's ceiling.
     pub fn load(choice: Option<&str>, places: &Places) -> Result<Self, Error> {
-        let source = places.ceiling()?;
-        let parsed = source.as_ref().map(Source::parse).transpose()?;
-        let groups = parsed.as_ref().map(|layer| groups_of(places.uid, layer)).transpose()?.unwrap_or_default();
-        let ceiling = parsed.map(|layer| super::groups::for_members(layer, &groups)).transpose()?;
-        let choosable = ceiling.as_ref().and_then(|layer| layer.document.policies.as_ref());
-        let choosable: Option<Vec<&str>> =
-            choosable.map(|names| names.iter().map(|name| name.value.as_str()).collect());
-        let name = choice.unwrap_or(match choosable.as_deref() {
-            Some(names @ [first, ..]) if !names.contains(&Self::DEFAULT) => first,
+        Self::load_under(places.ceilings_in(&places.system_dir)?, choice, places)
+    }
+
+    /// The same, with the file at `candidate` in place of the machine's ceiling and its drop-in files.
+    pub fn load_to_try(choice: Option<&str>, candidate: Option<&Path>, places: &Places) -> Result<Self, Error> {
+        match candidate {
+            Some(path) => Self::load_under(vec![Source::named(path)?], choice, places),
+            None => Self::load(choice, places),
+        }
+    }
+
+    fn load_under(ceilings: Vec<Source>, choice: Option<&str>, places: &Places) -> Result<Self, Error> {
+        let groups = groups_of(places.uid, &ceilings)?;
+        let mut choosable: Option<(Vec<String>, &Source)> = None;
+        let mut require_daemon = false;
+        for source in &ceilings {
+            let document = super::groups::for_members(source.parse()?, &groups)?.document;
+            require_daemon |= document.require_daemon.is_some_and(|at| at.value);
+            if let Some(listed) = document.policies {
+                let is_in_all = |name: &String| choosable.as_ref().is_none_or(|(earlier, _)| earlier.contains(name));
+                choosable = Some((listed.into_iter().map(|name| name.value).filter(is_in_all).collect(), source));
+            }
+        }
+        let name = choice.unwrap_or(match choosable.as_ref().map(|(names, _)| names.as_slice()) {
+            Some(names @ [first, ..]) if names.iter().all(|name| name != Self::DEFAULT) => first,
             _ => Self::DEFAULT,
         });
-        if let (Some(names), Some(source)) = (&choosable, &source)
-            && !names.contains(&name)
-        {
+        if let Some((names, source)) = choosable.as_ref().filter(|(names, _)| names.iter().all(|it| it != name)) {
             return Err(Error::new(&source.name, format!("the ceiling does not let you choose the policy `{name}`"))
                 .remedy(format!("choose one of [{}], or ask the administrator", names.join(", "))));
         }
         let chain = Finder { places, administered: choosable.is_some(), chain: Vec::new() }.follow(name)?;
-        let require_daemon =
-            ceiling.as_ref().and_then(|layer| layer.document.require_daemon.as_ref()).is_some_and(|at| at.value);
-        Ok(Self { name: name.to_owned(), chain, ceiling: source, groups, require_daemon })
+        Ok(Self { name: name.to_owned(), chain, ceilings, groups, require_daemon })
     }
 
     /// The same policy, under the ceiling that `places` has now.
     pub fn under_ceiling(self, places: &Places) -> Result<Self, Error> {
-        let ceiling = places.ceiling()?;
-        let groups = ceiling.as_ref().map(|source| groups_of(places.uid, &source.parse()?)).transpose()?;
-        Ok(Self { ceiling, groups: groups.unwrap_or_default(), ..self })
+        self.under(places.ceilings_in(&places.system_dir)?, places)
+    }
+
+    fn under(self, ceilings: Vec<Source>, places: &Places) -> Result<Self, Error> {
+        Ok(Self { groups: groups_of(places.uid, &ceilings)?, ceilings, ..self })
+    }
+
+    /// The candidate to run in the shadow of these: the policy that `choice` names, and whatever the administrator's
+    /// `shadow` directory has in place of the ceiling or of this policy. `None` if there is no candidate.
+    pub fn shadow(&self, choice: Option<&str>, places: &Places) -> Result<Option<Self>, Error> {
+        let directory = places.system_dir.join("shadow");
+        let is_named = places.policy_path(&self.name, &places.cwd).is_none();
+        let file = directory.join(format!("policies/{}.toml", self.name));
+        let installed = if is_named { places.administered(&file)? } else { None };
+        let choice = choice.or(installed.as_ref().map(|source| source.name.as_str()));
+        let ceilings = places.ceilings_in(&directory)?;
+        if choice.is_none() && ceilings.is_empty() {
+            return Ok(None);
+        }
+        let chosen = choice.map_or_else(|| Ok(self.clone()), |choice| Self::alone(choice, places))?;
+        chosen.under(if ceilings.is_empty() { self.ceilings.clone() } else { ceilings }, places).map(Some)
     }
 
     /// Reads a policy without the ceiling, to examine the policy itself. Sessions use [`Sources::load`].
     pub fn alone(choice: &str, places: &Places) -> Result<Self, Error> {
         let chain = Finder { places, administered: false, chain: Vec::new() }.follow(choice)?;
-        Ok(Self { name: choice.to_owned(), chain, ceiling: None, groups: Vec::new(), require_daemon: false })
+        Ok(Self { name: choice.to_owned(), chain, ..Self::default() })
     }
 
     /// The paths that were read, free of symlinks. A sandbox must not let them be changed.
     pub fn files(&self) -> Vec<PathBuf> {
-        self.chain.iter().chain(&self.ceiling).filter_map(|source| source.path.clone()).collect()
+        self.chain.iter().chain(&self.ceilings).filter_map(|source| source.path.clone()).collect()
     }
 }
 
-/// The groups that `ceiling` names and the user is in, according to the user database.
-fn groups_of(uid: u32, ceiling: &Layer) -> Result<Vec<String>, Error> {
+/// The groups that `ceilings` name and the user is in, according to the user database.
+fn groups_of(uid: u32, ceilings: &[Source]) -> Result<Vec<String>, Error> {
     let mut member_of = Vec::new();
-    for (name, additions) in &ceiling.document.group {
-        let member = is_member(uid, name).map_err(|error| {
-            ceiling
-                .error(additions, format!("cannot look up the group `{name}`: {error}"))
-                .remedy("check the user database")
-        })?;
-        if member {
-            member_of.push(name.clone());
+    for source in ceilings {
+        let ceiling = source.parse()?;
+        for (name, additions) in &ceiling.document.group {
+            let member = is_member(uid, name).map_err(|error| {
+                ceiling
+                    .error(additions, format!("cannot look up the group `{name}`: {error}"))
+                    .remedy("check the user database")
+            })?;
+            if member {
+                member_of.push(name.clone());
+            }
         }
     }
     Ok(member_of)

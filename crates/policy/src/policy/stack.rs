@@ -36,19 +36,23 @@ impl Stack {
                 .error(None, "`policies`, `require_daemon` and `[group]` are keys of the ceiling")
                 .remedy("remove them, or install this file as /etc/corral/ceiling.toml"));
         }
-        let ceiling = sources.ceiling.iter().map(|source| {
-            let mut layer = groups::for_members(source.parse()?, &sources.groups)?;
-            // No other key could permit them, so a ceiling that is silent does not.
-            layer.document.permissions.debuggers.get_or_insert_default();
-            Ok::<_, Error>(layer)
-        });
-        Ok(Self {
-            name: sources.name.clone(),
-            anchors,
-            base,
-            above: Vec::new(),
-            ceilings: ceiling.collect::<Result<_, _>>()?,
-        })
+        let ceilings = sources.ceilings.iter().map(|source| groups::for_members(source.parse()?, &sources.groups));
+        let mut ceilings = ceilings.collect::<Result<Vec<_>, _>>()?;
+        let all = || ceilings.iter().map(|layer| &layer.document);
+        // No other key could permit them, so a ceiling that is silent does not.
+        let bars_debuggers = all().all(|ceiling| ceiling.permissions.debuggers.is_none());
+        // One that lets no home outlive its job means its caches too.
+        let bars_caches = all().all(|ceiling| ceiling.filesystem.ci_caches.is_none())
+            && all().any(|ceiling| ceiling.filesystem.home.as_ref().is_some_and(|it| it.value == HomeKind::Ephemeral));
+        if let Some(Layer { document, .. }) = ceilings.first_mut() {
+            if bars_debuggers {
+                document.permissions.debuggers.get_or_insert_default();
+            }
+            if bars_caches {
+                document.filesystem.ci_caches.get_or_insert_default();
+            }
+        }
+        Ok(Self { name: sources.name.clone(), anchors, base, above: Vec::new(), ceilings })
     }
 
     /// Adds what a client asks for. Where two layers choose a mode or a variable, the later one wins.
@@ -278,7 +282,7 @@ impl Stack {
         let sources = Sources {
             name: "policy.toml".to_owned(),
             chain: vec![source("policy.toml", policy)],
-            ceiling: ceiling.map(|text| source("ceiling.toml", text)),
+            ceilings: ceiling.map(|text| source("ceiling.toml", text)).into_iter().collect(),
             groups: vec!["members".to_owned()],
             require_daemon: false,
         };

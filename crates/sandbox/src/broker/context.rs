@@ -294,6 +294,28 @@ impl Context {
         effect: Effect,
         act: impl FnOnce() -> Result<T>,
     ) -> Result<T> {
+        let changed = self.keep_and_change(caller, entry, effect, act)?;
+        self.list_change(&entry.path, false);
+        Ok(changed)
+    }
+
+    /// Tells the supervisor of a change to the host's files. With `is_tree`, all below `path` has changed too.
+    pub fn list_change(&self, path: &Path, is_tree: bool) {
+        if let Some(list) = self.supervisor.list.as_ref().filter(|_| self.trees.kind_of(path) == Some(Kind::Host)) {
+            let call = self.call.as_deref().unwrap_or_default().replace('\0', "");
+            let end: &[u8] = if is_tree { b"/\0" } else { b"\0" };
+            let _ =
+                rustix::io::write(list, &[call.as_bytes(), b"\0", path.as_os_str().as_encoded_bytes(), end].concat());
+        }
+    }
+
+    fn keep_and_change<T>(
+        &mut self,
+        caller: Caller,
+        entry: &Entry,
+        effect: Effect,
+        act: impl FnOnce() -> Result<T>,
+    ) -> Result<T> {
         let Some(root) = self.root_if_followed(&entry.path, caller.thread) else { return act() };
         let versions = if effect == Effect::Write { self.versions.as_mut() } else { None };
         let recorded = versions.and_then(|versions| versions.recorded_name_of(entry));

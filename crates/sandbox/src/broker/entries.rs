@@ -162,32 +162,46 @@ pub fn rename(
     if identity(&source) == identity(&target) {
         return act().map(|()| DONE);
     }
-    let Some(versions) = context.versions_of(caller, &source) else { return act().map(|()| DONE) };
-    if versions.has_kept(&source) && !is_exchange {
+    move_with_record(context, caller, [&source, &target], is_exchange, act)?;
+    let is_tree = [&source, &target].iter().any(|entry| entry.kind() == Some(FileType::Directory));
+    context.list_change(&source.path, is_tree);
+    context.list_change(&target.path, is_tree);
+    Ok(DONE)
+}
+
+fn move_with_record(
+    context: &mut Context,
+    caller: Caller,
+    [source, target]: [&Entry; 2],
+    is_exchange: bool,
+    act: impl FnOnce() -> Result<()>,
+) -> Result<()> {
+    let Some(versions) = context.versions_of(caller, source) else { return act() };
+    if versions.has_kept(source) && !is_exchange {
         let may_be_open = versions.may_be_open(&source.path);
-        context.change(caller, &target, Effect::Replace, act)?;
-        context.note_removal(caller, &source);
-        if may_be_open && let Some(versions) = context.versions_of(caller, &target) {
+        context.change(caller, target, Effect::Replace, act)?;
+        context.note_removal(caller, source);
+        if may_be_open && let Some(versions) = context.versions_of(caller, target) {
             versions.set_may_be_open(&target.path);
         }
-        return Ok(DONE);
+        return Ok(());
     }
     let open = versions.close_below(&source.path);
     if is_exchange || target.found.is_none() {
         versions.close_below(&target.path);
         act()?;
     } else {
-        context.change(caller, &target, Effect::Replace, act)?;
-        context.note_removal(caller, &target);
+        context.change(caller, target, Effect::Replace, act)?;
+        context.note_removal(caller, target);
     }
-    if let Some(versions) = context.versions_of(caller, &source) {
+    if let Some(versions) = context.versions_of(caller, source) {
         versions.close_below(&target.path);
-        versions.note_move(&source, &target.path, is_exchange, !open.is_empty(), caller.thread);
+        versions.note_move(source, &target.path, is_exchange, !open.is_empty(), caller.thread);
     }
     for below in open.iter().filter_map(|path| path.strip_prefix(&source.path).ok()) {
         context.keep_open_file(target.path.iter().chain(below).collect(), caller.thread);
     }
-    Ok(DONE)
+    Ok(())
 }
 
 /// Installs the bytes that were checked. The job may still hold the source open.

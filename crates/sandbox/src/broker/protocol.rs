@@ -103,6 +103,8 @@ pub enum Order {
     Watch(Watch),
     /// Carries the directory of the journal.
     Keep(Keeping),
+    /// Carries a file. Each change adds its call's id and its path to that, each ended by a zero.
+    List,
     /// Further changes belong to this tool call.
     Call(String),
     Answer(u64, Answer),

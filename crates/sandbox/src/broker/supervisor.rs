@@ -21,6 +21,7 @@ pub struct Supervisor {
     requests: u64,
     /// `None` until it has prepared.
     pub watch: Option<WatchIndex>,
+    pub list: Option<OwnedFd>,
     /// Orders that have yet to be carried out.
     pub keeping: Option<(Keeping, OwnedFd)>,
     pub call: Option<String>,
@@ -29,7 +30,7 @@ pub struct Supervisor {
 
 impl Supervisor {
     pub fn new(channel: Channel) -> Self {
-        Self { channel, requests: 0, watch: None, keeping: None, call: None, trees: Vec::new() }
+        Self { channel, requests: 0, watch: None, list: None, keeping: None, call: None, trees: Vec::new() }
     }
 
     pub fn note_listening(&self) {
@@ -42,6 +43,7 @@ impl Supervisor {
         match order {
             Order::Watch(watch) => self.watch = Some(WatchIndex::new(watch)),
             Order::Keep(keeping) => self.keeping = descriptors.pop().map(|store| (keeping, store)),
+            Order::List => self.list = descriptors.pop(),
             Order::Call(call) => self.call = Some(call),
             Order::Tree { path, is_writable } => {
                 self.watch.take_if(|_| is_writable);

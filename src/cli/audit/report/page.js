@@ -3,7 +3,7 @@
 const byId = (id) => document.getElementById(id);
 const { made, sessions, rows } = JSON.parse(byId("data").textContent);
 const form = byId("filters");
-const FACETS = ["user", "tool", "rule", "decision"];
+const FACETS = ["machine", "user", "tool", "rule", "category", "decision"];
 const [SECOND, MINUTE, HOUR, DAY] = [1e3, 6e4, 36e5, 864e5];
 const STEPS = [[SECOND, "second"], [10 * SECOND, "10 seconds"], [MINUTE, "minute"], [10 * MINUTE, "10 minutes"],
   [HOUR, "hour"], [6 * HOUR, "6 hours"], [DAY, "day"], [7 * DAY, "week"], [30 * DAY, "30 days"], [365 * DAY, "year"]];
@@ -82,11 +82,12 @@ function event(row) {
 }
 
 function timeline(events, isOpen) {
-  const { id, user, workspace, policy } = sessions[events[0].session];
+  const { id, user, machine, job, workspace, policy } = sessions[events[0].session];
   const denied = events.filter(isDenial).length;
   const details = element("details", { open: isOpen }, element("summary", {},
     element("code", {}, id), element("span", { className: "quiet" }, stamp(events[0].time)), element("b", {}, user),
-    element("span", {}, workspace), element("span", { className: "quiet" }, `policy ${policy}`),
+    element("span", {}, machine ? `${machine}:${workspace}` : workspace),
+    element("span", { className: "quiet" }, `policy ${policy}${job && `, job ${job}`}`),
     element("span", { className: denied ? "deny" : "quiet" }, `${number(denied)} denied`)));
   const fill = () => {
     details.ontoggle = null;
@@ -110,7 +111,7 @@ function draw() {
     ["Sessions", timelines.length], ["Users", grouped(chosen, "user").size]];
   byId("totals").replaceChildren(...totals.map(([name, count]) => element("div", {}, element("b", {}, number(count)), name)));
   chart(denials, chosen);
-  for (const facet of ["rule", "user", "tool"]) ranking(denials, facet);
+  for (const facet of ["category", "rule", "user", "tool"]) ranking(denials, facet);
   const list = byId("sessions");
   list.replaceChildren(...(timelines.length ? [] : [element("p", {}, "No record matches.")]));
   paged(list, list, timelines, 50, (events) => timeline(events, events === timelines[0]));
@@ -129,8 +130,8 @@ function restore() {
 }
 
 for (const row of rows) {
-  const { id, user, workspace } = sessions[row.session];
-  row.user = user;
+  const { id, user, machine, workspace } = sessions[row.session];
+  Object.assign(row, { user, machine });
   if (isDenial(row)) row.rule ||= "(no rule)";
   row.text = [row.what, row.why, row.rule, id, workspace].join("\n").toLowerCase();
 }

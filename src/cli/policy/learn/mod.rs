@@ -11,10 +11,11 @@ use self::needs::{Learner, Need};
 use self::restrictions::Restrictions;
 use crate::audit::{Fields, Reader, SessionStart, Store};
 use crate::cli::Outcome;
-use crate::cli::audit::{Selection, anchors_of, each};
+use crate::cli::audit::{Selection, each};
 use crate::policy::{Anchors, Policy, inline, key};
 use crate::printing::{abridged, counted, printable};
 use crate::rule::Tool;
+use crate::session::trial::anchors_of;
 
 /// What the draft keeps of the sessions' own policies: their denials, and the toolchains that commands ran from.
 const KEPT: [&str; 10] = [

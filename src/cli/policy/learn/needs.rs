@@ -4,11 +4,11 @@ use std::path::Path;
 use std::sync::Arc;
 
 use crate::audit::{Body, Decider, Entry, Event, Fields, Network, NoticeKind, Outcome, Word};
-use crate::cli::audit::{Recorded, incomplete};
 use crate::engine::{Basis, Engine, Verdict};
 use crate::paths::normalize;
 use crate::policy::{Anchors, Error, Mode, Source, Sources, Stack, inline};
 use crate::rule::{Host, HostPattern, Rule, Tool, ToolKind};
+use crate::session::trial::{Recorded, incomplete};
 use crate::shell;
 
 /// A key of the policy, and a value for its list.
@@ -34,7 +34,7 @@ pub struct Learner {
 
 fn engine(text: String, anchors: &Anchors) -> Result<Engine, Error> {
     let chain = vec![Source { name: "draft".into(), path: None, text }];
-    let sources = Sources { name: "draft".into(), chain, ceiling: None, groups: Vec::new(), require_daemon: false };
+    let sources = Sources { name: "draft".into(), chain, ..Sources::default() };
     Ok(Engine::new(Arc::new(Stack::new(&sources, anchors.clone())?.resolve()?.policy)))
 }
 

@@ -21,12 +21,13 @@ const SWITCHES: [&str; 6] = [
 ];
 const MODES: &str = "permissions.allowed_modes";
 /// Lists of all that may be used.
-const BOUNDS: [&str; 6] = [
+const BOUNDS: [&str; 7] = [
     MODES,
     "permissions.approvers",
     "permissions.setting_sources",
     "permissions.tools",
     "permissions.models",
+    "permissions.model_endpoints",
     "permissions.mcp_servers",
 ];
 

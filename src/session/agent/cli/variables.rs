@@ -4,7 +4,7 @@ use super::super::super::Session;
 use super::super::super::enclosure::Enclosure;
 use super::super::{ide, users_shell};
 use super::Setting;
-use crate::claude::gateway::PROVIDERS;
+use crate::claude::providers::Provider;
 use crate::planner::{AGENT_STATE, Environment, MODEL_VARIABLES};
 use crate::proxy::model::{ADDRESS, Kind};
 use crate::sandbox::OWN_DIR;
@@ -42,7 +42,8 @@ pub fn for_cli(session: &Session, commands: &Enclosure, setting: &Setting<'_>) -
             pinned.push((name.to_owned(), env.get(name).unwrap_or_default().to_owned()));
         }
     }
-    pinned.extend(MODEL_VARIABLES.iter().chain(&PROVIDERS).map(|name| (name.to_string(), String::new())));
+    let unset = MODEL_VARIABLES.iter().map(|name| name.to_string()).chain(Provider::ALL.map(Provider::switch));
+    pinned.extend(unset.map(|name| (name, String::new())));
     pinned.extend(own(session, setting));
     for (name, value) in &pinned {
         if value.is_empty() { env.remove(name) } else { env.set(name, value) }
@@ -62,14 +63,14 @@ pub fn for_cli(session: &Session, commands: &Enclosure, setting: &Setting<'_>) -
 fn own(session: &Session, setting: &Setting<'_>) -> Vec<(String, String)> {
     // The terminal UI would ask whether a key may be used.
     let credential = if setting.in_terminal { Kind::Bearer } else { setting.model.kind() };
+    let relay = ("ANTHROPIC_BASE_URL", format!("http://{ADDRESS}"));
     let way = match setting.model.subscription() {
         // Those servers would be reached past the gateway.
         Some(subscription) => {
-            [("ANTHROPIC_BASE_URL", subscription.url()), ("ENABLE_CLAUDEAI_MCP_SERVERS", "false".into())]
+            vec![("ANTHROPIC_BASE_URL", subscription.url()), ("ENABLE_CLAUDEAI_MCP_SERVERS", "false".into())]
         }
-        None => {
-            [("ANTHROPIC_BASE_URL", format!("http://{}", ADDRESS)), (credential.variable(), "held-by-corral".into())]
-        }
+        None if setting.model.cloud().is_some() => vec![relay],
+        None => vec![relay, (credential.variable(), "held-by-corral".into())],
     };
     let shell = stub::path(if users_shell::zsh(session).is_some() { "zsh" } else { "bash" });
     let own = [
@@ -92,5 +93,6 @@ fn own(session: &Session, setting: &Setting<'_>) -> Vec<(String, String)> {
         ("CLAUDE_CODE_SDK_READS_SESSION_STATE", "1".into()),
     ];
     let own = way.into_iter().chain(own).chain(BLANKED.split_whitespace().map(|name| (name, String::new())));
-    own.map(|(name, value)| (name.to_owned(), value)).chain(crate::proxy::proxy_variables()).collect()
+    let of_cloud = setting.model.cloud().into_iter().flat_map(|cloud| cloud.variables_for_cli());
+    own.map(|(name, value)| (name.to_owned(), value)).chain(of_cloud).chain(crate::proxy::proxy_variables()).collect()
 }

@@ -8,7 +8,7 @@ use std::path::Path;
 use std::rc::Rc;
 
 use bytes::Bytes;
-use hyper::header::{ACCEPT_ENCODING, CONTENT_LENGTH};
+use hyper::header::CONTENT_LENGTH;
 use hyper::{Request, Response};
 
 use super::super::gate::{Ruling, ToolCall};
@@ -17,6 +17,7 @@ use super::{command, run};
 use crate::claude::hook_handler::{ModelHook, Work};
 use crate::claude::hooks::Hook;
 use crate::claude::model_api::{HookRequest, ModelReply};
+use crate::claude::providers::Route;
 use crate::engine::Verdict;
 use crate::printing::abridged;
 use crate::proxy::collect;
@@ -52,9 +53,14 @@ impl Inquiry {
         Some(Self { number, hook: all[number].clone(), request })
     }
 
-    pub async fn relay(mut self, agent: &Agent, request: Request<Bytes>) -> Result<Response<Bytes>, Refusal> {
+    pub async fn relay(
+        mut self,
+        agent: &Agent,
+        route: &Route,
+        request: Request<Bytes>,
+    ) -> Result<Response<Bytes>, Refusal> {
         self.tell_gate(agent, false);
-        let exchanged = self.exchange(agent, request).await;
+        let exchanged = self.exchange(agent, route, request).await;
         self.tell_gate(agent, !matches!(exchanged, Ok((_, true))));
         exchanged.map(|(response, _)| response)
     }
@@ -72,14 +78,14 @@ impl Inquiry {
     async fn exchange(
         &mut self,
         agent: &Agent,
+        route: &Route,
         mut request: Request<Bytes>,
     ) -> Result<(Response<Bytes>, bool), Refusal> {
         if self.make_readings(agent).await {
             *request.body_mut() = self.request.body.to_string().into();
             request.headers_mut().remove(CONTENT_LENGTH);
         }
-        request.headers_mut().remove(ACCEPT_ENCODING);
-        let response = model::forward(agent, request).await.inspect_err(|refusal| {
+        let response = model::forward(agent, route, request).await.inspect_err(|refusal| {
             if refusal.lasting {
                 run::blocked(agent, &self.hook, &self.request.input, &refusal.message);
             }

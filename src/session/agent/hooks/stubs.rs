@@ -92,7 +92,10 @@ async fn watch(agent: &Agent, input: &HookInput) -> Answer {
         "PostToolUse" | "PostToolUseFailure" => {
             let is_it = |record: &Decision| record.tool_use_id == event.tool_use_id;
             agent.gate.update(&agent.session, |gate| gate.log_terminal_approval(is_it));
-            agent.session.end_grants_of_call(&event.tool_use_id);
+            let error = (event.name == "PostToolUseFailure").then(|| text(&input.json, "error"));
+            let session = &agent.session;
+            session.effects.end_call(&session.log, &event.tool_use_id, error, input.json["duration_ms"].as_u64());
+            session.end_grants_of_call(&event.tool_use_id);
         }
         "DirectoryAdded" => ui::directories::note_added(agent, text(&input.json, "directory").as_ref()),
         SKILL_COMMAND_EVENT => return decide_inline(agent, input).await,

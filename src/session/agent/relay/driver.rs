@@ -96,7 +96,9 @@ impl Relay {
             let message = CliMessage::parse(frame);
             if let CliMessage::User { tool_results, .. } = &message {
                 for result in tool_results {
-                    self.agent.session.end_grants_of_call(&result.tool_use_id);
+                    let session = &self.agent.session;
+                    session.effects.end_call(&session.log, &result.tool_use_id, result.error.as_deref(), None);
+                    session.end_grants_of_call(&result.tool_use_id);
                 }
             }
             self.try_report(Event::FromCli(message))?;

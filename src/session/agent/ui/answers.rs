@@ -70,6 +70,7 @@ pub fn note_refusals(agent: &Agent) {
         };
         if tail.split(|byte| *byte == b'\n').filter_map(|line| serde_json::from_slice(line).ok()).any(is_refusal) {
             agent.gate.update(&agent.session, |gate| gate.log_terminal_refusal(&id));
+            agent.session.effects.forget_call(&id);
             agent.session.end_grants_of_call(&id);
         }
     }

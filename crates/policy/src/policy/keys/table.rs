@@ -74,18 +74,20 @@ section! {
         debuggers: Switch<bool> { default: false, strict: false, loosened_by: Policy };
         /// The models that a client may choose. `*` stands for any text.
         models: NameRestriction { spelling: as_written };
+        /// Where the model's requests may go, each as `https://HOST` or with a port. `*` stands for any text.
+        model_endpoints: NameRestriction { spelling: as_written };
         /// The names of the MCP servers that may be started or reached. `*` stands for any text.
         mcp_servers: NameRestriction { spelling: as_written };
     }
     state { listed_calls: Option<ListedCalls> }
     order: Order {
         // The mode is last, because the same layer's `allowed_modes` and `allow_bypass` decide whether it is granted.
-        merge: "disallowed_tools ask ask_other deny allow additional_directories tools models mcp_servers
+        merge: "disallowed_tools ask ask_other deny allow additional_directories tools models model_endpoints mcp_servers
             allowed_modes approvers setting_sources .. mode",
-        diff: "mode allowed_modes tools models mcp_servers approvers setting_sources allow_bypass auto_allow_bash
+        diff: "mode allowed_modes tools models model_endpoints mcp_servers approvers setting_sources allow_bypass auto_allow_bash
             settings_hooks debuggers .. deny disallowed_tools ask_other ask",
         show: "mode allowed_modes allow_bypass auto_allow_bash approvers setting_sources settings_hooks debuggers tools
-            models mcp_servers additional_directories ..",
+            models model_endpoints mcp_servers additional_directories ..",
         ..Order::DECLARED
     }
 }
@@ -122,6 +124,8 @@ section! {
         };
         /// Keeps the old version of each file that a job changes, for `corral undo`.
         undo: Switch<bool> { default: true, strict: true, loosened_by: Policy };
+        /// A CI job with an ephemeral home keeps its stores of packages for later jobs of its branch.
+        ci_caches: Switch<bool> { default: false, strict: false, loosened_by: Policy };
         /// Refuses a launch where the file broker cannot run.
         require_broker: Switch<bool> { default: false, strict: true, loosened_by: Policy };
     }
@@ -130,7 +134,7 @@ section! {
         merge: "deny_read deny_write allow_read allow_write toolchains unprotect protect ..",
         clip: ".. unprotect",
         diff: "allow_read allow_write toolchains ..",
-        show: "workspace home new_protected_paths undo require_broker toolchains .. unprotect protect",
+        show: "workspace home new_protected_paths undo ci_caches require_broker toolchains .. unprotect protect",
     }
 }
 

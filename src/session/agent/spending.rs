@@ -1,0 +1,80 @@
+//! Counts what the model's replies cost, and holds the terminal UI to the limits that the CLI keeps only elsewhere.
+
+use std::cell::Cell;
+use std::rc::Rc;
+
+use serde_json::Value;
+
+use super::super::Session;
+use crate::audit::{Event, NoticeKind, Usage};
+use crate::claude::frames::items;
+use crate::claude::prices::Price;
+use crate::policy::Policy;
+use crate::printing::abridged;
+use crate::proxy::{AnyBody, Meter};
+use crate::wire::json::parse_json;
+
+#[derive(Default)]
+pub struct Spending {
+    cost_usd: Rc<Cell<f64>>,
+}
+
+impl Spending {
+    /// `reply` is that to a request for the model `asked`.
+    pub fn meter(&self, session: &Session, asked: String, reply: AnyBody) -> AnyBody {
+        let (log, total) = (session.log.clone(), self.cost_usd.clone());
+        Meter::body(reply, move |answered, usage| {
+            let cost_usd = Price::of(&[answered, &asked], usage).cost(usage);
+            total.set(total.get() + cost_usd);
+            let count = |name: &str| usage[name].as_u64().unwrap_or_default();
+            log.note(&Event::Usage(Usage {
+                model: abridged(if answered.is_empty() { &asked } else { answered }, 200),
+                input_tokens: count("input_tokens"),
+                output_tokens: count("output_tokens"),
+                cache_creation_input_tokens: count("cache_creation_input_tokens"),
+                cache_read_input_tokens: count("cache_read_input_tokens"),
+                cost_usd,
+            }));
+        })
+    }
+
+    /// Refuses a request for a message that is past a limit.
+    pub fn check(&self, policy: &Policy, body: &[u8]) -> Result<(), String> {
+        let limits = &policy.limits;
+        if let Some(budget) = limits.max_budget_usd.as_ref().filter(|budget| self.cost_usd.get() >= budget.value) {
+            let origin = &budget.origin;
+            return Err(format!(
+                "this session has spent its ${} (limits.max_budget_usd, {origin}). Start another",
+                budget.value
+            ));
+        }
+        match &limits.max_turns {
+            Some(most) if turns_since_prompt(&parse_json(body)?) >= most.value => Err(format!(
+                "the agent has used its turns for this prompt (limits.max_turns = {}, {}). Send another",
+                most.value, most.origin
+            )),
+            _ => Ok(()),
+        }
+    }
+}
+
+fn turns_since_prompt(request: &Value) -> u64 {
+    let is_prompt = |message: &&Value| {
+        message["role"] == "user" && items(message, "content").iter().all(|block| block["type"] != "tool_result")
+    };
+    let since = items(request, "messages").iter().rev().take_while(|message| !is_prompt(message));
+    since.filter(|message| message["role"] == "assistant").count() as u64
+}
+
+/// Says which limits do not hold in the terminal UI, where the traffic is a subscription's.
+pub fn name_unheld_limits(session: &Session) {
+    let limits = &session.policies.first.limits;
+    let turns = limits.max_turns.as_ref().map(|limit| ("max_turns", &limit.origin));
+    for (key, origin) in
+        turns.into_iter().chain(limits.max_budget_usd.as_ref().map(|it| ("max_budget_usd", &it.origin)))
+    {
+        let message =
+            format!("with a subscription, limits.{key} ({origin}) does not hold in the terminal UI. It does with -p");
+        session.log.notice(NoticeKind::Limit, message);
+    }
+}

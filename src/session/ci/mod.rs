@@ -1,0 +1,61 @@
+//! What a session knows of the CI job that it is part of, from its runner's variables.
+
+pub mod caches;
+mod step_files;
+
+pub use self::step_files::StepFiles;
+use crate::audit::CiJob;
+use crate::planner::Environment;
+
+pub struct Job {
+    pub about: CiJob,
+    repository: String,
+    /// What all its steps have in common, and no other job.
+    run: String,
+    /// The branch or request whose own code it runs, if its event says that much.
+    branch: Option<String>,
+    /// It runs what has been pushed to a protected branch.
+    is_protected: bool,
+}
+
+impl Job {
+    pub fn of(env: &Environment) -> Option<Self> {
+        let get = |name: &str| env.get(name).unwrap_or_default().to_owned();
+        let about = |system: &str, job, url, actor| CiJob { system: system.into(), job, url, actor };
+        if get("GITHUB_ACTIONS") == "true" {
+            let repository = format!("{}/{}", get("GITHUB_SERVER_URL"), get("GITHUB_REPOSITORY"));
+            let url = format!("{repository}/actions/runs/{}", get("GITHUB_RUN_ID"));
+            // Under any other event, such as `pull_request_target`, the main branch's job may run a stranger's code.
+            let is_own = ["push", "schedule"].contains(&&*get("GITHUB_EVENT_NAME"));
+            return Some(Self {
+                about: about(
+                    "github",
+                    format!("{}/{}", get("GITHUB_WORKFLOW"), get("GITHUB_JOB")),
+                    url.clone(),
+                    get("GITHUB_ACTOR"),
+                ),
+                branch: (is_own
+                    || get("GITHUB_EVENT_NAME") == "pull_request" && get("GITHUB_REF").starts_with("refs/pull/"))
+                .then(|| get("GITHUB_REF")),
+                is_protected: is_own && get("GITHUB_REF_PROTECTED") == "true",
+                repository,
+                run: url,
+            });
+        }
+        if get("GITLAB_CI") == "true" {
+            let is_own = ["push", "schedule"].contains(&&*get("CI_PIPELINE_SOURCE"));
+            let request = env.get("CI_MERGE_REQUEST_IID").map(|number| format!("request {number}"));
+            return Some(Self {
+                about: about("gitlab", get("CI_JOB_NAME"), get("CI_JOB_URL"), get("GITLAB_USER_LOGIN")),
+                branch: request.or_else(|| is_own.then(|| get("CI_COMMIT_REF_NAME"))),
+                is_protected: is_own && get("CI_COMMIT_REF_PROTECTED") == "true",
+                repository: get("CI_PROJECT_URL"),
+                run: get("CI_PIPELINE_ID"),
+            });
+        }
+        let url = env.get("JENKINS_URL").map(|_| get("BUILD_URL"))?;
+        let actor = env.get("BUILD_USER_ID").or(env.get("CHANGE_AUTHOR")).unwrap_or_default().to_owned();
+        let about = about("jenkins", get("JOB_NAME"), url.clone(), actor);
+        Some(Self { about, repository: get("JOB_URL"), run: url, branch: None, is_protected: false })
+    }
+}

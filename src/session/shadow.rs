@@ -1,0 +1,100 @@
+//! Decides each call, connection and change again under a candidate policy, and records where that would differ.
+
+use std::cell::RefCell;
+use std::rc::Rc;
+
+use super::Session;
+use super::trial::{Recorded, Trial};
+use crate::audit::{self, Body, Event, NoticeKind, Outcome};
+use crate::claude::layers::Layered;
+use crate::paths::resolve;
+use crate::policy::{NoteKind, Sources, word};
+use crate::printing::abridged;
+use crate::rule::Access;
+
+const VARIABLE: &str = "CORRAL_SHADOW";
+
+struct Shadow {
+    sources: Sources,
+    /// The enforced policy and the candidate, and the layers that they were made for.
+    trials: RefCell<Option<(Rc<Layered>, [Trial; 2])>>,
+}
+
+/// A candidate that cannot be used is named, and changes nothing.
+pub fn start(session: &Rc<Session>) {
+    let choice = session.launch.request.env.get(VARIABLE);
+    let found = session.launch.sources.shadow(choice, session.places()).map_err(Into::into).and_then(|sources| {
+        sources
+            .map(|sources| session.policies.resolve_under(&sources).map(|candidate| (sources, candidate)))
+            .transpose()
+    });
+    let (sources, candidate) = match found {
+        Ok(Some(found)) => found,
+        Ok(None) => return,
+        Err(error) => return session.log.notice(NoticeKind::Policy, format!("no policy runs in the shadow: {error}")),
+    };
+    let enforced = session.policies.layered();
+    // The kernel refuses reads without a word, so what the candidate would not grant is named at the start.
+    let is_known = |note: &&crate::policy::Note| enforced.notes.iter().any(|known| known.origin == note.origin);
+    for note in candidate.notes.iter().filter(|note| note.kind == NoteKind::Clipped && !is_known(note)) {
+        let difference = difference("the policy".into(), None, [Outcome::Allow, Outcome::Deny], note.to_string());
+        session.log.note(&Event::Shadow(difference));
+    }
+    let shadow = Shadow { sources, trials: RefCell::default() };
+    let weak = Rc::downgrade(session);
+    session.log.follow_with(move |event| {
+        weak.upgrade().and_then(|session| shadow.differences(&session, event)).unwrap_or_default()
+    });
+}
+
+fn difference(
+    what: String,
+    tool_use_id: Option<&str>,
+    [enforced, candidate]: [Outcome; 2],
+    reason: String,
+) -> audit::Shadow {
+    let (what, tool_use_id) = (abridged(&what, 2000), tool_use_id.map(Into::into));
+    audit::Shadow { what, tool_use_id, enforced, candidate, reason, rule: None, source: None }
+}
+
+impl Shadow {
+    fn differences(&self, session: &Session, event: &Event) -> Option<Vec<audit::Shadow>> {
+        if !matches!(event, Event::Decision(_) | Event::Network(_) | Event::Changed { .. }) {
+            return None;
+        }
+        let layered = session.policies.layered();
+        let mut kept = self.trials.borrow_mut();
+        if kept.as_ref().is_none_or(|(known, _)| !Rc::ptr_eq(known, &layered)) {
+            let candidate = session.policies.resolve_under(&self.sources).ok()?.policy;
+            *kept = Some((layered.clone(), [layered.policy.clone(), candidate].map(Trial::of)));
+        }
+        let (_, [enforced, candidate]) = kept.as_mut()?;
+        let [before, after] = match event {
+            Event::Decision(call) => {
+                // A session that is in its policy's own mode would be in the candidate's.
+                let is_own = call.mode == word(&enforced.policy.permissions.mode.value);
+                let mode = is_own.then_some(candidate.policy.permissions.mode.value);
+                [enforced.call(&Recorded(call), None), candidate.call(&Recorded(call), mode)]
+            }
+            Event::Network(connection) => {
+                [enforced.connection(connection).ok()?, candidate.connection(connection).ok()?]
+            }
+            Event::Changed { tool_use_id, paths } => {
+                let obstacle =
+                    |trial: &Trial, path: &str| trial.engine.obstacle(path.as_ref(), Access::Write, &resolve);
+                let refused = |path: &String| {
+                    let found = obstacle(candidate, path).filter(|_| obstacle(enforced, path).is_none())?;
+                    let outcomes = [Outcome::Allow, Outcome::Deny];
+                    let plain = difference(path.clone(), tool_use_id.as_deref(), outcomes, found.reason);
+                    Some(audit::Shadow { rule: found.rule, source: found.source, ..plain })
+                };
+                return Some(paths.iter().filter_map(refused).collect());
+            }
+            _ => return None,
+        };
+        let body = (before.after != after.after).then(|| Body::Known(event.clone()))?;
+        let fields = body.fields();
+        let plain = difference(fields.subject(), fields.tool_use_id, [before.after, after.after], after.reason);
+        Some(vec![audit::Shadow { rule: after.rule, source: after.source, ..plain }])
+    }
+}

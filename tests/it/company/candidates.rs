@@ -1,0 +1,63 @@
+//! Drop-in ceilings, and candidates that are tried without being enforced.
+
+use serde_json::json;
+
+use crate::setup::{agent, confined, prepare, prepared};
+use crate::world::bash;
+
+#[test]
+fn each_drop_in_file_binds() {
+    let world = prepared(
+        r#"cd /etc/corral; put ceiling.toml $'policies = ["ci", "workstation"]\npermissions.debuggers = true'
+        put ceiling.d/10-deploys.toml 'permissions.deny = ["Bash(make deploy)"]'; put ceiling.d/old.toml.bak broken
+        put ceiling.d/20-choice.toml 'policies = ["strict", "workstation"]'"#,
+    );
+    assert!(prepare(&world, "$CORRAL check Bash 'make deploy'").stdout.contains("ceiling.d/10-deploys.toml:1"));
+    assert!(prepare(&world, "$CORRAL policy show").stdout.contains("debuggers = true"));
+    for policy in ["ci", "strict"] {
+        world.confined(policy, "true").fails("does not let you choose");
+    }
+    prepare(&world, "put /etc/corral/ceiling.d/30.toml 'permissions.denny = []'");
+    confined(&world, "", "true").fails("30.toml:1");
+}
+
+#[test]
+fn a_candidate_in_the_shadow_records_its_differences_and_changes_nothing() {
+    let world = prepared(
+        r#"put ~/candidate.toml $'permissions.deny = ["Bash(touch *)"]\nfilesystem.deny_write = ["./made"]\nnetwork.host_ports = []'
+        put /etc/corral/shadow/ceiling.toml "$(cat ~/candidate.toml)""#,
+    );
+    let server = world.model(json!({"/": ["there"]}));
+    let port = server.url.rsplit(':').next().unwrap();
+    let model = world.model(json!([
+        bash("same", "ls"),
+        bash("touch", "touch made"),
+        bash("fetch", &format!("curl -s localhost:{port}"))
+    ]));
+    let policy = world.policy(&format!("extends = 'workstation'\nnetwork.host_ports = [{port}]"));
+    agent(&world, &model, &format!("export CORRAL_POLICY={policy} CORRAL_FAIL_ON_DENIAL=1"), &[]).ok();
+    assert!(world.read("made").is_some() && model.told("fetch").contains("there"));
+    let differences = world.events("shadow");
+    let said: Vec<_> =
+        differences.iter().map(|it| format!("{} {} {}", it["enforced"], it["candidate"], it["what"])).collect();
+    let made = world.workspace.join("made").display().to_string();
+    let expected = ["the policy", "Bash touch made", &made, &format!("localhost:{port}")];
+    assert_eq!(said, expected.map(|what| format!(r#""allow" "deny" "{what}""#)));
+
+    assert!(prepare(&world, "$CORRAL check --ceiling ~/candidate.toml Bash 'touch x'").stdout.starts_with("deny"));
+    assert!(prepare(&world, "$CORRAL audit replay --ceiling ~/candidate.toml").stdout.contains("2 would change"));
+
+    prepare(&world, "rm -r /etc/corral/shadow");
+    agent(
+        &world,
+        &world.model(json!([bash("read", "ls"), bash("own", "touch own")])),
+        "export CORRAL_SHADOW=readonly",
+        &[],
+    )
+    .ok();
+    let own: Vec<_> = world.events("shadow").into_iter().filter(|it| !differences.contains(it)).collect();
+    assert!(!own.is_empty() && own.iter().all(|it| it["tool_use_id"] == "own"), "{own:?}");
+    assert!(
+        confined(&world, "export CORRAL_SHADOW=missing", "true").ok().stderr.contains("no policy runs in the shadow")
+    );
+}
