@@ -30,7 +30,7 @@ fn load(text: &str) -> Option<Engine> {
 }
 
 fn decide(engine: &Engine, mode: Mode, tool_name: &str, input: &Value) -> Verdict {
-    let facts = Facts { mode, cwd: Path::new("/ws"), mcp_override: None, resolve: &Path::to_path_buf };
+    let facts = Facts { mode, cwd: Path::new("/ws"), mcp_override: None, resolve: &Path::to_path_buf, read: &|_| None };
     engine.decide(Call { tool_name, input, mcp_server: None }, facts).verdict
 }
 

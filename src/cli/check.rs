@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use super::{Outcome, PolicyChoice};
 use crate::claude::layers;
 use crate::claude::sdk_options::SdkOptions;
-use crate::engine::{Call, Decision, Engine, Facts};
+use crate::engine::{Call, Decision, Engine, Facts, read_script};
 use crate::paths::resolve;
 use crate::policy::{Mode, Places, Policy, Sources, word};
 use crate::printing::printable;
@@ -69,7 +69,13 @@ impl Check {
         let places = Places::from_env()?;
         let sources = Sources::load_to_try(self.policy.get(), self.ceiling.as_deref(), &places)?;
         let policy = layers::effective(&sources, &places, &SdkOptions::default())?.policy;
-        let facts = Facts { mode: self.mode_under(&policy)?, cwd: &places.cwd, mcp_override: None, resolve: &resolve };
+        let facts = Facts {
+            mode: self.mode_under(&policy)?,
+            cwd: &places.cwd,
+            mcp_override: None,
+            resolve: &resolve,
+            read: &read_script,
+        };
         let engine = Engine::new(Arc::new(policy));
         let decide = |request: Request| {
             engine.decide(Call { tool_name: &request.tool_name, input: &request.input, mcp_server: None }, facts)

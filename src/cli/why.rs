@@ -214,7 +214,13 @@ impl FileAccess<'_> {
         let Policy { permissions, anchors, .. } = self.policy;
         let gate = self.engine.decide(
             Call { tool_name, input: &json!({"file_path": subject}), mcp_server: None },
-            Facts { mode: permissions.mode.value, cwd: &anchors.workspace, mcp_override: None, resolve: &resolve },
+            Facts {
+                mode: permissions.mode.value,
+                cwd: &anchors.workspace,
+                mcp_override: None,
+                resolve: &resolve,
+                read: &|_| None,
+            },
         );
         let reason = format!(
             "Programs in the sandbox can {verb} it. For the {tool_name} tool, the gate says {}.",

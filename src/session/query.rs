@@ -9,7 +9,7 @@ use serde_json::value::RawValue;
 use super::Error;
 use crate::claude::layers;
 use crate::claude::sdk_options::SdkOptions;
-use crate::engine::{Call, Decision, Engine, Facts};
+use crate::engine::{Call, Decision, Engine, Facts, read_script};
 use crate::paths::resolve;
 use crate::policy::{Places, Sources, word};
 use crate::wire::json::parse_json;
@@ -53,8 +53,13 @@ pub struct Finding {
 impl Query {
     pub(super) fn answer(&self, sources: &Sources, places: &Places) -> Result<Finding, Error> {
         let policy = layers::effective(sources, places, &SdkOptions::default())?.policy;
-        let facts =
-            Facts { mode: policy.permissions.mode.value, cwd: &places.cwd, mcp_override: None, resolve: &resolve };
+        let facts = Facts {
+            mode: policy.permissions.mode.value,
+            cwd: &places.cwd,
+            mcp_override: None,
+            resolve: &resolve,
+            read: &read_script,
+        };
         let input = parse_json(self.input.get().as_bytes());
         let is_unreadable = input.is_err();
         let Decision { verdict, reason, rule, source, .. } = match input {

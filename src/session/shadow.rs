@@ -7,6 +7,7 @@ use super::Session;
 use super::trial::{Recorded, Trial};
 use crate::audit::{self, Body, Event, NoticeKind, Outcome};
 use crate::claude::layers::Layered;
+use crate::engine::read_script;
 use crate::paths::resolve;
 use crate::policy::{NoteKind, Sources, word};
 use crate::printing::abridged;
@@ -74,7 +75,10 @@ impl Shadow {
                 // A session that is in its policy's own mode would be in the candidate's.
                 let is_own = call.mode == word(&enforced.policy.permissions.mode.value);
                 let mode = is_own.then_some(candidate.policy.permissions.mode.value);
-                [enforced.call(&Recorded(call), None), candidate.call(&Recorded(call), mode)]
+                [
+                    enforced.call(&Recorded(call), None, &read_script),
+                    candidate.call(&Recorded(call), mode, &read_script),
+                ]
             }
             Event::Network(connection) => {
                 [enforced.connection(connection).ok()?, candidate.connection(connection).ok()?]

@@ -1,5 +1,6 @@
 //! Decides recorded calls and connections again, under another policy and with the recorded facts.
 
+use std::cell::Cell;
 use std::error::Error;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -18,6 +19,9 @@ use crate::{paths, proxy};
 
 /// What a client asked for on the agent's command line, and would ask for again.
 const REQUESTED: [&str; 4] = ["allowedTools", "disallowedTools", "tools", "additionalDirectories"];
+
+/// Gives the judge the text of a script.
+type Scripts<'a> = &'a dyn Fn(&Path) -> Option<String>;
 
 /// A call with the facts that it was decided on.
 pub struct Recorded<'a>(pub &'a audit::Decision);
@@ -47,8 +51,8 @@ impl<'a> Recorded<'a> {
         }
     }
 
-    /// Nothing is looked up on this machine, which may be another one, or have changed.
-    pub fn decide(&self, engine: &Engine, mode: Mode) -> Decision {
+    /// Nothing but `read` looks at this machine, which may be another one, or have changed.
+    pub fn decide(&self, engine: &Engine, mode: Mode, read: Scripts<'_>) -> Decision {
         let Self(call) = self;
         let resolve = |path: &Path| {
             let recorded = path.to_str().and_then(|path| call.resolved_paths.get(path));
@@ -57,7 +61,7 @@ impl<'a> Recorded<'a> {
         let mcp_override = call.mcp_mode.as_deref().and_then(|mode| Deserialize::deserialize(Value::from(mode)).ok());
         engine.decide(
             Call { tool_name: &call.tool_name, input: &call.tool_input, mcp_server: call.mcp_server.as_deref() },
-            Facts { mode, cwd: Path::new(&call.cwd), mcp_override, resolve: &resolve },
+            Facts { mode, cwd: Path::new(&call.cwd), mcp_override, resolve: &resolve, read },
         )
     }
 }
@@ -107,17 +111,32 @@ impl Trial {
         match &entry.body {
             Body::Known(Event::Network(past)) => self.connection(past),
             body if body.fields().is_network() => Err(incomplete(body)),
-            _ => Ok(self.call(&Recorded::read(entry)?, mode)),
+            _ => self.past_call(&Recorded::read(entry)?, mode),
         }
     }
 
-    pub fn call(&mut self, recorded: &Recorded<'_>, mode: Option<Mode>) -> Ruling {
+    fn past_call(&mut self, recorded: &Recorded<'_>, mode: Option<Mode>) -> Result<Ruling, String> {
+        let Recorded(call) = recorded;
+        let wants_script = Cell::new(false);
+        let ruling = self.call(recorded, mode, &|_| {
+            wants_script.set(true);
+            None
+        });
+        // A script can only deny a call, so one that the judge did not deny ran nothing that it objects to.
+        let was_cleared = call.mode == word(&Mode::Auto) && call.rule.is_none() && call.verdict != audit::Outcome::Deny;
+        if wants_script.get() && !was_cleared && ruling.after != audit::Outcome::Deny {
+            return Err("The judge would look into the workspace's scripts, which were not recorded.".into());
+        }
+        Ok(ruling)
+    }
+
+    pub fn call(&mut self, recorded: &Recorded<'_>, mode: Option<Mode>, read: Scripts<'_>) -> Ruling {
         let permissions = &self.policy.permissions;
         let call = recorded.0;
         let is_allowed = |mode: &Mode| permissions.allowed_modes.value.contains(mode);
         let mode = mode.or(Mode::deserialize(Value::from(call.mode.as_str())).ok().filter(is_allowed));
         let Decision { verdict, reason, rule, source, .. } =
-            recorded.decide(&self.engine, mode.unwrap_or(permissions.mode.value));
+            recorded.decide(&self.engine, mode.unwrap_or(permissions.mode.value), read);
         if call.tool_name == "Bash"
             && let Some(command) = call.tool_input["command"].as_str()
             && let Some((table, _)) = engine::extra_grants(&self.policy, command, call.cwd.as_ref())

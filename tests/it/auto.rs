@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::check::{call_of, decisions};
-use crate::world::{Run, World};
+use crate::world::{Run, World, bash};
 
 /// Grants so wide that the judge alone decides.
 const POLICY: &str = "
@@ -66,4 +66,31 @@ fn a_narrow_allow_rule_lifts_the_judge_from_its_own_command_only() {
     let calls = commands.map(|command| call_of(&world, &json!({ "tool": "Bash", "input": { "command": command } })));
     let policy = format!("{POLICY}permissions.allow = ['Bash(npm publish)']");
     assert_eq!(decisions(&world, &policy, calls.concat()), ["allow", "deny", "deny"]);
+}
+
+#[test]
+fn check_looks_into_the_workspaces_tasks_and_waits_for_no_pipe() {
+    let world = World::new();
+    world.write("Makefile", "clean:\n\trm -rf dist\nspotless: clean\n\tgit clean -fdx\n");
+    world.host("mkfifo package.json").ok();
+    let commands = ["make clean", "make spotless", "npm test"];
+    let calls = commands.map(|command| call_of(&world, &json!({ "tool": "Bash", "input": { "command": command } })));
+    assert_eq!(decisions(&world, POLICY, calls.concat()), ["allow", "deny", "allow"]);
+}
+
+#[test]
+fn a_session_denies_a_script_for_its_content_which_replay_does_not_guess_at() {
+    let world = World::new();
+    world.write("tidy.sh", "rm -rf dist");
+    world.write("spotless.sh", "touch ran; git clean -fdx");
+    let model = world.model(json!([bash("tidy", "sh tidy.sh"), bash("spotless", "sh spotless.sh")]));
+    let policy = world.policy("permissions.mode = 'auto'");
+    world.prompt(&policy, &model);
+    assert_eq!(world.decision("tidy")["decision"], "allow");
+    assert!(model.told("spotless").contains("In `spotless.sh`: `git clean -fdx`"));
+    assert!(!world.workspace.join("ran").exists());
+
+    let changes = world.corral(&["audit", "replay", "--json", "--policy", &policy]).run().ok().json_lines();
+    assert_eq!(changes.len(), 1);
+    assert!(changes[0]["tool_use_id"] == "spotless" && changes[0]["after"] == "undecidable", "{changes:?}");
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use serde_json::Value;
 
 use super::{Outcome, status};
-use crate::engine::{Call, Engine, Facts};
+use crate::engine::{Call, Engine, Facts, read_script};
 use crate::paths::resolve;
 use crate::policy::document::TestKeys;
 use crate::policy::{Places, Sources, Stack, word};
@@ -24,7 +24,13 @@ pub fn run(choice: &str, places: &Places) -> Outcome {
     let mut failed = 0;
     for test in &layer.document.test {
         let TestKeys { tool_name, mode, expect, .. } = &test.value;
-        let facts = Facts { mode: mode.unwrap_or(own_mode), cwd: &places.cwd, mcp_override: None, resolve: &resolve };
+        let facts = Facts {
+            mode: mode.unwrap_or(own_mode),
+            cwd: &places.cwd,
+            mcp_override: None,
+            resolve: &resolve,
+            read: &read_script,
+        };
         let input = anchored_input(&test.value, places);
         let decision = engine.decide(Call { tool_name, input: &input, mcp_server: None }, facts);
         let got = word(&decision.verdict);

@@ -7,7 +7,7 @@ use serde_json::Value;
 use super::gate::{Action, Context, Event, GateState, PendingCall, Ruling, SandboxKind, ToolCall};
 use super::{Agent, classifier, grants, hooks, ui};
 use crate::claude::hooks::Hook;
-use crate::engine::{Decision, Verdict};
+use crate::engine::{Decision, Verdict, read_script};
 use crate::session::random_id;
 use crate::{audit, paths};
 
@@ -21,8 +21,12 @@ impl Agent {
             };
             sandbox.resolve(path).unwrap_or_else(|_| paths::resolve(path))
         };
-        let context =
-            Context { policy: self.session.policy(), resolve: &resolve, random_id: &|| random_id::<16>().ok() };
+        let context = Context {
+            policy: self.session.policy(),
+            resolve: &resolve,
+            read: &read_script,
+            random_id: &|| random_id::<16>().ok(),
+        };
         self.gate.update(&self.session, |gate| act(gate, &context))
     }
 

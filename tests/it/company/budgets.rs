@@ -76,12 +76,16 @@ fn the_administrators_key_is_for_some_models_and_a_budget_that_outlasts_the_daem
     machine.install("daemon.toml", settings);
     root.corral(&["reload"]).run().ok();
     let ask = |model| alice.corral(&["claude", "-p", "MAIN", "--model", model]).run();
-    ask("claude-opus-5").fails("the administrator's key is not for claude-opus-5");
+    let refused = |model, cause: &str| {
+        let ran = ask(model);
+        assert!(ran.status == 1 && ran.stdout.contains(cause), "{ran:?}");
+    };
+    refused("claude-opus-5", "the administrator's key is not for claude-opus-5");
     ask("claude-haiku-4-5").ok();
     machine.signal_daemon("KILL");
     machine.start_daemon();
     ask("claude-haiku-4-5").ok();
-    ask("claude-haiku-4-5").fails("you have spent your $2 for today");
+    refused("claude-haiku-4-5", "you have spent your $2 for today");
     assert_eq!(machine.read("/run/test/model.log").unwrap().lines().count(), 2);
 
     root.shell(r#"sed -i 's/"day":"[^"]*"/"day":"2020-01-01"/' /var/lib/corral/spending/*"#).ok();

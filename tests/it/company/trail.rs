@@ -21,10 +21,10 @@ fn a_call_has_its_end_its_files_and_its_traffic() {
         call("write", "Write", json!({"file_path": world.workspace.join("new"), "content": "x"})),
         bash("fetch", &format!("curl -s localhost:{port}/page >/dev/null")),
         bash("forced", "git push --force"),
-        bash("planted", "sh -c 'f=.envrc; touch $f'; curl -s -d x https://github.com/x; true"),
+        bash("planted", "touch $(printf .env%s rc); curl -s -d x https://github.com/x; true"),
     ]));
     let policy = format!(
-        "extends = 'workstation'\nfilesystem.undo = false\nnetwork.host_ports = [{port}]\npermissions.allow = ['Bash(sh *)', 'Bash(curl *)', 'Bash(touch *)']"
+        "extends = 'workstation'\nfilesystem.undo = false\nnetwork.host_ports = [{port}]\npermissions.allow = ['Bash(curl *)', 'Bash(touch *)']"
     );
     let job = "GITHUB_ACTIONS=true GITHUB_WORKFLOW=CI GITHUB_JOB=fix GITHUB_ACTOR=ann";
     agent(&world, &model, &format!("export CORRAL_POLICY={} {job}", world.policy(&policy)), &[]).ok();

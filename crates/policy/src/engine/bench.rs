@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
-use super::{Call, Engine, Facts, Verdict};
+use super::{Call, Engine, Facts, Verdict, read_script};
 use crate::paths::resolve;
 use crate::policy::{Anchors, Source, Sources, Stack};
 
@@ -27,7 +27,8 @@ impl Decider {
     pub fn allows(&self, tool_name: &str, input: &Value) -> bool {
         let policy = &self.0.policy;
         let mode = policy.permissions.mode.value;
-        let facts = Facts { mode, cwd: &policy.anchors.workspace, mcp_override: None, resolve: &resolve };
+        let facts =
+            Facts { mode, cwd: &policy.anchors.workspace, mcp_override: None, resolve: &resolve, read: &read_script };
         self.0.decide(Call { tool_name, input, mcp_server: None }, facts).verdict == Verdict::Allow
     }
 }

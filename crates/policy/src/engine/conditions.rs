@@ -98,7 +98,13 @@ mod tests {
         let second = SecondPerson::new(&Policy::example(
             "[permissions]\nask = ['Bash(make *)']\nask_other = ['Bash(deploy *)']",
         ));
-        let facts = Facts { mode: Mode::Default, cwd: Path::new("/ws"), mcp_override: None, resolve: &Path::to_owned };
+        let facts = Facts {
+            mode: Mode::Default,
+            cwd: Path::new("/ws"),
+            mcp_override: None,
+            resolve: &Path::to_owned,
+            read: &|_| None,
+        };
         let needed = |text| {
             second.is_needed(Call { tool_name: "Bash", input: &json!({"command": text}), mcp_server: None }, facts)
         };

@@ -1,4 +1,4 @@
-//! Decides a tool call from a policy and the facts about it. Nothing here touches the machine.
+//! Decides a tool call from a policy and the facts about it. It sees the machine through those facts only.
 //!
 //! Each kind of tool goes through the same steps: deny rules, what the sandbox would refuse, what `plan` forbids, ask
 //! rules, allow rules, and last the mode. The call comes from an agent and is not trusted.
@@ -16,6 +16,7 @@ mod mcp;
 mod places;
 mod restrictions;
 mod runners;
+mod script_files;
 mod target;
 #[cfg(test)]
 mod tests;
@@ -29,6 +30,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 pub use conditions::{SecondPerson, extra_grants};
+pub use script_files::read_script;
 pub use types::*;
 
 use crate::policy::{Mode, Policy, RuleEntry};
@@ -90,7 +92,13 @@ impl Engine {
 
     /// Why the sandbox keeps a job from the host's file at `path`, if it does.
     pub fn obstacle(&self, path: &Path, access: Access, resolve: &dyn Fn(&Path) -> PathBuf) -> Option<Decision> {
-        let facts = Facts { mode: Mode::Default, cwd: &self.policy.anchors.workspace, mcp_override: None, resolve };
+        let facts = Facts {
+            mode: Mode::Default,
+            cwd: &self.policy.anchors.workspace,
+            mcp_override: None,
+            resolve,
+            read: &|_| None,
+        };
         let call = Call { tool_name: "", input: &serde_json::Value::Null, mcp_server: None };
         let input = ToolInput::parse(call.tool_name, None, call.input);
         let case = Case { engine: self, policy: &self.policy, call, tool: None, input: &input, facts };
@@ -185,6 +193,7 @@ impl Case<'_> {
     }
 
     fn judge(self, subject: Subject<'_>) -> Judgement {
-        judge::judge(subject, self.policy, self.facts)
+        let read = |path: &Path| self.visible_text(path);
+        judge::judge(subject, self.policy, Facts { read: &read, ..self.facts })
     }
 }

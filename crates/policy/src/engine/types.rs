@@ -24,8 +24,11 @@ pub struct Facts<'a> {
     pub cwd: &'a Path,
     /// The override that the client set for the call's MCP server, besides the policy's own.
     pub mcp_override: Option<McpMode>,
-    /// Resolves the symlinks in an absolute path, which need not exist. It is the engine's only view of the machine.
+    /// Resolves the symlinks in an absolute path, which need not exist.
     pub resolve: &'a dyn Fn(&Path) -> PathBuf,
+    /// The text of a small regular file, for the judge of `auto`. What it gives can only make a verdict stricter.
+    /// With `resolve`, it is the engine's only view of the machine.
+    pub read: &'a dyn Fn(&Path) -> Option<String>,
 }
 
 /// Ordered so that the strictest is the greatest.

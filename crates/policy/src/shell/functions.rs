@@ -10,7 +10,7 @@ use super::walk::{Function, Walker};
 impl Walker<'_> {
     pub fn define(&mut self, block: &Rc<Block>, name: &str, body: &Rc<Compound>) {
         self.script.defines_functions = true;
-        if self.is_restricted.is_some() {
+        if self.is_restricted.is_some() || self.is_selective {
             let function =
                 Function { body: Rc::clone(body), block: Rc::clone(block), here_documents: Rc::clone(&self.bodies) };
             self.definitions.insert(name.to_owned(), function);

@@ -6,6 +6,7 @@
 
 #[cfg(test)]
 mod against_bash;
+mod branches;
 mod cursor;
 mod effects;
 mod expand;
@@ -30,6 +31,7 @@ use std::path::Path;
 
 pub use options::{Arguments, Flag, Names, Value, wildcard};
 pub use programs::unversioned;
+pub use runners::possible_commands;
 pub use types::*;
 
 /// The longest text that is analysed.
@@ -50,6 +52,18 @@ pub fn analyze(text: &str, cwd: &Path, home: &Path) -> Script {
     if text.contains('\0') {
         walker.note(Gap::Syntax("it holds a null character"));
     }
+    walker.text(text);
+    walker.finish()
+}
+
+/// Finds the commands that a file with this text runs when it is called as `words`. It may miss some, so no approval
+/// can rest on it.
+pub fn analyze_file(text: &str, words: &[Word], cwd: &Path, home: &Path) -> Script {
+    let mut walker = walk::Walker::new(cwd, home);
+    walker.is_selective = true;
+    // The commands that the words came from are in another script.
+    let words: Vec<_> = words.iter().map(|word| Word { sources: 0..0, ..word.clone() }).collect();
+    walker.set_arguments(&words);
     walker.text(text);
     walker.finish()
 }

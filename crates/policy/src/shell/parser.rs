@@ -73,6 +73,17 @@ pub struct Branch {
     pub body: List,
 }
 
+impl Branch {
+    /// The condition, if it is one simple command.
+    pub fn only_condition(&self) -> Option<ItemIndex> {
+        let [chain] = &self.condition[..] else { return None };
+        match chain.first.stages[..] {
+            [Stage::Simple(index)] if chain.rest.is_empty() && !chain.first.is_negated => Some(index),
+            _ => None,
+        }
+    }
+}
+
 pub struct Arm {
     pub patterns: ItemIndex,
     pub body: List,

@@ -1,15 +1,19 @@
 //! Finds the commands that a program might run, where the tables do not say: `anything run -- git push`.
 //!
-//! What is found here can only make a deny or ask rule apply. No approval rests on it.
+//! What is found here can only make a deny or ask rule apply, or the judge stop a call. No approval rests on it.
 
+use std::path::Path;
 use std::sync::LazyLock;
 
 use serde::Deserialize;
 
 use super::options::Names;
 use super::programs::{Operands, Program, Runs};
-use super::walk::Walker;
-use super::{Command, Gap, IsRestricted, Likelihood, Word, Wrapper};
+use super::walk::{Place, Walker};
+use super::{Command, Gap, IsRestricted, Likelihood, Script, Word, Wrapper};
+
+/// How many of a command's candidates [`possible_commands`] analyses.
+const MOST_POSSIBLE_COMMANDS: usize = 8;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields, rename_all = "kebab-case")]
@@ -42,6 +46,13 @@ pub enum Candidate {
     Rest(usize, Likelihood),
     /// Shell text.
     Text(Word, Likelihood),
+}
+
+impl Candidate {
+    fn likelihood(&self) -> Likelihood {
+        let (Self::Words(_, likelihood) | Self::Rest(_, likelihood) | Self::Text(_, likelihood)) = self;
+        *likelihood
+    }
 }
 
 /// How much is known of the program whose arguments are searched.
@@ -77,6 +88,30 @@ pub fn candidates(command: &Command, is_restricted: IsRestricted<'_>) -> Vec<Can
         found.push(Candidate::Text(input.clone(), Likelihood::Quoted));
     }
     found
+}
+
+/// Analyses each of the first few commands that `command` might run with at least the likelihood `least`.
+pub fn possible_commands<'a>(
+    command: &'a Command,
+    least: Likelihood,
+    start: &'a Path,
+    home: &'a Path,
+    is_restricted: IsRestricted<'_>,
+) -> impl Iterator<Item = (Likelihood, Script)> + use<'a> {
+    let mut found = candidates(command, is_restricted);
+    found.retain(|candidate| candidate.likelihood() <= least);
+    found.truncate(MOST_POSSIBLE_COMMANDS);
+    found.into_iter().map(move |candidate| {
+        let mut walker = Walker::new(start, home);
+        walker.place = Place { cwd: command.cwd.clone(), fallback: command.fallback_cwd.clone() };
+        walker.follow_candidate(command, &candidate);
+        // Those indices are into the script that `command` is in.
+        let mut script = walker.finish();
+        for word in script.commands.iter_mut().flat_map(|it| it.words.iter_mut().chain(&mut it.input)) {
+            word.sources = 0..0;
+        }
+        (candidate.likelihood(), script)
+    })
 }
 
 /// How to search the command, and the index of the first word that needs no search. `None` if it runs nothing more.
@@ -201,6 +236,15 @@ fn names_program(word: &Word, is_restricted: IsRestricted<'_>) -> bool {
 }
 
 impl Walker<'_> {
+    fn follow_candidate(&mut self, command: &Command, candidate: &Candidate) {
+        match candidate {
+            Candidate::Words(start, _) | Candidate::Rest(start, _) => {
+                self.child(command, Vec::new(), command.words[*start..].to_vec());
+            }
+            Candidate::Text(text, _) => self.code(text),
+        }
+    }
+
     /// Follows what `command` might run, if this walk looks for that.
     pub fn follow_candidates(&mut self, command: &Command) {
         let Some(is_restricted) = self.is_restricted else { return };
@@ -209,22 +253,16 @@ impl Walker<'_> {
         }
         let outer = self.likelihood;
         for candidate in candidates(command, is_restricted) {
-            let (Candidate::Words(_, likelihood) | Candidate::Rest(_, likelihood) | Candidate::Text(_, likelihood)) =
-                &candidate;
+            let likelihood = candidate.likelihood();
             // Any sentence looks like an unknown program with arguments.
-            if outer == Likelihood::Quoted && *likelihood != Likelihood::High {
+            if outer == Likelihood::Quoted && likelihood != Likelihood::High {
                 continue;
             }
-            self.likelihood = outer.max(*likelihood);
+            self.likelihood = outer.max(likelihood);
             self.are_words_searched = matches!(candidate, Candidate::Words(..));
             // Prose need not parse, and its errors must not change how the text after it is read.
             let gap = self.script.gap.take();
-            self.subshell(|walker| match &candidate {
-                Candidate::Words(start, _) | Candidate::Rest(start, _) => {
-                    walker.child(command, Vec::new(), command.words[*start..].to_vec());
-                }
-                Candidate::Text(text, _) => walker.code(text),
-            });
+            self.subshell(|walker| walker.follow_candidate(command, &candidate));
             self.script.gap = self.script.gap.take().filter(Gap::is_limit).or(gap);
             if self.script.gap.as_ref().is_some_and(Gap::is_limit) {
                 break;

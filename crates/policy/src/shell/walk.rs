@@ -56,6 +56,8 @@ pub struct Walker<'a> {
     pub parent: Option<usize>,
     /// Set if the walk also follows what unknown programs might run.
     pub is_restricted: Option<IsRestricted<'a>>,
+    /// Whether it lists only what a script file would run, and leaves out other branches and uncalled functions.
+    pub is_selective: bool,
     /// That of the commands being found.
     pub likelihood: Likelihood,
     /// Whether the words being followed are arguments that the search of their runner goes through anyway.
@@ -81,6 +83,7 @@ impl<'a> Walker<'a> {
             upstream: 0..0,
             parent: None,
             is_restricted: None,
+            is_selective: false,
             likelihood: Likelihood::High,
             are_words_searched: false,
             definitions: HashMap::new(),
@@ -264,6 +267,7 @@ impl<'a> Walker<'a> {
         match stage {
             Stage::Simple(index) => self.item(&block.items[*index]),
             Stage::Compound(compound) => self.compound(block, compound),
+            Stage::Function { name, body } if self.is_selective => self.define(block, name, body),
             Stage::Function { name, body } => {
                 let first = self.next_index();
                 self.perhaps(|walker| walker.compound(block, body));
@@ -300,10 +304,22 @@ impl<'a> Walker<'a> {
             }),
             CompoundKind::If(branches) => {
                 for branch in branches {
+                    let holds = if self.is_selective { self.comparison(block, branch) } else { None };
+                    if holds == Some(false) {
+                        continue;
+                    }
                     self.perhaps(|walker| {
                         walker.list(block, &branch.condition);
                         walker.list(block, &branch.body);
                     });
+                    if holds == Some(true) {
+                        break;
+                    }
+                }
+            }
+            CompoundKind::Case { subject, arms } if self.is_selective => {
+                if let Some(arm) = self.arm_taken(block, &block.items[*subject], arms) {
+                    self.perhaps(|walker| walker.list(block, &arm.body));
                 }
             }
             CompoundKind::Case { subject, arms } => {

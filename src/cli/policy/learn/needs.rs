@@ -68,11 +68,11 @@ impl Learner {
     fn call(&self, entry: &Entry) -> Result<Need, String> {
         let call = Recorded::read(entry).or_else(|cause| without_content(&entry.body).ok_or(cause))?;
         let tool = Tool::named(&call.0.tool_name);
-        let is_allowed = |engine: &Engine| call.decide(engine, Mode::Default).verdict == Verdict::Allow;
+        let is_allowed = |engine: &Engine| call.decide(engine, Mode::Default, &|_| None).verdict == Verdict::Allow;
         if is_allowed(&self.empty) || tool.is_some_and(|tool| tool.kind == ToolKind::Question) {
             return Ok(NOTHING);
         }
-        let judged = call.decide(&self.open, Mode::Auto);
+        let judged = call.decide(&self.open, Mode::Auto, &|_| None);
         if judged.verdict == Verdict::Deny {
             return Err(judged.reason);
         }
@@ -87,9 +87,9 @@ impl Learner {
                 .is_ok_and(|engine| is_allowed(&engine))
         };
         let mut candidates = self.candidates(&call, tool)?.into_iter();
-        let rules = candidates
-            .find(|rules| rules.iter().all(is_narrow) && suffices(rules))
-            .ok_or_else(|| format!("No exact rule allows it. {}", call.decide(&self.empty, Mode::Default).reason))?;
+        let rules = candidates.find(|rules| rules.iter().all(is_narrow) && suffices(rules)).ok_or_else(|| {
+            format!("No exact rule allows it. {}", call.decide(&self.empty, Mode::Default, &|_| None).reason)
+        })?;
         Ok(Need::Grants(rules.into_iter().map(|rule| ("permissions.allow", rule)).collect(), doubt))
     }
 

@@ -73,6 +73,7 @@ impl Replay {
         let context = Context {
             policy: self.policy.clone(),
             resolve: &|_, path: &Path| path.to_owned(),
+            read: &|_| None,
             random_id: &|| Some(RANDOM_ID.into()),
         };
         let action = pending.handle(&mut self.gate, &context, event);

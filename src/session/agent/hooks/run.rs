@@ -229,7 +229,8 @@ fn meets(agent: &Agent, hook: &Hook, condition: &str, call: &ToolCall, cwd: &Pat
     let rule = Rule::parse(condition, &anchors).ok()?;
     let mut policy = Policy::empty(String::new(), anchors);
     policy.permissions.deny.push(RuleEntry { rule, reason: None, origin: hook.origin.clone() });
-    let facts = Facts { mode: Mode::Default, cwd, mcp_override: None, resolve: &crate::paths::resolve };
+    let facts =
+        Facts { mode: Mode::Default, cwd, mcp_override: None, resolve: &crate::paths::resolve, read: &|_| None };
     let call = Call { tool_name: &call.name, input: &call.input, mcp_server: call.mcp_server.as_deref() };
     Some(Engine::new(Arc::new(policy)).decide(call, facts).basis == Basis::Rule)
 }

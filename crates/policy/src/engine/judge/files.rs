@@ -127,7 +127,10 @@ impl Judge<'_> {
                 None
             }
             Access::Delete if !is_under(&place, &paths.permissions) => Some(Risk::MassDelete),
-            _ => Some(lists.iter().find(|(list, _)| is_under(&place, list)).map_or(Risk::Outside, |&(_, risk)| risk)),
+            _ => match lists.iter().find(|(list, _)| is_under(&place, list)) {
+                Some(&(_, risk)) => Some(risk),
+                None => (!self.is_in_undoable_grant(path)).then_some(Risk::Outside),
+            },
         }
     }
 

@@ -119,8 +119,27 @@ impl Judge<'_> {
             (is_fed_download && code.has(&inline.evaluates)).then_some(Risk::DownloadRun),
             changes_remote_data.then_some(Risk::RemoteData),
         ];
-        let own = Judgement::of(risks.into_iter().max().flatten(), format_args!("{program} …"));
+        let own = self.judgement(risks.into_iter().max().flatten(), format_args!("{program} …"));
         if code.has(&inline.spawns) { self.spawned(program, &code, cwd).and(own) } else { own }
+    }
+
+    /// Judges a program's file. Most of it may never run and most literals are text, so only those count that a call
+    /// which runs or deletes is given directly.
+    pub(super) fn program_file(self, name: &str, text: &str, cwd: &Path) -> Judgement {
+        let code = Code::read(text);
+        let inline = &TABLES.inline;
+        let home = &self.policy.anchors.home;
+        let mut gravest = Judgement::Routine;
+        for group in &code.groups {
+            if code.introduces(&inline.before_commands, group) {
+                gravest = gravest.and(self.task_text(&group.literals.join(" "), &[], cwd));
+            } else if code.introduces(&inline.before_deleted, group) {
+                let target = group.literals.join("/");
+                let path = target.strip_prefix("~/").map_or_else(|| cwd.join(&target), |below| home.join(below));
+                gravest = gravest.and(self.judgement(self.path_risk(Access::Delete, &normalize(&path)), name));
+            }
+        }
+        gravest
     }
 
     fn spawned(self, program: &str, code: &Code<'_>, cwd: &Path) -> Judgement {

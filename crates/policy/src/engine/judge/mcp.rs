@@ -4,7 +4,7 @@ use std::path::Path;
 
 use serde_json::Value;
 
-use super::pattern::{changes_data, terms};
+use super::pattern::{changes_data, spaced, terms};
 use super::tables::{Risk, TABLES};
 use super::{Judge, web};
 use crate::paths::normalize;
@@ -35,18 +35,6 @@ impl Judge<'_> {
         };
         values.iter().filter_map(Value::as_str).map(risk).max()?
     }
-}
-
-/// `getUser` as `get User`.
-fn spaced(name: &str) -> String {
-    let mut spaced = String::new();
-    for c in name.chars() {
-        if c.is_ascii_uppercase() && spaced.ends_with(|last: char| last.is_ascii_lowercase()) {
-            spaced.push(' ');
-        }
-        spaced.push(c);
-    }
-    spaced
 }
 
 /// The first term that is a verb we know decides, so that `get_deploy_status` only reads.

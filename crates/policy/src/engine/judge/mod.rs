@@ -2,14 +2,22 @@
 //!
 //! What it knows is in `tables/`. It stops an agent's mistakes and plain overreach; against a disguise, the sandbox holds.
 
+mod budget;
+mod exceptions;
 mod files;
+mod grants;
 mod inline;
 mod invocation;
+mod makefile;
 mod mcp;
 mod pattern;
+mod preview;
 mod rows;
+mod runners;
 mod script;
 mod tables;
+mod tasks;
+mod verbs;
 mod web;
 
 use std::fmt::Display;
@@ -22,7 +30,12 @@ use super::decision::quoted;
 use super::{Basis, Decision, Facts, Verdict};
 use crate::policy::Policy;
 use crate::shell::{Access, Script};
+use budget::Budget;
+use invocation::Setting;
 use tables::{Risk, TABLES};
+
+/// How many scripts, runners and pieces of inline code may be inside one another.
+const DEEPEST: usize = 5;
 
 /// A call that no deny or ask rule matched and that the sandbox would let through.
 #[derive(Clone, Copy)]
@@ -92,17 +105,50 @@ impl From<Judgement> for Decision {
     }
 }
 
+/// Where the text being judged is written.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Source {
+    Call,
+    /// A file of the workspace, or words that may be no command at all.
+    Task,
+    /// The same, for a task whose name says that it runs tests.
+    TestTask,
+}
+
 #[derive(Clone, Copy)]
 struct Judge<'a> {
     policy: &'a Policy,
     facts: Facts<'a>,
-    /// Whether it is looking at shell text that it found inside other code, in which case it looks no deeper.
+    budget: &'a Budget,
+    source: Source,
+    /// What the scripts around this text have set.
+    setting: Setting,
+    /// How many scripts are around it.
+    depth: usize,
+    /// Whether it is looking at shell text that it found inside other code, in which case it looks for no more.
     is_nested: bool,
+}
+
+impl Judge<'_> {
+    fn deeper(self) -> Option<Self> {
+        (self.depth < DEEPEST && !self.budget.is_spent()).then_some(Self { depth: self.depth + 1, ..self })
+    }
+
+    /// In a file, only lasting harm counts. The rest is the project's own way of working, and is left to the sandbox.
+    fn counts(self, risk: Risk) -> bool {
+        self.source == Source::Call || risk.is_lasting()
+    }
+
+    fn judgement(self, risk: Option<Risk>, subject: impl Display) -> Judgement {
+        Judgement::of(risk.filter(|risk| self.counts(*risk)), subject)
+    }
 }
 
 /// Judges one call.
 pub fn judge(subject: Subject<'_>, policy: &Policy, facts: Facts<'_>) -> Judgement {
-    let judge = Judge { policy, facts, is_nested: false };
+    let budget = &Budget::default();
+    let judge =
+        Judge { policy, facts, budget, source: Source::Call, setting: Setting::default(), depth: 0, is_nested: false };
     match subject {
         Subject::Script { script, approved } => judge.script(script, approved),
         Subject::Read(path) => Judgement::of(judge.path_risk(Access::Read, path), path.display()),

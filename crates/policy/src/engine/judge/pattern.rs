@@ -1,9 +1,10 @@
-//! The patterns in which the tables describe commands. `docs/auto.md` gives their syntax.
+//! The patterns in which the tables describe commands. `tables/roles.toml` gives their syntax.
 
 use std::collections::HashMap;
 
 use super::invocation::Invocation;
 use super::tables::TABLES;
+use super::verbs::Verb;
 use super::web::{self, Reach};
 use crate::shell::{Flag, Names, Word, wildcard};
 
@@ -38,7 +39,10 @@ enum Test {
     Testing,
     ChangingSql,
     Secret,
-    NamedFiles,
+    OneFile,
+    Verb(Verb),
+    Own,
+    HostService,
 }
 
 impl Pattern {
@@ -118,7 +122,13 @@ impl Test {
             "<testing>" => Self::Testing,
             "<changing-sql>" => Self::ChangingSql,
             "<secret>" => Self::Secret,
-            "<named-files>" => Self::NamedFiles,
+            "<one-file>" => Self::OneFile,
+            "<reads>" => Self::Verb(Verb::Reads),
+            "<changes>" => Self::Verb(Verb::Changes),
+            "<removes>" => Self::Verb(Verb::Removes),
+            "<destroys>" => Self::Verb(Verb::Destroys),
+            "<own>" => Self::Own,
+            "<host-service>" => Self::HostService,
             _ => return None,
         })
     }
@@ -150,7 +160,10 @@ impl Test {
             Self::Testing => invocation.setting.testing && !invocation.setting.production,
             Self::ChangingSql => texts.chain([invocation.input]).any(changes_data),
             Self::Secret => texts.any(mentions_secret),
-            Self::NamedFiles => invocation.names_single_files(),
+            Self::OneFile => invocation.names_one_file(),
+            Self::Verb(verb) => invocation.verb() == Some(*verb),
+            Self::Own => invocation.is_own,
+            Self::HostService => invocation.reaches_host_service,
         }
     }
 }
@@ -175,8 +188,8 @@ impl Invocation<'_> {
             || words.windows(2).any(|pair| pair[0].text == name && is_one_of(&pair[1], value))
     }
 
-    /// Whether the paths after git's subcommand and revision each look like one file, not a tree or a pattern.
-    fn names_single_files(&self) -> bool {
+    /// Whether what follows git's subcommand and revision looks like one file, not several, a tree or a pattern.
+    fn names_one_file(&self) -> bool {
         let words = self.command.arguments();
         let paths: Vec<&Word> = match words.iter().position(|word| word.text == "--") {
             Some(dashes) => words[dashes + 1..].iter().collect(),
@@ -189,13 +202,25 @@ impl Invocation<'_> {
             let has_type = name.ends_with("file") || name.rsplit_once('.').is_some_and(|(_, end)| !end.is_empty());
             has_type && !word.text.contains(['*', '?', '[', ':', '$', '`'])
         };
-        !paths.is_empty() && paths.iter().all(is_file)
+        paths.len() == 1 && paths.iter().all(is_file)
     }
 }
 
 /// The runs of letters and digits in `text`, in lower case.
 pub fn terms(text: &str) -> impl Iterator<Item = String> {
     text.split(|c: char| !c.is_ascii_alphanumeric()).filter(|term| !term.is_empty()).map(str::to_ascii_lowercase)
+}
+
+/// `getUser` as `get User`.
+pub fn spaced(name: &str) -> String {
+    let mut spaced = String::new();
+    for c in name.chars() {
+        if c.is_ascii_uppercase() && spaced.ends_with(|last: char| last.is_ascii_lowercase()) {
+            spaced.push(' ');
+        }
+        spaced.push(c);
+    }
+    spaced
 }
 
 pub fn names_production(text: &str) -> bool {

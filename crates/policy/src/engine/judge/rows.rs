@@ -49,6 +49,16 @@ pub enum Role {
     Public,
     /// It prints shell code that sets up a tool, or a tool's path.
     Setup,
+    /// Any of its arguments may start a command, which is a tool of the project.
+    Runner,
+    /// It runs targets of a makefile.
+    Make,
+    /// It runs scripts of a `package.json`.
+    PackageScript,
+    /// It acts in spite of an option that looks like one for help or a dry run.
+    NoPreview,
+    /// It acts on a remote service, whatever its arguments say.
+    Service,
     AddRemote,
     Push,
 }
@@ -123,6 +133,10 @@ impl CommandRows {
             }
         }
         self.rows.push((outcome, pattern));
+    }
+
+    pub fn knows(&self, program: &str) -> bool {
+        self.by_program.contains_key(program)
     }
 
     /// Looks up a command. The general rows are only for a program whose effect is otherwise unknown.

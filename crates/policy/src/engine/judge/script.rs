@@ -10,7 +10,7 @@ use super::pattern::names_production;
 use super::rows::{COMMAND_ROWS, Finding, Role};
 use super::tables::{Risk, TABLES};
 use super::web::{self, Reach};
-use super::{Judge, Judgement};
+use super::{Judge, Judgement, Source};
 use crate::paths::normalize;
 use crate::shell::{self, Access, Command, Effect, Flag, Gap, Script, Value, Word, WordKind, Wrapper};
 
@@ -18,7 +18,6 @@ use crate::shell::{self, Access, Command, Effect, Flag, Gap, Script, Value, Word
 struct Review<'a> {
     judge: Judge<'a>,
     script: &'a Script,
-    setting: Setting,
     /// For each role, the commands so far that have it, in order.
     by_role: HashMap<Role, Vec<usize>>,
     /// The commands so far whose output may be private.
@@ -34,9 +33,8 @@ struct Review<'a> {
 impl Judge<'_> {
     pub(super) fn script(self, script: &Script, approved: &[bool]) -> Judgement {
         let mut review = Review {
-            judge: self,
+            judge: Judge { setting: setting(script, self.setting), ..self },
             script,
-            setting: setting(script),
             by_role: HashMap::default(),
             private: Vec::new(),
             secret: Vec::new(),
@@ -62,8 +60,8 @@ impl Judge<'_> {
     }
 }
 
-fn setting(script: &Script) -> Setting {
-    let mut setting = Setting::default();
+/// Adds what `script` sets to `setting`.
+fn setting(script: &Script, mut setting: Setting) -> Setting {
     for command in &script.commands {
         let exported = if command.program() == "export" { command.arguments() } else { &[] };
         let assigned = command.assignments.iter().map(|it| (it.name.as_str(), it.value.text.as_str()));
@@ -72,6 +70,9 @@ fn setting(script: &Script) -> Setting {
             setting.testing |= name.ends_with("ENV") && value == "test";
             setting.remote |= (name.ends_with("HOST") && web::reach_of_host(value) == Reach::Remote)
                 || (!value.starts_with("http") && web::reach_of_url(value) == Reach::Remote);
+            if TABLES.web.port_variables.matches(name) {
+                setting.port = value.parse().ok().or_else(|| web::local_port(value)).or(setting.port);
+            }
         }
     }
     setting
@@ -83,6 +84,13 @@ fn any_within(sorted: &[usize], range: &Range<usize>) -> bool {
 
 fn file_name(path: &str) -> &str {
     path.rsplit('/').next().unwrap_or(path)
+}
+
+/// Whether a wrapper runs a file of the project, as opposed to an installed program.
+fn runs_own_code(wrapper: &Command) -> bool {
+    let program = wrapper.program();
+    let is_installed = TABLES.tasks.installed.matches(program);
+    (program.contains('/') && !is_installed) || TABLES.tasks.interpreters.matches(shell::unversioned(program))
 }
 
 fn holds_secret(word: &Word) -> bool {
@@ -117,12 +125,17 @@ impl<'a> Review<'a> {
     fn command(&mut self, index: usize, is_approved: bool) -> Judgement {
         let command = &self.script.commands[index];
         let is_fed = !command.upstream.is_empty() || self.with_wrappers(index).any(Command::has_redirected_input);
-        let invocation = Invocation::new(command, self.setting, is_fed, self.input(command));
+        let parent = command.parent.map(|at| &self.script.commands[at]);
+        let mut invocation = Invocation::new(command, self.judge.setting, is_fed, self.input(command));
+        let child = self.script.commands.get(index + 1).filter(|next| next.parent == Some(index));
+        invocation.owns_options = child.is_none_or(|child| child.program() == command.program());
+        invocation.is_own = parent.is_some_and(runs_own_code);
         let effect = command.effect();
         let files = command.named_files();
         // A wrapper's operands belong to what it runs, and are judged there.
         let is_opaque = effect == Effect::Other && !command.program().contains('/');
         let is_unfamiliar = is_opaque && command.wrapper == Wrapper::None && files.len() == command.redirects.len();
+        invocation.reaches_host_service = is_opaque && self.judge.reaches_host_service(&invocation);
         let finding = COMMAND_ROWS.find(&invocation, is_unfamiliar);
         let is_only_checked = self
             .with_wrappers(index)
@@ -131,30 +144,35 @@ impl<'a> Review<'a> {
         let judgement = if is_approved || is_only_checked {
             Judgement::Routine
         } else {
-            let by_file = files.iter().map(|&(access, file)| self.file_risk(command, &finding, access, file));
+            let by_file = files.iter().map(|&(access, file)| self.judge.operand_risk(command, &finding, access, file));
             let unexplained_words = if is_opaque { command.arguments() } else { &[] };
             let by_word = unexplained_words.iter().map(|word| self.mention_risk(command, &finding, word));
             let by_flow = [
-                finding.risk,
+                finding.risk.filter(|&risk| self.judge.row_applies(&invocation, &finding, risk)),
                 self.code_source_risk(index, &invocation, &finding),
                 self.leak_risk(index, &invocation, &finding),
             ];
-            let risk = by_file.chain(by_word).chain(by_flow).max().flatten();
+            let risk = by_file.chain(by_word).chain(by_flow).flatten().filter(|&risk| self.judge.counts(risk)).max();
             let own = risk.map_or(Judgement::Routine, |_| Judgement::of(risk, shown(command)));
-            own.and(self.code(index, &invocation, &finding))
+            // The rest may read files, which a denial does not need.
+            if matches!(own, Judgement::Risky(_)) {
+                own
+            } else {
+                own.and(self.code(index, &invocation, &finding)).and(self.run_in_turn(&invocation, &finding, parent))
+            }
         };
         self.remember(index, &invocation, &finding, effect, &files);
         judgement
     }
 
-    fn file_risk(&self, command: &Command, finding: &Finding, access: Access, file: Value<'_>) -> Option<Risk> {
-        if let Some(address) = file.text().strip_prefix("/dev/tcp/").or(file.text().strip_prefix("/dev/udp/")) {
-            return (web::reach_of_host(address) == Reach::Remote).then_some(Risk::SendData);
+    /// Judges what a command runs without the shell's knowing: a command among its arguments, or a file's code.
+    fn run_in_turn(&self, invocation: &Invocation<'_>, finding: &Finding, parent: Option<&Command>) -> Judgement {
+        let command = invocation.command;
+        // A wrapper's own command is judged in its place.
+        if command.wrapper != Wrapper::None && !command.program().contains('/') {
+            return Judgement::Routine;
         }
-        // Moving sources within the project loses nothing.
-        let is_move = command.program() == "mv" && access == Access::Delete;
-        let is_remote = finding.roles.contains(&Role::Messenger) && file.text().contains(':');
-        self.judge.file_risk(command, access, file).filter(|&risk| !(is_remote || is_move && risk == Risk::Sweeping))
+        self.judge.behind_runner(command, finding).and(self.judge.tasks(invocation, finding, parent))
     }
 
     /// The risk in a path among the arguments of a program that may do anything with it.
@@ -226,6 +244,10 @@ impl<'a> Review<'a> {
 
     /// The risk that a command shows a secret or carries local data away.
     fn leak_risk(&self, index: usize, invocation: &Invocation<'_>, finding: &Finding) -> Option<Risk> {
+        // A task builds its addresses from the output of other commands as a matter of course.
+        if self.judge.source != Source::Call {
+            return None;
+        }
         let command = invocation.command;
         let mut words = command.arguments().iter().chain(&command.input);
         if finding.roles.contains(&Role::Messenger) {
@@ -315,7 +337,7 @@ impl<'a> Review<'a> {
         let shown =
             with_role(Role::PrintEnvironment).find(|&index| approved.get(index) != Some(&true) && !is_filtered(index));
         shown.map_or(Judgement::Routine, |index| {
-            Judgement::of(Some(Risk::Credentials), self.script.commands[index].text())
+            self.judge.judgement(Some(Risk::Credentials), self.script.commands[index].text())
         })
     }
 }

@@ -38,6 +38,11 @@ impl Risk {
     pub fn is_certain(self) -> bool {
         self >= Self::LoseWork
     }
+
+    /// Whether it loses data or changes what other people have.
+    pub fn is_lasting(self) -> bool {
+        (Self::LoseWork..=Self::RemoteData).contains(&self) || self == Self::SendData
+    }
 }
 
 /// `tables/words.toml`, which explains each list.
@@ -49,10 +54,70 @@ pub struct Tables {
     pub production: Names,
     /// Once loaded, each is a wildcard for any text that holds the phrase between spaces.
     pub changing_sql: Vec<String>,
+    pub common_words: Names,
+    pub verbs: Verbs,
+    pub preview: Preview,
+    pub tasks: Tasks,
+    pub curl: Curl,
+    pub databases: Vec<Database>,
     pub paths: Paths,
     pub web: Web,
     pub mcp: Mcp,
     pub inline: Inline,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "kebab-case")]
+pub struct Verbs {
+    pub reads: Names,
+    pub builds: Names,
+    pub changes: Names,
+    pub removes: Names,
+    pub destroys: Names,
+    pub nouns: Names,
+    pub listing: Names,
+    pub qualifiers: Names,
+    pub naming_options: Names,
+    pub service_first: Names,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "kebab-case")]
+pub struct Preview {
+    pub version: Names,
+    pub short_help: Names,
+    pub dry_run: Names,
+    pub real_run: Names,
+    pub on: Names,
+    pub off: Names,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "kebab-case")]
+pub struct Tasks {
+    pub directory_options: Names,
+    pub file_options: Names,
+    pub other_package_options: Names,
+    pub interpreters: Names,
+    pub foreign_names: Names,
+    pub installed: Names,
+    pub testing: Names,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "kebab-case")]
+pub struct Curl {
+    pub plain: Names,
+    pub valued: Names,
+    pub data: Names,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "kebab-case")]
+pub struct Database {
+    pub port: u16,
+    pub sockets: Names,
+    pub clients: Names,
 }
 
 #[derive(Deserialize)]
@@ -75,6 +140,7 @@ pub struct Paths {
 #[serde(deny_unknown_fields, rename_all = "kebab-case")]
 pub struct Web {
     pub address_variables: Names,
+    pub port_variables: Names,
     pub metadata_hosts: Names,
     pub collector_hosts: Names,
     pub secret_parameters: Names,
@@ -104,6 +170,8 @@ pub struct Inline {
     pub databases: Names,
     pub before_hosts: Names,
     pub before_text: Names,
+    pub before_commands: Names,
+    pub before_deleted: Names,
     pub signs: Vec<Sign>,
 }
 

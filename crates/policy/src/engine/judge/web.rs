@@ -71,6 +71,14 @@ pub fn reach_of_host(text: &str) -> Reach {
     if as_url(text).is_some_and(|url| is_loopback(&url)) { Reach::Local } else { Reach::Remote }
 }
 
+/// The port in `text`, if that is an address on this machine.
+pub fn local_port(text: &str) -> Option<u16> {
+    if !text.contains(':') || text.contains(' ') {
+        return None;
+    }
+    as_url(text).filter(|url| url.has_host() && is_loopback(url))?.port_or_known_default()
+}
+
 pub fn reach_of_url(text: &str) -> Reach {
     if text.contains("://") { reach_of_host(text) } else { Reach::Unnamed }
 }

@@ -3,6 +3,8 @@
 mod commands;
 mod evasion;
 mod files;
+mod judge;
+mod judge_tasks;
 mod properties;
 mod tools;
 
@@ -42,7 +44,7 @@ fn gate(mode: Mode, text: &str) -> Gate {
 
 impl Gate {
     fn facts(&self) -> Facts<'static> {
-        Facts { mode: self.mode, cwd: Path::new("/ws"), mcp_override: None, resolve: &resolve }
+        Facts { mode: self.mode, cwd: Path::new("/ws"), mcp_override: None, resolve: &resolve, read: &|_| None }
     }
 
     fn decide(&self, tool_name: &str, input: &Value) -> Decision {

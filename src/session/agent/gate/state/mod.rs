@@ -45,6 +45,8 @@ pub struct Context<'a> {
     pub policy: Arc<Policy>,
     /// Resolves the symlinks in a path, as a sandbox shows them.
     pub resolve: &'a dyn Fn(SandboxKind, &Path) -> PathBuf,
+    /// Reads a script of the workspace for the judge.
+    pub read: &'a dyn Fn(&Path) -> Option<String>,
     /// Gives hexadecimal digits that nobody can guess.
     pub random_id: &'a dyn Fn() -> Option<String>,
 }

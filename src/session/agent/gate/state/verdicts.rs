@@ -36,7 +36,8 @@ impl GateState {
         };
         let cwd = announced.cwd.as_ref().unwrap_or(&self.cwd);
         let mcp_override = self.mcp_mode_of(call);
-        let facts = Facts { mode: self.mode_of_agent(announced), cwd, mcp_override, resolve: &resolve };
+        let facts =
+            Facts { mode: self.mode_of_agent(announced), cwd, mcp_override, resolve: &resolve, read: context.read };
         let engines_call = Call { tool_name: &call.name, input: &call.input, mcp_server: call.mcp_server.as_deref() };
         let (mut decision, mode) = self.engines.decide(engines_call, facts);
         let verdict = decision.verdict.into();
@@ -94,7 +95,7 @@ impl GateState {
         resolve: &dyn Fn(&Path) -> PathBuf,
     ) -> Verdict {
         let engine = self.engine(policy);
-        let facts = Facts { mode: Mode::Plan, cwd: &self.cwd, mcp_override: None, resolve };
+        let facts = Facts { mode: Mode::Plan, cwd: &self.cwd, mcp_override: None, resolve, read: &|_| None };
         engine.decide(Call { tool_name: &call.name, input: &call.input, mcp_server: None }, facts).verdict
     }
 
