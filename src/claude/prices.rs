@@ -50,7 +50,11 @@ impl Price {
         let factor = match name {
             "haiku-5-5" if prompt.iter().map(|kind| count(&usage[kind])).sum::<f64>() > 100_000.0 => 5.0,
             "opus-4-6" | "opus-4-7" if usage["speed"] == "fast" => 6.0,
-            _ if name.starts_with("opus") && usage["speed"] == "fast" => 2.0,
+            "opus-4-8" | "opus-5" | "opus-5-5" | "opus-5-6" | "fable-5-2" | "mythos-5-2"
+                if usage["speed"] == "fast" =>
+            {
+                2.0
+            }
             _ => 1.0,
         };
         Some(price(usual.input * factor, usual.output * factor, usual.cache_read * factor))

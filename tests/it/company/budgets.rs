@@ -29,6 +29,7 @@ fn the_limits_on_turns_and_cost_hold_in_the_ui_or_are_named() {
 
 /// Checks that the relay's cost is the CLI's own, for each model with each of these usages.
 fn compare_prices(models: &str, usages: &[serde_json::Value]) {
+    let mut wrong = Vec::new();
     for usage in usages {
         let world = World::new();
         let model = world.model_with(json!([]), &["--usage", &usage.to_string()]);
@@ -37,9 +38,12 @@ fn compare_prices(models: &str, usages: &[serde_json::Value]) {
             let result = world.claude("strict", &model, &arguments).run().ok().json_lines().remove(0);
             let ours = world.events("usage").into_iter().max_by_key(|record| record["time"].to_string()).unwrap();
             let [ours, its] = [&ours["cost_usd"], &result["total_cost_usd"]].map(|cost| cost.as_f64().unwrap());
-            assert!((ours - its).abs() < 1e-9, "{name} {usage}: {ours} against {its}");
+            if (ours - its).abs() > 1e-9 {
+                wrong.push(format!("{name}, {}, {}: {ours} against {its}", usage["input_tokens"], usage["speed"]));
+            }
         }
     }
+    assert!(wrong.is_empty(), "{wrong:#?}");
 }
 
 fn usage(input_tokens: u32, speed: &str) -> serde_json::Value {
