@@ -114,7 +114,12 @@ def main() -> None:
     # With /dev/null as its output, grep would stop at the first match.
     grep = ["sh", "-c", 'grep -c \'"decision":"deny"\' "$@" | cat', "sh", *logs]
     print(f"grep -c: {statistics.median(measure(grep)[0] for _ in range(RUNS)):.2f} s")
-    for arguments in ["summary", "list --denied --tool Bash", "list --user build --since 2026-02-01 --rule .env", "verify"]:
+    for arguments in [
+        "summary",
+        "list --denied --tool Bash",
+        "list --user build --since 2026-02-01 --rule .env",
+        "verify",
+    ]:
         runs = [measure([corral, "audit", *arguments.split(), "--dir", str(directory)]) for _ in range(RUNS)]
         wall, cpu, memory = zip(*runs, strict=True)
         print(

@@ -31,7 +31,8 @@ pub fn stand_in(layered: &Layered, name: &str, may_quote: bool) -> String {
         shown.extend(keys.into_iter().filter(|(key, _)| is_loaded(key)));
     }
     if may_quote {
-        shown.insert("$atLaunch".into(), settings.value.clone());
+        // As text, since the CLI turns a whole file down if it finds hooks under another key.
+        shown.insert("$atLaunch".into(), format!("{:#}", settings.value).lines().collect());
     }
     format!("{:#}", Value::Object(shown))
 }

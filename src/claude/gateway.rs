@@ -17,8 +17,11 @@ use crate::rule::glob_matches;
 
 /// The settings that name a program for a cloud's credentials.
 pub const CLOUD_HELPERS: [&str; 3] = ["awsCredentialExport", "awsAuthRefresh", "gcpAuthRefresh"];
-/// The variables that name a file with those.
-const CLOUD_FILES: [&str; 5] = [
+/// The variables that name a file or a directory with those.
+const CLOUD_FILES: [&str; 8] = [
+    "AWS_CONFIG_FILE",
+    "CLOUDSDK_CONFIG",
+    "AZURE_CONFIG_DIR",
     "AWS_SHARED_CREDENTIALS_FILE",
     "AWS_WEB_IDENTITY_TOKEN_FILE",
     "AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE",
@@ -26,7 +29,7 @@ const CLOUD_FILES: [&str; 5] = [
     "AZURE_FEDERATED_TOKEN_FILE",
 ];
 /// Where they usually are, in the home.
-const CLOUD_STORES: [&str; 5] = [".aws/credentials", ".aws/sso", ".aws/cli", ".config/gcloud", ".azure"];
+const CLOUD_STORES: [&str; 6] = [".aws/config", ".aws/credentials", ".aws/sso", ".aws/cli", ".config/gcloud", ".azure"];
 const ADDRESS: &str = "ANTHROPIC_BASE_URL";
 /// Further ways to the model that Corral does not take.
 const OTHER_WAYS: [&str; 1] = ["ANTHROPIC_UNIX_SOCKET"];

@@ -2,6 +2,7 @@
 
 use hyper::Method;
 use percent_encoding::percent_decode_str;
+use serde::Deserialize;
 
 /// A cloud's way to the models. The CLI speaks to the relay as it would to the provider, without signing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -120,7 +121,7 @@ impl Route {
 
     /// The model that a request with this body is for. A listing is for none.
     pub fn model_of(&self, body: &[u8]) -> Result<Option<String>, String> {
-        #[derive(serde::Deserialize)]
+        #[derive(Deserialize)]
         struct Named {
             model: String,
         }
@@ -131,6 +132,32 @@ impl Route {
             serde_json::from_slice(body).map_err(|cause| format!("the request names no one model: {cause}"))?;
         Ok(Some(named.model))
     }
+}
+
+/// The models that a request lets the service turn to by itself: an advisor among its tools, and fallbacks.
+pub fn further_models(body: &[u8]) -> Result<Vec<String>, String> {
+    #[derive(Deserialize)]
+    struct Entry {
+        model: Option<String>,
+    }
+    #[derive(Deserialize)]
+    #[serde(untagged)]
+    enum Fallbacks {
+        Listed(Vec<Entry>),
+        Default(#[expect(dead_code, reason = "any word leaves the choice to the service")] String),
+    }
+    #[derive(Deserialize)]
+    struct Request {
+        tools: Option<Vec<Entry>>,
+        fallbacks: Option<Fallbacks>,
+    }
+    let Request { tools, fallbacks } =
+        serde_json::from_slice(body).map_err(|cause| format!("the request's models cannot be read: {cause}"))?;
+    let mut entries = tools.unwrap_or_default();
+    if let Some(Fallbacks::Listed(listed)) = fallbacks {
+        entries.extend(listed);
+    }
+    Ok(entries.into_iter().filter_map(|entry| entry.model).collect())
 }
 
 /// Whether it can be one part of a host's name, and no more.
@@ -177,6 +204,10 @@ mod tests {
         }
         let twice = br#"{"model": "cheap", "model": "dear"}"#;
         assert!(Route::of(&Method::POST, "/v1/messages").unwrap().model_of(twice).is_err());
+        let advised = br#"{"tools": [{"name": "Bash"}, {"model": "a"}], "fallbacks": [{"model": "b"}]}"#;
+        assert_eq!(further_models(advised).unwrap(), ["a", "b"]);
+        assert!(further_models(br#"{"fallbacks": "default"}"#).unwrap().is_empty());
+        assert!(further_models(br#"{"tools": [{"model": "a"}], "tools": []}"#).is_err());
     }
 
     #[test]

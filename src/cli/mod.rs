@@ -83,7 +83,7 @@ enum Command {
     Doctor(doctor::Doctor),
     /// Read the audit trail
     #[command(subcommand)]
-    Audit(audit::Command),
+    Audit(Box<audit::Command>),
     #[command(flatten)]
     Control(control::Command),
     #[command(flatten)]

@@ -19,11 +19,14 @@ pub struct Which {
 
 impl Which {
     fn claim(&self, places: &Places) -> Result<Overlay, Box<dyn Error>> {
-        let (mut chosen, others): (Vec<_>, Vec<_>) =
-            Overlay::all(places)?.into_iter().partition(|overlay| match &self.session {
-                Some(start) => overlay.about.session.starts_with(start),
-                None => places.cwd.starts_with(&overlay.about.workspace),
-            });
+        // A runner uses a directory again, and a job that was cancelled has left its overlay there.
+        let run = crate::session::ci_run(&Environment::current());
+        let (mut chosen, others): (Vec<_>, Vec<_>) = Overlay::all(places)?.into_iter().partition(|overlay| match &self
+            .session
+        {
+            Some(start) => overlay.about.session.starts_with(start),
+            None => places.cwd.starts_with(&overlay.about.workspace) && (run.is_none() || overlay.about.ci_run == run),
+        });
         let listed = |overlays: &[Overlay]| -> String {
             let line =
                 |overlay: &Overlay| format!("\n  {}  {}", overlay.about.session, shown(&overlay.about.workspace));
@@ -74,10 +77,10 @@ pub struct Diff {
 
 impl Diff {
     pub fn run(self) -> Outcome {
-        let (overlay, Review { changes, divergences, .. }) =
-            self.which.review(&Places::from_env()?, GitState::Merge)?;
+        let places = Places::from_env()?;
+        let (overlay, Review { changes, divergences, .. }) = self.which.review(&places, GitState::Merge)?;
         if let Some(path) = &self.patch {
-            return export(&overlay, &changes, path);
+            return export(&overlay, &changes, &places, path);
         }
         let mut out = io::BufWriter::new(io::stdout().lock());
         let (internal, own): (Vec<_>, Vec<_>) = changes.iter().partition(|change| change.is_gits_bookkeeping());
@@ -107,11 +110,13 @@ impl Diff {
     }
 }
 
-fn export(overlay: &Overlay, changes: &[Change], path: &Path) -> Outcome {
+fn export(overlay: &Overlay, changes: &[Change], places: &Places, path: &Path) -> Outcome {
+    let workspace = &overlay.about.workspace;
+    let top = crate::git::work_tree_of(workspace, &places.home, places.uid).unwrap_or(workspace);
     let mut patch = Vec::new();
     for change in changes.iter().filter(|change| change.path.iter().all(|name| name != ".git")) {
         match change.obstacle {
-            None => overlay.export(change, &mut patch)?,
+            None => overlay.export(change, top, &mut patch)?,
             Some(_) => writeln!(io::stderr(), "corral: not in the patch: {}", line(change))?,
         }
     }

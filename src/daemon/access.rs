@@ -6,10 +6,10 @@ use std::{fs, io};
 
 use nix::unistd::{Uid, User};
 use tokio::time::timeout;
-use zbus::fdo::DBusProxy;
 use zbus::message::{Flags, Header};
 use zbus_polkit::policykit1::{AuthorityProxy, AuthorizationResult, CheckAuthorizationFlags, Subject};
 
+use super::senders::Sender;
 use super::turns::Turns;
 use super::{Daemon, Error, aside};
 use crate::session::random_id;
@@ -84,11 +84,7 @@ fn shares_our_namespace(pid: u32) -> io::Result<bool> {
 
 impl Daemon {
     pub(super) async fn caller(&self, header: &Header<'_>) -> Result<Caller, Error> {
-        let unknown = || Error::AccessDenied("the bus does not say who is calling".into());
-        let sender = header.sender().ok_or_else(unknown)?;
-        let credentials = DBusProxy::new(&self.bus).await?.get_connection_credentials(sender.clone().into()).await;
-        let credentials = credentials.map_err(Error::failed)?;
-        let (uid, pid) = credentials.unix_user_id().zip(credentials.process_id()).ok_or_else(unknown)?;
+        let Sender { uid, pid } = self.senders.find(header.sender()).await?;
         let refusal = match shares_our_namespace(pid) {
             Ok(false) => "the daemon takes no calls from inside a sandbox or another user namespace".into(),
             Err(cause) => format!("the daemon cannot see the calling process ({cause}). Let its account read /proc"),
@@ -98,7 +94,12 @@ impl Daemon {
             Ok(true) => {
                 let patient = header.primary().flags().contains(Flags::ALLOW_INTERACTIVE_AUTH);
                 let subject = Subject::new_for_message_header(header).map_err(Error::failed)?;
-                return Ok(Caller { uid, name: sender.to_string(), subject, patient });
+                return Ok(Caller {
+                    uid,
+                    name: header.sender().map(ToString::to_string).unwrap_or_default(),
+                    subject,
+                    patient,
+                });
             }
         };
         Err(Error::AccessDenied(refusal))

@@ -5,7 +5,7 @@ use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use hyper::body::Incoming;
+use hyper::body::{Body, Incoming};
 use hyper::header::ACCEPT_ENCODING;
 use hyper::{Request, Response};
 use serde::{Deserialize, Serialize};
@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use super::hosted::Hosted;
 use super::{Daemon, lock, say};
 use crate::claude::prices::Price;
-use crate::claude::providers::{Purpose, Route};
+use crate::claude::providers::{Purpose, Route, further_models};
 use crate::printing::abridged;
 use crate::proxy::model::Refusal;
 use crate::proxy::{AnyBody, Meter, Upstream, collect, whole};
@@ -100,21 +100,28 @@ impl Daemon {
         let endpoint = loaded.model.as_ref().filter(|_| route.provider.is_none());
         let endpoint =
             endpoint.ok_or_else(|| Refusal::lasting("the daemon has no key for that. Ask the administrator"))?;
-        let _turn = self.model_requests.wait(uid).await;
+        let most = request.body().size_hint().upper().unwrap_or(u64::MAX).min(LONGEST_REQUEST as u64);
+        let _room = self.model_request_bytes.wait_for_many(uid, most as u32).await;
         let (mut head, body) = request.into_parts();
         let body = collect(body, "the request to the model", LONGEST_REQUEST).await.map_err(Refusal::lasting)?;
         let asked = route.model_of(&body).map_err(Refusal::lasting)?;
-        if let Some(model) = &asked {
+        let is_charged = route.purpose == Purpose::Message;
+        let further = if is_charged { further_models(&body).map_err(Refusal::lasting)? } else { Vec::new() };
+        for model in asked.iter().chain(&further) {
             self.check_allowance(session, model, route.purpose).map_err(Refusal::lasting)?;
         }
         head.headers.remove(ACCEPT_ENCODING);
-        let response = endpoint.send(upstream, Request::from_parts(head, whole(body))).await?;
-        let daemon = self.clone();
+        let length = body.len();
+        let sending = endpoint.send(upstream, Request::from_parts(head, whole(body)));
+        if !is_charged {
+            return sending.await;
+        }
+        let (daemon, loaded) = (self.clone(), loaded.clone());
         let charge = move |answered: &str, usage: &serde_json::Value| {
             let models = [answered, asked.as_deref().unwrap_or_default()];
             let own = models.iter().find_map(|model| loaded.settings.prices.get(*model)).copied();
-            daemon.add_spending(uid, own.unwrap_or_else(|| Price::of(&models, usage)).cost(usage));
+            daemon.clone().add_spending(uid, own.unwrap_or_else(|| Price::of(&models, usage)).cost(usage));
         };
-        Ok(response.map(|body| Meter::body(body, charge)))
+        Meter::new(charge).charge_for(length, sending).await
     }
 }

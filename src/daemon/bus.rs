@@ -24,6 +24,7 @@ use zbus::message::{Flags, Type};
 use zbus::{Address, Connection, DBusError, Message};
 
 use super::ledger::{Ledger, OpenCall};
+use super::senders::Senders;
 use super::{Error, census, lock, say};
 
 /// Twice the kernel's usual bound on a program's arguments, and an eighth of the system bus's on a message.
@@ -35,7 +36,13 @@ const FIXED_HEADER: usize = 16;
 /// The most that the kernel passes at once.
 const MOST_DESCRIPTORS: usize = 253;
 
-pub async fn connect(address: Address) -> zbus::Result<Connection> {
+pub async fn connect(address: Address) -> zbus::Result<(Connection, Arc<Senders>)> {
+    let senders = Arc::new(Senders::new(&screened(&address, None).await?).await?);
+    Ok((screened(&address, Some(senders.clone())).await?, senders))
+}
+
+/// Without `senders`, it takes no calls.
+async fn screened(address: &Address, senders: Option<Arc<Senders>>) -> zbus::Result<Connection> {
     let place = match address.transport() {
         Transport::Unix(unix) => match unix.path() {
             UnixSocket::File(path) => Some(SocketAddr::from_pathname(path)?),
@@ -50,7 +57,7 @@ pub async fn connect(address: Address) -> zbus::Result<Connection> {
     let socket = Socket(UnixStream::from_std(stream)?.into());
     let (refusals, mut queued) = mpsc::channel(64);
     let ledger = Arc::<Mutex<Ledger>>::default();
-    let screen = Screen { socket: socket.clone(), ledger: ledger.clone(), refusals };
+    let screen = Screen { socket: socket.clone(), ledger: ledger.clone(), senders, refusals };
     let halves: BoxedSplit = Split::new(Box::new(screen), Box::new(Outlet { socket, ledger }));
     let bus = Builder::socket(halves).build().await?;
     let sender = bus.clone();
@@ -81,6 +88,7 @@ fn cost(call: &Message) -> Result<usize, String> {
 struct Screen {
     socket: Socket,
     ledger: Arc<Mutex<Ledger>>,
+    senders: Option<Arc<Senders>>,
     refusals: mpsc::Sender<Message>,
 }
 
@@ -109,15 +117,17 @@ impl Screen {
     }
 
     /// Whether a call goes ahead. One that repeats the serial number of an open call is answered with that.
-    fn admit(&self, call: &Message, wants_reply: bool) -> Result<bool, Error> {
+    async fn admit(&self, call: &Message, wants_reply: bool) -> Result<bool, Error> {
         let header = call.header();
+        let Some(senders) = &self.senders else { return Ok(false) };
+        let uid = senders.find(header.sender()).await?.uid;
         let mut ledger = lock(&self.ledger);
         let key = (header.sender().map_or("", |name| name.as_str()), header.primary().serial_num());
         if ledger.is_open(key) {
             return Ok(false);
         }
         let cost = cost(call);
-        let has_room = ledger.open(key, OpenCall { bytes: *cost.as_ref().unwrap_or(&0), wants_reply });
+        let has_room = ledger.open(key, uid, OpenCall { bytes: *cost.as_ref().unwrap_or(&0), wants_reply });
         cost.map_err(Error::InvalidArgs)?;
         if !has_room {
             return Err(Error::QuotaExceeded("too many calls are open. Wait for their replies, and try again".into()));
@@ -137,7 +147,7 @@ impl ReadHalf for Screen {
         loop {
             let (message, wants_reply) = self.receive(seq, bytes, descriptors).await?;
             let is_call = message.message_type() == Type::MethodCall;
-            match if is_call { self.admit(&message, wants_reply) } else { Ok(true) } {
+            match if is_call { self.admit(&message, wants_reply).await } else { Ok(true) } {
                 Ok(true) => return Ok(message),
                 Ok(false) => {}
                 Err(refusal) => {

@@ -17,6 +17,7 @@ mod object;
 mod options;
 mod registry;
 pub mod rows;
+mod senders;
 mod settings;
 mod signal;
 mod start;
@@ -76,6 +77,7 @@ fn user_socket(places: &Places) -> PathBuf {
 
 struct Daemon {
     bus: zbus::Connection,
+    senders: Arc<senders::Senders>,
     /// The places of a user daemon's user. The system daemon has none.
     own: Option<Places>,
     state_dir: PathBuf,
@@ -89,8 +91,8 @@ struct Daemon {
     /// What each user has spent with the administrator's key, and a lock on writing that down.
     spending: Mutex<budgets::Ledger>,
     saving_spending: Mutex<()>,
-    /// Each holds a request to the model in memory.
-    model_requests: Turns,
+    /// Of the requests to the model, which are read whole.
+    model_request_bytes: Turns,
     approvals: Mutex<approvals::PendingApprovals>,
     /// How many launches of each user have a place in the quota, and are not listed yet.
     launching: Mutex<BTreeMap<u32, usize>>,
@@ -150,10 +152,11 @@ async fn serve(own: Option<Places>, starter: Starter, model_key: Option<String>)
     let _only_one = claim(&state_dir)?;
     let loaded = Loaded::read(own.as_ref(), model_key.as_deref(), 1)?;
     let bus = async { bus::connect(address?).await }.await;
-    let bus = bus.map_err(|cause| format!("cannot connect to the {kind} bus: {cause}. Start one"))?;
+    let (bus, senders) = bus.map_err(|cause| format!("cannot connect to the {kind} bus: {cause}. Start one"))?;
     let (signals, mut announced) = mpsc::unbounded_channel();
     let daemon = Arc::new(Daemon {
         bus: bus.clone(),
+        senders,
         own,
         state_dir,
         socket,
@@ -164,7 +167,7 @@ async fn serve(own: Option<Places>, starter: Starter, model_key: Option<String>)
         audit_bytes: Mutex::default(),
         spending: Mutex::default(),
         saving_spending: Mutex::default(),
-        model_requests: Turns::new(16, 128),
+        model_request_bytes: Turns::new(64 << 20, 512 << 20),
         approvals: Mutex::default(),
         launching: Mutex::default(),
         reloading: tokio::sync::Mutex::default(),

@@ -28,7 +28,13 @@ impl Turns {
 
     /// A user's further requests wait behind their own, not in front of other users'.
     pub async fn wait(&self, uid: u32) -> Option<Turn> {
-        Some([self.of(uid).acquire_owned().await.ok()?, self.all.clone().acquire_owned().await.ok()?])
+        self.wait_for_many(uid, 1).await
+    }
+
+    /// `count` must not be more than one user may have.
+    pub async fn wait_for_many(&self, uid: u32, count: u32) -> Option<Turn> {
+        let own = self.of(uid).acquire_many_owned(count).await.ok()?;
+        Some([own, self.all.clone().acquire_many_owned(count).await.ok()?])
     }
 
     pub fn take(&self, uid: u32) -> Option<Turn> {

@@ -1,10 +1,13 @@
 //! Takes the logins that a CI runner leaves in a repository's configuration out of that, and puts them back.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use super::Repository;
+use crate::paths::resolve;
 
 const DEEPEST_MODULE: usize = 8;
+const DEEPEST_CHECKOUT: usize = 4;
 
 /// `None` if it has no login.
 fn without_login(line: &str) -> Option<String> {
@@ -35,14 +38,32 @@ pub fn restore(edited: &str, original: &str) -> String {
     restored.collect()
 }
 
-/// The files of configuration of the repository at `top` and of its submodules.
-pub fn files(top: &Path) -> Vec<PathBuf> {
-    let Some(repository) = Repository::at(&top.join(".git")) else { return Vec::new() };
+/// A pipeline may check several repositories out, side by side or in each other.
+fn checkouts(top: &Path) -> Vec<Repository> {
     let mut found = Vec::new();
-    let mut waiting = vec![(repository.common_dir, 0)];
+    let mut waiting = vec![(top.to_owned(), 0)];
+    while let Some((directory, depth)) = waiting.pop() {
+        found.extend(Repository::at(&directory.join(".git")));
+        if depth == DEEPEST_CHECKOUT {
+            continue;
+        }
+        for entry in std::fs::read_dir(directory).into_iter().flatten().flatten() {
+            let is_passed_over = [".git", "node_modules"].iter().any(|name| entry.file_name() == *name);
+            if !is_passed_over && entry.file_type().is_ok_and(|kind| kind.is_dir()) {
+                waiting.push((entry.path(), depth + 1));
+            }
+        }
+    }
+    found
+}
+
+/// The files of configuration of the repositories at and below `top`, and of their submodules.
+pub fn files(top: &Path) -> BTreeSet<PathBuf> {
+    let mut found = BTreeSet::new();
+    let mut waiting: Vec<_> = checkouts(top).into_iter().map(|repository| (repository.common_dir, 0)).collect();
     while let Some((directory, depth)) = waiting.pop() {
         let is_repository = directory.join("HEAD").exists();
-        found.extend(is_repository.then(|| directory.join("config")));
+        found.extend(is_repository.then(|| resolve(&directory.join("config"))));
         let modules = if is_repository { directory.join("modules") } else { directory };
         for entry in std::fs::read_dir(modules).into_iter().flatten().flatten().filter(|_| depth < DEEPEST_MODULE) {
             if entry.file_type().is_ok_and(|kind| kind.is_dir()) {

@@ -25,6 +25,7 @@ pub enum Method {
     ListTools,
     CallTool,
     ReadResource,
+    Cancel,
     /// The field is there, and null.
     Null,
     Other,
@@ -50,6 +51,8 @@ pub struct Params<'a> {
     pub name_or_uri: &'a Value,
     pub arguments: &'a Value,
     pub meta: &'a Value,
+    /// The id of the request that is cancelled.
+    pub request_id: &'a Value,
 }
 
 /// A tool in a server's list.
@@ -107,6 +110,7 @@ impl Method {
             Some("tools/list") => Self::ListTools,
             Some(CALL_TOOL) => Self::CallTool,
             Some("resources/read") => Self::ReadResource,
+            Some("notifications/cancelled") => Self::Cancel,
             None if name.is_null() => Self::Null,
             _ => Self::Other,
         }
@@ -120,6 +124,7 @@ impl<'a> Params<'a> {
             name_or_uri: params.get("name").unwrap_or(&params["uri"]),
             arguments: &params["arguments"],
             meta: &params["_meta"],
+            request_id: &params["requestId"],
         }
     }
 }

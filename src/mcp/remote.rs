@@ -12,7 +12,7 @@ use hyper::header::{AUTHORIZATION, CONTENT_TYPE, LOCATION};
 use hyper::{Method, Request, Response, StatusCode};
 use serde_json::Value;
 use tokio::sync::{Mutex, Notify, mpsc, watch};
-use tokio::task::JoinSet;
+use tokio::task::{AbortHandle, JoinSet};
 use url::Url;
 
 use super::events::Events;
@@ -25,6 +25,8 @@ use crate::wire::lines::LONGEST_LINE;
 const SESSION: &str = "mcp-session-id";
 const VERSION: &str = "mcp-protocol-version";
 const MOST_REDIRECTS: usize = 5;
+/// Each may hold a message as long as a line.
+const MOST_EXCHANGES: usize = 64;
 
 pub struct Remote {
     upstream: Rc<Upstream>,
@@ -54,7 +56,7 @@ impl Remote {
         sse: bool,
         headers: BTreeMap<String, String>,
         login: LoginFile,
-        (mut requests, answers): Ends,
+        (requests, answers): Ends,
     ) -> Result<(), String> {
         let has_own_login = headers.keys().any(|name| name.eq_ignore_ascii_case("authorization"));
         let remote = Rc::new(Self {
@@ -69,26 +71,6 @@ impl Remote {
             initialize: Mutex::default(),
             begun: Notify::new(),
         });
-        let post_each = async {
-            let mut exchanges = JoinSet::new();
-            while let Some(json) = requests.recv().await {
-                let message = Message::parse(&json);
-                if message.method == Some(message::Method::Initialize) {
-                    *remote.initialize.lock().await = json.clone();
-                }
-                let exchange = remote.clone().post(json.clone(), answers.clone());
-                // A notification is delivered before whatever follows it. A request may take as long as it likes.
-                if message.id.is_some() {
-                    exchanges.spawn_local(exchange);
-                } else {
-                    exchange.await;
-                }
-                if message.method == Some(message::Method::Initialized) {
-                    remote.begun.notify_one();
-                }
-                while exchanges.try_join_next().is_some() {}
-            }
-        };
         let listen = async {
             if sse {
                 remote.read(remote.get(None).await?, &mut Events::default(), &answers).await?;
@@ -101,13 +83,52 @@ impl Remote {
             }
         };
         tokio::select! {
-            () = post_each => {}
+            () = remote.post_each(requests, &answers) => {}
             ended = listen => return ended,
         }
         if remote.session().is_some() {
             let _ = remote.send(Method::DELETE, &remote.url, Vec::new(), Bytes::new()).await;
         }
         Ok(())
+    }
+
+    async fn post_each(self: &Rc<Self>, mut messages: mpsc::Receiver<Value>, answers: &mpsc::Sender<Value>) {
+        let mut exchanges = JoinSet::new();
+        let mut open: Vec<(Value, AbortHandle)> = Vec::new();
+        while let Some(json) = messages.recv().await {
+            let message = Message::parse(&json);
+            if message.method == Some(message::Method::Initialize) {
+                *self.initialize.lock().await = json.clone();
+            }
+            while exchanges.try_join_next().is_some() {}
+            open.retain(|(_, exchange)| !exchange.is_finished());
+            let exchange = self.clone().post(json.clone(), answers.clone());
+            match message.id {
+                // A request may take as long as it likes.
+                Some(id) if open.len() < MOST_EXCHANGES => {
+                    open.push((
+                        if message.is_request() { id.clone() } else { Value::Null },
+                        exchanges.spawn_local(exchange),
+                    ));
+                }
+                Some(_) if message.is_request() => {
+                    let cause = format!("the server has {MOST_EXCHANGES} requests unanswered. Wait for those");
+                    let _ = answers.send(message.failure(&cause)).await;
+                }
+                // A notification is delivered before whatever follows it.
+                _ => exchange.await,
+            }
+            match message.method {
+                Some(message::Method::Initialized) => self.begun.notify_one(),
+                // A server need not answer it any more.
+                Some(message::Method::Cancel) => {
+                    for (_, exchange) in open.extract_if(.., |(id, _)| id == message.params.request_id) {
+                        exchange.abort();
+                    }
+                }
+                _ => {}
+            }
+        }
     }
 
     fn session(&self) -> Option<String> {

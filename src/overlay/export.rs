@@ -31,17 +31,19 @@ fn version(content: Option<&Content>, path: &Path) -> io::Result<Version> {
 }
 
 impl Overlay {
-    pub fn export(&self, change: &Change, out: &mut impl Write) -> io::Result<()> {
+    /// Git reads a patch's paths from `top`, that of the repository, wherever it is applied.
+    pub fn export(&self, change: &Change, top: &Path, out: &mut impl Write) -> io::Result<()> {
         let old = version(change.before.as_ref(), &self.about.workspace.join(&change.path))?;
         let new = version(change.after.as_ref(), &self.upper(&change.path))?;
-        let format = ObjectFormat::of_repository(&self.about.workspace.join(".git"));
+        let format = ObjectFormat::of_repository(&top.join(".git"));
+        let path = self.about.workspace.strip_prefix(top).map_err(io::Error::other)?.join(&change.path);
         let is_link = |version: &Version| version.as_ref().map(|(mode, _)| *mode == "120000");
         // Git changes no file into a link, or back, in one step.
         if is_link(&old).zip(is_link(&new)).is_some_and(|(old, new)| old != new) {
-            write_change(&change.path, [&old, &None], format, out)?;
-            return write_change(&change.path, [&None, &new], format, out);
+            write_change(&path, [&old, &None], format, out)?;
+            return write_change(&path, [&None, &new], format, out);
         }
-        write_change(&change.path, [&old, &new], format, out)
+        write_change(&path, [&old, &new], format, out)
     }
 }
 

@@ -37,6 +37,7 @@ pub struct About {
     version: u32,
     pub workspace: PathBuf,
     pub session: String,
+    pub ci_run: Option<String>,
 }
 
 #[derive(Debug)]
@@ -68,7 +69,7 @@ fn directory(places: &Places) -> PathBuf {
 }
 
 impl Overlay {
-    pub fn create(places: &Places, session: &str, policy: &Policy) -> io::Result<Self> {
+    pub fn create(places: &Places, session: &str, ci_run: Option<String>, policy: &Policy) -> io::Result<Self> {
         let store = directory(places).join(session);
         for name in ["upper", "work"] {
             DirBuilder::new().recursive(true).mode(0o700).create(store.join(name))?;
@@ -83,7 +84,7 @@ impl Overlay {
         Baseline::of_workspace(&places.cwd).save(&store)?;
         // The clock that stamps files moves in steps, and the user's last edit must fall before ours.
         std::thread::sleep(std::time::Duration::from_millis(10));
-        let about = About { version: FORMAT, workspace: places.cwd.clone(), session: session.to_owned() };
+        let about = About { version: FORMAT, workspace: places.cwd.clone(), session: session.to_owned(), ci_run };
         fs::write(store.join("about.json"), serde_json::to_vec(&about)?)?;
         let overlay = Self::open(store.canonicalize()?)?;
         overlay.claim().map(|()| overlay)

@@ -11,6 +11,8 @@ use crate::paths::resolve_with_links;
 use crate::policy::{Places, Policy, Toolchain};
 use crate::sandbox::{Access, Plan, Source};
 
+const OPAQUE: &str = "user.overlay.opaque";
+
 struct Store {
     toolchain: Toolchain,
     /// Where a job's tools look for it, relative to the home.
@@ -132,7 +134,7 @@ pub fn gather_changes(all: &Path, into: &Path) {
     }
 }
 
-/// Of two files, the newer stays.
+/// Of two files, or a file and a removal, the newer stays.
 fn merge_changes(from: &Path, into: &Path) -> io::Result<()> {
     let mut waiting = vec![PathBuf::new()];
     while let Some(directory) = waiting.pop() {
@@ -142,20 +144,36 @@ fn merge_changes(from: &Path, into: &Path) -> io::Result<()> {
             match into.join(&path).symlink_metadata() {
                 // That is the kernel's.
                 _ if path.iter().count() == 2 && path.ends_with("work") => {}
-                Ok(present) if present.is_dir() && added.is_dir() => waiting.push(path),
-                Ok(present) if present.is_dir() || added.is_dir() || present.modified()? >= added.modified()? => {}
-                // Go's are read-only, and such a directory cannot be moved.
-                _ if added.is_dir() && added.permissions().readonly() => {
-                    fs::set_permissions(from.join(&path), fs::Permissions::from_mode(0o700))?;
-                    if fs::rename(from.join(&path), into.join(&path)).is_ok() {
-                        fs::set_permissions(into.join(&path), added.permissions())?;
-                    }
+                Ok(present) if present.is_dir() && added.is_dir() && !is_opaque(&from.join(&path)) => {
+                    waiting.push(path)
                 }
-                _ => _ = fs::rename(from.join(&path), into.join(&path)),
+                Ok(present) if present.modified()? >= added.modified()? => {}
+                Ok(present) if present.is_dir() || added.is_dir() => {
+                    let place = into.join(&path);
+                    let removed =
+                        if present.is_dir() { crate::saving::remove_tree(&place) } else { fs::remove_file(&place) };
+                    _ = removed.and_then(|()| move_entry(&from.join(&path), &place, &added));
+                }
+                _ => _ = move_entry(&from.join(&path), &into.join(&path), &added),
             }
         }
     }
     Ok(())
+}
+
+/// Whether a job has removed this directory and made it anew.
+fn is_opaque(directory: &Path) -> bool {
+    rustix::fs::lgetxattr(directory, OPAQUE, &mut [0; 1]).is_ok()
+}
+
+fn move_entry(from: &Path, to: &Path, metadata: &fs::Metadata) -> io::Result<()> {
+    if !metadata.is_dir() || !metadata.permissions().readonly() {
+        return fs::rename(from, to);
+    }
+    // Go's are read-only, and such a directory cannot be moved.
+    fs::set_permissions(from, fs::Permissions::from_mode(0o700))?;
+    fs::rename(from, to)?;
+    fs::set_permissions(to, metadata.permissions())
 }
 
 impl Cache {
@@ -196,9 +214,7 @@ fn leave_out(upper: &Path, parent: &str, name: &std::ffi::OsStr) -> io::Result<(
     }
     let path = parent.join(name);
     match path.symlink_metadata() {
-        Ok(found) if found.is_dir() => {
-            rustix::fs::lsetxattr(&path, "user.overlay.opaque", b"y", rustix::fs::XattrFlags::empty())?
-        }
+        Ok(found) if found.is_dir() => rustix::fs::lsetxattr(&path, OPAQUE, b"y", rustix::fs::XattrFlags::empty())?,
         Ok(_) => {}
         Err(_) => {
             let whiteout = rustix::fs::FileType::CharacterDevice;

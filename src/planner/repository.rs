@@ -48,7 +48,7 @@ impl StandIns {
     /// A CI runner leaves its token in the checkout's configuration.
     pub fn hide_logins(&mut self, layout: &Layout, guards: &mut Vec<Guard>, top: &Path) {
         let mut number = self.0.len();
-        for path in git::logins::files(top).iter().map(|file| resolve(file)) {
+        for path in git::logins::files(top) {
             let is_hidden = guards.iter().any(|guard| guard.kind == GuardKind::Hidden && path.starts_with(&guard.path));
             let text = git::read(&path).filter(|_| !is_hidden && layout.host_access(&path).is_some());
             let Some(shown) = text.and_then(|text| git::logins::hide(&String::from_utf8_lossy(&text))) else {

@@ -4,34 +4,65 @@ use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
+use hyper::Response;
 use hyper::body::{Body, Frame, SizeHint};
 use serde_json::{Value, json};
 
 use super::client::{AnyBody, BodyError};
+use crate::claude::frames::items;
 use crate::claude::reply_events::ReplyEvents;
 
 /// For a reply that was cut off before it gave its count.
 const BYTES_IN_A_TOKEN: usize = 3;
 
 /// Hears the model that a reply names, which may be empty, and its `usage`.
-type Report = Box<dyn FnOnce(&str, &Value)>;
+type Report = Box<dyn Fn(&str, &Value)>;
 
 pub struct Meter {
-    inner: AnyBody,
     events: ReplyEvents,
     model: String,
     usage: Option<Value>,
     /// Of the output since the latest count.
     uncounted_bytes: usize,
+    /// Those of the request and of the reply, if they are to count where the reply has no usage.
+    lengths: Option<[usize; 2]>,
     report: Option<Report>,
 }
 
+struct Metered {
+    inner: AnyBody,
+    meter: Meter,
+}
+
 impl Meter {
-    /// `report` is called before the reply's last bytes go on, or when it is dropped. One without usage gives no call.
-    pub fn body(inner: AnyBody, report: impl FnOnce(&str, &Value) + 'static) -> AnyBody {
+    /// `report` is called before the reply's last bytes go on, or when it is dropped: once for its usage, and once for each
+    /// part that this leaves out.
+    pub fn new(report: impl Fn(&str, &Value) + 'static) -> Self {
         let report: Option<Report> = Some(Box::new(report));
-        let events = ReplyEvents::default();
-        Box::pin(Self { inner, events, model: String::new(), usage: None, uncounted_bytes: 0, report })
+        Self {
+            events: ReplyEvents::default(),
+            model: String::new(),
+            usage: None,
+            uncounted_bytes: 0,
+            lengths: None,
+            report,
+        }
+    }
+
+    pub fn read(self, inner: AnyBody) -> AnyBody {
+        Box::pin(Metered { inner, meter: self })
+    }
+
+    /// Like [`Self::read`], but a request of this length is not free if its caller leaves before the usage has come.
+    pub async fn charge_for<E>(
+        mut self,
+        length: usize,
+        sending: impl Future<Output = Result<Response<AnyBody>, E>>,
+    ) -> Result<Response<AnyBody>, E> {
+        self.lengths = Some([length, 0]);
+        let sent = sending.await;
+        self.lengths.take_if(|_| !sent.as_ref().is_ok_and(|response| response.status().is_success()));
+        Ok(sent?.map(|body| self.read(body)))
     }
 
     fn take_in(&mut self, event: &Value) {
@@ -58,10 +89,17 @@ impl Meter {
         if let Some(message) = self.events.finish() {
             self.take_in(&message);
         }
-        if let Some((report, mut usage)) = self.report.take().zip(self.usage.take()) {
-            let counted = usage["output_tokens"].as_u64().unwrap_or_default();
-            usage["output_tokens"] = counted.saturating_add((self.uncounted_bytes / BYTES_IN_A_TOKEN) as u64).into();
-            report(&self.model, &usage);
+        let estimate = |[sent, received]: [usize; 2]| json!({"input_tokens": sent / BYTES_IN_A_TOKEN, "output_tokens": received / BYTES_IN_A_TOKEN});
+        let Some((report, mut usage)) = self.report.take().zip(self.usage.take().or(self.lengths.map(estimate))) else {
+            return;
+        };
+        let counted = usage["output_tokens"].as_u64().unwrap_or_default();
+        usage["output_tokens"] = counted.saturating_add((self.uncounted_bytes / BYTES_IN_A_TOKEN) as u64).into();
+        report(&self.model, &usage);
+        for part in items(&usage, "iterations") {
+            if part["type"] == "advisor_message" || part["type"] == "compaction" {
+                report(part["model"].as_str().unwrap_or(&self.model), part);
+            }
         }
     }
 }
@@ -72,7 +110,7 @@ impl Drop for Meter {
     }
 }
 
-impl Body for Meter {
+impl Body for Metered {
     type Data = Bytes;
     type Error = BodyError;
 
@@ -82,12 +120,15 @@ impl Body for Meter {
     ) -> Poll<Option<Result<Frame<Bytes>, BodyError>>> {
         let frame = ready!(self.inner.as_mut().poll_frame(context));
         if let Some(data) = frame.as_ref().and_then(|frame| frame.as_ref().ok()?.data_ref()) {
-            for event in self.events.feed(data) {
-                self.take_in(&event);
+            if let Some([_, received]) = &mut self.meter.lengths {
+                *received += data.len();
+            }
+            for event in self.meter.events.feed(data) {
+                self.meter.take_in(&event);
             }
         }
         if frame.is_none() || self.inner.is_end_stream() {
-            self.end();
+            self.meter.end();
         }
         Poll::Ready(frame)
     }
@@ -106,24 +147,42 @@ mod tests {
     use std::cell::RefCell;
     use std::rc::Rc;
 
+    use futures_lite::future::{block_on, poll_once};
+
     use super::*;
     use crate::proxy::{collect, whole};
+
+    /// What is reported of a request of 300 bytes that gets this response, or is given up before one.
+    fn reports(response: Option<(u16, String)>) -> Value {
+        let heard = Rc::new(RefCell::new(Vec::new()));
+        let hearer = heard.clone();
+        let meter = Meter::new(move |model, usage| {
+            hearer.borrow_mut().push(json!([model, usage["input_tokens"], usage["output_tokens"]]));
+        });
+        let sending = async {
+            let Some((status, reply)) = response else { return std::future::pending().await };
+            Response::builder().status(status).body(whole(reply))
+        };
+        block_on(poll_once(async { collect(meter.charge_for(300, sending).await.unwrap(), "it", 1000).await }));
+        heard.take().into()
+    }
 
     #[test]
     fn a_reply_is_counted_whole_streamed_or_cut_off() {
         let start = json!({"message": {"model": "m", "usage": {"input_tokens": 7, "output_tokens": 1}}});
         let output = json!({"delta": {"text": "x".repeat(30)}});
         let end = json!({"usage": {"input_tokens": 0, "output_tokens": 5}});
-        for (reply, tokens) in [
-            (start["message"].to_string(), 1),
-            (format!("data: {start}\n\ndata: {output}\n\ndata: {end}\n\n"), 5),
-            (format!("data: {start}\n\ndata: {output}\n\n"), 11),
+        let advice = json!({"type": "advisor_message", "model": "a", "input_tokens": 8, "output_tokens": 9});
+        let advised = json!({"usage": {"iterations": [{"type": "message", "input_tokens": 7}, advice]}});
+        for (reply, expected) in [
+            (start["message"].to_string(), json!([["m", 7, 1]])),
+            (format!("data: {start}\n\ndata: {output}\n\ndata: {end}\n\n"), json!([["m", 7, 5]])),
+            (format!("data: {start}\n\ndata: {output}\n\n"), json!([["m", 7, 11]])),
+            (format!("data: {start}\n\ndata: {advised}\n\n"), json!([["m", 7, 1], ["a", 8, 9]])),
+            (r#"{"content": ["#.into(), json!([["", 100, 4]])),
         ] {
-            let heard = Rc::new(RefCell::new(Value::Null));
-            let hearer = heard.clone();
-            let body = Meter::body(whole(reply), move |model, usage| _ = hearer.replace(json!([model, usage])));
-            futures_lite::future::block_on(collect(body, "it", 1000)).unwrap();
-            assert_eq!(heard.take(), json!(["m", {"input_tokens": 7, "output_tokens": tokens}]));
+            assert_eq!(reports(Some((200, reply))), expected);
         }
+        assert_eq!([reports(None), reports(Some((529, "{}".into())))], [json!([["", 100, 0]]), json!([])]);
     }
 }

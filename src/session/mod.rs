@@ -44,6 +44,7 @@ use tokio::sync::mpsc;
 
 pub use self::agent::{AGENTS_DIRECTORY, Memory, find_cli, left_behind};
 use self::approvals::{Answer, Approvals, Question};
+pub use self::ci::ci_run;
 pub use self::denials::{Denial, Denials};
 use self::effects::Effects;
 pub use self::enclosure::homes::{CACHES, HOMES, WORKSPACE};

@@ -84,3 +84,16 @@ os.execv(sys.argv[1], sys.argv[1:])",
     assert_eq!(run(&["run", "--", "touch", "ran"]).fails("Landlock").status, 125);
     assert_eq!(world.read("ran"), None);
 }
+
+#[test]
+fn the_pinned_cli_keeps_the_gate_and_a_program_that_is_none_does_not() {
+    let world = World::new();
+    let try_out = |cli| world.corral(&["doctor", "--gate", "--json"]).env("CORRAL_CLAUDE", cli).run();
+    let checks = try_out(world.project("target/agent/claude")).ok().json_lines();
+    assert!(checks.len() == 4 && checks.iter().all(|check| check["status"] == "ok"), "{checks:#?}");
+    println!("{checks:#?}");
+    assert_eq!(world.host("ls -A ~").ok().stdout, "work\n");
+
+    let ran = try_out("/bin/true".into());
+    assert!(ran.status == 1 && ran.json_lines().iter().all(|check| check["status"] == "failed"), "{ran:?}");
+}

@@ -25,7 +25,7 @@ function build() {
   tool("get.greeting", {}, () => "hello");
   tool("delete_all", {}, () => "deleted");
   tool("crash", {}, () => process.exit(1));
-  tool("hang", {}, () => new Promise(() => {}));
+  server.registerTool("hang", { annotations: { readOnlyHint: true } }, () => new Promise(() => {}));
   tool("endless", { kind: z.string() }, () => new Promise(() => endless(process.stdout)));
   tool("forget", {}, () => (sessions.clear(), "forgotten"));
   tool("hang_up", {}, (_, extra) => (extra.closeSSEStream(), new Promise((resolve) => setTimeout(resolve, 500, "resumed"))));

@@ -5,6 +5,7 @@ import os
 import socket
 import sys
 import threading
+import time
 
 SOCKET, SESSION, TOKEN = sys.argv[1:]
 links = []
@@ -41,19 +42,17 @@ def ask(size, **fields):
     return call({"Ask": {**petition, "needs_other": False, "optional": False, "milliseconds": 300_000}})
 
 
-def upload(relays, size, port):
-    """Sends all but the end of a request on each relay. Returns how much of that a server on `port` receives."""
-    total, held = 0, []
-    with socket.create_server(("127.0.0.1", port)) as server:
-        server.settimeout(60)
-        for relay in relays:
-            request = f"POST /v1/messages HTTP/1.1\r\nContent-Length: {size + 1}\r\n\r\n".encode() + bytes(size)
-            threading.Thread(target=os.write, args=(relay, request)).start()
-            held.append(server.accept()[0].makefile("rb"))
-            while held[-1].readline().strip():
-                pass
-            total += len(held[-1].read(size))
-    return total
+def upload(relays, size):
+    """Sends all but the end of a request on each relay. Returns how many of those the daemon takes."""
+    request = f"POST /v1/messages HTTP/1.1\r\nContent-Length: {size}\r\n\r\n".encode() + bytes(size - 1)
+    threads = [threading.Thread(target=os.write, args=(relay, request), daemon=True) for relay in relays]
+    for thread in threads:
+        thread.start()
+    taken, before = 0, -1
+    while not taken or taken != before:
+        time.sleep(1)
+        taken, before = sum(not thread.is_alive() for thread in threads), taken
+    return taken
 
 
 def birth():

@@ -2,8 +2,6 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::event::Outcome;
-
 /// The CI job that a session is part of, as its runner's variables say.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
@@ -72,17 +70,4 @@ pub struct Usage {
     pub cache_creation_input_tokens: u64,
     pub cache_read_input_tokens: u64,
     pub cost_usd: f64,
-}
-
-/// Something that a candidate policy would have decided differently.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Shadow {
-    pub what: String,
-    pub tool_use_id: Option<String>,
-    pub enforced: Outcome,
-    pub candidate: Outcome,
-    /// The candidate's.
-    pub reason: String,
-    pub rule: Option<String>,
-    pub source: Option<String>,
 }

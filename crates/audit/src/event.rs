@@ -6,7 +6,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::Value;
 
-use super::effects::{CallEnd, CiJob, Shadow, Traffic, Usage};
+use super::effects::{CallEnd, CiJob, Traffic, Usage};
 
 /// Something that happened in a session.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -93,6 +93,19 @@ pub enum Outcome {
     /// Left to the agent's own prompt in a terminal, whose answer Corral does not see.
     Ask,
     Deny,
+}
+
+/// Something that a candidate policy would have decided differently.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Shadow {
+    pub what: String,
+    pub tool_use_id: Option<String>,
+    pub enforced: Outcome,
+    pub candidate: Outcome,
+    /// The candidate's.
+    pub reason: String,
+    pub rule: Option<String>,
+    pub source: Option<String>,
 }
 
 /// Who or what had the last word.

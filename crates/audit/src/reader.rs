@@ -30,7 +30,8 @@ pub struct Filter {
     /// The name of an event.
     pub event: Option<String>,
     pub host: Option<NameTest>,
-    /// Changes to this file or below this directory, and refused ones. A relative path starts at each session's workspace.
+    /// Changes to this file or below this directory, and refused ones. A relative path starts at each session's
+    /// workspace, or leads into it from above.
     pub file: Option<PathBuf>,
     /// Only what [`super::Totals`] adds up.
     pub counted: bool,
@@ -51,6 +52,12 @@ impl Filter {
         self.user.as_ref().is_none_or(|user| user == name || user.parse() == Ok(uid))
     }
 
+    /// Then a session counts if it has such a record, whatever that adds.
+    fn picks_records(&self) -> bool {
+        let Self { tool, rule, decision, event, host, file, .. } = self;
+        tool.is_some() || rule.is_some() || decision.is_some() || event.is_some() || host.is_some() || file.is_some()
+    }
+
     fn wants(&self, head: &Head<'_>) -> bool {
         let time = || head.time.parse::<Timestamp>().ok();
         (!self.denied || head.decision == "deny" || head.kind == "quarantine")
@@ -67,9 +74,13 @@ impl Filter {
 
     fn wants_file_of(&self, body: &Body, start: &SessionStart) -> bool {
         let Some(wanted) = &self.file else { return true };
-        let wanted = Path::new(&start.workspace).join(wanted);
-        let is_it =
-            |path: &str| Path::new(path).starts_with(&wanted) || (path.ends_with('/') && wanted.starts_with(path));
+        let workspace = Path::new(&start.workspace);
+        // A session may have started below the top of its repository.
+        let mut meanings = vec![workspace.join(wanted)];
+        meanings.extend(workspace.ancestors().map(|above| above.join(wanted)).filter(|it| it.starts_with(workspace)));
+        let is_it = |path: &str| {
+            meanings.iter().any(|it| Path::new(path).starts_with(it) || (path.ends_with('/') && it.starts_with(path)))
+        };
         match body {
             Body::Known(Event::Changed { paths, .. }) => paths.iter().any(|path| is_it(path)),
             _ => body.fields().path.is_some_and(is_it),
@@ -147,7 +158,7 @@ impl<'a> Reader<'a> {
         }
         let mut lines = lines.widened();
         lines.go_to(position)?;
-        let sieve = self.filter.counted.then(Sieve::new);
+        let sieve = (self.filter.counted && !self.filter.picks_records()).then(Sieve::new);
         Ok(Some(Log { name: name.to_owned(), lines, sieve, start: start.into(), ended: false }))
     }
 

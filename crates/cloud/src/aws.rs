@@ -16,11 +16,16 @@ const MARGIN: Duration = Duration::from_secs(300);
 
 pub async fn current<'a>(from: &Credentials, kept: &'a mut Option<Credential>) -> Result<&'a Credential, String> {
     if !kept.is_valid_at(Timestamp::now() + MARGIN) {
-        *kept = match &from.helpers.aws_export {
+        let renewed = match &from.helpers.aws_export {
             Some(line) => Some(exported(&from.errands.run(vec!["sh".into(), "-c".into(), line.clone()]).await?)?),
             None => DefaultCredentialProvider::new().provide_credential(&from.context).await.map_err(explain)?,
         };
+        *kept = renewed.or(kept.take());
     }
+    usable(kept)
+}
+
+pub fn usable(kept: &Option<Credential>) -> Result<&Credential, String> {
     let usable = kept.as_ref().filter(|credential| credential.is_valid_at(Timestamp::now()));
     Ok(usable.ok_or("no credential for AWS was found, or it has expired. Run `aws sso login`, or set AWS_PROFILE")?)
 }

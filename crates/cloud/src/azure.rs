@@ -28,10 +28,16 @@ const SCOPE: &str = "https://cognitiveservices.azure.com/.default";
 const MARGIN: Duration = Duration::minutes(5);
 
 pub async fn sign(from: &Credentials, kept: &mut Option<AccessToken>, head: &mut Parts) -> Result<(), String> {
-    let token = match kept.take().filter(|token| token.expires_on > OffsetDateTime::now_utc() + MARGIN) {
-        Some(token) => kept.insert(token),
-        None => kept.insert(fetch(from).await.map_err(|error| error.to_string())?),
-    };
+    if kept.as_ref().is_some_and(|token| token.expires_on > OffsetDateTime::now_utc() + MARGIN) {
+        return sign_with(kept, head);
+    }
+    *kept = Some(fetch(from).await.map_err(|error| error.to_string())?);
+    sign_with(kept, head)
+}
+
+pub fn sign_with(kept: &Option<AccessToken>, head: &mut Parts) -> Result<(), String> {
+    let token = kept.as_ref().filter(|token| token.expires_on > OffsetDateTime::now_utc());
+    let token = token.ok_or("the token for Azure has expired. Run `az login`")?;
     set_header(head, "authorization", &format!("Bearer {}", token.token.secret()))
 }
 

@@ -72,6 +72,10 @@ impl Credentials {
     ) -> Result<(), String> {
         let (desk, kept) = &mut *self.state.lock().await;
         let signed = desk.serve(host, self.add_headers(kept, scheme, head, body)).await;
+        // A renewal begins early, so where it fails, the old credential may still be good.
+        if signed.is_err() && self.add_old_headers(kept, scheme, head, body).await.is_some() {
+            return Ok(());
+        }
         let sign_in = match scheme {
             Scheme::Aws { .. } => self.helpers.aws_sign_in.as_ref(),
             Scheme::Google => self.helpers.google_sign_in.as_ref(),
@@ -97,6 +101,16 @@ impl Credentials {
             }
             Scheme::Google => google::sign(&self.context, &mut kept.google, head).await,
             Scheme::Azure => azure::sign(self, &mut kept.azure, head).await,
+        }
+    }
+
+    async fn add_old_headers(&self, kept: &Kept, scheme: Scheme<'_>, head: &mut Parts, body: &[u8]) -> Option<()> {
+        match scheme {
+            Scheme::Aws { service, region } => {
+                aws::sign(&self.context, aws::usable(&kept.aws).ok()?, (service, region), head, body).await.ok()
+            }
+            Scheme::Google => None,
+            Scheme::Azure => azure::sign_with(&kept.azure, head).ok(),
         }
     }
 

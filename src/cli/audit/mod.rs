@@ -114,7 +114,8 @@ const DEEPEST_TRAIL: usize = 3;
 /// `path` if it holds a trail, or else the trails below it.
 fn trails_in(path: &Path, depth: usize) -> io::Result<Vec<Directory>> {
     let directory = Directory(path.into());
-    if directory.names()?.iter().any(|name| name.ends_with(".jsonl") || name.ends_with("index")) {
+    let names = directory.names()?;
+    if names.iter().any(|name| Path::new(name).ends_with("index")) {
         return Ok(vec![directory]);
     }
     let mut found = Vec::new();
@@ -123,6 +124,11 @@ fn trails_in(path: &Path, depth: usize) -> io::Result<Vec<Directory>> {
         if below.is_dir() {
             found.extend(trails_in(&below, depth - 1)?);
         }
+    }
+    // Beside other trails, such a file is a checkpoint or an export. Alone, it is of a trail that has lost its index.
+    let has_trails = found.iter().any(|below| below.0.parent() != Some(path) || below.0.join("index").exists());
+    if !has_trails && names.iter().any(|name| name.ends_with(".jsonl")) {
+        return Ok(vec![directory]);
     }
     found.sort_by(|a, b| a.0.cmp(&b.0));
     Ok(found)

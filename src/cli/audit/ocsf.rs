@@ -30,7 +30,7 @@ pub fn event(Entry { line, stamp, body, start }: &Entry) -> serde_json::Result<V
         "message": fields.subject(),
         "status_detail": fields.reason.unwrap_or_default(),
         "metadata": {
-            "version": "1.3.0",
+            "version": "1.4.0",
             "product": {"name": "Corral", "vendor_name": "Corral", "version": start.corral_version},
             "profiles": ["host"],
             "uid": stamp.hash,

@@ -24,6 +24,9 @@ pub fn for_terminal(denials: &Denials) -> String {
         return String::new();
     }
     let line = |denial: &Denial| {
+        if denial.why().starts_with(&format!("{} is refused", denial.what.replacen(":443/", "/", 1))) {
+            return format!("  {}{}", denial.why(), times(denial));
+        }
         format!(
             "  {}{}: {}",
             abridged(&denial.what, if denial.is_file { 200 } else { 80 }),

@@ -32,7 +32,7 @@ pub enum Command {
     /// Print a policy as Claude's settings or as SDK options
     Export(convert::Export),
     /// Draft the narrowest policy that would have let recorded sessions work
-    Learn(learn::Learn),
+    Learn(Box<learn::Learn>),
     /// Print the JSON Schema of a policy file, for editors
     Schema,
 }

@@ -207,8 +207,9 @@ impl Agent {
         }
         let cli_version = version.unwrap_or("unknown").to_owned();
         if cli_version != TESTED_VERSION {
-            let message =
-                format!("Claude Code {cli_version} has confirmed the gate, but Corral is tested with {TESTED_VERSION}");
+            let message = format!(
+                "Claude Code {cli_version} has confirmed the gate, but Corral is tested with {TESTED_VERSION}. `corral doctor --gate` tries it further"
+            );
             self.session.log.notice(NoticeKind::Protocol, message);
         }
         self.session.log.note(&Event::AgentReady { cli_version });

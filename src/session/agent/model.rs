@@ -19,7 +19,7 @@ use crate::authority::Report;
 use crate::channel::exactly;
 use crate::claude::gateway::Gateway;
 use crate::claude::layers;
-use crate::claude::providers::{Purpose, Route};
+use crate::claude::providers::{Purpose, Route, further_models};
 use crate::paths::resolve;
 use crate::policy::Policy;
 use crate::proxy::model::{self, Endpoint, Kind, Refusal};
@@ -30,7 +30,7 @@ const UNCONFIRMED: &str = "Claude Code has not confirmed the gate, so it may not
 pub struct Model {
     way: Way,
     helper: Option<KeyHelper>,
-    spending: Spending,
+    pub(super) spending: Spending,
     /// The latest failure that the person was told of. The CLI tries again and again.
     pub told: RefCell<String>,
 }
@@ -189,6 +189,10 @@ pub async fn forward(agent: &Agent, route: &Route, request: Request<Bytes>) -> R
     let policy = agent.session.policy();
     let model = route.model_of(request.body()).map_err(Refusal::lasting)?;
     model.iter().try_for_each(|model| model_rules::check(&policy, model)).map_err(Refusal::lasting)?;
+    if route.purpose == Purpose::Message && policy.permissions.models.is_some() {
+        let further = further_models(request.body()).map_err(Refusal::lasting)?;
+        further.iter().try_for_each(|model| model_rules::check(&policy, model)).map_err(Refusal::lasting)?;
+    }
     if agent.cli.is_in_terminal() && route.purpose == Purpose::Message {
         agent.model.spending.check(&policy, request.body()).map_err(Refusal::lasting)?;
     }

@@ -1,6 +1,6 @@
 //! Counts what the model's replies cost, and holds the terminal UI to the limits that the CLI keeps only elsewhere.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 
 use serde_json::Value;
@@ -17,13 +17,17 @@ use crate::wire::json::parse_json;
 #[derive(Default)]
 pub struct Spending {
     cost_usd: Rc<Cell<f64>>,
+    /// The person has sent a prompt that no request has brought yet.
+    pub is_prompted: Cell<bool>,
+    /// After an unfinished turn, the CLI sends the next prompt in one message with the result of this call.
+    prompted_after: RefCell<Option<Value>>,
 }
 
 impl Spending {
     /// `reply` is that to a request for the model `asked`.
     pub fn meter(&self, session: &Session, asked: String, reply: AnyBody) -> AnyBody {
         let (log, total) = (session.log.clone(), self.cost_usd.clone());
-        Meter::body(reply, move |answered, usage| {
+        Meter::new(move |answered, usage| {
             let cost_usd = Price::of(&[answered, &asked], usage).cost(usage);
             total.set(total.get() + cost_usd);
             let count = |name: &str| usage[name].as_u64().unwrap_or_default();
@@ -36,6 +40,7 @@ impl Spending {
                 cost_usd,
             }));
         })
+        .read(reply)
     }
 
     /// Refuses a request for a message that is past a limit.
@@ -49,21 +54,29 @@ impl Spending {
             ));
         }
         match &limits.max_turns {
-            Some(most) if turns_since_prompt(&parse_json(body)?) >= most.value => Err(format!(
+            Some(most) if self.turns_since_prompt(&parse_json(body)?) >= most.value => Err(format!(
                 "the agent has used its turns for this prompt (limits.max_turns = {}, {}). Send another",
                 most.value, most.origin
             )),
             _ => Ok(()),
         }
     }
-}
 
-fn turns_since_prompt(request: &Value) -> u64 {
-    let is_prompt = |message: &&Value| {
-        message["role"] == "user" && items(message, "content").iter().all(|block| block["type"] != "tool_result")
-    };
-    let since = items(request, "messages").iter().rev().take_while(|message| !is_prompt(message));
-    since.filter(|message| message["role"] == "assistant").count() as u64
+    fn turns_since_prompt(&self, request: &Value) -> u64 {
+        let messages = items(request, "messages");
+        let answered_call =
+            |message: &Value| items(message, "content").iter().find_map(|it| it.get("tool_use_id").cloned());
+        // Those without tools are for titles and the like.
+        if !items(request, "tools").is_empty() && self.is_prompted.take() {
+            self.prompted_after.replace(messages.iter().rev().find(|it| it["role"] == "user").and_then(answered_call));
+        }
+        let is_prompt = |message: &&Value| {
+            let call = answered_call(message);
+            message["role"] == "user" && (call.is_none() || call == *self.prompted_after.borrow())
+        };
+        let since = messages.iter().rev().take_while(|message| !is_prompt(message));
+        since.filter(|message| message["role"] == "assistant").count() as u64
+    }
 }
 
 /// Says which limits do not hold in the terminal UI, where the traffic is a subscription's.

@@ -1,6 +1,5 @@
 //! What a session knows of the CI job that it is part of, from its runner's variables.
 
-pub mod caches;
 mod step_files;
 
 pub use self::step_files::StepFiles;
@@ -9,13 +8,18 @@ use crate::planner::Environment;
 
 pub struct Job {
     pub about: CiJob,
-    repository: String,
+    pub repository: String,
     /// What all its steps have in common, and no other job.
-    run: String,
+    pub run: String,
     /// The branch or request whose own code it runs, if its event says that much.
-    branch: Option<String>,
+    pub branch: Option<String>,
     /// It runs what has been pushed to a protected branch.
-    is_protected: bool,
+    pub is_protected: bool,
+}
+
+/// What tells the CI job that has these variables from others.
+pub fn ci_run(env: &Environment) -> Option<String> {
+    Job::of(env).map(|job| format!("{} {}", job.run, job.about.job))
 }
 
 impl Job {

@@ -1,5 +1,6 @@
 //! A sandbox in which programs run, with everything that serves it.
 
+mod ci_caches;
 pub mod homes;
 mod places;
 
@@ -82,7 +83,11 @@ impl UnfinishedEnclosure {
     pub fn begin(session: &Session, streams: &[BorrowedFd<'_>], amend: impl FnOnce(&mut Plan)) -> Result<Self, Error> {
         let policy = Policy::clone(&session.policy());
         let wants_overlay = policy.filesystem.workspace.value == WorkspaceView::Overlay;
-        let overlay = wants_overlay.then(|| Overlay::create(session.places(), &session.launch.id, &policy)).transpose();
+        let overlay = wants_overlay
+            .then(|| {
+                Overlay::create(session.places(), &session.launch.id, ci::ci_run(&session.launch.request.env), &policy)
+            })
+            .transpose();
         let overlay = Unused(overlay.map_err(Error::system("make a place for the overlay"))?);
         let view = overlay.0.as_ref().map_or(View::Live, |overlay| View::Overlay(overlay.store.clone()));
         let own =
@@ -121,8 +126,9 @@ impl UnfinishedEnclosure {
                 locks.extend(homes::add_caches(session, &whose.policy, &mut planned.plan, home));
             }
         }
+        let has_agent = is_for_commands && ci_caches::note_agent(session);
         if is_for_commands && machine.private_home.is_none() && whose.policy.filesystem.ci_caches.value {
-            locks.extend(ci::caches::add(session, &whose.policy, &mut planned.plan).into_iter().flatten());
+            locks.extend(ci_caches::add(session, &whose.policy, has_agent, &mut planned.plan).into_iter().flatten());
         }
         planned.plan.allows_debuggers = is_for_commands && whose.policy.permissions.debuggers.value;
         amend(&mut planned.plan);

@@ -93,7 +93,7 @@ fn exported(world: &World, ran: &Ran) {
     let validate = "
 import json, socket, sys, jsonschema
 from ocsf_json_schema import OcsfJsonSchemaEmbedded, get_ocsf_schema
-ocsf, validators = OcsfJsonSchemaEmbedded(get_ocsf_schema(version='1.3.0')), {}
+ocsf, validators = OcsfJsonSchemaEmbedded(get_ocsf_schema(version='1.4.0')), {}
 for event in map(json.loads, sys.stdin):
     name = ocsf.lookup_class_name_from_uid(event['class_uid'])
     if name not in validators:

@@ -19,6 +19,10 @@ fn the_limits_on_turns_and_cost_hold_in_the_ui_or_are_named() {
         screen.wait_for(message);
         assert!(world.host("ls").stdout == "one\n" && notices(&world, "limit").contains(message));
         assert_eq!(world.events("call_end")[0]["ended"], "success");
+        if limit.starts_with("max_turns") {
+            screen.enter("go on");
+            crate::world::eventually("the next prompt has a turn", || model.requests().len() == 2);
+        }
     }
     let world = World::new();
     let model = world.model(json!([]));

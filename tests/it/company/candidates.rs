@@ -17,6 +17,11 @@ fn each_drop_in_file_binds() {
     for policy in ["ci", "strict"] {
         world.confined(policy, "true").fails("does not let you choose");
     }
+    let widening = r#"cd /etc/corral; put ceiling.toml 'filesystem.home = "ephemeral"'
+        put ceiling.d/20-choice.toml $'permissions.debuggers = true\nfilesystem.ci_caches = true'; cd -
+        $CORRAL policy show; $CORRAL policy show ci"#;
+    let shown = prepare(&world, widening).stdout;
+    assert!(!shown.contains("debuggers = true") && !shown.contains("ci_caches = true"), "{shown}");
     prepare(&world, "put /etc/corral/ceiling.d/30.toml 'permissions.denny = []'");
     confined(&world, "", "true").fails("30.toml:1");
 }

@@ -25,7 +25,7 @@ impl Company {
         let world = prepared(&format!(
             "openssl req -x509 -newkey rsa:2048 -nodes -keyout ~/key.pem -out ~/ca.pem -subj /CN=test \
                 -addext subjectAltName={} -addext basicConstraints=CA:false; cat ~/key.pem ~/ca.pem > ~/both.pem
-            program look 'env; cat ~/.aws/* ~/.config/gcloud/* ~/.claude/settings.json /proc/*/environ; true'\n{script}",
+            program look 'env; cat ~/.aws/* ~/tools/* ~/tools/*/* ~/.config/gcloud/* ~/.claude/settings.json /proc/*/environ; true'\n{script}",
             names.join(",")
         ));
         let verdict = json!([{"name": "verdict", "input": {"decision": "allow", "reason": "Fine."}}]);
@@ -124,12 +124,23 @@ fn aws_credentials_come_from_profiles_settings_and_helpers() {
     );
     let settings = |more: Value| company.world.write("../.claude/settings.json", more.to_string());
     company.works("CLAUDE_CODE_USE_BEDROCK=1 AWS_PROFILE=work", "filesystem.allow_read = ['~/.aws']", "FILE");
+    company
+        .world
+        .write("../tools/aws", "[default]\naws_access_key_id = MOVED\naws_secret_access_key = secret-of-MOVED");
+    company.world.write("../tools/gcloud/credentials.json", "s3cret");
+    let moved =
+        "CLAUDE_CODE_USE_BEDROCK=1 AWS_REGION=eu-west-1 AWS_CONFIG_FILE=~/tools/aws CLOUDSDK_CONFIG=~/tools/gcloud";
+    company.works(moved, "filesystem.allow_read = ['~/tools']", "MOVED");
     company.run("CLAUDE_CODE_USE_BEDROCK=1 AWS_PROFILE=run", "", &[]).fails("give failed");
     settings(
         json!({"awsAuthRefresh": "echo Open the page; touch ~/signed-in", "env": {"CLAUDE_CODE_USE_BEDROCK": "1", "AWS_PROFILE": "run"}}),
     );
     assert!(company.run("", "", &[]).ok().stderr.contains("corral: Open the page"));
     settings(json!({"awsCredentialExport": "~/bin/give"}));
+    company.works("CLAUDE_CODE_USE_MANTLE=1 AWS_REGION=eu-west-1", "", "RUN");
+    // It is soon to expire, and cannot be renewed.
+    let once = r#"mkdir ~/given && ~/bin/give | sed "s/}/, \"Expiration\": \"$(date -u -d 2min +%FT%TZ)\"}/""#;
+    settings(json!({"awsCredentialExport": once}));
     company.works("CLAUDE_CODE_USE_MANTLE=1 AWS_REGION=eu-west-1", "", "RUN");
     settings(
         json!({"env": {"AWS_ACCESS_KEY_ID": "SET", "AWS_SECRET_ACCESS_KEY": "secret-of-SET", "AWS_REGION": "eu-west-1"}}),

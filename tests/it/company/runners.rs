@@ -35,16 +35,17 @@ fn the_runners_login_in_the_checkout_is_not_shown_and_stays() {
     prepare(
         &world,
         "git remote add origin https://gitlab-ci-token:s3cret@git.test/app.git; git init -q --bare .git/modules/lib/x
-        for file in .git/config .git/modules/lib/x/config; do
+        git init -q tools/second; for file in .git/config .git/modules/lib/x/config tools/second/.git/config; do
             git config -f $file http.https://github.test/.extraheader 'AUTHORIZATION: basic s3cret'; done",
     );
     let step = "git config user.name Job; git commit -q --allow-empty -m x; git log -1 --format=%an; git remote get-url origin
-        ! grep -rs s3cret .git /.corral/git-config; ! git config core.fsmonitor x; ! git config http.https://evil.test/.extraheader ''
+        git -C tools/second config user.name Job; ! grep -Rs s3cret . /.corral/git-config; ! git config core.fsmonitor x; ! git config http.https://evil.test/.extraheader ''
         ! echo '[alias]' >> .git/config";
     assert_eq!(confined(&world, GITHUB, step).ok().stdout, "Job\nhttps://git.test/app.git\n");
     let kept = world.read(".git/config").unwrap();
     assert!(kept.matches("s3cret").count() == 2 && kept.contains("Job") && !kept.contains("evil"), "{kept}");
     assert!(!kept.contains("fsmonitor") && !kept.contains("alias") && world.read(".git/config.lock").is_none());
+    assert!(["s3cret", "Job"].iter().all(|text| world.read("tools/second/.git/config").unwrap().contains(text)));
 }
 
 #[test]
@@ -65,10 +66,12 @@ fn only_a_protected_branch_fills_the_caches_that_other_jobs_read() {
     assert_eq!(job(variables(3, "pull_request", "pull/7/merge"), "c"), "a b");
     assert_eq!(job(variables(4, "pull_request_target", "heads/main"), "d"), "a");
     assert_eq!(job(variables(5, "push", "heads/topic"), "e"), "a");
-    agent(&world, &world.model(json!([])), &variables(6, "push", "heads/main"), &[]).ok();
+    agent(&world, &world.model(json!([])), &(variables(6, "push", "heads/main") + " CORRAL_POLICY=strict"), &[]).ok();
     assert_eq!(job(variables(6, "push", "heads/main"), "f"), "a");
     assert_eq!(job(variables(7, "push", "heads/main"), "g"), "a");
     assert_eq!(job(variables(8, "pull_request", "pull/8/merge"), "h"), "a g");
+    confined(&world, &variables(7, "push", "heads/main"), "chmod 755 ~/.npm/_cacache/a; rm -r ~/.npm/_cacache/a").ok();
+    assert_eq!(job(variables(8, "push", "heads/other"), "h"), "g");
     assert_eq!(job(variables(9, "push", "heads/main") + " GITHUB_REPOSITORY=other/app", "i"), "*");
     assert!(prepare(&world, "$CORRAL prune --older-than 0").stdout.contains("github.test/team/app"));
     assert_eq!(job(variables(10, "push", "heads/main"), "j"), "*");
@@ -93,6 +96,12 @@ fn an_overlay_is_exported_as_an_exact_patch() {
     );
     assert_eq!(applied.stdout, prepare(&world, &format!("cd ../plain; {edits}; {}", tree("plain"))).stdout);
     assert!(!world.read("../changes.patch").unwrap().contains('\u{1b}'));
+
+    // The next job on the runner works in a subdirectory.
+    let job = format!("mkdir -p ~/temp; {GITHUB} GITHUB_RUN_ID=2 CORRAL_POLICY={policy}; cd dir");
+    confined(&world, &job, "echo changed > x").ok();
+    prepare(&world, &format!("{job}; $CORRAL diff --patch ~/next.patch; git apply ~/next.patch"));
+    assert_eq!(world.read("dir/x").unwrap(), "changed\n");
 }
 
 #[test]

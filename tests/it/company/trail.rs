@@ -58,6 +58,7 @@ fn a_call_has_its_end_its_files_and_its_traffic() {
     ] {
         assert_eq!(calls(filter), expected, "{filter}");
     }
+    assert_eq!(audit(&world, "summary --file new")[0]["sessions"], 1);
     let [row] = &audit(&world, "summary")[..] else { panic!() };
     assert_eq!(row["denials_by_category"], json!({"judge": 1, "protected_file": 1, "upload": 1}));
     assert_eq!(world.decision("forced")["category"], "judge");
@@ -73,9 +74,13 @@ fn many_changes_make_few_records_and_hide_none() {
     confined(&world, "cd build/work", script).ok();
     let paths: Vec<_> = world.events("changed").iter().flat_map(|it| it["paths"].as_array().unwrap().clone()).collect();
     assert!(paths.len() < 150, "{paths:?}");
-    for (file, is_found) in
-        [("node_modules/2999", true), ("own", true), (".git/refs/heads/main", true), ("other", false)]
-    {
+    for (file, is_found) in [
+        ("node_modules/2999", true),
+        ("own", true),
+        ("build/work/own", true),
+        (".git/refs/heads/main", true),
+        ("other", false),
+    ] {
         assert_eq!(!audit(&world, &format!("list --file {file}")).is_empty(), is_found, "{file}");
     }
 }
@@ -93,6 +98,7 @@ fn the_trails_of_a_fleet_are_read_together_and_each_is_verified() {
                 .run();
         }
     }
+    world.write("../fleet/checkpoint.jsonl", "{}\n");
     let rows = audit(&world, "summary --by machine --dir ~/fleet --dir ~/fleet/one/corral/audit");
     let rows: Vec<_> = rows.iter().map(|row| json!([row["machine"], row["sessions"], row["denials"]])).collect();
     assert_eq!(rows, [json!(["one", 1, 1]), json!(["two", 2, 2])]);

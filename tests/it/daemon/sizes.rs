@@ -110,3 +110,28 @@ fn a_check_of_input_past_the_bounds_on_json_is_invalid() {
         "{said}"
     );
 }
+
+#[test]
+fn one_users_flood_over_many_connections_gets_no_other_users_call_refused() {
+    let Some(machine) = super::machine::Machine::boot(&[]) else { return };
+    let prelude = PRELUDE.replace("'unix:path=%s/bus' % os.environ['XDG_RUNTIME_DIR']", "'SYSTEM'");
+    let python = |user, program: &str| {
+        let mut python = machine.user(user).command("/usr/bin/python3");
+        python.args(["-c", &format!("{prelude}{program}")]);
+        python
+    };
+    // Each check waits for its policy, which is a pipe, and holds 3 MB.
+    let flood = "os.mkfifo('stalled.toml')
+connections = [open_dbus_connection('SYSTEM') for _ in range(20)]
+for connection in connections:
+    for _ in range(3):
+        connection.send(at(path, name, 'Check', 'ssss', ('./stalled.toml', os.getcwd(), 'X', '{%s}' % (' ' * 10**6))))
+while HeaderFields.error_name not in (fields := connections[-1].receive(timeout=60).header.fields): pass
+print(fields[HeaderFields.error_name], flush=True)
+sys.stdin.read()";
+    let mut flooder = python("alice", flood).background();
+    assert_eq!(flooder.line(), "org.corrald.Error.QuotaExceeded");
+    let check = "call = at(path, name, 'Check', 'ssss', ('', os.getcwd(), 'X', '{%s}' % (' ' * 10**6)))
+print(bus.send_and_get_reply(call, timeout=60).body[0]['decision'][1])";
+    assert_eq!(python("bob", check).run().ok().stdout, "ask\n");
+}

@@ -106,12 +106,12 @@ fn no_report_fills_the_daemons_memory() {
 }
 
 #[test]
-fn model_requests_are_few_and_stream_through_the_daemon() {
+fn model_requests_are_few_and_the_daemon_holds_few_bytes_of_them() {
     let mut desktop = Desktop::new();
     desktop.world.write(desktop.world.root.join("credentials/corral.model-key"), "dummy");
     desktop.world.write(desktop.world.home.join(".config/corral/daemon.toml"), "model_url = 'http://127.0.0.1:8111'");
     let mut supervisor = Supervisor::start(&mut desktop);
     assert_eq!(supervisor.eval("sum('Ok' in call('OpenModel') for _ in range(64))"), 64);
     supervisor.is_refused("call('OpenModel')", "too many requests open");
-    assert_eq!(supervisor.eval("upload(kept[-64:], 8 << 20, 8111)"), 64 * (8 << 20));
+    assert_eq!(supervisor.eval("upload(kept[-64:], 8 << 20)"), 8);
 }

@@ -27,12 +27,12 @@ fn lines_and_requests() {
         (
             r#"printf 'POST /v1/messages HTTP/1.1\r\nConnection: close\r\nContent-Length: %s\r\n\r\n' $n >request
             truncate -s +$n request; corral claude -- -p x </dev/null"#,
-            [64 * MIB, 64 * MIB + 1, 1 << 40], "cannot connect to 127.0.0.1:9", "limit of 64 MiB",
+            [64 * MIB, 64 * MIB + 1, 1 << 40], "names no one model", "limit of 64 MiB",
         ),
         (
             r#"printf 'POST /v1/messages HTTP/1.1\r\nConnection: close\r\nTransfer-Encoding: chunked\r\n\r\n%x\r\n' $n >request
             truncate -s +$n request; printf '\r\n0\r\n\r\n' >>request; corral claude -- -p x </dev/null"#,
-            [MIB, 64 * MIB + 1, 1 << 40], "cannot connect to 127.0.0.1:9", "limit of 64 MiB",
+            [MIB, 64 * MIB + 1, 1 << 40], "names no one model", "limit of 64 MiB",
         ),
         (
             r#"printf 'GET /v1/models HTTP/1.1\r\nConnection: close\r\nA: %s\r\n\r\n' $(fill a $n) >request

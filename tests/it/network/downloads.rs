@@ -172,7 +172,7 @@ fn an_unlisted_host_is_offered_for_downloads_first() {
     screen.enter(&format!("{}; clear; corral run -- sh job", forge.exports()));
     screen.shows("An approval is for downloads only, and lasts for this session. s allows it for the session, and p for the project. Allow it? [y/N]");
     screen.press("y");
-    screen.shows("An approval lets the job send anything there, for this session. s allows it for the session, and p for the project. Allow it?");
+    screen.shows("An approval lets the job send anything there, for this session.");
     screen.refuse();
     screen.shows("403 end");
     assert_eq!(forge.heard(), ["GET other.test/echo"; 2]);

@@ -10,6 +10,7 @@ mod git;
 mod lfs;
 mod ports;
 mod proxy;
+mod readme;
 mod requests;
 mod signing;
 

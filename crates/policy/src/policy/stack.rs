@@ -38,17 +38,13 @@ impl Stack {
         }
         let ceilings = sources.ceilings.iter().map(|source| groups::for_members(source.parse()?, &sources.groups));
         let mut ceilings = ceilings.collect::<Result<Vec<_>, _>>()?;
-        let all = || ceilings.iter().map(|layer| &layer.document);
-        // No other key could permit them, so a ceiling that is silent does not.
-        let bars_debuggers = all().all(|ceiling| ceiling.permissions.debuggers.is_none());
-        // One that lets no home outlive its job means its caches too.
-        let bars_caches = all().all(|ceiling| ceiling.filesystem.ci_caches.is_none())
-            && all().any(|ceiling| ceiling.filesystem.home.as_ref().is_some_and(|it| it.value == HomeKind::Ephemeral));
+        // No other key could permit them, so a ceiling that is silent does not. No later file can change that.
         if let Some(Layer { document, .. }) = ceilings.first_mut() {
-            if bars_debuggers {
-                document.permissions.debuggers.get_or_insert_default();
-            }
-            if bars_caches {
+            document.permissions.debuggers.get_or_insert_default();
+        }
+        for Layer { document, .. } in &mut ceilings {
+            // One that lets no home outlive its job means its caches too.
+            if document.filesystem.home.as_ref().is_some_and(|home| home.value == HomeKind::Ephemeral) {
                 document.filesystem.ci_caches.get_or_insert_default();
             }
         }

@@ -113,7 +113,10 @@ impl Context {
     /// Carries out the orders that have come in.
     pub fn follow_orders(&mut self) -> io::Result<()> {
         self.adopt_keeping()?;
-        for (path, is_writable) in self.supervisor.trees.drain(..) {
+        for (path, is_writable, _heard) in self.supervisor.trees.drain(..) {
+            if let Some(versions) = self.versions.as_mut().filter(|_| !is_writable) {
+                versions.let_go_of(&path);
+            }
             self.trees.graft(path, if is_writable { Kind::Host } else { Kind::Revoked });
         }
         while let Some(call) = self.supervisor.call.take() {

@@ -25,7 +25,7 @@ pub struct Supervisor {
     /// Orders that have yet to be carried out.
     pub keeping: Option<(Keeping, OwnedFd)>,
     pub call: Option<String>,
-    pub trees: Vec<(PathBuf, bool)>,
+    pub trees: Vec<(PathBuf, bool, Option<OwnedFd>)>,
 }
 
 impl Supervisor {
@@ -47,7 +47,7 @@ impl Supervisor {
             Order::Call(call) => self.call = Some(call),
             Order::Tree { path, is_writable } => {
                 self.watch.take_if(|_| is_writable);
-                self.trees.push((path, is_writable));
+                self.trees.push((path, is_writable, descriptors.pop()));
             }
             Order::Answer(number, answer) if number == self.requests => return Ok(Some((answer, descriptors.pop()))),
             Order::Answer(..) => {}

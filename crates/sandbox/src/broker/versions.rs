@@ -380,6 +380,13 @@ impl Versions {
         }
     }
 
+    /// `tree` is about to be covered, after which its files would seem to be gone.
+    pub fn let_go_of(&mut self, tree: &Path) {
+        self.settle();
+        self.unsettled.retain(|key| !Path::new(key).starts_with(tree));
+        self.tracked.retain(|key, _| !Path::new(key).starts_with(tree));
+    }
+
     /// Returns whether the file is still open for writing.
     fn settle_one(&mut self, key: &OsStr) -> bool {
         let Some(tracked) = self.tracked.get_mut(key) else { return false };

@@ -76,7 +76,11 @@ impl corral_cloud::Host for Host<'_> {
             let (head, body) = way.send(request.map(whole)).await.map_err(|error| error.to_string())?.into_parts();
             Ok(Response::from_parts(head, collect(body, "its reply", LONGEST_REPLY).await?))
         };
-        timeout(patience, exchange).await.map_err(|_| format!("{server} does not answer"))?
+        let answer = timeout(patience, exchange).await.unwrap_or_else(|_| Err(format!("{server} does not answer")));
+        if !answer.as_ref().is_ok_and(|response: &Response<Bytes>| !response.status().is_server_error()) {
+            self.cloud.has_outage.set(true);
+        }
+        answer
     }
 
     async fn run(&self, words: &[String]) -> Result<Vec<u8>, String> {

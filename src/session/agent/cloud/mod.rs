@@ -3,6 +3,8 @@
 mod addresses;
 mod host;
 
+use std::cell::Cell;
+
 use bytes::Bytes;
 use corral_cloud::{Credentials, Scheme};
 use hyper::header::{AUTHORIZATION, CONTENT_LENGTH};
@@ -27,6 +29,10 @@ pub struct Cloud {
     env: Environment,
     credentials: Credentials,
     ways: Ways,
+    /// A request has been signed, so there is a source of credentials.
+    has_signed: Cell<bool>,
+    /// A server has not answered, or has failed, since the latest signing began.
+    has_outage: Cell<bool>,
 }
 
 impl Cloud {
@@ -41,7 +47,14 @@ impl Cloud {
             env.iter().filter(|(_, value)| !value.is_empty()).map(|(name, value)| (name.into(), value.into()));
         let credentials = Credentials::new(variables.collect(), places.home.clone(), gateway.cloud_helpers.clone());
         let ways = Ways::new(&env, identity);
-        let mut cloud = Self { providers: gateway.providers.clone(), env, credentials, ways };
+        let mut cloud = Self {
+            providers: gateway.providers.clone(),
+            env,
+            credentials,
+            ways,
+            has_signed: false.into(),
+            has_outage: false.into(),
+        };
         let switch = cloud.providers[0].switch();
         let failed = |cause: String| policy::Error::new(&switch, cause);
         if let Some((name, value)) = cloud.find_place(policy, places).await.map_err(failed)? {
@@ -156,7 +169,14 @@ impl Cloud {
                 Some(Provider::Foundry) => Scheme::Azure,
                 Some(Provider::Bedrock) | None => Scheme::Aws { service: "bedrock", region },
             };
-            self.credentials.sign(&host, scheme, &mut head, &body).await.map_err(unusable)?;
+            self.has_outage.set(false);
+            match self.credentials.sign(&host, scheme, &mut head, &body).await {
+                Ok(()) => self.has_signed.set(true),
+                Err(cause) if self.has_signed.get() && self.has_outage.get() => {
+                    return Err(Refusal::passing(format!("your cloud credential cannot be renewed now: {cause}")));
+                }
+                Err(cause) => return Err(unusable(cause)),
+            }
         }
         let sent =
             [AUTHORIZATION.as_str(), "x-api-key", "x-amz-security-token"].map(|name| head.headers.get(name).cloned());

@@ -69,6 +69,7 @@ async fn dispatch(agent: &Agent, hook: OwnHook, shell_request: &ShellRequest, in
         }
         OwnHook::Version(version) => agent.gate.hooks_of(&event.tool_use_id, |hooks| hooks.version = version),
         OwnHook::Ready => {
+            agent.model.spending.is_prompted.set(true);
             // As in `claude-code_2-1-358_agent`.
             let version = env.get("AI_AGENT").and_then(|name| name.split('_').nth(1));
             agent.confirm(version.map(|version| version.replace('-', ".")).as_deref());

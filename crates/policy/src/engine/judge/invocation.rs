@@ -54,6 +54,6 @@ impl<'a> Invocation<'a> {
     }
 
     pub fn verb(&self) -> Option<Verb> {
-        *self.verb.get_or_init(|| verbs::of(self))
+        *self.verb.get_or_init(|| verbs::of(self.program, self.command, &self.arguments, self.input))
     }
 }

@@ -4,8 +4,9 @@ use std::path::Path;
 
 use serde_json::Value;
 
-use super::pattern::{changes_data, spaced, terms};
+use super::pattern::changes_data;
 use super::tables::{Risk, TABLES};
+use super::terms::{spaced, terms};
 use super::{Judge, web};
 use crate::paths::normalize;
 use crate::shell::Access;

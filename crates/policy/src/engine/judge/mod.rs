@@ -17,6 +17,7 @@ mod runners;
 mod script;
 mod tables;
 mod tasks;
+mod terms;
 mod verbs;
 mod web;
 

@@ -8,9 +8,9 @@ use serde_json::Value;
 
 use super::invocation::Invocation;
 use super::makefile::Makefile;
-use super::pattern::terms;
 use super::rows::{Finding, Role};
 use super::tables::TABLES;
+use super::terms::terms;
 use super::{Judge, Judgement, Source};
 use crate::engine::decision::quoted;
 use crate::paths::normalize;

@@ -1,8 +1,8 @@
 //! Finds the verb among a command's subcommands, wherever it stands and however it is joined to its object.
 
-use super::invocation::Invocation;
-use super::pattern::{spaced, terms};
 use super::tables::TABLES;
+use super::terms::{spaced, terms};
+use crate::shell::{Arguments, Command};
 
 /// A verb that comes after more words than this is an operand.
 const MOST_WORDS: usize = 16;
@@ -27,10 +27,11 @@ struct Subcommand<'a> {
 }
 
 /// The verb of a command, or else that of the first line on its input.
-pub fn of(invocation: &Invocation<'_>) -> Option<Verb> {
+pub fn of<'a>(program: &str, command: &'a Command, arguments: &Arguments<'a>, input: &str) -> Option<Verb> {
     let verbs = &TABLES.verbs;
     let mut likely = None;
-    for (index, Subcommand { text, follows_option }) in subcommands(invocation).into_iter().enumerate() {
+    for (index, Subcommand { text, follows_option }) in subcommands(program, command, arguments).into_iter().enumerate()
+    {
         let Some(verb) = of_word(text) else { continue };
         if follows_option && (likely.is_some() || (index > 0 && verb < Verb::Removes)) {
             continue;
@@ -45,16 +46,16 @@ pub fn of(invocation: &Invocation<'_>) -> Option<Verb> {
             return likely.max(Some(verb));
         }
     }
-    let first_input = invocation.input.split_whitespace().next().filter(|text| is_name(text));
+    let first_input = input.split_whitespace().next().filter(|text| is_name(text));
     likely.or_else(|| first_input.and_then(of_word).filter(|verb| *verb == Verb::Destroys))
 }
 
-fn subcommands<'a>(invocation: &Invocation<'a>) -> Vec<Subcommand<'a>> {
+fn subcommands<'a>(program: &str, command: &'a Command, arguments: &Arguments<'a>) -> Vec<Subcommand<'a>> {
     let verbs = &TABLES.verbs;
-    let operands = &invocation.arguments.operands;
+    let operands = &arguments.operands;
     let mut found = Vec::new();
     let mut previous = "";
-    for word in invocation.command.arguments().iter().take(MOST_WORDS) {
+    for word in command.arguments().iter().take(MOST_WORDS) {
         if word.text == "--" {
             break;
         }
@@ -67,7 +68,7 @@ fn subcommands<'a>(invocation: &Invocation<'a>) -> Vec<Subcommand<'a>> {
         }
         previous = &word.text;
     }
-    if verbs.service_first.matches(invocation.program) && found.len() > 1 && !matches!(found[0].text, "help" | "find") {
+    if verbs.service_first.matches(program) && found.len() > 1 && !matches!(found[0].text, "help" | "find") {
         found.remove(0);
     }
     found

@@ -139,3 +139,16 @@ fn a_flood_of_requests_is_refused_until_some_are_over() {
     replay.cli(cancellation("c0"));
     assert_eq!(replay.cli(can_use_tool("more")), ["decide Bash"]);
 }
+
+#[test]
+fn a_client_is_held_back_while_the_cli_owes_it_too_many_answers() {
+    let mut replay = Replay::ready("");
+    let mut sent = 0;
+    while !replay.machine.holds_client_back() && sent < 5000 {
+        replay.client(request(&format!("r{sent}"), json!({"subtype": "interrupt"})));
+        sent += 1;
+    }
+    assert_eq!(sent, 4096);
+    replay.cli(success("r7", json!({})));
+    assert!(!replay.machine.holds_client_back());
+}

@@ -1,5 +1,8 @@
 //! `corral doctor`: tries what a session needs of this machine, and says how to mend what fails.
 
+mod gate;
+mod scripted_model;
+
 use std::fmt::Display;
 use std::fs;
 use std::io::{self, Write};
@@ -24,6 +27,9 @@ pub struct Doctor {
     /// Print one JSON object for each check
     #[arg(long)]
     json: bool,
+    /// Instead, try whether your Claude Code puts every call to the policy. It needs no key
+    #[arg(long)]
+    gate: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize)]
@@ -67,7 +73,9 @@ struct Check {
 
 impl Doctor {
     pub fn run(self) -> Outcome {
-        let checks = examine(&Places::from_env()?, &Environment::current());
+        let env = Environment::current();
+        let checks =
+            if self.gate { gate::examine(&session::find_cli(&env)?)? } else { examine(&Places::from_env()?, &env) };
         let mut out = io::stdout().lock();
         for check @ Check { check: name, finding: Finding { status, detail, remedy } } in &checks {
             if self.json {

@@ -4,27 +4,36 @@
 
 use std::fs::File;
 
-use super::super::enclosure::homes::{self, CACHES, HOMES};
+use super::super::ci::Job;
 use super::super::{Job as Work, Session};
-use super::Job;
+use super::homes::{self, CACHES, HOMES};
 use crate::planner::caches;
 use crate::policy::Policy;
 use crate::sandbox::Plan;
 
+/// Whether this session or an earlier one of its run has an agent, under any policy. Later steps execute what that has changed.
+pub fn note_agent(session: &Session) -> bool {
+    let Some(job) = Job::of(&session.launch.request.env) else { return false };
+    let mark = session.places().state_entry(HOMES, ["agent", &job.repository, &job.run].join("\0").as_bytes());
+    let is_agent = matches!(session.launch.request.job, Work::Agent { .. });
+    if is_agent {
+        homes::hold_entry(&mark, job.repository.as_ref());
+    }
+    is_agent || mark.exists()
+}
+
 /// Returns the locks on the directories in use.
-pub fn add(session: &Session, policy: &Policy, plan: &mut Plan) -> Option<[File; 3]> {
+pub fn add(session: &Session, policy: &Policy, has_agent: bool, plan: &mut Plan) -> Option<[File; 3]> {
     let job = Job::of(&session.launch.request.env).filter(|job| job.repository.len() > 1)?;
     let entry = |scope: &str| {
         let key = ["ci", &session.launch.sources.name, &job.repository, scope].join("\0");
         session.places().state_entry(HOMES, key.as_bytes())
     };
-    let (protected, of_run) = (entry("protected"), entry(&format!("run {}", job.run)));
-    // What an agent has changed, the run's later steps execute.
-    let has_agent = matches!(session.launch.request.job, Work::Agent { .. }) || of_run.exists();
+    let protected = entry("protected");
     let own = match &job.branch {
         Some(_) if job.is_protected && !has_agent => protected.clone(),
         Some(branch) if !has_agent => entry(&format!("branch {branch}")),
-        _ => of_run,
+        _ => entry(&format!("run {}", job.run)),
     };
     let [shared_lock, own_lock] = [&protected, &own].map(|entry| homes::hold_entry(entry, job.repository.as_ref()));
     std::fs::create_dir_all(protected.join("base")).ok()?;
