@@ -64,6 +64,11 @@ def become_user() -> None:
     os.setresuid(USER, USER, 0)
 
 
+def require(condition: object, failure: str) -> None:
+    if not condition:
+        raise AssertionError(failure)
+
+
 def eventually(what: str, condition: Callable[[], object], seconds: float = 120) -> None:
     deadline = time.monotonic() + seconds
     while not condition():
@@ -181,6 +186,9 @@ class Rig:
         if status != 0:
             raise RuntimeError(f"{' '.join(map(str, command))} exited with {status}:\n{self.output()[-2000:]}")
         return elapsed
+
+    def verify_trail(self) -> None:
+        self.run([self.corral, "audit", "verify"])
 
     def output(self) -> str:
         return Path(self.log.name).read_text(errors="replace")

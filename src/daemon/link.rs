@@ -172,7 +172,7 @@ fn charge(daemon: &Daemon, session: &Hosted, report: &Report) -> Result<(), Stri
         Report::Policy(text) => text.len() as u64 + STAMP_BYTES,
         _ => return Ok(()),
     };
-    let used = *lock(&daemon.audit_bytes).entry(session.entry.uid).and_modify(|used| *used += size).or_insert(size);
+    let used = daemon.grow_trail(session.entry.uid, size);
     if let Err(message) = daemon.check_audit_quota(used) {
         let _ = session.post(&Order::Evict(message));
     }

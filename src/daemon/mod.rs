@@ -23,6 +23,7 @@ mod signal;
 mod start;
 mod starter;
 mod status;
+mod trail_sizes;
 mod turns;
 mod wire;
 
@@ -86,8 +87,8 @@ struct Daemon {
     model_key: Option<String>,
     loaded: Mutex<Arc<Loaded>>,
     sessions: Mutex<BTreeMap<String, Arc<Hosted>>>,
-    /// How many bytes of audit trail each user has.
-    audit_bytes: Mutex<BTreeMap<u32, u64>>,
+    /// By uid.
+    trail_sizes: Mutex<BTreeMap<u32, trail_sizes::TrailSize>>,
     /// What each user has spent with the administrator's key, and a lock on writing that down.
     spending: Mutex<budgets::Ledger>,
     saving_spending: Mutex<()>,
@@ -164,7 +165,7 @@ async fn serve(own: Option<Places>, starter: Starter, model_key: Option<String>)
         model_key,
         loaded: Arc::new(loaded).into(),
         sessions: Mutex::default(),
-        audit_bytes: Mutex::default(),
+        trail_sizes: Mutex::default(),
         spending: Mutex::default(),
         saving_spending: Mutex::default(),
         model_request_bytes: Turns::new(64 << 20, 512 << 20),

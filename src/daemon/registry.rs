@@ -171,7 +171,8 @@ impl Daemon {
         let log = Writer::reopen(&self.audit_dir(entry.uid), subject, |stamp, body| {
             status.update(body, &stamp.time);
         })?;
-        self.measure_audit(entry.uid);
+        // If it is full, the next record ends the session.
+        let _ = self.check_room_in_trail(entry.uid);
         Ok(Hosted::new(entry, 0, status, log.map_or(Log::Unopened, |log| Log::Open(log.into()))))
     }
 }

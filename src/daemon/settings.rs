@@ -197,6 +197,7 @@ impl Daemon {
         let loaded = Arc::new(loaded.map_err(|cause| Error::InvalidPolicy(format!("{cause}\nNothing was reloaded")))?);
         *lock(&self.loaded) = loaded.clone();
         drop(reloading);
+        self.doubt_trail_sizes();
 
         let mut outcomes = JoinSet::new();
         for session in self.running() {

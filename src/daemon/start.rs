@@ -37,14 +37,6 @@ fn not_started(cause: impl std::fmt::Display) -> Error {
     Error::LaunchFailed(wire::string(&format!("cannot start a supervisor: {cause}")))
 }
 
-fn size_of_tree(directory: &Path) -> u64 {
-    let size = |entry: std::fs::DirEntry| {
-        let metadata = entry.metadata().ok()?;
-        Some(if metadata.is_dir() { size_of_tree(&entry.path()) } else { metadata.len() })
-    };
-    std::fs::read_dir(directory).into_iter().flatten().flatten().filter_map(size).sum()
-}
-
 /// What a supervisor says once its session is in the log, or it has failed.
 async fn first_reply<T: DeserializeOwned>(supervisor: &Channel) -> Result<Result<T, String>, Error> {
     let reply = timeout(PATIENCE, supervisor.next_within::<Result<T, String>>(LARGEST_MESSAGE));
@@ -76,21 +68,6 @@ impl Daemon {
         Ok(Request { policy, places: Places { cwd: cwd.into(), ..places }, env, job, foreground: false, umask: None })
     }
 
-    pub(super) fn measure_audit(&self, uid: u32) -> u64 {
-        let size = size_of_tree(&self.audit_dir(uid));
-        lock(&self.audit_bytes).insert(uid, size);
-        size
-    }
-
-    pub(super) fn check_audit_quota(&self, used: u64) -> Result<(), String> {
-        let most = self.loaded().settings.max_audit_mib;
-        if used < most.saturating_mul(1 << 20) {
-            return Ok(());
-        }
-        let remedy = "Ask the administrator to archive old logs, or to raise the limit";
-        Err(format!("your audit trail has reached {most} MiB (max_audit_mib in daemon.toml). {remedy}"))
-    }
-
     fn reserve(&self, uid: u32) -> Result<Place<'_>, Error> {
         let listed = self.running().iter().filter(|session| session.entry.uid == uid).count();
         let most = self.loaded().settings.max_sessions;
@@ -116,7 +93,7 @@ impl Daemon {
         let uid = caller.uid;
         let user = access::user_name(caller.uid).await;
         let daemon = self.clone();
-        self.check_audit_quota(aside(move || daemon.measure_audit(uid)).await).map_err(Error::QuotaExceeded)?;
+        aside(move || daemon.check_room_in_trail(uid)).await.map_err(Error::QuotaExceeded)?;
 
         let place = self.reserve(uid)?;
         let (supervisor, pid) = self.new_supervisor(uid).await?;

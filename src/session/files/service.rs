@@ -258,7 +258,7 @@ impl Service {
             },
             Request::GoWithout { path, cause } => {
                 let reason = format!(
-                    "Its old version cannot be kept for `corral undo`: {cause}. Raise limits.undo_size, or set filesystem.undo = false."
+                    "Its old state cannot be kept for `corral undo`: {cause}. Free some space, raise limits.undo_size, or set filesystem.undo = false."
                 );
                 let input = json!({"file_path": path.to_string_lossy(), "without_undo": true});
                 person::approve(scene, "write", input, Refusal::new(path, "limits.undo_size", reason)).await.and(ALLOW)

@@ -192,6 +192,7 @@ fn quotas_and_limits_hold_each_user_alone() {
 
     // Room for the start of a session, and for a few of its denials.
     root.shell("cd /var/lib/corral/audit/4251; truncate -s $((1048576 - 30000 - $(cat index *.jsonl policies/* | wc -c))) filler").ok();
+    root.corral(&["reload"]).run().ok();
     let flood = "for n in $(seq 300); do curl -s http://host$n.invalid >/dev/null; done";
     assert_eq!(
         alice.corral(&["run", "-p", "plain", "--", "bash", "-c", flood]).run().fails("max_audit_mib").status,

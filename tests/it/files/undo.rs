@@ -216,7 +216,7 @@ fn build_output_gives_way_and_a_change_that_cannot_be_kept_is_refused() {
     world.host("mkdir target; for f in target/a target/b one two three; do head -c 400K /dev/urandom > $f; done").ok();
     let policy = extended(&world, "limits.undo_size = '1M'");
     let ran = world.confined(&policy, "rm target/a target/b one two; rm three").fails(DENIED);
-    assert!(ran.stderr.contains("three: Its old version cannot be kept"), "{ran:?}");
+    assert!(ran.stderr.contains("three: Its old state cannot be kept"), "{ran:?}");
     let lost = world.corral(&["changes", "--json"]).run().ok().json_lines();
     assert_eq!(lost.iter().map(|change| &change["kept"]).collect::<Vec<_>>(), [false, false, true, true]);
     let ran = undo(&world, &[]);
@@ -251,6 +251,22 @@ fn a_full_disk_loses_no_file() {
     world.host("cmp large ~/copy").ok();
     undo(&world, &[]).ok();
     assert_eq!(world.read("small").unwrap(), "small\n");
+}
+
+#[test]
+fn nothing_is_made_or_moved_without_room_for_its_record() {
+    let world =
+        repository("mkdir -p build/x taken/by; for n in $(seq 60); do mkdir d$n; touch d$n/f; ln -s d$n l$n; done");
+    let store = world.home.join(".local/state/corral/undo").display().to_string();
+    world.admin(&format!("mkdir -p {store}; mount -n -t tmpfs -o size=16k,mode=700 undo {store}"));
+    let before = snapshot(&world);
+    let changes = "set +e; mv -T d1 taken; for n in $(seq 60); do touch new$n; mv d$n moved$n; rm l$n; done";
+    let ran = work(&world, &format!("{changes}; rm -r build")).ok();
+    assert!(ran.stderr.contains("No space left") && world.read("moved1/f").is_some(), "{ran:?}");
+    world.host("test -e d60/f -a -L l60 -a ! -e new60 -a ! -e build && mkdir -p build/x").ok();
+    world.admin(&format!("mount -n -o remount,size=1m {store}"));
+    undo(&world, &[]).ok();
+    assert_eq!(snapshot(&world), before);
 }
 
 #[test]

@@ -83,7 +83,15 @@ impl World {
             .arg(&log)
             .args(flags);
         let mut server = command.background();
-        Model { url: server.line(), _server: server, log, cli: self.project("target/agent/claude") }
+        Model { url: server.line(), _server: server, log, cli: self.agent_cli() }
+    }
+
+    /// The guests of `scripts/test-kernels` have none. There each test is a process, whose status says that it is left out.
+    fn agent_cli(&self) -> PathBuf {
+        if std::env::var_os("CORRAL_TEST_WITHOUT_AGENT").is_some() {
+            std::process::exit(77);
+        }
+        self.project("target/agent/claude")
     }
 
     /// Starts `tests/support/clouds.py`, with the key and certificate in `~/both.pem`.
@@ -97,7 +105,7 @@ impl World {
             self.home.join("both.pem"),
         ]);
         let mut server = command.background();
-        Model { url: server.line(), _server: server, log, cli: self.project("target/agent/claude") }
+        Model { url: server.line(), _server: server, log, cli: self.agent_cli() }
     }
 
     /// `corral claude` with these arguments for Claude Code.

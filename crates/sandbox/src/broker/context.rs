@@ -297,7 +297,7 @@ impl Context {
         effect: Effect,
         act: impl FnOnce() -> Result<T>,
     ) -> Result<T> {
-        let changed = self.keep_and_change(caller, entry, effect, act)?;
+        let changed = self.keep_and_change(caller, entry, effect, |_| act())?;
         self.list_change(&entry.path, false);
         Ok(changed)
     }
@@ -312,14 +312,15 @@ impl Context {
         }
     }
 
-    fn keep_and_change<T>(
+    /// Like [`Self::change`], but the supervisor is not told of it.
+    pub fn keep_and_change<T>(
         &mut self,
         caller: Caller,
         entry: &Entry,
         effect: Effect,
-        act: impl FnOnce() -> Result<T>,
+        act: impl FnOnce(&mut Self) -> Result<T>,
     ) -> Result<T> {
-        let Some(root) = self.root_if_followed(&entry.path, caller.thread) else { return act() };
+        let Some(root) = self.root_if_followed(&entry.path, caller.thread) else { return act(self) };
         let versions = if effect == Effect::Write { self.versions.as_mut() } else { None };
         let recorded = versions.and_then(|versions| versions.recorded_name_of(entry));
         let entry = recorded.as_ref().unwrap_or(entry);
@@ -329,7 +330,7 @@ impl Context {
             self.prepare(caller, &first, &root, effect)?;
         }
         let has_kept = self.prepare(caller, entry, &root, effect)?;
-        let result = act();
+        let result = act(self);
         if let (Err(_), true, Some(versions)) = (&result, has_kept, &mut self.versions) {
             versions.withdraw(&entry.path);
         }
@@ -341,6 +342,7 @@ impl Context {
         let need = self.versions.as_ref().and_then(|versions| versions.need(entry, root, effect));
         let has_room = need.as_ref().is_none_or(|need| self.take_room(Some(caller), need));
         let Some(versions) = &mut self.versions else { return Ok(false) };
+        let is_expendable = versions.is_expendable(entry, root);
         let content = match &need {
             None => Ok(Content::Unchanged),
             Some(_) if has_room => versions.keep(entry, root, effect),
@@ -348,14 +350,43 @@ impl Context {
         };
         let kept = content.and_then(|content| versions.begin(entry, effect, content, caller.thread));
         if let Err(error) = kept {
-            if need.as_ref().is_some_and(|need| !need.is_expendable) {
-                self.ask(caller, Request::GoWithout { path: entry.path.clone(), cause: error.to_string() }, &[])?;
+            // Build output must be removable from a full disk, which has no room for a record either.
+            if !is_expendable {
+                self.go_without(caller, entry, &error)?;
             }
-            // Files must be removable from a full disk, which has no room for a record either.
             let content = if need.is_some() { Content::Lost } else { Content::Unchanged };
             let _ = self.versions.as_mut().map(|versions| versions.begin(entry, effect, content, caller.thread));
         }
         Ok(need.is_some())
+    }
+
+    /// Fails unless a person accepts a change that cannot be taken back.
+    fn go_without(&mut self, caller: Caller, entry: &Entry, cause: &io::Error) -> Result<()> {
+        self.ask(caller, Request::GoWithout { path: entry.path.clone(), cause: cause.to_string() }, &[]).map(drop)
+    }
+
+    /// Moves `source` with `act`, once that is in the journal or may be left out.
+    pub fn move_entry(
+        &mut self,
+        caller: Caller,
+        [source, target]: [&Entry; 2],
+        is_exchange: bool,
+        is_open: bool,
+        act: impl FnOnce() -> Result<()>,
+    ) -> Result<()> {
+        let root = self.root_if_followed(&source.path, caller.thread);
+        let Some((root, versions)) = root.zip(self.versions.as_mut()) else { return act() };
+        let recorded = versions.begin_move(source, &target.path, is_exchange, is_open, caller.thread);
+        if let Err(error) = &recorded
+            && !versions.is_expendable(source, &root)
+        {
+            self.go_without(caller, source, error)?;
+        }
+        let moved = act();
+        if let (Err(_), Ok(id), Some(versions)) = (moved, recorded, &mut self.versions) {
+            versions.withdraw_move(id);
+        }
+        moved
     }
 
     pub fn note_removal(&mut self, caller: Caller, entry: &Entry) {

@@ -187,16 +187,16 @@ fn move_with_record(
         return Ok(());
     }
     let open = versions.close_below(&source.path);
+    let act = |context: &mut Context| context.move_entry(caller, [source, target], is_exchange, !open.is_empty(), act);
     if is_exchange || target.found.is_none() {
         versions.close_below(&target.path);
-        act()?;
+        act(context)?;
     } else {
-        context.change(caller, target, Effect::Replace, act)?;
+        context.keep_and_change(caller, target, Effect::Replace, act)?;
         context.note_removal(caller, target);
     }
     if let Some(versions) = context.versions_of(caller, source) {
         versions.close_below(&target.path);
-        versions.note_move(source, &target.path, is_exchange, !open.is_empty(), caller.thread);
     }
     for below in open.iter().filter_map(|path| path.strip_prefix(&source.path).ok()) {
         context.keep_open_file(target.path.iter().chain(below).collect(), caller.thread);

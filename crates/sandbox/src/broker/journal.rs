@@ -109,6 +109,7 @@ pub enum Record {
     After { id: u64, state: State },
     /// The change came to nothing.
     Void { id: u64 },
+    /// Written before the move is made.
     Moved {
         id: u64,
         #[serde(with = "any_path")]

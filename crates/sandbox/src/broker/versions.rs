@@ -34,7 +34,6 @@ pub enum Effect {
 /// What must be found before a change can be made.
 pub struct Need {
     pub bytes: u64,
-    /// It is build output, or the session has an earlier version.
     pub is_expendable: bool,
 }
 
@@ -130,11 +129,14 @@ impl Versions {
         if effect == Effect::Metadata || entry.kind() != Some(FileType::RegularFile) || self.is_covered(entry, effect) {
             return None;
         }
+        Some(Need { bytes: found.st_size as u64 + BLOCK, is_expendable: self.is_expendable(entry, root) })
+    }
+
+    /// Whether it is build output, or the session has an earlier version.
+    pub fn is_expendable(&self, entry: &Entry, root: &Path) -> bool {
         let has_original = self.tracked.get(entry.path.as_os_str()).is_some_and(|earlier| earlier.has_original);
-        Some(Need {
-            bytes: found.st_size as u64 + BLOCK,
-            is_expendable: has_original || self.is_build_output(entry, root),
-        })
+        let inside = (entry.kind() == Some(FileType::Directory)).then(|| entry.path.join("any"));
+        has_original || self.keeping.build_output.around(inside.as_ref().unwrap_or(&entry.path), root).is_some()
     }
 
     /// Keeps the content for the next record.
@@ -344,21 +346,28 @@ impl Versions {
         is_open
     }
 
-    pub fn note_move(&mut self, source: &Entry, to: &Path, is_exchange: bool, is_open: bool, thread: u32) {
+    /// Records that `source` is about to move, and returns the record's id.
+    pub fn begin_move(
+        &mut self,
+        source: &Entry,
+        to: &Path,
+        is_exchange: bool,
+        is_open: bool,
+        thread: u32,
+    ) -> io::Result<u64> {
         // A file with another name can change through that.
         let is_at_rest = !is_open && source.found.is_some_and(|found| found.st_nlink == 1);
         let file =
             if is_at_rest && source.kind() == Some(FileType::RegularFile) { state_of(source).ok() } else { None };
         let author = Author { call: self.call.clone(), thread };
-        self.journal.add(&Record::Moved {
-            id: self.next_id,
-            from: source.path.clone(),
-            to: to.into(),
-            is_exchange,
-            file,
-            author,
-        });
+        let id = self.next_id;
         self.next_id += 1;
+        let moved = Record::Moved { id, from: source.path.clone(), to: to.into(), is_exchange, file, author };
+        self.journal.write(&moved).map(|()| id)
+    }
+
+    pub fn withdraw_move(&mut self, id: u64) {
+        self.journal.add(&Record::Void { id });
         // If the disk is full, the record waits for the next write.
         let _ = self.journal.flush();
     }
