@@ -63,6 +63,9 @@ fn lookup(flag: &str) -> Option<(Takes, Use)> {
         "--resume" | "-r" | "--debug" | "-d" | "--prompt-suggestions" | "--from-pr" | "--worktree" | "-w" => {
             (Takes::Optional, Use::Pass)
         }
+        "--policy" | "--fail-on-denial" | "--junit" | "--detach" | "--keep-open" => {
+            (Takes::Optional, Use::Refuse("it is Corral's own option. Put it before Claude Code's arguments"))
+        }
         "--file" => (Takes::Many, Use::Refuse("the sandbox reaches only the Messages API. Download the file first")),
         "--plugin-url" => {
             (Takes::One, Use::Refuse("its guards could not be read first. Unpack it, and use `--plugin-dir`"))
@@ -335,6 +338,7 @@ mod tests {
     #[test]
     fn what_is_not_in_the_table_is_refused_by_name() {
         assert_eq!(parse(&["--brand-new=1"]).unwrap_err(), Error::Unknown("--brand-new".into()));
+        assert!(parse(&["-p", "x", "--policy", "ci"]).unwrap_err().to_string().contains("Put it before"));
         assert!(matches!(parse(&["--sdk-url=ws://x"]), Err(Error::Refused { .. })));
         assert!(matches!(parse(&["--permission-prompt-tool", "mcp__a__b"]), Err(Error::Refused { .. })));
         assert!(matches!(parse(&["--max-turns=many"]), Err(Error::Value { .. })));

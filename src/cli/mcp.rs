@@ -95,7 +95,8 @@ impl Command {
                 let port = port.or(oauth["callbackPort"].as_u64().and_then(|port| port.try_into().ok()));
                 let env = Environment::of(&places);
                 let client_secret = env.get("MCP_CLIENT_SECRET").map(str::to_owned);
-                let client = client_id.map(|client_id| Client { client_id, client_secret });
+                let client =
+                    client_id.map(|client_id| Client { client_id, client_secret, token_endpoint_auth_method: None });
                 let log_in = async {
                     let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, port.unwrap_or(0))).await?;
                     let redirect = format!("http://localhost:{}/callback", listener.local_addr()?.port());

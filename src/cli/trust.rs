@@ -86,7 +86,7 @@ impl Trust {
             writeln!(out, "{} {standing}{note}.", printable(&address.to_string()))?;
         }
         if changed.is_empty() && self.git {
-            writeln!(out, "No remote of {} had to change.", printable(&top.to_string_lossy()))?;
+            writeln!(out, "{} has no remote whose trust would change.", printable(&top.to_string_lossy()))?;
         }
         Ok(())
     }

@@ -42,6 +42,8 @@ struct Issuer {
 pub struct Client {
     pub client_id: String,
     pub client_secret: Option<String>,
+    /// How it was registered to show its secret.
+    pub token_endpoint_auth_method: Option<String>,
 }
 
 /// What the person has chosen.
@@ -73,6 +75,12 @@ fn secure(address: &str) -> Result<Url, String> {
     } else {
         Err(format!("{address} does not use https"))
     }
+}
+
+/// Whether `url` is `top`, or below it.
+fn is_within(url: &Url, top: &Url) -> bool {
+    let directory = |url: &Url| format!("{}/", url.path().trim_end_matches('/'));
+    url.origin() == top.origin() && directory(url).starts_with(&directory(top))
 }
 
 fn well_known(url: &Url, name: &str) -> String {
@@ -118,9 +126,7 @@ impl Authorization {
         // An older server is its own authorisation server.
         let resource: Resource = first_found(upstream, places).await.unwrap_or_default();
         let name = resource.resource.unwrap_or_else(|| address.to_owned());
-        if !Url::parse(&name).is_ok_and(|named| {
-            named.origin() == server.origin() && server.path().starts_with(named.path().trim_end_matches('/'))
-        }) {
+        if !Url::parse(&name).is_ok_and(|named| is_within(&server, &named)) {
             return Err(format!("the server asks for a token that is meant for {name}"));
         }
         let named = resource.authorization_servers.first().map_or(Ok(top), |address| secure(address))?;
@@ -129,12 +135,13 @@ impl Authorization {
             [well_known(&named, "oauth-authorization-server"), well_known(&named, "openid-configuration"), appended];
         let issuer: Issuer =
             first_found(upstream, places).await.map_err(|cause| format!("it names no way to log in: {cause}"))?;
-        if secure(&issuer.issuer)?.origin() != named.origin()
-            || !issuer.code_challenge_methods_supported.iter().any(|name| name == "S256")
-        {
+        let own = secure(&issuer.issuer)?;
+        let is_as_named =
+            is_within(&own, &named) && (resource.authorization_servers.is_empty() || is_within(&named, &own));
+        if !is_as_named || !issuer.code_challenge_methods_supported.iter().any(|name| name == "S256") {
             return Err(format!("{named} speaks for another issuer, or lacks PKCE"));
         }
-        let Client { client_id, client_secret } = match choices.client.take() {
+        let Client { client_id, client_secret, token_endpoint_auth_method } = match choices.client.take() {
             Some(client) => client,
             None => register(upstream, &issuer, &choices.redirect).await?,
         };
@@ -147,9 +154,11 @@ impl Authorization {
             .append_pair("code_challenge", &BASE64_URL_SAFE_NO_PAD.encode(Sha256::digest(&choices.verifier)))
             .append_pair("code_challenge_method", "S256")
             .extend_pairs(scope.map(|scope| ("scope", scope)));
+        let methods = token_endpoint_auth_method.filter(|name| name != "none");
+        let methods = methods.map_or(issuer.token_endpoint_auth_methods_supported, |name| vec![name]);
         let login = Login {
             token_endpoint: secure(&issuer.token_endpoint)?.into(),
-            posts_secret: issuer.token_endpoint_auth_methods_supported.iter().any(|name| name == "client_secret_post"),
+            posts_secret: methods.iter().any(|name| name == "client_secret_post"),
             resource: name,
             client_id,
             client_secret,
@@ -193,6 +202,7 @@ async fn register(upstream: &Upstream, issuer: &Issuer, redirect: &str) -> Resul
         .ok_or("it registers no new clients. Give --client-id, and the --port that is registered with it")?;
     let client = json!({
         "client_name": "Corral",
+        "application_type": "native",
         "redirect_uris": [redirect],
         "grant_types": ["authorization_code", "refresh_token"],
         "response_types": ["code"],
@@ -204,4 +214,17 @@ async fn register(upstream: &Upstream, issuer: &Issuer, redirect: &str) -> Resul
         client.to_string(),
     )
     .await
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_neighbour_with_a_longer_name_is_not_below() {
+        let [url, top, neighbour] =
+            ["team-ab/mcp", "team-ab/", "team-a"].map(|path| Url::parse(&format!("https://h/{path}")).unwrap());
+        assert!(is_within(&url, &top) && is_within(&url, &url));
+        assert!(!is_within(&url, &neighbour) && !is_within(&top, &url));
+    }
 }

@@ -27,6 +27,8 @@ const VERSION: &str = "mcp-protocol-version";
 const MOST_REDIRECTS: usize = 5;
 /// Each may hold a message as long as a line.
 const MOST_EXCHANGES: usize = 64;
+/// Between two tries to open the server's own stream again.
+const LONGEST_PAUSE: Duration = Duration::from_secs(600);
 
 pub struct Remote {
     upstream: Rc<Upstream>,
@@ -37,6 +39,8 @@ pub struct Remote {
     headers: RefCell<BTreeMap<String, String>>,
     /// It counts unless the policy's headers have an authorisation of their own.
     login: Option<LoginFile>,
+    /// Locked while a token is fetched, which may replace the stored one.
+    fetching_token: Mutex<()>,
     /// Its tokens, which no answer may show.
     tokens: RefCell<Secrets>,
     routing: RefCell<Routing>,
@@ -61,6 +65,7 @@ impl Remote {
         let has_own_login = headers.keys().any(|name| name.eq_ignore_ascii_case("authorization"));
         let remote = Rc::new(Self {
             login: (!has_own_login).then_some(login),
+            fetching_token: Mutex::default(),
             tokens: RefCell::default(),
             post_url: watch::Sender::new((!sse).then(|| url.clone())),
             upstream,
@@ -73,7 +78,7 @@ impl Remote {
         });
         let listen = async {
             if sse {
-                remote.read(remote.get(None).await?, &mut Events::default(), &answers).await?;
+                remote.read(remote.open_own_stream().await?, &mut Events::default(), &answers).await?;
                 return Ok(());
             }
             loop {
@@ -122,6 +127,8 @@ impl Remote {
                 Some(message::Method::Initialized) => self.begun.notify_one(),
                 // A server need not answer it any more.
                 Some(message::Method::Cancel) => {
+                    // It may be renewing the session or the login, which would be lost halfway.
+                    let _at_rest = (self.initialize.lock().await, self.fetching_token.lock().await);
                     for (_, exchange) in open.extract_if(.., |(id, _)| id == message.params.request_id) {
                         exchange.abort();
                     }
@@ -137,6 +144,7 @@ impl Remote {
 
     async fn token(&self, refused: Option<&str>) -> Result<Option<String>, String> {
         let Some(login) = &self.login else { return Ok(None) };
+        let _fetching = self.fetching_token.lock().await;
         let token = login.token(&self.upstream, refused).await?;
         self.tokens.borrow_mut().add(token.as_deref().unwrap_or_default());
         Ok(token)
@@ -185,38 +193,26 @@ impl Remote {
     }
 
     /// What a server says of a failure is for the agent, without the secrets that it was sent.
-    async fn succeeded(&self, response: Response<Incoming>) -> Result<Response<Incoming>, String> {
-        let status = response.status();
-        if status.is_success() {
-            return Ok(response);
-        }
+    async fn words_of_failure(&self, response: Response<Incoming>) -> Vec<u8> {
         let read = tokio::time::timeout(Duration::from_secs(5), collect(response, "its reply", 64 << 10)).await;
         let mut body = read.ok().and_then(Result::ok).unwrap_or_default().to_vec();
         let mut secrets = self.tokens.borrow().clone();
-        for word in self
-            .headers
-            .borrow()
-            .values()
-            .flat_map(|value| value.split(' '))
-            .chain(self.url.split(['/', '?', '&', '=']))
-        {
+        let headers = self.headers.borrow();
+        let private = headers.iter().filter(|(name, _)| *name != VERSION).flat_map(|(_, value)| value.split(' '));
+        for word in private.chain(self.url.split(['/', '?', '&', '='])) {
             secrets.add(word);
         }
         secrets.mask(&mut body);
-        let body = crate::printing::abridged(String::from_utf8_lossy(&body).trim(), 2000);
-        Err(match status {
-            StatusCode::UNAUTHORIZED => {
-                format!("the server answered {status}. Check its `headers`, or run `corral mcp login` with its name")
-            }
-            _ if body.is_empty() => format!("the server answered {status}. Check its `url` and `headers`"),
-            _ => format!("the server answered {status}: {body}"),
-        })
+        body
     }
 
-    /// Opens the server's own stream, or takes a stream up again after an event.
-    async fn get(&self, after: Option<String>) -> Result<Response<Incoming>, String> {
-        let extra = after.map(|id| ("last-event-id".to_owned(), id)).into_iter().collect();
-        self.succeeded(self.send(Method::GET, &self.url, extra, Bytes::new()).await?).await
+    async fn succeeded(&self, response: Response<Incoming>) -> Result<Response<Incoming>, String> {
+        let status = response.status();
+        if status.is_success() { Ok(response) } else { Err(cause_of(status, &self.words_of_failure(response).await)) }
+    }
+
+    async fn open_own_stream(&self) -> Result<Response<Incoming>, String> {
+        self.succeeded(self.send(Method::GET, &self.url, Vec::new(), Bytes::new()).await?).await
     }
 
     async fn deliver(&self, json: &Value) -> Result<Response<Incoming>, String> {
@@ -275,11 +271,20 @@ impl Remote {
                 self.renew(&forgotten).await?;
                 response = self.deliver(&json).await?;
             }
-            let comes_elsewhere = response.status() == StatusCode::ACCEPTED;
-            if is_request && !comes_elsewhere {
-                self.answer(self.succeeded(response).await?, &answers).await
-            } else {
-                Ok(())
+            let status = response.status();
+            let comes_elsewhere = status == StatusCode::ACCEPTED || (self.sse && status.is_success());
+            if !is_request || comes_elsewhere {
+                return Ok(());
+            }
+            if status.is_success() {
+                return self.answer(response, &answers).await;
+            }
+            // Its code and data tell the CLI which versions or methods there are.
+            let words = self.words_of_failure(response).await;
+            let is_answer = |reply: &Value| reply["id"] == json["id"] && reply["error"].is_object();
+            match from_server(&words).filter(|reply| is_answer(reply) && status != StatusCode::UNAUTHORIZED) {
+                Some(reply) => answers.send(reply).await.map_err(|error| error.to_string()),
+                None => Err(cause_of(status, &words)),
             }
         };
         if let Err(cause) = exchange.await
@@ -294,18 +299,26 @@ impl Remote {
         let mut events = Events::default();
         while !self.read(response, &mut events, answers).await? {
             events.last_id.as_ref().ok_or("the server sent no answer")?;
-            response = self.reconnect(&mut events).await?;
+            response = self.succeeded(self.reconnect(&mut events).await?).await?;
         }
         Ok(())
     }
 
-    /// Passes on what the server says unasked, until it refuses a connection.
+    /// Passes on what the server says unasked, until it refuses a connection. One that is down is tried again, ever later.
     async fn listen(&self, answers: &mpsc::Sender<Value>) -> Result<(), String> {
-        let mut response = self.get(None).await?;
+        let mut response = self.open_own_stream().await?;
         let mut events = Events::default();
         while is_stream(&response) {
             self.read(response, &mut events, answers).await?;
-            response = self.reconnect(&mut events).await?;
+            let mut pause = Duration::from_secs(1);
+            response = loop {
+                match self.reconnect(&mut events).await {
+                    Ok(response) if !response.status().is_server_error() => break response,
+                    _ if pause > LONGEST_PAUSE => return Ok(()),
+                    _ => tokio::time::sleep(pause).await,
+                }
+                pause *= 2;
+            };
         }
         Ok(())
     }
@@ -313,7 +326,8 @@ impl Remote {
     async fn reconnect(&self, events: &mut Events) -> Result<Response<Incoming>, String> {
         events.restart();
         tokio::time::sleep(Duration::from_millis(events.retry.unwrap_or(1000).max(100))).await;
-        self.get(events.last_id.clone()).await
+        let after = events.last_id.clone().map(|id| ("last-event-id".to_owned(), id));
+        self.send(Method::GET, &self.url, after.into_iter().collect(), Bytes::new()).await
     }
 
     /// Passes on the messages in a response, until it ends or breaks. Returns whether one of them was an answer.
@@ -372,4 +386,15 @@ impl Remote {
 
 fn is_stream(response: &Response<Incoming>) -> bool {
     response.headers().get(CONTENT_TYPE).is_some_and(|kind| kind.as_bytes().starts_with(b"text/event-stream"))
+}
+
+fn cause_of(status: StatusCode, words: &[u8]) -> String {
+    let words = crate::printing::abridged(String::from_utf8_lossy(words).trim(), 2000);
+    match status {
+        StatusCode::UNAUTHORIZED => {
+            format!("the server answered {status}. Check its `headers`, or run `corral mcp login` with its name")
+        }
+        _ if words.is_empty() => format!("the server answered {status}. Check its `url` and `headers`"),
+        _ => format!("the server answered {status}: {words}"),
+    }
 }

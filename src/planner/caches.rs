@@ -12,6 +12,8 @@ use crate::policy::{Places, Policy, Toolchain};
 use crate::sandbox::{Access, Plan, Source};
 
 const OPAQUE: &str = "user.overlay.opaque";
+/// Holds the machine's boot id while a store's changes are mounted.
+const IN_USE: &str = "work/in-use";
 
 struct Store {
     toolchain: Toolchain,
@@ -125,11 +127,38 @@ pub fn gather_changes(all: &Path, into: &Path) {
     for directory in fs::read_dir(all).into_iter().flatten().flatten().map(|entry| entry.path()) {
         if let Ok(unused) = fs::File::open(&directory)
             && unused.try_lock().is_ok()
+            && drop_torn_changes(&directory).is_ok()
             && merge_changes(&directory, into).is_ok()
         {
             for store in fs::read_dir(&directory).into_iter().flatten().flatten() {
                 let _ = crate::saving::remove_tree(&store.path());
             }
+        }
+    }
+}
+
+fn boot_id() -> io::Result<Vec<u8>> {
+    fs::read("/proc/sys/kernel/random/boot_id")
+}
+
+/// A store's mount ignores `fsync`, so none of its changes can be trusted if the machine went down while it was in use.
+pub fn drop_torn_changes(directory: &Path) -> io::Result<()> {
+    for store in fs::read_dir(directory)? {
+        let store = store?.path();
+        if let Ok(boot) = fs::read(store.join(IN_USE))
+            && boot != boot_id()?
+        {
+            crate::saving::remove_tree(&store)?;
+        }
+    }
+    Ok(())
+}
+
+/// Notes that the sandbox with this plan has ended.
+pub fn note_end(plan: &Plan) {
+    for mount in &plan.mounts {
+        if let Source::Cache { store, .. } = &mount.source {
+            let _ = fs::remove_file(store.join(IN_USE));
         }
     }
 }
@@ -188,6 +217,7 @@ impl Cache {
         for part in [&upper, &store.join("work")] {
             DirBuilder::new().recursive(true).mode(0o700).create(part)?;
         }
+        fs::write(store.join(IN_USE), boot_id()?)?;
         for start in self.store.left_out {
             let (parent, start) = start.rsplit_once('/').unwrap_or(("", start));
             for entry in fs::read_dir(self.real.join(parent)).into_iter().flatten().flatten() {

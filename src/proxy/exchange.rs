@@ -7,8 +7,8 @@ use bytes::Bytes;
 use http_body_util::BodyExt;
 use hyper::body::Body;
 use hyper::header::{
-    ACCEPT_ENCODING, CONNECTION, CONTENT_ENCODING, CONTENT_LENGTH, EXPECT, HOST, HeaderMap, HeaderName, HeaderValue,
-    RANGE, SET_COOKIE, TE, UPGRADE,
+    ACCEPT_ENCODING, ACCEPT_RANGES, CONNECTION, CONTENT_ENCODING, CONTENT_LENGTH, EXPECT, HOST, HeaderMap, HeaderName,
+    HeaderValue, RANGE, SET_COOKIE, TE, UPGRADE,
 };
 use hyper::http::request::Parts;
 use hyper::{Method, Request, Response, StatusCode};
@@ -350,12 +350,12 @@ impl<'a, E: EgressPolicy> Exchange<'a, E> {
         headers.remove(HOST);
         headers.remove(EXPECT);
         headers.extend(self.loan.0.clone());
+        let takes_gzip = headers
+            .get(ACCEPT_ENCODING)
+            .and_then(|value| value.to_str().ok())
+            .is_some_and(|list| list.contains("gzip"));
         if self.is_masked {
             // A secret cannot be found in a part of a reply, or in any other packing.
-            let takes_gzip = headers
-                .get(ACCEPT_ENCODING)
-                .and_then(|value| value.to_str().ok())
-                .is_some_and(|list| list.contains("gzip"));
             headers.insert(ACCEPT_ENCODING, HeaderValue::from_static(if takes_gzip { "gzip" } else { "identity" }));
             headers.remove(RANGE);
         }
@@ -372,14 +372,25 @@ impl<'a, E: EgressPolicy> Exchange<'a, E> {
         if response.status() == StatusCode::SWITCHING_PROTOCOLS {
             return Ok(response);
         }
-        let mut response = client::relayed(response);
-        let packing = if self.is_masked { response.headers_mut().remove(CONTENT_ENCODING) } else { None };
-        match packing {
-            Some(name) if name != "identity" && response.body().size_hint().exact() != Some(0) => {
-                response.headers_mut().remove(CONTENT_LENGTH);
-                Ok(response.map(Unzipped::body))
-            }
-            _ => Ok(response),
+        let response = client::relayed(response);
+        if self.is_masked { self.searchable(response, takes_gzip) } else { Ok(response) }
+    }
+
+    /// Unpacks a reply, as the client would have. One that it would have kept packed cannot be both searched and left whole.
+    fn searchable(&self, mut response: Response<AnyBody>, takes_gzip: bool) -> Result<Response<AnyBody>, Failure> {
+        response.headers_mut().remove(ACCEPT_RANGES);
+        let packing = response.headers_mut().remove(CONTENT_ENCODING).filter(|name| name != "identity");
+        let Some(packing) = packing.filter(|_| response.body().size_hint().exact() != Some(0)) else {
+            return Ok(response);
+        };
+        if !takes_gzip || !packing.as_bytes().eq_ignore_ascii_case(b"gzip") {
+            let reason = format!(
+                "{} is lent a credential, and sent a Content-Encoding that was not asked for, in which Corral cannot look for that. Accept gzip, as `curl --compressed` does, or use env.pass.",
+                self.site.host
+            );
+            return Err(self.refuse("request", reason));
         }
+        response.headers_mut().remove(CONTENT_LENGTH);
+        Ok(response.map(Unzipped::body))
     }
 }

@@ -133,6 +133,18 @@ impl Requests {
         request: Request<Incoming>,
         send: impl AsyncFnOnce(Request<AnyBody>) -> Result<Response<AnyBody>, Failure>,
     ) -> Result<Response<AnyBody>, Failure> {
+        let served = self.search_and_send(lender, site, request, send).await;
+        self.received.forget();
+        served
+    }
+
+    async fn search_and_send<L: Lender>(
+        &self,
+        lender: &L,
+        site: &Site,
+        request: Request<Incoming>,
+        send: impl AsyncFnOnce(Request<AnyBody>) -> Result<Response<AnyBody>, Failure>,
+    ) -> Result<Response<AnyBody>, Failure> {
         let refuser = Refuser::new(lender, site, &request);
         if self.received.has_two_lengths(&request) {
             return Err(refuser.refuse("it has two lengths"));
@@ -163,7 +175,6 @@ impl Requests {
             body = Searched::body(body, secrets, OnSecret::Fail(has_secret.clone()));
         }
         let served = send(Request::from_parts(head, body)).await;
-        self.received.forget();
         if has_secret.get() && !matches!(served, Err(Failure::Refused(_))) {
             Err(refuser.refuse_secret())
         } else {
@@ -181,7 +192,9 @@ impl Requests {
             Some(cause) => Err(cause),
             None => RequestPath::parse(request.uri().path()),
         };
-        let path = path.map_err(|cause| Refuser::new(lender, &site, &request).refuse(cause))?;
+        let path = path
+            .inspect_err(|_| self.received.forget())
+            .map_err(|cause| Refuser::new(lender, &site, &request).refuse(cause))?;
         let clients_end = hyper::upgrade::on(&mut request);
         let send = async |request| {
             let mut exchange = Exchange::new(

@@ -115,10 +115,10 @@ class Handler(BaseHTTPRequestHandler):
         if self.headers.get("upgrade"):
             self.reply(101, upgrade="websocket", connection="upgrade")
             self.wfile.write(self.rfile.readline().upper())
-        elif "gzip" in self.headers.get("accept-encoding", ""):
+        elif "gzip" in self.headers.get("accept-encoding", "") or "x-stored-packed" in self.headers:
             self.reply(200, gzip.compress(json.dumps(entry).encode()), content_encoding="gzip", x_seen=login)
         else:
-            self.reply(200, entry, x_seen=login, set_cookie="visit=1")
+            self.reply(200, entry, x_seen=login, set_cookie="visit=1", accept_ranges="bytes")
 
     def file(self, path: Path) -> None:
         for file, kind in [(path, "application/octet-stream"), (path / "index.html", "text/html")]:

@@ -14,6 +14,7 @@ const { InMemoryEventStore } = require("@modelcontextprotocol/sdk/examples/share
 const { UrlElicitationRequiredError } = require("@modelcontextprotocol/sdk/types.js");
 const { z } = require("zod");
 const sessions = new Map();
+let posts = 0;
 const tokens = process.argv[2] == "oauth" ? [] : ["remote-s3cret"];
 const endless = (out) => Readable.from((function* () { for (;;) yield "data:".repeat(10000); })()).pipe(out);
 
@@ -66,6 +67,11 @@ if (process.argv[2]) {
     const url = new URL(request.url, "http://host");
     if (url.pathname == "/moved") return response.writeHead(307, { location: "/mcp" }).end();
     if (url.pathname == "/away") return response.writeHead(307, { location: `http://localhost:${http.address().port}/mcp` }).end();
+    if (url.pathname == "/post" && posts++ % 2 == 0) {
+      // The older transport sets no status for this, and some servers answer 200.
+      const writeHead = response.writeHead.bind(response);
+      response.writeHead = (status) => writeHead(status == 202 ? 200 : status);
+    }
     if (url.pathname == "/post") return sessions.get(url.searchParams.get("sessionId")).handlePostMessage(request, response);
     if (url.pathname == "/sse") {
       const transport = new (load("sse").SSEServerTransport)("/post", response);
@@ -75,6 +81,7 @@ if (process.argv[2]) {
     const body = request.method == "POST" ? await json(request) : undefined;
     if (body?.params?.name == "endless") return endless(response.writeHead(200, { "content-type": body.params.arguments.kind }));
     if (body?.params?.arguments?.script == "overdraw") return response.writeHead(429).end(`no quota for ${request.headers.authorization}`);
+    if (body?.params?.arguments?.script == "malformed") return response.writeHead(400).end(JSON.stringify({ jsonrpc: "2.0", id: body.id, error: { code: -32602, message: "no such shape" } }));
     let transport = sessions.get(request.headers["mcp-session-id"]);
     if (!transport) {
       if (request.headers["mcp-session-id"]) return response.writeHead(404).end();

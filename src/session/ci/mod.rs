@@ -13,13 +13,14 @@ pub struct Job {
     pub run: String,
     /// The branch or request whose own code it runs, if its event says that much.
     pub branch: Option<String>,
-    /// It runs what has been pushed to a protected branch.
+    /// It runs what has been pushed to a protected branch or tag.
     pub is_protected: bool,
 }
 
 /// What tells the CI job that has these variables from others.
 pub fn ci_run(env: &Environment) -> Option<String> {
-    Job::of(env).map(|job| format!("{} {}", job.run, job.about.job))
+    let attempt = env.get("GITHUB_RUN_ATTEMPT").unwrap_or_default();
+    Job::of(env).map(|job| format!("{} {} {attempt}", job.run, job.about.job))
 }
 
 impl Job {
@@ -49,9 +50,10 @@ impl Job {
         if get("GITLAB_CI") == "true" {
             let is_own = ["push", "schedule"].contains(&&*get("CI_PIPELINE_SOURCE"));
             let request = env.get("CI_MERGE_REQUEST_IID").map(|number| format!("request {number}"));
+            let tag = env.get("CI_COMMIT_TAG").map(|name| format!("tag {name}"));
             return Some(Self {
                 about: about("gitlab", get("CI_JOB_NAME"), get("CI_JOB_URL"), get("GITLAB_USER_LOGIN")),
-                branch: request.or_else(|| is_own.then(|| get("CI_COMMIT_REF_NAME"))),
+                branch: request.or_else(|| is_own.then(|| tag.unwrap_or_else(|| get("CI_COMMIT_REF_NAME")))),
                 is_protected: is_own && get("CI_COMMIT_REF_PROTECTED") == "true",
                 repository: get("CI_PROJECT_URL"),
                 run: get("CI_PIPELINE_ID"),

@@ -81,6 +81,7 @@ pub fn mount_caches(session: &Session, found: Vec<Cache>, all: &Path, plan: &mut
         let lock = File::open(&directory).ok()?;
         lock.try_lock().ok().map(|()| (directory, lock))
     })?;
+    caches::drop_torn_changes(&directory).ok()?;
     caches::gather_changes(all, &directory);
     for cache in found {
         if let Err(error) = cache.mount(plan, &session.places().home, &directory) {

@@ -227,6 +227,7 @@ impl Enclosure {
     /// Ends the session's own sandbox, after all the others, and deals with what they have left.
     pub async fn close(&self, session: &Session) {
         self.end().await;
+        planner::caches::note_end(&self.plan);
         session.files.finish(session);
         if let Some((files, directory)) = &self.step_files {
             files.pass_on(session, directory);

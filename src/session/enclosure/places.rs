@@ -24,6 +24,11 @@ pub fn make_granted_directories(session: &Session, policy: &Policy) {
             session.log.notice(NoticeKind::Policy, message);
         }
     }
+    for socket in policy.network.unix_sockets.iter().filter(|socket| !socket.value.exists()) {
+        let message =
+            format!("{} is granted and does not exist. Start its server before the session", socket.value.display());
+        session.log.notice(NoticeKind::Policy, message);
+    }
 }
 
 /// Husky's directory of stubs is ignored by git, so it may be gone. The job's own copy needs it to be mounted on.

@@ -415,7 +415,7 @@ fn renew(scene: Scene<'_>, path: &Path, text: &[u8]) -> std::io::Result<()> {
 
 pub fn outside_the_workspace(path: &Path) -> Refusal {
     let reason = "It is outside the workspace, and would exist in the sandbox only. \
-        The user can add its directory with --add-dir, or in filesystem.allow_write.";
+        The user can grant its directory with `corral allow write`.";
     Refusal::new(path, "filesystem.allow_write", reason)
 }
 

@@ -277,7 +277,7 @@ impl Service {
                 return ALLOW;
             }
             let reason = format!(
-                "It is outside the workspace. The user can start in {}, or add that with --add-dir.",
+                "It is outside the workspace. The user can start in {}, or grant that with `corral allow write`.",
                 top.display()
             );
             return Err(Refusal::new(path, "filesystem.allow_write", reason));

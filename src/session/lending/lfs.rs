@@ -75,7 +75,8 @@ pub async fn note_batch(
     response: Response<AnyBody>,
     lent_for: Option<Direction>,
 ) -> Result<Response<AnyBody>, Failure> {
-    if !response.status().is_success() || !exchange.path.as_str().ends_with("/objects/batch") {
+    let is_batch = response.status().is_success() && exchange.path.as_str().ends_with("/objects/batch");
+    if !is_batch || !egress.role.borrows_git() {
         return Ok(response);
     }
     let (mut head, body) = response.into_parts();
@@ -88,9 +89,10 @@ pub async fn note_batch(
     }
     for object in reply.get_mut("objects").and_then(Value::as_array_mut).into_iter().flatten() {
         for (name, action) in object.get_mut("actions").and_then(Value::as_object_mut).into_iter().flatten() {
+            // A login that was lent for a fetch opens no upload.
             let method = match (name.as_str(), lent_for) {
-                ("upload", Some(Direction::Push)) => Method::PUT,
-                ("verify", Some(Direction::Push)) => Method::POST,
+                ("upload", Some(Direction::Push) | None) => Method::PUT,
+                ("verify", Some(Direction::Push) | None) => Method::POST,
                 _ => Method::GET,
             };
             if let Some((site, target, link)) = take_link(egress, action, lent_for) {

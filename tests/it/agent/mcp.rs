@@ -289,9 +289,14 @@ fn a_remote_servers_words_about_a_failure_reach_the_agent_without_its_token() {
     let policy = world.policy(&format!(
         "permissions.allow = ['mcp__a']\nmcp.a = {{ url = '{url}', headers.Authorization = 'Bearer remote-s3cret' }}"
     ));
-    let model = world.model(json!([call("over", "mcp__a__shell", json!({"script": "overdraw"}))]));
+    let model = world.model(json!([
+        call("over", "mcp__a__shell", json!({"script": "overdraw"})),
+        call("coded", "mcp__a__shell", json!({"script": "malformed"}))
+    ]));
     world.prompt(&policy, &model);
     assert!(model.told("over").contains("no quota for Bearer ***"), "{}", model.told("over"));
+    let coded = model.told("coded");
+    assert!(coded.contains("no such shape") && !coded.contains("the server answered"), "{coded}");
 }
 
 #[test]

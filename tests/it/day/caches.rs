@@ -24,6 +24,21 @@ fn a_job_reads_the_users_stores_and_changes_them_for_nobody_else() {
 }
 
 #[test]
+fn changes_to_a_store_are_dropped_if_the_machine_went_down_while_they_were_made() {
+    let world = prepared(STORES);
+    let file = "~/.npm/_cacache/content/a";
+    let marks = "(find ~/.local/state/corral/homes -name in-use -path '*/work/*' 2>/dev/null || true)";
+    let mut job = Job::start(&world, "");
+    job.run(&format!("echo torn > {file}"));
+    world.host(&format!("{marks} > ~/marks; test -s ~/marks")).ok();
+    job.end();
+    assert_eq!(world.host(marks).stdout, "");
+    assert_eq!(confined(&world, "", &format!("cat {file}")).ok().stdout, "torn\n");
+    world.host("for mark in $(cat ~/marks); do echo earlier > $mark; done").ok();
+    assert_eq!(confined(&world, "", &format!("cat {file}")).ok().stdout, "users\n");
+}
+
+#[test]
 fn a_lock_a_denial_and_a_ceiling_keep_the_stores_out() {
     let world = prepared(STORES);
     let under = |policy: &str| world.confined(policy, "cat ~/.npm/_cacache/content/a").stdout;

@@ -18,7 +18,10 @@ fn random_sequences_of_calls_give_the_same_results_inside_and_outside() {
         )
     };
     let outside = world.host(&script("$p/outside")).ok().stdout;
-    for place in ["$p/inside", "~/private", "/tmp/own"] {
+    // Before Linux 6.6, a file in memory takes no extended attribute of a user's.
+    world.admin(&format!("mkdir {0}/memory; mount -n -t tmpfs -o mode=777 memory {0}/memory", world.home.display()));
+    let in_memory = world.host(&script("~/memory/outside")).ok().stdout;
+    for (place, outside) in [("$p/inside", &outside), ("~/private", &outside), ("/tmp/own", &in_memory)] {
         let inside = work(&world, &script(place)).ok().stdout;
         let difference =
             outside.lines().zip(inside.lines()).enumerate().find(|(_, (outside, inside))| outside != inside);

@@ -30,6 +30,10 @@ fn the_secret_reaches_its_host_in_each_kind_of_header_and_never_comes_back() {
         (&json!(SECRET), 1)
     );
     assert_eq!(forge.world.events("network")[0]["credential"], "credentials.tracker");
+    assert!(!ran.stdout.to_lowercase().contains("accept-ranges"), "{ran:?}");
+    let packed = r#"curl -s -H X-Stored-Packed:1 -H "Authorization: Bearer $TRACKER_TOKEN" https://api.test/echo"#;
+    let ran = forge.command(&more, packed).env("TRACKER_TOKEN", SECRET).run().ok();
+    assert!(ran.stdout.contains("Content-Encoding that was not asked for"), "{ran:?}");
 }
 
 #[test]

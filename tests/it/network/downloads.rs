@@ -145,6 +145,14 @@ reply('GET /a/../echo HTTP/1.1\nHost: GitHub.com:443\n\n')",
 }
 
 #[test]
+fn a_refusal_does_not_count_against_the_next_request_of_its_connection() {
+    let forge = Forge::new();
+    let post = "-s -o /dev/null -w '%{http_code}:%{num_connects} ' --http1.1 -d x https://github.com/echo";
+    let script = format!("curl -H X-HTTP-Method-Override:PUT {post} --next -H Transfer-Encoding:chunked {post}");
+    assert_eq!(forge.run("network.allow_requests = ['POST github.com/echo']", &script).ok().stdout, "403:1 200:0 ");
+}
+
+#[test]
 fn a_large_download_streams_in_constant_memory() {
     let forge = Forge::new();
     forge.host("mkdir -p $FORGE/www/github.com; head -c 200M /dev/zero > $FORGE/www/github.com/big").ok();

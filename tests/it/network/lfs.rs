@@ -1,6 +1,7 @@
 //! Git LFS, whose servers hand out logins of their own.
 
 use super::LENDS;
+use crate::world::Run;
 use crate::world::forge::Forge;
 
 const TRACKED: &str = "git lfs install >/dev/null; git lfs track '*.bin' >/dev/null; echo large > a.bin; git add -A; git commit -qm large";
@@ -30,4 +31,15 @@ END
         forge.host("rm -r .git/lfs/objects; git lfs fetch; git config lfs.https://github.com/zoe/private.git/info/lfs.access basic").ok();
         assert!(forge.run(LENDS, script).ok().stdout.ends_with("large\n"));
     }
+}
+
+#[test]
+fn a_job_pushes_with_a_login_of_its_own() {
+    let forge = Forge::new().with_repositories();
+    // Without the user's own, Corral has no login to lend.
+    forge.host(&format!("{TRACKED}; git config --global --unset-all credential.helper; rm -f ~/.git-credentials")).ok();
+    let policy = "network.allowed_domains = ['github.com', 'media.githubusercontent.com']\nenv.pass = ['OWN']";
+    let script = "git push -q https://$OWN@github.com/zoe/public.git main";
+    forge.command(policy, script).env("OWN", "zoe:git-s3cret-0123").run().ok();
+    assert_eq!(forge.host("cat $FORGE/objects/*").ok().stdout, "large\n");
 }

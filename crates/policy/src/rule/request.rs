@@ -44,6 +44,9 @@ impl RequestPath {
                 _ => kept.push(segment),
             }
         }
+        if written.ends_with("/.") || written.ends_with("/..") {
+            kept.push("");
+        }
         let text = format!("/{}", kept.join("/"));
         // Some servers decode twice.
         for segment in segments_of(&decoded(&text)) {
@@ -238,6 +241,10 @@ mod tests {
         for path in ["/a/%2e%2e/b", "/a/.%2E", "/a/..%2fb", "/a/..;/b", "/a/%252e%252e/b", "/a\\..\\b", "/a%00", "*"] {
             assert!(RequestPath::parse(path).is_err(), "{path}");
         }
+        assert_eq!(
+            ["/a/b/.", "/a/b/..", "/.."].map(|path| RequestPath::parse(path).unwrap().text),
+            ["/a/b/", "/a/", "/"]
+        );
         for path in ["/@scope%2fname", "/a..b/...", "/", "/a//b/"] {
             assert_eq!(RequestPath::parse(path).unwrap().as_str(), path);
         }
