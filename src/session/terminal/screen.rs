@@ -22,7 +22,34 @@ struct State {
     filter: Filter,
     /// The job's output waits, so that it can neither cover the question nor have the terminal type.
     has_question: bool,
-    shows_prompt: bool,
+    last_line: LastLine,
+}
+
+/// The last line of the job's output that is not blank. Output arrives in pieces of any size.
+#[derive(Default)]
+struct LastLine {
+    has_question_mark: bool,
+    has_ended: bool,
+    /// Something has been printed since the last line break.
+    is_midway: bool,
+}
+
+impl LastLine {
+    fn follow(&mut self, output: &[u8]) {
+        for byte in output {
+            self.is_midway = *byte != b'\n';
+            if *byte == b'\n' {
+                self.has_ended = true;
+            } else if !byte.is_ascii_whitespace() {
+                self.has_question_mark = *byte == b'?' || (self.has_question_mark && !self.has_ended);
+                self.has_ended = false;
+            }
+        }
+    }
+
+    fn is_prompt(&self) -> bool {
+        self.is_midway || self.has_question_mark
+    }
 }
 
 impl State {
@@ -34,7 +61,7 @@ impl State {
 
 impl Screen {
     pub fn new(terminal: File, filter: Filter) -> Self {
-        let state = State { terminal, filter, has_question: false, shows_prompt: false };
+        let state = State { terminal, filter, has_question: false, last_line: LastLine::default() };
         Self { state: state.into(), question_left: Condvar::new(), carrying: Mutex::default() }
     }
 
@@ -51,15 +78,14 @@ impl Screen {
             let waited = self.question_left.wait_while(self.lock(), |state| state.has_question);
             let mut state = waited.unwrap_or_else(PoisonError::into_inner);
             let allowed = state.filter.apply(&buffer[..length]);
-            let last_line = buffer[..length].trim_ascii_end().rsplit(|byte| *byte == b'\n').next().unwrap_or_default();
-            state.shows_prompt = !buffer[..length].ends_with(b"\n") || last_line.contains(&b'?');
+            state.last_line.follow(&buffer[..length]);
             state.write(&allowed);
         }
     }
 
     /// Whether the job's output ends as a prompt does: in the middle of a line, or with a question.
     pub fn shows_prompt(&self) -> bool {
-        self.lock().shows_prompt
+        self.lock().last_line.is_prompt()
     }
 
     /// Waits a moment for what the job has printed. One that stops has just put the screen back in order.
@@ -112,5 +138,23 @@ impl Screen {
         let modes = state.filter.modes().enter_shell();
         state.write(modes.as_bytes());
         state.filter.take_latest_query()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_prompt_is_seen_however_the_output_is_cut() {
+        for (output, is_prompt) in [("Go on? [y/N]\r\n\r\n", true), ("Name: ", true), ("Why?\r\nSo.\r\n", false)] {
+            for size in 1..=output.len() {
+                let mut line = LastLine::default();
+                for piece in output.as_bytes().chunks(size) {
+                    line.follow(piece);
+                }
+                assert_eq!(line.is_prompt(), is_prompt, "{output:?} in pieces of {size}");
+            }
+        }
     }
 }
