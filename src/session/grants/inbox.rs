@@ -55,9 +55,28 @@ fn by_short_path<T>(path: &Path, act: impl FnOnce(&Path) -> io::Result<T>) -> io
     act(&Path::new(&format!("/proc/self/fd/{}", directory.as_raw_fd())).join(name))
 }
 
+fn sockets(places: &Places) -> impl Iterator<Item = PathBuf> {
+    let start = of_project(places);
+    let entries = fs::read_dir(start.parent().unwrap_or(&start)).into_iter().flatten().flatten();
+    entries.map(|entry| entry.path()).filter(move |path| path.with_extension("") == start)
+}
+
+/// Removes the sockets of sessions that were killed. Trying one wakes its session, so each launch tries only a few.
+fn clear_up(places: &Places) {
+    for path in sockets(places).take(4) {
+        // A new one refuses connections too, until it listens.
+        let made = path.metadata().and_then(|found| found.modified());
+        if made.is_ok_and(|time| time.elapsed().is_ok_and(|age| age > PATIENCE))
+            && by_short_path(&path, Channel::connect_at_once)
+                .is_err_and(|error| error.kind() == io::ErrorKind::ConnectionRefused)
+        {
+            let _ = fs::remove_file(&path);
+        }
+    }
+}
+
 pub(super) fn open(session: &Rc<Session>) -> io::Result<Inbox> {
-    // This clears up after those that were killed.
-    Running::all(session.places());
+    clear_up(session.places());
     let path = of_project(session.places()).with_extension(&session.launch.id);
     DirBuilder::new().recursive(true).mode(0o700).create(path.parent().unwrap_or(&path))?;
     let listener = Listener::new(by_short_path(&path, channel::listen)?)?;
@@ -116,18 +135,11 @@ pub struct Running {
 }
 
 impl Running {
-    /// The sockets of those that were killed are removed.
     pub fn all(places: &Places) -> Vec<Self> {
-        let start = of_project(places);
-        let entries = fs::read_dir(start.parent().unwrap_or(&start)).into_iter().flatten().flatten();
         let mut all = Vec::new();
-        for path in entries.map(|entry| entry.path()).filter(|path| path.with_extension("") == start) {
+        for path in sockets(places) {
             let id = path.extension().unwrap_or_default().to_string_lossy().into_owned();
-            match by_short_path(&path, Channel::connect_at_once) {
-                Ok(channel) => all.push(Self { id, channel }),
-                Err(error) if error.kind() == io::ErrorKind::ConnectionRefused => _ = fs::remove_file(&path),
-                Err(_) => {}
-            }
+            all.extend(by_short_path(&path, Channel::connect_at_once).map(|channel| Self { id, channel }));
         }
         all
     }

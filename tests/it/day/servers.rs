@@ -30,8 +30,9 @@ fn a_server_appears_for_this_user_alone_and_goes_when_it_ends() {
         let namespace = format!("--net=/proc/{}/ns/net", job.0.child.id());
         let mut other = std::process::Command::new("nsenter");
         other.args([&namespace, "setpriv", "--reuid=4243", "curl", "-s", "127.0.0.1:3000/a"]).env_clear();
-        // The reset may come before or after curl takes itself for connected.
-        assert!([7, 56].contains(&other.env("PATH", "/usr/bin").run().status));
+        // The reset may come while curl connects, sends or receives.
+        let ran = other.env("PATH", "/usr/bin").run();
+        assert!([7, 55, 56].contains(&ran.status), "{ran:?}");
     }
     job.run("kill %1");
     eventually("the port is free", || world.host("curl -s 127.0.0.1:3000").status == 7);
