@@ -73,9 +73,10 @@ fn check_looks_into_the_workspaces_tasks_and_waits_for_no_pipe() {
     let world = World::new();
     world.write("Makefile", "clean:\n\trm -rf dist\nspotless: clean\n\tgit clean -fdx\n");
     world.host("mkfifo package.json").ok();
-    let commands = ["make clean", "make spotless", "npm test"];
+    world.write("windows.sh", b"# caf\xe9\r\ngit reset --hard\r\n");
+    let commands = ["make clean", "make spotless", "npm test", "sh windows.sh"];
     let calls = commands.map(|command| call_of(&world, &json!({ "tool": "Bash", "input": { "command": command } })));
-    assert_eq!(decisions(&world, POLICY, calls.concat()), ["allow", "deny", "allow"]);
+    assert_eq!(decisions(&world, POLICY, calls.concat()), ["allow", "deny", "allow", "deny"]);
 }
 
 #[test]

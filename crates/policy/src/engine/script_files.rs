@@ -28,9 +28,9 @@ pub fn read_script(path: &Path) -> Option<String> {
     if !file.metadata().is_ok_and(is_plain) {
         return None;
     }
-    let mut text = String::new();
-    file.take(MOST_BYTES).read_to_string(&mut text).ok()?;
-    Some(text)
+    let mut bytes = Vec::new();
+    file.take(MOST_BYTES).read_to_end(&mut bytes).ok()?;
+    Some(String::from_utf8_lossy(&bytes).replace("\r\n", "\n"))
 }
 
 impl Case<'_> {
