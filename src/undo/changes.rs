@@ -131,8 +131,9 @@ impl Change {
 
     /// Whether its old version is missing.
     pub fn is_lost(&self, store: &Store, log: &Log) -> bool {
-        log.steps[self.first..=self.last].iter().any(|step| match &step.action {
-            Action::Changed { path, content, .. } if *path == self.path && self.before != State::Absent => {
+        let places = log.places_of(&self.path, self.first).iter().take_while(|place| **place <= self.last);
+        places.map(|place| &log.steps[*place]).any(|step| match &step.action {
+            Action::Changed { content, .. } if self.before != State::Absent => {
                 *content == Content::Lost
                     || content.place(step.id).is_some_and(|place| !store.path.join(place).exists())
             }
@@ -141,10 +142,12 @@ impl Change {
     }
 
     /// Where the content is that the path had, in the state `state`, before the step at `start`.
-    fn content_from(&self, start: usize, state: &State, store: &Store, log: &Log) -> Option<PathBuf> {
+    fn content_from(&self, mut start: usize, state: &State, store: &Store, log: &Log) -> Option<PathBuf> {
         let mut path = self.path.clone();
         let mut state = state;
-        for step in &log.steps[start..] {
+        while let Some(&place) = path.ancestors().filter_map(|above| log.places_of(above, start).first()).min() {
+            let step = &log.steps[place];
+            start = place + 1;
             match &step.action {
                 Action::Moved { from, to, .. } => {
                     if let Ok(below) = path.strip_prefix(from) {

@@ -1,5 +1,6 @@
 //! Reads a journal into the steps that a session took.
 
+use std::cell::OnceCell;
 use std::collections::{HashMap, HashSet};
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Seek, SeekFrom};
@@ -55,6 +56,8 @@ impl Step {
 #[derive(Default)]
 pub struct Log {
     pub steps: Vec<Step>,
+    /// For each path, the places in `steps` of those that change it or move it away.
+    places: OnceCell<HashMap<PathBuf, Vec<usize>>>,
     /// The steps that it took back, of other sessions, and the new states that it gave files.
     took_back: Vec<(String, u64)>,
     renewed: Vec<(State, State)>,
@@ -110,6 +113,20 @@ impl Log {
         }
         log.steps.retain(|step| !void.contains(&step.id) && !step.came_to_nothing());
         Ok(log)
+    }
+
+    /// The places of the steps, from `start` on, that change `path` or move it away.
+    pub fn places_of(&self, path: &Path, start: usize) -> &[usize] {
+        let all = self.places.get_or_init(|| {
+            let mut all: HashMap<_, Vec<_>> = HashMap::new();
+            for (place, step) in self.steps.iter().enumerate() {
+                let (Action::Changed { path, .. } | Action::Moved { from: path, .. }) = &step.action;
+                all.entry(path.clone()).or_default().push(place);
+            }
+            all
+        });
+        let places = all.get(path).map_or(&[][..], Vec::as_slice);
+        &places[places.partition_point(|place| *place < start)..]
     }
 
     pub fn kept_bytes(&self) -> u64 {
