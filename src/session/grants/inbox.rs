@@ -64,12 +64,8 @@ fn sockets(places: &Places) -> impl Iterator<Item = PathBuf> {
 /// Removes the sockets of sessions that were killed. Trying one wakes its session, so each launch tries only a few.
 fn clear_up(places: &Places) {
     for path in sockets(places).take(4) {
-        // A new one refuses connections too, until it listens.
-        let made = path.metadata().and_then(|found| found.modified());
-        if made.is_ok_and(|time| time.elapsed().is_ok_and(|age| age > PATIENCE))
-            && by_short_path(&path, Channel::connect_at_once)
-                .is_err_and(|error| error.kind() == io::ErrorKind::ConnectionRefused)
-        {
+        let tried = by_short_path(&path, Channel::connect_at_once);
+        if tried.is_err_and(|error| error.kind() == io::ErrorKind::ConnectionRefused) {
             let _ = fs::remove_file(&path);
         }
     }
@@ -79,7 +75,10 @@ pub(super) fn open(session: &Rc<Session>) -> io::Result<Inbox> {
     clear_up(session.places());
     let path = of_project(session.places()).with_extension(&session.launch.id);
     DirBuilder::new().recursive(true).mode(0o700).create(path.parent().unwrap_or(&path))?;
-    let listener = Listener::new(by_short_path(&path, channel::listen)?)?;
+    // Until it listens, another launch would take it for a killed session's.
+    let unready = path.with_added_extension("new");
+    let listener = Listener::new(by_short_path(&unready, channel::listen)?)?;
+    fs::rename(unready, &path)?;
     let session = session.clone();
     let mut task = JoinSet::new();
     task.spawn_local(async move {

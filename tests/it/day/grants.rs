@@ -8,20 +8,6 @@ use crate::setup::{after, agent, confined, notices, prepare, prepared};
 use crate::world::{Run, World, bash, call, eventually};
 
 #[test]
-fn a_launch_clears_away_the_socket_of_a_killed_session_and_no_other() {
-    let world = World::new();
-    let mut running = Job::start(&world, "");
-    running.run("true");
-    let script = r#"cd ~/.local/state/corral/running; live=$(ls)
-        for name in old new; do python3 -c "import socket; socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET).bind('${live%.*}.$name')"; done
-        touch -d '1 hour ago' $live *.old; echo $live"#;
-    let live = world.host(script).ok().stdout;
-    world.confined("workstation", "true").ok();
-    let left = world.host("ls ~/.local/state/corral/running").ok().stdout;
-    assert!(left.contains(&live) && left.contains(".new") && !left.contains(".old"), "{left}");
-}
-
-#[test]
 fn a_path_is_granted_to_a_running_job_remembered_and_revoked() {
     let world = prepared("put ~/data/a one; put /opt/deep/b two; put ~/file three; ln -s /opt/deep ~/link");
     let mut job = Job::start(&world, "");

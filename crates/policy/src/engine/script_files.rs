@@ -30,7 +30,8 @@ pub fn read_script(path: &Path) -> Option<String> {
     }
     let mut bytes = Vec::new();
     file.take(MOST_BYTES).read_to_end(&mut bytes).ok()?;
-    Some(String::from_utf8_lossy(&bytes).replace("\r\n", "\n"))
+    let is_text = !bytes.contains(&0);
+    is_text.then(|| String::from_utf8_lossy(&bytes).replace("\r\n", "\n"))
 }
 
 impl Case<'_> {
