@@ -10,7 +10,8 @@ use proptest::sample::{Index, select};
 
 use super::*;
 
-const HANDLER: &str = r#"() { local IFS=$'\x1f'; printf '%s\x1e' "$*" >&9; }"#;
+/// A report has no line break, since bash writes line by line and the reports of a pipeline would mingle.
+const HANDLER: &str = r#"() { local IFS=$'\x1f'; local all="$*"; printf '%s\x1e' "${all//$'\n'/$'\x1d'}" >&9; }"#;
 
 #[rustfmt::skip]
 const PROGRAMS: &[&str] = &["m1", "m2", "m3", "'m'4", "\\m5", "m\"6\"", "$'m\\x37'", "m\\\n8", "{m9,a}", "V=1 m0"];
@@ -70,7 +71,7 @@ fn run_by_bash(text: &str) -> Vec<Vec<String>> {
         .stdin(Stdio::null())
         .output()
         .unwrap();
-    let log = String::from_utf8_lossy(&output.stdout);
+    let log = String::from_utf8_lossy(&output.stdout).replace('\x1d', "\n");
     log.split_terminator('\x1e').map(|command| command.split('\x1f').map(str::to_owned).collect()).collect()
 }
 
@@ -92,6 +93,7 @@ fn analyzed(text: &str) -> Script {
 #[test]
 fn bash_reports_what_it_runs() {
     assert_eq!(run_by_bash("m1 'a b' $(m2); bash -c m3"), [vec!["m2"], vec!["m1", "a b"], vec!["m3"]]);
+    assert_eq!(run_by_bash("m1 'a\nb'"), [["m1", "a\nb"]]);
 }
 
 #[test]
