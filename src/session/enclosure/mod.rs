@@ -116,6 +116,7 @@ impl UnfinishedEnclosure {
             has_broker: session.files.has_broker(),
         };
         places::make_granted_directories(session, &whose.policy);
+        places::name_missing_sockets(session, &whose.policy);
         let mut planned = planner::plan(&whose.policy, &machine)?;
         places::make_mount_points(&planned.plan);
         planner::setup::written::remember(session.places(), &planned.scope.trees)

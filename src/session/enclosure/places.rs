@@ -24,6 +24,10 @@ pub fn make_granted_directories(session: &Session, policy: &Policy) {
             session.log.notice(NoticeKind::Policy, message);
         }
     }
+}
+
+/// A mount needs its source, so a socket that appears later stays out of reach.
+pub fn name_missing_sockets(session: &Session, policy: &Policy) {
     for socket in policy.network.unix_sockets.iter().filter(|socket| !socket.value.exists()) {
         let message =
             format!("{} is granted and does not exist. Start its server before the session", socket.value.display());

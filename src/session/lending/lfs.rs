@@ -76,7 +76,8 @@ pub async fn note_batch(
     lent_for: Option<Direction>,
 ) -> Result<Response<AnyBody>, Failure> {
     let is_batch = response.status().is_success() && exchange.path.as_str().ends_with("/objects/batch");
-    if !is_batch || !egress.role.borrows_git() {
+    // A sandbox that borrows no git login keeps the headers of its links, unless a lent credential got those.
+    if !is_batch || !(egress.role.borrows_git() || exchange.is_masked) {
         return Ok(response);
     }
     let (mut head, body) = response.into_parts();

@@ -142,3 +142,12 @@ fn what_sessions_at_once_have_added_comes_together_and_an_old_grant_changes_noth
     first.end();
     assert_eq!(confined(&world, "", "cat ~/.m2/repository/users/*").ok().stdout, "one\ntwo\nthree\n");
 }
+
+#[test]
+fn an_asdf_shim_finds_the_version_that_the_user_has_chosen() {
+    let world = prepared(
+        r#"put ~/.tool-versions 'tool 1.2'; program ~/.asdf/installs/tool/1.2/bin/tool 'echo chosen'
+        program ~/.asdf/shims/tool 'exec ~/.asdf/installs/tool/$(cut -d" " -f2 ~/.tool-versions)/bin/tool'"#,
+    );
+    assert_eq!(confined(&world, "export PATH=~/.asdf/shims:$PATH", "tool").ok().stdout, "chosen\n");
+}

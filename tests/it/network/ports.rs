@@ -90,3 +90,10 @@ while True: select.select(servers, [], [])[0][0].accept()[0].sendall(b'served')"
     let policy = world.policy("[filesystem]\nallow_read = ['~/services']\ndeny_read = ['~/services/other']");
     world.confined(&policy, &connect("../services/other")).fails("PermissionError");
 }
+
+#[test]
+fn a_listed_unix_socket_that_is_missing_is_named() {
+    let world = crate::world::World::new();
+    let ran = world.confined(&world.policy("network.unix_sockets = ['~/absent.sock']"), "true").ok();
+    assert!(ran.stderr.contains("absent.sock is granted and does not exist"), "{ran:?}");
+}

@@ -342,7 +342,9 @@ impl Context {
         let need = self.versions.as_ref().and_then(|versions| versions.need(entry, root, effect));
         let has_room = need.as_ref().is_none_or(|need| self.take_room(Some(caller), need));
         let Some(versions) = &mut self.versions else { return Ok(false) };
-        let is_expendable = versions.is_expendable(entry, root);
+        // Beginning a directory's record forgets its earlier one, so this is asked first.
+        let is_expendable =
+            need.as_ref().map_or_else(|| versions.is_expendable(entry, root), |need| need.is_expendable);
         let content = match &need {
             None => Ok(Content::Unchanged),
             Some(_) if has_room => versions.keep(entry, root, effect),

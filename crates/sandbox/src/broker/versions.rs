@@ -112,8 +112,10 @@ impl Versions {
         self.keeping.threads.as_ref().is_none_or(|threads| threads.contains(&thread))
     }
 
+    /// A directory counts as what is in it does.
     fn is_build_output(&self, entry: &Entry, root: &Path) -> bool {
-        self.keeping.build_output.around(&entry.path, root).is_some()
+        let inside = (entry.kind() == Some(FileType::Directory)).then(|| entry.path.join("any"));
+        self.keeping.build_output.around(inside.as_ref().unwrap_or(&entry.path), root).is_some()
     }
 
     /// Whether the record of an earlier change in this epoch can stand for this one too.
@@ -135,8 +137,7 @@ impl Versions {
     /// Whether it is build output, or the session has an earlier version.
     pub fn is_expendable(&self, entry: &Entry, root: &Path) -> bool {
         let has_original = self.tracked.get(entry.path.as_os_str()).is_some_and(|earlier| earlier.has_original);
-        let inside = (entry.kind() == Some(FileType::Directory)).then(|| entry.path.join("any"));
-        has_original || self.keeping.build_output.around(inside.as_ref().unwrap_or(&entry.path), root).is_some()
+        has_original || self.is_build_output(entry, root)
     }
 
     /// Keeps the content for the next record.
