@@ -7,6 +7,7 @@ mod oauth;
 mod remote;
 mod routing;
 mod side;
+mod traffic;
 
 use serde_json::Value;
 use tokio::io::{AsyncBufRead, AsyncWrite, AsyncWriteExt};
@@ -17,6 +18,7 @@ use self::message::{Message, Method, from_server, result_mut, retain_tools};
 pub use self::oauth::LoginFile;
 pub use self::remote::Remote;
 pub use self::side::SideCalls;
+pub use self::traffic::Traffic;
 use crate::wire::json::parse_json;
 use crate::wire::lines::next_line;
 

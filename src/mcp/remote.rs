@@ -19,7 +19,8 @@ use super::events::Events;
 use super::message::{self, Ends, Message, from_server};
 use super::oauth::LoginFile;
 use super::routing::Routing;
-use crate::proxy::{Secrets, Upstream, collect};
+use super::traffic::Traffic;
+use crate::proxy::{Direction, Secrets, Tally, Upstream, collect};
 use crate::wire::lines::LONGEST_LINE;
 
 const SESSION: &str = "mcp-session-id";
@@ -44,6 +45,7 @@ pub struct Remote {
     /// Its tokens, which no answer may show.
     tokens: RefCell<Secrets>,
     routing: RefCell<Routing>,
+    traffic: Traffic,
     /// Where messages are posted. An SSE server names the place in its first event.
     post_url: watch::Sender<Option<String>>,
     /// The CLI's `initialize`, which is sent again when the server has forgotten the session. Locked meanwhile.
@@ -60,6 +62,7 @@ impl Remote {
         sse: bool,
         headers: BTreeMap<String, String>,
         login: LoginFile,
+        traffic: Traffic,
         (requests, answers): Ends,
     ) -> Result<(), String> {
         let has_own_login = headers.keys().any(|name| name.eq_ignore_ascii_case("authorization"));
@@ -73,6 +76,7 @@ impl Remote {
             sse,
             headers: headers.into(),
             routing: RefCell::default(),
+            traffic,
             initialize: Mutex::default(),
             begun: Notify::new(),
         });
@@ -92,7 +96,7 @@ impl Remote {
             ended = listen => return ended,
         }
         if remote.session().is_some() {
-            let _ = remote.send(Method::DELETE, &remote.url, Vec::new(), Bytes::new()).await;
+            let _ = remote.send_empty(Method::DELETE, Vec::new()).await;
         }
         Ok(())
     }
@@ -150,12 +154,17 @@ impl Remote {
         Ok(token)
     }
 
+    async fn send_empty(&self, method: Method, extra: Vec<(String, String)>) -> Result<Response<Incoming>, String> {
+        self.send(method, &self.url, extra, Bytes::new(), &self.traffic.of_connection()).await
+    }
+
     async fn send(
         &self,
         method: Method,
         url: &str,
         extra: Vec<(String, String)>,
         body: Bytes,
+        tally: &Tally,
     ) -> Result<Response<Incoming>, String> {
         let mut url = url.to_owned();
         let mut token = self.token(None).await?;
@@ -171,6 +180,9 @@ impl Remote {
             }
             let request = request.body(Full::new(body.clone()));
             let request = request.map_err(|_| "the server's address or one of its headers is not valid")?;
+            tally.add_request();
+            tally.add_head(&request);
+            tally.add_bytes(Direction::Out, body.len());
             let response = self.upstream.send(request).await.map_err(|error| error.to_string())?;
             if response.status() == StatusCode::UNAUTHORIZED && token.is_some() && !was_renewed {
                 token = self.token(token.as_deref()).await?;
@@ -212,7 +224,7 @@ impl Remote {
     }
 
     async fn open_own_stream(&self) -> Result<Response<Incoming>, String> {
-        self.succeeded(self.send(Method::GET, &self.url, Vec::new(), Bytes::new()).await?).await
+        self.succeeded(self.send_empty(Method::GET, Vec::new()).await?).await
     }
 
     async fn deliver(&self, json: &Value) -> Result<Response<Incoming>, String> {
@@ -230,7 +242,8 @@ impl Remote {
         {
             extra.push((VERSION.into(), version.into()));
         }
-        self.send(Method::POST, &post_url.map_err(|error| error.to_string())?, extra, json.to_string().into()).await
+        let post_url = post_url.map_err(|error| error.to_string())?;
+        self.send(Method::POST, &post_url, extra, json.to_string().into(), &self.traffic.of_sent(&message)).await
     }
 
     /// Begins a new session in place of `forgotten`, unless another request has done that. The CLI does not notice.
@@ -281,6 +294,7 @@ impl Remote {
             }
             // Its code and data tell the CLI which versions or methods there are.
             let words = self.words_of_failure(response).await;
+            self.traffic.add_received(message.id, words.len());
             let is_answer = |reply: &Value| reply["id"] == json["id"] && reply["error"].is_object();
             match from_server(&words).filter(|reply| is_answer(reply) && status != StatusCode::UNAUTHORIZED) {
                 Some(reply) => answers.send(reply).await.map_err(|error| error.to_string()),
@@ -327,7 +341,7 @@ impl Remote {
         events.restart();
         tokio::time::sleep(Duration::from_millis(events.retry.unwrap_or(1000).max(100))).await;
         let after = events.last_id.clone().map(|id| ("last-event-id".to_owned(), id));
-        self.send(Method::GET, &self.url, after.into_iter().collect(), Bytes::new()).await
+        self.send_empty(Method::GET, after.into_iter().collect()).await
     }
 
     /// Passes on the messages in a response, until it ends or breaks. Returns whether one of them was an answer.
@@ -363,8 +377,12 @@ impl Remote {
     async fn pass_on(&self, bytes: &[u8], answers: &mpsc::Sender<Value>) -> bool {
         let mut bytes = bytes.to_vec();
         self.tokens.borrow().mask(&mut bytes);
-        let Some(json) = from_server(&bytes) else { return false };
+        let Some(json) = from_server(&bytes) else {
+            self.traffic.add_received(None, bytes.len());
+            return false;
+        };
         let message = Message::parse(&json);
+        self.traffic.add_received(message.id.filter(|_| message.method.is_none()), bytes.len());
         if let Some(version) = message.chosen_version() {
             self.headers.borrow_mut().insert(VERSION.into(), version.into());
         }

@@ -49,6 +49,6 @@ pub use self::requests::{Claim, Lender};
 pub use self::rulings::{objection, request_ruling, ruling};
 pub use self::secrets::Secrets;
 pub use self::socket_table::SocketTable;
-pub use self::tally::Tally;
+pub use self::tally::{Counted, Direction, Tally};
 pub use self::unread::Unread;
 pub use self::upstream::{Site, Upstream};

@@ -69,9 +69,7 @@ impl Server {
         };
         let failed = Error::exchange(&site.host, site.port);
         let tally = egress_policy.count_request(&site.host);
-        // A query and headers can carry data too.
-        let headers: usize = request.headers().iter().map(|(name, value)| name.as_str().len() + value.len()).sum();
-        tally.add_bytes(Direction::Out, headers + request.uri().path_and_query().map_or(0, |it| it.as_str().len()));
+        tally.add_head(&request);
         let request = request.map(|body| tally.clone().body(Direction::Out, body));
         let response = match &mut kept.sender {
             Sender::One(client) => {

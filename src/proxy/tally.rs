@@ -14,7 +14,7 @@ use super::client::{AnyBody, BodyError, boxed};
 use crate::audit::Amounts;
 
 #[derive(Clone, Copy)]
-pub(super) enum Direction {
+pub enum Direction {
     Out,
     In,
 }
@@ -33,7 +33,13 @@ impl Tally {
         self.add(Amounts { requests: 1, ..Amounts::default() });
     }
 
-    pub(super) fn add_bytes(&self, direction: Direction, bytes: usize) {
+    /// Counts a request's query and headers, which can carry data too.
+    pub fn add_head<B>(&self, request: &hyper::Request<B>) {
+        let headers: usize = request.headers().iter().map(|(name, value)| name.as_str().len() + value.len()).sum();
+        self.add_bytes(Direction::Out, headers + request.uri().path_and_query().map_or(0, |it| it.as_str().len()));
+    }
+
+    pub fn add_bytes(&self, direction: Direction, bytes: usize) {
         self.add(match direction {
             Direction::Out => Amounts { bytes_sent: bytes as u64, ..Amounts::default() },
             Direction::In => Amounts { bytes_received: bytes as u64, ..Amounts::default() },
@@ -56,7 +62,7 @@ impl Tally {
 }
 
 /// A connection from a sandbox, whose bytes are counted.
-pub(super) struct Counted<'a, S> {
+pub struct Counted<'a, S> {
     pub stream: S,
     pub tally: &'a Tally,
 }

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::os::fd::{AsFd, OwnedFd};
 use std::path::Path;
+use std::rc::Rc;
 
 use serde_json::{Value, json};
 
@@ -18,7 +19,7 @@ use crate::planner::setup::{Finder, is_code};
 use crate::policy::Places;
 use crate::policy::{self, CredentialSource, Env, McpServer, McpTransport, Origin, Policy, ServerLaunch, Sourced};
 use crate::proxy::{self, Rules};
-use crate::rule::{HostPattern, mangled};
+use crate::rule::{Host, HostPattern, mangled};
 use crate::sandbox::stub;
 use crate::sandbox::{Access, Outcome, Program};
 use crate::wire::lines;
@@ -147,7 +148,9 @@ pub async fn serve(
         mcp::serve(&server_policy, from_agent, to_agent, &side, async |ends| match transport {
             McpTransport::Http { url, sse, headers } => {
                 let login = LoginFile::of(session.places(), &url);
-                Remote::speak(session.network.upstream.clone(), url, sse, headers, login, ends)
+                let Some((host, _)) = policy::endpoint(&url) else { return };
+                let traffic = traffic_with(session.clone(), host);
+                Remote::speak(session.network.upstream.clone(), url, sse, headers, login, traffic, ends)
                     .await
                     .unwrap_or_else(|cause| report(&cause))
             }
@@ -170,6 +173,14 @@ pub async fn serve(
         )),
     }
     outcome
+}
+
+/// A message counts for the call that it names, if that is running.
+fn traffic_with(session: Rc<Session>, host: Host) -> mcp::Traffic {
+    mcp::Traffic::new(move |named| {
+        let call = named.filter(|call| session.effects.is_running(call)).map(str::to_owned);
+        session.effects.tally(call.or_else(|| session.log.latest_call()), &host)
+    })
 }
 
 /// Records that a remote server, or else a hook, is about to be reached. Its definition is its grant, but denied hosts

@@ -17,7 +17,7 @@ use crate::rule::Host;
 const RECORD_EVERY: Duration = Duration::from_secs(5);
 const MOST_RUNNING: usize = 1024;
 
-/// The latest call that was allowed, and a host.
+/// A call and a host.
 type Destination = (Option<String>, String);
 
 #[derive(Default)]
@@ -76,9 +76,18 @@ impl Effects {
 
     /// Counts a request or a tunnel, and returns where its bytes are added up.
     pub fn count_request(&self, log: &Log, host: &Host) -> Rc<Tally> {
-        let tally = self.tallies.borrow_mut().entry((log.latest_call(), host.to_string())).or_default().clone();
+        let tally = self.tally(log.latest_call(), host);
         tally.add_request();
         tally
+    }
+
+    /// Where the traffic between `call` and `host` is added up.
+    pub fn tally(&self, call: Option<String>, host: &Host) -> Rc<Tally> {
+        self.tallies.borrow_mut().entry((call, host.to_string())).or_default().clone()
+    }
+
+    pub fn is_running(&self, call: &str) -> bool {
+        self.running.borrow().contains_key(call)
     }
 
     /// Call it often, so that the list of changes stays short.

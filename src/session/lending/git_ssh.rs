@@ -1,9 +1,11 @@
 //! Git over ssh. The user's own ssh runs outside, with their keys and settings, for git's services on their own remotes.
 
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::io;
+use std::os::fd::{BorrowedFd, OwnedFd};
 use std::process::Stdio;
 
-use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt, BufReader};
+use tokio::net::unix::pipe;
 use tokio::process::Command;
 
 use super::push::{self, DefaultBranch};
@@ -12,7 +14,7 @@ use super::{lfs, ssh_settings};
 use crate::audit::{self, Outcome};
 use crate::git::wire::{self, Push, Unread};
 use crate::git::{Address, Transport};
-use crate::proxy::{self, EgressPolicy, Rules};
+use crate::proxy::{self, Counted, EgressPolicy, Rules, Tally};
 use crate::rule::Host;
 use crate::session::Session;
 use crate::session::network::Egress;
@@ -23,6 +25,7 @@ use crate::wire::lines;
 pub const RUN_INSIDE: i32 = 125;
 const FAILED: i32 = 255;
 const LONGEST_START: usize = 1 << 20;
+const PIPE_BYTES: usize = 64 << 10;
 
 /// What git, or git-lfs, has asked ssh for.
 #[derive(Debug, PartialEq)]
@@ -163,18 +166,24 @@ pub async fn serve(
     let options: &[&str] = if is_version_2 { &["-o", "SendEnv=GIT_PROTOCOL"] } else { &[] };
     let mut command = ssh(session, &remote.address, options)?;
     command.stderr(errors).envs(is_version_2.then_some(("GIT_PROTOCOL", "version=2")));
+    let tally = egress.count_request(&server);
     let ran = match call.service.as_str() {
         "git-lfs-authenticate" => {
             command.arg(format!("{line} {}", call.operation));
-            let shown = lfs::note_server(egress, &outside::output(command, b"").await?, direction)
-                .ok_or("the server gave no address for LFS")?;
+            let printed = outside::output(command, b"").await?;
+            tally.add_bytes(proxy::Direction::In, printed.len());
+            let shown = lfs::note_server(egress, &printed, direction).ok_or("the server gave no address for LFS")?;
             async { lines::writer(output)?.write_all(shown.as_bytes()).await.map(|()| Some(0)) }.await
         }
         "git-receive-pack" => {
             command.arg(line);
-            Pushing { egress, remote, stub, event }.run(command, input, output).await
+            let pushing = Pushing { egress, remote, stub, event };
+            carry(command, [input, output], &tally, async |from_git| pushing.vet(from_git).await).await
         }
-        _ => command.arg(line).stdin(input).stdout(output).status().await.map(|status| status.code()),
+        _ => {
+            command.arg(line);
+            carry(command, [input, output], &tally, async |_| Ok(Vec::new())).await
+        }
     };
     let status = ran.map_err(|error| format!("cannot run ssh: {error}"))?;
     if status == Some(FAILED) && session.lending.remotes.settings(session).1.get("core.sshcommand").is_some() {
@@ -184,6 +193,44 @@ pub async fn serve(
         );
     }
     Ok(status.filter(|status| *status != RUN_INSIDE).unwrap_or(FAILED))
+}
+
+type FromGit = BufReader<pipe::Receiver>;
+/// What has been read from git and may go on, or what git is told in place of the server's answer.
+type Vetted = Result<Vec<u8>, Vec<u8>>;
+
+/// Runs ssh, and carries the bytes between it and git. None of git's reaches the server before `vet` is done.
+async fn carry(
+    mut command: Command,
+    [input, output]: [OwnedFd; 2],
+    tally: &Tally,
+    vet: impl AsyncFnOnce(&mut FromGit) -> Vetted,
+) -> io::Result<Option<i32>> {
+    let mut server = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?;
+    drop(command);
+    let (mut to_server, from_server) =
+        server.stdin.take().zip(server.stdout.take()).ok_or(io::ErrorKind::BrokenPipe)?;
+    let (mut from_git, mut to_git) = (lines::reader(input)?, lines::writer(output)?);
+    let down = async {
+        let mut from_server = BufReader::with_capacity(PIPE_BYTES, from_server);
+        let _ = tokio::io::copy_buf(&mut from_server, &mut Counted { stream: &mut to_git, tally }).await;
+        None
+    };
+    let up = async {
+        let start = match vet(&mut from_git).await {
+            Ok(start) => start,
+            Err(report) => return Some(report),
+        };
+        let counted = Counted { stream: start.as_slice().chain(&mut from_git), tally };
+        let _ = tokio::io::copy_buf(&mut BufReader::with_capacity(PIPE_BYTES, counted), &mut to_server).await;
+        drop(to_server);
+        std::future::pending().await
+    };
+    let Some(report) = futures_lite::future::or(down, up).await else { return Ok(server.wait().await?.code()) };
+    server.kill().await?;
+    let mut nowhere = tokio::io::sink();
+    let _ = tokio::join!(to_git.write_all(&report), tokio::io::copy_buf(&mut from_git, &mut nowhere));
+    Ok(Some(0))
 }
 
 /// Reads until `parse` makes something of the bytes so far, or they end.
@@ -208,36 +255,18 @@ struct Pushing<'a> {
 }
 
 impl Pushing<'_> {
-    /// The server's list of references reaches git directly. Git's reply reaches the server once it has been judged.
-    async fn run(self, mut command: Command, input: OwnedFd, output: OwnedFd) -> std::io::Result<Option<i32>> {
-        let mut server = command.stdin(Stdio::piped()).stdout(output.try_clone()?).spawn()?;
-        drop(command);
-        let mut to_server = server.stdin.take().ok_or(std::io::ErrorKind::BrokenPipe)?;
-        let mut from_git = lines::reader(input)?;
-        let (start, push) = tokio::select! {
-            read = read_start(&mut from_git, Push::parse_start) => read,
-            status = server.wait() => return Ok(status?.code()),
-        };
-        let refusal = match push {
-            None if start.is_empty() => None,
-            Some(Ok(push)) => self.judge(&push).await.err().map(|reason| push.rejection(&format!("corral: {reason}"))),
-            _ => Some(wire::error(
+    /// Reads and judges the references that git wants to change.
+    async fn vet(&self, from_git: &mut FromGit) -> Vetted {
+        match read_start(from_git, Push::parse_start).await {
+            (start, None) if start.is_empty() => Ok(start),
+            (start, Some(Ok(push))) => match self.judge(&push).await {
+                Ok(()) => Ok(start),
+                Err(reason) => Err(push.rejection(&format!("corral: {reason}"))),
+            },
+            _ => Err(wire::error(
                 &self.refuse("The references of this push cannot be read. Push without --signed".into()),
             )),
-        };
-        if let Some(report) = refusal {
-            server.kill().await?;
-            let mut to_git = lines::writer(output.as_fd().try_clone_to_owned()?)?;
-            let mut nowhere = tokio::io::sink();
-            let _ = tokio::join!(to_git.write_all(&report), tokio::io::copy_buf(&mut from_git, &mut nowhere));
-            return Ok(Some(0));
         }
-        let forward = async move {
-            let _ = tokio::io::copy(&mut start.as_slice().chain(from_git), &mut to_server).await;
-            drop(to_server);
-            std::future::pending().await
-        };
-        Ok(futures_lite::future::or(server.wait(), forward).await?.code())
     }
 
     fn refuse(&self, cause: String) -> String {

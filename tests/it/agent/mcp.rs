@@ -113,6 +113,37 @@ fn a_remote_server_may_redirect_hang_up_and_forget_its_session() {
 }
 
 #[test]
+fn each_call_to_a_remote_server_has_its_own_requests_and_bytes() {
+    let world = World::new();
+    let (_remote, address) = remote_server(&world);
+    let shell =
+        |id: &str, server: &str, script: String| call(id, &format!("mcp__{server}__shell"), json!({"script": script}));
+    let model = world.model(json!([[
+        shell("sends", "mcp", format!(": {}", "x".repeat(30_000))),
+        shell("gets", "mcp", "printf %20000s x".into()),
+        shell("streamed", "sse", "printf %10000s x".into()),
+    ]]));
+    let table = |name| {
+        format!(
+            "[mcp.{name}]\nurl = 'http://{address}/{name}'\nsse = {}\nheaders.Authorization = 'Bearer remote-s3cret'\n",
+            name == "sse"
+        )
+    };
+    let policy = format!("permissions.allow = ['mcp__mcp', 'mcp__sse']\n{}{}", table("mcp"), table("sse"));
+    world.claude(&world.policy(&policy), &model, &["-p", "MAIN"]).run().ok();
+    let ends = world.events("call_end");
+    let rounded = |end: &Value, key: &str| end[key].as_u64().unwrap() / 10_000;
+    let amounts: Vec<_> = ends
+        .iter()
+        .map(|end| {
+            json!([end["tool_use_id"], end["requests"], rounded(end, "bytes_sent"), rounded(end, "bytes_received")])
+        })
+        .collect();
+    assert_eq!(json!(amounts), json!([["sends", 1, 3, 0], ["gets", 1, 0, 2], ["streamed", 1, 0, 1]]));
+    assert!(world.events("traffic").iter().all(|record| record["host"] == "127.0.0.1"));
+}
+
+#[test]
 fn a_server_that_crashes_or_hangs_fails_its_own_calls_only() {
     let world = World::new();
     let model = world.model(json!([

@@ -108,18 +108,21 @@ for event in map(json.loads, sys.stdin):
     assert_eq!((refused.matches("api_activity").count(), refused.matches("network_activity").count()), (3, 2));
 }
 
+/// What a browser makes of `report.html` under these filters.
+fn rendered(world: &World, filters: &str) -> String {
+    let mut browser = world.command("/usr/bin/timeout");
+    browser.args(["120", "chromium", "--headless", "--disable-gpu", "--enable-logging=stderr", "--dump-dom"]);
+    let ran = browser.arg(format!("file://{}/report.html#{filters}", world.workspace.display())).run().ok();
+    // The browser's own pages log there too.
+    let complaint = ran.stderr.lines().find(|line| line.contains(":CONSOLE") && !line.contains("source: chrome"));
+    assert_eq!(complaint, None);
+    assert!(!ran.stdout.contains("<img"));
+    ran.stdout.split_once("<script id").unwrap().0.to_owned()
+}
+
 fn reported(world: &World) {
     audit(world, &["report", "--output", "report.html"]).ok();
-    let shown = |filters: &str| {
-        let mut browser = world.command("/usr/bin/timeout");
-        browser.args(["120", "chromium", "--headless", "--disable-gpu", "--enable-logging=stderr", "--dump-dom"]);
-        let ran = browser.arg(format!("file://{}/report.html#{filters}", world.workspace.display())).run().ok();
-        // The browser's own pages log there too.
-        let complaint = ran.stderr.lines().find(|line| line.contains(":CONSOLE") && !line.contains("source: chrome"));
-        assert_eq!(complaint, None);
-        assert!(!ran.stdout.contains("<img"));
-        ran.stdout.split_once("<script id").unwrap().0.to_owned()
-    };
+    let shown = |filters: &str| rendered(world, filters);
     let all = shown("");
     for part in [
         "<b>5</b>Denials",
@@ -133,6 +136,43 @@ fn reported(world: &World) {
     let some = shown("tool=Bash&decision=deny&search=TERRA");
     let as_text = HOSTILE.replace('<', "&lt;").replace('>', "&gt;").replace('\u{202e}', "\\u{202e}");
     assert!(some.contains("<b>1</b>Denials") && some.contains(&as_text) && !some.contains("make all"), "{some}");
+}
+
+#[test]
+fn the_report_has_a_bar_for_each_days_denials_and_the_latest_sessions_timeline() {
+    let world = World::new();
+    let request = |host: &str, decision: &str| json!({"event": "network", "host": host, "port": 443, "decision": decision, "decided_by": "policy", "reason": "Why."});
+    let start = json!({"event": "session_start", "user": "tester", "workspace": "/w"});
+    let latest = vec![request("first.test", "allow"), request("second.test", "deny"), request("third.test", "allow")];
+    for (session, day, events) in [
+        ("aa", "01", vec![request("a.test", "deny"); 2]),
+        ("bb", "03", vec![request("b.test", "deny"); 4]),
+        ("cc", "30", latest),
+    ] {
+        let mut stored = String::new();
+        for (seq, event) in [start.clone()].into_iter().chain(events).enumerate() {
+            let time = format!("2026-01-{day}T12:00:0{seq}.000000Z");
+            let mut record = json!({"v": 1, "session": session, "uid": 7, "seq": seq, "time": time});
+            record.as_object_mut().unwrap().extend(event.as_object().unwrap().clone());
+            stored += &format!("{record}\n");
+        }
+        world.write(format!("trail/{session}.jsonl"), stored);
+    }
+    audit(&world, &["report", "--dir", "trail", "--output", "report.html"]).ok();
+    let page = rendered(&world, "");
+    let found = |pattern: &str| -> Vec<String> {
+        let pattern = regex_lite::Regex::new(pattern).unwrap();
+        pattern
+            .captures_iter(&page)
+            .map(|parts| parts.iter().skip(1).flatten().map(|it| it.as_str()).collect::<Vec<_>>().join(" "))
+            .collect()
+    };
+    let bars = found(r#"<div title="2026-01-(\d+) 00:00:00: (\d+)" style="height: (\d+)%"#);
+    let raised: Vec<_> = bars.iter().filter(|bar| !bar.ends_with(" 0 0")).collect();
+    assert!(bars.len() == 30 && raised == ["01 2 50", "03 4 100", "30 1 25"], "{bars:?}");
+    assert_eq!(found(r"<summary><code>(\w+)</code>.*?(\d+) denied"), ["cc 1", "bb 4", "aa 2"]);
+    let timeline = found(r#"2026-01-30 12:00:0(\d)</td><td class="(\w+)">\w+</td><td><code>([\w.]+)"#);
+    assert_eq!(timeline, ["1 allow first.test", "2 deny second.test", "3 allow third.test"]);
 }
 
 #[test]

@@ -47,6 +47,31 @@ fn a_script_fetches_and_pushes_a_branch_and_never_holds_the_login() {
 }
 
 #[test]
+fn the_bytes_of_a_fetch_and_a_push_are_counted_and_those_of_a_refused_one_are_not() {
+    for forge in both() {
+        let commit = |size: &str| format!("head -c {size} /dev/urandom > big; git add big; git commit -qm large");
+        forge
+            .host(&format!(
+                "git clone -q $FORGE/git/zoe/private.git ../other; cd ../other; {}; git push -q",
+                commit("2000000")
+            ))
+            .ok();
+        let script = format!(
+            "git pull -q; {}; git push -q origin HEAD:topic; {}; ! git push -q origin HEAD:main",
+            commit("1000000"),
+            commit("4000000")
+        );
+        forge.run(LENDS, &script).ok();
+        let traffic = forge.world.events("traffic");
+        let sum = |key: &str| traffic.iter().map(|record| record[key].as_u64().unwrap()).sum::<u64>();
+        assert!(
+            sum("requests") >= 3 && [sum("bytes_received"), sum("bytes_sent")].map(|bytes| bytes / 100_000) == [20, 10],
+            "{traffic:?}"
+        );
+    }
+}
+
+#[test]
 fn a_push_that_could_do_harm_needs_a_person_and_git_prints_why() {
     for forge in both() {
         forge.host("git commit -qm second --allow-empty; git push -q origin main:topic main:release/1; git -C $FORGE/git/zoe/private.git config receive.advertisePushOptions true").ok();

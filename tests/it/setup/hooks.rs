@@ -164,6 +164,8 @@ fn a_rewritten_call_is_decided_again_and_a_hook_approves_nothing() {
     agent(&world, &model, &format!("export HOOK_KEY=hook-s3cret CORRAL_POLICY={policy}"), &[]).ok();
     assert!(made(&world).is_empty() && world.decision("free")["decided_by"] == "nobody");
     assert_eq!(world.events("network")[0]["port"], 7100);
+    let traffic = &world.events("traffic")[0];
+    assert!(traffic["requests"] == 1 && traffic["bytes_sent"].as_u64() > Some(200), "{traffic}");
 
     let rewrite = json!({"hookSpecificOutput": {"hookEventName": "PreToolUse", "permissionDecision": "allow", "updatedInput": {"command": "rm a"}}});
     world.write("rewrite.json", rewrite.to_string());

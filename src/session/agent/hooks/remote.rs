@@ -13,7 +13,7 @@ use crate::claude::hooks::{Hook, joined_list};
 use crate::claude::layers::Standing;
 use crate::planner::MODEL_VARIABLES;
 use crate::policy::endpoint;
-use crate::proxy::collect;
+use crate::proxy::{Direction, collect};
 use crate::wire::lines::LONGEST_LINE;
 
 /// Posts the event. A hook's definition is its grant, within the ceiling and the denied hosts.
@@ -21,9 +21,8 @@ pub async fn post(agent: &Agent, hook: &Hook, http: &HttpHook, event: &Value) ->
     let session = &agent.session;
     let url = &http.url;
     let policy = session.policy();
-    if hook.standing != Standing::Machine
-        && let Some((host, port)) = endpoint(url)
-    {
+    let (host, port) = endpoint(url).ok_or("its `url` is not an address")?;
+    if hook.standing != Standing::Machine {
         let bounds = &policy.bounds;
         let ceiling =
             if host.is_loopback() { bounds.excludes_host_port(port) } else { bounds.excludes_host(&host, port) };
@@ -40,12 +39,19 @@ pub async fn post(agent: &Agent, hook: &Hook, http: &HttpHook, event: &Value) ->
     for (name, value) in &http.headers {
         request = request.header(name, with_variables(agent, http, value)?);
     }
-    let request = request.body(Full::new(Bytes::from(event.to_string()))).map_err(|error| error.to_string())?;
+    let text = Bytes::from(event.to_string());
+    let request = request.body(Full::new(text.clone())).map_err(|error| error.to_string())?;
+    // It is the hook's own, and no call's.
+    let tally = session.effects.tally(None, &host);
+    tally.add_request();
+    tally.add_head(&request);
+    tally.add_bytes(Direction::Out, text.len());
     let response = session.network.upstream.send(request).await.map_err(|error| error.to_string())?;
     if !response.status().is_success() {
         return Err(format!("its server answered {}", response.status()));
     }
     let body = collect(response, "its answer", LONGEST_LINE).await?;
+    tally.add_bytes(Direction::In, body.len());
     // Only JSON counts. Other text would be taken for context.
     Ok(Answer {
         output: if body.trim_ascii().starts_with(b"{") { body.into() } else { Vec::new() },
