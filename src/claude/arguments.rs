@@ -46,7 +46,7 @@ enum Use {
 const PASSED_SWITCHES: &str = "--await-initialize --continue -c --fork-session --no-session-persistence --session-mirror \
     --include-partial-messages --include-hook-events --forward-subagent-text --replay-user-messages --brief \
     --exclude-dynamic-system-prompt-sections --disable-slash-commands --ax-screen-reader --debug-to-stderr --safe-mode \
-    --allow-account-switch --no-chrome --ide";
+    --allow-account-switch --no-chrome --ide --restricted";
 const PASSED_VALUES: &str = "--model --fallback-model --effort --thinking --thinking-display --max-thinking-tokens \
     --task-budget --session-id --resume-session-at --resume-drops-turn --json-schema --system-prompt --agent \
     --append-system-prompt --system-prompt-snapshot --autocompact --name -n --debug-file --plugin-dir --plugin-dir-no-mcp";
@@ -83,15 +83,9 @@ fn lookup(flag: &str) -> Option<(Takes, Use)> {
         "--disallowedTools" | "--disallowed-tools" => (Takes::Many, Use::Rules("disallowedTools")),
         "--setting-sources" => (Takes::One, Use::Rules("settingSources")),
         "--add-dir" => (Takes::Many, Use::Paths("additionalDirectories")),
-        "--print"
-        | "-p"
-        | "--verbose"
-        | "--version"
-        | "-v"
-        | "--help"
-        | "-h"
-        | "--dangerously-skip-permissions"
-        | "--restricted" => (Takes::Nothing, Use::Own),
+        "--print" | "-p" | "--verbose" | "--version" | "-v" | "--help" | "-h" | "--dangerously-skip-permissions" => {
+            (Takes::Nothing, Use::Own)
+        }
         "--input-format"
         | "--output-format"
         | "--permission-prompt-tool"
@@ -225,10 +219,6 @@ impl Invocation {
             ("--dangerously-skip-permissions", _) => {
                 self.set("permissionMode", "bypassPermissions".into());
                 self.set("allowDangerouslySkipPermissions", true.into());
-            }
-            ("--restricted", _) => {
-                self.pass(flag, values);
-                self.set("settingSources", json!([]));
             }
             ("--input-format", "text") => self.input = Format::Text,
             ("--input-format", "stream-json") => self.input = Format::Stream,

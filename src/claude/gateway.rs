@@ -10,9 +10,11 @@ use serde_json::Value;
 use super::layers::{self, Layered, Project, Standing};
 use super::providers::{self, Provider};
 use super::sdk_options::SdkOptions;
+use super::sign_in_rules::Destination;
 use crate::planner::setup::spelled_paths;
 use crate::planner::{Environment, MODEL_VARIABLES};
 use crate::policy::{Error, Places, SettingSource, Source, Trust};
+use crate::proxy::model::DEFAULT_URL;
 use crate::rule::glob_matches;
 
 /// The settings that name a program for a cloud's credentials.
@@ -155,6 +157,22 @@ pub fn apply(
 }
 
 impl Gateway {
+    /// Where the requests go. `env` is the caller's, once [`apply`] has changed it.
+    pub fn destinations<'a>(&'a self, env: &'a Environment) -> Vec<Destination<'a>> {
+        let mut destinations = Vec::new();
+        for provider in &self.providers {
+            let of_aws = (*provider == Provider::Bedrock).then(|| "AWS_ENDPOINT_URL_BEDROCK_RUNTIME".to_owned());
+            let mut names = [provider.address()].into_iter().chain(of_aws);
+            let custom = names.find_map(|name| self.cloud_variables.get(&name).map(|address| (name, address)));
+            destinations.push(Destination { provider: Some(*provider), custom });
+        }
+        if destinations.is_empty() {
+            let address = env.get(ADDRESS).filter(|address| address.trim_end_matches('/') != DEFAULT_URL);
+            destinations.push(Destination { provider: None, custom: address.map(|address| (ADDRESS.into(), address)) });
+        }
+        destinations
+    }
+
     fn follow_for_cloud(
         &mut self,
         settings: &layers::Settings,

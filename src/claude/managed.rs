@@ -4,6 +4,7 @@ use serde_json::{Map, Value, json};
 
 use super::frames::{items, remove};
 use super::hooks::Hook;
+use super::sign_in_rules;
 use crate::planner::MODEL_VARIABLES;
 
 /// The CLI version that the test suite runs against.
@@ -16,6 +17,12 @@ pub const HELPERS: [&str; 3] = ["statusLine", "subagentStatusLine", "fileSuggest
 pub const SKILL_COMMAND_EVENT: &str = "PreSkillShellCommand";
 
 pub const RETENTION: &str = "cleanupPeriodDays";
+
+/// The keys of `permissions` by which the CLI keeps its file tools to the working directories. It holds them itself.
+pub const BLOCKS: [&str; 2] = ["blockReadsOutsideWorkingDirectories", "blockWritesOutsideWorkingDirectories"];
+/// Those by which a client says what counts as outside.
+pub const BLOCKS_BOUNDS: [&str; 3] =
+    ["blockReadsExemptPaths", "workingDirectoriesAsGiven", "workingDirectoriesExclude"];
 
 /// Longer than any question waits. In seconds.
 pub const GATE_TIMEOUT: u64 = 24 * 3600;
@@ -84,6 +91,10 @@ pub struct Needs<'a> {
     pub models: Option<Vec<String>>,
     /// What the status line starts with. It has no quote.
     pub legend: Option<String>,
+    /// Those of [`BLOCKS`] that any settings turn on.
+    pub blocks: Vec<&'static str>,
+    /// The user has signed in to the Console. The CLI sees only a placeholder for the key.
+    pub is_console_login: bool,
     /// The CLI has [`SKILL_COMMAND_EVENT`].
     pub announces_skill_commands: bool,
 }
@@ -157,6 +168,12 @@ pub fn generate(needs: &Needs<'_>) -> Value {
     for key in ["permissions", "sandbox", "hooks", "allowedMcpServers", "deniedMcpServers", "managedMcpServers"] {
         remove(&mut settings, key);
     }
+    for key in sign_in_rules::HELD_KEYS.into_iter().chain(["disableSideloadFlags"]) {
+        remove(&mut settings, key);
+    }
+    if needs.is_console_login && settings["forceLoginMethod"] == "console" {
+        remove(&mut settings, "forceLoginMethod");
+    }
     // The CLI would run the hooks of these plugins itself, with their power to approve.
     remove(&mut settings, "enabledPlugins");
     remove_refused(&mut settings);
@@ -185,6 +202,9 @@ pub fn generate(needs: &Needs<'_>) -> Value {
         "env": needs.pinned.iter().map(|(name, value)| (name.clone(), json!(value))).collect::<Map<_, _>>(),
     });
     merge(&mut settings, ours);
+    for key in &needs.blocks {
+        settings["permissions"][key] = true.into();
+    }
     if needs.announces_skill_commands {
         // A skill's command needs it. The gate's hooks outrank it.
         settings["permissions"]["allow"] = json!(["Bash"]);
@@ -225,7 +245,13 @@ pub fn are_loaded(reply: &Value) -> bool {
 
 /// Takes out of a client's settings what the policy and the supervisor have taken over.
 pub fn without_policy_keys(mut settings: Value) -> Value {
-    for key in ["permissions", "sandbox", "hooks", "env", "enabledPlugins", "extraKnownMarketplaces"] {
+    if let Some(Value::Object(mut permissions)) = remove(&mut settings, "permissions") {
+        permissions.retain(|key, _| BLOCKS.contains(&key.as_str()) || BLOCKS_BOUNDS.contains(&key.as_str()));
+        if !permissions.is_empty() {
+            settings["permissions"] = permissions.into();
+        }
+    }
+    for key in ["sandbox", "hooks", "env", "enabledPlugins", "extraKnownMarketplaces", "additionalMarketplaces"] {
         remove(&mut settings, key);
     }
     remove_refused(&mut settings);
@@ -287,6 +313,8 @@ mod tests {
             memory: None,
             models: None,
             legend: None,
+            blocks: Vec::new(),
+            is_console_login: false,
             announces_skill_commands: false,
         });
         assert_eq!(

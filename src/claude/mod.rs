@@ -17,4 +17,5 @@ pub mod providers;
 pub mod reply_events;
 pub mod requests;
 pub mod sdk_options;
+pub mod sign_in_rules;
 pub mod task;

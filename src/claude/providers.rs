@@ -49,6 +49,18 @@ impl Provider {
         }
     }
 
+    /// As in `allowedProviders`.
+    pub fn name_in_settings(self) -> &'static str {
+        match self {
+            Self::Bedrock => "bedrock",
+            Self::Vertex => "vertex",
+            Self::Foundry => "foundry",
+            Self::Mantle => "mantle",
+            Self::OnAws => "anthropicAws",
+            Self::OnGoogleCloud => "anthropicGoogleCloud",
+        }
+    }
+
     pub fn switch(self) -> String {
         format!("CLAUDE_CODE_USE_{}", self.word())
     }

@@ -31,20 +31,25 @@ impl Memory {
         let state = state.ok_or("this policy's home is ephemeral, so it keeps no memory")?;
         let memory = session::Memory::of(&policy, &places, &state)
             .map_err(|cause| format!("no notes are shared here: {cause}"))?;
-        let changes = memory.changes();
+        let of_subagents = session::Memory::of_subagents(&policy, &places, &state).ok();
+        let mut changes = Vec::new();
+        for memory in of_subagents.iter().chain([&memory]) {
+            changes
+                .extend(memory.changes().into_iter().map(|change| (memory, memory.prefix.join(&change.name), change)));
+        }
         let mut out = io::stdout().lock();
         let side =
             |note: &Option<Vec<u8>>| note.as_ref().map_or_else(Side::absent, |bytes| Side::of_bytes(bytes, false));
-        for change in &changes {
-            write!(out, "{}", patch(change.name.as_ref(), side(&change.users), side(&change.agents)))?;
+        for (memory, name, change) in &changes {
+            write!(out, "{}", patch(name.as_ref(), side(&change.users), side(&change.agents)))?;
             if self.accept && !change.is_conflict {
                 memory.accept(change)?;
             } else if self.discard {
                 memory.discard(change)?;
             }
         }
-        let conflicts = changes.iter().filter(|change| change.is_conflict);
-        let conflicts: Vec<_> = conflicts.map(|change| change.name.to_string_lossy()).collect();
+        let conflicts = changes.iter().filter(|(.., change)| change.is_conflict);
+        let conflicts: Vec<_> = conflicts.map(|(_, name, _)| name.to_string_lossy()).collect();
         if self.accept && !conflicts.is_empty() {
             return Err(format!(
                 "you have changed {} too, so yours stays. Copy in what you want, then run `corral memory --discard`",

@@ -40,8 +40,8 @@ use crate::sandbox::{Access, GuardKind, Plan, Source};
 /// Where the agent CLI keeps its state, under the home.
 pub const AGENT_STATE: &str = ".claude";
 /// The parts of that which the `user` setting source brings from the user's own Claude Code.
-pub const USERS_OWN: [&str; 8] =
-    ["CLAUDE.md", "rules", "skills", "agents", "commands", "output-styles", "themes", "keybindings.json"];
+pub const USERS_OWN: [&str; 9] =
+    ["CLAUDE.md", "rules", "skills", "agents", "commands", "workflows", "output-styles", "themes", "keybindings.json"];
 /// The parts that commands write.
 pub const SHARED_STATE: [&str; 2] = ["shell-snapshots", "session-env"];
 /// The parts of which commands and hooks get copies.

@@ -1,13 +1,13 @@
-//! The hooks in the front matter of skills, commands and agents.
+//! The front matter of skills, commands and agents: its hooks, and the keys that would widen the policy.
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use serde_json::Value;
 
-use super::super::layers::{Project, Standing};
+use super::super::layers::{Layered, Project, Standing};
 use super::{Hook, Scope};
-use crate::policy::{Places, Source};
+use crate::policy::{Note, NoteKind, Origin, Places, SettingSource, Source};
 
 /// How deep commands and agents are looked for, and how many files are read below one directory.
 const DEEPEST: usize = 8;
@@ -133,22 +133,72 @@ fn read(file: &Path) -> Option<(Source, Option<String>, Result<Value, String>)> 
 }
 
 fn parse(text: &str) -> Option<(Option<String>, Result<Value, String>)> {
+    let hooks = value_of(text, "hooks")?;
+    let name = value_of(text, "name").and_then(|name| name.ok()?.as_str().map(str::to_owned));
+    Some((name, hooks))
+}
+
+/// The value of one key in a file's front matter, if it has that key.
+fn value_of(text: &str, key: &str) -> Option<Result<Value, String>> {
     let mut lines = text.trim_start_matches('\u{feff}').lines();
     lines.next().filter(|first| first.trim_end() == "---")?;
     let lines: Vec<_> = lines.take_while(|line| !line.starts_with("---")).collect();
-    if !lines.iter().any(|line| line.contains("hooks")) {
+    if !lines.iter().any(|line| line.contains(key)) {
         return None;
     }
     let yaml = |text: String| serde_saphyr::from_str::<Value>(&text).map_err(|error| error.to_string());
-    // The CLI forgives a description that is not YAML, such as one with a colon. So each key is tried alone, too.
-    let whole = yaml(lines.join("\n"));
-    let value_of = |key: &str| match &whole {
-        Ok(whole) => Ok(whole[key].clone()),
-        Err(_) => yaml(block(&lines, key)).map(|alone| alone[key].clone()),
-    };
-    let hooks = value_of("hooks");
-    let name = value_of("name").ok().and_then(|name| name.as_str().map(str::to_owned));
-    (hooks != Ok(Value::Null)).then_some((name, hooks))
+    // The CLI forgives a description that is not YAML, such as one with a colon. So the key is tried alone, too.
+    let value = yaml(lines.join("\n")).or_else(|_| yaml(block(&lines, key))).map(|keys| keys[key].clone());
+    Some(value).filter(|value| *value != Ok(Value::Null))
+}
+
+/// The files of the user and of the project that have `key` in their front matter, with its value. `parts` are the
+/// directories of `.claude` to look in.
+fn with_key(key: &str, parts: &[&str], layered: &Layered, places: &Places) -> Vec<(Origin, Value)> {
+    let sources = &layered.policy.permissions.setting_sources.value;
+    let mut tops = BTreeSet::new();
+    tops.extend(sources.contains(&SettingSource::User).then(|| places.claude_dir()));
+    if sources.contains(&SettingSource::Project) {
+        tops.extend(Project::of(places).directories.iter().map(|directory| directory.join(".claude")));
+    }
+    let mut found = Vec::new();
+    for (file, _) in tops.iter().flat_map(|top| parts.iter().flat_map(|part| markdown_files(&top.join(part)))) {
+        let text = String::from_utf8_lossy(&crate::git::read(&file).unwrap_or_default()).into_owned();
+        if let Some(Ok(value)) = value_of(&text, key) {
+            found.push((Origin { file: file.display().to_string().into(), line: None }, value));
+        }
+    }
+    found
+}
+
+/// Names each MCP server that an agent's file defines.
+pub fn refused_servers(layered: &Layered, places: &Places) -> Vec<Note> {
+    let mut notes = Vec::new();
+    for (origin, servers) in with_key("mcpServers", &["agents"], layered, places) {
+        for name in servers.as_array().into_iter().flatten().filter_map(Value::as_object).flat_map(|it| it.keys()) {
+            let message = format!(
+                "mcpServers: Claude Code would start {name} itself, past the gateway. Add it with `corral claude mcp add`, and give only its name here"
+            );
+            notes.push(Note { kind: NoteKind::Dropped, origin: origin.clone(), message });
+        }
+    }
+    notes
+}
+
+/// Names each key by which a file would have approved calls.
+pub fn refused_approvals(layered: &Layered, places: &Places) -> Vec<Note> {
+    let mut notes = Vec::new();
+    for (origin, _) in with_key("allowed-tools", &["skills", "commands"], layered, places) {
+        let message = "allowed-tools: it approves nothing, since the model can invoke a skill unasked".into();
+        notes.push(Note { kind: NoteKind::Dropped, origin, message });
+    }
+    for (origin, mode) in with_key("permissionMode", &["agents"], layered, places) {
+        if mode == "bypassPermissions" {
+            let message = "permissionMode: an agent's mode can only be stricter than the session's".into();
+            notes.push(Note { kind: NoteKind::Dropped, origin, message });
+        }
+    }
+    notes
 }
 
 /// The lines of one key at the top level.

@@ -3,6 +3,7 @@
 //! The CLI is told to run managed hooks only, so what is found here is all that counts.
 
 mod front_matter;
+mod marketplaces;
 pub mod output;
 mod plugin_files;
 mod plugins;
@@ -13,7 +14,7 @@ use std::time::Duration;
 
 use serde_json::Value;
 
-pub use self::front_matter::of_project as projects_definitions;
+pub use self::front_matter::{of_project as projects_definitions, refused_approvals, refused_servers};
 pub use self::plugins::{PLUGIN_DATA, Plugin, enabled as enabled_plugins};
 use super::hook_handler::{CommandHook, Handler, OnFailure, Shell, Work};
 use super::layers::{Layered, Project, Standing};
@@ -42,6 +43,7 @@ pub struct Hook {
     pub origin: Origin,
     pub standing: Standing,
     pub scope: Scope,
+    pub is_plugins: bool,
     /// The directory of the plugin or skill that it came with.
     pub root: Option<PathBuf>,
     /// What a plugin's hook finds in its environment.
@@ -70,6 +72,7 @@ impl Hook {
             origin: defined.origin,
             standing,
             scope: Scope::Session,
+            is_plugins: false,
             root: None,
             variables: BTreeMap::new(),
             obstacle: None,
@@ -148,9 +151,17 @@ pub fn matches(matcher: &str, name: &str) -> Option<bool> {
 #[derive(Clone, Debug, Default)]
 pub struct ClientDefinitions {
     /// From `--plugin-dir` and the option `plugins`.
-    pub plugins: Vec<PathBuf>,
+    pub plugins: Vec<NamedPlugin>,
     /// The `hooks` of agent definitions, by the agent's name.
     pub agents: Vec<(String, Value)>,
+    /// `--safe-mode`: only managed settings bring anything.
+    pub is_safe_mode: bool,
+}
+
+#[derive(Clone, Debug)]
+pub struct NamedPlugin {
+    pub path: PathBuf,
+    pub brings_servers: bool,
 }
 
 /// The hooks that may run, and what became of the others.
@@ -196,6 +207,7 @@ pub fn find(
         all.extend(front_matter::for_agent(name, defined));
     }
     all.extend(plugins::hooks(layered, places, client, &mut found)?);
+    all.retain(|hook| hook.standing.is_managed() || !client.is_safe_mode);
 
     for mut hook in all {
         match exclusion(&hook, layered) {
@@ -250,6 +262,11 @@ fn exclusion(hook: &Hook, layered: &Layered) -> Option<&'static str> {
         Some("`settings_hooks` is off in this policy")
     } else if layered.hooks_locked_by.is_some_and(|locker| locker != hook.standing) {
         Some("managed settings allow only their own")
+    } else if !hook.is_plugins
+        && !hook.standing.is_managed()
+        && layered.settings.iter().any(|settings| settings.leave_to_plugins("hooks"))
+    {
+        Some("`strictPluginOnlyCustomization` allows only those of plugins and of managed settings")
     } else if hook.standing == Standing::Untrusted {
         Some(UNTRUSTED)
     } else {

@@ -113,6 +113,8 @@ impl HookFile {
 }
 
 pub struct Marketplace {
+    /// Where it was fetched from.
+    pub source: Value,
     /// Its source is on this machine.
     pub is_local: bool,
     pub location: Option<String>,
@@ -124,8 +126,9 @@ impl Marketplace {
         let known = read_json(&store.join("known_marketplaces.json"))?;
         let known = known.get(name).or(declared).unwrap_or(&Value::Null);
         let is_local = matches!(text(&known["source"], "source"), "directory" | "file");
-        let source = if is_local { known["source"]["path"].as_str() } else { None };
-        Ok(Self { is_local, location: known["installLocation"].as_str().or(source).map(str::to_owned) })
+        let path = if is_local { known["source"]["path"].as_str() } else { None };
+        let location = known["installLocation"].as_str().or(path).map(str::to_owned);
+        Ok(Self { source: known["source"].clone(), is_local, location })
     }
 }
 

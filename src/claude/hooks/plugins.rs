@@ -9,7 +9,7 @@ use super::super::layers::{Layered, Project, Standing};
 use super::plugin_files::{
     self, Components, Entry, HookFile, HookSource, Installation, MANIFEST, Manifest, Marketplace,
 };
-use super::{ClientDefinitions, Found, Hook, Scope, front_matter};
+use super::{ClientDefinitions, Found, Hook, NamedPlugin, Scope, front_matter, marketplaces};
 use crate::paths::{normalize, resolve};
 use crate::policy::{Error, Note, NoteKind, Origin, Places, SettingSource};
 
@@ -23,6 +23,9 @@ pub struct Plugin {
     pub id: String,
     pub root: PathBuf,
     pub standing: Standing,
+    pub brings_servers: bool,
+    /// That of its marketplace.
+    source: Value,
     /// Its entry in a marketplace, which can say what a manifest does.
     entry: Components,
 }
@@ -46,14 +49,21 @@ pub fn enabled(
             enabled.insert(id.as_str(), (*choice != false && !choice.is_null(), settings));
         }
     }
-    let mut plugins = named(places, client)?;
+    let administered = layered.administered();
+    let mut chosen = Vec::new();
     for (id, (_, settings)) in enabled.iter().filter(|(_, (is_on, _))| *is_on) {
         if ["@builtin", "@inline", "@skills-dir"].iter().any(|ending| id.ends_with(ending)) {
             continue;
         }
-        let installed = installed(id, settings.standing, layered, places);
-        match installed.map_err(|cause| Error::new(id, cause).remedy("correct it, or disable the plugin"))? {
-            Some(plugin) => plugins.push(plugin),
+        let find = |id: &str| {
+            let plugin = installed(id, settings.standing, layered, places);
+            plugin.map_err(|cause| Error::new(id, cause).remedy("correct it, or disable the plugin"))
+        };
+        let successor = administered.iter().rev().find_map(|settings| settings.value["pluginRedirects"][id].as_str());
+        match successor.map(find).transpose()?.flatten() {
+            Some(plugin) if enabled.contains_key(plugin.id.as_str()) => {}
+            Some(plugin) => chosen.push(plugin),
+            None if let Some(plugin) = find(id)? => chosen.push(plugin),
             None => found.notes.push(Note {
                 kind: NoteKind::Dropped,
                 origin: Origin { file: settings.name.as_str().into(), line: None },
@@ -68,10 +78,22 @@ pub fn enabled(
             let Ok(manifest @ Manifest { is_present: true, .. }) = Manifest::read(&root) else { continue };
             let id = format!("{}@skills-dir", manifest.name.unwrap_or_default());
             if enabled.get(id.as_str()).map_or(manifest.is_enabled_by_default, |(is_on, _)| *is_on) {
-                plugins.push(Plugin { id, root, standing: Standing::User, entry: Components::default() });
+                chosen.push(Plugin::at(root, id, Standing::User, json!({"source": "skills-dir"})));
             }
         }
     }
+    let mut plugins = named(layered, places, client)?;
+    for plugin in chosen {
+        match marketplaces::refusal(&plugin.source, &administered, places) {
+            None => plugins.push(plugin),
+            Some(cause) => found.notes.push(Note {
+                kind: NoteKind::Clipped,
+                origin: Origin { file: plugin.id.into(), line: None },
+                message: format!("the plugin, since {cause}"),
+            }),
+        }
+    }
+    plugins.retain(|plugin| plugin.standing.is_managed() || !client.is_safe_mode);
     Ok(plugins)
 }
 
@@ -84,16 +106,19 @@ pub(super) fn hooks(
     let mut hooks = Vec::new();
     for plugin in enabled(layered, places, client, found)? {
         let defined = plugin.hooks(layered, places, found);
-        hooks.extend(defined.unwrap_or_else(|cause| vec![Hook::unreadable(&plugin.root, plugin.standing, cause)]));
+        let defined = defined.unwrap_or_else(|cause| vec![Hook::unreadable(&plugin.root, plugin.standing, cause)]);
+        hooks.extend(defined.into_iter().map(|hook| Hook { is_plugins: true, ..hook }));
     }
     Ok(hooks)
 }
 
 /// The plugins that the client and the caller's environment name. A folder of plugins stands for each one in it.
-fn named(places: &Places, client: &ClientDefinitions) -> Result<Vec<Plugin>, Error> {
+fn named(layered: &Layered, places: &Places, client: &ClientDefinitions) -> Result<Vec<Plugin>, Error> {
     let by_variable = places.variable("CLAUDE_CODE_PLUGIN_DIRS").into_iter().flat_map(std::env::split_paths);
+    let by_variable = by_variable.map(|path| NamedPlugin { path, brings_servers: true });
     let mut plugins = Vec::new();
-    for path in client.plugins.iter().cloned().chain(by_variable) {
+    for NamedPlugin { path, brings_servers } in client.plugins.iter().cloned().chain(by_variable) {
+        layered.check_sideloading(&format!("the plugin {}", path.display()))?;
         let path = crate::rule::agent_paths::as_agent_reads(&path.to_string_lossy(), &places.cwd, &places.home);
         if !path.is_dir() {
             return Err(Error::new(path.display(), "the plugin is not a directory, so its hooks cannot be read")
@@ -107,7 +132,7 @@ fn named(places: &Places, client: &ClientDefinitions) -> Result<Vec<Plugin>, Err
             let name = Manifest::read(&root).ok().and_then(|manifest| manifest.name);
             let directory = root.file_name().unwrap_or_default().to_string_lossy().into_owned();
             let id = format!("{}@inline", name.unwrap_or(directory));
-            plugins.push(Plugin { id, root, standing: Standing::Client, entry: Components::default() });
+            plugins.push(Plugin { brings_servers, ..Plugin::at(root, id, Standing::Client, Value::Null) });
         }
     }
     Ok(plugins)
@@ -118,11 +143,12 @@ fn installed(id: &str, standing: Standing, layered: &Layered, places: &Places) -
         places.path_in("CLAUDE_CODE_PLUGIN_CACHE_DIR").map_or(places.claude_dir().join("plugins"), Path::to_owned);
     let seeds = places.variable("CLAUDE_CODE_PLUGIN_SEED_DIR").into_iter().flat_map(std::env::split_paths);
     let (name, market) = id.rsplit_once('@').unwrap_or((id, ""));
-    let declared =
-        layered.obeyed().filter_map(|settings| settings.value["extraKnownMarketplaces"].get(market)).next_back();
+    let lists =
+        layered.obeyed().flat_map(|it| ["additionalMarketplaces", "extraKnownMarketplaces"].map(|key| &it.value[key]));
+    let declared = lists.filter_map(|list| list.get(market)).next_back();
     let project = Project::of(places);
     for store in [store].into_iter().chain(seeds) {
-        let Marketplace { is_local, location } = Marketplace::read(&store, market, declared)?;
+        let Marketplace { source, is_local, location } = Marketplace::read(&store, market, declared)?;
         let location = location.map_or(store.join("marketplaces").join(market), |path| places.cwd.join(path));
         let (top, listing) = match location.parent().and_then(Path::parent) {
             Some(top) if location.is_file() => (top.to_owned(), location.clone()),
@@ -139,34 +165,71 @@ fn installed(id: &str, standing: Standing, layered: &Layered, places: &Places) -
         // A marketplace on this machine is used where it is.
         let candidates = if is_local { [in_market, cached] } else { [cached, in_market] };
         if let Some(root) = candidates.into_iter().flatten().find(|root| root.is_dir()) {
-            return Ok(Some(Plugin { id: id.to_owned(), root, standing, entry: entry.components }));
+            return Ok(Some(Plugin { entry: entry.components, ..Plugin::at(root, id.to_owned(), standing, source) }));
         }
     }
     Ok(None)
 }
 
 impl Plugin {
+    fn at(root: PathBuf, id: String, standing: Standing, source: Value) -> Self {
+        Self { id, root, standing, brings_servers: true, source, entry: Components::default() }
+    }
+
     /// Otherwise the CLI finds it by itself.
     pub fn is_installed(&self) -> bool {
         !["@inline", "@skills-dir"].iter().any(|ending| self.id.ends_with(ending))
     }
 
-    /// The definitions of its MCP servers, by the names that Claude Code gives them.
-    pub fn servers(&self) -> Result<Map<String, Value>, String> {
+    fn name<'a>(&'a self, manifest: &'a Manifest) -> &'a str {
+        manifest.name.as_deref().or(self.id.split('@').next()).unwrap_or_default()
+    }
+
+    /// Its entry of `pluginConfigs`, under the id that it has where the CLI is given its directory.
+    pub fn configuration(&self, layered: &Layered) -> Option<(String, Value)> {
+        let manifest = Manifest::read(&self.root).ok()?;
+        let options = self.options(&manifest, layered);
+        (!options.is_empty()).then(|| (format!("{}@inline", self.name(&manifest)), json!({"options": options})))
+    }
+
+    /// The values of its options, chosen or by default.
+    fn options(&self, manifest: &Manifest, layered: &Layered) -> Map<String, Value> {
+        let mut options = Map::new();
+        for (key, default) in &manifest.options {
+            let chosen =
+                layered.obeyed().filter_map(|it| it.value["pluginConfigs"][&self.id]["options"].get(key)).next_back();
+            options.extend(chosen.or(default.as_ref()).map(|value| (key.clone(), value.clone())));
+        }
+        options
+    }
+
+    /// The definitions of its MCP servers, by the names that Claude Code gives them. The home of each is its own, and
+    /// holds its data.
+    pub fn servers(&self, layered: &Layered, places: &Places) -> Result<Map<String, Value>, String> {
         let manifest = Manifest::read(&self.root)?;
-        let name = manifest.name.as_deref().or(self.id.split('@').next()).unwrap_or_default();
-        let root = resolve(&self.root).display().to_string();
-        let escaped = Value::from(&*root).to_string();
+        let variables = [
+            ("CLAUDE_PLUGIN_ROOT", resolve(&self.root)),
+            ("CLAUDE_PLUGIN_DATA", places.home.clone()),
+            ("CLAUDE_PROJECT_DIR", places.cwd.clone()),
+        ]
+        .map(|(name, path)| (name.to_owned(), path.display().to_string()));
+        let options = self.options(&manifest, layered);
+        let options = options.iter().map(|(key, value)| (format!("user_config.{key}"), plain_text(value)));
+        let references: Vec<_> = options.chain(variables.clone()).collect();
         let mut servers = Map::new();
         for (server, definition) in plugin_files::servers(&self.root)? {
-            let text = definition.to_string().replace("${CLAUDE_PLUGIN_ROOT}", &escaped[1..escaped.len() - 1]);
+            let mut text = definition.to_string();
+            for (name, value) in &references {
+                let quoted = json!(value).to_string();
+                text = text.replace(&format!("${{{name}}}"), &quoted[1..quoted.len() - 1]);
+            }
             let mut definition: Value = serde_json::from_str(&text).map_err(|error| error.to_string())?;
             if definition.get("command").is_some() {
                 let mut env = definition["env"].as_object().cloned().unwrap_or_default();
-                env.insert("CLAUDE_PLUGIN_ROOT".into(), json!(root));
+                env.extend(variables.iter().map(|(name, value)| (name.clone(), json!(value))));
                 definition["env"] = env.into();
             }
-            servers.insert(format!("plugin:{name}:{server}"), definition);
+            servers.insert(format!("plugin:{}:{server}", self.name(&manifest)), definition);
         }
         Ok(servers)
     }
@@ -205,7 +268,7 @@ impl Plugin {
         for path in commands.chain([self.root.join("commands")]) {
             definitions.extend(front_matter::commands(&path));
         }
-        let name = manifest.name.as_deref().or(self.id.split('@').next()).unwrap_or_default();
+        let name = self.name(&manifest);
         for mut definition in definitions {
             if let Scope::Skill(names) = &mut definition.scope {
                 names.extend(names.clone().iter().map(|own| format!("{name}:{own}")));
@@ -240,14 +303,13 @@ impl Plugin {
         let directory = self.id.replace(|c: char| !c.is_ascii_alphanumeric() && c != '_', "-");
         let data = places.home.join(PLUGIN_DATA).join(directory).display().to_string();
         let mut variables = BTreeMap::from([("CLAUDE_PLUGIN_DATA".to_owned(), data)]);
-        for (key, default) in &manifest.options {
-            let chosen =
-                layered.obeyed().filter_map(|it| it.value["pluginConfigs"][&self.id]["options"].get(key)).next_back();
-            if let Some(value) = chosen.or(default.as_ref()) {
-                let value = value.as_str().map_or_else(|| value.to_string(), str::to_owned);
-                variables.insert(format!("CLAUDE_PLUGIN_OPTION_{}", key.to_uppercase()), value);
-            }
+        for (key, value) in self.options(manifest, layered) {
+            variables.insert(format!("CLAUDE_PLUGIN_OPTION_{}", key.to_uppercase()), plain_text(&value));
         }
         variables
     }
+}
+
+fn plain_text(value: &Value) -> String {
+    value.as_str().map_or_else(|| value.to_string(), str::to_owned)
 }

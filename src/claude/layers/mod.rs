@@ -18,6 +18,7 @@ use serde_json::Value;
 pub use self::history::History;
 pub use self::remembered::Remembered;
 pub use self::workspace::{Location, Project, WorkspaceFile, workspace_files};
+use super::frames::items;
 use super::mapping::{self, Hook, Mapped, ServerRefusal};
 use super::sdk_options::{Given, SdkOptions};
 use crate::planner::setup;
@@ -67,6 +68,10 @@ pub enum Standing {
 }
 
 impl Standing {
+    pub fn is_managed(self) -> bool {
+        matches!(self, Self::Machine | Self::ClientManaged)
+    }
+
     /// Whether a layer with this standing and name is what the user's organisation has set.
     pub fn is_organisations(self, name: &str) -> bool {
         self == Self::ClientManaged && name.ends_with(FETCHED_SETTINGS)
@@ -86,6 +91,12 @@ impl Settings {
     pub fn variables(&self) -> impl Iterator<Item = (&str, String)> {
         let members = self.value["env"].as_object().into_iter().flatten().filter(|(_, value)| !value.is_null());
         members.map(|(name, value)| (name.as_str(), value.as_str().map_or_else(|| value.to_string(), str::to_owned)))
+    }
+
+    /// Whether they let only plugins and managed settings bring `part`, which is `hooks` or `mcp`.
+    pub fn leave_to_plugins(&self, part: &str) -> bool {
+        const KEY: &str = "strictPluginOnlyCustomization";
+        self.standing.is_managed() && (self.value[KEY] == true || items(&self.value, KEY).iter().any(|it| it == part))
     }
 
     /// Their file, if it holds a credential for the model. No sandbox may read that.
@@ -108,6 +119,30 @@ impl Layered {
 
     pub fn managed(&self) -> impl Iterator<Item = &Settings> {
         self.settings.iter().filter(|settings| settings.standing == Standing::Machine)
+    }
+
+    /// Refuses `what` a client brings by a flag, if managed settings forbid that. The CLI cannot, since it gets all by flags.
+    pub fn check_sideloading(&self, what: &str) -> Result<(), Error> {
+        match self.settings.iter().find(|it| it.standing.is_managed() && it.value["disableSideloadFlags"] == true) {
+            Some(settings) => Err(Error::new(&settings.name, format!("`disableSideloadFlags` forbids {what}"))
+                .remedy("leave it out, or ask your administrator")),
+            None => Ok(()),
+        }
+    }
+
+    /// The managed settings of each source: a client's, an organisation's, and the machine's files together.
+    pub fn administered(&self) -> Vec<Settings> {
+        let mut sources: Vec<Settings> = Vec::new();
+        for settings in &self.settings {
+            match (settings.standing, sources.last_mut()) {
+                (Standing::Machine, Some(machine)) if machine.standing == Standing::Machine => {
+                    super::managed::merge(&mut machine.value, settings.value.clone());
+                }
+                (Standing::Machine | Standing::ClientManaged, _) => sources.push(settings.clone()),
+                _ => {}
+            }
+        }
+        sources
     }
 }
 
@@ -359,7 +394,7 @@ impl<'a> LayerReader<'a> {
         if let Some(value) = settings {
             self.settings.push(Settings { name: layer.text.origin(None).to_string(), standing, value });
         }
-        if matches!(standing, Standing::Machine | Standing::ClientManaged) {
+        if standing.is_managed() {
             if locks.hooks && self.hooks_locked_by != Some(Standing::Machine) {
                 self.hooks_locked_by = Some(standing);
             }
@@ -374,9 +409,19 @@ impl<'a> LayerReader<'a> {
     fn finish(mut self) -> Result<Layered, Error> {
         let Effective { mut policy, notes } = self.stack.resolve()?;
         self.notes.extend(notes);
+        let for_plugins_only = self.settings.iter().find(|settings| settings.leave_to_plugins("mcp"));
         for (name, server) in &mut policy.mcp {
             let Some(transport) = &server.transport else { continue };
-            if let Some((_, refuser)) = self.refusals.iter().find(|(refusal, _)| refusal.refuses(name, transport)) {
+            let is_found = ["/.mcp.json", "/.claude.json"].iter().any(|file| transport.origin.file.ends_with(file));
+            let refusal = self.refusals.iter().find(|(refusal, _)| refusal.refuses(name, transport));
+            let refuser = match (refusal, for_plugins_only) {
+                (Some((_, origin)), _) => Some(origin.to_string()),
+                (None, Some(settings)) if is_found => {
+                    Some(format!("`strictPluginOnlyCustomization` in {}", settings.name))
+                }
+                _ => None,
+            };
+            if let Some(refuser) = refuser {
                 let message = format!("mcp.{name}: the server, which {refuser} refuses");
                 self.notes.push(Note { kind: NoteKind::Clipped, origin: transport.origin.clone(), message });
                 server.transport = None;

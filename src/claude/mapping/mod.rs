@@ -17,7 +17,7 @@ mod tests;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-pub use self::settings::refusal;
+pub use self::settings::{idleness, refusal};
 pub use export::{Exported, export_options, export_settings};
 pub use import::import;
 use json::Node;

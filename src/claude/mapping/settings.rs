@@ -4,23 +4,18 @@ use serde_json::Value;
 
 use super::{Direction, Error, Hook, MODES, Mapper, Node, NoteKind, add, at};
 use crate::claude::hook_handler::Handler;
+use crate::claude::requests::is_among;
 use crate::planner::MODEL_VARIABLES;
 use crate::policy::Mode;
 use crate::policy::values::{At, granted_path, variable_name};
 
 const OTHER_PERMISSIONS: &[(&str, NoteKind, &str)] = &[
     (
-        "blockReadsOutsideWorkingDirectories blockWritesOutsideWorkingDirectories",
+        "blockReadsOutsideWorkingDirectories blockWritesOutsideWorkingDirectories blockReadsExemptPaths \
+        workingDirectoriesAsGiven workingDirectoriesExclude",
         NoteKind::Info,
-        "the sandbox shows only the workspace, system directories and what [filesystem] grants",
+        "it has no key in a policy; in a session that reads this file, Claude Code holds its file tools to it",
     ),
-    (
-        "blockReadsExemptPaths",
-        NoteKind::Dropped,
-        "it grants nothing by itself; list the paths in `filesystem.allow_read`",
-    ),
-    ("workingDirectoriesAsGiven", NoteKind::Info, "every path is judged both as written and with its links resolved"),
-    ("workingDirectoriesExclude", NoteKind::Dropped, "list the paths in `filesystem.deny_read`"),
     ("webFetchAllowRulesSkipAsk", NoteKind::Dropped, "an ask rule always beats an allow rule"),
     (
         "allowManagedPermissionRulesOnly allowManagedHooksOnly allowManagedMcpServersOnly",
@@ -44,12 +39,40 @@ const REFUSED: &[(&str, &str)] = &[
     ("autoMemoryDirectory", "what an agent notes reaches you through `corral memory` alone"),
     ("autoMode", "Corral's own judge decides in `auto`; give it guidance under `[classifier]`"),
     ("voice voiceEnabled", "no sandbox has the microphone"),
+    ("spellcheck teammateMode defaultShell", "Claude Code would start that program itself, past the gate"),
+    ("prependPlugins appendPlugins", "they order hooks modules, which would run inside Claude Code, past the gate"),
 ];
+
+/// The keys that tune what no session has, and why. Only `corral doctor` names them, since nothing waits for them.
+const IDLE: &[(&str, &str)] = &[
+    (
+        "agentPushNotifEnabled inputNeededNotifEnabled allowedChannelPlugins remote daemonColdStart",
+        "nothing outside may steer a session, and none leaves its sandbox",
+    ),
+    ("allowAllClaudeAiMcps allowClaudeInChromeWithManagedMcp", "those servers would be reached past the gateway"),
+    (
+        "preferredNotifChannel terminalProgressBarEnabled terminalTitleFromRename",
+        "a job may ring your terminal's bell, and not command it",
+    ),
+];
+
+/// The values that ask for nothing more than a session has.
+const MODEST: [&str; 6] = ["refuse", "auto", "bash", "in-process", "terminal_bell", "notifications_disabled"];
+
+fn cause_in(table: &[(&str, &'static str)], key: &str, value: &Value) -> Option<&'static str> {
+    let (_, cause) = table.iter().find(|(keys, _)| is_among(keys, key))?;
+    let is_off = matches!(value, Value::Null | Value::Bool(false)) || value["enabled"] == false;
+    (!is_off && !MODEST.iter().any(|word| value == word)).then_some(cause)
+}
 
 /// Why the CLI does not get a key with this value. To switch something off is never refused.
 pub fn refusal(key: &str, value: &Value) -> Option<&'static str> {
-    let (_, cause) = REFUSED.iter().find(|(keys, _)| keys.split(' ').any(|refused| refused == key))?;
-    (!matches!(value, Value::Null | Value::Bool(false)) && value != "refuse").then_some(cause)
+    cause_in(REFUSED, key, value)
+}
+
+/// Why a key with this value has no effect in a session.
+pub fn idleness(key: &str, value: &Value) -> Option<&'static str> {
+    cause_in(IDLE, key, value)
 }
 
 impl Mapper<'_> {

@@ -79,6 +79,11 @@ impl Message {
         self.frame["type"] == "system" && self.frame["subtype"] == subtype
     }
 
+    /// Its text, if it warns the person, as of a model that is not the one they asked for.
+    pub fn warning(&self) -> Option<&str> {
+        self.frame["content"].as_str().filter(|_| self.is_system("informational") && self.frame["level"] == "warning")
+    }
+
     /// As the CLI announces a change of its own mode.
     pub fn mode_status(mode: Mode, uuid: Option<String>, session_id: Value) -> Self {
         Self::parse(json!({

@@ -1,11 +1,10 @@
 //! The `initialize` request, with which a client gives its options and hooks.
 
-use std::path::PathBuf;
-
 use serde_json::{Value, json};
 
 use super::control::Request;
 use crate::claude::frames::{self, items, text};
+use crate::claude::hooks::NamedPlugin;
 use crate::claude::managed::{GATE_TIMEOUT, merge};
 use crate::claude::requests::{OPTIONS_IN_INITIALIZE, PASSED_FIELDS, is_among};
 
@@ -67,9 +66,13 @@ impl Initialize {
         policies
     }
 
-    pub fn plugins(&self) -> impl Iterator<Item = PathBuf> {
-        let plugins = items(&self.0.frame["request"], "plugins");
-        plugins.iter().filter_map(|plugin| plugin["path"].as_str()).map(PathBuf::from)
+    pub fn plugins(&self) -> impl Iterator<Item = NamedPlugin> {
+        items(&self.0.frame["request"], "plugins").iter().filter_map(|plugin| {
+            Some(NamedPlugin {
+                path: plugin["path"].as_str()?.into(),
+                brings_servers: plugin["skipMcpDiscovery"] != true,
+            })
+        })
     }
 
     /// The definitions of agents, by name.

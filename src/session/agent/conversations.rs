@@ -25,7 +25,15 @@ pub fn project_path(directory: &Path) -> Option<PathBuf> {
 /// Where plain Claude Code keeps what belongs to `directory`, free of symlinks, or why a session may not use that.
 pub fn users_own(policy: &Policy, places: &Places, directory: &Path, part: &str) -> Result<PathBuf, String> {
     let project = project_path(directory).ok_or("the workspace's path is too long")?;
-    let named = places.claude_dir().join(project).join(part);
+    if places.variable("CLAUDE_CODE_PROJECT_DIR_NAME").is_some() {
+        return Err("CLAUDE_CODE_PROJECT_DIR_NAME is set".into());
+    }
+    shared(policy, places, &project.join(part))
+}
+
+/// The same for any `directory` below plain Claude Code's own.
+pub fn shared(policy: &Policy, places: &Places, directory: &Path) -> Result<PathBuf, String> {
+    let named = places.claude_dir().join(directory);
     let (real, links) = resolve_with_links(&named);
     let finder = Finder::new(policy, places, "");
     let denials = policy.filesystem.deny_read.iter().chain(&policy.filesystem.deny_write);
@@ -34,9 +42,6 @@ pub fn users_own(policy: &Policy, places: &Places, directory: &Path, part: &str)
     }
     if let Some(ceiling) = policy.bounds.excludes_path(&real) {
         return Err(format!("the ceiling at {ceiling} does not let their directory be read"));
-    }
-    if places.variable("CLAUDE_CODE_PROJECT_DIR_NAME").is_some() {
-        return Err("CLAUDE_CODE_PROJECT_DIR_NAME is set".into());
     }
     if finder.is_kept_out(&real) || links.iter().chain([&real]).any(|path| finder.a_job_could_write(path)) {
         return Err(format!("{} is Corral's own, or a job could write it", real.display()));

@@ -6,15 +6,19 @@ use std::io::{self, Read};
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
-use super::conversations::{MEMORY, make_below, project_path, users_own};
+use super::conversations::{MEMORY, make_below, project_path, shared, users_own};
 use crate::claude::layers::Project;
 use crate::policy::{Places, Policy};
 use crate::saving::save;
 
+/// Where the subagents with `memory: user` keep their notes.
+const OF_SUBAGENTS: &str = "agent-memory";
 const LARGEST_NOTE: u64 = 1 << 20;
 const MOST_NOTES: usize = 2000;
 
 pub struct Memory {
+    /// What stands before a note's name for a person.
+    pub prefix: &'static Path,
     users: PathBuf,
     private: PathBuf,
     /// The user's notes as they were when the two last agreed. No sandbox sees it.
@@ -69,7 +73,15 @@ impl Memory {
     pub fn of(policy: &Policy, places: &Places, state: &Path) -> io::Result<Self> {
         let root = Project::of(places).root;
         let users = users_own(policy, places, &root, MEMORY).map_err(io::Error::other)?;
-        Ok(Self { users, private: Self::private_place(places, state)?, base: state.with_file_name(MEMORY) })
+        let private = Self::private_place(places, state)?;
+        Ok(Self { prefix: Path::new(""), users, private, base: state.with_file_name(MEMORY) })
+    }
+
+    /// The notes that subagents keep for all projects.
+    pub fn of_subagents(policy: &Policy, places: &Places, state: &Path) -> io::Result<Self> {
+        let prefix = Path::new(OF_SUBAGENTS);
+        let users = shared(policy, places, prefix).map_err(io::Error::other)?;
+        Ok(Self { prefix, users, private: make_below(state, prefix)?, base: state.with_file_name(prefix) })
     }
 
     pub fn private_place(places: &Places, state: &Path) -> io::Result<PathBuf> {

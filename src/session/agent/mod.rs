@@ -51,6 +51,7 @@ use super::launch::Launch;
 use super::{Error, Session, Summary, orders, program};
 use crate::audit::{Event, NoticeKind};
 use crate::claude::arguments::{Format, Invocation};
+use crate::claude::hooks::refused_servers;
 use crate::claude::managed::TESTED_VERSION;
 use crate::claude::protocol::OptionChange;
 use crate::claude::sdk_options::SdkOptions;
@@ -96,8 +97,9 @@ pub(super) async fn run(mut launch: Launch, arguments: &[String], keep_open: boo
     )?;
     let mut options = SdkOptions::parse(&client_options.options);
     let mut layered = layers::effective(&launch.sources, &launch.request.places, &options)?;
+    client_options.sideloading.iter().try_for_each(|flag| layered.check_sideloading(flag))?;
     let plugins = plugins::find(&layered, &launch.request.places, &client_options)?;
-    if plugins::add_servers(&plugins, &mut client_options)? {
+    if plugins::add_to_client(&plugins, &layered, &launch.request.places, &mut client_options)? {
         options = SdkOptions::parse(&client_options.options);
         layered = layers::effective(&launch.sources, &launch.request.places, &options)?;
     }
@@ -108,7 +110,7 @@ pub(super) async fn run(mut launch: Launch, arguments: &[String], keep_open: boo
         layered.policy.setup.conversations = conversations::users_own(&layered.policy, places, &places.cwd, "").ok();
     }
     let mut gateway = gateway::apply(&mut launch.request.env, &layered, &launch.request.places, &options)?;
-    let model = Model::choose(&launch, &layered.policy, &mut gateway).await?;
+    let model = Model::choose(&launch, &layered, &mut gateway).await?;
     if model.cloud().is_some() {
         layered.policy.setup.withheld = &providers::SECRETS;
         setup::withhold(&mut layered.policy);
@@ -123,6 +125,8 @@ pub(super) async fn run(mut launch: Launch, arguments: &[String], keep_open: boo
     }
     let hooks = Hooks::find(&mut layered, &launch.request.places, &client_options)?;
     layered.notes.extend(checkout::notes(&layered));
+    layered.notes.extend(refused_servers(&layered, &launch.request.places));
+    layered.policy.setup.plans = users_files::plans_directory(&layered, &launch.request.places);
     layered.files.extend(client_options.files.iter().cloned().chain([executable.clone()]));
     for flag in ["--model", "--fallback-model"] {
         if let Some(names) = client_options.invocation.passed_value(flag) {

@@ -18,10 +18,10 @@ use super::{Agent, model_rules};
 use crate::authority::Report;
 use crate::channel::exactly;
 use crate::claude::gateway::Gateway;
-use crate::claude::layers;
+use crate::claude::layers::{self, Layered};
 use crate::claude::providers::{Purpose, Route, further_models};
+use crate::claude::sign_in_rules;
 use crate::paths::resolve;
-use crate::policy::Policy;
 use crate::proxy::model::{self, Endpoint, Kind, Refusal};
 use crate::proxy::{AnyBody, Identity, Upstream, whole};
 
@@ -30,6 +30,8 @@ const UNCONFIRMED: &str = "Claude Code has not confirmed the gate, so it may not
 pub struct Model {
     way: Way,
     helper: Option<KeyHelper>,
+    /// The key is the one that a sign-in to the Console has stored.
+    pub is_console_login: bool,
     pub(super) spending: Spending,
     /// The latest failure that the person was told of. The CLI tries again and again.
     pub told: RefCell<String>,
@@ -51,8 +53,10 @@ enum Way {
 
 impl Model {
     /// Takes the endpoint that the caller's variables name, once `gateway` has been applied to them.
-    pub async fn choose(launch: &Launch, policy: &Policy, gateway: &mut Gateway) -> Result<Self, Error> {
-        let (places, env) = (&launch.request.places, &launch.request.env);
+    pub async fn choose(launch: &Launch, layered: &Layered, gateway: &mut Gateway) -> Result<Self, Error> {
+        let (places, env, policy) = (&launch.request.places, &launch.request.env, &layered.policy);
+        let administered = layered.administered();
+        sign_in_rules::check_sign_in(&administered)?;
         let mut variables = env.clone();
         let helper = gateway.key_helper.as_ref().map(|line| KeyHelper::new(line, env));
         if helper.is_some() {
@@ -63,10 +67,18 @@ impl Model {
         gateway.credential_files.extend(identity.iter().map(|identity| resolve(&places.cwd.join(&identity.key_file))));
         let daemon_has_key = launch.host.as_ref().is_some_and(|host| host.has_model);
         let has_credential = Endpoint::from_env(&variables)?.is_some() || env.get(subscription::TOKEN).is_some();
+        let mut is_console_login = false;
         if !has_credential && !daemon_has_key {
             // `/login` with a Console account stores this.
             if let Some(key) = layers::read_state(places)?["primaryApiKey"].as_str() {
                 variables.set(Kind::Key.variable(), key);
+                is_console_login = true;
+            }
+        }
+        // The daemon's endpoint is the administrator's own choice.
+        if has_credential || !daemon_has_key || !gateway.providers.is_empty() {
+            for destination in gateway.destinations(env) {
+                sign_in_rules::check_destination(&administered, &destination)?;
             }
         }
         let way = if !gateway.providers.is_empty() {
@@ -88,7 +100,7 @@ impl Model {
             Way::Administrators => Vec::new(),
         };
         urls.iter().try_for_each(|url| model_rules::check_endpoint(policy, url))?;
-        Ok(Self { way, helper, spending: Spending::default(), told: RefCell::default() })
+        Ok(Self { way, helper, is_console_login, spending: Spending::default(), told: RefCell::default() })
     }
 
     pub fn is_the_administrators(&self) -> bool {

@@ -7,7 +7,8 @@ use serde_json::{Map, Value, json};
 use super::super::Error;
 use crate::claude::arguments::Invocation;
 use crate::claude::frames;
-use crate::claude::hooks::ClientDefinitions;
+use crate::claude::gateway::is_on;
+use crate::claude::hooks::{ClientDefinitions, NamedPlugin};
 use crate::claude::managed::{merge, without_policy_keys};
 use crate::claude::protocol::Initialize;
 use crate::claude::requests::OPTIONS_IN_INITIALIZE;
@@ -16,6 +17,7 @@ use crate::paths;
 use crate::policy::{self, Mode, Places, Source};
 
 const SERVERS: &str = "mcpServers";
+const SAFE_MODE: &str = "--safe-mode";
 
 pub struct ClientOptions {
     pub invocation: Invocation,
@@ -33,6 +35,8 @@ pub struct ClientOptions {
     pub subagent_servers: Vec<String>,
     /// The fields of the `initialize` reply that confirm the options which we took out of the request.
     pub confirmations: Vec<&'static str>,
+    /// The flags by which the client brings agents or servers of its own.
+    pub sideloading: Vec<&'static str>,
     /// The files that options were read from. The next launch obeys them, so no sandbox may change them.
     pub files: Vec<PathBuf>,
 }
@@ -62,15 +66,26 @@ fn json_of(text: &str, places: &Places, read: &mut Vec<PathBuf>) -> Result<Value
 }
 
 impl ClientOptions {
-    pub fn gather(invocation: Invocation, initialize: Option<&mut Initialize>, places: &Places) -> Result<Self, Error> {
+    pub fn gather(
+        mut invocation: Invocation,
+        initialize: Option<&mut Initialize>,
+        places: &Places,
+    ) -> Result<Self, Error> {
+        if places.variable("CLAUDE_CODE_SAFE_MODE").is_some_and(|value| is_on(&value.to_string_lossy())) {
+            invocation.passed.push(SAFE_MODE.into());
+        }
         let mut client_options = Self {
             options: invocation.options.clone().into(),
             settings: json!({}),
             agents: None,
             agent_modes: Vec::new(),
-            definitions: ClientDefinitions::default(),
+            definitions: ClientDefinitions {
+                is_safe_mode: invocation.passed_value(SAFE_MODE).is_some(),
+                ..ClientDefinitions::default()
+            },
             subagent_servers: Vec::new(),
             confirmations: Vec::new(),
+            sideloading: Vec::new(),
             files: Vec::new(),
             invocation,
         };
@@ -92,20 +107,41 @@ impl ClientOptions {
                 .unwrap_or_else(|| json!({}));
             client_options.add_servers(servers);
         }
+        if client_options.servers().values().any(|server| ServerKind::of(server) == ServerKind::External) {
+            client_options.sideloading.push("`--mcp-config`");
+        }
         if let Some(text) = &client_options.invocation.agents {
+            client_options.sideloading.push("`--agents`");
             let mut agents = json_of(text, places, &mut client_options.files)?;
             client_options.take_agents(&mut agents);
             client_options.agents = Some(agents);
         }
-        for flag in ["--plugin-dir=", "--plugin-dir-no-mcp="] {
+        for (flag, brings_servers) in [("--plugin-dir=", true), ("--plugin-dir-no-mcp=", false)] {
             let named = client_options.invocation.passed.iter().filter_map(|argument| argument.strip_prefix(flag));
-            client_options.definitions.plugins.extend(named.map(PathBuf::from));
+            client_options
+                .definitions
+                .plugins
+                .extend(named.map(|path| NamedPlugin { path: path.into(), brings_servers }));
         }
         if let Some(request) = initialize {
             client_options.take_initialize(request, places)?;
         }
+        if client_options.invocation.passed_value("--restricted").is_some() {
+            client_options.restrict()?;
+        }
         client_options.settings = without_policy_keys(client_options.settings);
         Ok(client_options)
+    }
+
+    /// The CLI holds the rest of `--restricted`, but it is never told of the mode that the gate is in.
+    fn restrict(&mut self) -> Result<(), Error> {
+        if self.options["permissionMode"] == "bypassPermissions" {
+            let cause = "it does not go with `bypassPermissions`";
+            return Err(policy::Error::new("--restricted", cause).remedy("leave out one of them").into());
+        }
+        self.options["settingSources"] = json!([]);
+        self.options["allowDangerouslySkipPermissions"] = false.into();
+        Ok(())
     }
 
     fn take_initialize(&mut self, request: &mut Initialize, places: &Places) -> Result<(), Error> {

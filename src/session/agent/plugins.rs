@@ -2,10 +2,13 @@
 
 use std::path::PathBuf;
 
+use serde_json::json;
+
 use super::super::Error;
 use super::options::ClientOptions;
 use crate::claude::hooks::{Found, Plugin, enabled_plugins};
 use crate::claude::layers::{Layered, Standing};
+use crate::claude::managed::merge;
 use crate::planner::setup::Finder;
 use crate::policy::{self, Note, NoteKind, Origin, Places};
 
@@ -16,14 +19,25 @@ pub fn find(layered: &Layered, places: &Places, client_options: &ClientOptions) 
     Ok(plugins)
 }
 
-/// Adds their MCP servers to the client's. Returns whether there are any.
-pub fn add_servers(plugins: &[Plugin], client_options: &mut ClientOptions) -> Result<bool, Error> {
+/// Adds their MCP servers and their options to the client's. Returns whether there are any servers.
+pub fn add_to_client(
+    plugins: &[Plugin],
+    layered: &Layered,
+    places: &Places,
+    client_options: &mut ClientOptions,
+) -> Result<bool, Error> {
     let mut has_any = false;
-    for plugin in plugins.iter().filter(|plugin| plugin.is_installed()) {
-        let servers = plugin.servers();
+    for plugin in plugins {
+        if let Some((id, configuration)) = plugin.configuration(layered).filter(|_| plugin.is_installed()) {
+            merge(&mut client_options.settings, json!({"pluginConfigs": {id: configuration}}));
+        }
+        if !plugin.brings_servers || client_options.options["strictMcpConfig"] == true {
+            continue;
+        }
+        let servers = plugin.servers(layered, places);
         let servers = servers
             .map_err(|cause| policy::Error::new(&plugin.id, cause).remedy("correct it, or disable the plugin"))?;
-        if !servers.is_empty() && client_options.options["strictMcpConfig"] != true {
+        if !servers.is_empty() {
             client_options.add_servers(servers.into());
             has_any = true;
         }

@@ -5,8 +5,9 @@ use super::hooks::Hooks;
 use super::options::ClientOptions;
 use super::{conversations, plugins, telemetry, users_files};
 use crate::claude::arguments::Invocation;
+use crate::claude::hooks::{refused_approvals, refused_servers};
 use crate::claude::sdk_options::SdkOptions;
-use crate::claude::{checkout, gateway, layers};
+use crate::claude::{checkout, gateway, layers, mapping};
 use crate::planner::Environment;
 use crate::policy::{NoteKind, Places, Sources};
 
@@ -23,9 +24,17 @@ pub fn left_behind(sources: &Sources, places: &Places) -> Result<Vec<String>, Er
     gateway::apply(&mut env, &layered, places, &options)?;
     telemetry::find(&env, &mut layered);
 
-    let notes = [layered.notes.clone(), checkout::notes(&layered)].concat();
+    let of_definitions = [refused_servers(&layered, places), refused_approvals(&layered, places)].concat();
+    let notes = [layered.notes.clone(), checkout::notes(&layered), of_definitions].concat();
     let lost = notes.iter().filter(|note| matches!(note.kind, NoteKind::Dropped | NoteKind::Clipped));
     let mut lines: Vec<_> = lost.map(ToString::to_string).collect();
+    for settings in layered.obeyed() {
+        for (key, value) in settings.value.as_object().into_iter().flatten() {
+            lines.extend(
+                mapping::idleness(key, value).map(|cause| format!("{}: {key} has no effect: {cause}", settings.name)),
+            );
+        }
+    }
     if let Err(cause) = conversations::users_own(&layered.policy, places, &places.cwd, "") {
         lines.push(format!("your conversations and memory are not shared: {cause}"));
     }

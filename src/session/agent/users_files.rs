@@ -10,6 +10,7 @@ use crate::paths::{normalize, resolve, resolve_with_links};
 use crate::planner::setup::{Finder, is_code, spelled_paths};
 use crate::planner::{AGENT_STATE, USERS_OWN};
 use crate::policy::{Note, NoteKind, Origin, Places, SettingSource};
+use crate::rule::agent_paths::as_agent_reads;
 use crate::sandbox::{Access, Mount, Plan, Source};
 
 /// As in the CLI.
@@ -66,6 +67,10 @@ pub fn find(layered: &mut Layered, places: &Places, in_terminal: bool) {
             }
         }
     }
+    for settings in layered.settings.iter().filter(|it| matches!(it.standing, Standing::User | Standing::Machine)) {
+        let tips = settings.value["spinnerTipsOverride"]["tipsFile"].as_str().filter(|_| in_terminal);
+        wanted.extend(tips.map(|path| as_agent_reads(path, &places.cwd, &places.home)));
+    }
     for path in wanted {
         let shown = finder
             .follow(&path)
@@ -89,6 +94,12 @@ pub fn find(layered: &mut Layered, places: &Places, in_terminal: bool) {
         }
     }
     layered.policy.setup = finder.setup;
+}
+
+/// The `plansDirectory` of settings. As in Claude Code, it counts only inside the workspace.
+pub fn plans_directory(layered: &Layered, places: &Places) -> Option<PathBuf> {
+    let named = layered.obeyed().rev().find_map(|settings| settings.value["plansDirectory"].as_str())?;
+    Some(resolve(&places.cwd.join(named))).filter(|real| real.starts_with(&places.cwd) && *real != places.cwd)
 }
 
 /// Shows what the `user` setting source brings, read-only.

@@ -12,6 +12,13 @@ pub struct Screen<'a> {
 impl<'a> Screen<'a> {
     /// Starts `corral claude`, after the shell words in `prefix`, and waits for its input line.
     pub fn start(world: &'a World, model: &Model, prefix: &str, policy: &str) -> Self {
+        let screen = Self::open(world, model, prefix, policy);
+        screen.wait_for("mode on");
+        screen
+    }
+
+    /// The same, without the wait. Further arguments may follow the policy's name.
+    pub fn open(world: &'a World, model: &Model, prefix: &str, policy: &str) -> Self {
         let server =
             world.command("tmux").args(["-D", "-S", "../tmux"]).envs(model.env()).env("LANG", "C.UTF-8").background();
         eventually("tmux listens", || world.home.join("tmux").exists());
@@ -21,7 +28,6 @@ impl<'a> Screen<'a> {
             world.program("corral").display()
         );
         screen.tmux(&["new-session", "-d", "-x", "160", "-y", "60", &line]);
-        screen.wait_for("mode on");
         screen
     }
 

@@ -4,6 +4,7 @@ mod differential;
 mod gateway;
 mod git;
 mod hooks;
+mod keys;
 mod openings;
 mod own;
 mod places;

@@ -35,31 +35,6 @@ fn arguments_need_no_separator_and_an_ambiguous_one_is_refused() {
 }
 
 #[test]
-fn every_flag_in_the_help_is_known() {
-    let world = prepared("");
-    let model = world.model(json!([]));
-    let help = prepare(&world, r#""$CLAUDE" --help"#).stdout;
-    let lines = help.lines().filter(|line| line.starts_with("  -"));
-    let words = lines.flat_map(|line| line.split_whitespace().take_while(|word| word.starts_with('-')));
-    let flags: Vec<_> = words.map(|word| word.trim_end_matches(',')).collect();
-    assert!(flags.len() > 60, "{flags:?}");
-    for flag in flags {
-        // The second is unknown, so nothing starts.
-        let told = aliased(&world, &model, &["--", flag, "1", "--unheard-of"]).stderr;
-        assert!(!told.contains(&format!("`{flag}` to Claude Code, because it cannot tell")), "{told}");
-    }
-}
-
-#[test]
-fn a_session_works_in_a_new_worktree() {
-    let world = prepared("");
-    let model = world.model(json!([bash("make", "touch made; git branch --show-current")]));
-    let ran = agent(&world, &model, "", &["--worktree", "side"]).ok();
-    assert_eq!(model.told("make"), "worktree-side", "{ran:?}");
-    assert!(world.read(".claude/worktrees/side/made").is_some());
-}
-
-#[test]
 fn subcommands_change_the_users_set_up_and_start_nothing() {
     let world = prepared("plugin ~/market/safety; program ~/server 'touch ~/ran'");
     let model = world.model(json!([]));

@@ -73,7 +73,8 @@ impl<'a> Case<'a> {
 
     fn use_file(self, target: &Target) -> Decision {
         let writes = target.access == Access::Write;
-        let own = target.paths().all(|path| self.is_session_file(path, target.access));
+        let own = target.paths().all(|path| self.is_session_file(path, target.access))
+            || (self.facts.mode == Mode::Plan && self.is_plan_in_workspace(target));
         let denial = self.denial_of_file(target).or_else(|| self.reconfigures_cli(target));
         let denial = denial.or_else(|| self.searches_conversations(target));
         if let Some(denial) = denial.or_else(|| self.ungranted(target)) {
@@ -98,7 +99,12 @@ impl<'a> Case<'a> {
     }
 
     fn is_plan(self, target: &Target) -> bool {
-        target.real().starts_with(self.policy.anchors.home.join(".claude/plans"))
+        target.real().starts_with(self.policy.anchors.home.join(".claude/plans")) || self.is_plan_in_workspace(target)
+    }
+
+    fn is_plan_in_workspace(self, target: &Target) -> bool {
+        let is_markdown = target.real().extension().is_some_and(|ending| ending == "md");
+        is_markdown && self.policy.setup.plans.as_deref().is_some_and(|plans| target.real().parent() == Some(plans))
     }
 
     fn judge_file(self, target: &Target) -> Judgement {

@@ -128,7 +128,7 @@ impl Case<'_> {
         let names = |below: &Path| below.iter().map(|name| name.to_string_lossy().into_owned()).collect::<Vec<_>>();
         if let Ok(below) = path.strip_prefix(self.policy.anchors.home.join(".claude")) {
             return match names(below).as_slice() {
-                [own, _, ..] if own == "plans" || own == "memory" => true,
+                [own, _, ..] if ["plans", "memory", "agent-memory"].contains(&own.as_str()) => true,
                 [projects, _, memory, _, ..]
                     if projects == "projects" && memory == "memory" && self.policy.setup.conversations.is_none() =>
                 {
@@ -137,7 +137,7 @@ impl Case<'_> {
                 // The user's other conversations are there too, so one must be named by its id.
                 [projects, _, _, ..] if projects == "projects" => access == Access::Read,
                 [directory, ..] => {
-                    access == Access::Read && ["plans", "memory", "skills"].contains(&directory.as_str())
+                    access == Access::Read && ["plans", "memory", "skills", "workflows"].contains(&directory.as_str())
                 }
                 [] => false,
             };

@@ -31,6 +31,8 @@ pub struct Setup {
     pub git_keys: BTreeSet<String>,
     /// The user's own directory of this project's conversations, if the agent CLI keeps its own there too.
     pub conversations: Option<PathBuf>,
+    /// Where in the workspace the agent CLI keeps its plans, if settings name such a place. It is free of symlinks.
+    pub plans: Option<PathBuf>,
     /// The directory of the subscription's login that the agent CLI uses, free of symlinks.
     pub login: Option<PathBuf>,
     /// The variables that settings give for the model's cloud, and that no sandbox gets from those.

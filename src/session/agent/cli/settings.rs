@@ -35,6 +35,7 @@ pub struct SettingsFiles {
     in_terminal: bool,
     announces_skill_commands: bool,
     memory: Option<String>,
+    is_console_login: bool,
     /// No relay sees the requests, so the CLI must keep to the policy's models. These are the ones that it was last given.
     is_subscription: bool,
     models: RefCell<Option<Vec<String>>>,
@@ -49,6 +50,7 @@ impl SettingsFiles {
         let mut files = Self {
             pinned,
             memory,
+            is_console_login: setting.model.is_console_login,
             in_terminal: setting.in_terminal,
             announces_skill_commands: features::announces_skill_commands(setting.executable, session.places()),
             is_subscription: setting.model.subscription().is_some(),
@@ -72,7 +74,10 @@ impl SettingsFiles {
         let days = |settings: &Settings| settings.value[managed::RETENTION].as_u64();
         let fetched = layered.settings.iter().find(|it| it.standing.is_organisations(&it.name));
         let organisations = fetched.map(|settings| managed::of_organisation(&settings.value));
+        let is_on = |key: &&str| layered.settings.iter().any(|settings| settings.value["permissions"][key] == true);
         let needs = managed::Needs {
+            blocks: managed::BLOCKS.into_iter().filter(is_on).collect(),
+            is_console_login: self.is_console_login,
             machine: organisations.iter().chain(layered.managed().map(|settings| &settings.value)).collect(),
             announces_skill_commands: self.announces_skill_commands,
             naming_helpers: layered

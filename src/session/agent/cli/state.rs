@@ -132,6 +132,9 @@ fn share_with_user(plan: &mut Plan, session: &Session, kept: &Path, has_conversa
     if let Err(error) = Memory::of(&policy, places, kept).and_then(|memory| memory.refresh()) {
         session.log.notice(NoticeKind::Policy, format!("your notes on this project are not loaded: {error}"));
     }
+    if let Err(error) = Memory::of_subagents(&policy, places, kept).and_then(|memory| memory.refresh()) {
+        session.log.notice(NoticeKind::Policy, format!("your subagents' notes are not loaded: {error}"));
+    }
     plan.mount(state.join(MEMORY), Source::Host(Memory::private_place(places, kept)?, Access::Write));
     if has_conversations {
         conversations::prepare(&conversations::make_below(kept, &project)?, &users)?;

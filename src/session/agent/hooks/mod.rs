@@ -89,7 +89,7 @@ impl Scopes {
                 let is_its = |invoked: &String| {
                     names.iter().any(|name| {
                         let name = name.to_lowercase();
-                        *invoked == name || (hook.variables.is_empty() && invoked.ends_with(&format!(":{name}")))
+                        *invoked == name || (!hook.is_plugins && invoked.ends_with(&format!(":{name}")))
                     })
                 };
                 !self.spent.contains(&number) && self.skills.iter().any(is_its)

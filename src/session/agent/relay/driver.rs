@@ -276,6 +276,9 @@ impl Relay {
     }
 
     fn print(&self, message: &Message) {
+        if let Some(warning) = self.printer.borrow().warning(message) {
+            self.agent.session.log.tell(&format!("Claude Code says: {warning}"));
+        }
         if let Some(text) = self.printer.borrow_mut().message(message) {
             self.to_client.send(text);
         }

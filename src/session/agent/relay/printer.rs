@@ -35,6 +35,11 @@ impl Printer {
         }
     }
 
+    /// What plain Claude Code would write to standard error in place of a message that this format leaves out.
+    pub fn warning<'a>(&self, message: &'a Message) -> Option<&'a str> {
+        message.warning().filter(|_| self.format != Format::Stream)
+    }
+
     /// The line to print at the end. `Err` tells the person why there is none.
     pub fn outcome(&mut self, result: &ResultMessage) -> Result<Option<String>, String> {
         let line = match self.format {
