@@ -161,10 +161,15 @@ impl Gateway {
     pub fn destinations<'a>(&'a self, env: &'a Environment) -> Vec<Destination<'a>> {
         let mut destinations = Vec::new();
         for provider in &self.providers {
-            let of_aws = (*provider == Provider::Bedrock).then(|| "AWS_ENDPOINT_URL_BEDROCK_RUNTIME".to_owned());
-            let mut names = [provider.address()].into_iter().chain(of_aws);
-            let custom = names.find_map(|name| self.cloud_variables.get(&name).map(|address| (name, address)));
-            destinations.push(Destination { provider: Some(*provider), custom });
+            let mut names = vec![provider.address()];
+            if *provider == Provider::Bedrock && self.cloud_variables.get(&names[0]).is_none() {
+                names = vec!["AWS_ENDPOINT_URL_BEDROCK_RUNTIME".into(), "AWS_ENDPOINT_URL_BEDROCK".into()];
+            }
+            for name in names {
+                let address = self.cloud_variables.get(&name).filter(|address| !provider.has_address(address));
+                destinations
+                    .push(Destination { provider: Some(*provider), custom: address.map(|address| (name, address)) });
+            }
         }
         if destinations.is_empty() {
             let address = env.get(ADDRESS).filter(|address| address.trim_end_matches('/') != DEFAULT_URL);

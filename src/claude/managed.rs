@@ -4,7 +4,7 @@ use serde_json::{Map, Value, json};
 
 use super::frames::{items, remove};
 use super::hooks::Hook;
-use super::sign_in_rules;
+use super::{blocks, sign_in_rules};
 use crate::planner::MODEL_VARIABLES;
 
 /// The CLI version that the test suite runs against.
@@ -17,12 +17,6 @@ pub const HELPERS: [&str; 3] = ["statusLine", "subagentStatusLine", "fileSuggest
 pub const SKILL_COMMAND_EVENT: &str = "PreSkillShellCommand";
 
 pub const RETENTION: &str = "cleanupPeriodDays";
-
-/// The keys of `permissions` by which the CLI keeps its file tools to the working directories. It holds them itself.
-pub const BLOCKS: [&str; 2] = ["blockReadsOutsideWorkingDirectories", "blockWritesOutsideWorkingDirectories"];
-/// Those by which a client says what counts as outside.
-pub const BLOCKS_BOUNDS: [&str; 3] =
-    ["blockReadsExemptPaths", "workingDirectoriesAsGiven", "workingDirectoriesExclude"];
 
 /// Longer than any question waits. In seconds.
 pub const GATE_TIMEOUT: u64 = 24 * 3600;
@@ -91,7 +85,7 @@ pub struct Needs<'a> {
     pub models: Option<Vec<String>>,
     /// What the status line starts with. It has no quote.
     pub legend: Option<String>,
-    /// Those of [`BLOCKS`] that any settings turn on.
+    /// The [`blocks`] that are in force.
     pub blocks: Vec<&'static str>,
     /// The user has signed in to the Console. The CLI sees only a placeholder for the key.
     pub is_console_login: bool,
@@ -246,7 +240,7 @@ pub fn are_loaded(reply: &Value) -> bool {
 /// Takes out of a client's settings what the policy and the supervisor have taken over.
 pub fn without_policy_keys(mut settings: Value) -> Value {
     if let Some(Value::Object(mut permissions)) = remove(&mut settings, "permissions") {
-        permissions.retain(|key, _| BLOCKS.contains(&key.as_str()) || BLOCKS_BOUNDS.contains(&key.as_str()));
+        permissions.retain(|key, _| blocks::forbids(key));
         if !permissions.is_empty() {
             settings["permissions"] = permissions.into();
         }

@@ -2,6 +2,7 @@
 
 pub mod arguments;
 pub mod available_models;
+pub mod blocks;
 pub mod checkout;
 pub mod frames;
 pub mod gateway;

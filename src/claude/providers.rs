@@ -61,6 +61,21 @@ impl Provider {
         }
     }
 
+    /// Whether `url` is one of the service's own: regional, FIPS or private.
+    pub fn has_address(self, url: &str) -> bool {
+        let host = match self {
+            Self::Bedrock => {
+                r"(vpce-[\w-]+\.)?bedrock(-runtime)?(-fips)?\.[a-z]+(-[a-z]+)+-\d\.(vpce\.)?amazonaws\.com(\.cn)?"
+            }
+            Self::Vertex => r"([\w-]+-)?aiplatform(\.\w+\.rep|-\w+\.p)?\.googleapis\.com",
+            Self::Foundry => r"[\w-]+\.services\.ai\.azure\.(com|us)",
+            Self::Mantle => r"bedrock-mantle\.[\w-]+\.api\.aws",
+            Self::OnAws => r"aws-external-anthropic\.[\w-]+\.api\.aws",
+            Self::OnGoogleCloud => r"claude\.googleapis\.com",
+        };
+        regex_lite::Regex::new(&format!("^https://{host}(/|$)")).is_ok_and(|own| own.is_match(url))
+    }
+
     pub fn switch(self) -> String {
         format!("CLAUDE_CODE_USE_{}", self.word())
     }
@@ -220,6 +235,21 @@ mod tests {
         assert_eq!(further_models(advised).unwrap(), ["a", "b"]);
         assert!(further_models(br#"{"fallbacks": "default"}"#).unwrap().is_empty());
         assert!(further_models(br#"{"tools": [{"model": "a"}], "tools": []}"#).is_err());
+    }
+
+    #[test]
+    fn a_services_own_address_is_no_customers() {
+        for host in ["bedrock-runtime-fips.us-gov-west-1", "vpce-0a-b.bedrock-runtime.eu-west-1.vpce"] {
+            assert!(Provider::Bedrock.has_address(&format!("https://{host}.amazonaws.com")), "{host}");
+        }
+        for host in [
+            "bedrock.s3.amazonaws.com",
+            "a.execute-api.us-east-1.amazonaws.com",
+            "bedrock.us-east-1.amazonaws.com@a.test",
+        ] {
+            assert!(!Provider::Bedrock.has_address(&format!("https://{host}/")), "{host}");
+        }
+        assert!(Provider::Vertex.has_address("https://europe-west1-aiplatform.googleapis.com/v1"));
     }
 
     #[test]

@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use super::frames::items;
-use super::layers::Settings;
+use super::layers::{Settings, Standing};
 use super::providers::Provider;
 use crate::policy::Error;
 
@@ -20,7 +20,7 @@ pub struct Destination<'a> {
 
 /// Refuses a sign-in that Claude Code would make by itself to a company's gateway.
 pub fn check_sign_in(administered: &[Settings]) -> Result<(), Error> {
-    for Settings { name, value, .. } in administered {
+    for Settings { name, value, .. } in administered.iter().filter(|settings| settings.standing == Standing::Machine) {
         let key = match value["forceLoginMethod"].as_str() {
             Some("gateway") => "forceLoginMethod",
             _ if !value["inferenceIdpOidc"].is_null() => "inferenceIdpOidc",
@@ -35,9 +35,13 @@ pub fn check_sign_in(administered: &[Settings]) -> Result<(), Error> {
 
 pub fn check_destination(administered: &[Settings], destination: &Destination<'_>) -> Result<(), Error> {
     let service = destination.provider.map_or("anthropic", Provider::name_in_settings);
-    for Settings { name, value, .. } in administered {
-        if value["forceRemoteSettingsRefresh"] == true && destination.provider.is_none() && destination.custom.is_none()
-        {
+    let is_anthropics = destination.provider.is_none() && destination.custom.is_none();
+    for Settings { name, value, standing } in administered {
+        // Claude Code fetches an organisation's settings from Anthropic's endpoint alone.
+        if standing.is_organisations(name) && !is_anthropics {
+            continue;
+        }
+        if value["forceRemoteSettingsRefresh"] == true && is_anthropics {
             let cause =
                 "`forceRemoteSettingsRefresh` has Claude Code fetch managed settings, which would replace the gate's";
             return Err(Error::new(name, cause).remedy("have your administrator put those settings in this file"));
@@ -51,7 +55,6 @@ pub fn check_destination(administered: &[Settings], destination: &Destination<'_
             Some((variable, address)) if value["env"][variable] != *address => {
                 format!("`allowedProviders` admits only the {variable} that these settings set")
             }
-            Some(_) if destination.provider.is_some() && is_listed(service) => continue,
             Some(_) if !is_listed("customEndpoint") => "`allowedProviders` does not list customEndpoint".into(),
             _ => continue,
         };
@@ -65,7 +68,6 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::claude::layers::Standing;
 
     #[test]
     fn a_service_must_be_listed_and_another_address_pinned() {

@@ -207,7 +207,12 @@ pub fn find(
         all.extend(front_matter::for_agent(name, defined));
     }
     all.extend(plugins::hooks(layered, places, client, &mut found)?);
-    all.retain(|hook| hook.standing.is_managed() || !client.is_safe_mode);
+    if client.is_safe_mode {
+        all.retain(|hook| hook.standing.is_managed());
+        let origin = Origin { file: "safe mode".into(), line: None };
+        let message = "every hook and plugin but those of managed settings".into();
+        found.notes.push(Note { kind: NoteKind::Dropped, origin, message });
+    }
 
     for mut hook in all {
         match exclusion(&hook, layered) {

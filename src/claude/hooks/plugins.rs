@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use serde_json::{Map, Value, json};
 
-use super::super::layers::{Layered, Project, Standing};
+use super::super::layers::{Layered, Project, Settings, Standing};
 use super::plugin_files::{
     self, Components, Entry, HookFile, HookSource, Installation, MANIFEST, Manifest, Marketplace,
 };
@@ -49,21 +49,27 @@ pub fn enabled(
             enabled.insert(id.as_str(), (*choice != false && !choice.is_null(), settings));
         }
     }
-    let administered = layered.administered();
+    let find = |id: &str, standing| {
+        let plugin = installed(id, standing, layered, places);
+        plugin.map_err(|cause| Error::new(id, cause).remedy("correct it, or disable the plugin"))
+    };
+    for (old, new) in layered.managed().filter_map(|settings| settings.value["pluginRedirects"].as_object()).flatten() {
+        let (Some(&choice @ (_, chooser)), Some(new)) = (enabled.get(old.as_str()), new.as_str()) else { continue };
+        if find(new, chooser.standing)?.is_some() {
+            enabled.remove(old.as_str());
+            let own = enabled.entry(new).or_insert(choice);
+            if chooser.standing == Standing::Machine && own.1.standing != Standing::Machine {
+                *own = choice;
+            }
+        }
+    }
     let mut chosen = Vec::new();
     for (id, (_, settings)) in enabled.iter().filter(|(_, (is_on, _))| *is_on) {
         if ["@builtin", "@inline", "@skills-dir"].iter().any(|ending| id.ends_with(ending)) {
             continue;
         }
-        let find = |id: &str| {
-            let plugin = installed(id, settings.standing, layered, places);
-            plugin.map_err(|cause| Error::new(id, cause).remedy("correct it, or disable the plugin"))
-        };
-        let successor = administered.iter().rev().find_map(|settings| settings.value["pluginRedirects"][id].as_str());
-        match successor.map(find).transpose()?.flatten() {
-            Some(plugin) if enabled.contains_key(plugin.id.as_str()) => {}
+        match find(id, settings.standing)? {
             Some(plugin) => chosen.push(plugin),
-            None if let Some(plugin) = find(id)? => chosen.push(plugin),
             None => found.notes.push(Note {
                 kind: NoteKind::Dropped,
                 origin: Origin { file: settings.name.as_str().into(), line: None },
@@ -84,6 +90,8 @@ pub fn enabled(
     }
     let mut plugins = named(layered, places, client)?;
     for plugin in chosen {
+        let mut administered = layered.administered();
+        administered.retain(|settings| settings.standing == Standing::Machine || plugin.standing != Standing::Machine);
         match marketplaces::refusal(&plugin.source, &administered, places) {
             None => plugins.push(plugin),
             Some(cause) => found.notes.push(Note {
@@ -143,8 +151,10 @@ fn installed(id: &str, standing: Standing, layered: &Layered, places: &Places) -
         places.path_in("CLAUDE_CODE_PLUGIN_CACHE_DIR").map_or(places.claude_dir().join("plugins"), Path::to_owned);
     let seeds = places.variable("CLAUDE_CODE_PLUGIN_SEED_DIR").into_iter().flat_map(std::env::split_paths);
     let (name, market) = id.rsplit_once('@').unwrap_or((id, ""));
-    let lists =
-        layered.obeyed().flat_map(|it| ["additionalMarketplaces", "extraKnownMarketplaces"].map(|key| &it.value[key]));
+    // No client says where the administrator's plugin is.
+    let is_clients = |settings: &&Settings| matches!(settings.standing, Standing::Client | Standing::ClientManaged);
+    let declaring = layered.obeyed().filter(|settings| standing != Standing::Machine || !is_clients(settings));
+    let lists = declaring.flat_map(|it| ["additionalMarketplaces", "extraKnownMarketplaces"].map(|key| &it.value[key]));
     let declared = lists.filter_map(|list| list.get(market)).next_back();
     let project = Project::of(places);
     for store in [store].into_iter().chain(seeds) {

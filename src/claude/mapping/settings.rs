@@ -14,7 +14,7 @@ const OTHER_PERMISSIONS: &[(&str, NoteKind, &str)] = &[
         "blockReadsOutsideWorkingDirectories blockWritesOutsideWorkingDirectories blockReadsExemptPaths \
         workingDirectoriesAsGiven workingDirectoriesExclude",
         NoteKind::Info,
-        "it has no key in a policy; in a session that reads this file, Claude Code holds its file tools to it",
+        "it has no key in a policy; a session leaves it to Claude Code",
     ),
     ("webFetchAllowRulesSkipAsk", NoteKind::Dropped, "an ask rule always beats an allow rule"),
     (
@@ -56,13 +56,21 @@ const IDLE: &[(&str, &str)] = &[
     ),
 ];
 
-/// The values that ask for nothing more than a session has.
-const MODEST: [&str; 6] = ["refuse", "auto", "bash", "in-process", "terminal_bell", "notifications_disabled"];
+/// Whether this value asks for nothing that a session lacks.
+fn is_modest(key: &str, value: &Value) -> bool {
+    match (key, value.as_str()) {
+        ("crossSessionInbound", Some("refuse"))
+        | ("defaultShell", Some("bash"))
+        | ("teammateMode", Some("auto" | "in-process"))
+        | ("preferredNotifChannel", Some("auto" | "terminal_bell" | "notifications_disabled")) => true,
+        ("voice" | "spellcheck", _) => value["enabled"] != true,
+        _ => matches!(value, Value::Null | Value::Bool(false)),
+    }
+}
 
 fn cause_in(table: &[(&str, &'static str)], key: &str, value: &Value) -> Option<&'static str> {
     let (_, cause) = table.iter().find(|(keys, _)| is_among(keys, key))?;
-    let is_off = matches!(value, Value::Null | Value::Bool(false)) || value["enabled"] == false;
-    (!is_off && !MODEST.iter().any(|word| value == word)).then_some(cause)
+    (!is_modest(key, value)).then_some(cause)
 }
 
 /// Why the CLI does not get a key with this value. To switch something off is never refused.

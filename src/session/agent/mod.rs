@@ -55,7 +55,7 @@ use crate::claude::hooks::refused_servers;
 use crate::claude::managed::TESTED_VERSION;
 use crate::claude::protocol::OptionChange;
 use crate::claude::sdk_options::SdkOptions;
-use crate::claude::{checkout, gateway, layers, providers};
+use crate::claude::{blocks, checkout, gateway, layers, providers};
 use crate::planner::setup;
 use crate::policy::{HomeKind, SettingSource};
 
@@ -125,6 +125,10 @@ pub(super) async fn run(mut launch: Launch, arguments: &[String], keep_open: boo
     }
     let hooks = Hooks::find(&mut layered, &launch.request.places, &client_options)?;
     layered.notes.extend(checkout::notes(&layered));
+    layered.notes.extend(blocks::notes(&layered));
+    if let exemptions @ [_, ..] = blocks::exemptions(&layered).as_slice() {
+        client_options.settings["permissions"][blocks::EXEMPTIONS] = exemptions.into();
+    }
     layered.notes.extend(refused_servers(&layered, &launch.request.places));
     layered.policy.setup.plans = users_files::plans_directory(&layered, &launch.request.places);
     layered.files.extend(client_options.files.iter().cloned().chain([executable.clone()]));

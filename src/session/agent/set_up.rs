@@ -7,7 +7,7 @@ use super::{conversations, plugins, telemetry, users_files};
 use crate::claude::arguments::Invocation;
 use crate::claude::hooks::{refused_approvals, refused_servers};
 use crate::claude::sdk_options::SdkOptions;
-use crate::claude::{checkout, gateway, layers, mapping};
+use crate::claude::{blocks, checkout, gateway, layers, mapping};
 use crate::planner::Environment;
 use crate::policy::{NoteKind, Places, Sources};
 
@@ -25,7 +25,7 @@ pub fn left_behind(sources: &Sources, places: &Places) -> Result<Vec<String>, Er
     telemetry::find(&env, &mut layered);
 
     let of_definitions = [refused_servers(&layered, places), refused_approvals(&layered, places)].concat();
-    let notes = [layered.notes.clone(), checkout::notes(&layered), of_definitions].concat();
+    let notes = [layered.notes.clone(), checkout::notes(&layered), blocks::notes(&layered), of_definitions].concat();
     let lost = notes.iter().filter(|note| matches!(note.kind, NoteKind::Dropped | NoteKind::Clipped));
     let mut lines: Vec<_> = lost.map(ToString::to_string).collect();
     for settings in layered.obeyed() {

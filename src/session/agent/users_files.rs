@@ -96,10 +96,12 @@ pub fn find(layered: &mut Layered, places: &Places, in_terminal: bool) {
     layered.policy.setup = finder.setup;
 }
 
-/// The `plansDirectory` of settings. As in Claude Code, it counts only inside the workspace.
+/// The `plansDirectory` of settings. It is a grant, and counts only inside the workspace and through no link.
 pub fn plans_directory(layered: &Layered, places: &Places) -> Option<PathBuf> {
     let named = layered.obeyed().rev().find_map(|settings| settings.value["plansDirectory"].as_str())?;
-    Some(resolve(&places.cwd.join(named))).filter(|real| real.starts_with(&places.cwd) && *real != places.cwd)
+    let path = normalize(&places.cwd.join(named));
+    let is_inside = path.starts_with(&places.cwd) && path != places.cwd && resolve(&path) == path;
+    (is_inside && !layered.policy.locked).then_some(path)
 }
 
 /// Shows what the `user` setting source brings, read-only.

@@ -208,13 +208,23 @@ async fn carry(
 ) -> io::Result<Option<i32>> {
     let mut server = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?;
     drop(command);
-    let (mut to_server, from_server) =
+    let (mut to_server, mut from_server) =
         server.stdin.take().zip(server.stdout.take()).ok_or(io::ErrorKind::BrokenPipe)?;
     let (mut from_git, mut to_git) = (lines::reader(input)?, lines::writer(output)?);
     let down = async {
-        let mut from_server = BufReader::with_capacity(PIPE_BYTES, from_server);
-        let _ = tokio::io::copy_buf(&mut from_server, &mut Counted { stream: &mut to_git, tally }).await;
-        None
+        let mut bytes = vec![0; PIPE_BYTES];
+        loop {
+            // A child of ssh may keep the pipe open, so after ssh's end only what is in there counts.
+            let length = tokio::select! {
+                read = from_server.read(&mut bytes) => read.unwrap_or(0),
+                _ = server.wait() => rustix::io::read(&from_server, &mut bytes).unwrap_or(0),
+            };
+            if length == 0 || to_git.write_all(&bytes[..length]).await.is_err() {
+                drop(from_server);
+                return None;
+            }
+            tally.add_bytes(proxy::Direction::In, length);
+        }
     };
     let up = async {
         let start = match vet(&mut from_git).await {

@@ -72,6 +72,16 @@ fn the_bytes_of_a_fetch_and_a_push_are_counted_and_those_of_a_refused_one_are_no
 }
 
 #[test]
+fn git_does_not_wait_for_what_the_users_ssh_leaves_running() {
+    let forge = Forge::new().with_repositories().with_ssh();
+    let wrapper = r#"case "$*" in *git-upload-pack*) (sleep 20; touch ~/late) 2>/dev/null & esac; exec ssh "$@""#;
+    forge.world.write("../wrapper", wrapper);
+    forge.host("git config --global core.sshCommand 'sh ~/wrapper'").ok();
+    assert!(forge.run(LENDS, "git ls-remote origin").ok().stdout.contains("refs/heads/main"));
+    assert_eq!(forge.world.read("../late"), None);
+}
+
+#[test]
 fn a_push_that_could_do_harm_needs_a_person_and_git_prints_why() {
     for forge in both() {
         forge.host("git commit -qm second --allow-empty; git push -q origin main:topic main:release/1; git -C $FORGE/git/zoe/private.git config receive.advertisePushOptions true").ok();

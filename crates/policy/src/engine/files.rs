@@ -103,8 +103,10 @@ impl<'a> Case<'a> {
     }
 
     fn is_plan_in_workspace(self, target: &Target) -> bool {
-        let is_markdown = target.real().extension().is_some_and(|ending| ending == "md");
-        is_markdown && self.policy.setup.plans.as_deref().is_some_and(|plans| target.real().parent() == Some(plans))
+        let Some(plans) = &self.policy.setup.plans else { return false };
+        target.real().parent() == Some(plans)
+            && target.real().extension().is_some_and(|ending| ending == "md")
+            && (!self.writes_sensitive(target) || *plans == self.policy.anchors.workspace.join(".claude/plans"))
     }
 
     fn judge_file(self, target: &Target) -> Judgement {

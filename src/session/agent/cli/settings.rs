@@ -12,7 +12,7 @@ use super::super::conversations::MEMORY;
 use super::super::hooks::Hooks;
 use super::{Cli, Setting, features, legend};
 use crate::claude::layers::{FETCHED_SETTINGS, Layered, Project, Settings, Standing};
-use crate::claude::{available_models, checkout, managed};
+use crate::claude::{available_models, blocks, checkout, managed};
 use crate::paths::resolve;
 use crate::planner::AGENT_STATE;
 use crate::policy;
@@ -74,9 +74,8 @@ impl SettingsFiles {
         let days = |settings: &Settings| settings.value[managed::RETENTION].as_u64();
         let fetched = layered.settings.iter().find(|it| it.standing.is_organisations(&it.name));
         let organisations = fetched.map(|settings| managed::of_organisation(&settings.value));
-        let is_on = |key: &&str| layered.settings.iter().any(|settings| settings.value["permissions"][key] == true);
         let needs = managed::Needs {
-            blocks: managed::BLOCKS.into_iter().filter(is_on).collect(),
+            blocks: blocks::in_force(layered),
             is_console_login: self.is_console_login,
             machine: organisations.iter().chain(layered.managed().map(|settings| &settings.value)).collect(),
             announces_skill_commands: self.announces_skill_commands,

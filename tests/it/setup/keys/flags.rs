@@ -43,17 +43,19 @@ fn customised(arguments: &[&str]) -> Case {
 }
 
 cases! {
-    prompts_and_models: run(&["--system-prompt", "OWN-PROMPT", "--append-system-prompt", "ADDED-PROMPT", "--model", "opus", "--effort", "low", "--betas", "my-beta"])
-        .shows(&["OWN-PROMPT", "ADDED-PROMPT", r#""model":"claude-opus"#, r#""effort":"low""#, "my-beta"]);
+    prompts_and_models: run(&["--system-prompt", "OWN-PROMPT", "--append-system-prompt", "ADDED-PROMPT", "--model", "sonnet", "--effort", "low", "--betas", "my-beta"])
+        .shows(&["OWN-PROMPT", "ADDED-PROMPT", r#""model":"claude-sonnet"#, r#""effort":"low""#, "my-beta"]);
     a_fallback: run(&["--model", "claude-opus-5", "--fallback-model", "claude-haiku-4-5"]).model(json!([{"status": 404}]))
         .shows(&[r#""model":"claude-haiku-4-5"#]);
     agents: run(&["--agents", AGENTS, "--agent", "helper"]).shows(&["HELPERS-PROMPT"]);
     a_subagents_text: streamed(&["--agents", AGENTS, "--forward-subagent-text"]).model(delegating(json!(["SAID-INSIDE"])))
-        .shows(&[r#""parent_tool_use_id":"start""#, r#"{"type":"text","text":"SAID-INSIDE"}"#]);
+        .shows(&[r#""content":[{"type":"text","text":"SAID-INSIDE"}],"#]);
     tools: run(&["--tools", "Bash,Read,Edit,Write", "--disallowedTools", "Edit", "--disallowed-tools", "Write"])
         .shows(&[r#""Read"]"#, r#"["Bash","#]).hides(&[r#""Edit""#, r#""Write""#, r#""Agent""#]);
     an_allowed_tool: touching(&["--permission-mode", "manual", "--allowed-tools", "Bash(touch *)"]).shows(&["TOUCHED"]);
-    nobody_to_ask: touching(&["--permission-mode", "manual", "--permission-prompts", "none"]).shows(&["SPARED", "2 requests"]);
+    nobody_to_ask: touching(&["", "--permission-mode", "manual", "--permission-prompts", "none", "--permission-prompt-tool", "stdio", "--input-format", "stream-json", "--output-format", "stream-json", "--verbose"])
+        .before(r#"exec < <(echo '{"type": "user", "message": {"role": "user", "content": "MAIN"}}'; sleep 5)"#)
+        .shows(&["SPARED", "2 requests"]).hides(&["can_use_tool"]);
     skipping_permissions: run(&["--allow-dangerously-skip-permissions", "--dangerously-skip-permissions"])
         .model(json!([call("write", "Write", json!({"file_path": "$HOME/work/.npmrc", "content": "WRITTEN"}))]))
         .afterwards("tr A-Z a-z < .npmrc").shows(&["0, 2 requests\nwritten"]);

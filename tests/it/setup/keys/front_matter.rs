@@ -29,7 +29,7 @@ impl Case {
 }
 
 fn with_helper(keys: &str, calls: Value) -> Case {
-    run(&["--allowedTools", "Bash,Agent"]).helper(keys).model(delegating(calls))
+    run(&["--allowedTools", "Bash,Agent,mcp__mine"]).helper(keys).model(delegating(calls))
 }
 
 fn invoked(path: &str) -> Case {
@@ -67,18 +67,18 @@ cases! {
     a_skills_approvals: run(&["/own", "--permission-mode", "manual"]).defined(SKILL, "description: d; allowed-tools: Bash(touch *)", "MAIN")
         .model(json!([bash("touch", "touch made")])).afterwards(r#"[ -e made ] && echo TOUCHED; "$CORRAL" doctor"#)
         .but_refused("TOUCHED", "allowed-tools: it approves nothing");
-    an_agents_tools_and_model: with_helper("tools: Read, Bash, Edit; disallowedTools: Edit; model: opus; effort: low; skills: [own]", json!([]))
+    an_agents_tools_and_model: with_helper("tools: Read, Bash, Edit; disallowedTools: Edit; model: sonnet; effort: low; skills: [own]", json!([]))
         .defined(SKILL, "description: d", "SKILLS-TEXT")
-        .shows(&["HELPERS-USE", "HELPERS-PROMPT", r#""tools":["Read","Bash"]"#, r#""effort":"low""#, "SKILLS-TEXT"]);
+        .shows(&["HELPERS-USE", "HELPERS-PROMPT", r#""tools":["Read","Bash"]"#, r#""effort":"low""#, "SKILLS-TEXT", r#""model":"claude-sonnet"#]);
     an_agents_turns: with_helper("maxTurns: 1", json!([bash("one", "touch one"), bash("two", "touch two")])).afterwards("echo *")
         .shows(&["requests\na one\n"]);
     an_agents_mode: with_helper("permissionMode: plan", json!([call("write", "Write", json!({"file_path": "$HOME/work/b", "content": "x"}))]))
-        .afterwards("echo *").shows(&["4 requests\na\n"]);
+        .users(json!({"permissions": {"allow": ["Edit"]}})).afterwards("echo *").shows(&["4 requests\na\n"]);
     an_agents_worktree: with_helper("isolation: worktree", json!([bash("where", "pwd")])).shows(&["/.claude/worktrees/agent-"]);
     an_agent_in_the_background: with_helper("background: true", json!([])).shows(&["Async agent launched", "HELPERS-PROMPT"]);
     an_agents_first_prompt: run(&["--agent", "helper"]).helper("initialPrompt: ITS-OPENING").shows(&["ITS-OPENING"]);
-    an_agents_named_server: with_helper("tools: mcp__mine__shell; mcpServers: [mine]", json!([])).given(SERVER).given(USERS_SERVER)
-        .shows(&["HELPERS-PROMPT", "mcp__mine__shell"]);
+    an_agents_named_server: with_helper("tools: mcp__mine__shell; mcpServers: [mine]", json!([call("call", "mcp__mine__shell", json!({"script": "echo SERVED | rev"}))])).given(SERVER).given(USERS_SERVER)
+        .shows(&["HELPERS-PROMPT", "DEVRES"]);
     an_agents_own_server: with_helper("mcpServers: [{own: {command: $HOME/tools/serve}}]", json!([])).given(SERVER)
         .but_refused("mcp__own__shell", "would start own itself, past the gateway");
     an_agents_memory: remembering("user", "$HOME/.claude/agent-memory")

@@ -82,7 +82,10 @@ cases! {
     a_blocked_marketplace: with_plugin(json!({"blockedMarketplaces": [own_market()]})).shows(&["TOUCHED"]).hides(&["PLUGINS-SKILL"]);
     a_disabled_plugin: with_plugin(json!({"enabledPlugins": {"safety@own": false}})).shows(&["TOUCHED"]).hides(&["PLUGINS-SKILL"]);
     a_redirected_plugin: with_plugin(json!({"pluginRedirects": {"safety@old": "safety@own"}, "extraKnownMarketplaces": {"own": {"source": own_market()}}}))
-        .users(json!({"enabledPlugins": {"safety@old": true}, "additionalMarketplaces": {}})).shows(&["SPARED", "PLUGINS-SKILL"]);
+        .users(json!({"enabledPlugins": {"safety@old": true}})).shows(&["SPARED", "PLUGINS-SKILL"]);
+    a_declared_marketplace: guarded(&[]).given(PLUGIN).given("rm -r ~/.claude/plugins").before("export CLAUDE_CODE_SYNC_PLUGIN_INSTALL=1")
+        .users(json!({"enabledPlugins": {"safety@own": true}, "additionalMarketplaces": {"own": {"source": own_market()}}}))
+        .shows(&["SPARED", "PLUGINS-SKILL"]);
     no_sideloading_of_what_is_installed: with_plugin(json!({"disableSideloadFlags": true})).given(SERVER).given(USERS_SERVER)
         .shows(&["SPARED", "PLUGINS-SKILL", "mcp__mine"]);
     a_sideloaded_plugin: run(&["--plugin-dir", "$HOME/plugin"]).given("plugin ~/plugin").managed(json!({"disableSideloadFlags": true}))
@@ -106,10 +109,44 @@ cases! {
     fresh_settings_at_another_endpoint: run(&[]).managed(json!({"forceRemoteSettingsRefresh": true})).shows(&["status 0, 1 requests"]);
 }
 
+#[test]
+fn no_client_or_user_takes_the_administrators_plugin_away() {
+    let managed = json!({"enabledPlugins": {"safety@old": true}, "pluginRedirects": {"safety@old": "safety@own"}});
+    let world = prepared(&format!("installed; put /etc/claude-code/managed-settings.json '{managed}'"));
+    let model = world.model(super::super::two_calls());
+    for (flag, settings) in [
+        ("--settings", json!({"enabledPlugins": {"safety@own": false}})),
+        ("--managed-settings", json!({"strictKnownMarketplaces": [], "pluginRedirects": {"safety@old": "other@own"}})),
+    ] {
+        agent(&world, &model, "export CORRAL_POLICY=ci", &[flag, &settings.to_string()]).ok();
+        assert!(model.told("guarded").contains("no way"), "{settings}");
+    }
+}
+
+#[test]
+fn a_lock_drops_an_exemption_and_a_directory_of_plans_and_a_link_is_none() {
+    let world = prepared(&format!("put ~/.claude/settings.json '{}'; mkdir notes; ln -s notes linked", blocks()));
+    let write =
+        |path: &str| call(path, "Write", json!({"file_path": world.workspace.join(path).join("a.md"), "content": "x"}));
+    let model = world.model(json!([
+        call("read", "Read", json!({"file_path": "/etc/passwd"})),
+        write("notes"),
+        write(".cargo")
+    ]));
+    let locked = format!("export CORRAL_POLICY={}", world.policy("locked = true\npermissions.mode = 'plan'"));
+    for (line, plans, is_exempt) in [(&*locked, "notes", false), ("", "linked", true), ("", ".cargo", true)] {
+        let settings = json!({"plansDirectory": plans, "permissions": {"blockReadsExemptPaths": ["/etc/passwd"]}});
+        let ran = agent(&world, &model, line, &["--permission-mode", "plan", "--settings", &settings.to_string()]).ok();
+        assert_eq!(model.told("read").contains("blocks reads outside"), !is_exempt);
+        assert_eq!(ran.stderr.contains("blockReadsExemptPaths: the policy is locked"), !is_exempt);
+        assert_eq!(world.host("find . -name a.md").stdout, "", "{plans}");
+    }
+}
+
 /// Settings that Corral names, at the launch or in `corral doctor`.
 fn named() -> [Value; 2] {
     let refused = json!({
-        "processWrapper": "/bin/env", "proxyAuthHelper": "true", "remoteControlAtStartup": true, "channelsEnabled": true,
+        "processWrapper": "bash", "proxyAuthHelper": "true", "remoteControlAtStartup": true, "channelsEnabled": true,
         "crossSessionInbound": "accept", "sshConfigs": [{}], "sshHostCommands": [{}], "autoUploadSessions": true,
         "syncClaudeAiSkills": true, "syncClaudeAiPlugins": true, "autoMemoryDirectory": "~/notes", "autoMode": {"allow": ["x"]},
         "voice": {"enabled": true}, "voiceEnabled": true, "spellcheck": {"enabled": true}, "teammateMode": "tmux",
