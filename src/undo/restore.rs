@@ -87,27 +87,31 @@ fn time((seconds, nanoseconds): (i64, i64)) -> SystemTime {
 impl Restorer<'_> {
     fn rename(&mut self, from: &Path, to: &Path, is_exchange: bool) -> io::Result<bool> {
         let flags = if is_exchange { RenameFlags::EXCHANGE } else { RenameFlags::NOREPLACE };
+        self.next_id += 1;
+        let id = self.next_id;
+        if self.own.is_some() {
+            let author = Author::default();
+            self.journal.write(&Record::Moved {
+                id,
+                from: from.into(),
+                to: to.into(),
+                is_exchange,
+                file: None,
+                author,
+            })?;
+        }
         let renamed = self.tree.place(from).and_then(|source| {
             let target = self.tree.place_anew(to)?;
             let _opened = [&source.directory, &target.directory].map(Opened::new);
             rustix::fs::renameat_with(&source.directory, &source.name, &target.directory, &target.name, flags)
         });
+        if renamed.is_err() && self.own.is_some() {
+            self.journal.add(&Record::Void { id });
+        }
         match renamed {
-            Err(Errno::EXIST | Errno::NOENT | Errno::LOOP | Errno::NOTDIR) => return Ok(false),
-            other => other?,
+            Err(Errno::EXIST | Errno::NOENT | Errno::LOOP | Errno::NOTDIR) => Ok(false),
+            other => Ok(other.map(|()| true)?),
         }
-        if self.own.is_some() {
-            self.next_id += 1;
-            self.journal.add(&Record::Moved {
-                id: self.next_id,
-                from: from.into(),
-                to: to.into(),
-                is_exchange,
-                file: None,
-                author: Author::default(),
-            });
-        }
-        Ok(true)
     }
 
     /// Returns false if the path is not as expected.
