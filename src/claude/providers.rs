@@ -1,8 +1,13 @@
 //! The ways to a model that Claude Code knows, and the requests that it makes on each.
 
-use hyper::Method;
+use std::collections::BTreeMap;
+
+use bytes::Bytes;
+use hyper::header::CONTENT_LENGTH;
+use hyper::{Method, Request};
 use percent_encoding::percent_decode_str;
 use serde::Deserialize;
+use serde_json::value::RawValue;
 
 /// A cloud's way to the models. The CLI speaks to the relay as it would to the provider, without signing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -174,17 +179,29 @@ pub fn further_models(body: &[u8]) -> Result<Vec<String>, String> {
         Default(#[expect(dead_code, reason = "any word leaves the choice to the service")] String),
     }
     #[derive(Deserialize)]
-    struct Request {
+    struct Body {
         tools: Option<Vec<Entry>>,
         fallbacks: Option<Fallbacks>,
     }
-    let Request { tools, fallbacks } =
+    let Body { tools, fallbacks } =
         serde_json::from_slice(body).map_err(|cause| format!("the request's models cannot be read: {cause}"))?;
     let mut entries = tools.unwrap_or_default();
     if let Some(Fallbacks::Listed(listed)) = fallbacks {
         entries.extend(listed);
     }
     Ok(entries.into_iter().filter_map(|entry| entry.model).collect())
+}
+
+/// The request without a word such as `"fallbacks": "default"`, by which the service would choose any model.
+pub fn without_open_fallbacks(request: Request<Bytes>) -> Request<Bytes> {
+    let Ok(mut members) = serde_json::from_slice::<BTreeMap<String, &RawValue>>(request.body()) else { return request };
+    if !members.remove("fallbacks").is_some_and(|value| value.get().starts_with('"')) {
+        return request;
+    }
+    let body = Bytes::from(serde_json::to_vec(&members).unwrap_or_default());
+    let mut request = request.map(|_| body);
+    request.headers_mut().remove(CONTENT_LENGTH);
+    request
 }
 
 /// Whether it can be one part of a host's name, and no more.

@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use super::hosted::Hosted;
 use super::{Daemon, lock, say};
 use crate::claude::prices::Price;
-use crate::claude::providers::{Purpose, Route, further_models};
+use crate::claude::providers::{Purpose, Route, further_models, without_open_fallbacks};
 use crate::printing::abridged;
 use crate::proxy::model::Refusal;
 use crate::proxy::{AnyBody, Meter, Upstream, collect, whole};
@@ -112,7 +112,11 @@ impl Daemon {
         }
         head.headers.remove(ACCEPT_ENCODING);
         let length = body.len();
-        let sending = endpoint.send(upstream, Request::from_parts(head, whole(body)));
+        let mut request = Request::from_parts(head, body);
+        if loaded.settings.allowance_of(&session.entry.user).models.is_some() {
+            request = without_open_fallbacks(request);
+        }
+        let sending = endpoint.send(upstream, request.map(whole));
         if !is_charged {
             return sending.await;
         }

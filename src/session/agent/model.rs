@@ -19,7 +19,7 @@ use crate::authority::Report;
 use crate::channel::exactly;
 use crate::claude::gateway::Gateway;
 use crate::claude::layers::{self, Layered};
-use crate::claude::providers::{Purpose, Route, further_models};
+use crate::claude::providers::{Purpose, Route, further_models, without_open_fallbacks};
 use crate::claude::sign_in_rules;
 use crate::paths::resolve;
 use crate::proxy::model::{self, Endpoint, Kind, Refusal};
@@ -193,7 +193,7 @@ impl Agent {
 }
 
 /// Sends a request of the CLI's on, if it may be.
-pub async fn forward(agent: &Agent, route: &Route, request: Request<Bytes>) -> Result<Response<AnyBody>, Refusal> {
+pub async fn forward(agent: &Agent, route: &Route, mut request: Request<Bytes>) -> Result<Response<AnyBody>, Refusal> {
     if !agent.confirmed.get() {
         return Err(Refusal::passing(UNCONFIRMED));
     }
@@ -204,6 +204,7 @@ pub async fn forward(agent: &Agent, route: &Route, request: Request<Bytes>) -> R
     if route.purpose == Purpose::Message && policy.permissions.models.is_some() {
         let further = further_models(request.body()).map_err(Refusal::lasting)?;
         further.iter().try_for_each(|model| model_rules::check(&policy, model)).map_err(Refusal::lasting)?;
+        request = without_open_fallbacks(request);
     }
     if agent.cli.is_in_terminal() && route.purpose == Purpose::Message {
         agent.model.spending.check(&policy, request.body()).map_err(Refusal::lasting)?;

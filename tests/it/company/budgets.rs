@@ -89,7 +89,9 @@ fn the_administrators_key_is_for_some_models_and_a_budget_that_outlasts_the_daem
         assert!(ran.status == 1 && ran.stdout.contains(cause), "{ran:?}");
     };
     refused("claude-opus-5", "the administrator's key is not for claude-opus-5");
-    ask("claude-haiku-4-5").ok();
+    let mut open = alice.corral(&["claude", "-p", "MAIN", "--model", "claude-haiku-4-5"]);
+    open.env("CLAUDE_CODE_EXTRA_BODY", r#"{"fallbacks": "default"}"#).run().ok();
+    assert!(machine.read("/run/test/model.log").unwrap().contains(r#""fallbacks": null"#));
     machine.signal_daemon("KILL");
     machine.start_daemon();
     ask("claude-haiku-4-5").ok();
@@ -108,4 +110,16 @@ fn the_administrators_key_is_for_some_models_and_a_budget_that_outlasts_the_daem
     let orders = alice.corral(&["audit", "list", "--event", "order", "--json"]).run().ok().json_lines();
     let orders: Vec<_> = orders.iter().map(|record| json!([record["order"], record["by"]])).collect();
     assert_eq!(orders, ["pause", "resume", "reload", "stop"].map(|order| json!([order, "root"])));
+}
+
+#[test]
+fn a_list_of_models_leaves_the_service_no_choice_of_its_own() {
+    let world = crate::world::World::new();
+    let model = world.model(json!([]));
+    for (policy, sent) in [("", json!("default")), ("permissions.models = ['claude-haiku-*']", json!(null))] {
+        let mut agent = world.claude(&world.policy(policy), &model, &["-p", "MAIN", "--model", "haiku"]);
+        agent.env("CLAUDE_CODE_EXTRA_BODY", r#"{"fallbacks": "default"}"#).run().ok();
+        let request = model.requests().pop().unwrap();
+        assert!(request["fallbacks"] == sent && request["marker"] == "MAIN", "{}", request["fallbacks"]);
+    }
 }
