@@ -68,8 +68,14 @@ pub trait EgressPolicy: 'static {
     fn add_address(&self, address: Ipv4Addr) -> io::Result<()>;
     /// Puts an event into the log. A connection that could not be recorded is not made.
     fn record(&self, event: audit::Network) -> io::Result<()>;
-    /// Counts a request or a tunnel, and returns where its bytes are added up.
-    fn count_request(&self, host: &Host) -> Rc<Tally>;
+    /// Where the traffic that begins now with `host` is added up.
+    fn tally(&self, host: &Host) -> Rc<Tally>;
+    /// Counts a request or a tunnel, and returns that.
+    fn count_request(&self, host: &Host) -> Rc<Tally> {
+        let tally = self.tally(host);
+        tally.add_request();
+        tally
+    }
     /// Asks a person. `denial` is recorded if the future is dropped first, or the session ends.
     fn ask(&self, host: &Host, port: u16, extent: Extent, denial: audit::Network)
     -> impl Future<Output = HostDecision>;

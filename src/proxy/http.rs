@@ -17,7 +17,7 @@ use super::egress::{self, Failure};
 use super::egress_policy::Rules;
 use super::framing::{Received, Watched};
 use super::opened::{self, Route};
-use super::requests::{Lender, Requests, to_response};
+use super::requests::{Lender, Requests};
 use super::server::Server;
 use super::splice::Unsent;
 use super::upstream::Site;
@@ -69,7 +69,7 @@ pub(super) async fn serve(lender: &Rc<impl Lender>, stream: TcpStream, unsent: &
 }
 
 async fn respond(lender: &impl Lender, opened: &Opened, mut request: Request<Incoming>) -> Response<AnyBody> {
-    to_response(match Target::of(request.method(), request.uri()) {
+    opened.requests.respond(match Target::of(request.method(), request.uri()) {
         Some(Target::Tunnel(host, port)) => {
             Route::choose(lender, opened.requests.socket.as_fd(), &host, port).await.map(|route| {
                 opened.tunnel.replace(Some((hyper::upgrade::on(&mut request), route)));

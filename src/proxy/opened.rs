@@ -16,7 +16,7 @@ use super::dial::{Stream, with_timeout};
 use super::egress::{self, Connection, Failure, Leave};
 use super::egress_policy::Extent;
 use super::framing::{LONGEST_HEAD, Received};
-use super::requests::{Claim, Lender, Requests, refuse_unread, to_response};
+use super::requests::{Claim, Lender, Requests, refuse_unread};
 use super::rulings::ruling;
 use super::server::{OnThisThread, Server};
 use super::splice::Unsent;
@@ -109,7 +109,7 @@ async fn open(lender: &Rc<impl Lender>, inside: TcpStream, early: Bytes, host: H
     let requests = Rc::new(Requests { socket, server: Server::new(is_http2), received: received.clone() });
     let service = service_fn(|request| {
         let (requests, lender, site) = (requests.clone(), lender.clone(), site.clone());
-        async move { Ok::<_, Infallible>(to_response(requests.answer(&*lender, site, request).await)) }
+        async move { Ok::<_, Infallible>(requests.respond(requests.answer(&*lender, site, request).await)) }
     });
     let served = if is_http2 {
         http2::Builder::new(OnThisThread).serve_connection(TokioIo::new(stream), service).await

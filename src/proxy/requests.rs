@@ -19,6 +19,7 @@ use super::exchange::Exchange;
 use super::framing::Received;
 use super::secrets::{self, Secrets};
 use super::server::Server;
+use super::tally::Counted;
 use super::upstream::Site;
 use crate::audit::{self, Outcome};
 use crate::rule::{Host, RequestPath};
@@ -56,14 +57,6 @@ pub(super) struct Requests {
     pub socket: OwnedFd,
     pub server: Server,
     pub received: Received,
-}
-
-pub(super) fn to_response(served: Result<Response<AnyBody>, Failure>) -> Response<AnyBody> {
-    served.unwrap_or_else(|failure| {
-        let status =
-            if matches!(failure, Failure::Refused(_)) { StatusCode::FORBIDDEN } else { StatusCode::BAD_GATEWAY };
-        client::answer(status, "text/plain; charset=utf-8", format!("corral: {failure}\n"))
-    })
 }
 
 /// Records the denial of what could not be read as a request to `host`.
@@ -125,20 +118,18 @@ fn barred_secrets(lender: &impl Lender, site: &Site) -> Rc<Secrets> {
 }
 
 impl Requests {
-    /// Refuses a request that has two lengths or a secret, and has `send` deal with any other.
-    pub async fn guard<L: Lender>(
-        &self,
-        lender: &L,
-        site: &Site,
-        request: Request<Incoming>,
-        send: impl AsyncFnOnce(Request<AnyBody>) -> Result<Response<AnyBody>, Failure>,
-    ) -> Result<Response<AnyBody>, Failure> {
-        let served = self.search_and_send(lender, site, request, send).await;
+    /// Ends the work on a request, however that went.
+    pub fn respond(&self, served: Result<Response<AnyBody>, Failure>) -> Response<AnyBody> {
         self.received.forget();
-        served
+        served.unwrap_or_else(|failure| {
+            let status =
+                if matches!(failure, Failure::Refused(_)) { StatusCode::FORBIDDEN } else { StatusCode::BAD_GATEWAY };
+            client::answer(status, "text/plain; charset=utf-8", format!("corral: {failure}\n"))
+        })
     }
 
-    async fn search_and_send<L: Lender>(
+    /// Refuses a request that has two lengths or a secret, and has `send` deal with any other.
+    pub async fn guard<L: Lender>(
         &self,
         lender: &L,
         site: &Site,
@@ -192,9 +183,7 @@ impl Requests {
             Some(cause) => Err(cause),
             None => RequestPath::parse(request.uri().path()),
         };
-        let path = path
-            .inspect_err(|_| self.received.forget())
-            .map_err(|cause| Refuser::new(lender, &site, &request).refuse(cause))?;
+        let path = path.map_err(|cause| Refuser::new(lender, &site, &request).refuse(cause))?;
         let clients_end = hyper::upgrade::on(&mut request);
         let send = async |request| {
             let mut exchange = Exchange::new(
@@ -218,9 +207,11 @@ impl Requests {
         let mut response = self.guard(lender, &site, request, send).await?;
         if response.status() == StatusCode::SWITCHING_PROTOCOLS {
             let servers_end = hyper::upgrade::on(&mut response);
+            let tally = lender.tally(&site.host);
             tokio::task::spawn_local(async move {
                 let (inside, outside) = tokio::try_join!(clients_end, servers_end).ok()?;
-                tokio::io::copy_bidirectional(&mut TokioIo::new(inside), &mut TokioIo::new(outside)).await.ok()
+                let mut inside = Counted { stream: TokioIo::new(inside), tally: &tally };
+                tokio::io::copy_bidirectional(&mut inside, &mut TokioIo::new(outside)).await.ok()
             });
         }
         Ok(response)

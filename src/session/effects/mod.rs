@@ -74,13 +74,6 @@ impl Effects {
         }));
     }
 
-    /// Counts a request or a tunnel, and returns where its bytes are added up.
-    pub fn count_request(&self, log: &Log, host: &Host) -> Rc<Tally> {
-        let tally = self.tally(log.latest_call(), host);
-        tally.add_request();
-        tally
-    }
-
     /// Where the traffic between `call` and `host` is added up.
     pub fn tally(&self, call: Option<String>, host: &Host) -> Rc<Tally> {
         self.tallies.borrow_mut().entry((call, host.to_string())).or_default().clone()

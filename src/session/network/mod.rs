@@ -144,8 +144,8 @@ impl EgressPolicy for Egress {
         Err(refusal)
     }
 
-    fn count_request(&self, host: &Host) -> Rc<proxy::Tally> {
-        self.session.effects.count_request(&self.session.log, host)
+    fn tally(&self, host: &Host) -> Rc<proxy::Tally> {
+        self.session.effects.tally(self.session.log.latest_call(), host)
     }
 
     async fn ask(&self, host: &Host, port: u16, extent: Extent, denial: audit::Network) -> HostDecision {

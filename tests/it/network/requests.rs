@@ -42,14 +42,17 @@ with ssl.create_default_context().wrap_socket(socket.create_connection(('api.tes
     server.sendall(b'GET /echo HTTP/1.1\r\nHost: api.test\r\nConnection: upgrade\r\nUpgrade: websocket\r\n\r\n')
     lines = server.makefile('rb')
     while lines.readline().strip(): pass
-    server.sendall(b'both ways\n')
-    print(lines.readline().decode(), end='')",
+    server.sendall(b'both ways' + b' ' * 50000 + b'\n')
+    print(lines.readline().decode().strip())",
     );
     let issuers =
         "for host in api other; do curl -sv https://$host.test/echo 2>&1 | grep -o 'issuer: CN=[A-Za-z]*'; done";
     let ran = forge.run(more, &format!("{script}{socket}{issuers}")).ok();
     assert_eq!(ran.stdout, "403 403 403 403 200 200 BOTH WAYS\nissuer: CN=Corral\nissuer: CN=Company\n");
     assert_eq!(forge.heard()[0], "POST api.test/echo own:login");
+    let traffic = forge.world.events("traffic");
+    let sum = |key: &str| traffic.iter().map(|record| record[key].as_u64().unwrap()).sum::<u64>();
+    assert!(sum("bytes_sent") > 50_000 && sum("bytes_received") > 50_000, "{traffic:?}");
 }
 
 #[test]
