@@ -123,12 +123,14 @@ pub fn of_earlier_jobs(policy: &Policy, plan: &Plan, base: &Path) -> Vec<Cache> 
 }
 
 /// Each session has a directory in `all` for its changes, and locks that. Moves those of ended ones `into` another.
-pub fn gather_changes(all: &Path, into: &Path) {
+///
+/// While that `is_in_use` as a lower layer, nothing in it is replaced or removed. Such changes wait for a later time.
+pub fn gather_changes(all: &Path, into: &Path, is_in_use: bool) {
     for directory in fs::read_dir(all).into_iter().flatten().flatten().map(|entry| entry.path()) {
         if let Ok(unused) = fs::File::open(&directory)
             && unused.try_lock().is_ok()
             && drop_torn_changes(&directory).is_ok()
-            && merge_changes(&directory, into).is_ok()
+            && merge_changes(&directory, into, is_in_use).is_ok_and(|has_all| has_all)
         {
             for store in fs::read_dir(&directory).into_iter().flatten().flatten() {
                 let _ = crate::saving::remove_tree(&store.path());
@@ -163,8 +165,9 @@ pub fn note_end(plan: &Plan) {
     }
 }
 
-/// Of two files, or a file and a removal, the newer stays.
-fn merge_changes(from: &Path, into: &Path) -> io::Result<()> {
+/// Of two files, or a file and a removal, the newer stays. Returns whether it has dealt with every change.
+fn merge_changes(from: &Path, into: &Path, only_adds: bool) -> io::Result<bool> {
+    let mut has_all = true;
     let mut waiting = vec![PathBuf::new()];
     while let Some(directory) = waiting.pop() {
         for entry in fs::read_dir(from.join(&directory))? {
@@ -177,6 +180,7 @@ fn merge_changes(from: &Path, into: &Path) -> io::Result<()> {
                     waiting.push(path)
                 }
                 Ok(present) if present.modified()? >= added.modified()? => {}
+                Ok(_) if only_adds => has_all = false,
                 Ok(present) if present.is_dir() || added.is_dir() => {
                     let place = into.join(&path);
                     let removed =
@@ -187,7 +191,7 @@ fn merge_changes(from: &Path, into: &Path) -> io::Result<()> {
             }
         }
     }
-    Ok(())
+    Ok(has_all)
 }
 
 /// Whether a job has removed this directory and made it anew.

@@ -65,3 +65,19 @@ impl Job {
         Some(Self { about, repository: get("JOB_URL"), run: url, branch: None, is_protected: false })
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_tag_at_gitlab_is_not_the_branch_of_its_name() {
+        let mut env = Environment::default();
+        for (name, value) in [("GITLAB_CI", "true"), ("CI_PIPELINE_SOURCE", "push"), ("CI_COMMIT_REF_NAME", "main")] {
+            env.set(name, value);
+        }
+        assert_eq!(Job::of(&env).unwrap().branch.unwrap(), "main");
+        env.set("CI_COMMIT_TAG", "main");
+        assert_eq!(Job::of(&env).unwrap().branch.unwrap(), "tag main");
+    }
+}

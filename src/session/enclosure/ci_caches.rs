@@ -23,7 +23,7 @@ pub fn note_agent(session: &Session) -> bool {
 }
 
 /// Returns the locks on the directories in use.
-pub fn add(session: &Session, policy: &Policy, has_agent: bool, plan: &mut Plan) -> Option<[File; 3]> {
+pub fn add(session: &Session, policy: &Policy, has_agent: bool, plan: &mut Plan) -> Option<[File; 4]> {
     let job = Job::of(&session.launch.request.env).filter(|job| job.repository.len() > 1)?;
     let entry = |scope: &str| {
         let key = ["ci", &session.launch.sources.name, &job.repository, scope].join("\0");
@@ -38,8 +38,10 @@ pub fn add(session: &Session, policy: &Policy, has_agent: bool, plan: &mut Plan)
     let [shared_lock, own_lock] = [&protected, &own].map(|entry| homes::hold_entry(entry, job.repository.as_ref()));
     std::fs::create_dir_all(protected.join("base")).ok()?;
     let base = protected.join("base").canonicalize().ok()?;
-    caches::gather_changes(&protected.join(CACHES), &base);
+    let base_lock = File::open(&base).ok()?;
+    caches::gather_changes(&protected.join(CACHES), &base, base_lock.try_lock().is_err());
+    base_lock.lock_shared().ok()?;
     let found = caches::of_earlier_jobs(policy, plan, &base);
     let slot_lock = homes::mount_caches(session, found, &own.join(CACHES), plan)?;
-    Some([shared_lock?, own_lock?, slot_lock])
+    Some([shared_lock?, own_lock?, base_lock, slot_lock])
 }

@@ -82,7 +82,7 @@ pub fn mount_caches(session: &Session, found: Vec<Cache>, all: &Path, plan: &mut
         lock.try_lock().ok().map(|()| (directory, lock))
     })?;
     caches::drop_torn_changes(&directory).ok()?;
-    caches::gather_changes(all, &directory);
+    caches::gather_changes(all, &directory, false);
     for cache in found {
         if let Err(error) = cache.mount(plan, &session.places().home, &directory) {
             let message =

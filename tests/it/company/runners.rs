@@ -70,7 +70,15 @@ fn only_a_protected_branch_fills_the_caches_that_other_jobs_read() {
     assert_eq!(job(variables(6, "push", "heads/main"), "f"), "a");
     assert_eq!(job(variables(7, "push", "heads/main"), "g"), "a");
     assert_eq!(job(variables(8, "pull_request", "pull/8/merge"), "h"), "a g");
+    let mut reader = crate::setup::after(&world, &variables(12, "push", "heads/slow"));
+    let step = "echo started; read -r _; ls ~/.npm/_cacache/a";
+    let mut reader = reader.arg(world.program("corral")).args(["run", "--", "sh", "-c", step]).background();
+    assert_eq!(reader.line(), "started");
     confined(&world, &variables(7, "push", "heads/main"), "chmod 755 ~/.npm/_cacache/a; rm -r ~/.npm/_cacache/a").ok();
+    assert_eq!(job(variables(13, "push", "heads/meanwhile"), "h"), "a g");
+    reader.send(json!("go on"));
+    assert_eq!(reader.line(), "inner");
+    assert!(reader.child.wait().unwrap().success());
     assert_eq!(job(variables(8, "push", "heads/other"), "h"), "g");
     assert_eq!(job(variables(9, "push", "heads/main") + " GITHUB_REPOSITORY=other/app", "i"), "*");
     assert!(prepare(&world, "$CORRAL prune --older-than 0").stdout.contains("github.test/team/app"));
