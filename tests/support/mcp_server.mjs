@@ -30,6 +30,13 @@ function build() {
   tool("endless", { kind: z.string() }, () => new Promise(() => endless(process.stdout)));
   tool("forget", {}, () => (sessions.clear(), "forgotten"));
   tool("hang_up", {}, (_, extra) => (extra.closeSSEStream(), new Promise((resolve) => setTimeout(resolve, 500, "resumed"))));
+  tool("grow", {}, async (_, extra) => {
+    const pause = (milliseconds) => new Promise((resolve) => setTimeout(resolve, milliseconds));
+    extra.closeStandaloneSSEStream();
+    await pause(2000);
+    tool("grown", {}, () => "new");
+    return pause(2000).then(() => "grew");
+  });
   tool("expire", {}, () => [...tokens.splice(0)].join());
   tool("elicit", {}, async () => {
     const requestedSchema = { type: "object", properties: { name: { type: "string" } } };

@@ -100,6 +100,8 @@ fn a_remote_server_may_redirect_hang_up_and_forget_its_session() {
     let (_remote, address) = remote_server(&world);
     let model = world.model(json!([
         mcp("resumed", "moved__hang_up"),
+        mcp("grow", "moved__grow"),
+        mcp("grown", "moved__grown"),
         mcp("forget", "moved__forget"),
         mcp("renewed", "moved__get_greeting")
     ]));
@@ -109,6 +111,7 @@ fn a_remote_server_may_redirect_hang_up_and_forget_its_session() {
     let policy = format!("permissions.allow = ['mcp__moved']\n{}{}", table("moved"), table("away"));
     world.claude(&world.policy(&policy), &model, &["-p", "MAIN"]).run().ok();
     assert_eq!(["resumed", "forget", "renewed"].map(|id| model.told(id)), ["resumed", "forgotten", "hello"]);
+    assert_eq!(model.told("grown"), "new", "the server's own stream was not opened again");
     assert!(!offered(&model, "away__forget"), "the headers followed a redirect to another origin");
 }
 
@@ -291,8 +294,15 @@ fn a_remote_servers_login_is_kept_and_renewed_outside_the_sandbox() {
     };
     assert!(!is_offered().0);
 
-    let mut login = world.corral(&["mcp", "login", "a", "--policy", &policy, "--no-browser"]).background();
-    let page = login.line();
+    let begin = || {
+        let mut login = world.corral(&["mcp", "login", "a", "--policy", &policy, "--no-browser"]).background();
+        (login.line(), login)
+    };
+    let (page, mut login) = begin();
+    world.host(&format!(r#"curl -s "$(curl -s -o /dev/null -w '%{{redirect_url}}' '{page}' | sed 's/?/?iss=http:%2f%2fother.test\&/')""#)).ok();
+    assert!(!login.child.wait().unwrap().success(), "it took a code from another issuer");
+
+    let (page, mut login) = begin();
     let callback =
         url::Url::parse(&page).unwrap().query_pairs().find(|(name, _)| name == "redirect_uri").unwrap().1.into_owned();
     world.host(&format!("curl -s '{callback}?code=forged&state=guess'; curl -sL '{page}'")).ok();
