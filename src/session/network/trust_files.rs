@@ -74,7 +74,10 @@ impl TrustFiles {
         let mut task = JoinSet::new();
         if files.iter().all(|file| sys::hold_back_readers(file).is_ok()) {
             task.spawn_local(async move {
-                opened.recv().await;
+                // The agent CLI always opens them, and takes longer to start than they take to make.
+                if role != SandboxRole::Agent {
+                    opened.recv().await;
+                }
                 if let Err(error) = fill(&session, &role, files) {
                     session.log.tell(&format!("cannot write the session's certificates: {error}"));
                 }

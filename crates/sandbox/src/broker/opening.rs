@@ -116,7 +116,8 @@ fn try_open(context: &mut Context, staged: &mut StagedFiles, caller: Caller, ope
 
 /// Fails with `EAGAIN` where the caller would have waited.
 fn open_at_once(entry: &Entry, open: &Open) -> Result<OwnedFd> {
-    if open.flags.contains(OFlags::NONBLOCK) {
+    // A new file is no pipe, and has no lease.
+    if open.flags.contains(OFlags::NONBLOCK) || open.flags.contains(OFlags::CREATE | OFlags::EXCL) {
         return entry.open(open.flags, open.mode);
     }
     let file = entry.open(open.flags | OFlags::NONBLOCK, open.mode).map_err(|errno| match errno {
