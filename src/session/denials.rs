@@ -5,6 +5,8 @@ use serde::{Deserialize, Serialize};
 use crate::audit::{Body, Record};
 use crate::printing::abridged;
 
+/// Ends the reason of a denial that a person can overrule, which they cannot once the session is over.
+pub const OVERRULING: &str = " The user can let it run once with `corral allow call`.";
 /// Further kinds are only counted. The audit log has them all.
 const MOST_KEPT: usize = 1000;
 
@@ -40,7 +42,7 @@ impl Denials {
         let times = fields.times.unwrap_or(1);
         self.total += times;
         let what = abridged(&fields.subject(), 200);
-        let reason = abridged(fields.reason.unwrap_or_default(), 400);
+        let reason = abridged(fields.reason.unwrap_or_default().trim_end_matches(OVERRULING), 400);
         let latest = if fields.host.is_some() || fields.path.is_some() { Some(self.total) } else { None };
         if let Some(known) = self.kinds.iter_mut().find(|known| known.what == what && known.reason == reason) {
             known.times += times;

@@ -151,6 +151,14 @@ impl Failed<'_> {
                     continue;
                 }
                 let may_be_write = !(error.starts_with("no such") && path.starts_with(self.cwd));
+                // It is a mount, and would be one under a grant too.
+                let is_ungranted = |it: Decision| it.rule.as_deref() == Some("filesystem.allow_write");
+                if error.contains("busy")
+                    && self.engine.obstacle(&path, Access::Write, &resolve).is_some_and(is_ungranted)
+                {
+                    hints.insert(format!("The sandbox shows {} by itself, so it cannot be replaced.", path.display()));
+                    continue;
+                }
                 let obstacle = |access| self.engine.obstacle(&path, access, &resolve).map(|it| it.with_source());
                 let on_reading =
                     if *is_write { None } else { self.of_socket(&path).or_else(|| obstacle(Access::Read)) };

@@ -128,6 +128,7 @@ impl Session {
         }
         session.policies.report_notes();
         session.files.announce_obstacle(&session);
+        lending::name_missing_credentials(&session);
         shadow::start(&session);
 
         let enclosure = begun.unwrap_or_else(|| begin(&session)).and_then(|begun| begun.finish(&session));

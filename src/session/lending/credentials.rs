@@ -74,6 +74,19 @@ pub fn variables(session: &Session, role: &SandboxRole) -> Vec<(String, String)>
     variables
 }
 
+/// Settings list the variables to mask whether or not anybody has them, so only a policy's are named.
+pub fn name_missing(session: &Session) {
+    for (name, credential) in session.policy().credentials.iter().filter(|(_, it)| it.origin.file.ends_with(".toml")) {
+        if let CredentialSource::Variable(variable) = &credential.terms.source
+            && session.launch.request.env.get(variable).is_none()
+        {
+            session
+                .log
+                .notice(NoticeKind::Policy, format!("credentials.{name} is not lent, since {variable} is not set"));
+        }
+    }
+}
+
 fn read_file(session: &Session, path: &Path) -> Result<String, String> {
     if Outside::new(&session.policy(), session.places()).could_redirect(path) {
         return Err(format!("{} is behind a link that a job could have made. Name the file itself", path.display()));

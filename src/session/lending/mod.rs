@@ -22,6 +22,7 @@ use std::rc::Rc;
 use hyper::Response;
 
 use self::credentials::Credentials;
+pub use self::credentials::name_missing as name_missing_credentials;
 use self::gh::Gh;
 pub use self::gh::WriteToken;
 use self::git_http::Logins;

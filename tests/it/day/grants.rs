@@ -245,3 +245,12 @@ fn in_the_ui_a_person_is_asked_about_a_file_and_add_dir_is_a_grant() {
     assert_eq!(world.read("../library/c").unwrap(), "three");
     assert!(allow(&world, "--list").stdout.starts_with(&format!("read {}/pic/a\n", world.home.display())));
 }
+
+#[test]
+fn a_session_that_has_ended_offers_no_overruling() {
+    let world = crate::setup::prepared("");
+    let model = world.model(json!([bash("risky", "git reset --hard; git push --force")]));
+    let ran = crate::setup::agent(&world, &model, "", &[]).ok();
+    assert!(model.told("risky").contains("corral allow call"));
+    assert!(ran.stderr.contains("1 denial") && !ran.stderr.contains("corral allow"), "{}", ran.stderr);
+}

@@ -53,3 +53,16 @@ fn what_a_log_had_before_the_job_gives_no_hint() {
     let world = prepared("put ~/data/a one; ! $CORRAL run cat ~/data/a 2>../log; ! $CORRAL run false 2>>../log; true");
     assert_eq!(world.read("../log").unwrap().matches("inferred").count(), 1);
 }
+
+#[test]
+fn a_file_that_is_a_mount_is_offered_no_grant() {
+    let world = crate::setup::prepared("");
+    let policy = world.policy("extends = 'workstation'\nfilesystem.allow_read = ['~']");
+    let told = world
+        .host(&format!(
+            "{} run --policy {policy} -- git config --global a.b c 2>../told || cat ../told",
+            world.program("corral").display()
+        ))
+        .stdout;
+    assert!(told.contains(".gitconfig by itself") && !told.contains("corral allow"), "{told}");
+}

@@ -37,6 +37,13 @@ fn the_secret_reaches_its_host_in_each_kind_of_header_and_never_comes_back() {
 }
 
 #[test]
+fn the_launch_names_one_whose_variable_is_not_set() {
+    let forge = Forge::new();
+    assert!(forge.run(TRACKER, "true").ok().stderr.contains("is not lent, since TRACKER_TOKEN is not set"));
+    assert_eq!(forge.command(TRACKER, "true").env("TRACKER_TOKEN", SECRET).run().ok().stderr, "");
+}
+
+#[test]
 fn it_follows_no_redirect_and_goes_to_no_other_host_or_without_tls() {
     let forge = Forge::new();
     let calls = [

@@ -40,6 +40,7 @@ impl Policy {
         found.search(&network.allowed_domains, &network.denied_domains, "is denied by", Item::includes);
         found.search(&network.fetch_domains, &network.denied_domains, "is denied by", Item::includes);
         found.search(&network.allow_requests, &network.deny_requests, "is denied by", Item::includes);
+        found.opened_downloads(network);
         if let Some(tools) = &permissions.tools {
             found.tools(tools, &permissions.allow);
         }
@@ -101,6 +102,23 @@ impl Shadows {
         }
     }
 
+    /// To list a host by its name in both is deliberate, and so is to allow every host.
+    fn opened_downloads(&mut self, network: &Network) {
+        for wide in
+            network.allowed_domains.iter().take(MOST_COMPARED).filter(|it| !it.value.is_exact() && it.label() != "*")
+        {
+            let mut downloads = network.fetch_domains.iter().take(MOST_COMPARED);
+            if let Some(opened) = downloads.find(|it| it.label() != wide.label() && wide.includes(it)) {
+                let [wide_label, host] = [wide.label(), opened.label()].map(|label| abridged(&label, 120));
+                let message = format!(
+                    "`{wide_label}` lets jobs send to `{host}` too, which {} has for downloads only",
+                    opened.origin
+                );
+                self.warn(&wide.origin, format!("{message}; narrow it, or move it to `fetch_domains`"));
+            }
+        }
+    }
+
     fn tools(&mut self, tools: &Sourced<Vec<String>>, allow: &[RuleEntry]) {
         for name in tools.value.iter().filter(|name| Tool::named(name).is_none()) {
             self.warn(&tools.origin, format!("`{name}` in `tools` is not a known built-in tool; check its spelling"));
@@ -142,6 +160,7 @@ mod tests {
             ("permissions.allow = ['Bash(make *)', 'Bash(make test)']", "`Bash(make test)` adds nothing to"),
             ("filesystem = { allow_read = ['~/.ssh/config'], deny_read = ['~/.ssh'] }", "is hidden by `/home/u/.ssh`"),
             ("network = { allowed_domains = ['a.b.test'], denied_domains = ['*.b.test'] }", "is denied by `*.b.test`"),
+            ("network = { allowed_domains = ['*.b.test'], fetch_domains = ['a.b.test'] }", "send to `a.b.test` too"),
             ("permissions = { tools = ['Read'], allow = ['Bash(ls)'] }", "leaves out"),
             ("permissions.tools = ['bash']", "not a known built-in tool"),
         ] {

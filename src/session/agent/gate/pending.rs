@@ -199,7 +199,7 @@ impl PendingCall {
                 if !is_put_to_person {
                     if basis == Basis::Judge && lets_owner_overrule(&context.policy) && !judged.needs_other {
                         gate.note_judged_risky(&self.call);
-                        judged.record.reason += " The user can let it run once with `corral allow call`.";
+                        judged.record.reason += crate::session::denials::OVERRULING;
                     }
                     return self.deny(gate, judged.record);
                 }
