@@ -19,6 +19,9 @@ static TOKEN: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new(pattern).expect("the pattern is constant, and tested")
 });
 
+/// It is named like a secret, and says only whether a login is lent.
+const POLICY_KEY: &str = "git.credentials";
+
 const BLANKS: [char; 2] = [' ', '\t'];
 
 type Found = Vec<Range<usize>>;
@@ -156,7 +159,7 @@ fn named_values(quoting: &Quoting<'_>, lower: &str, found: &mut Found) {
     for name in secret_names::endings() {
         let mut covered = 0;
         for end in after(lower, name) {
-            if end <= covered || lower[end..].starts_with(is_name_part) {
+            if end <= covered || lower[end..].starts_with(is_name_part) || lower[..end].ends_with(POLICY_KEY) {
                 continue;
             }
             let is_flag = lower[lower[..end].trim_end_matches(is_name_part).len()..].starts_with("--");

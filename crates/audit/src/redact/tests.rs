@@ -48,9 +48,14 @@ fn an_ordinary_launch_needs_no_pattern() {
 
 #[test]
 fn ordinary_text_is_left_alone() {
-    for text in
-        ["cargo test tokenizer", "export API_TOKEN=$FROM_CI", "if token == other:", "git clone ssh://git@h:22/r"]
-    {
+    for text in [
+        "cargo test tokenizer",
+        "export API_TOKEN=$FROM_CI",
+        "if token == other:",
+        "git clone ssh://git@h:22/r",
+        "git.credentials: ask, which the ceiling does not allow",
+        "corral run --set git.credentials=allow -- make",
+    ] {
         assert_eq!(Redactor::default().text(text), text);
     }
 }
