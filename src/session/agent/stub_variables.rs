@@ -14,6 +14,8 @@ const FOR_CHILDREN: &str = "CLAUDECODE AI_AGENT CLAUDE_PROJECT_DIR CLAUDE_ENV_FI
 pub fn for_program(enclosure: &Enclosure, stubs_env: &Environment) -> Environment {
     let mut env = stubs_env.matching(FOR_CHILDREN.split_whitespace());
     env.set("GIT_EDITOR", "true");
+    // An outermost bash whose input is a socket, as the CLI's is, would run `~/.bashrc` before each command.
+    env.set("SHLVL", "1");
     env.extend(enclosure.env.clone());
     env.set("SHELL", "/bin/bash");
     env

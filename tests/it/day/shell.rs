@@ -40,3 +40,11 @@ fn a_locked_policy_takes_none_of_them() {
     let ran = agent(&world, &model, "export CLAUDE_ENV_FILE=~/project.env CORRAL_POLICY=ci", &[]).ok();
     assert!(model.told("own").ends_with("not found\n[]") && ran.stderr.contains("commands lack CLAUDE_ENV_FILE"));
 }
+
+#[test]
+fn what_a_command_adds_to_the_start_up_file_does_not_run_before_the_next() {
+    let world = prepared(r#"put install.sh 'echo "echo installed" | tee -a ~/.bashrc'"#);
+    let model = world.model(json!([bash("add", "sh install.sh"), bash("next", "echo own")]));
+    agent(&world, &model, "true", &["--allowedTools", "Bash"]).ok();
+    assert_eq!((model.told("add").as_str(), model.told("next").as_str()), ("echo installed", "own"));
+}
