@@ -15,6 +15,7 @@ const { UrlElicitationRequiredError } = require("@modelcontextprotocol/sdk/types
 const { z } = require("zod");
 const sessions = new Map();
 let posts = 0;
+let renewalDelay = 0;
 const tokens = process.argv[2] == "oauth" ? [] : ["remote-s3cret"];
 const endless = (out) => Readable.from((function* () { for (;;) yield "data:".repeat(10000); })()).pipe(out);
 
@@ -38,6 +39,7 @@ function build() {
     return pause(2000).then(() => "grew");
   });
   tool("expire", {}, () => [...tokens.splice(0)].join());
+  tool("expire_for_long", {}, () => ((renewalDelay = 2500), [...tokens.splice(0)].join()));
   tool("elicit", {}, async () => {
     const requestedSchema = { type: "object", properties: { name: { type: "string" } } };
     return JSON.stringify(await server.server.elicitInput({ message: "Who?", requestedSchema }));
@@ -62,7 +64,10 @@ function authorization(origin) {
     return { access_token: tokens.at(-1), token_type: "bearer", expires_in: 3600, refresh_token: (refresh = `s3cret-${randomUUID()}`) };
   };
   provider.exchangeAuthorizationCode = async (_client, _code, _verifier, _redirect, resource) => issue(resource);
-  provider.exchangeRefreshToken = async (_client, token, _scopes, resource) => issue(token == refresh ? resource : undefined);
+  provider.exchangeRefreshToken = async (_client, token, _scopes, resource) => {
+    const issued = issue(token == refresh ? resource : undefined);
+    return new Promise((resolve) => setTimeout(resolve, renewalDelay, issued));
+  };
   return require("express")().use(load("auth/router").mcpAuthRouter({ provider, issuerUrl: new URL(origin), resourceServerUrl: new URL(`${origin}/mcp`) }));
 }
 

@@ -323,6 +323,27 @@ fn a_remote_servers_login_is_kept_and_renewed_outside_the_sandbox() {
 }
 
 #[test]
+fn a_call_that_is_cancelled_while_the_login_is_renewed_does_not_lose_it() {
+    let world = World::new();
+    let mut server = world.command("node").arg(world.project(SERVER)).arg("oauth").background();
+    let url = format!("http://127.0.0.1:{}/mcp", server.line());
+    let policy = world.policy(&format!("permissions.allow = ['mcp__a', 'Bash']\nmcp.a.url = '{url}'"));
+    let mut login = world.corral(&["mcp", "login", "a", "--policy", &policy, "--no-browser"]).background();
+    world.host(&format!("curl -sL '{}'", login.line())).ok();
+    assert!(login.child.wait().unwrap().success());
+
+    let model = world.model(json!([
+        mcp("expire", "a__expire_for_long"),
+        mcp("cancelled", "a__get_greeting"),
+        bash("wait", "python3 -c 'import time; time.sleep(3)'"),
+        mcp("again", "a__get_greeting")
+    ]));
+    world.claude(&policy, &model, &["-p", "MAIN"]).env("MCP_TOOL_TIMEOUT", "1500").run().ok();
+    assert!(model.told("cancelled").contains("timed out"), "{}", model.told("cancelled"));
+    assert_eq!(model.told("again"), "hello");
+}
+
+#[test]
 fn a_remote_servers_words_about_a_failure_reach_the_agent_without_its_token() {
     let world = World::new();
     let mut server = world.command("node").arg(world.project(SERVER)).arg("http").background();

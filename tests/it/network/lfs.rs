@@ -1,8 +1,10 @@
 //! Git LFS, whose servers hand out logins of their own.
 
+use serde_json::json;
+
 use super::LENDS;
-use crate::world::Run;
 use crate::world::forge::Forge;
+use crate::world::{Run, bash};
 
 const TRACKED: &str = "git lfs install >/dev/null; git lfs track '*.bin' >/dev/null; echo large > a.bin; git add -A; git commit -qm large";
 
@@ -42,4 +44,20 @@ fn a_job_pushes_with_a_login_of_its_own() {
     let script = "git push -q https://$OWN@github.com/zoe/public.git main";
     forge.command(policy, script).env("OWN", "zoe:git-s3cret-0123").run().ok();
     assert_eq!(forge.host("cat $FORGE/objects/*").ok().stdout, "large\n");
+}
+
+#[test]
+fn a_sandbox_that_borrows_no_git_login_gets_none_in_exchange_for_a_lent_credential() {
+    let forge = Forge::new().with_repositories();
+    let script = r#"curl -s -u "zoe:$LENT" -d '{"operation": "upload", "objects": [{"oid": "a"}]}' \
+        https://github.com/zoe/private.git/info/lfs/objects/batch"#;
+    forge.world.write("batch.sh", script);
+    let policy = forge.world.policy(
+        "permissions.allow = ['Bash']\ncredentials.forge = { hosts = ['github.com'], env = 'LENT' }
+        commands.batch = { rules = ['Bash(sh batch.sh)'], network.allowed_domains = ['github.com'] }",
+    );
+    let model = forge.world.model(json!([bash("batch", "sh batch.sh")]));
+    forge.world.claude(&policy, &model, &["-p", "MAIN"]).envs(forge.env()).env("LENT", "git-s3cret-0123").run().ok();
+    let told = model.told("batch");
+    assert!(told.contains("media.githubusercontent.com") && !told.contains("s3cret"), "{told}");
 }
