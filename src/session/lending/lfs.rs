@@ -12,7 +12,7 @@ use super::remotes::{Direction, RULE};
 use crate::policy::Lending;
 use crate::proxy::{self, AnyBody, Claim, Exchange, Failure, Site, carries_credential};
 use crate::rule::Host;
-use crate::session::network::Egress;
+use crate::session::network::{Egress, SandboxRole};
 use crate::wire::json::parse_json;
 
 const MOST_LINKS: usize = 20_000;
@@ -32,6 +32,14 @@ struct Link {
     headers: Vec<(HeaderName, String)>,
     /// What the user's login was lent for, if that is how it came.
     lent_for: Option<Direction>,
+    /// The sandbox that asked for it.
+    asked_by: SandboxRole,
+}
+
+impl Link {
+    fn is_for(&self, role: &SandboxRole) -> bool {
+        self.asked_by == *role || (self.asked_by.borrows_git() && role.borrows_git())
+    }
 }
 
 pub fn claim(egress: &Egress, host: &Host, port: u16) -> Claim {
@@ -65,7 +73,7 @@ fn take_link(egress: &Egress, action: &mut Value, lent_for: Option<Direction>) -
         let claim = sites.entry((site.host.clone(), site.port)).or_insert(Claim::Credential);
         *claim = if lent_for.is_some() { Claim::Repository } else { *claim };
     }
-    Some((site, url.path_and_query()?.to_string(), Link { headers, lent_for }))
+    Some((site, url.path_and_query()?.to_string(), Link { headers, lent_for, asked_by: egress.role.clone() }))
 }
 
 /// Keeps the links in a reply to `objects/batch`.
@@ -123,7 +131,7 @@ pub async fn follow_link(
     exchange: &mut Exchange<'_, Egress>,
 ) -> Result<Option<Response<AnyBody>>, Failure> {
     let links = &egress.session.lending.links;
-    if !egress.role.borrows_git() || claim(egress, &exchange.site.host, exchange.site.port) == Claim::None {
+    if claim(egress, &exchange.site.host, exchange.site.port) == Claim::None {
         return Ok(None);
     }
     let target = exchange.head.uri.path_and_query().map(ToString::to_string).unwrap_or_default();
@@ -136,9 +144,11 @@ pub async fn follow_link(
         Some((rest.join("/"), link.clone()))
     });
     let (link, wanted) = match (object, server) {
-        (Some(link), _) => (link, direction(exchange, &[]).await?),
-        (None, Some((rest, link))) => (link, direction(exchange, &rest.split('/').collect::<Vec<_>>()).await?),
-        (None, None) => return Ok(None),
+        (Some(link), _) if link.is_for(&egress.role) => (link, direction(exchange, &[]).await?),
+        (_, Some((rest, link))) if link.is_for(&egress.role) => {
+            (link, direction(exchange, &rest.split('/').collect::<Vec<_>>()).await?)
+        }
+        _ => return Ok(None),
     };
     let policy = egress.session.policy();
     let Site { host, port, .. } = &exchange.site;

@@ -47,17 +47,21 @@ fn a_job_pushes_with_a_login_of_its_own() {
 }
 
 #[test]
-fn a_sandbox_that_borrows_no_git_login_gets_none_in_exchange_for_a_lent_credential() {
+fn the_links_that_a_command_of_its_own_sandbox_gets_for_a_lent_credential_serve_it_alone() {
     let forge = Forge::new().with_repositories();
-    let script = r#"curl -s -u "zoe:$LENT" -d '{"operation": "upload", "objects": [{"oid": "a"}]}' \
+    let upload = "curl -s -X PUT -d large -w ' %{http_code}' https://media.githubusercontent.com/objects/$oid";
+    let oid = "oid=$(printf large | sha256sum | cut -c-64)";
+    let batch = r#"curl -s -u "zoe:$LENT" -d '{"operation": "upload", "objects": [{"oid": "'$oid'"}]}' \
         https://github.com/zoe/private.git/info/lfs/objects/batch"#;
-    forge.world.write("batch.sh", script);
+    forge.world.write("own.sh", [oid, batch, upload].join("\n"));
+    forge.world.write("other.sh", [oid, upload].join("\n"));
     let policy = forge.world.policy(
-        "permissions.allow = ['Bash']\ncredentials.forge = { hosts = ['github.com'], env = 'LENT' }
-        commands.batch = { rules = ['Bash(sh batch.sh)'], network.allowed_domains = ['github.com'] }",
+        "permissions.allow = ['Bash']\nnetwork.allowed_domains = ['media.githubusercontent.com']
+        credentials.forge = { hosts = ['github.com'], env = 'LENT' }
+        commands.own = { rules = ['Bash(sh own.sh)'], network.allowed_domains = ['github.com'] }",
     );
-    let model = forge.world.model(json!([bash("batch", "sh batch.sh")]));
+    let model = forge.world.model(json!([bash("own", "sh own.sh"), bash("other", "sh other.sh")]));
     forge.world.claude(&policy, &model, &["-p", "MAIN"]).envs(forge.env()).env("LENT", "git-s3cret-0123").run().ok();
-    let told = model.told("batch");
-    assert!(told.contains("media.githubusercontent.com") && !told.contains("s3cret"), "{told}");
+    let [own, other] = ["own", "other"].map(|id| model.told(id));
+    assert!(own.ends_with("large 200") && !own.contains("s3cret") && other.ends_with("403"), "{own}\n{other}");
 }
