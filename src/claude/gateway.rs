@@ -8,13 +8,12 @@ use corral_cloud::Helpers;
 use serde_json::Value;
 
 use super::layers::{self, Layered, Project, Standing};
-use super::providers::{self, Provider};
+use super::providers::{self, DEFAULT_URL, Provider};
 use super::sdk_options::SdkOptions;
 use super::sign_in_rules::Destination;
 use crate::planner::setup::spelled_paths;
 use crate::planner::{Environment, MODEL_VARIABLES};
 use crate::policy::{Error, Places, SettingSource, Source, Trust};
-use crate::proxy::model::DEFAULT_URL;
 use crate::rule::glob_matches;
 
 /// The settings that name a program for a cloud's credentials.

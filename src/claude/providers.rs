@@ -9,6 +9,8 @@ use percent_encoding::percent_decode_str;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
+pub const DEFAULT_URL: &str = "https://api.anthropic.com";
+
 /// A cloud's way to the models. The CLI speaks to the relay as it would to the provider, without signing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Provider {

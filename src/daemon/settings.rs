@@ -16,8 +16,9 @@ use super::{Daemon, Error, aside, cannot_use, link, lock, say};
 use crate::audit;
 use crate::authority::Order;
 use crate::claude::prices::Price;
+use crate::claude::providers::DEFAULT_URL;
 use crate::policy::{self, Installed, Places, Source, Sources, Stack};
-use crate::proxy::model::{DEFAULT_URL, Endpoint, Kind};
+use crate::proxy::model::{Endpoint, Kind};
 
 const FILE: &str = "daemon.toml";
 

@@ -18,10 +18,9 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use super::client::{self, AnyBody, Client};
 use super::dial::Link;
 use super::upstream::{self, Site, Upstream};
-use crate::claude::providers::Route;
+use crate::claude::providers::{DEFAULT_URL, Route};
 use crate::planner::Environment;
 
-pub const DEFAULT_URL: &str = "https://api.anthropic.com";
 /// Where the agent CLI reaches the model, in its own sandbox.
 pub const ADDRESS: SocketAddr = SocketAddr::V4(SocketAddrV4::new(Ipv4Addr::LOCALHOST, 881));
 const BETAS: HeaderName = HeaderName::from_static("anthropic-beta");
