@@ -34,7 +34,9 @@ impl Which {
         };
         let overlay = match (chosen.len(), others.len()) {
             (1, _) => chosen.remove(0),
-            (0, 0) => Err("there is no overlay. A job leaves one under `filesystem.workspace = \"overlay\"`")?,
+            (0, 0) => Err(
+                "there is no overlay. A job that changes something leaves one under `filesystem.workspace = \"overlay\"`",
+            )?,
             (0, _) => Err(format!("there is no such overlay. Name one of these sessions:{}", listed(&others)))?,
             _ => Err(format!(
                 "there are several overlays. Name one of these sessions, oldest first:{}",

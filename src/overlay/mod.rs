@@ -23,7 +23,8 @@ use serde::{Deserialize, Serialize};
 pub use self::changes::{Change, Content, Obstacle};
 pub use self::git::GitState;
 use self::git::{Baseline, Divergence, SavedRef};
-use crate::policy::{self, Places, Policy, Sources, Stack};
+use crate::policy::{self, Places, Policy, Sourced, Sources, Stack};
+use crate::rule::PathPattern;
 
 const FORMAT: u32 = 1;
 /// The name of a file while it is being written. Git passes over a name that starts with a dot among its references.
@@ -69,18 +70,53 @@ fn directory(places: &Places) -> PathBuf {
 }
 
 impl Overlay {
+    /// The overlay that an earlier step of this CI job has left of the workspace, unless that step still runs.
+    pub fn of_earlier_step(places: &Places, ci_run: &str, policy: &Policy) -> io::Result<Option<Self>> {
+        let is_it = |it: &Self| it.about.workspace == places.cwd && it.about.ci_run.as_deref() == Some(ci_run);
+        let Some(overlay) = Self::all(places)?.into_iter().filter(is_it).find(|it| it.claim().is_ok()) else {
+            return Ok(None);
+        };
+        let earlier = overlay.policy(places).map_err(io::Error::other)?;
+        let is_new =
+            |new: &&Sourced<PathPattern>| earlier.filesystem.deny_read.iter().all(|old| old.value != new.value);
+        let denials: Vec<_> = policy.filesystem.deny_read.iter().filter(is_new).map(|it| &it.value).collect();
+        // Only what the host has is hidden.
+        if let Some(path) = overlay.first_added(&denials)? {
+            return Err(io::Error::other(format!(
+                "an earlier step of this job has made {}, which this one may not read. Run `corral apply` first",
+                path.display()
+            )));
+        }
+        keep_file_rules(&overlay.store, policy, Some(earlier))?;
+        Ok(Some(overlay))
+    }
+
+    /// A path that only the overlay has, and that one of `patterns` matches.
+    fn first_added(&self, patterns: &[&PathPattern]) -> io::Result<Option<PathBuf>> {
+        let mut pending = if patterns.is_empty() { Vec::new() } else { vec![PathBuf::new()] };
+        while let Some(directory) = pending.pop() {
+            for entry in fs::read_dir(self.upper(&directory))? {
+                let entry = entry?;
+                let path = directory.join(entry.file_name());
+                let on_host = self.about.workspace.join(&path);
+                if patterns.iter().any(|pattern| pattern.matches(&on_host)) && on_host.symlink_metadata().is_err() {
+                    return Ok(Some(on_host));
+                }
+                if entry.file_type()?.is_dir() {
+                    pending.push(path);
+                }
+            }
+        }
+        Ok(None)
+    }
+
     pub fn create(places: &Places, session: &str, ci_run: Option<String>, policy: &Policy) -> io::Result<Self> {
         let store = directory(places).join(session);
         for name in ["upper", "work"] {
             DirBuilder::new().recursive(true).mode(0o700).create(store.join(name))?;
         }
         fs::set_permissions(store.join("upper"), places.cwd.metadata()?.permissions())?;
-        // What a client or a settings file added to the policy must still hold when the changes are applied.
-        let mut stored = Policy::empty(policy.name.clone(), policy.anchors.clone());
-        stored.filesystem.protected = policy.filesystem.protected.clone();
-        stored.filesystem.deny_read = policy.filesystem.deny_read.clone();
-        stored.filesystem.deny_write = policy.filesystem.deny_write.clone();
-        fs::write(store.join("policy.toml"), stored.to_toml())?;
+        keep_file_rules(&store, policy, None)?;
         Baseline::of_workspace(&places.cwd).save(&store)?;
         // The clock that stamps files moves in steps, and the user's last edit must fall before ours.
         std::thread::sleep(std::time::Duration::from_millis(10));
@@ -123,12 +159,12 @@ impl Overlay {
         })
     }
 
-    /// Returns whether the job changed anything. If not, the overlay is removed.
+    /// Returns whether the job changed anything. If not, the overlay is removed, unless a later step may ask for it.
     pub fn finish(&self) -> io::Result<bool> {
         let is_used = fs::read_dir(self.store.join("upper"))?.next().is_some();
         if is_used {
             self.record_directories()?;
-        } else {
+        } else if self.about.ci_run.is_none() {
             self.remove()?;
         }
         Ok(is_used)
@@ -139,6 +175,23 @@ impl Overlay {
         fs::remove_file(self.store.join("about.json"))?;
         crate::saving::remove_tree(&self.store)
     }
+}
+
+/// What a client or a settings file added to a policy must still hold when the changes are applied.
+fn keep_file_rules(store: &Path, policy: &Policy, earlier: Option<Policy>) -> io::Result<()> {
+    let mut stored = Policy::empty(policy.name.clone(), policy.anchors.clone());
+    stored.filesystem.protected.clear();
+    for files in earlier.iter().chain([policy]).map(|it| &it.filesystem) {
+        for (kept, more) in [
+            (&mut stored.filesystem.protected, &files.protected),
+            (&mut stored.filesystem.deny_read, &files.deny_read),
+            (&mut stored.filesystem.deny_write, &files.deny_write),
+        ] {
+            let new: Vec<_> = more.iter().filter(|it| kept.iter().all(|old| old.value != it.value)).cloned().collect();
+            kept.extend(new);
+        }
+    }
+    crate::saving::save(&store.join("policy.toml"), stored.to_toml().as_bytes())
 }
 
 /// Reads a note from an overlay's directory. One that was never made is empty.

@@ -9,7 +9,7 @@ use crate::planner::Environment;
 pub struct Job {
     pub about: CiJob,
     pub repository: String,
-    /// What all its steps have in common, and no other job.
+    /// What the jobs of its pipeline have in common, and no others.
     pub run: String,
     /// The branch or request whose own code it runs, if its event says that much.
     pub branch: Option<String>,
@@ -19,8 +19,9 @@ pub struct Job {
 
 /// What tells the CI job that has these variables from others.
 pub fn ci_run(env: &Environment) -> Option<String> {
-    let attempt = env.get("GITHUB_RUN_ATTEMPT").unwrap_or_default();
-    Job::of(env).map(|job| format!("{} {} {attempt}", job.run, job.about.job))
+    // Only the second differs between the jobs of a matrix. At GitLab, each try has an address of its own.
+    let [attempt, worker] = ["GITHUB_RUN_ATTEMPT", "RUNNER_TRACKING_ID"].map(|name| env.get(name).unwrap_or_default());
+    Job::of(env).map(|job| format!("{} {} {} {attempt} {worker}", job.run, job.about.job, job.about.url))
 }
 
 impl Job {
@@ -69,6 +70,18 @@ impl Job {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn another_try_or_another_job_of_a_matrix_is_another_job() {
+        for (system, name) in [("GITLAB_CI", "CI_JOB_URL"), ("GITHUB_ACTIONS", "RUNNER_TRACKING_ID")] {
+            let mut env = Environment::default();
+            env.set(system, "true");
+            env.set(name, "1");
+            let first = ci_run(&env);
+            env.set(name, "2");
+            assert_ne!(ci_run(&env), first);
+        }
+    }
 
     #[test]
     fn a_tag_at_gitlab_is_not_the_branch_of_its_name() {

@@ -67,12 +67,30 @@ pub struct UnfinishedEnclosure {
     overlay: Unused,
 }
 
-/// An overlay that is removed unless it is taken.
-struct Unused(Option<Overlay>);
+/// An overlay that is removed unless it is taken, or is an earlier step's.
+#[derive(Default)]
+struct Unused {
+    overlay: Option<Overlay>,
+    is_new: bool,
+}
+
+impl Unused {
+    fn find(session: &Session, policy: &Policy) -> Result<Self, Error> {
+        let run = ci::ci_run(&session.launch.request.env);
+        if let Some(run) = &run
+            && let Some(overlay) = Overlay::of_earlier_step(session.places(), run, policy)
+                .map_err(Error::system("go on with this job's overlay"))?
+        {
+            return Ok(Self { overlay: Some(overlay), is_new: false });
+        }
+        let overlay = Overlay::create(session.places(), &session.launch.id, run, policy);
+        Ok(Self { overlay: Some(overlay.map_err(Error::system("make a place for the overlay"))?), is_new: true })
+    }
+}
 
 impl Drop for Unused {
     fn drop(&mut self) {
-        if let Some(overlay) = &self.0 {
+        if let Some(overlay) = self.overlay.as_ref().filter(|_| self.is_new) {
             let _ = overlay.remove();
         }
     }
@@ -83,13 +101,8 @@ impl UnfinishedEnclosure {
     pub fn begin(session: &Session, streams: &[BorrowedFd<'_>], amend: impl FnOnce(&mut Plan)) -> Result<Self, Error> {
         let policy = Policy::clone(&session.policy());
         let wants_overlay = policy.filesystem.workspace.value == WorkspaceView::Overlay;
-        let overlay = wants_overlay
-            .then(|| {
-                Overlay::create(session.places(), &session.launch.id, ci::ci_run(&session.launch.request.env), &policy)
-            })
-            .transpose();
-        let overlay = Unused(overlay.map_err(Error::system("make a place for the overlay"))?);
-        let view = overlay.0.as_ref().map_or(View::Live, |overlay| View::Overlay(overlay.store.clone()));
+        let overlay = if wants_overlay { Unused::find(session, &policy)? } else { Unused::default() };
+        let view = overlay.overlay.as_ref().map_or(View::Live, |overlay| View::Overlay(overlay.store.clone()));
         let own =
             Sibling { role: SandboxRole::Commands, policy, workspace: Some(Access::Write), home: Some("home".into()) };
         Self::lay_out(session, own, view, None, streams, amend).map(|site| Self { overlay, ..site })
@@ -146,7 +159,16 @@ impl UnfinishedEnclosure {
         plan.handles.push("/".into());
         let sandbox = session.sandboxes.begin(plan, base, streams)?;
         let is_live = machine.view == View::Live;
-        Ok(Self { sandbox, planned, role: whose.role, is_live, has_git_stub, locks, step_files, overlay: Unused(None) })
+        Ok(Self {
+            sandbox,
+            planned,
+            role: whose.role,
+            is_live,
+            has_git_stub,
+            locks,
+            step_files,
+            overlay: Unused::default(),
+        })
     }
 
     pub fn finish(self, session: &Rc<Session>) -> Result<Enclosure, Error> {
@@ -188,7 +210,7 @@ impl UnfinishedEnclosure {
             view,
             search,
             directory: if planned.shows_workspace { anchors.workspace.clone() } else { anchors.home.clone() },
-            overlay: overlay.0.take(),
+            overlay: overlay.overlay.take(),
             plan: planned.plan,
             handles,
             sandbox,

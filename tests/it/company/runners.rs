@@ -113,6 +113,40 @@ fn an_overlay_is_exported_as_an_exact_patch() {
 }
 
 #[test]
+fn the_steps_of_a_job_share_one_overlay_which_may_be_empty() {
+    let world = prepared("put ~/temp/x x; put dir/old x");
+    let policy = world.policy("extends = 'ci'\nfilesystem.workspace = 'overlay'");
+    let job = |run: u32| format!("{GITHUB} GITHUB_RUN_ID={run} CORRAL_POLICY={policy}");
+    let export =
+        |run| prepare(&world, &format!("{}; $CORRAL diff --patch ~/p; $CORRAL discard >&2; cat ~/p", job(run)));
+    confined(&world, &job(1), "true").ok();
+    assert_eq!(export(1).stdout, "");
+
+    confined(&world, &job(2), "echo first > one; echo x > key.pem; rm -r dir").ok();
+    confined(&world, &job(3), "test ! -e one").ok();
+    let stricter = |rules: &str| {
+        let file = world.write("../stricter.toml", format!("extends = '{policy}'\n{rules}"));
+        format!("{} CORRAL_POLICY={}", job(2), file.display())
+    };
+    confined(&world, &stricter("filesystem.deny_read = ['**/*.pem']"), "cat key.pem").fails("may not read");
+    let second =
+        confined(&world, &stricter("filesystem.deny_read = ['./a']"), "cat one; test ! -e dir && echo x > two");
+    assert_eq!(second.ok().stdout, "first\n");
+    let patch = export(2).stdout;
+    assert!(["b/one", "b/two", "a/dir/old"].iter().all(|name| patch.contains(name)), "{patch}");
+    assert_eq!(world.read("one"), None);
+}
+
+#[test]
+fn gitlabs_executor_passes_on_every_variable_that_is_read_of_a_job() {
+    let source = include_str!("../../../src/session/ci/mod.rs");
+    let passed: Vec<_> = include_str!("../../../examples/ci/gitlab-step").split([' ', ';', '\n']).collect();
+    let names: Vec<_> =
+        source.split('"').filter(|text| text.starts_with("CI_") || text.starts_with("GITLAB_")).collect();
+    assert!(names.contains(&"CI_COMMIT_TAG") && names.iter().all(|name| passed.contains(name)), "{names:?}");
+}
+
+#[test]
 fn the_action_runs_a_step_with_its_services_and_variables() {
     let world = runner();
     let server = world.model(json!({"/": ["there"]}));
