@@ -8,7 +8,7 @@ pub fn call_subject(tool: &str, input: &Value) -> String {
 }
 
 /// The part of its input that a built-in tool acts on. Any other tool may ignore any key, so none speaks for the rest.
-fn target(tool: &str, input: &Value) -> Option<String> {
+pub(super) fn target(tool: &str, input: &Value) -> Option<String> {
     let field = |name: &str| input.get(name)?.as_str().filter(|text| !text.is_empty());
     if tool == "SandboxNetworkAccess" {
         return Some(format!("{}:{}", field("host")?, input.get("port")?));

@@ -57,6 +57,14 @@ pub enum Event {
     },
 }
 
+impl Event {
+    #[rustfmt::skip]
+    pub const NAMES: [&str; 16] = [
+        "session_start", "agent_ready", "decision", "network", "file", "call_end", "changed", "traffic", "usage", "shadow",
+        "order", "mode_change", "notice", "pause", "result", "session_end",
+    ];
+}
+
 /// Reads a field whose value may have another type, as a list or a map has once it was cut to text.
 pub(super) fn or_default<'de, D: Deserializer<'de>, T: DeserializeOwned + Default>(field: D) -> Result<T, D::Error> {
     Ok(T::deserialize(Value::deserialize(field)?).unwrap_or_default())

@@ -341,7 +341,7 @@ mod tests {
             json!({"event": "session_end", "status": 0, "reason": "it exited"}),
         ] {
             let body = parsed(&record);
-            assert!(matches!(body, Body::Known(_)), "{body:?}");
+            assert!(matches!(body, Body::Known(_)) && Event::NAMES.contains(&body.fields().event), "{body:?}");
             assert_eq!(body.fields(), Fields::of_unknown(record.as_object().unwrap()));
         }
     }

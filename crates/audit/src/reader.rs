@@ -2,13 +2,15 @@
 
 use std::collections::HashMap;
 use std::io;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::rc::Rc;
 
 use jiff::Timestamp;
 
 use super::lines::{Head, Lines, Position};
+use super::mentions::{WantedFile, hosts_named_by};
 use super::record::{self, Body, Stamp};
+use super::store::copies;
 use super::totals::Sieve;
 use super::{Error, Event, SessionStart, Store, session_of};
 
@@ -29,14 +31,17 @@ pub struct Filter {
     pub decision: Option<String>,
     /// The name of an event.
     pub event: Option<String>,
+    /// What went to such a host, and refused calls that name one.
     pub host: Option<NameTest>,
-    /// Changes to this file or below this directory, and refused ones. A relative path starts at each session's
+    /// Changes to this file or below this directory, refused ones, and refused calls that name it. A relative path starts at each session's
     /// workspace, or leads into it from above.
     pub file: Option<PathBuf>,
     /// Only what [`super::Totals`] adds up.
     pub counted: bool,
     /// Only decisions on calls and connections.
     pub decided: bool,
+    /// With `decided`, each session's first record too.
+    pub with_starts: bool,
     /// Only what was refused or moved aside.
     pub denied: bool,
     pub since: Option<Timestamp>,
@@ -60,30 +65,34 @@ impl Filter {
 
     fn wants(&self, head: &Head<'_>) -> bool {
         let time = || head.time.parse::<Timestamp>().ok();
+        let is_refused_call = head.event == "decision" && head.decision == "deny";
         (!self.denied || head.decision == "deny" || head.kind == "quarantine")
-            && (!self.decided || !head.decision.is_empty())
+            && (!self.decided || !head.decision.is_empty() || (self.with_starts && head.event == "session_start"))
             && self.decision.as_ref().is_none_or(|decision| *decision == head.decision)
             && self.event.as_ref().is_none_or(|event| *event == head.event)
-            && self.host.as_ref().is_none_or(|host| !head.host.is_empty() && host(&head.host))
-            && (self.file.is_none() || head.event == "changed" || head.event == "file")
+            && self.host.as_ref().is_none_or(|host| is_refused_call || (!head.host.is_empty() && host(&head.host)))
+            && (self.file.is_none() || is_refused_call || head.event == "changed" || head.event == "file")
             && self.tool.as_ref().is_none_or(|tool| !head.tool_name.is_empty() && tool(&head.tool_name))
             && self.rule.as_ref().is_none_or(|part| head.rule.as_ref().is_some_and(|rule| rule.contains(part)))
             && self.since.is_none_or(|since| time().is_none_or(|time| time >= since))
             && self.until.is_none_or(|until| time().is_none_or(|time| time < until))
     }
 
-    fn wants_file_of(&self, body: &Body, start: &SessionStart) -> bool {
-        let Some(wanted) = &self.file else { return true };
-        let workspace = Path::new(&start.workspace);
-        // A session may have started below the top of its repository.
-        let mut meanings = vec![workspace.join(wanted)];
-        meanings.extend(workspace.ancestors().map(|above| above.join(wanted)).filter(|it| it.starts_with(workspace)));
-        let is_it = |path: &str| {
-            meanings.iter().any(|it| Path::new(path).starts_with(it) || (path.ends_with('/') && it.starts_with(path)))
-        };
+    /// Also puts the changed paths that are wanted ahead of the others, since tables show the first.
+    fn wants_body(&self, body: &mut Body, start: &SessionStart) -> bool {
+        if let (Some(is_wanted), Body::Known(Event::Decision(call))) = (&self.host, &*body)
+            && !hosts_named_by(call).iter().any(|host| is_wanted(host))
+        {
+            return false;
+        }
+        let Some(file) = self.file.as_ref().map(|file| WantedFile::new(file, start)) else { return true };
         match body {
-            Body::Known(Event::Changed { paths, .. }) => paths.iter().any(|path| is_it(path)),
-            _ => body.fields().path.is_some_and(is_it),
+            Body::Known(Event::Decision(call)) => file.is_named_by(call, start),
+            Body::Known(Event::Changed { paths, .. }) => {
+                paths.sort_by_key(|path| !file.matches(path));
+                paths.first().is_some_and(|path| file.matches(path))
+            }
+            _ => body.fields().path.is_some_and(|path| file.matches(path)),
         }
     }
 }
@@ -127,6 +136,9 @@ impl<'a> Reader<'a> {
     pub fn refresh(&mut self) -> Result<(), Error> {
         let mut logs = self.store.names().map_err(|cause| Error::Read { path: self.store.path(""), cause })?;
         logs.retain(|name| session_of(name).is_some_and(|session| self.filter.wants_session(session)));
+        for copy in copies(self.store, &logs) {
+            self.seen.entry(copy).or_default();
+        }
         logs.retain(|name| self.seen.get(name).is_none_or(Option::is_some));
         logs.sort_by_cached_key(|name| {
             let started =
@@ -182,11 +194,11 @@ impl Log {
             };
             self.ended = head.event == "session_end";
             if filter.wants(&head) {
-                let body = match Body::parse(line) {
+                let mut body = match Body::parse(line) {
                     Ok(body) => body,
                     Err(cause) => return Ok(Some(Err(cause.to_string()))),
                 };
-                if !filter.wants_file_of(&body, &self.start) {
+                if !filter.wants_body(&mut body, &self.start) {
                     continue;
                 }
                 let line = String::from_utf8_lossy(line).trim_end().to_owned();

@@ -1,10 +1,15 @@
 //! Where readers find the files of a trail.
 
+use std::collections::HashMap;
 use std::fs::{self, File};
-use std::io;
+use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
 use rustix::fs::{Mode, OFlags};
+
+use super::session_of;
+
+const LARGEST_POLICY: u64 = 16 << 20;
 
 /// The files of one or more trails, read-only.
 ///
@@ -92,4 +97,38 @@ impl Store for Fleet {
     fn path(&self, name: &str) -> PathBuf {
         self.member(name).map_or_else(|| name.into(), |(directory, name)| directory.path(name))
     }
+}
+
+/// Those of `logs` that hold nothing but what another starts with, as copies of one trail from two days do. Two that
+/// merely have one name both count, so that neither can hide the other.
+pub(super) fn copies(store: &dyn Store, logs: &[String]) -> Vec<String> {
+    let mut by_session = HashMap::<_, Vec<&String>>::new();
+    for name in logs {
+        by_session.entry(session_of(name)).or_default().push(name);
+    }
+    let mut found = Vec::new();
+    for mut names in by_session.into_values().filter(|names| names.len() > 1) {
+        names.sort_by_cached_key(|name| store.open(name).and_then(|file| file.metadata()).map_or(0, |it| it.len()));
+        let Some(longest) = names.pop() else { continue };
+        found.extend(names.into_iter().filter(|name| is_start_of(store, name, longest).unwrap_or(false)).cloned());
+    }
+    found
+}
+
+fn is_start_of(store: &dyn Store, short: &str, long: &str) -> io::Result<bool> {
+    let (mut short, mut long) = (store.open(short)?, store.open(long)?);
+    let (mut ours, mut theirs) = (vec![0; 64 << 10], vec![0; 64 << 10]);
+    loop {
+        let length = short.read(&mut ours)?;
+        long.read_exact(&mut theirs[..length])?;
+        if length == 0 || ours[..length] != theirs[..length] {
+            return Ok(length == 0);
+        }
+    }
+}
+
+/// The redacted listing that a trail keeps of the policy with this digest.
+pub fn kept_policy(store: &dyn Store, digest: &str) -> Option<String> {
+    let name = store.names().ok()?.into_iter().find(|name| name.ends_with(&format!("policies/{digest}.toml")))?;
+    io::read_to_string(store.open(&name).ok()?.take(LARGEST_POLICY)).ok()
 }

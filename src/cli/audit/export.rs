@@ -2,7 +2,7 @@
 
 use std::io::Write;
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::{Outcome, Output, Selection, each, ocsf};
 use crate::audit::{Entry, Filter, Reader};
@@ -12,9 +12,11 @@ use crate::printing::{abridged, printable};
 const LONGEST_CELL: usize = 16_000;
 
 #[rustfmt::skip]
-const COLUMNS: [&str; 22] = [
+const COLUMNS: [&str; 33] = [
     "time", "session", "seq", "user", "uid", "workspace", "policy_name", "event", "decision", "what", "tool_name",
     "tool_use_id", "agent_id", "mode", "rule", "source", "decided_by", "approver", "reason", "hash", "machine", "category",
+    "ci_job", "ci_actor", "ci_url", "paths", "ended", "exit_status", "duration_ms", "requests", "bytes_sent", "bytes_received",
+    "cost_usd",
 ];
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -26,7 +28,7 @@ enum Format {
     PermissionDenials,
     /// A table that is safe to open in a spreadsheet
     Csv,
-    /// OCSF 1.3 events, one a line
+    /// OCSF 1.4 events, one a line
     Ocsf,
 }
 
@@ -94,8 +96,15 @@ fn table(reader: &mut Reader<'_>, out: impl Write) -> Outcome {
 }
 
 /// In the order of [`COLUMNS`].
-fn cells(Entry { stamp, body, start, .. }: &Entry) -> [String; COLUMNS.len()] {
+fn cells(Entry { line, stamp, body, start }: &Entry) -> [String; COLUMNS.len()] {
     let fields = body.fields();
+    let job = start.ci.clone().unwrap_or_default();
+    let stored: Value = serde_json::from_str(line).unwrap_or_default();
+    let as_stored = |name: &str| match &stored[name] {
+        Value::Null => String::new(),
+        Value::String(text) => cell(text),
+        other => cell(&other.to_string()),
+    };
     [
         cell(&stamp.time),
         cell(&stamp.session),
@@ -119,6 +128,17 @@ fn cells(Entry { stamp, body, start, .. }: &Entry) -> [String; COLUMNS.len()] {
         cell(&stamp.hash),
         cell(&start.machine),
         cell(fields.category().unwrap_or_default()),
+        cell(&job.job),
+        cell(&job.actor),
+        cell(&job.url),
+        as_stored("paths"),
+        as_stored("ended"),
+        as_stored(if fields.event == "session_end" { "status" } else { "exit_status" }),
+        as_stored("duration_ms"),
+        as_stored("requests"),
+        as_stored("bytes_sent"),
+        as_stored("bytes_received"),
+        as_stored("cost_usd"),
     ]
 }
 

@@ -4,7 +4,7 @@ use std::io::{self, BufWriter, Write};
 use std::time::Duration;
 
 use super::{Outcome, Selection, each};
-use crate::audit::{Entry, Filter, Reader};
+use crate::audit::{CiJob, Entry, Filter, Reader};
 use crate::printing::{abridged, printable};
 
 const POLL: Duration = Duration::from_millis(250);
@@ -34,9 +34,17 @@ impl List {
         if !self.json {
             writeln!(out, "{}", row(["TIME", "SESSION", "USER", "DECISION", "WHAT", "WHY"]))?;
         }
+        let mut last_session = String::new();
         loop {
             let status = each(&mut reader, |entry| {
-                Ok(writeln!(out, "{}", if self.json { super::stored_line(entry.line) } else { for_people(&entry) })?)
+                if self.json {
+                    return Ok(writeln!(out, "{}", super::stored_line(entry.line))?);
+                }
+                if let Some(job) = entry.start.ci.as_ref().filter(|_| last_session != entry.stamp.session) {
+                    writeln!(out, "{}", heading(&entry.stamp.session, job))?;
+                }
+                last_session.clone_from(&entry.stamp.session);
+                Ok(writeln!(out, "{}", for_people(&entry))?)
             })?;
             out.flush()?;
             if !self.follow {
@@ -54,6 +62,12 @@ fn row(cells: [&str; 6]) -> String {
     let what = abridged(&what, 47);
     let why = abridged(&why, 100);
     format!("{time:20}  {session:8.8}  {user:10}  {decision:8}  {what:48}  {why}").trim_end().to_owned()
+}
+
+/// On a runner, every row has the same user.
+fn heading(session: &str, CiJob { job, actor, url, .. }: &CiJob) -> String {
+    let by = if actor.is_empty() { String::new() } else { format!(", started by {actor}") };
+    printable(format!("{:20}  {session:8.8}  is the CI job {job}{by}  {url}", "").trim_end())
 }
 
 fn for_people(Entry { stamp, body, start, .. }: &Entry) -> String {

@@ -1,4 +1,4 @@
-//! Words a record as an event of the Open Cybersecurity Schema Framework, version 1.3.
+//! Words a record as an event of the Open Cybersecurity Schema Framework, version 1.4.
 
 use serde_json::{Value, json};
 
@@ -42,6 +42,10 @@ pub fn event(Entry { line, stamp, body, start }: &Entry) -> serde_json::Result<V
         "src_endpoint": {"name": "corral", "uid": stamp.session},
     });
     event["unmapped"] = serde_json::from_str(line)?;
+    if let Some(job) = &start.ci {
+        let tags = [("ci_job", &job.job), ("ci_actor", &job.actor), ("ci_url", &job.url)];
+        event["metadata"]["tags"] = tags.iter().map(|(name, value)| json!({"name": name, "value": value})).collect();
+    }
     if let Body::Known(Event::Traffic(traffic)) = body {
         event["traffic"] = json!({"bytes_out": traffic.amounts.bytes_sent, "bytes_in": traffic.amounts.bytes_received});
     }

@@ -1,5 +1,6 @@
 //! `corral audit replay`
 
+use std::collections::HashMap;
 use std::io::{self, BufWriter, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -9,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{Outcome, Selection, each};
-use crate::audit::{Entry, Filter, Reader, SessionStart};
+use crate::audit::{self, Entry, Filter, Reader, SessionStart, Word, kept_policy};
 use crate::policy::{Mode, Places, Sources, Stack, word};
 use crate::printing::{abridged, counted, printable};
 use crate::session::trial::{Ruling, Trial};
@@ -38,32 +39,50 @@ pub struct Replay {
 impl Replay {
     pub fn run(self) -> Outcome {
         let places = Places::from_env()?;
-        let load = |name: Option<&str>| Sources::load_to_try(name, self.ceiling.as_deref(), &places);
-        let sources = load(self.policy.as_deref())?;
+        let sources = Sources::load_to_try(self.policy.as_deref(), self.ceiling.as_deref(), &places)?;
         let own_mode = Stack::new(&sources, places.anchors())?.resolve()?.policy.permissions.mode.value;
         let store = self.selection.trail.store()?;
-        let mut reader = Reader::new(&*store, Filter { decided: true, ..self.selection.filter() })?;
+        let only_ceiling = self.ceiling.as_deref().filter(|_| self.policy.is_none());
+        let filter = Filter { decided: true, with_starts: only_ceiling.is_some(), ..self.selection.filter() };
+        let mut reader = Reader::new(&*store, filter)?;
+        let mut past_policies = HashMap::new();
+        let mut launch = |Entry { start, stamp, .. }: &Entry| {
+            let Some(ceiling) = only_ceiling else { return Launch::of(&sources, start) };
+            let (name, digest) = (&start.policy_name, &stamp.policy_digest);
+            let load = || Sources::load_past(name, ceiling, &places, || kept_policy(&*store, digest));
+            match past_policies.entry((name.clone(), digest.clone())).or_insert_with(load) {
+                Ok(Some(sources)) => Launch::of(sources, start),
+                Ok(None) => Launch::Unknown(format!("The policy {name} is gone, and so is the trail's copy.")),
+                Err(refusal) => Launch::Refused(format!("The launch would be refused: {refusal}")),
+            }
+        };
 
         let mut out = BufWriter::new(io::stdout().lock());
-        let mut session: Option<(Rc<SessionStart>, Result<Trial, String>)> = None;
+        let mut session: Option<(Rc<SessionStart>, Launch)> = None;
         let mut total = 0;
         let mut changed = 0;
         let mut undecidable = 0;
         let mut in_other_mode = false;
+        let mut is_ceiling_untried = false;
         let status = each(&mut reader, |entry| {
             session.take_if(|(current, _)| !Rc::ptr_eq(current, &entry.start));
-            let (_, trial) = session.get_or_insert_with(|| {
-                let sources =
-                    if self.policy.is_some() { Ok(sources.clone()) } else { load(Some(&entry.start.policy_name)) };
-                let trial = sources.map_err(Into::into).and_then(|sources| Trial::new(&sources, &entry.start));
-                let trial = trial.map_err(|cause| format!("No policy can be built: {cause}"));
-                (entry.start.clone(), trial)
-            });
-            let ruling = match trial {
-                Ok(trial) => trial.decide(&entry, self.mode),
-                Err(cause) => Err(cause.clone()),
-            };
+            let (_, launch) = session.get_or_insert_with(|| (entry.start.clone(), launch(&entry)));
             let fields = entry.body.fields();
+            let ruling = match launch {
+                Launch::Tried(_) if fields.decision.is_none() => return Ok(()),
+                Launch::Tried(trial) => trial.decide(&entry, self.mode),
+                Launch::Refused(reason) => {
+                    let before = match fields.verdict.or(fields.decision) {
+                        Some(Word::Known(outcome)) => outcome,
+                        _ => audit::Outcome::Allow,
+                    };
+                    Ok(Ruling { before, after: audit::Outcome::Deny, reason: reason.clone(), rule: None, source: None })
+                }
+                Launch::Unknown(cause) => {
+                    is_ceiling_untried = only_ceiling.is_some();
+                    Err(cause.clone())
+                }
+            };
             total += 1;
             in_other_mode |= fields.mode.is_some_and(|mode| mode != word(&own_mode));
             match &ruling {
@@ -92,7 +111,23 @@ impl Replay {
         }
         if self.json { io::stderr().write_all(summary.as_bytes()) } else { out.write_all(summary.as_bytes()) }?;
         out.flush()?;
-        Ok(if self.fail_if_changed && changed > 0 { ExitCode::FAILURE } else { status })
+        Ok(if self.fail_if_changed && (changed > 0 || is_ceiling_untried) { ExitCode::FAILURE } else { status })
+    }
+}
+
+/// What would become of a session at its start.
+enum Launch {
+    Tried(Box<Trial>),
+    Refused(String),
+    Unknown(String),
+}
+
+impl Launch {
+    fn of(sources: &Sources, start: &SessionStart) -> Self {
+        match Trial::new(sources, start) {
+            Ok(trial) => Self::Tried(trial.into()),
+            Err(cause) => Self::Unknown(format!("No policy can be built: {cause}")),
+        }
     }
 }
 

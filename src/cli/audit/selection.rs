@@ -9,7 +9,7 @@ use jiff::tz::TimeZone;
 use jiff::{Span, Timestamp, ZonedDateTime, civil};
 
 use super::{Outcome, Trail};
-use crate::audit::{Entry, Filter, NameTest, Reader};
+use crate::audit::{Entry, Event, Filter, NameTest, Reader};
 use crate::printing::printable;
 use crate::rule::Wildcard;
 
@@ -29,10 +29,10 @@ pub struct Selection {
     /// Only calls of this tool; `*` stands for any text
     #[arg(long)]
     tool: Option<String>,
-    /// Only changes to this file or below this directory, and refused ones. A relative path starts at each workspace
+    /// Only changes to this file or below this directory, refused ones, and refused calls that name it. A relative path starts at each workspace
     #[arg(long, value_name = "PATH")]
     file: Option<PathBuf>,
-    /// Only what went to this host, or was refused; `*` stands for any text
+    /// Only what went to this host or was refused, and refused calls that name it; `*` stands for any text
     #[arg(long, value_name = "NAME")]
     host: Option<String>,
     /// Only records of this event, such as call_end, order or shadow
@@ -57,6 +57,11 @@ pub struct Selection {
 
 impl Selection {
     pub fn filter(&self) -> Filter {
+        // A later version may have written it.
+        if let Some(name) = self.event.as_deref().filter(|name| !Event::NAMES.contains(name)) {
+            let known = Event::NAMES.join(", ");
+            let _ = writeln!(io::stderr(), "corral: this version has no event `{}`. It has {known}", printable(name));
+        }
         Filter {
             user: self.user.clone(),
             sessions: self.session.clone(),
@@ -72,6 +77,7 @@ impl Selection {
                 .map(|path| if path.is_absolute() { crate::paths::normalize(path) } else { path.clone() }),
             counted: false,
             decided: false,
+            with_starts: false,
             denied: self.denied,
             since: self.since,
             until: self.until,

@@ -9,7 +9,7 @@ use std::os::unix::fs::FileExt;
 use rustix::fs::{FallocateFlags, MemfdFlags, OFlags, fallocate, fcntl_setfl, memfd_create};
 
 use super::super::log::Log;
-use crate::audit::Event;
+use crate::audit::{Event, is_listed_in_git};
 use crate::undo::BUILD_DIRECTORIES;
 
 /// Past this many paths in a call, a directory of build output stands for all that is in it.
@@ -98,8 +98,7 @@ fn standing_for<'a>(path: &'a str, workspace: &str, so_far: usize) -> &'a str {
         return "/";
     }
     if let Some((top, inside)) = path.split_once("/.git/") {
-        let tells = ["refs/", "hooks/", "config", "HEAD", "packed-refs"].iter().any(|start| inside.starts_with(start));
-        return if tells && !inside.ends_with(".lock") { path } else { &path[..top.len() + "/.git/".len()] };
+        return if is_listed_in_git(inside) { path } else { &path[..top.len() + "/.git/".len()] };
     }
     let mut directories =
         path.match_indices('/').map(|(place, _)| &path[..=place]).filter(|it| !workspace.starts_with(it));

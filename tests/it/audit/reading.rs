@@ -10,7 +10,8 @@ use crate::world::{Model, Ran, Run, World};
 fn a_session_is_explained_listed_exported_and_reported() {
     let world = World::new();
     let (model, ran) = session(&world);
-    world.confined(&world.policy(""), "curl -s http://other.test/ || true").ok();
+    let in_ci = format!("export GITHUB_ACTIONS=true GITHUB_JOB=test CORRAL_POLICY={}", world.policy(""));
+    crate::setup::confined(&world, &in_ci, "curl -s http://other.test/ || true").ok();
     told(&world, &model, &ran);
     listed(&world);
     exported(&world, &ran);

@@ -66,3 +66,28 @@ fn a_candidate_in_the_shadow_records_its_differences_and_changes_nothing() {
         confined(&world, "export CORRAL_SHADOW=missing", "true").ok().stderr.contains("no policy runs in the shadow")
     );
 }
+
+#[test]
+fn a_replay_under_a_ceiling_counts_refused_launches_and_needs_no_policy_file() {
+    let world = prepared("");
+    let server = world.model(json!({"/": ["there"]}));
+    let port = server.url.rsplit(':').next().unwrap();
+    world.write("../own.toml", format!("network.host_ports = [{port}]"));
+    let replay = |ceiling: &str| {
+        world.write("../candidate.toml", ceiling);
+        let line = "$CORRAL audit replay --ceiling ~/candidate.toml --fail-if-changed --json; echo $?";
+        let mut lines = prepare(&world, &format!("set +e; {line}")).json_lines();
+        let status = lines.pop().unwrap();
+        json!([status, lines.iter().map(|it| it["after"].clone()).collect::<Vec<_>>()])
+    };
+    confined(&world, "export CORRAL_POLICY=ci", "true").ok();
+    assert_eq!(replay("policies = ['ci']"), json!([0, []]));
+    assert_eq!(replay("policies = ['strict']"), json!([1, ["deny"]]));
+
+    confined(&world, "export CORRAL_POLICY=~/own.toml", &format!("curl -s localhost:{port}")).ok();
+    prepare(&world, "rm ~/own.toml");
+    assert_eq!(replay(""), json!([0, []]));
+    assert_eq!(replay("network.host_ports = []"), json!([1, ["deny"]]));
+    prepare(&world, "rm -r ~/.local/state/corral/audit/policies");
+    assert_eq!(replay(""), json!([1, ["undecidable", "undecidable"]]));
+}

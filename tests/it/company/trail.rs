@@ -1,5 +1,7 @@
 //! The trail's record of effects, and the questions that it answers.
 
+use std::collections::HashMap;
+
 use serde_json::{Value, json};
 
 use crate::setup::{agent, confined, prepare, prepared};
@@ -20,8 +22,9 @@ fn a_call_has_its_end_its_files_and_its_traffic() {
         bash("edit", "echo two > a; mv dir moved; sleep 0.3; exit 3"),
         call("write", "Write", json!({"file_path": world.workspace.join("new"), "content": "x"})),
         bash("fetch", &format!("curl -s localhost:{port}/page >/dev/null")),
-        bash("forced", "git push --force"),
+        bash("forced", "git push --force https://git.test/other.git"),
         bash("planted", "touch $(printf .env%s rc); curl -s -d x https://github.com/x; true"),
+        call("refused", "Write", json!({"file_path": world.workspace.join(".mcp.json"), "content": "x"})),
     ]));
     let policy = format!(
         "extends = 'workstation'\nfilesystem.undo = false\nnetwork.host_ports = [{port}]\npermissions.allow = ['Bash(curl *)', 'Bash(touch *)']"
@@ -53,14 +56,30 @@ fn a_call_has_its_end_its_files_and_its_traffic() {
         ("--file new", json!(["write"])),
         ("--file ab", json!([])),
         ("--file .envrc", json!(["planted"])),
+        ("--file .mcp.json", json!(["refused"])),
+        ("--host git.test", json!(["forced"])),
         ("--host localhost --event traffic", json!(["fetch"])),
         ("--host '*.COM'", json!(["planted"])),
     ] {
         assert_eq!(calls(filter), expected, "{filter}");
     }
     assert_eq!(audit(&world, "summary --file new")[0]["sessions"], 1);
+    let shown = |words: &str| prepare(&world, &format!("$CORRAL audit {words}"));
+    let table = shown("list --file moved").stdout;
+    assert!(table.contains("is the CI job CI/fix, started by ann") && table.contains("/moved/  "), "{table}");
+    let rows = |filter: &str| -> Vec<HashMap<String, String>> {
+        let text = shown(&format!("export --format csv {filter}")).stdout;
+        csv::Reader::from_reader(text.as_bytes()).deserialize().map(Result::unwrap).collect()
+    };
+    let changed = &rows("--file moved")[0];
+    assert!(changed["what"].ends_with("/moved/") && changed["paths"].contains("/a\""), "{changed:?}");
+    let ends = rows("--event call_end");
+    assert_eq!([&changed["ci_job"], &ends[0]["ended"], &ends[0]["exit_status"]], ["CI/fix", "error", "3"]);
+    assert_eq!(ends[2]["bytes_received"], fetch["bytes_received"].to_string());
+    assert_eq!(shown("export --format ocsf --file new").json_lines()[0]["metadata"]["tags"][0]["value"], "CI/fix");
+    assert!(shown("list --event call-end").stderr.contains("has no event `call-end`"));
     let [row] = &audit(&world, "summary")[..] else { panic!() };
-    assert_eq!(row["denials_by_category"], json!({"judge": 1, "protected_file": 1, "upload": 1}));
+    assert_eq!(row["denials_by_category"], json!({"judge": 1, "protected_file": 2, "upload": 1}));
     assert_eq!(world.decision("forced")["category"], "judge");
     let result = &world.events("result")[0];
     assert!((row["cost_usd"].as_f64().unwrap() - result["total_cost_usd"].as_f64().unwrap()).abs() < 1e-9);
@@ -79,6 +98,8 @@ fn many_changes_make_few_records_and_hide_none() {
         ("own", true),
         ("build/work/own", true),
         (".git/refs/heads/main", true),
+        (".git/index", true),
+        (".git/hooks/pre-commit", false),
         ("other", false),
     ] {
         assert_eq!(!audit(&world, &format!("list --file {file}")).is_empty(), is_found, "{file}");
@@ -104,6 +125,12 @@ fn the_trails_of_a_fleet_are_read_together_and_each_is_verified() {
     assert_eq!(rows, [json!(["one", 1, 1]), json!(["two", 2, 2])]);
     assert_eq!(audit(&world, "list --dir ~/fleet --machine 't*' --denied").len(), 2);
     assert_eq!(audit(&world, "verify --dir ~/fleet")[0]["sessions"], 3);
+    // An older copy adds nothing. A log that only has another's name does not take its place.
+    world.host("cp -r ~/fleet/one ~/older; cp -r ~/older ~/forged; sed -i '$d' ~/older/corral/audit/*.jsonl").ok();
+    world.host("sed -i s/envrc/envrc.longer/ ~/forged/corral/audit/*.jsonl").ok();
+    assert_eq!(audit(&world, "list --dir ~/older --dir ~/fleet --machine one --denied").len(), 1);
+    assert_eq!(audit(&world, "list --dir ~/older --dir ~/fleet --machine one --event session_end").len(), 1);
+    assert_eq!(audit(&world, "list --dir ~/forged --dir ~/fleet --machine one --denied").len(), 2);
     world.host(&format!("{corral} audit prune --older-than 0s --dir ~/fleet")).fails("one trail");
     world.host("sed -i s/envrc/other/ ~/fleet/one/corral/audit/*.jsonl").ok();
     let damaged = world.host(&format!("{corral} audit verify --dir ~/fleet"));

@@ -276,7 +276,28 @@ impl Sources {
         }
     }
 
+    /// Fails if a candidate ceiling would refuse the choice of a past session's policy. Where that policy can no longer
+    /// be read, what `kept` gives stands for it. `None` if that is nothing.
+    pub fn load_past(
+        name: &str,
+        candidate: &Path,
+        places: &Places,
+        kept: impl FnOnce() -> Option<String>,
+    ) -> Result<Option<Self>, Error> {
+        let (chosen, administered) = Self::choose(vec![Source::named(candidate)?], Some(name), places)?;
+        let chain = Finder { places, administered, chain: Vec::new() }.follow(name).ok();
+        let chain = chain.or_else(|| Some(vec![Source { name: name.to_owned(), path: None, text: kept()? }]));
+        Ok(chain.map(|chain| Self { chain, ..chosen }))
+    }
+
     fn load_under(ceilings: Vec<Source>, choice: Option<&str>, places: &Places) -> Result<Self, Error> {
+        let (chosen, administered) = Self::choose(ceilings, choice, places)?;
+        let chain = Finder { places, administered, chain: Vec::new() }.follow(&chosen.name)?;
+        Ok(Self { chain, ..chosen })
+    }
+
+    /// All but the chain, and whether only the administrator's policies count.
+    fn choose(ceilings: Vec<Source>, choice: Option<&str>, places: &Places) -> Result<(Self, bool), Error> {
         let groups = groups_of(places.uid, &ceilings)?;
         let mut choosable: Option<(Vec<String>, &Source)> = None;
         let mut require_daemon = false;
@@ -296,8 +317,8 @@ impl Sources {
             return Err(Error::new(&source.name, format!("the ceiling does not let you choose the policy `{name}`"))
                 .remedy(format!("choose one of [{}], or ask the administrator", names.join(", "))));
         }
-        let chain = Finder { places, administered: choosable.is_some(), chain: Vec::new() }.follow(name)?;
-        Ok(Self { name: name.to_owned(), chain, ceilings, groups, require_daemon })
+        let (name, administered) = (name.to_owned(), choosable.is_some());
+        Ok((Self { name, chain: Vec::new(), ceilings, groups, require_daemon }, administered))
     }
 
     /// The same policy, under the ceiling that `places` has now.

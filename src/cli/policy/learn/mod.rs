@@ -4,12 +4,12 @@ mod needs;
 mod restrictions;
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::io::{self, Read, Write};
+use std::io::{self, Write};
 use std::rc::Rc;
 
 use self::needs::{Learner, Need};
 use self::restrictions::Restrictions;
-use crate::audit::{Fields, Reader, SessionStart, Store};
+use crate::audit::{Fields, Reader, SessionStart, kept_policy};
 use crate::cli::Outcome;
 use crate::cli::audit::{Selection, each};
 use crate::policy::{Anchors, Policy, inline, key};
@@ -33,7 +33,6 @@ const KEPT: [&str; 10] = [
 /// The grants whose use leaves no record.
 const UNSEEN: [&str; 5] =
     ["filesystem.allow_read", "filesystem.allow_write", "network.unix_sockets", "network.publish_ports", "env.pass"];
-const LARGEST_POLICY: u64 = 16 << 20;
 
 #[derive(clap::Args)]
 #[command(after_help = "The draft goes to standard output. What is risky is left out, and listed at its end.")]
@@ -71,7 +70,8 @@ impl Learn {
             let digest = &entry.stamp.policy_digest;
             if digests.insert(digest.clone()) {
                 draft.keep(
-                    &stored(&*store, digest)
+                    &kept_policy(&*store, digest)
+                        .and_then(|text| text.parse().ok())
                         .ok_or_else(|| format!("the policy {digest} cannot be read; run `corral audit verify`"))?,
                     &learner.anchors,
                 )?;
@@ -92,11 +92,6 @@ impl Learn {
         }
         Ok(status)
     }
-}
-
-fn stored(store: &dyn Store, digest: &str) -> Option<toml::Table> {
-    let name = store.names().ok()?.into_iter().find(|name| name.ends_with(&format!("policies/{digest}.toml")))?;
-    io::read_to_string(store.open(&name).ok()?.take(LARGEST_POLICY)).ok()?.parse().ok()
 }
 
 /// The value of a dotted key.
