@@ -18,11 +18,18 @@ pub async fn current<'a>(from: &Credentials, kept: &'a mut Option<Credential>) -
     if !kept.is_valid_at(Timestamp::now() + MARGIN) {
         let renewed = match &from.helpers.aws_export {
             Some(line) => Some(exported(&from.errands.run(vec!["sh".into(), "-c".into(), line.clone()]).await?)?),
-            None => DefaultCredentialProvider::new().provide_credential(&from.context).await.map_err(explain)?,
+            None => chain(&from.context).provide_credential(&from.context).await.map_err(explain)?,
         };
         *kept = renewed.or(kept.take());
     }
     usable(kept)
+}
+
+/// As in Claude Code, a profile that is named outranks keys in variables.
+fn chain(context: &Context) -> DefaultCredentialProvider {
+    let has_profile = context.env_var("AWS_PROFILE").is_some_and(|name| !name.is_empty());
+    let builder = DefaultCredentialProvider::builder();
+    if has_profile { builder.no_env() } else { builder }.build()
 }
 
 pub fn usable(kept: &Option<Credential>) -> Result<&Credential, String> {

@@ -52,6 +52,9 @@ impl Company {
         let ran = self.run(variables, policy, &[]).ok();
         let mut requests = self.cloud.requests().split_off(earlier);
         assert!(requests.iter().all(|request| request["body"]["identity"] == identity), "{variables}: {requests:?}");
+        let has_listing = requests.iter().any(|request| request["method"] == "GET");
+        assert!(has_listing || !variables.contains(&format!("BEDROCK=1 {AWS}")), "{requests:?}");
+        assert!(!ran.stderr.contains("has not confirmed"), "{variables}: {}", ran.stderr);
         requests.retain(|request| request["method"] == "POST");
         let heard = self.cloud.heard() + &ran.stderr + &self.world.host("cat ~/.local/state/corral/audit/*l").stdout;
         assert!(self.cloud.told("look").contains("PATH="));
@@ -124,6 +127,7 @@ fn aws_credentials_come_from_profiles_settings_and_helpers() {
     );
     let settings = |more: Value| company.world.write("../.claude/settings.json", more.to_string());
     company.works("CLAUDE_CODE_USE_BEDROCK=1 AWS_PROFILE=work", "filesystem.allow_read = ['~/.aws']", "FILE");
+    company.works(&format!("CLAUDE_CODE_USE_BEDROCK=1 AWS_PROFILE=work {AWS}"), "", "FILE");
     company
         .world
         .write("../tools/aws", "[default]\naws_access_key_id = MOVED\naws_secret_access_key = secret-of-MOVED");
