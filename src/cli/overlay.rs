@@ -21,12 +21,12 @@ impl Which {
     fn claim(&self, places: &Places) -> Result<Overlay, Box<dyn Error>> {
         // A runner uses a directory again, and a job that was cancelled has left its overlay there.
         let run = crate::session::ci_run(&Environment::current());
-        let (mut chosen, others): (Vec<_>, Vec<_>) = Overlay::all(places)?.into_iter().partition(|overlay| match &self
-            .session
-        {
-            Some(start) => overlay.about.session.starts_with(start),
-            None => places.cwd.starts_with(&overlay.about.workspace) && (run.is_none() || overlay.about.ci_run == run),
-        });
+        let (mut chosen, others): (Vec<_>, Vec<_>) =
+            Overlay::all(places)?.into_iter().partition(|overlay| match &self.session {
+                Some(start) => overlay.about.session.starts_with(start),
+                None if run.is_some() => overlay.about.ci_run == run && overlay.overlaps(&places.cwd),
+                None => places.cwd.starts_with(&overlay.about.workspace),
+            });
         let listed = |overlays: &[Overlay]| -> String {
             let line =
                 |overlay: &Overlay| format!("\n  {}  {}", overlay.about.session, shown(&overlay.about.workspace));
@@ -116,14 +116,18 @@ fn export(overlay: &Overlay, changes: &[Change], places: &Places, path: &Path) -
     let workspace = &overlay.about.workspace;
     let top = crate::git::work_tree_of(workspace, &places.home, places.uid).unwrap_or(workspace);
     let mut patch = Vec::new();
+    let mut status = ExitCode::SUCCESS;
     for change in changes.iter().filter(|change| change.path.iter().all(|name| name != ".git")) {
         match change.obstacle {
             None => overlay.export(change, top, &mut patch)?,
             Some(_) => writeln!(io::stderr(), "corral: not in the patch: {}", line(change))?,
         }
+        if change.obstacle == Some(Obstacle::Conflict) {
+            status = ExitCode::FAILURE;
+        }
     }
     super::closing::Destination::new(path.into())?.write(&patch, false)?;
-    Ok(ExitCode::SUCCESS)
+    Ok(status)
 }
 
 #[derive(clap::Args)]

@@ -11,6 +11,7 @@ mod git;
 mod layer;
 mod patch;
 mod protected;
+mod steps;
 
 use std::fs::{self, DirBuilder, File};
 use std::io;
@@ -23,8 +24,7 @@ use serde::{Deserialize, Serialize};
 pub use self::changes::{Change, Content, Obstacle};
 pub use self::git::GitState;
 use self::git::{Baseline, Divergence, SavedRef};
-use crate::policy::{self, Places, Policy, Sourced, Sources, Stack};
-use crate::rule::PathPattern;
+use crate::policy::{self, Places, Policy, Sources, Stack};
 
 const FORMAT: u32 = 1;
 /// The name of a file while it is being written. Git passes over a name that starts with a dot among its references.
@@ -45,7 +45,7 @@ pub struct About {
 pub struct Overlay {
     pub store: PathBuf,
     pub about: About,
-    /// When it was made, by the clock that stamps files. A host file that changed later is a conflict.
+    /// When it was made or a step took it over, by the clock that stamps files. A host file that changed later is a conflict.
     since: Time,
     /// `about.json`, which is locked while a session or a command uses the overlay.
     lock: File,
@@ -70,46 +70,6 @@ fn directory(places: &Places) -> PathBuf {
 }
 
 impl Overlay {
-    /// The overlay that an earlier step of this CI job has left of the workspace, unless that step still runs.
-    pub fn of_earlier_step(places: &Places, ci_run: &str, policy: &Policy) -> io::Result<Option<Self>> {
-        let is_it = |it: &Self| it.about.workspace == places.cwd && it.about.ci_run.as_deref() == Some(ci_run);
-        let Some(overlay) = Self::all(places)?.into_iter().filter(is_it).find(|it| it.claim().is_ok()) else {
-            return Ok(None);
-        };
-        let earlier = overlay.policy(places).map_err(io::Error::other)?;
-        let is_new =
-            |new: &&Sourced<PathPattern>| earlier.filesystem.deny_read.iter().all(|old| old.value != new.value);
-        let denials: Vec<_> = policy.filesystem.deny_read.iter().filter(is_new).map(|it| &it.value).collect();
-        // Only what the host has is hidden.
-        if let Some(path) = overlay.first_added(&denials)? {
-            return Err(io::Error::other(format!(
-                "an earlier step of this job has made {}, which this one may not read. Run `corral apply` first",
-                path.display()
-            )));
-        }
-        keep_file_rules(&overlay.store, policy, Some(earlier))?;
-        Ok(Some(overlay))
-    }
-
-    /// A path that only the overlay has, and that one of `patterns` matches.
-    fn first_added(&self, patterns: &[&PathPattern]) -> io::Result<Option<PathBuf>> {
-        let mut pending = if patterns.is_empty() { Vec::new() } else { vec![PathBuf::new()] };
-        while let Some(directory) = pending.pop() {
-            for entry in fs::read_dir(self.upper(&directory))? {
-                let entry = entry?;
-                let path = directory.join(entry.file_name());
-                let on_host = self.about.workspace.join(&path);
-                if patterns.iter().any(|pattern| pattern.matches(&on_host)) && on_host.symlink_metadata().is_err() {
-                    return Ok(Some(on_host));
-                }
-                if entry.file_type()?.is_dir() {
-                    pending.push(path);
-                }
-            }
-        }
-        Ok(None)
-    }
-
     pub fn create(places: &Places, session: &str, ci_run: Option<String>, policy: &Policy) -> io::Result<Self> {
         let store = directory(places).join(session);
         for name in ["upper", "work"] {
@@ -118,8 +78,7 @@ impl Overlay {
         fs::set_permissions(store.join("upper"), places.cwd.metadata()?.permissions())?;
         keep_file_rules(&store, policy, None)?;
         Baseline::of_workspace(&places.cwd).save(&store)?;
-        // The clock that stamps files moves in steps, and the user's last edit must fall before ours.
-        std::thread::sleep(std::time::Duration::from_millis(10));
+        wait_for_clock();
         let about = About { version: FORMAT, workspace: places.cwd.clone(), session: session.to_owned(), ci_run };
         fs::write(store.join("about.json"), serde_json::to_vec(&about)?)?;
         let overlay = Self::open(store.canonicalize()?)?;
@@ -159,9 +118,13 @@ impl Overlay {
         })
     }
 
+    fn is_used(&self) -> io::Result<bool> {
+        Ok(fs::read_dir(self.store.join("upper"))?.next().is_some())
+    }
+
     /// Returns whether the job changed anything. If not, the overlay is removed, unless a later step may ask for it.
     pub fn finish(&self) -> io::Result<bool> {
-        let is_used = fs::read_dir(self.store.join("upper"))?.next().is_some();
+        let is_used = self.is_used()?;
         if is_used {
             self.record_directories()?;
         } else if self.about.ci_run.is_none() {
@@ -175,6 +138,11 @@ impl Overlay {
         fs::remove_file(self.store.join("about.json"))?;
         crate::saving::remove_tree(&self.store)
     }
+}
+
+/// The clock that stamps files moves in steps, and the user's last edit must fall before our start.
+fn wait_for_clock() {
+    std::thread::sleep(std::time::Duration::from_millis(10));
 }
 
 /// What a client or a settings file added to a policy must still hold when the changes are applied.

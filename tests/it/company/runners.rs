@@ -135,6 +135,23 @@ fn the_steps_of_a_job_share_one_overlay_which_may_be_empty() {
     let patch = export(2).stdout;
     assert!(["b/one", "b/two", "a/dir/old"].iter().all(|name| patch.contains(name)), "{patch}");
     assert_eq!(world.read("one"), None);
+
+    for (run, first) in [(4, "true"), (5, "touch other")] {
+        confined(&world, &job(run), first).ok();
+        prepare(&world, "echo unconfined >> a");
+        confined(&world, &job(run), "echo confined >> a").ok();
+        assert!(export(run).stdout.contains(" unconfined\n+confined\n"));
+    }
+    confined(&world, &job(6), "true").ok();
+    confined(&world, &format!("{}; cd dir", job(6)), "touch new").ok();
+    confined(&world, &job(6), "true").fails("Start this step there");
+    assert!(export(6).stdout.contains("b/dir/new"));
+
+    confined(&world, &job(7), "echo confined >> a").ok();
+    prepare(&world, "echo unconfined >> a");
+    confined(&world, &job(7), "true").ok();
+    let conflicting = prepare(&world, &format!("{}; $CORRAL diff --patch ~/p || echo failed", job(7)));
+    assert!(conflicting.stdout == "failed\n" && conflicting.stderr.contains("conflict"), "{conflicting:?}");
 }
 
 #[test]
