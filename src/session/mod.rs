@@ -244,6 +244,7 @@ impl Session {
             commit: checkout.as_ref().and_then(|checkout| checkout.commit.clone()),
             repository: checkout.map(|checkout| checkout.repository),
             ci: ci::Job::of(&self.launch.request.env).map(|job| job.about),
+            system_daemon: Some(places.installed.is_some()),
         }))
     }
 

@@ -1,6 +1,7 @@
 //! Decides each call, connection and change again under a candidate policy, and records where that would differ.
 
 use std::cell::RefCell;
+use std::collections::HashSet;
 use std::rc::Rc;
 
 use super::Session;
@@ -19,6 +20,8 @@ struct Shadow {
     sources: Sources,
     /// The enforced policy and the candidate, and the layers that they were made for.
     trials: RefCell<Option<(Rc<Layered>, [Trial; 2])>>,
+    /// Why it would have refused requests to the model. Each is recorded once.
+    told: RefCell<HashSet<String>>,
 }
 
 /// A candidate that cannot be used is named, and changes nothing.
@@ -34,6 +37,14 @@ pub fn start(session: &Rc<Session>) {
         Ok(None) => return,
         Err(error) => return session.log.notice(NoticeKind::Policy, format!("no policy runs in the shadow: {error}")),
     };
+    if let Some(refusal) = sources.refusal_of(&session.launch.sources.name, session.places()) {
+        session.log.note(&Event::Shadow(difference(
+            "the launch".into(),
+            None,
+            [Outcome::Allow, Outcome::Deny],
+            refusal,
+        )));
+    }
     let enforced = session.policies.layered();
     // The kernel refuses reads without a word, so what the candidate would not grant is named at the start.
     let is_known = |note: &&crate::policy::Note| enforced.notes.iter().any(|known| known.origin == note.origin);
@@ -41,7 +52,7 @@ pub fn start(session: &Rc<Session>) {
         let difference = difference("the policy".into(), None, [Outcome::Allow, Outcome::Deny], note.to_string());
         session.log.note(&Event::Shadow(difference));
     }
-    let shadow = Shadow { sources, trials: RefCell::default() };
+    let shadow = Shadow { sources, trials: RefCell::default(), told: RefCell::default() };
     let weak = Rc::downgrade(session);
     session.log.follow_with(move |event| {
         weak.upgrade().and_then(|session| shadow.differences(&session, event)).unwrap_or_default()
@@ -60,7 +71,7 @@ fn difference(
 
 impl Shadow {
     fn differences(&self, session: &Session, event: &Event) -> Option<Vec<audit::Shadow>> {
-        if !matches!(event, Event::Decision(_) | Event::Network(_) | Event::Changed { .. }) {
+        if !matches!(event, Event::Decision(_) | Event::Network(_) | Event::Changed { .. } | Event::Usage(_)) {
             return None;
         }
         let layered = session.policies.layered();
@@ -82,6 +93,12 @@ impl Shadow {
             }
             Event::Network(connection) => {
                 [enforced.connection(connection).ok()?, candidate.connection(connection).ok()?]
+            }
+            Event::Usage(reply) => {
+                let ruling = candidate.model_request(reply);
+                let is_new = ruling.after == Outcome::Deny && self.told.borrow_mut().insert(ruling.reason.clone());
+                let outcomes = [ruling.before, ruling.after];
+                return is_new.then(|| vec![difference(reply.model.clone(), None, outcomes, ruling.reason)]);
             }
             Event::Changed { tool_use_id, paths } => {
                 let obstacle =

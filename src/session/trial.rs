@@ -8,6 +8,7 @@ use std::sync::Arc;
 use serde::Deserialize;
 use serde_json::Value;
 
+use super::agent::model_rules;
 use super::network::SandboxRole;
 use crate::audit::{self, Body, Decider, Entry, Event, SessionStart};
 use crate::claude::arguments::Invocation;
@@ -110,9 +111,21 @@ impl Trial {
     pub fn decide(&mut self, entry: &Entry, mode: Option<Mode>) -> Result<Ruling, String> {
         match &entry.body {
             Body::Known(Event::Network(past)) => self.connection(past),
+            Body::Known(Event::Usage(reply)) => Ok(self.model_request(reply)),
             body if body.fields().is_network() => Err(incomplete(body)),
             _ => self.past_call(&Recorded::read(entry)?, mode),
         }
+    }
+
+    /// The request that got this reply.
+    pub fn model_request(&self, reply: &audit::Usage) -> Ruling {
+        let of_model = model_rules::check(&self.policy, reply.asked_model.as_ref().unwrap_or(&reply.model));
+        let of_endpoint = reply.url.as_ref().map_or(Ok(()), |url| model_rules::check_endpoint(&self.policy, url));
+        let (after, reason) = match of_model.and(of_endpoint) {
+            Ok(()) => (audit::Outcome::Allow, "It permits the model and its endpoint.".into()),
+            Err(refusal) => (audit::Outcome::Deny, refusal.to_string()),
+        };
+        Ruling { before: audit::Outcome::Allow, after, reason, rule: None, source: None }
     }
 
     fn past_call(&mut self, recorded: &Recorded<'_>, mode: Option<Mode>) -> Result<Ruling, String> {

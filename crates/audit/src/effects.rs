@@ -64,7 +64,12 @@ pub struct Traffic {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Usage {
+    /// As the reply names it.
     pub model: String,
+    /// As the request did.
+    pub asked_model: Option<String>,
+    /// Where the request went. With the administrator's key, only the daemon knows.
+    pub url: Option<String>,
     pub input_tokens: u64,
     pub output_tokens: u64,
     pub cache_creation_input_tokens: u64,

@@ -91,6 +91,8 @@ pub struct SessionStart {
     pub repository: Option<String>,
     pub commit: Option<String>,
     pub ci: Option<CiJob>,
+    /// Whether the system daemon hosts it.
+    pub system_daemon: Option<bool>,
 }
 
 /// Whether something went ahead.

@@ -40,8 +40,8 @@ pub struct Filter {
     pub counted: bool,
     /// Only decisions on calls and connections.
     pub decided: bool,
-    /// With `decided`, each session's first record too.
-    pub with_starts: bool,
+    /// With `decided`, also what goes ahead without such a record: each launch, and each request to the model.
+    pub with_admitted: bool,
     /// Only what was refused or moved aside.
     pub denied: bool,
     pub since: Option<Timestamp>,
@@ -66,8 +66,9 @@ impl Filter {
     fn wants(&self, head: &Head<'_>) -> bool {
         let time = || head.time.parse::<Timestamp>().ok();
         let is_refused_call = head.event == "decision" && head.decision == "deny";
+        let is_admitted = head.event == "session_start" || head.event == "usage";
         (!self.denied || head.decision == "deny" || head.kind == "quarantine")
-            && (!self.decided || !head.decision.is_empty() || (self.with_starts && head.event == "session_start"))
+            && (!self.decided || !head.decision.is_empty() || (self.with_admitted && is_admitted))
             && self.decision.as_ref().is_none_or(|decision| *decision == head.decision)
             && self.event.as_ref().is_none_or(|event| *event == head.event)
             && self.host.as_ref().is_none_or(|host| is_refused_call || (!head.host.is_empty() && host(&head.host)))

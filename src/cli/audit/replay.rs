@@ -39,11 +39,13 @@ pub struct Replay {
 impl Replay {
     pub fn run(self) -> Outcome {
         let places = Places::from_env()?;
-        let sources = Sources::load_to_try(self.policy.as_deref(), self.ceiling.as_deref(), &places)?;
+        let mut sources = Sources::load_to_try(self.policy.as_deref(), self.ceiling.as_deref(), &places)?;
+        // This machine's own says nothing of sessions that ran elsewhere, or before it.
+        sources.require_daemon &= self.ceiling.is_some();
         let own_mode = Stack::new(&sources, places.anchors())?.resolve()?.policy.permissions.mode.value;
         let store = self.selection.trail.store()?;
         let only_ceiling = self.ceiling.as_deref().filter(|_| self.policy.is_none());
-        let filter = Filter { decided: true, with_starts: only_ceiling.is_some(), ..self.selection.filter() };
+        let filter = Filter { decided: true, with_admitted: self.ceiling.is_some(), ..self.selection.filter() };
         let mut reader = Reader::new(&*store, filter)?;
         let mut past_policies = HashMap::new();
         let mut launch = |Entry { start, stamp, .. }: &Entry| {
@@ -69,7 +71,7 @@ impl Replay {
             let (_, launch) = session.get_or_insert_with(|| (entry.start.clone(), launch(&entry)));
             let fields = entry.body.fields();
             let ruling = match launch {
-                Launch::Tried(_) if fields.decision.is_none() => return Ok(()),
+                Launch::Tried(_) if fields.event == "session_start" => return Ok(()),
                 Launch::Tried(trial) => trial.decide(&entry, self.mode),
                 Launch::Refused(reason) => {
                     let before = match fields.verdict.or(fields.decision) {
@@ -83,6 +85,9 @@ impl Replay {
                     Err(cause.clone())
                 }
             };
+            if fields.decision.is_none() && ruling.as_ref().is_ok_and(|ruling| ruling.before == ruling.after) {
+                return Ok(());
+            }
             total += 1;
             in_other_mode |= fields.mode.is_some_and(|mode| mode != word(&own_mode));
             match &ruling {
@@ -124,6 +129,11 @@ enum Launch {
 
 impl Launch {
     fn of(sources: &Sources, start: &SessionStart) -> Self {
+        match (sources.require_daemon, start.system_daemon) {
+            (true, Some(false)) => return Self::Refused("The launch would be refused by `require_daemon`.".into()),
+            (true, None) => return Self::Unknown("Whether the system daemon hosted it was not recorded.".into()),
+            _ => {}
+        }
         match Trial::new(sources, start) {
             Ok(trial) => Self::Tried(trial.into()),
             Err(cause) => Self::Unknown(format!("No policy can be built: {cause}")),

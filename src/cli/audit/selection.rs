@@ -77,7 +77,7 @@ impl Selection {
                 .map(|path| if path.is_absolute() { crate::paths::normalize(path) } else { path.clone() }),
             counted: false,
             decided: false,
-            with_starts: false,
+            with_admitted: false,
             denied: self.denied,
             since: self.since,
             until: self.until,

@@ -16,7 +16,7 @@ mod key_helper;
 mod memory;
 mod model;
 mod model_relay;
-mod model_rules;
+pub(super) mod model_rules;
 mod options;
 mod plugins;
 mod preferences;

@@ -145,7 +145,11 @@ impl Model {
     ) -> Result<Response<AnyBody>, Refusal> {
         // The reply is read for its usage.
         request.headers_mut().remove(ACCEPT_ENCODING);
-        let check = |url: &str| model_rules::check_endpoint(&session.policy(), url).map_err(Refusal::lasting);
+        let mut sent_to = None;
+        let mut check = |url: &str| {
+            sent_to = Some(url.to_owned());
+            model_rules::check_endpoint(&session.policy(), url).map_err(Refusal::lasting)
+        };
         let failed = |cause| Refusal::lasting(format!("your apiKeyHelper cannot be used: {cause}"));
         let helper = self.helper.as_ref().filter(|_| self.cloud().is_none_or(|cloud| cloud.is_unsigned(route)));
         let key = match helper {
@@ -175,7 +179,7 @@ impl Model {
         if let Some(helper) = helper.filter(|_| response.status() == StatusCode::UNAUTHORIZED) {
             helper.forget().await;
         }
-        Ok(response.map(|body| self.spending.meter(session, model.unwrap_or_default(), body)))
+        Ok(response.map(|body| self.spending.meter(session, model.unwrap_or_default(), sent_to, body)))
     }
 }
 
@@ -194,7 +198,8 @@ impl Agent {
 
 /// Sends a request of the CLI's on, if it may be.
 pub async fn forward(agent: &Agent, route: &Route, mut request: Request<Bytes>) -> Result<Response<AnyBody>, Refusal> {
-    if !agent.confirmed.get() {
+    // The CLI chooses its model from a listing while it starts. No call can come of that.
+    if !agent.confirmed.get() && route.purpose != Purpose::Listing {
         return Err(Refusal::passing(UNCONFIRMED));
     }
     agent.cli.check_settings(&agent.session).map_err(Refusal::lasting)?;

@@ -50,11 +50,46 @@ pub fn check(policy: &Policy, name: &str) -> Result<(), Error> {
 pub fn check_endpoint(policy: &Policy, url: &str) -> Result<(), Error> {
     let Some(permitted) = &policy.permissions.model_endpoints else { return Ok(()) };
     let site = site_of(url)?.to_string();
-    if permitted.value.iter().any(|pattern| Wildcard::new(pattern.trim_end_matches('/')).matches(&site)) {
+    // As a server reads it, without `..`.
+    let path = url::Url::parse(url).map(|url| url.path().trim_end_matches('/').to_owned()).unwrap_or_default();
+    if permitted.value.iter().any(|pattern| is_endpoint(pattern, &site, &path)) {
         return Ok(());
     }
-    let cause = format!("`permissions.model_endpoints` does not let the model's requests go to {site}");
+    let cause = format!("`permissions.model_endpoints` does not let the model's requests go to {site}{path}");
     Err(policy::Error::new(&permitted.origin, cause)
         .remedy(format!("use one of [{}]", permitted.value.join(", ")))
         .into())
+}
+
+/// A pattern's path admits all below it. No `*` reaches from the site into the path.
+fn is_endpoint(pattern: &str, site: &str, path: &str) -> bool {
+    let host_start = pattern.find("://").map_or(0, |place| place + "://".len());
+    let path_start = pattern[host_start..].find('/').map_or(pattern.len(), |place| host_start + place);
+    let (its_site, its_path) = pattern.split_at(path_start);
+    let below = format!("{}/*", its_path.trim_end_matches('/'));
+    Wildcard::new(its_site).matches(site) && Wildcard::new(&below).matches(&format!("{path}/"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::policy::{Anchors, Origin, Sourced};
+
+    #[test]
+    fn an_endpoint_is_pinned_by_its_site_and_the_start_of_its_path() {
+        for (pattern, url, is_permitted) in [
+            ("https://a.test", "https://a.test/any/v1", true),
+            ("https://a.test/", "https://a.test", true),
+            ("https://a.test/team", "https://a.test/team", true),
+            ("https://a.test/team/", "https://a.test/team/v1/messages", true),
+            ("https://a.test/team", "https://a.test/teams", false),
+            ("https://a.test/team", "https://a.test/team/%2e%2e/other", false),
+            ("https://*.a.test/team", "https://b.test/x.a.test/team", false),
+        ] {
+            let mut policy = Policy::empty(String::new(), Anchors { workspace: "/w".into(), home: "/h".into() });
+            let origin = Origin { file: "ceiling".into(), line: None };
+            policy.permissions.model_endpoints = Some(Sourced { value: vec![pattern.into()], origin });
+            assert_eq!(check_endpoint(&policy, url).is_ok(), is_permitted, "{pattern} {url}");
+        }
+    }
 }

@@ -25,7 +25,7 @@ pub struct Spending {
 
 impl Spending {
     /// `reply` is that to a request for the model `asked`.
-    pub fn meter(&self, session: &Session, asked: String, reply: AnyBody) -> AnyBody {
+    pub fn meter(&self, session: &Session, asked: String, url: Option<String>, reply: AnyBody) -> AnyBody {
         let (log, total) = (session.log.clone(), self.cost_usd.clone());
         Meter::new(move |answered, usage| {
             let cost_usd = Price::of(&[answered, &asked], usage).cost(usage);
@@ -33,6 +33,8 @@ impl Spending {
             let count = |name: &str| usage[name].as_u64().unwrap_or_default();
             log.note(&Event::Usage(Usage {
                 model: abridged(if answered.is_empty() { &asked } else { answered }, 200),
+                asked_model: Some(abridged(&asked, 200)),
+                url: url.as_deref().map(|url| abridged(url, 1000)),
                 input_tokens: count("input_tokens"),
                 output_tokens: count("output_tokens"),
                 cache_creation_input_tokens: count("cache_creation_input_tokens"),

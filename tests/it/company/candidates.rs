@@ -91,3 +91,23 @@ fn a_replay_under_a_ceiling_counts_refused_launches_and_needs_no_policy_file() {
     prepare(&world, "rm -r ~/.local/state/corral/audit/policies");
     assert_eq!(replay(""), json!([1, ["undecidable", "undecidable"]]));
 }
+
+#[test]
+fn a_candidate_ceiling_is_tried_on_the_launch_the_model_and_its_endpoint() {
+    let world = prepared(r#"put /etc/corral/ceiling.d/kept.toml 'permissions.deny = ["Bash(ls)"]'"#);
+    let model = world.model(json!([bash("denied", "ls"), bash("allowed", "pwd")]));
+    for (candidate, reason) in [
+        ("policies = ['ci']", "does not let you choose"),
+        ("require_daemon = true", "require_daemon"),
+        ("permissions.models = ['claude-haiku-*']", "does not permit the model"),
+        ("permissions.model_endpoints = ['https://a.test']", "permissions.model_endpoints"),
+    ] {
+        let file = "/etc/corral/shadow/ceiling.d/new.toml";
+        prepare(&world, &format!("rm -rf ~/.local/state/corral/audit; put {file} \"{candidate}\""));
+        agent(&world, &model, "true", &[]).ok();
+        let [difference] = &world.events("shadow")[..] else { panic!("{:?}", world.events("shadow")) };
+        assert!(difference["reason"].as_str().unwrap().contains(reason), "{difference}");
+        let replayed = prepare(&world, &format!("$CORRAL audit replay --ceiling {file}")).stdout;
+        assert!(replayed.contains("allow -> deny") && replayed.contains(reason), "{replayed}");
+    }
+}

@@ -127,8 +127,22 @@ impl Places {
         }
     }
 
-    /// `ceiling.toml` in `directory`, and then the drop-in files by their names.
-    fn ceilings_in(&self, directory: &Path) -> Result<Vec<Source>, Error> {
+    /// `ceiling.toml`, and then the drop-in files by their names. Each comes from the first of `directories` that has it.
+    fn ceilings_in(&self, directories: &[&Path]) -> Result<Vec<Source>, Error> {
+        let mut drop_ins = BTreeSet::new();
+        for directory in directories {
+            drop_ins.extend(self.drop_ins_of(directory)?);
+        }
+        let mut found = Vec::new();
+        for name in ["ceiling.toml".into()].into_iter().chain(drop_ins) {
+            let first = directories.iter().find_map(|directory| self.administered(&directory.join(&name)).transpose());
+            found.extend(first.transpose()?);
+        }
+        Ok(found)
+    }
+
+    /// Their paths below `directory`.
+    fn drop_ins_of(&self, directory: &Path) -> Result<Vec<PathBuf>, Error> {
         let drop_ins = directory.join("ceiling.d");
         let mut paths: Vec<_> = match (&self.installed, fs::read_dir(&drop_ins)) {
             (Some(installed), _) => installed.keys().filter(|path| path.parent() == Some(&drop_ins)).cloned().collect(),
@@ -139,9 +153,7 @@ impl Places {
         };
         let counts = |name: &[u8]| name.ends_with(b".toml") && !name.starts_with(b".");
         paths.retain(|path| counts(path.file_name().unwrap_or_default().as_encoded_bytes()));
-        paths.sort();
-        paths.insert(0, directory.join("ceiling.toml"));
-        paths.iter().filter_map(|path| self.administered(path).transpose()).collect()
+        Ok(paths.iter().filter_map(|path| Some(path.strip_prefix(directory).ok()?.to_owned())).collect())
     }
 
     pub fn anchors(&self) -> Anchors {
@@ -265,7 +277,7 @@ impl Sources {
 
     /// Reads the policy that `choice` names, or the default one, under the machine's ceiling.
     pub fn load(choice: Option<&str>, places: &Places) -> Result<Self, Error> {
-        Self::load_under(places.ceilings_in(&places.system_dir)?, choice, places)
+        Self::load_under(places.ceilings_in(&[&places.system_dir])?, choice, places)
     }
 
     /// The same, with the file at `candidate` in place of the machine's ceiling and its drop-in files.
@@ -323,7 +335,7 @@ impl Sources {
 
     /// The same policy, under the ceiling that `places` has now.
     pub fn under_ceiling(self, places: &Places) -> Result<Self, Error> {
-        self.under(places.ceilings_in(&places.system_dir)?, places)
+        self.under(places.ceilings_in(&[&places.system_dir])?, places)
     }
 
     fn under(self, ceilings: Vec<Source>, places: &Places) -> Result<Self, Error> {
@@ -331,19 +343,32 @@ impl Sources {
     }
 
     /// The candidate to run in the shadow of these: the policy that `choice` names, and whatever the administrator's
-    /// `shadow` directory has in place of the ceiling or of this policy. `None` if there is no candidate.
+    /// `shadow` directory has in place of the ceiling's files or of this policy. `None` if there is no candidate.
     pub fn shadow(&self, choice: Option<&str>, places: &Places) -> Result<Option<Self>, Error> {
         let directory = places.system_dir.join("shadow");
         let is_named = places.policy_path(&self.name, &places.cwd).is_none();
         let file = directory.join(format!("policies/{}.toml", self.name));
         let installed = if is_named { places.administered(&file)? } else { None };
         let choice = choice.or(installed.as_ref().map(|source| source.name.as_str()));
-        let ceilings = places.ceilings_in(&directory)?;
-        if choice.is_none() && ceilings.is_empty() {
+        let has_ceiling = !places.ceilings_in(&[&directory])?.is_empty();
+        if choice.is_none() && !has_ceiling {
             return Ok(None);
         }
         let chosen = choice.map_or_else(|| Ok(self.clone()), |choice| Self::alone(choice, places))?;
-        chosen.under(if ceilings.is_empty() { self.ceilings.clone() } else { ceilings }, places).map(Some)
+        let ceilings =
+            if has_ceiling { places.ceilings_in(&[&directory, &places.system_dir])? } else { self.ceilings.clone() };
+        chosen.under(ceilings, places).map(Some)
+    }
+
+    /// Why these ceilings would refuse a launch that chooses the policy `name`.
+    pub fn refusal_of(&self, name: &str, places: &Places) -> Option<String> {
+        match Self::choose(self.ceilings.clone(), Some(name), places) {
+            Ok((chosen, _)) if chosen.require_daemon && places.installed.is_none() => {
+                Some("the ceiling has `require_daemon`, and no system daemon hosts this session".into())
+            }
+            Ok(_) => None,
+            Err(refusal) => Some(refusal.to_string()),
+        }
     }
 
     /// Reads a policy without the ceiling, to examine the policy itself. Sessions use [`Sources::load`].
