@@ -210,7 +210,7 @@ impl Undo {
         let mut is_whole = plan.obstacles.is_empty();
         if plan.is_empty() {
             writeln!(out, "Nothing of session {session} is left that can be taken back.")?;
-            write_obstacles(&mut out, &store, &plan.obstacles)?;
+            write_left(&mut out, &store, &plan)?;
         } else {
             write_plan(&mut out, &store, &plan)?;
             if !self.yes && !confirm(&mut out)? {
@@ -237,7 +237,15 @@ fn write_plan(out: &mut impl Write, store: &Store, plan: &Plan) -> io::Result<()
         listing.add(verb, if is_reference { None } else { group(path, store) }, start + &shown(path, store));
     }
     listing.write(out)?;
-    write_obstacles(out, store, &plan.obstacles)
+    write_left(out, store, plan)
+}
+
+fn write_left(out: &mut impl Write, store: &Store, plan: &Plan) -> io::Result<()> {
+    write_obstacles(out, store, &plan.obstacles)?;
+    for (path, kept) in plan.old_versions.iter().filter(|(path, _)| plan.obstacles.contains_key(*path)) {
+        writeln!(out, "The old version of {} is {}", shown(path, store), shown(kept, store))?;
+    }
+    Ok(())
 }
 
 fn write_obstacles(out: &mut impl Write, store: &Store, obstacles: &BTreeMap<PathBuf, Obstacle>) -> io::Result<()> {

@@ -57,9 +57,9 @@ pub fn by_call(store: &Store, log: &Log) -> Vec<Change> {
                 change.from = Some(from.clone());
             }
             Action::Changed { path, before, after, .. } => {
-                if let Some(earlier) =
-                    latest.get(path.as_path()).map(|place| &mut changes[*place]).filter(|it| it.call == change.call)
-                {
+                // If its state is another, somebody else has changed it in between.
+                let leads_here = |it: &&mut Change| it.call == change.call && it.after.as_ref() == Some(before);
+                if let Some(earlier) = latest.get(path.as_path()).map(|place| &mut changes[*place]).filter(leads_here) {
                     earlier.after.clone_from(after);
                     earlier.last = place;
                     continue;

@@ -19,6 +19,8 @@ use crate::sandbox::broker::journal::{Content, JOURNAL, State, place_of_result};
 pub enum Obstacle {
     ChangedSince,
     NotKept,
+    /// Nothing tells its writes from the job's.
+    OtherWriter,
     /// The job wrote it and then replaced it, so that nothing leads to the file which it wrote.
     OtherNames,
     /// For a git directory, whose files only make sense together.
@@ -30,6 +32,7 @@ impl fmt::Display for Obstacle {
         f.write_str(match self {
             Self::ChangedSince => "it has changed since",
             Self::NotKept => "its old version was not kept",
+            Self::OtherWriter => "something else was writing to it too",
             Self::OtherNames => "its other hard links keep the job's version",
             Self::RepositoryMovedOn => "its branches or its index have changed since",
         })
@@ -58,6 +61,8 @@ pub struct Plan {
     pub(super) operations: Vec<(u64, Operation)>,
     pub(super) memory: Memory,
     pub obstacles: BTreeMap<PathBuf, Obstacle>,
+    /// Where the old versions are of the files that had another writer.
+    pub old_versions: BTreeMap<PathBuf, PathBuf>,
 }
 
 /// What a path will be once the operations so far have been made.
@@ -93,8 +98,11 @@ impl Plan {
             !made.contains(step.path()) || objects_around(step.path()).is_none_or(|objects| made.contains(objects))
         });
         let plan = Planner::run(store, &steps, tree, memory.clone());
-        let is_state =
-            |path: &&PathBuf| !["ORIG_HEAD", "FETCH_HEAD", "COMMIT_EDITMSG"].iter().any(|name| path.ends_with(name));
+        let is_state = |path: &&PathBuf| {
+            let is_old_configuration = path.ends_with(".git/config") && !made.contains(path.as_path());
+            !is_old_configuration
+                && !["ORIG_HEAD", "FETCH_HEAD", "COMMIT_EDITMSG"].iter().any(|name| path.ends_with(name))
+        };
         let conflicts = plan.obstacles.keys().filter(is_state).filter(|path| objects_around(path).is_none());
         let mut moved_on: BTreeSet<_> = conflicts.filter_map(|path| git_dir_of(path)).map(Path::to_owned).collect();
         moved_on.extend(repositories::with_branches_taken_up(&plan.files_and_times()));
@@ -146,10 +154,17 @@ impl Plan {
 
 impl<'a> Planner<'a> {
     fn run(store: &'a Store, steps: &[&Step], tree: &'a Tree, memory: Memory) -> Plan {
-        let plan = Plan { operations: Vec::new(), memory, obstacles: BTreeMap::new() };
+        let plan = Plan { operations: Vec::new(), memory, obstacles: BTreeMap::new(), old_versions: BTreeMap::new() };
         let mut planner = Self { store, tree, nodes: BTreeMap::new(), plan };
         for step in steps.iter().rev() {
             match &step.action {
+                Action::Changed { path, before, after, content, .. } if step.is_contested => {
+                    if after.as_ref() != Some(before) {
+                        planner.plan.obstacles.insert(path.clone(), Obstacle::OtherWriter);
+                        let kept = content.place(step.id).map(|place| store.path.join(place));
+                        planner.plan.old_versions.extend(kept.map(|kept| (path.clone(), kept)));
+                    }
+                }
                 Action::Changed { path, before, after, content, shared } => {
                     planner.change(step.id, path, before, after.as_ref(), *content, *shared)
                 }
@@ -238,7 +253,8 @@ impl<'a> Planner<'a> {
         }
         let kept = content.place(id).map(|place| self.store.path.join(place));
         let is_lost = match (before, &kept) {
-            (State::File { size, .. }, Some(kept)) => !kept.metadata().is_ok_and(|file| file.len() == *size),
+            // A program that had it open may have added to a file which was kept by a link.
+            (State::File { size, .. }, Some(kept)) => !kept.metadata().is_ok_and(|file| file.len() >= *size),
             (State::File { .. }, None) => {
                 content == Content::Lost || node.lost.is_some() || !matches!(actual, State::File { .. })
             }

@@ -19,7 +19,7 @@ use super::store::Store;
 use super::tree::{Opened, Place, Tree, path_of};
 use crate::sandbox::access::{acl_of, copy_acl};
 use crate::sandbox::broker::STAGED_PREFIX;
-use crate::sandbox::broker::journal::{Author, BUILD_OUTPUT, Content, Journal, Record, State};
+use crate::sandbox::broker::journal::{Author, BUILD_OUTPUT, Content, Journal, Record, State, place_of_result};
 
 struct Restorer<'a> {
     tree: &'a Tree,
@@ -147,7 +147,7 @@ impl Restorer<'_> {
         } else {
             replace(&place, unfinished, &now, state)?;
         }
-        self.note_result(&place, state).map(|()| true)
+        self.note_result(&place, path, state).map(|()| true)
     }
 
     /// Puts the old content into the very file, so that all its names get it. `start` is noted first.
@@ -171,13 +171,18 @@ impl Restorer<'_> {
         io::copy(&mut old, &mut file)?;
         file.set_permissions(Permissions::from_mode(*mode))?;
         file.set_modified(SystemTime::now())?;
-        self.note_result(&place, state).map(|()| true)
+        self.note_result(&place, path, state).map(|()| true)
     }
 
-    fn note_result(&mut self, place: &Place, state: &State) -> io::Result<()> {
+    fn note_result(&mut self, place: &Place, path: &Path, state: &State) -> io::Result<()> {
         let result = place.state()?;
         self.note_renewal(&result, state)?;
-        if self.own.is_some() {
+        if let Some(own) = self.own {
+            // Without it, git's refreshing of the index counts as the user's change.
+            if git_dir_of(path).is_some() && place.name == "index" && matches!(result, State::File { .. }) {
+                let mut copy = File::create_new(own.path.join(place_of_result(self.next_id)))?;
+                io::copy(&mut place.open(OFlags::RDONLY)?, &mut copy)?;
+            }
             self.journal.add(&Record::After { id: self.next_id, state: result });
         }
         Ok(())

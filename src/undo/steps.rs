@@ -14,6 +14,8 @@ pub struct Step {
     pub id: u64,
     pub author: Author,
     pub action: Action,
+    /// Something else had the file open for writing too.
+    pub is_contested: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -92,6 +94,7 @@ impl Log {
                         id,
                         author,
                         action: Action::Changed { path, before: state, after: None, content, shared },
+                        is_contested: false,
                     });
                 }
                 Record::After { id, state } => {
@@ -102,7 +105,17 @@ impl Log {
                     }
                 }
                 Record::Moved { id, from, to, is_exchange, file, author } => {
-                    log.steps.push(Step { id, author, action: Action::Moved { from, to, is_exchange, file } });
+                    log.steps.push(Step {
+                        id,
+                        author,
+                        action: Action::Moved { from, to, is_exchange, file },
+                        is_contested: false,
+                    });
+                }
+                Record::Contested { id } => {
+                    if let Some(place) = open.get(&id) {
+                        log.steps[*place].is_contested = true;
+                    }
                 }
                 Record::Void { id } => drop(void.insert(id)),
                 Record::TookBack { session, id } if session == store.about.session => drop(void.insert(id)),

@@ -100,6 +100,79 @@ fn what_the_user_has_changed_since_is_left_and_named() {
 }
 
 #[test]
+fn an_edit_while_the_job_is_busy_is_the_users_and_is_not_listed() {
+    let world = repository("");
+    let mut shell = Shell::open(&world, "workstation");
+    assert!(shell.succeeds("while :; do echo x > busy; done >/dev/null 2>&1 & echo first >> file; sleep 1"));
+    world.host("echo mine >> file").ok();
+    assert!(shell.succeeds("echo second >> file"));
+    shell.close();
+    let shown = world.corral(&["changes"]).run().ok().stdout;
+    assert!(shown.contains("+second") && !shown.contains("+mine"), "{shown}");
+    assert_eq!(undo(&world, &[]).status, 1);
+    assert_eq!(world.read("file").unwrap(), "one\nfirst\nmine\n");
+}
+
+#[test]
+fn a_file_with_another_writer_is_left_and_one_that_only_the_job_holds_open_is_not() {
+    let world = repository("for name in before during later alone; do echo old > $name; done");
+    let hold = |name: &str| {
+        let script = format!("exec 3>>{name}; while echo ready; read -r; do echo mine >&3; done");
+        let mut writer = world.command("bash").args(["-c", &script]).background();
+        writer.line();
+        writer
+    };
+    let mut earlier = hold("before");
+    let mut shell = Shell::open(&world, "workstation");
+    assert!(shell.succeeds("echo job >> before; exec 3>>during 4>>alone; sleep 999 >/dev/null 2>&1 &"));
+    assert!(shell.succeeds("exec 3>>later; sleep 999 >/dev/null 2>&1 & echo $! > /tmp/holder; sleep 1"));
+    let mut later = hold("later");
+    assert!(
+        shell.succeeds(
+            "for n in 1 2 3; do echo job >> alone; truncate -s 9 alone; done; kill $(cat /tmp/holder); sleep 2"
+        )
+    );
+    world.host("echo mine >> during").ok();
+    for writer in [&mut earlier, &mut later] {
+        writer.send("");
+        writer.line();
+    }
+    shell.close();
+    let ran = undo(&world, &[]);
+    assert!(ran.status == 1 && ran.stdout.matches("writing to it too").count() == 3, "{ran:?}");
+    assert_eq!(world.host("cat before during later alone | xargs").stdout, "old job mine old mine old mine old\n");
+    let kept = ran.stdout.lines().find_map(|line| line.strip_prefix("The old version of before is ")).unwrap();
+    assert_eq!(world.host(&format!("cat {kept}")).stdout, "old\n");
+}
+
+#[test]
+fn a_deleted_file_comes_back_with_what_its_writer_has_added() {
+    let world = repository("");
+    let corral = world.program("corral").display().to_string();
+    world.host(&format!("exec 4>>file; {corral} run -- rm file 4>&-; echo more >&4")).ok();
+    undo(&world, &[]).ok();
+    assert_eq!(world.read("file").unwrap(), "one\nmore\n");
+}
+
+#[test]
+fn a_refreshed_index_or_a_new_setting_keeps_no_commit_or_branch_away() {
+    let world = repository("");
+    work(&world, "echo two >> file; git commit -qam job").ok();
+    let said = undo(&world, &[]).ok().stdout;
+    world.host("git status").ok();
+    undo(&world, &[said.split_whitespace().last().unwrap()]).ok();
+    assert_eq!(world.host("git log -1 --format=%s").stdout, "job\n");
+
+    for (branch, status) in [("git branch x", 0), ("git branch -q --track x main", 1)] {
+        world.host(branch).ok();
+        work(&world, "git branch -qD x").ok();
+        world.host("git config user.name $RANDOM").ok();
+        assert_eq!(undo(&world, &[]).status, status, "{branch}");
+        world.host("git branch -D x").ok();
+    }
+}
+
+#[test]
 fn a_repository_stays_whole_where_later_work_needs_the_jobs() {
     let cases = [
         ("git clone -q . c", "git -C c tag -am mine v1", "git -C c log --format=%s v1"),

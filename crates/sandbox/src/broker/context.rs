@@ -152,6 +152,22 @@ impl Context {
         self.versions.as_ref().is_some_and(Versions::has_unsettled)
     }
 
+    /// What becomes readable when [`Self::count_closings`] is due.
+    pub fn closings(&self) -> Option<BorrowedFd<'_>> {
+        self.versions.as_ref()?.closings.events()
+    }
+
+    pub fn count_closings(&mut self) {
+        if let Some(versions) = &mut self.versions {
+            versions.closings.count();
+        }
+    }
+
+    /// Whether the job has made a change since this was last asked.
+    pub fn take_has_changed(&mut self) -> bool {
+        self.versions.as_mut().is_some_and(|versions| std::mem::take(&mut versions.has_changed))
+    }
+
     pub fn settle(&mut self) {
         if let Some(versions) = &mut self.versions {
             versions.settle();
@@ -329,7 +345,11 @@ impl Context {
         {
             self.prepare(caller, &first, &root, effect)?;
         }
+        let was_open = self.versions.as_ref().is_some_and(|versions| versions.may_be_open(&entry.path));
         let has_kept = self.prepare(caller, entry, &root, effect)?;
+        if let Some(versions) = self.versions.as_mut().filter(|_| effect == Effect::Write) {
+            versions.note_opening(entry, was_open);
+        }
         let result = act(self);
         if let (Err(_), true, Some(versions)) = (&result, has_kept, &mut self.versions) {
             versions.withdraw(&entry.path);

@@ -2,9 +2,10 @@
 
 use std::fs::File;
 use std::os::fd::OwnedFd;
+use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
-use rustix::fs::{Access, AtFlags, CWD, FileType, Mode, RenameFlags};
+use rustix::fs::{Access, AtFlags, CWD, FileType, Mode, OFlags, RenameFlags};
 use rustix::io::{Errno, Result};
 use rustix::net::SocketAddrUnix;
 
@@ -206,9 +207,24 @@ fn move_with_record(
 
 /// Installs the bytes that were checked. The job may still hold the source open.
 fn replace(context: &mut Context, caller: Caller, source: &Entry, target: &Entry, content: OwnedFd) -> Result<Reply> {
-    let act = || install(&target.directory, target.name(), &File::from(content)).map(drop).map_err(errno);
-    context.change(caller, target, Effect::Replace, act)?;
+    let content = File::from(content);
+    // Git writes its configuration again whenever it deletes a branch.
+    if !holds(target, &content).unwrap_or(false) {
+        let act = || install(&target.directory, target.name(), &content).map(drop).map_err(errno);
+        context.change(caller, target, Effect::Replace, act)?;
+    }
     remove_source(context, caller, source)
+}
+
+/// Whether `entry` is a configuration with these very bytes.
+fn holds(entry: &Entry, content: &File) -> std::io::Result<bool> {
+    let length = content.metadata()?.len();
+    if entry.name() != "config" || entry.found.is_none_or(|found| found.st_size as u64 != length) {
+        return Ok(false);
+    }
+    let (mut old, mut new) = (vec![0; length as usize], vec![0; length as usize]);
+    File::from(entry.open(OFlags::RDONLY | OFlags::NONBLOCK, Mode::empty())?).read_exact_at(&mut old, 0)?;
+    content.read_exact_at(&mut new, 0).map(|()| old == new)
 }
 
 fn remove_source(context: &mut Context, caller: Caller, source: &Entry) -> Result<Reply> {

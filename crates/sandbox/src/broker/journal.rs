@@ -107,6 +107,8 @@ pub enum Record {
     },
     /// What the change has left. A later record for the same id replaces this one.
     After { id: u64, state: State },
+    /// Something else had the file open for writing too, so the change may not all be the job's.
+    Contested { id: u64 },
     /// The change came to nothing.
     Void { id: u64 },
     /// Written before the move is made.

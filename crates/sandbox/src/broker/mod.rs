@@ -24,11 +24,12 @@ mod trees;
 mod umask;
 mod versions;
 mod watch;
+mod writers;
 
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::process::ExitCode;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use nix::sys::signal::{SigSet, Signal};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
@@ -55,10 +56,10 @@ use crate::lockdown::ABI_WITH_TRUNCATION;
 use crate::sys::notify::Notification;
 use crate::{programs, seccomp, sys};
 
-/// How long the job must have been quiet before the results of its changes are noted. While a file stays open, the
-/// pause doubles up to the longest.
+/// How soon after a change its result is noted, however busy the job is: until then, an edit of the user's would count
+/// as the job's. While a file stays open, the pause doubles up to the longest.
 const FIRST_PAUSE: Duration = Duration::from_millis(50);
-const LONGEST_PAUSE: Duration = Duration::from_secs(2);
+const LONGEST_PAUSE: Duration = Duration::from_millis(500);
 /// How often an `open` that must wait is tried again.
 const RETRY_EVERY: Duration = Duration::from_millis(2);
 
@@ -138,32 +139,44 @@ struct Broker {
 impl Broker {
     fn serve(&mut self) -> io::Result<()> {
         let mut pause = FIRST_PAUSE;
+        let mut due: Option<Instant> = None;
         loop {
-            let wait = match (self.openings.has_waiting(), self.context.has_unsettled()) {
-                (true, _) => Timespec::try_from(RETRY_EVERY).ok(),
-                (false, true) => Timespec::try_from(pause).ok(),
-                (false, false) => None,
-            };
             let context = &mut self.context;
-            let mut watched = [context.supervisor.as_fd(), context.listener.as_fd()]
-                .map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN));
-            rustix::io::retry_on_intr(|| poll(&mut watched, wait.as_ref()))?;
-            let [orders, calls] = watched.map(|fd| fd.revents());
+            let now = Instant::now();
+            if context.take_has_changed() {
+                pause = FIRST_PAUSE;
+                due = Some(due.unwrap_or(now + pause).min(now + pause));
+            }
+            if due.is_some_and(|due| due <= now) {
+                context.settle();
+                // Many open files must not take all of the broker's time.
+                pause = LONGEST_PAUSE.min(pause * 2).max(now.elapsed());
+                due = context.has_unsettled().then(|| Instant::now() + pause);
+            }
+            let retry = self.openings.has_waiting().then_some(RETRY_EVERY);
+            let wait = retry.or(due.map(|due| due.saturating_duration_since(now)));
+            let closings = context.closings();
+            let mut watched =
+                [context.supervisor.as_fd(), context.listener.as_fd(), closings.unwrap_or(context.listener.as_fd())]
+                    .map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN));
+            let count = 2 + usize::from(closings.is_some());
+            let wait = wait.and_then(|wait| Timespec::try_from(wait).ok());
+            rustix::io::retry_on_intr(|| poll(&mut watched[..count], wait.as_ref()))?;
+            let [orders, calls, closings] = watched.map(|fd| fd.revents());
+            if !closings.is_empty() {
+                context.count_closings();
+            }
             if !orders.is_empty() {
                 if context.supervisor.hear().is_err() {
                     return Ok(());
                 }
             } else if calls.contains(PollFlags::IN) {
-                pause = FIRST_PAUSE;
                 if let Some(notification) = context.listener.receive()? {
                     self.answer(notification);
                 }
             } else if calls.contains(PollFlags::HUP) {
                 context.note_end();
                 return Ok(());
-            } else if !self.openings.has_waiting() {
-                context.settle();
-                pause = LONGEST_PAUSE.min(pause * 2);
             }
             self.context.follow_orders()?;
             self.openings.retry(&mut self.context, &mut self.staged);

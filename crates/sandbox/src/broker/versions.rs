@@ -13,6 +13,7 @@ use rustix::io::Errno;
 use super::journal::{Author, Content, Journal, Record, State, place_of_result};
 use super::protocol::Keeping;
 use super::resolve::Entry;
+use super::writers::{Closings, Writers};
 use crate::{access, sys};
 
 /// How many paths are remembered. Forgetting them costs only a second copy.
@@ -48,6 +49,9 @@ struct Tracked {
     /// `None` until it has been noted.
     after: Option<State>,
     may_be_open: bool,
+    writers: Writers,
+    /// The journal says that it has had another writer.
+    is_contested: bool,
     /// The session has what was there when it began.
     has_original: bool,
     author: Author,
@@ -73,6 +77,9 @@ pub struct Versions {
     tracked: BTreeMap<OsString, Tracked>,
     /// Those that may still change through a descriptor, or whose result has not been noted.
     unsettled: BTreeSet<OsString>,
+    /// Set by each change.
+    pub has_changed: bool,
+    pub closings: Closings,
     /// By inode: the first name of each file to which the job has given another.
     first_names: HashMap<u64, PathBuf>,
     /// The inodes that had one name until the job linked them.
@@ -98,6 +105,8 @@ impl Versions {
             call: None,
             tracked: BTreeMap::new(),
             unsettled: BTreeSet::new(),
+            has_changed: false,
+            closings: Closings::default(),
             first_names: HashMap::new(),
             linked: HashSet::new(),
             shared_names: HashMap::new(),
@@ -207,8 +216,12 @@ impl Versions {
         if let Some(tracked) = self.tracked.get_mut(key) {
             tracked.after = None;
             tracked.may_be_open |= effect == Effect::Write;
+            if effect == Effect::Replace {
+                self.closings.forget(&std::mem::take(&mut tracked.writers));
+            }
         }
         self.unsettled.insert(key.to_owned());
+        self.has_changed = true;
         Ok(())
     }
 
@@ -236,6 +249,8 @@ impl Versions {
             changed_before: change_time(entry.found.as_ref()),
             after: None,
             may_be_open: earlier.is_some_and(|earlier| earlier.may_be_open),
+            writers: earlier.map(|earlier| earlier.writers).unwrap_or_default(),
+            is_contested: false,
             has_original: earlier.is_some_and(|earlier| earlier.has_original)
                 || content == Content::Kept
                 || before == State::Absent,
@@ -244,6 +259,16 @@ impl Versions {
         };
         self.tracked.insert(entry.path.clone().into(), tracked);
         Ok(())
+    }
+
+    /// The job is about to open `entry` for writing, which has a record. `was_open` is whether it may have had it open.
+    pub fn note_opening(&mut self, entry: &Entry, was_open: bool) {
+        let Some(tracked) = self.tracked.get_mut(entry.path.as_os_str()) else { return };
+        if was_open {
+            return tracked.writers.note_opening();
+        }
+        let has_other = with_one_name(entry) && open_to_look(entry).and_then(sys::has_writer) == Some(true);
+        tracked.writers = Writers::first(has_other);
     }
 
     /// The name has been removed, or moved away.
@@ -379,6 +404,7 @@ impl Versions {
 
     /// Notes what the changes so far have left. Whatever differs from that later is somebody else's work.
     pub fn settle(&mut self) {
+        self.closings.count();
         for key in std::mem::take(&mut self.unsettled) {
             if self.settle_one(&key) {
                 self.unsettled.insert(key);
@@ -401,14 +427,23 @@ impl Versions {
     fn settle_one(&mut self, key: &OsStr) -> bool {
         let Some(tracked) = self.tracked.get_mut(key) else { return false };
         let mut entry = Entry::at(key.into());
+        let mut written = None;
         if tracked.may_be_open {
-            let file = entry.as_ref().ok().filter(|entry| entry.kind() == Some(FileType::RegularFile));
-            let file = file.and_then(|entry| entry.open(OFlags::RDONLY | OFlags::NONBLOCK, Mode::empty()).ok());
-            tracked.may_be_open = file.as_ref().is_some_and(|file| !sys::has_no_writer(file));
+            let file = entry.as_ref().ok().and_then(open_to_look);
+            let has_writer = file.as_ref().map_or(Some(false), sys::has_writer);
+            tracked.may_be_open = has_writer != Some(false);
             // The last writer may have gone only just now.
             if let (Ok(entry), Some(file)) = (&mut entry, &file) {
                 entry.found = rustix::fs::fstat(file).ok();
             }
+            written = file.filter(|_| has_writer == Some(true) && entry.as_ref().is_ok_and(with_one_name));
+        }
+        tracked.writers.look(&mut self.closings, written.as_ref());
+        if tracked.writers.has_other && !std::mem::replace(&mut tracked.is_contested, true) {
+            self.journal.add(&Record::Contested { id: tracked.id });
+        }
+        if !tracked.may_be_open {
+            self.closings.forget(&std::mem::take(&mut tracked.writers));
         }
         let state = match &entry {
             Ok(entry) => state_of(entry).unwrap_or_default(),
@@ -462,4 +497,14 @@ impl Versions {
 
 fn state_of(entry: &Entry) -> io::Result<State> {
     State::of(entry.found.as_ref(), &entry.directory, entry.name())
+}
+
+fn open_to_look(entry: &Entry) -> Option<OwnedFd> {
+    let is_file = entry.kind() == Some(FileType::RegularFile);
+    is_file.then(|| entry.open(OFlags::RDONLY | OFlags::NONBLOCK, Mode::empty()).ok())?
+}
+
+/// Writers are counted by name.
+fn with_one_name(entry: &Entry) -> bool {
+    entry.found.is_some_and(|found| found.st_nlink == 1)
 }

@@ -115,11 +115,15 @@ pub fn stop_for_shell(whole_group: bool) {
     let _ = unsafe { sigaction(Signal::SIGTSTP, &handler) };
 }
 
-/// Whether no process has this file open or mapped for writing. `file` is open for reading, and the answer is no where
+/// Whether a process has this file open or mapped for writing. `file` is open for reading, and there is no answer where
 /// the file system has no leases. The caller must block `SIGIO`, and close `file` at once: that ends the lease.
-pub fn has_no_writer(file: impl AsFd) -> bool {
+pub fn has_writer(file: impl AsFd) -> Option<bool> {
     // SAFETY: this command takes a number.
-    unsafe { libc::fcntl(file.as_fd().as_raw_fd(), libc::F_SETLEASE, libc::F_RDLCK) == 0 }
+    match Errno::result(unsafe { libc::fcntl(file.as_fd().as_raw_fd(), libc::F_SETLEASE, libc::F_RDLCK) }) {
+        Ok(_) => Some(false),
+        Err(Errno::EAGAIN) => Some(true),
+        Err(_) => None,
+    }
 }
 
 /// Makes every other `open` of this file wait until it is closed, and has the first send this process `SIGIO`.
