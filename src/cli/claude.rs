@@ -5,10 +5,11 @@ use std::os::unix::process::CommandExt;
 use std::process::ExitCode;
 
 use super::Outcome;
-use crate::claude::layers;
+use crate::claude::layers::{self, Layered};
 use crate::claude::sdk_options::SdkOptions;
 use crate::planner::Environment;
 use crate::policy::{McpTransport, Places, Policy, Sources};
+use crate::printing::printable;
 use crate::session::{self, Outside};
 
 /// They change the user's own set-up, and run no agent and no server.
@@ -42,12 +43,14 @@ pub fn subcommand(arguments: &[String], choice: Option<&str>, places: &Places) -
     let refuse = |reason: &str| Err(format!("Corral does not run `claude {}`: {reason}", words.join(" ")).into());
     let run = || -> Outcome {
         let options = SdkOptions { is_for_agent: true, ..SdkOptions::default() };
-        let policy = layers::effective(&Sources::load(choice, places)?, places, &options)?.policy;
+        let sources = Sources::load(choice, places)?;
+        let policy = layers::effective(&sources, places, &options)?.policy;
         match words[..] {
             _ if is_among(IN_BACKGROUND) => refuse("those sessions run unconfined. Use `--detach` and `corral list`"),
             _ if is_among(UNCONFINED) => refuse("it would start programs outside the sandbox. Use plain `claude`"),
-            ["mcp", "list"] => list_servers(&policy, None),
-            ["mcp", "get", server] => list_servers(&policy, Some(server)),
+            ["mcp", _, "-h" | "--help"] => run_outside(&policy, places, &words),
+            ["mcp", "list"] => list_servers(&session::layers_here(&sources, places)?, None),
+            ["mcp", "get", server] => list_servers(&session::layers_here(&sources, places)?, Some(server)),
             ["mcp", "login" | "logout", ..] => refuse("sessions use the login of `corral mcp login`"),
             ["mcp", "add" | "add-json" | "add-from-claude-desktop" | "remove" | "reset-project-choices", ..] => {
                 run_outside(&policy, places, &words)
@@ -76,7 +79,10 @@ fn run_outside(policy: &Policy, places: &Places, words: &[&str]) -> Outcome {
 }
 
 /// Plain Claude Code would start each one to see whether it works.
-fn list_servers(policy: &Policy, wanted: Option<&str>) -> Outcome {
+fn list_servers(Layered { policy, notes, .. }: &Layered, wanted: Option<&str>) -> Outcome {
+    for note in notes.iter().filter(|note| note.origin.file.ends_with(".mcp.json")) {
+        writeln!(io::stderr(), "corral: {}", printable(&note.to_string()))?;
+    }
     let mut rows = Vec::new();
     for (name, server) in policy.mcp.iter().filter(|(name, _)| wanted.is_none_or(|wanted| wanted == *name)) {
         let Some(transport) = &server.transport else { continue };

@@ -42,7 +42,7 @@ use std::time::Instant;
 
 use tokio::sync::mpsc;
 
-pub use self::agent::{AGENTS_DIRECTORY, Memory, find_cli, left_behind};
+pub use self::agent::{AGENTS_DIRECTORY, Memory, find_cli, layers_here, left_behind};
 use self::approvals::{Answer, Approvals, Question};
 pub use self::ci::ci_run;
 pub use self::denials::{Denial, Denials};

@@ -27,7 +27,7 @@ use crate::paths::resolve;
 use crate::policy::{Note, NoteKind, Origin, Places, Policy, SCRATCH_DIRS, Setup, Sourced, Toolchain};
 use crate::rule::PathPattern;
 
-const INSTRUCTIONS: [&str; 4] = ["CLAUDE.md", "CLAUDE.local.md", ".claude/CLAUDE.md", ".claude/rules"];
+pub const INSTRUCTIONS: [&str; 4] = ["CLAUDE.md", "CLAUDE.local.md", ".claude/CLAUDE.md", ".claude/rules"];
 /// How many entries of the home are looked at for links.
 const MOST_HOME_ENTRIES: usize = 2000;
 

@@ -44,7 +44,7 @@ use self::hooks::Hooks;
 pub use self::memory::Memory;
 use self::model::Model;
 use self::options::ClientOptions;
-pub use self::set_up::left_behind;
+pub use self::set_up::{layers_here, left_behind};
 use self::subscription::Subscription;
 use super::enclosure::{Enclosure, UnfinishedEnclosure};
 use super::launch::Launch;

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::os::fd::{AsFd, OwnedFd};
-use std::path::Path;
+use std::path::PathBuf;
 use std::rc::Rc;
 
 use serde_json::{Value, json};
@@ -15,7 +15,7 @@ use crate::audit::{self, Event, NoticeKind};
 use crate::engine::Verdict;
 use crate::mcp::{self, LoginFile, Remote, ServerPolicy};
 use crate::planner::Environment;
-use crate::planner::setup::{Finder, is_code};
+use crate::planner::setup::{Finder, is_code, spelled_paths};
 use crate::policy::Places;
 use crate::policy::{self, CredentialSource, Env, McpServer, McpTransport, Origin, Policy, ServerLaunch, Sourced};
 use crate::proxy::{self, Rules};
@@ -217,7 +217,7 @@ async fn run_stdio(
 ) -> Result<Outcome, Error> {
     let sibling = agent.enclosure.sibling(
         &agent.session,
-        sibling(&agent.session.policy(), agent.session.places(), name, server),
+        sibling(&agent.session.policy(), agent.session.places(), name, server, &argv),
         |_| {},
     )?;
     let mut env = sibling.env.clone();
@@ -239,18 +239,16 @@ async fn run_stdio(
 
 /// A server has its own grants and the session's denials. One that a client or `.mcp.json` defines has no way to ask
 /// for files, so unless its table grants some, it may read what the agent may.
-fn sibling(session: &Policy, places: &Places, name: &str, server: &McpServer) -> Sibling {
+fn sibling(session: &Policy, places: &Places, name: &str, server: &McpServer, argv: &[String]) -> Sibling {
     let mut policy = session.clone();
     let grants = server.grants.clone();
     let reads_like_agent =
         SandboxRole::cannot_ask(server) && grants.allow_read.is_empty() && grants.allow_write.is_empty();
-    if let Some(Sourced { value: McpTransport::Stdio { command, args }, .. }) = &server.transport
-        && reads_like_agent
-    {
+    if reads_like_agent {
         let mut finder = Finder::new(session, places, "its command");
-        for path in args.iter().chain([command]).map(Path::new).filter(|path| path.is_absolute() && is_code(path)) {
+        for path in scripts_in(argv, places) {
             // Without it the server fails, and says what it lacks.
-            let _ = finder.show_program(path);
+            let _ = finder.show_program(&path);
         }
         policy.setup = finder.setup;
     }
@@ -270,4 +268,17 @@ fn sibling(session: &Policy, places: &Places, name: &str, server: &McpServer) ->
         workspace: reads_like_agent.then_some(Access::Read),
         home,
     }
+}
+
+/// The scripts that a command names: by their paths, in shell text, or below a directory that it names too.
+fn scripts_in(argv: &[String], places: &Places) -> Vec<PathBuf> {
+    let text = argv.join(" ");
+    let mut paths: Vec<_> = argv.iter().map(PathBuf::from).filter(|path| path.is_absolute()).collect();
+    paths.extend(spelled_paths(&text, places).read);
+    let words = text.split(|c: char| c.is_whitespace() || ";&|'\"".contains(c));
+    for directory in paths.clone().iter().filter(|path| path.is_dir()) {
+        paths.extend(words.clone().map(|word| directory.join(word)));
+    }
+    paths.retain(|path| path.is_file() && is_code(path));
+    paths
 }

@@ -1,4 +1,4 @@
-//! Says what of a user's Claude Code would not come along into a session.
+//! Says what of a user's Claude Code would come along into a session, and what would not.
 
 use super::super::Error;
 use super::hooks::Hooks;
@@ -10,6 +10,17 @@ use crate::claude::sdk_options::SdkOptions;
 use crate::claude::{blocks, checkout, gateway, layers, mapping};
 use crate::planner::Environment;
 use crate::policy::{NoteKind, Places, Sources};
+
+/// The layers of a session that is started here with no options, the servers of plugins among them.
+pub fn layers_here(sources: &Sources, places: &Places) -> Result<layers::Layered, Error> {
+    let mut client_options = ClientOptions::gather(Invocation::default(), None, places)?;
+    let layered = layers::effective(sources, places, &SdkOptions::parse(&client_options.options))?;
+    let plugins = plugins::find(&layered, places, &client_options)?;
+    plugins::add_to_client(&plugins, &layered, places, &mut client_options)?;
+    let mut layered = layers::effective(sources, places, &SdkOptions::parse(&client_options.options))?;
+    plugins::show(&plugins, &mut layered, places);
+    Ok(layered)
+}
 
 /// One line for each thing, with the reason. An error would stop a launch too.
 pub fn left_behind(sources: &Sources, places: &Places) -> Result<Vec<String>, Error> {
@@ -28,6 +39,7 @@ pub fn left_behind(sources: &Sources, places: &Places) -> Result<Vec<String>, Er
     let notes = [layered.notes.clone(), checkout::notes(&layered), blocks::notes(&layered), of_definitions].concat();
     let lost = notes.iter().filter(|note| matches!(note.kind, NoteKind::Dropped | NoteKind::Clipped));
     let mut lines: Vec<_> = lost.map(ToString::to_string).collect();
+    lines.extend(users_files::left_out_of_project(&layered, places));
     for settings in layered.obeyed() {
         for (key, value) in settings.value.as_object().into_iter().flatten() {
             lines.extend(

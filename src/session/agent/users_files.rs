@@ -7,7 +7,7 @@ use super::super::Session;
 use crate::claude::layers::{Layered, Standing};
 use crate::claude::managed::HELPERS;
 use crate::paths::{normalize, resolve, resolve_with_links};
-use crate::planner::setup::{Finder, is_code, spelled_paths};
+use crate::planner::setup::{Finder, INSTRUCTIONS, is_code, spelled_paths};
 use crate::planner::{AGENT_STATE, USERS_OWN};
 use crate::policy::{Note, NoteKind, Origin, Places, SettingSource};
 use crate::rule::agent_paths::as_agent_reads;
@@ -17,30 +17,69 @@ use crate::sandbox::{Access, Mount, Plan, Source};
 const DEEPEST_IMPORT: usize = 5;
 const MOST_FILES: usize = 500;
 
-/// The paths that follow an `@` in Markdown, outside its code.
+/// The paths that follow an `@` in Markdown, outside its code. One that may end in markup comes both ways.
 fn imports_of(text: &str) -> Vec<String> {
     let prose = text.split("```").step_by(2).flat_map(|text| text.split('`').step_by(2));
     let prose = prose.collect::<Vec<_>>().join(" ").replace("\\ ", "\0");
-    let named = prose.trim_start_matches('\u{feff}').split_whitespace().filter_map(|word| word.strip_prefix('@'));
-    named.filter_map(|word| word.split('#').next()).map(|path| path.replace('\0', " ")).collect()
+    let mut paths = Vec::new();
+    for word in prose.trim_start_matches('\u{feff}').split_whitespace() {
+        let Some(named) = word.trim_start_matches(['*', '_', '~', '[', '>', '|']).strip_prefix('@') else { continue };
+        let whole = named.split('#').next().unwrap_or_default();
+        let bare = whole.split(['*', ']', '|']).next().unwrap_or_default().trim_end_matches(['_', '~']);
+        paths.extend([whole, bare].map(|path| path.replace('\0', " ")));
+    }
+    paths.dedup();
+    paths
 }
 
-/// The files that the user's instructions import, by where the CLI will look for each. What a job could have written
-/// imports nothing.
+/// What an import in `file` leads to.
+fn imported(file: &Path, import: &str, places: &Places) -> PathBuf {
+    match import.strip_prefix("~/") {
+        Some(rest) => normalize(&places.home.join(rest)),
+        None => normalize(&file.with_file_name(import)),
+    }
+}
+
+fn imports_in(file: &Path) -> Vec<String> {
+    imports_of(&String::from_utf8_lossy(&crate::git::read(file).unwrap_or_default()))
+}
+
+/// The Markdown files below `top`, through links too, by their paths below it.
+fn markdown_below(top: &Path) -> Vec<PathBuf> {
+    let mut found = Vec::new();
+    let mut directories = vec![PathBuf::new()];
+    for _ in 0..MOST_FILES {
+        let Some(directory) = directories.pop() else { break };
+        for entry in std::fs::read_dir(top.join(&directory)).into_iter().flatten().flatten() {
+            let below = directory.join(entry.file_name());
+            if entry.path().is_dir() {
+                directories.insert(0, below);
+            } else if below.extension().is_some_and(|ending| ending == "md") {
+                found.push(below);
+            }
+        }
+    }
+    found
+}
+
+/// The files that the user's instructions and rules import, by where the CLI will look for each. What a job could have
+/// written imports nothing.
 fn imports(finder: &Finder<'_>, places: &Places) -> BTreeMap<PathBuf, PathBuf> {
     let mut found = BTreeMap::new();
-    let mut pending = vec![(places.home.join(AGENT_STATE).join("CLAUDE.md"), places.claude_dir().join("CLAUDE.md"), 0)];
+    let rules =
+        markdown_below(&places.claude_dir().join("rules")).into_iter().map(|rule| Path::new("rules").join(rule));
+    let mut pending: Vec<_> = rules
+        .chain(["CLAUDE.md".into()])
+        .map(|name| (places.home.join(AGENT_STATE).join(&name), places.claude_dir().join(&name), 0))
+        .collect();
     while let Some((inside, outside, depth)) = pending.pop() {
         let (real, links) = resolve_with_links(&outside);
         let is_a_jobs = links.iter().chain([&real]).any(|path| finder.a_job_could_write(path));
         if depth == DEEPEST_IMPORT || found.len() >= MOST_FILES || is_a_jobs {
             continue;
         }
-        for path in imports_of(&String::from_utf8_lossy(&crate::git::read(&real).unwrap_or_default())) {
-            let from = |file: &Path| match path.strip_prefix("~/") {
-                Some(rest) => normalize(&places.home.join(rest)),
-                None => normalize(&file.with_file_name(&path)),
-            };
+        for import in imports_in(&real) {
+            let from = |file: &Path| imported(file, &import, places);
             if from(&real).is_file() && found.insert(from(&inside), from(&real)).is_none() {
                 pending.push((from(&inside), from(&real), depth + 1));
             }
@@ -94,6 +133,34 @@ pub fn find(layered: &mut Layered, places: &Places, in_terminal: bool) {
         }
     }
     layered.policy.setup = finder.setup;
+}
+
+/// What the project's instructions, skills and agents lead to outside it, and a session therefore lacks.
+pub fn left_out_of_project(layered: &Layered, places: &Places) -> Vec<String> {
+    let mut lines = Vec::new();
+    if !layered.policy.permissions.setting_sources.value.contains(&SettingSource::Project) {
+        return lines;
+    }
+    let mut finder = Finder::new(&layered.policy, places, "");
+    for directory in USERS_OWN.map(|name| places.cwd.join(AGENT_STATE).join(name)) {
+        let entries = std::fs::read_dir(&directory).into_iter().flatten().flatten().map(|entry| entry.path());
+        lines.extend(finder.follow(&directory).err());
+        lines.extend(entries.filter(|_| !directory.is_symlink()).filter_map(|path| finder.follow(&path).err()));
+    }
+    for directory in places.cwd.ancestors() {
+        let names = if directory == places.home { &INSTRUCTIONS[..2] } else { &INSTRUCTIONS[..] };
+        for file in names.iter().map(|name| directory.join(name)) {
+            let targets = imports_in(&file).into_iter().map(|import| imported(&file, &import, places));
+            for target in targets.filter(|target| target.is_file() && !target.starts_with(&places.cwd)) {
+                lines.push(format!(
+                    "{}: its import of {}, since a job could import any file from outside the project too. Import it in your own CLAUDE.md",
+                    file.display(),
+                    target.display()
+                ));
+            }
+        }
+    }
+    lines
 }
 
 /// The `plansDirectory` of settings. It is a grant, and counts only inside the workspace and through no link.

@@ -112,7 +112,8 @@ fn the_endpoint_gets_the_users_certificate_and_beta_headers() {
 #[test]
 fn imports_linked_skills_and_plugins_reach_the_model_as_they_do_without_corral() {
     let set_up = r#"put ~/notes/a.md 'WORD1 @deeper.md @a.md'; put ~/notes/deeper.md WORD2; put ~/notes/unnamed.md HIDDEN
-        put $OWN/beside.md WORD3; put $OWN/CLAUDE.md '@~/notes/a.md @beside.md `@~/notes/unnamed.md`'
+        put $OWN/beside.md WORD3; put $OWN/CLAUDE.md '@~/notes/a.md @beside.md `@~/notes/unnamed.md` **@~/bold.md** [@~/link.md](x)'
+        put ~/bold.md WORD7; put ~/link.md WORD8; put ~/ruled.md WORD9; put $OWN/rules/team/r.md 'See @~/ruled.md'
         skill() { put "$1" "$(printf -- '---\nname: %s\ndescription: %s\n---\nText' "$2" "$3")"; }
         skill ~/dot/linked/SKILL.md linked WORD4; mkdir $OWN/skills; ln -s ~/dot/linked $OWN/skills
         skill ~/market/safety/skills/s/SKILL.md s WORD5; skill ~/market/safety/agents/a.md a WORD6; installed"#;
@@ -122,7 +123,7 @@ fn imports_linked_skills_and_plugins_reach_the_model_as_they_do_without_corral()
             let model = world.model(json!([]));
             let ran = run(&world, &model, line, &["--allowedTools", "Grep"]).ok();
             let heard = model.heard();
-            let missing: Vec<_> = (1..=6).filter(|number| !heard.contains(&format!("WORD{number}"))).collect();
+            let missing: Vec<_> = (1..=9).filter(|number| !heard.contains(&format!("WORD{number}"))).collect();
             assert!(
                 missing.is_empty() && heard.contains("safety:s") && !heard.contains("HIDDEN"),
                 "{line}: {missing:?} {ran:?}"
@@ -143,6 +144,38 @@ fn an_import_shows_no_credential_and_nothing_that_a_job_has_named() {
     let model = world.model(json!([]));
     assert!(agent(&world, &model, "", &[]).ok().stderr.contains("may hold a credential"));
     assert!(!model.heard().contains("HIDDEN"));
+}
+
+#[test]
+fn the_doctor_names_what_a_project_has_from_outside() {
+    let world = prepared(
+        r#"put ~/notes/l.md HIDDEN; put ~/CLAUDE.md @notes/l.md; put inside.md x; put CLAUDE.md @inside.md
+        put ~/dot/s/SKILL.md HIDDEN; mkdir -p .claude/skills; ln -s ~/dot/s .claude/skills/s"#,
+    );
+    let said = prepare(&world, "$CORRAL doctor || true").stdout;
+    assert!(
+        said.contains("its import of") && said.contains("skills/s is a link") && !said.contains("inside"),
+        "{said}"
+    );
+}
+
+#[test]
+fn a_servers_script_is_found_through_a_variable_or_a_shell_and_every_server_is_listed() {
+    let world = prepared(
+        r#"for name in one two three; do put ~/$name/serve.sh "exec node $PROJECT/tests/support/mcp_server.mjs"; done
+        "$CLAUDE" mcp add one -- sh '${HOME}/one/serve.sh'; "$CLAUDE" mcp add two -- sh -c 'cd ~/two && sh serve.sh'
+        "$CLAUDE" mcp add three -- env -C ~/three sh serve.sh; "$CLAUDE" mcp add -s project shared -- true
+        put ~/market/safety/.mcp.json '{"own": {"command": "true"}}'; installed
+        put ~/.config/corral/policies/workstation.toml "extends = 'workstation'
+filesystem.allow_read = ['$PROJECT']""#,
+    );
+    let names = ["one", "two", "three"];
+    let model = world.model(json!(names.map(|name| call(name, &format!("mcp__{name}__get_greeting"), json!({})))));
+    agent(&world, &model, "", &["--allowedTools", "mcp__one,mcp__two,mcp__three"]).ok();
+    assert_eq!(names.map(|name| model.told(name)), ["hello"; 3]);
+    let listed = prepare(&world, "$CORRAL claude mcp list");
+    assert!(listed.stdout.contains("plugin:safety:own") && listed.stderr.contains("corral trust"), "{listed:?}");
+    assert!(prepare(&world, "CORRAL_CLAUDE=$CLAUDE $CORRAL claude mcp get --help").stdout.contains("Usage"));
 }
 
 #[test]
