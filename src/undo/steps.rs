@@ -7,7 +7,7 @@ use std::io::{self, BufRead, BufReader, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
 
 use super::store::{BLOCK, Store};
-use crate::sandbox::broker::journal::{Author, Content, JOURNAL, Record, State};
+use crate::sandbox::broker::journal::{Author, BROKERS_PLACE, Content, JOURNAL, Record, State};
 
 #[derive(Clone, Debug)]
 pub struct Step {
@@ -124,8 +124,35 @@ impl Log {
                 Record::Renewed { state, was } => log.renewed.push((state, was)),
             }
         }
+        if log.steps.iter().any(|step| step.is_contested) {
+            log.join_own_writers();
+        }
         log.steps.retain(|step| !void.contains(&step.id) && !step.came_to_nothing());
         Ok(log)
+    }
+
+    /// To one sandbox's broker, another sandbox of the session is an outside writer. Their steps make one history.
+    fn join_own_writers(&mut self) {
+        let mut latest: HashMap<PathBuf, usize> = HashMap::new();
+        let mut joined = HashSet::new();
+        for place in 0..self.steps.len() {
+            let Step { id, is_contested, action: Action::Changed { path, before, .. }, .. } = self.steps[place].clone()
+            else {
+                continue;
+            };
+            let Some(earlier) = latest.insert(path.clone(), place).map(|place| &mut self.steps[place]) else {
+                continue;
+            };
+            if is_contested && earlier.id >> BROKERS_PLACE != id >> BROKERS_PLACE {
+                joined.insert(path.clone());
+            }
+            if let (true, Action::Changed { after, .. }) = (joined.contains(&path), &mut earlier.action) {
+                *after = Some(before);
+            }
+        }
+        for step in self.steps.iter_mut().filter(|step| joined.contains(step.path())) {
+            step.is_contested = false;
+        }
     }
 
     /// The places of the steps, from `start` on, that change `path` or move it away.

@@ -100,7 +100,11 @@ pub fn link(context: &mut Context, caller: Caller, from: Subject, to: &Location)
     let Verdict::Allow = verdict else { return Ok(DONE) };
     let name = entry.name_as_written();
     let act = || rustix::fs::linkat(CWD, own(&handle), &entry.directory, name, AtFlags::SYMLINK_FOLLOW);
-    context.change(caller, &entry, Effect::Write, act).map(|()| DONE)
+    context.change(caller, &entry, Effect::Write, act)?;
+    if let Some(versions) = context.versions_of(caller, &entry) {
+        versions.stop_counting_writers(&entry.path);
+    }
+    Ok(DONE)
 }
 
 pub fn remove(context: &mut Context, caller: Caller, at: &Location, flags: AtFlags) -> Result<Reply> {
@@ -189,20 +193,23 @@ fn move_with_record(
     }
     let open = versions.close_below(&source.path);
     let act = |context: &mut Context| context.move_entry(caller, [source, target], is_exchange, !open.is_empty(), act);
-    if is_exchange || target.found.is_none() {
-        versions.close_below(&target.path);
-        act(context)?;
+    let mut open_at_target = Vec::new();
+    let moved = if is_exchange || target.found.is_none() {
+        open_at_target = versions.close_below(&target.path);
+        act(context)
     } else {
-        context.keep_and_change(caller, target, Effect::Replace, act)?;
-        context.note_removal(caller, target);
-    }
-    if let Some(versions) = context.versions_of(caller, source) {
+        context.keep_and_change(caller, target, Effect::Replace, act).inspect(|()| context.note_removal(caller, target))
+    };
+    if let Some(versions) = context.versions_of(caller, source).filter(|_| moved.is_ok()) {
         versions.close_below(&target.path);
     }
-    for below in open.iter().filter_map(|path| path.strip_prefix(&source.path).ok()) {
-        context.keep_open_file(target.path.iter().chain(below).collect(), caller.thread);
+    for (open, from, to) in [(&open, source, target), (&open_at_target, target, source)] {
+        let place = if moved.is_ok() { &to.path } else { &from.path };
+        for below in open.iter().filter_map(|path| path.strip_prefix(&from.path).ok()) {
+            context.keep_open_file(place.iter().chain(below).collect(), caller.thread);
+        }
     }
-    Ok(())
+    moved
 }
 
 /// Installs the bytes that were checked. The job may still hold the source open.

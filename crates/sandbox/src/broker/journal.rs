@@ -19,6 +19,9 @@ pub const JOURNAL: &str = "journal";
 pub const FILES: &str = "files";
 pub const BUILD_OUTPUT: &str = "build";
 
+/// The bits of a change's id from this one on say which of the session's brokers made it.
+pub const BROKERS_PLACE: u32 = 40;
+
 /// What is at a path, as far as a change to it would show.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum State {

@@ -140,17 +140,19 @@ impl Broker {
     fn serve(&mut self) -> io::Result<()> {
         let mut pause = FIRST_PAUSE;
         let mut due: Option<Instant> = None;
+        // Looking at many open files must not take all of the broker's time.
+        let mut last_took = Duration::ZERO;
         loop {
             let context = &mut self.context;
             let now = Instant::now();
             if context.take_has_changed() {
-                pause = FIRST_PAUSE;
+                pause = FIRST_PAUSE.max(last_took * 4);
                 due = Some(due.unwrap_or(now + pause).min(now + pause));
             }
             if due.is_some_and(|due| due <= now) {
                 context.settle();
-                // Many open files must not take all of the broker's time.
-                pause = LONGEST_PAUSE.min(pause * 2).max(now.elapsed());
+                last_took = now.elapsed();
+                pause = LONGEST_PAUSE.min(pause * 2).max(last_took * 4);
                 due = context.has_unsettled().then(|| Instant::now() + pause);
             }
             let retry = self.openings.has_waiting().then_some(RETRY_EVERY);

@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use rustix::fs::{AtFlags, FileType, Mode, OFlags, Stat};
 use rustix::io::Errno;
 
-use super::journal::{Author, Content, Journal, Record, State, place_of_result};
+use super::journal::{Author, BROKERS_PLACE, Content, Journal, Record, State, place_of_result};
 use super::protocol::Keeping;
 use super::resolve::Entry;
 use super::writers::{Closings, Writers};
@@ -48,6 +48,8 @@ struct Tracked {
     changed_before: Option<(i64, u64)>,
     /// `None` until it has been noted.
     after: Option<State>,
+    /// The inode that `after` is of.
+    inode: Option<u64>,
     may_be_open: bool,
     writers: Writers,
     /// The journal says that it has had another writer.
@@ -96,7 +98,7 @@ impl Versions {
     pub fn new(store: OwnedFd, host: OwnedFd, keeping: Keeping) -> io::Result<Self> {
         Ok(Self {
             journal: Journal::open(&store)?,
-            next_id: u64::from(keeping.broker) << 40,
+            next_id: u64::from(keeping.broker) << BROKERS_PLACE,
             store_device: rustix::fs::fstat(&store)?.st_dev,
             store,
             host,
@@ -130,7 +132,7 @@ impl Versions {
     /// Whether the record of an earlier change in this epoch can stand for this one too.
     fn is_covered(&self, entry: &Entry, effect: Effect) -> bool {
         let Some(earlier) = self.tracked.get(entry.path.as_os_str()) else { return false };
-        let is_as_left = |after: &State| state_of(entry).is_ok_and(|state| state == *after);
+        let is_as_left = |after: &State| earlier.may_be_open || state_of(entry).is_ok_and(|state| state == *after);
         earlier.epoch == self.epoch && earlier.covers(effect) && earlier.after.as_ref().is_none_or(is_as_left)
     }
 
@@ -229,6 +231,10 @@ impl Versions {
         let id = self.next_id;
         self.next_id += 1;
         let before = state_of(entry)?;
+        // The job may have gone on writing since the last look.
+        if let Some(earlier) = self.tracked.get(entry.path.as_os_str()).filter(|earlier| earlier.may_be_open) {
+            self.journal.add(&Record::After { id: earlier.id, state: before.clone() });
+        }
         let record = Record::Before {
             id,
             path: entry.path.clone(),
@@ -248,6 +254,7 @@ impl Versions {
             content,
             changed_before: change_time(entry.found.as_ref()),
             after: None,
+            inode: None,
             may_be_open: earlier.is_some_and(|earlier| earlier.may_be_open),
             writers: earlier.map(|earlier| earlier.writers).unwrap_or_default(),
             is_contested: false,
@@ -267,8 +274,17 @@ impl Versions {
         if was_open {
             return tracked.writers.note_opening();
         }
-        let has_other = with_one_name(entry) && open_to_look(entry).and_then(sys::has_writer) == Some(true);
-        tracked.writers = Writers::first(has_other);
+        let has_writer = with_one_name(entry) && open_to_look(entry).and_then(sys::has_writer) == Some(true);
+        tracked.writers = Writers::first(entry.found.filter(|_| has_writer));
+        if entry.found.is_some() && !with_one_name(entry) {
+            tracked.writers.stop_counting();
+        }
+    }
+
+    pub fn stop_counting_writers(&mut self, path: &Path) {
+        if let Some(tracked) = self.tracked.get_mut(path.as_os_str()) {
+            tracked.writers.stop_counting();
+        }
     }
 
     /// The name has been removed, or moved away.
@@ -296,6 +312,7 @@ impl Versions {
     }
 
     pub fn note_link(&mut self, source: &Entry) {
+        self.stop_counting_writers(&source.path);
         self.linked.extend(source.found.filter(|found| found.st_nlink == 1).map(|found| found.st_ino));
         if let Some(found) = source.found
             && !self.has_kept(source)
@@ -427,6 +444,13 @@ impl Versions {
     fn settle_one(&mut self, key: &OsStr) -> bool {
         let Some(tracked) = self.tracked.get_mut(key) else { return false };
         let mut entry = Entry::at(key.into());
+        let inode = entry.as_ref().ok().and_then(|entry| entry.found).map(|found| found.st_ino);
+        if std::mem::replace(&mut tracked.inode, inode) != inode && tracked.after.is_some() {
+            // Somebody else has replaced or removed the file that the job has open, as an editor does.
+            tracked.may_be_open = false;
+            self.closings.forget(&std::mem::take(&mut tracked.writers));
+            return false;
+        }
         let mut written = None;
         if tracked.may_be_open {
             let file = entry.as_ref().ok().and_then(open_to_look);

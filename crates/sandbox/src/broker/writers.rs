@@ -4,9 +4,12 @@
 //! The broker knows how often the job has opened it.
 
 use std::collections::HashMap;
+use std::fs;
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::unix::fs::MetadataExt;
 
+use rustix::fs::Stat;
 use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
 
 use super::caller::own;
@@ -58,7 +61,7 @@ impl Closings {
 /// What is known of one file's writers, since it last had none.
 #[derive(Clone, Copy, Default)]
 pub struct Writers {
-    /// How often the job has opened it. None count if it had the file open under another name.
+    /// How often the job has opened it. With none, they are not known, and nothing is concluded.
     opened: u32,
     watch: Option<i32>,
     /// It was open at the last look.
@@ -69,9 +72,17 @@ pub struct Writers {
 }
 
 impl Writers {
-    /// The job's first opening. `has_other` says whether somebody had it open already.
-    pub fn first(has_other: bool) -> Self {
-        Self { opened: 1, has_other, ..Self::default() }
+    /// The job is about to open a file that it is not known to have open. `written` is that, if it has a writer.
+    pub fn first(written: Option<Stat>) -> Self {
+        if written.as_ref().is_some_and(is_held_by_job) {
+            return Self::default();
+        }
+        Self { opened: 1, has_other: written.is_some(), ..Self::default() }
+    }
+
+    /// The file has got another name, under which its openings are not counted.
+    pub fn stop_counting(&mut self) {
+        self.opened = 0;
     }
 
     pub fn note_opening(&mut self) {
@@ -94,4 +105,15 @@ impl Writers {
         }
         self.was_open = open.is_some();
     }
+}
+
+/// Whether a process of the sandbox has the file open for writing, as one of the caller's streams may be. The working
+/// directory is `/proc`, and the kernel shows the broker no other process's files.
+fn is_held_by_job(file: &Stat) -> bool {
+    let processes = fs::read_dir(".").into_iter().flatten().flatten();
+    let mut descriptors = processes.flat_map(|process| fs::read_dir(process.path().join("fd"))).flatten().flatten();
+    descriptors.any(|link| {
+        link.metadata().is_ok_and(|link| link.mode() & 0o200 != 0)
+            && fs::metadata(link.path()).is_ok_and(|open| (open.dev(), open.ino()) == (file.st_dev, file.st_ino))
+    })
 }
