@@ -74,10 +74,13 @@ impl Log {
         journal.seek(SeekFrom::Start(start))?;
         let mut log = Self::default();
         let mut void = HashSet::new();
+        let mut contested = HashSet::new();
         // The place in `steps` of each change that is still the latest to its path.
         let mut latest: HashMap<PathBuf, usize> = HashMap::new();
         let mut open: HashMap<u64, usize> = HashMap::new();
-        for line in BufReader::new(journal).split(b'\n') {
+        // For each change, its latest result and the number of that line.
+        let mut last_noted = HashMap::new();
+        for (number, line) in BufReader::new(journal).split(b'\n').enumerate() {
             // A full disk may have cut a line short. Its change was not made.
             let Ok(record) = serde_json::from_slice(&line?) else { continue };
             match record {
@@ -98,6 +101,7 @@ impl Log {
                     });
                 }
                 Record::After { id, state } => {
+                    last_noted.insert(id, (number, state.clone()));
                     if let Some(Action::Changed { after, .. }) =
                         open.get(&id).map(|place| &mut log.steps[*place].action)
                     {
@@ -112,11 +116,7 @@ impl Log {
                         is_contested: false,
                     });
                 }
-                Record::Contested { id } => {
-                    if let Some(place) = open.get(&id) {
-                        log.steps[*place].is_contested = true;
-                    }
-                }
+                Record::Contested { id } => drop(contested.insert(id)),
                 Record::Void { id } => drop(void.insert(id)),
                 Record::TookBack { session, id } if session == store.about.session => drop(void.insert(id)),
                 Record::TookBack { session, id } => log.took_back.push((session, id)),
@@ -124,34 +124,35 @@ impl Log {
                 Record::Renewed { state, was } => log.renewed.push((state, was)),
             }
         }
-        if log.steps.iter().any(|step| step.is_contested) {
-            log.join_own_writers();
+        if !contested.is_empty() {
+            for step in &mut log.steps {
+                step.is_contested = contested.contains(&step.id);
+            }
+            log.join_own_writers(&last_noted);
         }
         log.steps.retain(|step| !void.contains(&step.id) && !step.came_to_nothing());
         Ok(log)
     }
 
     /// To one sandbox's broker, another sandbox of the session is an outside writer. Their steps make one history.
-    fn join_own_writers(&mut self) {
-        let mut latest: HashMap<PathBuf, usize> = HashMap::new();
-        let mut joined = HashSet::new();
-        for place in 0..self.steps.len() {
-            let Step { id, is_contested, action: Action::Changed { path, before, .. }, .. } = self.steps[place].clone()
-            else {
-                continue;
-            };
-            let Some(earlier) = latest.insert(path.clone(), place).map(|place| &mut self.steps[place]) else {
-                continue;
-            };
-            if is_contested && earlier.id >> BROKERS_PLACE != id >> BROKERS_PLACE {
-                joined.insert(path.clone());
-            }
-            if let (true, Action::Changed { after, .. }) = (joined.contains(&path), &mut earlier.action) {
-                *after = Some(before);
-            }
+    fn join_own_writers(&mut self, last_noted: &HashMap<u64, (usize, State)>) {
+        let mut by_path: HashMap<PathBuf, Vec<&mut Step>> = HashMap::new();
+        for step in self.steps.iter_mut().filter(|step| matches!(step.action, Action::Changed { .. })) {
+            by_path.entry(step.path().into()).or_default().push(step);
         }
-        for step in self.steps.iter_mut().filter(|step| joined.contains(step.path())) {
-            step.is_contested = false;
+        for steps in by_path.into_values() {
+            let is_shared = steps.iter().any(|step| step.id >> BROKERS_PLACE != steps[0].id >> BROKERS_PLACE);
+            if !is_shared || !steps.iter().any(|step| step.is_contested) {
+                continue;
+            }
+            let results = steps.iter().filter_map(|step| last_noted.get(&step.id));
+            let mut next_state = results.max_by_key(|(number, _)| number).map(|(_, state)| state.clone());
+            for step in steps.into_iter().rev() {
+                step.is_contested = false;
+                if let Action::Changed { before, after, .. } = &mut step.action {
+                    *after = next_state.replace(before.clone()).or(after.take());
+                }
+            }
         }
     }
 

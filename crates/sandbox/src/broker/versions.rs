@@ -6,6 +6,7 @@ use std::fs::File;
 use std::io;
 use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
 
 use rustix::fs::{AtFlags, FileType, Mode, OFlags, Stat};
 use rustix::io::Errno;
@@ -18,6 +19,7 @@ use crate::{access, sys};
 
 /// How many paths are remembered. Forgetting them costs only a second copy.
 const MOST_TRACKED: usize = 200_000;
+const CLOSING_PATIENCE: Duration = Duration::from_millis(100);
 /// What a kept file takes besides its content.
 const BLOCK: u64 = 4096;
 
@@ -361,7 +363,17 @@ impl Versions {
     }
 
     pub fn note_all_closed(&mut self) {
-        for tracked in self.tracked.values_mut() {
+        let deadline = Instant::now() + CLOSING_PATIENCE;
+        for (path, tracked) in &mut self.tracked {
+            // The job's last processes close their files only after they have ended, and those closings count too.
+            let has_writer = || Entry::at(path.into()).ok().as_ref().and_then(open_to_look).and_then(sys::has_writer);
+            while tracked.may_be_open
+                && tracked.writers.is_in_doubt()
+                && has_writer() == Some(true)
+                && Instant::now() < deadline
+            {
+                std::thread::sleep(Duration::from_millis(1));
+            }
             tracked.may_be_open = false;
         }
     }

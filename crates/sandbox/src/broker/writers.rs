@@ -85,6 +85,11 @@ impl Writers {
         self.opened = 0;
     }
 
+    /// Whether another closing could show that it has had another writer.
+    pub fn is_in_doubt(&self) -> bool {
+        self.watch.is_some() && !self.has_other
+    }
+
     pub fn note_opening(&mut self) {
         self.opened = self.opened.saturating_add(u32::from(self.opened > 0));
         self.was_given_up = false;
