@@ -7,6 +7,7 @@ mod restore;
 mod steps;
 mod store;
 mod tree;
+mod watches;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;

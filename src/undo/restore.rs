@@ -183,7 +183,7 @@ impl Restorer<'_> {
                 let mut copy = File::create_new(own.path.join(place_of_result(self.next_id)))?;
                 io::copy(&mut place.open(OFlags::RDONLY)?, &mut copy)?;
             }
-            self.journal.add(&Record::After { id: self.next_id, state: result });
+            self.journal.add(&Record::After { id: self.next_id, state: result, is_open: false });
         }
         Ok(())
     }

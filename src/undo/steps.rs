@@ -7,14 +7,15 @@ use std::io::{self, BufRead, BufReader, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
 
 use super::store::{BLOCK, Store};
-use crate::sandbox::broker::journal::{Author, BROKERS_PLACE, Content, JOURNAL, Record, State};
+use super::watches::Watches;
+use crate::sandbox::broker::journal::{Author, Content, JOURNAL, Record, State};
 
 #[derive(Clone, Debug)]
 pub struct Step {
     pub id: u64,
     pub author: Author,
     pub action: Action,
-    /// Something else had the file open for writing too.
+    /// Something else wrote the file before the result was noted.
     pub is_contested: bool,
 }
 
@@ -41,6 +42,16 @@ impl Step {
     pub fn path(&self) -> &Path {
         match &self.action {
             Action::Changed { path, .. } | Action::Moved { to: path, .. } => path,
+        }
+    }
+
+    fn has_result(&self) -> bool {
+        !matches!(self.action, Action::Changed { after: None, .. })
+    }
+
+    fn set_result(&mut self, state: State) {
+        if let Action::Changed { after, .. } = &mut self.action {
+            *after = Some(state);
         }
     }
 
@@ -72,88 +83,19 @@ impl Log {
     pub fn read(store: &Store, start: u64) -> io::Result<Self> {
         let mut journal = File::open(store.path.join(JOURNAL))?;
         journal.seek(SeekFrom::Start(start))?;
-        let mut log = Self::default();
-        let mut void = HashSet::new();
-        let mut contested = HashSet::new();
-        // The place in `steps` of each change that is still the latest to its path.
-        let mut latest: HashMap<PathBuf, usize> = HashMap::new();
-        let mut open: HashMap<u64, usize> = HashMap::new();
-        // For each change, its latest result and the number of that line.
-        let mut last_noted = HashMap::new();
-        for (number, line) in BufReader::new(journal).split(b'\n').enumerate() {
+        let mut reading = Reading::default();
+        for line in BufReader::new(journal).split(b'\n') {
             // A full disk may have cut a line short. Its change was not made.
-            let Ok(record) = serde_json::from_slice(&line?) else { continue };
-            match record {
-                Record::Before { id, path, state, content, author, shared } => {
-                    if let Some(earlier) = latest.insert(path.clone(), log.steps.len()) {
-                        // Another broker may note its result only after this change has been made.
-                        open.remove(&log.steps[earlier].id);
-                        if let Action::Changed { after, .. } = &mut log.steps[earlier].action {
-                            after.get_or_insert_with(|| state.clone());
-                        }
-                    }
-                    open.insert(id, log.steps.len());
-                    log.steps.push(Step {
-                        id,
-                        author,
-                        action: Action::Changed { path, before: state, after: None, content, shared },
-                        is_contested: false,
-                    });
-                }
-                Record::After { id, state } => {
-                    last_noted.insert(id, (number, state.clone()));
-                    if let Some(Action::Changed { after, .. }) =
-                        open.get(&id).map(|place| &mut log.steps[*place].action)
-                    {
-                        *after = Some(state);
-                    }
-                }
-                Record::Moved { id, from, to, is_exchange, file, author } => {
-                    log.steps.push(Step {
-                        id,
-                        author,
-                        action: Action::Moved { from, to, is_exchange, file },
-                        is_contested: false,
-                    });
-                }
-                Record::Contested { id } => drop(contested.insert(id)),
-                Record::Void { id } => drop(void.insert(id)),
-                Record::TookBack { session, id } if session == store.about.session => drop(void.insert(id)),
-                Record::TookBack { session, id } => log.took_back.push((session, id)),
-                Record::Rewriting { session, id } => log.rewriting.push((session, id)),
-                Record::Renewed { state, was } => log.renewed.push((state, was)),
+            if let Ok(record) = serde_json::from_slice(&line?) {
+                reading.add(record, &store.about.session);
             }
         }
-        if !contested.is_empty() {
-            for step in &mut log.steps {
-                step.is_contested = contested.contains(&step.id);
-            }
-            log.join_own_writers(&last_noted);
-        }
+        let Reading { mut log, void, contested, .. } = reading;
         log.steps.retain(|step| !void.contains(&step.id) && !step.came_to_nothing());
+        for step in &mut log.steps {
+            step.is_contested = contested.contains(&step.id);
+        }
         Ok(log)
-    }
-
-    /// To one sandbox's broker, another sandbox of the session is an outside writer. Their steps make one history.
-    fn join_own_writers(&mut self, last_noted: &HashMap<u64, (usize, State)>) {
-        let mut by_path: HashMap<PathBuf, Vec<&mut Step>> = HashMap::new();
-        for step in self.steps.iter_mut().filter(|step| matches!(step.action, Action::Changed { .. })) {
-            by_path.entry(step.path().into()).or_default().push(step);
-        }
-        for steps in by_path.into_values() {
-            let is_shared = steps.iter().any(|step| step.id >> BROKERS_PLACE != steps[0].id >> BROKERS_PLACE);
-            if !is_shared || !steps.iter().any(|step| step.is_contested) {
-                continue;
-            }
-            let results = steps.iter().filter_map(|step| last_noted.get(&step.id));
-            let mut next_state = results.max_by_key(|(number, _)| number).map(|(_, state)| state.clone());
-            for step in steps.into_iter().rev() {
-                step.is_contested = false;
-                if let Action::Changed { before, after, .. } = &mut step.action {
-                    *after = next_state.replace(before.clone()).or(after.take());
-                }
-            }
-        }
     }
 
     /// The places of the steps, from `start` on, that change `path` or move it away.
@@ -183,6 +125,106 @@ impl Log {
             }
         }
         bytes
+    }
+}
+
+/// A log, as far as its journal has been read.
+#[derive(Default)]
+struct Reading {
+    log: Log,
+    void: HashSet<u64>,
+    contested: HashSet<u64>,
+    histories: Vec<History>,
+    /// The place in `histories` of each path.
+    paths: HashMap<PathBuf, usize>,
+    /// The places of each change, in the log's steps and in `histories`.
+    changes: HashMap<u64, (usize, usize)>,
+}
+
+/// How things stand at one path.
+#[derive(Default)]
+struct History {
+    /// The place of the latest change, unless its file has been moved away.
+    latest: Option<usize>,
+    watches: Watches,
+}
+
+impl Reading {
+    fn add(&mut self, record: Record, own_session: &str) {
+        if let Record::Void { id } = record {
+            self.void.insert(id);
+        }
+        match record {
+            Record::Before { id, path, state, content, author, shared } => {
+                let history = self.end_latest(&path, &state);
+                self.histories[history].latest = Some(self.log.steps.len());
+                self.histories[history].watches.join(id);
+                self.changes.insert(id, (self.log.steps.len(), history));
+                let action = Action::Changed { path, before: state, after: None, content, shared };
+                self.log.steps.push(Step { id, author, action, is_contested: false });
+            }
+            Record::Moved { id, from, to, is_exchange, file, author } => {
+                if let Some(state) = &file {
+                    self.end_latest(&from, state);
+                }
+                let action = Action::Moved { from, to, is_exchange, file };
+                self.log.steps.push(Step { id, author, action, is_contested: false });
+            }
+            Record::After { id, .. }
+            | Record::Removed { id }
+            | Record::Opened { id }
+            | Record::OtherWriters { id, .. }
+            | Record::Unwatched { id }
+            | Record::Void { id } => self.add_to_change(id, record),
+            Record::TookBack { session, id } if session == own_session => drop(self.void.insert(id)),
+            Record::TookBack { session, id } => self.log.took_back.push((session, id)),
+            Record::Rewriting { session, id } => self.log.rewriting.push((session, id)),
+            Record::Renewed { state, was } => self.log.renewed.push((state, was)),
+        }
+    }
+
+    fn add_to_change(&mut self, id: u64, record: Record) {
+        let Some(&(place, history)) = self.changes.get(&id) else { return };
+        let History { latest, watches } = &mut self.histories[history];
+        let steps = &mut self.log.steps;
+        match record {
+            Record::After { state, is_open, .. } => {
+                // The writes of two sandboxes to one file make one history, whichever of their brokers looks last.
+                let is_shared = matches!(state, State::File { .. }) && watches.has(id);
+                if let Some(latest) = latest.filter(|latest| is_shared || *latest == place) {
+                    steps[latest].set_result(state);
+                }
+                if is_open { watches.join(id) } else { watches.end(id) }
+            }
+            Record::Opened { .. } => watches.note_opening(id),
+            Record::OtherWriters { count, .. } => self.contested.extend(watches.contested_by(id, count)),
+            Record::Removed { .. } => {
+                steps[place].set_result(State::Absent);
+                watches.end(id);
+            }
+            // Somebody else replaced the file before anything was known of the job's version.
+            Record::Unwatched { .. } if !steps[place].has_result() => {
+                self.contested.insert(id);
+                watches.end(id);
+            }
+            _ => watches.end(id),
+        }
+    }
+
+    /// The next step finds `state` at `path`. While a broker watches the file, that is the work of the latest. Returns the
+    /// place of the path's history.
+    fn end_latest(&mut self, path: &Path, state: &State) -> usize {
+        let place = *self.paths.entry(path.into()).or_insert(self.histories.len());
+        if place == self.histories.len() {
+            self.histories.push(History::default());
+        }
+        let History { latest, watches } = &mut self.histories[place];
+        if let Some(latest) = latest.take().map(|latest| &mut self.log.steps[latest])
+            && !(latest.has_result() && watches.is_empty())
+        {
+            latest.set_result(state.clone());
+        }
+        place
     }
 }
 

@@ -16,6 +16,7 @@ mod settings;
 mod undo;
 mod without_broker;
 mod work;
+mod writers;
 
 use crate::world::{Background, Ran, Run, World};
 

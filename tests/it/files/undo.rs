@@ -5,7 +5,7 @@ use serde_json::json;
 use super::{DENIED, Shell, extended, repository, snapshot, work};
 use crate::world::{Ran, Run, World, bash, call, eventually};
 
-fn undo(world: &World, arguments: &[&str]) -> Ran {
+pub fn undo(world: &World, arguments: &[&str]) -> Ran {
     world.corral(&["undo", "--yes"]).args(arguments).run()
 }
 
@@ -97,90 +97,6 @@ fn what_the_user_has_changed_since_is_left_and_named() {
         world.host("cat a b file; ls . d | xargs; git log --format=%s | xargs; git fsck --no-dangling").ok().stdout,
         "duringafter\none\n.: a b d file d: mine\nmine job first\n"
     );
-}
-
-#[test]
-fn an_edit_while_the_job_is_busy_is_the_users_and_is_not_listed() {
-    let world = repository("");
-    let mut shell = Shell::open(&world, "workstation");
-    assert!(shell.succeeds("while :; do echo x > busy; done >/dev/null 2>&1 & echo first >> file; sleep 1"));
-    world.host("echo mine >> file").ok();
-    assert!(shell.succeeds("echo second >> file"));
-    shell.close();
-    let shown = world.corral(&["changes"]).run().ok().stdout;
-    assert!(shown.contains("+second") && !shown.contains("+mine"), "{shown}");
-    assert_eq!(undo(&world, &[]).status, 1);
-    assert_eq!(world.read("file").unwrap(), "one\nfirst\nmine\n");
-}
-
-#[test]
-fn a_file_with_another_writer_is_left_and_one_that_only_the_job_holds_open_is_not() {
-    let world = repository("for name in before during later alone saved; do echo old > $name; done");
-    let hold = |name: &str| {
-        let script = format!("exec 3>>{name}; while echo ready; read -r; do echo mine >&3; done");
-        let mut writer = world.command("bash").args(["-c", &script]).background();
-        writer.line();
-        writer
-    };
-    let mut earlier = hold("before");
-    let mut shell = Shell::open(&world, "workstation");
-    assert!(
-        shell.succeeds(
-            "echo job >> before; exec 3>>during 4>>alone 5>>saved; echo job >&5; sleep 999 >/dev/null 2>&1 &"
-        )
-    );
-    assert!(shell.succeeds("exec 3>>later; sleep 999 >/dev/null 2>&1 & echo $! > /tmp/holder; sleep 1"));
-    let mut later = hold("later");
-    assert!(
-        shell.succeeds(
-            "for n in 1 2 3; do echo job >> alone; truncate -s 9 alone; done; kill $(cat /tmp/holder); sleep 2"
-        )
-    );
-    world.host("echo mine >> during; sed -i s/job/mine/ saved").ok();
-    for writer in [&mut earlier, &mut later] {
-        writer.send("");
-        writer.line();
-    }
-    shell.close();
-    let ran = undo(&world, &[]);
-    assert!(ran.status == 1 && ran.stdout.matches("writing to it too").count() == 3, "{ran:?}");
-    assert_eq!(
-        world.host("cat before during later saved alone | xargs").stdout,
-        "old job mine old mine old mine old mine old\n"
-    );
-    let kept = ran.stdout.lines().find_map(|line| line.strip_prefix("The old version of before is ")).unwrap();
-    assert_eq!(world.host(&format!("cat {kept}")).stdout, "old\n");
-}
-
-#[test]
-fn the_jobs_own_ways_of_sharing_an_open_file_are_all_taken_back() {
-    let world =
-        repository("mkdir d e; for name in log linked d/moved locked given; do echo old > $name; done; touch e/x");
-    let before = snapshot(&world);
-    let script = "(for n in {1..30}; do echo $n; sleep .05; done >> log & sleep 1; echo again >> log; wait) &
-        (exec 3>>linked; echo a >&3; sleep 1; ln linked other; echo b >> other; echo c >> other; sleep 1) &
-        (exec 3>>d/moved; mv -T d e; sleep .3; echo a >&3; echo b >> d/moved; sleep 1) 2>/dev/null &
-        (exec 3>>locked; chmod 200 locked; sleep .7; chmod 644 locked; echo b >> locked; sleep 1) &
-        echo warning >> /dev/stdout; wait";
-    let corral = world.program("corral").display().to_string();
-    world.host(&format!("{corral} run -- bash -c '{script}' >> given")).ok();
-    undo(&world, &[]).ok();
-    assert_eq!(snapshot(&world), before);
-}
-
-#[test]
-fn a_hook_that_writes_to_a_commands_open_file_is_no_other_writer() {
-    let world = repository("echo old > log");
-    let hooks =
-        json!({"PostToolUse": [{"matcher": "Bash", "hooks": [{"type": "command", "command": "echo hook >> log"}]}]});
-    world.write("../.claude/settings.json", json!({"hooks": hooks}).to_string());
-    let logging =
-        json!({"command": "for n in 1 2 3 4 5 6 7 8 9; do echo $n; sleep .2; done >> log", "run_in_background": true});
-    let model = world.model(json!([call("log", "Bash", logging), bash("wait", "sleep 1"), bash("more", "sleep 1")]));
-    world.prompt("workstation", &model);
-    assert!(world.read("log").is_some_and(|log| log.contains("hook") && log.contains('9')));
-    undo(&world, &[]).ok();
-    assert_eq!(world.read("log").unwrap(), "old\n");
 }
 
 #[test]

@@ -50,7 +50,7 @@ pub struct Context {
     pub umask: Umask,
     /// The host's root, until `versions` takes it.
     host: Option<OwnedFd>,
-    versions: Option<Versions>,
+    pub versions: Option<Versions>,
     call: Option<String>,
     /// The bytes that may still be kept without asking: of what must be kept, and of what is expendable.
     room: [u64; 2],
@@ -148,39 +148,6 @@ impl Context {
         let _ = versions.begin(&entry, Effect::Write, content.unwrap_or(Content::Lost), thread);
     }
 
-    pub fn has_unsettled(&self) -> bool {
-        self.versions.as_ref().is_some_and(Versions::has_unsettled)
-    }
-
-    /// What becomes readable when [`Self::count_closings`] is due.
-    pub fn closings(&self) -> Option<BorrowedFd<'_>> {
-        self.versions.as_ref()?.closings.events()
-    }
-
-    pub fn count_closings(&mut self) {
-        if let Some(versions) = &mut self.versions {
-            versions.closings.count();
-        }
-    }
-
-    /// Whether the job has made a change since this was last asked.
-    pub fn take_has_changed(&mut self) -> bool {
-        self.versions.as_mut().is_some_and(|versions| std::mem::take(&mut versions.has_changed))
-    }
-
-    pub fn settle(&mut self) {
-        if let Some(versions) = &mut self.versions {
-            versions.settle();
-        }
-    }
-
-    /// The job's last process has gone.
-    pub fn note_end(&mut self) {
-        if let Some(versions) = &mut self.versions {
-            versions.note_all_closed();
-        }
-    }
-
     /// What a path leads to. `None` if the kernel is to answer: Landlock then keeps the call from the host's files,
     /// whatever its path has become.
     ///
@@ -273,7 +240,9 @@ impl Context {
                 if keep_anew {
                     self.begin_epoch();
                 }
-                self.settle();
+                if let Some(versions) = &mut self.versions {
+                    versions.settle();
+                }
                 self.refer(caller, Change { is_after_checkpoint: true, ..change }, files)
             }
             _ => Err(Errno::IO),
@@ -337,28 +306,29 @@ impl Context {
         act: impl FnOnce(&mut Self) -> Result<T>,
     ) -> Result<T> {
         let Some(root) = self.root_if_followed(&entry.path, caller.thread) else { return act(self) };
-        let versions = if effect == Effect::Write { self.versions.as_mut() } else { None };
-        let recorded = versions.and_then(|versions| versions.recorded_name_of(entry));
+        let versions = if effect == Effect::Open { self.versions.as_mut() } else { None };
+        let recorded = versions.and_then(|versions| versions.links.recorded_name_of(entry));
         let entry = recorded.as_ref().unwrap_or(entry);
         if effect != Effect::Replace
-            && let Some(first) = self.versions.as_ref().and_then(|versions| versions.first_name_of(entry))
+            && let Some(first) = self.versions.as_ref().and_then(|versions| versions.links.first_name_of(entry))
         {
-            self.prepare(caller, &first, &root, effect)?;
+            self.prepare(caller, &first, &root, if effect == Effect::Open { Effect::Write } else { effect })?;
         }
-        let was_open = self.versions.as_ref().is_some_and(|versions| versions.may_be_open(&entry.path));
         let has_kept = self.prepare(caller, entry, &root, effect)?;
-        if let Some(versions) = self.versions.as_mut().filter(|_| effect == Effect::Write) {
-            versions.note_opening(entry, was_open);
-        }
         let result = act(self);
-        if let (Err(_), true, Some(versions)) = (&result, has_kept, &mut self.versions) {
-            versions.withdraw(&entry.path);
+        match (&result, &mut self.versions) {
+            (Ok(_), Some(versions)) => versions.finish(entry, effect),
+            (Err(_), Some(versions)) if has_kept => versions.withdraw(&entry.path),
+            _ => {}
         }
         result
     }
 
     /// Returns whether the content had to be kept.
     fn prepare(&mut self, caller: Caller, entry: &Entry, root: &Path, effect: Effect) -> Result<bool> {
+        if let Some(versions) = &mut self.versions {
+            versions.count_closings();
+        }
         let need = self.versions.as_ref().and_then(|versions| versions.need(entry, root, effect));
         let has_room = need.as_ref().is_none_or(|need| self.take_room(Some(caller), need));
         let Some(versions) = &mut self.versions else { return Ok(false) };

@@ -89,7 +89,8 @@ pub fn link(context: &mut Context, caller: Caller, from: Subject, to: &Location)
         Resolved::Entry(source) => {
             let verdict = context.decide(caller, Operation::Link(source.path.clone()), &entry, Some(&source))?;
             if let Some(versions) = context.versions_of(caller, &source) {
-                versions.note_link(&source);
+                let is_kept = versions.has_kept(&source);
+                versions.links.note_link(&source, is_kept);
             }
             (source.handle()?, verdict)
         }
@@ -100,11 +101,7 @@ pub fn link(context: &mut Context, caller: Caller, from: Subject, to: &Location)
     let Verdict::Allow = verdict else { return Ok(DONE) };
     let name = entry.name_as_written();
     let act = || rustix::fs::linkat(CWD, own(&handle), &entry.directory, name, AtFlags::SYMLINK_FOLLOW);
-    context.change(caller, &entry, Effect::Write, act)?;
-    if let Some(versions) = context.versions_of(caller, &entry) {
-        versions.stop_counting_writers(&entry.path);
-    }
-    Ok(DONE)
+    context.change(caller, &entry, Effect::Replace, act).map(|()| DONE)
 }
 
 pub fn remove(context: &mut Context, caller: Caller, at: &Location, flags: AtFlags) -> Result<Reply> {
@@ -183,12 +180,8 @@ fn move_with_record(
 ) -> Result<()> {
     let Some(versions) = context.versions_of(caller, source) else { return act() };
     if versions.has_kept(source) && !is_exchange {
-        let may_be_open = versions.may_be_open(&source.path);
         context.change(caller, target, Effect::Replace, act)?;
         context.note_removal(caller, source);
-        if may_be_open && let Some(versions) = context.versions_of(caller, target) {
-            versions.set_may_be_open(&target.path);
-        }
         return Ok(());
     }
     let open = versions.close_below(&source.path);

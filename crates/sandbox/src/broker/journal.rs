@@ -109,9 +109,21 @@ pub enum Record {
         shared: Option<u64>,
     },
     /// What the change has left. A later record for the same id replaces this one.
-    After { id: u64, state: State },
-    /// Something else had the file open for writing too, so the change may not all be the job's.
-    Contested { id: u64 },
+    After {
+        id: u64,
+        state: State,
+        /// The file still has a writer, so the broker goes on watching it.
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        is_open: bool,
+    },
+    /// The change has removed the name.
+    Removed { id: u64 },
+    /// Written before the job opens the file for writing, each time.
+    Opened { id: u64 },
+    /// How many writers the file has had besides this broker's job, since the broker began to watch it.
+    OtherWriters { id: u64, count: u32 },
+    /// The broker has stopped watching the file, which is no longer at its path or still has a writer.
+    Unwatched { id: u64 },
     /// The change came to nothing.
     Void { id: u64 },
     /// Written before the move is made.
@@ -156,8 +168,14 @@ impl Journal {
 
     /// If this fails, `record` is dropped, and those that were added before it wait for the next write.
     pub fn write(&mut self, record: &Record) -> io::Result<()> {
+        self.write_together(std::slice::from_ref(record))
+    }
+
+    pub fn write_together(&mut self, records: &[Record]) -> io::Result<()> {
         let earlier = self.unwritten.len();
-        self.add(record);
+        for record in records {
+            self.add(record);
+        }
         self.flush().inspect_err(|_| self.unwritten.truncate(earlier))
     }
 

@@ -35,7 +35,7 @@ pub fn truncate(context: &mut Context, caller: Caller, at: &Location, length: u6
         Resolved::Entry(entry) if entry.kind() != Some(FileType::RegularFile) => return Err(Errno::INVAL),
         Resolved::Entry(entry) => {
             if let Verdict::Allow = context.decide(caller, Operation::Truncate, &entry, None)? {
-                context.change(caller, &entry, Effect::Write, || {
+                context.change(caller, &entry, Effect::Open, || {
                     rustix::fs::ftruncate(entry.open(flags, Mode::empty())?, length)
                 })?;
             }

@@ -24,12 +24,11 @@ mod trees;
 mod umask;
 mod versions;
 mod watch;
-mod writers;
 
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::process::ExitCode;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use nix::sys::signal::{SigSet, Signal};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
@@ -50,16 +49,13 @@ pub(crate) use self::staging::STAGING_NUMBERS;
 use self::staging::StagedFiles;
 pub use self::staging::{STAGED_PREFIX, install};
 pub(crate) use self::trees::Trees;
+use self::versions::Versions;
 pub use self::watch::Watch;
 use crate::channel::{Channel, exactly};
 use crate::lockdown::ABI_WITH_TRUNCATION;
 use crate::sys::notify::Notification;
 use crate::{programs, seccomp, sys};
 
-/// How soon after a change its result is noted, however busy the job is: until then, an edit of the user's would count
-/// as the job's. While a file stays open, the pause doubles up to the longest.
-const FIRST_PAUSE: Duration = Duration::from_millis(50);
-const LONGEST_PAUSE: Duration = Duration::from_millis(500);
 /// How often an `open` that must wait is tried again.
 const RETRY_EVERY: Duration = Duration::from_millis(2);
 
@@ -124,7 +120,9 @@ fn serve(Start { supervisor, init, keeper, proc, host }: Start) -> io::Result<()
         landlock_holds_truncation,
     };
     let served = broker.serve();
-    broker.context.settle();
+    if let Some(versions) = &mut broker.context.versions {
+        versions.settle();
+    }
     served
 }
 
@@ -138,36 +136,15 @@ struct Broker {
 
 impl Broker {
     fn serve(&mut self) -> io::Result<()> {
-        let mut pause = FIRST_PAUSE;
-        let mut due: Option<Instant> = None;
-        // Looking at many open files must not take all of the broker's time.
-        let mut last_took = Duration::ZERO;
         loop {
             let context = &mut self.context;
-            let now = Instant::now();
-            if context.take_has_changed() {
-                pause = FIRST_PAUSE.max(last_took * 4);
-                due = Some(due.unwrap_or(now + pause).min(now + pause));
-            }
-            if due.is_some_and(|due| due <= now) {
-                context.settle();
-                last_took = now.elapsed();
-                pause = LONGEST_PAUSE.min(pause * 2).max(last_took * 4);
-                due = context.has_unsettled().then(|| Instant::now() + pause);
-            }
-            let retry = self.openings.has_waiting().then_some(RETRY_EVERY);
-            let wait = retry.or(due.map(|due| due.saturating_duration_since(now)));
-            let closings = context.closings();
-            let mut watched =
-                [context.supervisor.as_fd(), context.listener.as_fd(), closings.unwrap_or(context.listener.as_fd())]
-                    .map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN));
-            let count = 2 + usize::from(closings.is_some());
+            let until_settling = context.versions.as_mut().and_then(Versions::settle_if_due);
+            let wait = self.openings.has_waiting().then_some(RETRY_EVERY).or(until_settling);
+            let mut watched = [context.supervisor.as_fd(), context.listener.as_fd()]
+                .map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN));
             let wait = wait.and_then(|wait| Timespec::try_from(wait).ok());
-            rustix::io::retry_on_intr(|| poll(&mut watched[..count], wait.as_ref()))?;
-            let [orders, calls, closings] = watched.map(|fd| fd.revents());
-            if !closings.is_empty() {
-                context.count_closings();
-            }
+            rustix::io::retry_on_intr(|| poll(&mut watched, wait.as_ref()))?;
+            let [orders, calls] = watched.map(|fd| fd.revents());
             if !orders.is_empty() {
                 if context.supervisor.hear().is_err() {
                     return Ok(());
@@ -177,7 +154,9 @@ impl Broker {
                     self.answer(notification);
                 }
             } else if calls.contains(PollFlags::HUP) {
-                context.note_end();
+                if let Some(versions) = &mut context.versions {
+                    versions.settle_at_end();
+                }
                 return Ok(());
             }
             self.context.follow_orders()?;

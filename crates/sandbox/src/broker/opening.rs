@@ -106,7 +106,7 @@ fn try_open(context: &mut Context, staged: &mut StagedFiles, caller: Caller, ope
     }
     match context.decide(caller, operation, &entry, None)? {
         Verdict::Allow => {
-            let opened = context.change(caller, &entry, Effect::Write, || open_at_once(&entry, open));
+            let opened = context.change(caller, &entry, Effect::Open, || open_at_once(&entry, open));
             give(context, caller, flags, opened)
         }
         Verdict::Stage { at_stat } => staged.begin(context, caller, entry, open, at_stat),

@@ -1,0 +1,122 @@
+//! Notes in the journal what each change has left. Whatever differs from that later is somebody else's work.
+
+use std::collections::HashSet;
+use std::ffi::OsStr;
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use rustix::io::Errno;
+
+use super::super::journal::{Record, State, place_of_result};
+use super::super::resolve::Entry;
+use super::{Versions, change_time, state_of};
+
+/// How many paths are remembered. Forgetting them costs only a second copy.
+const MOST_TRACKED: usize = 200_000;
+
+impl Versions {
+    /// Hears what has become of the watched files. This comes before each change.
+    pub fn count_closings(&mut self) {
+        self.writers.count_closings();
+    }
+
+    /// Notes the results if it is time. Returns how long it is until the next.
+    pub fn settle_if_due(&mut self) -> Option<Duration> {
+        if self.pace.time_left()?.is_zero() {
+            let began = Instant::now();
+            if self.unsettled.is_empty() {
+                self.writers.rest();
+            }
+            self.settle();
+            self.pace.note_look(began.elapsed(), !self.unsettled.is_empty() || !self.writers.is_resting());
+        }
+        self.pace.time_left()
+    }
+
+    pub fn settle(&mut self) {
+        for key in std::mem::take(&mut self.unsettled) {
+            if self.settle_one(&key) {
+                self.unsettled.insert(key);
+            }
+        }
+        let _ = self.journal.flush();
+        let open: HashSet<_> = self.unsettled.iter().filter_map(|key| self.tracked.get(key)?.watched).collect();
+        self.writers.retain(|inode| open.contains(inode));
+        if self.tracked.len() > MOST_TRACKED {
+            self.tracked.retain(|key, _| self.unsettled.contains(key));
+        }
+    }
+
+    /// The job's last process has gone.
+    pub fn settle_at_end(&mut self) {
+        self.writers.note_end_of_job();
+        self.settle();
+        while self.unsettled.iter().filter_map(|key| self.tracked.get(key)).any(|tracked| tracked.is_in_doubt) {
+            std::thread::sleep(Duration::from_millis(2));
+            self.settle();
+        }
+        self.let_go_of("/".as_ref());
+    }
+
+    /// Takes a last look at `tree`. Once that is covered, its files would seem to be gone.
+    pub fn let_go_of(&mut self, tree: &Path) {
+        self.settle();
+        for key in self.unsettled.extract_if(.., |key| Path::new(key).starts_with(tree)) {
+            if let Some(tracked) = self.tracked.get(&key) {
+                self.journal.add(&Record::Unwatched { id: tracked.id });
+            }
+        }
+        let _ = self.journal.flush();
+        self.tracked.retain(|key, _| !Path::new(key).starts_with(tree));
+    }
+
+    /// Returns whether the file is still open for writing.
+    pub(super) fn settle_one(&mut self, key: &OsStr) -> bool {
+        let Some(tracked) = self.tracked.get_mut(key) else { return false };
+        let id = tracked.id;
+        let mut entry = Entry::at(key.into());
+        let mut is_open = false;
+        if let Some(inode) = tracked.watched {
+            let Some(look) = entry.as_mut().ok().and_then(|entry| self.writers.look(entry, inode)) else {
+                // Somebody else has replaced or removed it, as an editor does.
+                self.journal.add(&Record::Unwatched { id });
+                self.tracked.remove(key);
+                return false;
+            };
+            tracked.record_other_writers(&self.writers, &mut self.journal);
+            tracked.is_in_doubt = look.is_in_doubt;
+            is_open = look.is_open;
+        }
+        let has_been_closed = !is_open && tracked.watched.is_some();
+        if has_been_closed {
+            tracked.watch(None);
+        }
+        let state = match &entry {
+            Ok(entry) => state_of(entry).unwrap_or_default(),
+            Err(Errno::NOENT | Errno::NOTDIR | Errno::LOOP) => State::Absent,
+            Err(_) => return false,
+        };
+        let found = entry.as_ref().ok().and_then(|entry| entry.found.as_ref());
+        let is_untouched = state == tracked.before && change_time(found) == tracked.changed_before;
+        if is_untouched && !is_open && state != State::Absent {
+            self.withdraw(key.as_ref());
+            return false;
+        }
+        if tracked.after.replace(state.clone()).as_ref() != Some(&state) || has_been_closed {
+            self.journal.add(&Record::After { id, state, is_open });
+            if let Ok(entry) = &entry {
+                self.keep_index(entry, id);
+            }
+        }
+        is_open
+    }
+
+    /// Without the version that the job left, git's refreshing of the index counts as the user's change.
+    fn keep_index(&self, entry: &Entry, id: u64) {
+        if entry.name() == "index" && entry.path.iter().any(|name| name.as_encoded_bytes().ends_with(b".git")) {
+            let place = place_of_result(id);
+            self.store.discard(&place);
+            let _ = self.store.put(entry, &place, true);
+        }
+    }
+}
