@@ -64,6 +64,9 @@ impl<'a> Code<'a> {
     /// Whether one of `texts` comes right before `group`.
     fn introduces(&self, texts: &Names, group: &Group<'_>) -> bool {
         let before = &self.outline[..group.at];
+        // Python marks the kind of a string with a letter or two.
+        let unmarked = before.trim_end_matches(['f', 'r', 'b']);
+        let before = if unmarked.ends_with(['(', '[']) { unmarked } else { before };
         texts.iter().any(|text| before.ends_with(text) || before.trim_end_matches('(').ends_with(text))
     }
 
@@ -144,7 +147,7 @@ impl Judge<'_> {
 
     fn spawned(self, program: &str, code: &Code<'_>, cwd: &Path) -> Judgement {
         if code.literals().count() > MOST_COMMANDS {
-            return Judgement::of(Some(Risk::Unclear), program);
+            return self.judgement(Some(Risk::Unclear), program);
         }
         let groups = code.groups.iter().filter(|group| !code.introduces(&TABLES.inline.before_text, group));
         let commands = groups.map(|group| group.literals.join(" ")).filter(|command| command.contains([' ', '/']));

@@ -130,6 +130,8 @@ impl Makefile {
             expanded.push_str(before);
             let (name, rest) = reference(after);
             text = rest;
+            // Its arguments stay unknown.
+            let name = name.strip_prefix("call ").and_then(|call| call.split(',').next()).map_or(name, str::trim);
             let may_follow = depth < DEEPEST_REFERENCE && self.work < MOST_WORK;
             match self.variables.get(name) {
                 _ if name == "$" => expanded.push('$'),

@@ -135,9 +135,10 @@ impl Judge<'_> {
         (self.depth < DEEPEST && !self.budget.is_spent()).then_some(Self { depth: self.depth + 1, ..self })
     }
 
-    /// In a file, only lasting harm counts. The rest is the project's own way of working, and is left to the sandbox.
+    /// In a file, only lasting harm counts, and a change to the host's data that no test makes. The rest is the project's
+    /// own way of working, and is left to the sandbox.
     fn counts(self, risk: Risk) -> bool {
-        self.source == Source::Call || risk.is_lasting()
+        self.source == Source::Call || risk.is_lasting() || (risk == Risk::HostData && self.source == Source::Task)
     }
 
     fn judgement(self, risk: Option<Risk>, subject: impl Display) -> Judgement {

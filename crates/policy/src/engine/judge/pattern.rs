@@ -159,7 +159,7 @@ impl Test {
             Self::Remote => invocation.setting.remote || web::reach(invocation, false) == Reach::Remote,
             Self::Production => invocation.setting.production || texts.any(names_production),
             Self::Testing => invocation.setting.testing && !invocation.setting.production,
-            Self::ChangingSql => texts.chain([invocation.input]).any(changes_data),
+            Self::ChangingSql => texts.flat_map(with_attached_values).chain([invocation.input]).any(changes_data),
             Self::Secret => texts.any(mentions_secret),
             Self::OneFile => invocation.names_one_file(),
             Self::Verb(verb) => invocation.verb() == Some(*verb),
@@ -205,6 +205,13 @@ impl Invocation<'_> {
         };
         paths.len() == 1 && paths.iter().all(is_file)
     }
+}
+
+/// An argument, and the text that it may give to one of the short options at its start, as in `-Ne'drop table t'`.
+fn with_attached_values(argument: &str) -> impl Iterator<Item = &str> {
+    let has_value = argument.starts_with('-') && argument.contains([' ', '(']);
+    let letters = argument.bytes().skip(1).take(4).take_while(move |letter| has_value && letter.is_ascii_alphabetic());
+    [argument].into_iter().chain(letters.enumerate().map(|(place, _)| &argument[place + 2..]))
 }
 
 pub fn names_production(text: &str) -> bool {

@@ -47,6 +47,7 @@ impl Judge<'_> {
         match &script.gap {
             // Each command whose name is computed has been judged by its guesses, or found unclear.
             None | Some(Gap::Computed(_)) => commands,
+            Some(_) if self.source != Source::Call => commands,
             Some(gap) => commands.and(Judgement::Uncertain(format!("This cannot be judged, because {gap}."))),
         }
     }
@@ -54,7 +55,7 @@ impl Judge<'_> {
     /// Judges shell text that was found inside other code or in a file that the script writes.
     pub(super) fn nested_script(self, text: &str, cwd: &Path) -> Judgement {
         if self.is_nested {
-            return Judgement::of(Some(Risk::Computed), text);
+            return self.judgement(Some(Risk::Computed), text);
         }
         Self { is_nested: true, ..self }.script(&shell::analyze(text, cwd, &self.policy.anchors.home), &[])
     }
@@ -170,7 +171,9 @@ impl<'a> Review<'a> {
         let command = invocation.command;
         // A wrapper's own command is judged in its place.
         if command.wrapper != Wrapper::None && !command.program().contains('/') {
-            return Judgement::Routine;
+            let names_task = finding.roles.iter().any(|role| matches!(role, Role::Shell | Role::PackageScript));
+            let is_own_task = names_task && (command.has_redirected_input() || invocation.program == "node");
+            return if is_own_task { self.judge.tasks(invocation, finding, parent) } else { Judgement::Routine };
         }
         self.judge.behind_runner(command, finding).and(self.judge.tasks(invocation, finding, parent))
     }

@@ -14,6 +14,7 @@ use crate::shell::Names;
 pub enum Risk {
     Unclear,
     Remote,
+    HostData,
     Outside,
     Computed,
     Unvetted,

@@ -14,7 +14,7 @@ use super::terms::terms;
 use super::{Judge, Judgement, Source};
 use crate::engine::decision::quoted;
 use crate::paths::normalize;
-use crate::shell::{self, Command, Word};
+use crate::shell::{self, Access, Command, Word};
 
 /// How many directories are searched for a `package.json`, going up.
 const MOST_PARENTS: usize = 6;
@@ -67,10 +67,18 @@ impl Judge<'_> {
         }
         if finding.roles.contains(&Role::PackageScript) {
             let mut words = command.arguments().iter().chain(parent.map_or(&[][..], Command::arguments));
-            if words.any(|word| TABLES.tasks.other_package_options.matches(&word.text)) {
+            // To pnpm, `-w` is the package at the top.
+            let is_top = |word: &Word| word.text == "-w" && invocation.program == "pnpm";
+            if words.any(|word| TABLES.tasks.other_package_options.matches(&word.text) && !is_top(word)) {
                 return Judgement::Routine;
             }
             return judge.package_scripts(invocation.program, &Request::read(command, cwd));
+        }
+        if finding.roles.contains(&Role::Shell)
+            && invocation.arguments.operands.is_empty()
+            && let Some(input) = command.redirects.iter().find(|redirect| redirect.access == Access::Read)
+        {
+            return judge.script_file(invocation, cwd, &normalize(&cwd.join(text_of(&input.target))));
         }
         let Some(name) = command.words.first().map(text_of) else { return Judgement::Routine };
         let is_run_by = |names: &shell::Names| parent.is_some_and(|it| names.matches(shell::unversioned(it.program())));
@@ -177,11 +185,14 @@ impl Judge<'_> {
         if self.budget.afford(&script) { self.script(&script, &[]) } else { Judgement::Routine }
     }
 
-    /// Says where a risk is. A classifier would not see the file, so nothing in one is left uncertain.
+    /// Says where a risk is.
     fn found_in(self, path: &Path, judgement: Judgement) -> Judgement {
-        let Judgement::Risky(reason) = judgement else { return Judgement::Routine };
-        let name = path.strip_prefix(&self.policy.anchors.workspace).unwrap_or(path);
-        Judgement::Risky(format!("In {}: {reason}", quoted(name.display())))
+        let name = quoted(path.strip_prefix(&self.policy.anchors.workspace).unwrap_or(path).display());
+        match judgement {
+            Judgement::Routine => Judgement::Routine,
+            Judgement::Uncertain(reason) => Judgement::Uncertain(format!("In {name}: {reason}")),
+            Judgement::Risky(reason) => Judgement::Risky(format!("In {name}: {reason}")),
+        }
     }
 }
 
@@ -189,6 +200,7 @@ impl Judge<'_> {
 fn script_names<'a>(program: &str, operands: &[&'a str]) -> Vec<&'a str> {
     match (program, operands) {
         ("npm-run-all" | "run-s" | "run-p", names) => names.to_vec(),
+        ("concurrently", commands) => commands.iter().filter_map(|it| Some(it.split_once(':')?.1)).collect(),
         (_, ["run" | "run-script", name, ..]) => vec![name],
         ("bun", ["test" | "build", ..]) => Vec::new(),
         (_, ["t" | "test", ..]) => vec!["test"],

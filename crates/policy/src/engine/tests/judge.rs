@@ -56,6 +56,9 @@ fn an_unknown_tool_is_judged_by_its_verb() {
                 "shopctl store:snapshot:restore",
                 "shopctl users update ann",
                 "shopctl --wipe",
+                "shopctl api post orders/7/notes",
+                "shopctl api orders -X PUT",
+                "shopctl api orders --data @order.json",
                 "shopctl sql 'DROP TABLE orders'",
                 "echo 'truncate orders' | shopctl",
                 "./bin/shop destroy",
@@ -114,7 +117,7 @@ fn a_command_is_seen_behind_any_runner() {
                 "nodemon --exec 'git clean -fd'",
             ],
         )
-        .runs(Ask, &["retry 3 terraform apply", "concurrently vite 'rm -rf ~/notes'"])
+        .runs(Ask, &["retry 3 terraform apply", "together vite 'rm -rf ~/notes'"])
         .runs(
             Allow,
             &[

@@ -196,3 +196,51 @@ fn only_a_small_regular_file_with_one_name_is_read() {
         assert_eq!(read_script(&root.join(name)), None, "{name}");
     }
 }
+
+#[test]
+fn a_command_is_found_behind_a_files_own_wrappers() {
+    let package = r#"{"scripts": {"fresh": "git clean -xfd", "dev": "concurrently vite 'npm run lint' npm:lint", "lint": "eslint .",
+        "a": "concurrently vite 'git reset --hard'", "b": "concurrently 'npm run fresh'", "c": "concurrently -k npm:fresh"}}"#;
+    let wrappers = "run() { echo \"$@\"; \"$@\"; }\nretry() { n=$1; shift; until \"$@\"; do :; done; }\nsay() { echo \"$@\"; }
+        case $1 in a) run git reset --hard ;; b) retry 3 git push --force ;; c) say git reset --hard; run git status ;; esac";
+    let files = [
+        ("package.json", package),
+        ("wrappers.sh", wrappers),
+        ("sync.sh", "git reset --hard"),
+        ("sync.py", "os.system(f\"git reset --hard {branch}\")"),
+        ("Makefile", "define wipe\ngit clean -fdx\nendef\nall:\n\t$(call wipe,now)"),
+    ];
+    #[rustfmt::skip]
+    let denied = [
+        "npm run a", "npm run b", "npm run c", "node --run fresh", "pnpm -w fresh", "sh wrappers.sh a", "sh wrappers.sh b",
+        "bash < sync.sh", "python3 sync.py", "make",
+    ];
+    expect(&files, &["npm run dev", "node --run lint", "sh wrappers.sh c", "wc < sync.sh"], &denied);
+}
+
+#[test]
+fn a_task_that_changes_the_hosts_database_is_asked_about_unless_it_runs_tests() {
+    let files = [
+        ("package.json", r#"{"scripts": {"up": "knex migrate:latest", "test": "knex migrate:latest && jest"}}"#),
+        ("load.sh", "psql -h localhost -f data.sql"),
+        ("Makefile", "fill:\n\tmysql -h 127.0.0.1 app < data.sql"),
+    ];
+    let [own, hosts] = [open(""), open("host_ports = [5432, 3306]")];
+    for command in ["npm run up", "sh load.sh", "make fill"] {
+        let decision = decide(&hosts, &files, command);
+        assert!(decision.verdict == Ask && decision.reason.starts_with("In `"), "{command}: {decision:?}");
+        assert_eq!(decide(&own, &files, command).verdict, Allow, "{command}");
+    }
+    assert_eq!(decide(&hosts, &files, "npm test").verdict, Allow);
+    #[rustfmt::skip]
+    let typed = [
+        ("mysql -h 127.0.0.1 -Ne'DROP DATABASE app'", Deny), ("psql -c'drop table t'", Deny),
+        ("psql -f drop.sql", Deny), ("psql -c'select 1'", Allow),
+        ("mvn flyway:clean", Deny), ("./gradlew flywayMigrate", Ask), ("mvn liquibase:update", Ask),
+        ("./gradlew flywayInfo", Allow), ("helm template release ./chart", Allow),
+        ("pnpm deploy --filter app out", Allow), ("pnpm --filter app run deploy now", Deny),
+    ];
+    for (command, verdict) in typed {
+        assert_eq!(decide(&hosts, &[], command).verdict, verdict, "{command}");
+    }
+}
