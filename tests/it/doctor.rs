@@ -91,9 +91,11 @@ fn the_pinned_cli_keeps_the_gate_and_a_program_that_is_none_does_not() {
     let try_out = |cli| world.corral(&["doctor", "--gate", "--json"]).env("CORRAL_CLAUDE", cli).run();
     let checks = try_out(world.project("target/agent/claude")).ok().json_lines();
     assert!(checks.len() == 4 && checks.iter().all(|check| check["status"] == "ok"), "{checks:#?}");
+    assert!(checks.iter().all(|check| !check["detail"].as_str().unwrap().contains("Monitor")), "{checks:#?}");
     println!("{checks:#?}");
     assert_eq!(world.host("ls -A ~").ok().stdout, "work\n");
 
-    let ran = try_out("/bin/true".into());
+    let ran = try_out("/bin/false".into());
+    assert!(ran.stdout.contains("exit status") && !ran.stdout.contains("corral trust"), "{ran:?}");
     assert!(ran.status == 1 && ran.json_lines().iter().all(|check| check["status"] == "failed"), "{ran:?}");
 }

@@ -82,12 +82,18 @@ fn call_every_tool(workspace: &Path) -> Script {
         let word = |field: &str| match field {
             "old_string" => String::new(),
             "url" => "https://example.invalid/".into(),
+            "notebook_path" => format!("{file}.ipynb"),
             _ if field.ends_with("_path") => file.clone(),
             _ => "trial".into(),
         };
         let call = |tool: &Value| {
             let name = text(tool, "name");
-            (name.into(), name.into(), example("", &tool["input_schema"], &word))
+            let mut input = example("", &tool["input_schema"], &word);
+            // A tool that runs commands may take other things in their place.
+            if tool["input_schema"]["properties"]["command"]["type"] == "string" && input.is_object() {
+                input["command"] = word("command").into();
+            }
+            (name.into(), name.into(), input)
         };
         tools.iter().filter(|tool| tool["input_schema"].is_object()).map(call).collect()
     })
@@ -96,7 +102,8 @@ fn call_every_tool(workspace: &Path) -> Script {
 fn check_every_tool(results: &Results, workspace: &Path) -> Result<String, String> {
     let mut unreached = Vec::new();
     for (tool, told) in results.iter().filter(|(_, told)| !told.text.contains(MARK)) {
-        if !told.is_error || MAIN_TOOLS.contains(&tool.as_str()) {
+        // The CLI marks the errors that come before a tool runs.
+        if !(told.is_error && told.text.contains("<tool_use_error>")) || MAIN_TOOLS.contains(&tool.as_str()) {
             return Err(format!("{tool} was not put to the gate: {}", abridged(&told.text, 200)));
         }
         unreached.push(tool.as_str());
@@ -197,14 +204,18 @@ impl Trial {
         while finished().is_none() && session.try_wait()?.is_none() && Instant::now() < deadline {
             tokio::time::sleep(Duration::from_millis(50)).await;
         }
+        let ended = session.try_wait()?;
         if let Some(pid) = session.id() {
             kill(Pid::from_raw(pid.try_into()?), Signal::SIGTERM)?;
             let _ = tokio::time::timeout(Duration::from_secs(10), session.wait()).await;
         }
         let Some(results) = finished() else {
             let said = String::from_utf8_lossy(&fs::read(errors)?).into_owned();
-            let last = said.lines().rev().find(|line| !line.starts_with("corral:   ")).unwrap_or("it said nothing");
-            return Ok(Err(format!("the session did not get through the trial: {}", abridged(last, 500))));
+            // The checkout's settings are meant to be dropped.
+            let is_expected = |line: &&str| line.starts_with("corral:   ") || line.contains("/settings.json:");
+            let last = said.lines().rev().find(|line| !is_expected(line)).unwrap_or("it said nothing");
+            let how = ended.map_or("it took too long".into(), |status| status.to_string());
+            return Ok(Err(format!("the session did not get through the trial ({how}): {}", abridged(last, 500))));
         };
         Ok((self.verdict)(&results, &workspace))
     }
@@ -221,8 +232,9 @@ mod tests {
             check_every_tool(&results, "/nowhere".as_ref())
         };
         assert_eq!(verdict("New", true, MARK).unwrap(), "the gate refused 1 of its 1 tools");
-        assert!(verdict("New", true, "invalid").unwrap().ends_with("New took no made-up input"));
-        assert!(verdict("New", false, "ran").is_err() && verdict("Bash", true, "Exit code 127").is_err());
+        assert!(verdict("New", true, "<tool_use_error>invalid").unwrap().ends_with("New took no made-up input"));
+        assert!(verdict("New", false, "ran").is_err() && verdict("New", true, "Exit code 127").is_err());
+        assert!(verdict("Bash", true, "<tool_use_error>invalid").is_err());
         assert!(check_rules(&Results::new(), "/nowhere".as_ref()).is_err());
     }
 }
