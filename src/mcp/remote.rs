@@ -11,7 +11,7 @@ use hyper::body::Incoming;
 use hyper::header::{AUTHORIZATION, CONTENT_TYPE, LOCATION};
 use hyper::{Method, Request, Response, StatusCode};
 use serde_json::Value;
-use tokio::sync::{Mutex, Notify, mpsc, watch};
+use tokio::sync::{Mutex, Notify, mpsc, oneshot, watch};
 use tokio::task::{AbortHandle, JoinSet};
 use url::Url;
 
@@ -50,6 +50,8 @@ pub struct Remote {
     post_url: watch::Sender<Option<String>>,
     /// The CLI's `initialize`, which is sent again when the server has forgotten the session. Locked meanwhile.
     initialize: Mutex<Value>,
+    /// The ids of the requests that are open. Each is taken out by its answer, on whichever stream that comes.
+    awaited: RefCell<Vec<(Value, oneshot::Sender<()>)>>,
     /// A session has begun, so the server's own stream can be opened.
     begun: Notify,
 }
@@ -78,6 +80,7 @@ impl Remote {
             routing: RefCell::default(),
             traffic,
             initialize: Mutex::default(),
+            awaited: RefCell::default(),
             begun: Notify::new(),
         });
         let listen = async {
@@ -273,6 +276,11 @@ impl Remote {
     async fn post(self: Rc<Self>, json: Value, answers: mpsc::Sender<Value>) {
         let message = Message::parse(&json);
         let is_request = message.is_request();
+        let (waiting, answered) = oneshot::channel();
+        self.awaited.borrow_mut().retain(|(_, waiting)| !waiting.is_closed());
+        if is_request {
+            self.awaited.borrow_mut().push((json["id"].clone(), waiting));
+        }
         let exchange = async {
             // Waits until a renewal of the session is over.
             drop(self.initialize.lock().await);
@@ -287,6 +295,10 @@ impl Remote {
             let status = response.status();
             let comes_elsewhere = status == StatusCode::ACCEPTED || (self.sse && status.is_success());
             if !is_request || comes_elsewhere {
+                drop(response);
+                if is_request {
+                    let _ = answered.await;
+                }
                 return Ok(());
             }
             if status.is_success() {
@@ -388,6 +400,7 @@ impl Remote {
         }
         self.routing.borrow_mut().learn(&message);
         let is_answer = message.method.is_none();
+        self.awaited.borrow_mut().retain(|(id, _)| !is_answer || *id != json["id"]);
         answers.send(json).await.is_ok() && is_answer
     }
 

@@ -76,11 +76,18 @@ pub fn mount_caches(session: &Session, found: Vec<Cache>, all: &Path, plan: &mut
     if found.is_empty() {
         return None;
     }
-    let (directory, lock) = (0..MOST_CACHE_USERS).find_map(|number| {
+    let free = (0..MOST_CACHE_USERS).find_map(|number| {
         let directory = make(&all.join(number.to_string())).ok()?;
         let lock = File::open(&directory).ok()?;
         lock.try_lock().ok().map(|()| (directory, lock))
-    })?;
+    });
+    let Some((directory, lock)) = free else {
+        let message = format!(
+            "the job goes without your stores of packages, which {MOST_CACHE_USERS} sessions here can use at once"
+        );
+        session.log.notice(NoticeKind::Policy, message);
+        return None;
+    };
     caches::drop_torn_changes(&directory).ok()?;
     caches::gather_changes(all, &directory, false);
     for cache in found {

@@ -62,13 +62,15 @@ fn a_hook_whose_output_is_past_a_bound_blocks_its_call() {
 fn a_remote_server_has_few_requests_open_and_a_cancelled_one_makes_room() {
     let world = World::new();
     let mut remote = world.command("node").arg(world.project("tests/support/mcp_server.mjs")).arg("http").background();
-    let table =
-        format!("url = 'http://127.0.0.1:{}/mcp'\nheaders.Authorization = 'Bearer remote-s3cret'", remote.line());
-    let policy = world.policy(&format!("[mcp.remote]\n{table}\nallow = ['*']"));
-    let hanging: Value = (0..66).map(|n| call(&format!("hang{n}"), "mcp__remote__hang", json!({}))).collect();
-    let model = world.model(json!([hanging, call("after", "mcp__remote__get_greeting", json!({}))]));
-    let limits = [("CLAUDE_CODE_MAX_TOOL_USE_CONCURRENCY", "100"), ("MCP_TOOL_TIMEOUT", "5000")];
-    world.claude(&policy, &model, &["-p", "MAIN"]).envs(limits).run().ok();
-    let refused = (0..66).filter(|n| model.told(&format!("hang{n}")).contains("64 requests unanswered"));
-    assert_eq!((refused.count(), model.told("after").as_str()), (2, "hello"));
+    let port = remote.line();
+    for way in ["mcp'", "sse'\nsse = true"] {
+        let table = format!("url = 'http://127.0.0.1:{port}/{way}\nheaders.Authorization = 'Bearer remote-s3cret'");
+        let policy = world.policy(&format!("[mcp.remote]\n{table}\nallow = ['*']"));
+        let hanging: Value = (0..66).map(|n| call(&format!("hang{n}"), "mcp__remote__hang", json!({}))).collect();
+        let model = world.model(json!([hanging, call("after", "mcp__remote__get_greeting", json!({}))]));
+        let limits = [("CLAUDE_CODE_MAX_TOOL_USE_CONCURRENCY", "100"), ("MCP_TOOL_TIMEOUT", "5000")];
+        world.claude(&policy, &model, &["-p", "MAIN"]).envs(limits).run().ok();
+        let refused = (0..66).filter(|n| model.told(&format!("hang{n}")).contains("64 requests unanswered"));
+        assert_eq!((refused.count(), model.told("after").as_str()), (2, "hello"));
+    }
 }
