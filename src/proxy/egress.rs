@@ -150,7 +150,13 @@ pub(super) async fn dial(
     let mut addresses = match dial::resolve(host).await {
         // Behind a proxy, outside names often resolve there alone.
         Err(_) if proxy.is_some() => Vec::new(),
-        resolved => resolved.map_err(Error::connect(host, port))?,
+        Err(cause) => {
+            // The name itself has gone out, to the resolver.
+            let reason = format!("{} Its name could not be looked up.", event.reason);
+            let _ = egress_policy.record(audit::Network { reason, ..event });
+            return Err(Error::connect(host, port)(cause).into());
+        }
+        Ok(addresses) => addresses,
     };
     let objected = addresses.iter().find_map(|&address| Some((address, objection(address)?)));
     addresses.retain(|&address| objection(address).is_none());

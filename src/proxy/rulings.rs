@@ -26,6 +26,7 @@ impl Rules {
             tool_use_id: None,
             mcp_server: None,
             mcp_remote: false,
+            for_setup: false,
             method: None,
             path: None,
             download: false,

@@ -110,7 +110,9 @@ impl Log {
 
     /// Notes the last record.
     pub fn end(&self, status: u8, reason: String) {
-        self.note(&Event::SessionEnd { status, reason });
+        let end = Event::SessionEnd { status, reason };
+        self.note_differences(&end);
+        self.note_prepared(self.redactor.prepare(&end));
         self.has_ended.set(true);
     }
 

@@ -1,11 +1,11 @@
-//! Decides each call, connection and change again under a candidate policy, and records where that would differ.
+//! Decides each call, connection, change and use of the model again under a candidate policy, and records where that would differ.
 
 use std::cell::RefCell;
-use std::collections::HashSet;
 use std::rc::Rc;
+use std::time::Instant;
 
 use super::Session;
-use super::trial::{Recorded, Trial};
+use super::trial::{Admitted, Recorded, Trial, untried_limits};
 use crate::audit::{self, Body, Event, NoticeKind, Outcome};
 use crate::claude::layers::Layered;
 use crate::engine::read_script;
@@ -20,8 +20,9 @@ struct Shadow {
     sources: Sources,
     /// The enforced policy and the candidate, and the layers that they were made for.
     trials: RefCell<Option<(Rc<Layered>, [Trial; 2])>>,
-    /// Why it would have refused requests to the model. Each is recorded once.
-    told: RefCell<HashSet<String>>,
+    /// Under each of the two.
+    admitted: RefCell<[Admitted; 2]>,
+    began: Instant,
 }
 
 /// A candidate that cannot be used is named, and changes nothing.
@@ -52,7 +53,14 @@ pub fn start(session: &Rc<Session>) {
         let difference = difference("the policy".into(), None, [Outcome::Allow, Outcome::Deny], note.to_string());
         session.log.note(&Event::Shadow(difference));
     }
-    let shadow = Shadow { sources, trials: RefCell::default(), told: RefCell::default() };
+    let in_force = untried_limits(&enforced.policy.limits);
+    for (key, value) in untried_limits(&candidate.policy.limits) {
+        if !in_force.iter().any(|limit| limit.0 == key && limit.1 <= value) {
+            let reason = "It would be lower. What the session needs of it is not measured.".into();
+            session.log.note(&Event::Shadow(difference(key.into(), None, [Outcome::Allow, Outcome::Deny], reason)));
+        }
+    }
+    let shadow = Shadow { sources, trials: RefCell::default(), admitted: RefCell::default(), began: Instant::now() };
     let weak = Rc::downgrade(session);
     session.log.follow_with(move |event| {
         weak.upgrade().and_then(|session| shadow.differences(&session, event)).unwrap_or_default()
@@ -71,7 +79,8 @@ fn difference(
 
 impl Shadow {
     fn differences(&self, session: &Session, event: &Event) -> Option<Vec<audit::Shadow>> {
-        if !matches!(event, Event::Decision(_) | Event::Network(_) | Event::Changed { .. } | Event::Usage(_)) {
+        let is_admitted = matches!(event, Event::Usage(_) | Event::Result(_) | Event::SessionEnd { .. });
+        if !is_admitted && !matches!(event, Event::Decision(_) | Event::Network(_) | Event::Changed { .. }) {
             return None;
         }
         let layered = session.policies.layered();
@@ -94,11 +103,15 @@ impl Shadow {
             Event::Network(connection) => {
                 [enforced.connection(connection).ok()?, candidate.connection(connection).ok()?]
             }
-            Event::Usage(reply) => {
-                let ruling = candidate.model_request(reply);
-                let is_new = ruling.after == Outcome::Deny && self.told.borrow_mut().insert(ruling.reason.clone());
-                let outcomes = [ruling.before, ruling.after];
-                return is_new.then(|| vec![difference(reply.model.clone(), None, outcomes, ruling.reason)]);
+            _ if is_admitted => {
+                let [under_enforced, under_candidate] = &mut *self.admitted.borrow_mut();
+                let age = Some(self.began.elapsed());
+                let known = under_enforced.objections(&enforced.policy, event, age).ok()?;
+                let objections = under_candidate.objections(&candidate.policy, event, age).ok()?;
+                let new = objections.into_iter().filter(|new| !known.iter().any(|known| known.what == new.what));
+                return Some(
+                    new.map(|it| difference(it.what, None, [Outcome::Allow, Outcome::Deny], it.reason)).collect(),
+                );
             }
             Event::Changed { tool_use_id, paths } => {
                 let obstacle =

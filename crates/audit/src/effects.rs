@@ -70,6 +70,9 @@ pub struct Usage {
     pub asked_model: Option<String>,
     /// Where the request went. With the administrator's key, only the daemon knows.
     pub url: Option<String>,
+    /// Its place among the requests since the latest prompt. Elsewhere than in the terminal UI, the CLI counts those.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub turn: Option<u64>,
     pub input_tokens: u64,
     pub output_tokens: u64,
     pub cache_creation_input_tokens: u64,

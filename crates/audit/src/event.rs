@@ -182,6 +182,9 @@ pub struct Network {
     /// The supervisor reaches that server at its `url`, and no sandbox asked.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub mcp_remote: bool,
+    /// No list of the policy's grants it. The user's set-up needs it, for a subscription, a collector, an IDE or a hook.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub for_setup: bool,
     /// Of a request that was read. Over ssh it is git's service, such as `git-receive-pack`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub method: Option<String>,
@@ -251,6 +254,10 @@ pub struct TurnResult {
     pub terminal_reason: Option<String>,
     pub total_cost_usd: Option<f64>,
     pub usage: Option<Value>,
+    pub num_turns: Option<u64>,
+    /// Those that the agent CLI has used so far.
+    #[serde(default, deserialize_with = "or_default")]
+    pub models: Vec<String>,
     /// The agent's own id for the conversation, which `resume` takes.
     pub agent_session: Option<String>,
 }

@@ -40,7 +40,7 @@ pub struct Filter {
     pub counted: bool,
     /// Only decisions on calls and connections.
     pub decided: bool,
-    /// With `decided`, also what goes ahead without such a record: each launch, and each request to the model.
+    /// With `decided`, also what goes ahead without such a record: each session's start and end, and its use of the model.
     pub with_admitted: bool,
     /// Only what was refused or moved aside.
     pub denied: bool,
@@ -66,7 +66,7 @@ impl Filter {
     fn wants(&self, head: &Head<'_>) -> bool {
         let time = || head.time.parse::<Timestamp>().ok();
         let is_refused_call = head.event == "decision" && head.decision == "deny";
-        let is_admitted = head.event == "session_start" || head.event == "usage";
+        let is_admitted = ["session_start", "usage", "result", "session_end"].contains(&&*head.event);
         (!self.denied || head.decision == "deny" || head.kind == "quarantine")
             && (!self.decided || !head.decision.is_empty() || (self.with_admitted && is_admitted))
             && self.decision.as_ref().is_none_or(|decision| *decision == head.decision)

@@ -196,6 +196,8 @@ impl ResultMessage {
             terminal_reason: frame["terminal_reason"].as_str().map(str::to_owned),
             total_cost_usd: frame["total_cost_usd"].as_f64(),
             usage: frame.get("usage").cloned(),
+            num_turns: frame["num_turns"].as_u64(),
+            models: frame["modelUsage"].as_object().into_iter().flat_map(|all| all.keys().cloned()).collect(),
             agent_session: frame["session_id"].as_str().map(str::to_owned),
         }
     }

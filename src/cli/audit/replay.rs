@@ -1,19 +1,20 @@
 //! `corral audit replay`
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::io::{self, BufWriter, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::rc::Rc;
 
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{Outcome, Selection, each};
-use crate::audit::{self, Entry, Filter, Reader, SessionStart, Word, kept_policy};
+use crate::audit::{self, Body, Entry, Filter, Reader, SessionStart, Word, kept_policy};
 use crate::policy::{Mode, Places, Sources, Stack, word};
 use crate::printing::{abridged, counted, printable};
-use crate::session::trial::{Ruling, Trial};
+use crate::session::trial::{Admitted, Objection, Ruling, Trial, untried_limits};
 
 #[derive(clap::Args)]
 pub struct Replay {
@@ -45,7 +46,7 @@ impl Replay {
         let own_mode = Stack::new(&sources, places.anchors())?.resolve()?.policy.permissions.mode.value;
         let store = self.selection.trail.store()?;
         let only_ceiling = self.ceiling.as_deref().filter(|_| self.policy.is_none());
-        let filter = Filter { decided: true, with_admitted: self.ceiling.is_some(), ..self.selection.filter() };
+        let filter = Filter { decided: true, with_admitted: true, ..self.selection.filter() };
         let mut reader = Reader::new(&*store, filter)?;
         let mut past_policies = HashMap::new();
         let mut launch = |Entry { start, stamp, .. }: &Entry| {
@@ -60,46 +61,38 @@ impl Replay {
         };
 
         let mut out = BufWriter::new(io::stdout().lock());
-        let mut session: Option<(Rc<SessionStart>, Launch)> = None;
+        let mut session: Option<Past> = None;
+        let mut untried = BTreeSet::new();
         let mut total = 0;
         let mut changed = 0;
         let mut undecidable = 0;
         let mut in_other_mode = false;
         let mut is_ceiling_untried = false;
         let status = each(&mut reader, |entry| {
-            session.take_if(|(current, _)| !Rc::ptr_eq(current, &entry.start));
-            let (_, launch) = session.get_or_insert_with(|| (entry.start.clone(), launch(&entry)));
+            session.take_if(|current| !Rc::ptr_eq(&current.start, &entry.start));
+            let past = session.get_or_insert_with(|| Past::new(&entry, launch(&entry)));
+            match &past.launch {
+                Launch::Tried(trial) => {
+                    untried.extend(untried_limits(&trial.policy.limits).iter().map(|limit| limit.0))
+                }
+                Launch::Unknown(_) => is_ceiling_untried = only_ceiling.is_some(),
+                Launch::Refused(_) => {}
+            }
             let fields = entry.body.fields();
-            let ruling = match launch {
-                Launch::Tried(_) if fields.event == "session_start" => return Ok(()),
-                Launch::Tried(trial) => trial.decide(&entry, self.mode),
-                Launch::Refused(reason) => {
-                    let before = match fields.verdict.or(fields.decision) {
-                        Some(Word::Known(outcome)) => outcome,
-                        _ => audit::Outcome::Allow,
-                    };
-                    Ok(Ruling { before, after: audit::Outcome::Deny, reason: reason.clone(), rule: None, source: None })
+            in_other_mode |= fields.decision.and(fields.mode).is_some_and(|mode| mode != word(&own_mode));
+            for (subject, ruling) in past.rulings(&entry, self.mode) {
+                total += 1;
+                match &ruling {
+                    Ok(ruling) if ruling.before == ruling.after => continue,
+                    Ok(_) => changed += 1,
+                    Err(_) => undecidable += 1,
                 }
-                Launch::Unknown(cause) => {
-                    is_ceiling_untried = only_ceiling.is_some();
-                    Err(cause.clone())
+                let change = Change::new(&entry, ruling);
+                if self.json {
+                    writeln!(out, "{}", crate::printing::printable_json(&serde_json::to_string(&change)?))?;
+                } else {
+                    writeln!(out, "{}", change.for_people(&subject))?;
                 }
-            };
-            if fields.decision.is_none() && ruling.as_ref().is_ok_and(|ruling| ruling.before == ruling.after) {
-                return Ok(());
-            }
-            total += 1;
-            in_other_mode |= fields.mode.is_some_and(|mode| mode != word(&own_mode));
-            match &ruling {
-                Ok(ruling) if ruling.before == ruling.after => return Ok(()),
-                Ok(_) => changed += 1,
-                Err(_) => undecidable += 1,
-            }
-            let change = Change::new(&entry, ruling);
-            if self.json {
-                writeln!(out, "{}", crate::printing::printable_json(&serde_json::to_string(&change)?))?;
-            } else {
-                writeln!(out, "{}", change.for_people(&fields.subject()))?;
             }
             Ok(())
         })?;
@@ -114,9 +107,55 @@ impl Replay {
                 word(&own_mode)
             );
         }
+        if !untried.is_empty() {
+            summary += &format!("The trail does not show what was needed of {}.\n", Vec::from_iter(untried).join(", "));
+        }
         if self.json { io::stderr().write_all(summary.as_bytes()) } else { out.write_all(summary.as_bytes()) }?;
         out.flush()?;
         Ok(if self.fail_if_changed && (changed > 0 || is_ceiling_untried) { ExitCode::FAILURE } else { status })
+    }
+}
+
+/// The session whose records are being read.
+struct Past {
+    start: Rc<SessionStart>,
+    launch: Launch,
+    /// The time of the first of them.
+    began: Option<Timestamp>,
+    admitted: Admitted,
+}
+
+impl Past {
+    fn new(first: &Entry, launch: Launch) -> Self {
+        Self { start: first.start.clone(), launch, began: first.stamp.time.parse().ok(), admitted: Admitted::default() }
+    }
+
+    /// Each with what it is about. What went ahead without a decision has one only if it would not any more.
+    fn rulings(&mut self, entry: &Entry, mode: Option<Mode>) -> Vec<(String, Result<Ruling, String>)> {
+        let fields = entry.body.fields();
+        let before = match fields.verdict.or(fields.decision) {
+            Some(Word::Known(outcome)) => outcome,
+            _ => audit::Outcome::Allow,
+        };
+        let denial = |reason| Ok(Ruling { before, after: audit::Outcome::Deny, reason, rule: None, source: None });
+        let ruling = match (&mut self.launch, &entry.body) {
+            (Launch::Tried(trial), _) if fields.decision.is_some() => trial.decide(entry, mode),
+            (Launch::Tried(trial), Body::Known(event)) => {
+                let times = self.began.zip(entry.stamp.time.parse::<Timestamp>().ok());
+                let age = times.map(|(began, now)| now.duration_since(began).unsigned_abs());
+                match self.admitted.objections(&trial.policy, event, age) {
+                    Ok(all) => {
+                        return all.into_iter().map(|Objection { what, reason }| (what, denial(reason))).collect();
+                    }
+                    Err(cause) => Err(cause),
+                }
+            }
+            (Launch::Tried(_), _) => return Vec::new(),
+            _ if fields.decision.is_none() && fields.event != "session_start" => return Vec::new(),
+            (Launch::Refused(reason), _) => denial(reason.clone()),
+            (Launch::Unknown(cause), _) => Err(cause.clone()),
+        };
+        vec![(fields.subject(), ruling)]
     }
 }
 

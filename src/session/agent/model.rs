@@ -15,6 +15,7 @@ use super::key_helper::KeyHelper;
 use super::spending::Spending;
 use super::subscription::{self, Subscription};
 use super::{Agent, model_rules};
+use crate::audit::Usage;
 use crate::authority::Report;
 use crate::channel::exactly;
 use crate::claude::gateway::Gateway;
@@ -132,22 +133,21 @@ impl Model {
         let route = Route::of(request.method(), request.uri().path());
         let route = route.ok_or_else(|| Refusal::lasting("the provider has no model of that name"))?;
         let model = route.model_of(request.body()).map_err(Refusal::lasting)?;
-        self.send(session, &route, model, request).await
+        self.send(session, &route, Usage { asked_model: model, ..Usage::default() }, request).await
     }
 
-    /// `model` is the one that the request is for.
+    /// `usage` is the record of it, as far as that is known.
     async fn send(
         &self,
         session: &Session,
         route: &Route,
-        model: Option<String>,
+        mut usage: Usage,
         mut request: Request<Bytes>,
     ) -> Result<Response<AnyBody>, Refusal> {
         // The reply is read for its usage.
         request.headers_mut().remove(ACCEPT_ENCODING);
-        let mut sent_to = None;
         let mut check = |url: &str| {
-            sent_to = Some(url.to_owned());
+            usage.url = Some(url.to_owned());
             model_rules::check_endpoint(&session.policy(), url).map_err(Refusal::lasting)
         };
         let failed = |cause| Refusal::lasting(format!("your apiKeyHelper cannot be used: {cause}"));
@@ -179,7 +179,7 @@ impl Model {
         if let Some(helper) = helper.filter(|_| response.status() == StatusCode::UNAUTHORIZED) {
             helper.forget().await;
         }
-        Ok(response.map(|body| self.spending.meter(session, model.unwrap_or_default(), sent_to, body)))
+        Ok(response.map(|body| self.spending.meter(session, usage, body)))
     }
 }
 
@@ -211,8 +211,9 @@ pub async fn forward(agent: &Agent, route: &Route, mut request: Request<Bytes>) 
         further.iter().try_for_each(|model| model_rules::check(&policy, model)).map_err(Refusal::lasting)?;
         request = without_open_fallbacks(request);
     }
+    let mut usage = Usage { asked_model: model, ..Usage::default() };
     if agent.cli.is_in_terminal() && route.purpose == Purpose::Message {
-        agent.model.spending.check(&policy, request.body()).map_err(Refusal::lasting)?;
+        usage.turn = Some(agent.model.spending.check(&policy, request.body()).map_err(Refusal::lasting)?);
     }
-    agent.model.send(&agent.session, route, model, request).await
+    agent.model.send(&agent.session, route, usage, request).await
 }

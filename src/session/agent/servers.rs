@@ -197,7 +197,12 @@ pub fn refusal_of_address(
     rules.network.allowed_domains =
         vec![Sourced { value: HostPattern::exactly(host.clone(), Some(port)), origin: origin.clone() }];
     let ruling = proxy::ruling(&rules, &host, Some(port));
-    let event = audit::Network { mcp_server: server.map(str::to_owned), mcp_remote: server.is_some(), ..ruling };
+    let event = audit::Network {
+        mcp_server: server.map(str::to_owned),
+        mcp_remote: server.is_some(),
+        for_setup: server.is_none(),
+        ..ruling
+    };
     if event.decision == audit::Outcome::Allow {
         return session.record(&Event::Network(event)).map(|()| None);
     }

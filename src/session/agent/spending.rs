@@ -24,8 +24,9 @@ pub struct Spending {
 }
 
 impl Spending {
-    /// `reply` is that to a request for the model `asked`.
-    pub fn meter(&self, session: &Session, asked: String, url: Option<String>, reply: AnyBody) -> AnyBody {
+    /// `request` holds what is known without `reply`.
+    pub fn meter(&self, session: &Session, request: Usage, reply: AnyBody) -> AnyBody {
+        let asked = request.asked_model.clone().unwrap_or_default();
         let (log, total) = (session.log.clone(), self.cost_usd.clone());
         Meter::new(move |answered, usage| {
             let cost_usd = Price::of(&[answered, &asked], usage).cost(usage);
@@ -34,7 +35,8 @@ impl Spending {
             log.note(&Event::Usage(Usage {
                 model: abridged(if answered.is_empty() { &asked } else { answered }, 200),
                 asked_model: Some(abridged(&asked, 200)),
-                url: url.as_deref().map(|url| abridged(url, 1000)),
+                url: request.url.as_deref().map(|url| abridged(url, 1000)),
+                turn: request.turn,
                 input_tokens: count("input_tokens"),
                 output_tokens: count("output_tokens"),
                 cache_creation_input_tokens: count("cache_creation_input_tokens"),
@@ -45,8 +47,8 @@ impl Spending {
         .read(reply)
     }
 
-    /// Refuses a request for a message that is past a limit.
-    pub fn check(&self, policy: &Policy, body: &[u8]) -> Result<(), String> {
+    /// Refuses a request for a message that is past a limit. Returns which turn it is for.
+    pub fn check(&self, policy: &Policy, body: &[u8]) -> Result<u64, String> {
         let limits = &policy.limits;
         if let Some(budget) = limits.max_budget_usd.as_ref().filter(|budget| self.cost_usd.get() >= budget.value) {
             let origin = &budget.origin;
@@ -55,12 +57,16 @@ impl Spending {
                 budget.value
             ));
         }
+        let turn = match parse_json(body) {
+            Err(_) if limits.max_turns.is_none() => 1,
+            request => self.turns_since_prompt(&request?) + 1,
+        };
         match &limits.max_turns {
-            Some(most) if self.turns_since_prompt(&parse_json(body)?) >= most.value => Err(format!(
+            Some(most) if turn > most.value => Err(format!(
                 "the agent has used its turns for this prompt (limits.max_turns = {}, {}). Send another",
                 most.value, most.origin
             )),
-            _ => Ok(()),
+            _ => Ok(turn),
         }
     }
 

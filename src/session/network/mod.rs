@@ -136,6 +136,7 @@ impl EgressPolicy for Egress {
     fn record(&self, mut event: audit::Network) -> io::Result<()> {
         self.attribute(&mut event);
         if event.decision == Outcome::Allow {
+            event.for_setup = self.is_for_setup(&event);
             let Err(error) = self.session.record(&Event::Network(event.clone())) else { return Ok(()) };
             (event.decision, event.reason) = (Outcome::Deny, format!("The connection could not be recorded: {error}."));
         }
@@ -222,6 +223,17 @@ impl Egress {
     fn attribute(&self, event: &mut audit::Network) {
         event.tool_use_id = self.session.log.latest_call();
         event.mcp_server = if let SandboxRole::Server(name) = &self.role { Some(name.clone()) } else { None };
+    }
+
+    /// Whether a command would not have been let through, as this sandbox was.
+    fn is_for_setup(&self, allowed: &audit::Network) -> bool {
+        let is_closed_to_commands = |host| {
+            proxy::ruling(&SandboxRole::Commands.rules(&self.session.policy()), &host, allowed.port).decision
+                != Outcome::Allow
+        };
+        matches!(self.role, SandboxRole::Agent | SandboxRole::Hooks(_))
+            && allowed.decided_by == Decider::Policy
+            && Host::parse(&allowed.host).is_ok_and(is_closed_to_commands)
     }
 
     /// `denial` is recorded if the future is dropped first, or the session ends.

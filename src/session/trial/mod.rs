@@ -1,5 +1,7 @@
 //! Decides recorded calls and connections again, under another policy and with the recorded facts.
 
+mod admitted;
+
 use std::cell::Cell;
 use std::error::Error;
 use std::path::{Path, PathBuf};
@@ -8,7 +10,7 @@ use std::sync::Arc;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::agent::model_rules;
+pub use self::admitted::{Admitted, Objection, untried_limits};
 use super::network::SandboxRole;
 use crate::audit::{self, Body, Decider, Entry, Event, SessionStart};
 use crate::claude::arguments::Invocation;
@@ -111,21 +113,9 @@ impl Trial {
     pub fn decide(&mut self, entry: &Entry, mode: Option<Mode>) -> Result<Ruling, String> {
         match &entry.body {
             Body::Known(Event::Network(past)) => self.connection(past),
-            Body::Known(Event::Usage(reply)) => Ok(self.model_request(reply)),
             body if body.fields().is_network() => Err(incomplete(body)),
             _ => self.past_call(&Recorded::read(entry)?, mode),
         }
-    }
-
-    /// The request that got this reply.
-    pub fn model_request(&self, reply: &audit::Usage) -> Ruling {
-        let of_model = model_rules::check(&self.policy, reply.asked_model.as_ref().unwrap_or(&reply.model));
-        let of_endpoint = reply.url.as_ref().map_or(Ok(()), |url| model_rules::check_endpoint(&self.policy, url));
-        let (after, reason) = match of_model.and(of_endpoint) {
-            Ok(()) => (audit::Outcome::Allow, "It permits the model and its endpoint.".into()),
-            Err(refusal) => (audit::Outcome::Deny, refusal.to_string()),
-        };
-        Ruling { before: audit::Outcome::Allow, after, reason, rule: None, source: None }
     }
 
     fn past_call(&mut self, recorded: &Recorded<'_>, mode: Option<Mode>) -> Result<Ruling, String> {
@@ -135,8 +125,9 @@ impl Trial {
             wants_script.set(true);
             None
         });
-        // A script can only deny a call, so one that the judge did not deny ran nothing that it objects to.
-        let was_cleared = call.mode == word(&Mode::Auto) && call.rule.is_none() && call.verdict != audit::Outcome::Deny;
+        // A script can only stop a call, so one that the judge allowed ran nothing that it objects to.
+        let was_cleared =
+            call.mode == word(&Mode::Auto) && call.rule.is_none() && call.verdict == audit::Outcome::Allow;
         if wants_script.get() && !was_cleared && ruling.after != audit::Outcome::Deny {
             return Err("The judge would look into the workspace's scripts, which were not recorded.".into());
         }
@@ -165,6 +156,10 @@ impl Trial {
             && let Some(name) = &past.mcp_server
         {
             return self.remote_server(name, &host, past);
+        }
+        if past.for_setup {
+            let origin = Origin { file: "the user's set-up".into(), line: None };
+            return Ok(self.defined_host(&host, past, "network.allowed_domains".into(), origin));
         }
         let granted = self.granted.clone().filter(|(call, _)| past.tool_use_id.as_ref() == Some(call));
         let role =
@@ -249,9 +244,14 @@ impl Trial {
         }
         let origin =
             server.map_or(Origin { file: mapping::REQUEST.into(), line: None }, |server| server.origin.clone());
-        let mut rules = proxy::Rules { network: policy.network.clone(), key, takes_grants: false };
+        Ok(self.defined_host(host, past, key, origin))
+    }
+
+    /// One that needs no entry in the lists, though a denial holds.
+    fn defined_host(&self, host: &Host, past: &audit::Network, key: String, origin: Origin) -> Ruling {
+        let mut rules = proxy::Rules { network: self.policy.network.clone(), key, takes_grants: false };
         rules.network.allowed_domains = vec![Sourced { value: HostPattern::exactly(host.clone(), past.port), origin }];
         let audit::Network { decision, reason, rule, source, .. } = proxy::ruling(&rules, host, past.port);
-        Ok(Ruling { before: past.decision, after: decision, reason, rule, source })
+        Ruling { before: past.decision, after: decision, reason, rule, source }
     }
 }

@@ -2,8 +2,9 @@
 
 use serde_json::json;
 
+use crate::agent::terminal::Screen;
 use crate::setup::{agent, confined, prepare, prepared};
-use crate::world::bash;
+use crate::world::{Run, World, bash, eventually};
 
 #[test]
 fn each_drop_in_file_binds() {
@@ -110,4 +111,52 @@ fn a_candidate_ceiling_is_tried_on_the_launch_the_model_and_its_endpoint() {
         let replayed = prepare(&world, &format!("$CORRAL audit replay --ceiling {file}")).stdout;
         assert!(replayed.contains("allow -> deny") && replayed.contains(reason), "{replayed}");
     }
+}
+
+pub const CANDIDATE: &str = "/etc/corral/shadow/ceiling.d/new.toml";
+
+/// What the shadow has recorded, and what a replay under the same ceiling would change.
+pub fn objections(world: &World) -> [Vec<String>; 2] {
+    let replayed = world.corral(&["audit", "replay", "--json", "--ceiling", CANDIDATE]).run().ok().json_lines();
+    [world.events("shadow"), replayed].map(|all| all.iter().map(|it| it["reason"].as_str().unwrap().into()).collect())
+}
+
+#[test]
+fn a_candidates_limit_objects_to_just_those_sessions_that_it_would_stop() {
+    let world = prepared("");
+    let model = world.model(json!([bash("one", "sleep 1"), bash("two", "pwd")]));
+    for (limit, reason) in [
+        ("max_turns = 2", Some("after turn 2")),
+        ("max_turns = 3", None),
+        ("max_budget_usd = 0.000001", Some("spent its")),
+        ("max_budget_usd = 100", None),
+        ("wall_time = '1s'", Some("out of time")),
+        ("wall_time = '1h'", None),
+    ] {
+        let forget = "rm -rf ~/.local/state/corral/audit";
+        prepare(&world, &format!("{forget} /etc/corral/ceiling.toml; put {CANDIDATE} \"limits.{limit}\""));
+        agent(&world, &model, "true", &[]).ok();
+        for found in objections(&world) {
+            assert!(
+                found.len() == reason.iter().len() && found.concat().contains(reason.unwrap_or("")),
+                "{limit}: {found:?}"
+            );
+        }
+        prepare(&world, &format!("{forget}; cp {CANDIDATE} /etc/corral/ceiling.toml"));
+        assert_eq!(agent(&world, &model, "true", &[]).status != 0, reason.is_some(), "{limit}");
+        assert_eq!(objections(&world), [[""; 0]; 2], "{limit}");
+    }
+}
+
+#[test]
+fn a_candidates_turns_are_tried_in_the_ui_and_a_limit_that_cannot_be_is_named() {
+    let world = prepared(&format!("put {CANDIDATE} $'limits.max_turns = 1\\nlimits.undo_size = \"1M\"'"));
+    let model = world.model(json!([bash("one", "touch one")]));
+    let screen = Screen::start(&world, &model, "CLAUDE_CODE_DISABLE_TERMINAL_TITLE=1", "workstation");
+    screen.enter("MAIN");
+    eventually("the shadow objects", || world.events("shadow").len() == 2);
+    let keys: Vec<_> = world.events("shadow").iter().map(|difference| difference["what"].clone()).collect();
+    assert_eq!(keys, ["limits.undo_size", "limits.max_turns"]);
+    let replayed = world.corral(&["audit", "replay", "--ceiling", CANDIDATE]).run().ok().stdout;
+    assert!(replayed.contains("after turn 1") && replayed.contains("needed of limits.undo_size"), "{replayed}");
 }

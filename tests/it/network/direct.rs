@@ -2,7 +2,7 @@
 
 use super::{A_TEST, python};
 use crate::world::net::Net;
-use crate::world::{Run, eventually};
+use crate::world::{Run, World, eventually};
 
 #[test]
 fn nodes_fetch_works_under_the_workstation_policy() {
@@ -112,4 +112,13 @@ fn what_a_job_sends_as_its_last_act_arrives() {
     let net = Net::new();
     net.run(A_TEST, "printf 'GET /last HTTP/1.0\r\nHost: h\r\n\r\n' > /dev/tcp/slow.a.test/80").ok();
     eventually("the server has it", || net.log().contains("GET /last"));
+}
+
+#[test]
+fn an_allowed_name_that_has_no_address_is_on_record() {
+    let world = World::new();
+    let policy = world.policy("network.allowed_domains = ['*.a.test']");
+    assert_ne!(world.confined(&policy, "curl -sf https://s3cret.a.test").status, 0);
+    let [record] = &world.events("network")[..] else { panic!("{:?}", world.events("network")) };
+    assert!(record["host"] == "s3cret.a.test" && record["decision"] == "allow" && record["address"].is_null());
 }

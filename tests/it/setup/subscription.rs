@@ -5,6 +5,7 @@ use std::process::Command;
 use serde_json::{Value, json};
 
 use super::{prepare, prepared};
+use crate::company::candidates::{CANDIDATE, objections};
 use crate::world::{Model, Run, World, bash, call};
 
 const BYPASS: &str = "extends = 'workstation'\n[permissions]\nmode = 'bypassPermissions'\nallow_bypass = true\nallowed_modes = ['bypassPermissions']";
@@ -183,4 +184,19 @@ fn an_organisations_guard_runs_under_a_locked_policy_and_its_other_keys_count() 
     world.prompt(&policy, &model);
     assert_eq!(super::made(&world), "free");
     assert!(model.heard().contains("Esperanto"));
+}
+
+#[test]
+fn a_candidate_is_tried_on_the_model_and_the_cost_without_the_relay() {
+    let world = subscriber("max");
+    let keys = "permissions.models = ['claude-haiku-*']\nlimits.max_budget_usd = 0.000001";
+    super::prepare(&world, &format!("put {CANDIDATE} \"{keys}\""));
+    claude(&world, "workstation", &anthropic(&world, json!([]))).run().ok();
+    assert!(world.events("usage").is_empty());
+    for found in objections(&world) {
+        assert!(
+            found.len() == 2 && found[0].contains("spent its") && found[1].contains("permit the model"),
+            "{found:?}"
+        );
+    }
 }

@@ -52,6 +52,7 @@ impl Learner {
             return Need::Flag(format!("It was refused ({decider}): {}", fields.reason.unwrap_or_default()));
         }
         let need = match &entry.body {
+            Body::Known(Event::Network(past)) if past.for_setup => Ok(NOTHING),
             Body::Known(Event::Network(past)) => connection(past),
             Body::Known(Event::Notice { kind: NoticeKind::Inferred, message }) => Ok(Need::Note(message.clone())),
             _ if fields.is_call() => self.call(entry),
