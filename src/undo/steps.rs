@@ -69,6 +69,7 @@ impl Step {
 #[derive(Default)]
 pub struct Log {
     pub steps: Vec<Step>,
+    journal_bytes: u64,
     /// For each path, the places in `steps` of those that change it or move it away.
     places: OnceCell<HashMap<PathBuf, Vec<usize>>>,
     /// The steps that it took back, of other sessions, and the new states that it gave files.
@@ -84,6 +85,7 @@ impl Log {
         let mut journal = File::open(store.path.join(JOURNAL))?;
         journal.seek(SeekFrom::Start(start))?;
         let mut reading = Reading::default();
+        reading.log.journal_bytes = journal.metadata()?.len();
         for line in BufReader::new(journal).split(b'\n') {
             // A full disk may have cut a line short. Its change was not made.
             if let Ok(record) = serde_json::from_slice(&line?) {
@@ -113,7 +115,7 @@ impl Log {
     }
 
     pub fn kept_bytes(&self) -> u64 {
-        let mut bytes = 0;
+        let mut bytes = self.journal_bytes;
         for step in &self.steps {
             if let Action::Changed {
                 before: State::File { size, .. },
@@ -174,6 +176,7 @@ impl Reading {
             | Record::Removed { id }
             | Record::Opened { id }
             | Record::OtherWriters { id, .. }
+            | Record::OtherMode { id }
             | Record::Unwatched { id }
             | Record::Void { id } => self.add_to_change(id, record),
             Record::TookBack { session, id } if session == own_session => drop(self.void.insert(id)),
@@ -198,6 +201,8 @@ impl Reading {
             }
             Record::Opened { .. } => watches.note_opening(id),
             Record::OtherWriters { count, .. } => self.contested.extend(watches.contested_by(id, count)),
+            // Another sandbox's change would have a record.
+            Record::OtherMode { .. } => self.contested.extend((*latest == Some(place)).then_some(id)),
             Record::Removed { .. } => {
                 steps[place].set_result(State::Absent);
                 watches.end(id);

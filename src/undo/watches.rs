@@ -15,25 +15,29 @@ struct Watch {
 
 /// The watches over one path, at one point of a journal. A change's id says whose watch is meant.
 #[derive(Default)]
-pub struct Watches(Vec<Watch>);
+pub struct Watches {
+    live: Vec<Watch>,
+    /// A file that has lost its name while open may yet turn out to have had another writer.
+    ended: Vec<Watch>,
+}
 
 impl Watches {
     /// Adds a change to its broker's watch, which this may begin.
     pub fn join(&mut self, id: u64) {
         let broker = id >> BROKERS_PLACE;
-        match self.0.iter_mut().find(|watch| watch.broker == broker) {
+        match self.live.iter_mut().find(|watch| watch.broker == broker) {
             Some(watch) if watch.changes.last() == Some(&id) => {}
             Some(watch) => watch.changes.push(id),
             None => {
-                let other_openings = self.0.iter().map(|watch| watch.own_openings).sum();
-                self.0.push(Watch { broker, changes: vec![id], own_openings: 0, other_openings });
+                let other_openings = self.live.iter().map(|watch| watch.own_openings).sum();
+                self.live.push(Watch { broker, changes: vec![id], own_openings: 0, other_openings });
             }
         }
     }
 
     pub fn note_opening(&mut self, id: u64) {
         self.join(id);
-        for watch in &mut self.0 {
+        for watch in &mut self.live {
             if watch.broker == id >> BROKERS_PLACE {
                 watch.own_openings += 1;
             } else {
@@ -43,24 +47,24 @@ impl Watches {
     }
 
     /// The changes that may not all be the session's, now that a broker has seen `count` writers besides its job.
-    pub fn contested_by(&mut self, id: u64, count: u32) -> Vec<u64> {
-        self.join(id);
-        if self.0.iter().any(|watch| watch.broker == id >> BROKERS_PLACE && count <= watch.other_openings) {
+    pub fn contested_by(&self, id: u64, count: u32) -> Vec<u64> {
+        let own = self.live.iter().chain(self.ended.iter().rev()).find(|watch| watch.changes.contains(&id));
+        if own.is_some_and(|watch| count <= watch.other_openings) {
             return Vec::new();
         }
         // Nothing says when they wrote.
-        self.0.iter().flat_map(|watch| watch.changes.clone()).collect()
+        self.live.iter().chain(own).flat_map(|watch| watch.changes.clone()).chain([id]).collect()
     }
 
     pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
+        self.live.is_empty()
     }
 
     pub fn has(&self, id: u64) -> bool {
-        self.0.iter().any(|watch| watch.changes.last() == Some(&id))
+        self.live.iter().any(|watch| watch.changes.last() == Some(&id))
     }
 
     pub fn end(&mut self, id: u64) {
-        self.0.retain(|watch| watch.broker != id >> BROKERS_PLACE);
+        self.ended.extend(self.live.extract_if(.., |watch| watch.broker == id >> BROKERS_PLACE));
     }
 }

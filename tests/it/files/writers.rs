@@ -185,3 +185,41 @@ fn without_inotify_a_jobs_changes_are_taken_back_and_a_later_edit_is_not() {
     assert_eq!(undo(&world, &[]).status, 1);
     assert_eq!(world.host("git status -s").stdout, " M later\n");
 }
+
+#[test]
+fn a_write_to_a_file_that_the_job_has_open_is_left_whatever_becomes_of_that() {
+    let (closes, holds) = ("echo mine >> d/f", "exec 3>>d/f; echo mine >&3");
+    for (user, job, redirection) in [
+        (closes, "mv d e", ""),
+        (holds, "mv d e", ""),
+        (holds, "sed -i s/job/JOB/ d/f", ""),
+        (closes, "true", "2>> d/f"),
+        ("chmod 600 d/f", "true", ""),
+    ] {
+        let world = repository("mkdir d; echo old > d/f; mkfifo go");
+        let job = format!("exec 3>>d/f; echo job >&3; echo; read -r < go; {job}; sleep .2");
+        let corral = world.program("corral").display().to_string();
+        world
+            .host(&format!("{corral} run -- bash -c '{job}' {redirection} | {{ read -r; {user}; echo > go; cat; }}"))
+            .ok();
+        let ran = undo(&world, &[]);
+        assert!(ran.status == 1 && world.read("d/f").unwrap() != "old\n", "{user} {job}: {ran:?}");
+    }
+}
+
+#[test]
+fn each_name_that_the_job_has_given_a_file_follows_its_changes() {
+    for job in [
+        "cp -al d e; sleep .2; echo x >> d/f",
+        "cp -al d e; sleep .2; touch d/f; chmod -R go-r e",
+        "echo 1 > n; ln n m; sleep .2; echo 2 >> m",
+        "cp -al d e; echo x >> e/f; sleep .2; echo y >> d/f; rm -r e",
+        "exec 3>>d/f; echo x >&3; rm d/f; sleep .2; echo y >> /dev/fd/3; truncate -s1 /dev/fd/3",
+    ] {
+        let world = repository("mkdir d; echo old > d/f");
+        let before = snapshot(&world);
+        work(&world, job).ok();
+        let ran = undo(&world, &[]);
+        assert!(ran.status == 0 && snapshot(&world) == before, "{job}: {ran:?}");
+    }
+}

@@ -309,15 +309,21 @@ impl Context {
         let versions = if effect == Effect::Open { self.versions.as_mut() } else { None };
         let recorded = versions.and_then(|versions| versions.links.recorded_name_of(entry));
         let entry = recorded.as_ref().unwrap_or(entry);
-        if effect != Effect::Replace
-            && let Some(first) = self.versions.as_ref().and_then(|versions| versions.links.first_name_of(entry))
-        {
-            self.prepare(caller, &first, &root, if effect == Effect::Open { Effect::Write } else { effect })?;
+        let versions = self.versions.as_ref().filter(|_| effect != Effect::Replace);
+        let others = versions.map(|versions| versions.links.other_names_of(entry)).unwrap_or_default();
+        let on_others = if effect == Effect::Open { Effect::Write } else { effect };
+        for other in &others {
+            self.prepare(caller, other, &root, on_others)?;
         }
         let has_kept = self.prepare(caller, entry, &root, effect)?;
         let result = act(self);
         match (&result, &mut self.versions) {
-            (Ok(_), Some(versions)) => versions.finish(entry, effect),
+            (Ok(_), Some(versions)) => {
+                versions.finish(entry, effect);
+                for other in &others {
+                    versions.finish(other, on_others);
+                }
+            }
             (Err(_), Some(versions)) if has_kept => versions.withdraw(&entry.path),
             _ => {}
         }

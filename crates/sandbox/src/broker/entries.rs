@@ -90,7 +90,7 @@ pub fn link(context: &mut Context, caller: Caller, from: Subject, to: &Location)
             let verdict = context.decide(caller, Operation::Link(source.path.clone()), &entry, Some(&source))?;
             if let Some(versions) = context.versions_of(caller, &source) {
                 let is_kept = versions.has_kept(&source);
-                versions.links.note_link(&source, is_kept);
+                versions.links.note_link(&source, &entry, is_kept);
             }
             (source.handle()?, verdict)
         }

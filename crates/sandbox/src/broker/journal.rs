@@ -122,7 +122,9 @@ pub enum Record {
     Opened { id: u64 },
     /// How many writers the file has had besides this broker's job, since the broker began to watch it.
     OtherWriters { id: u64, count: u32 },
-    /// The broker has stopped watching the file, which is no longer at its path or still has a writer.
+    /// The file's permissions have changed, and not through this broker.
+    OtherMode { id: u64 },
+    /// The broker has stopped watching the file at this path. It is no longer there, or still has a writer.
     Unwatched { id: u64 },
     /// The change came to nothing.
     Void { id: u64 },

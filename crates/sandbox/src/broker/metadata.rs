@@ -29,7 +29,11 @@ pub fn truncate(context: &mut Context, caller: Caller, at: &Location, length: u6
         _ if length.cast_signed() < 0 => return Err(Errno::INVAL),
         Resolved::Unnamed(file) => {
             check_unnamed(&file)?;
-            rustix::fs::ftruncate(rustix::fs::openat(CWD, own(&file), flags, Mode::empty())?, length)?;
+            let opened = rustix::fs::openat(CWD, own(&file), flags, Mode::empty())?;
+            if let Some(versions) = &mut context.versions {
+                versions.note_opening(&rustix::fs::fstat(&opened)?);
+            }
+            rustix::fs::ftruncate(opened, length)?;
         }
         Resolved::Entry(entry) if entry.kind() == Some(FileType::Directory) => return Err(Errno::ISDIR),
         Resolved::Entry(entry) if entry.kind() != Some(FileType::RegularFile) => return Err(Errno::INVAL),

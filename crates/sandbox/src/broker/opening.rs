@@ -157,7 +157,7 @@ fn check_way(caller: Caller, open: &Open) -> Result<()> {
 }
 
 /// Opens a deleted file of a brokered tree again, as `/dev/stdout` may be.
-fn reopen(context: &Context, file: &OwnedFd, flags: OFlags) -> Result<Reply> {
+fn reopen(context: &mut Context, file: &OwnedFd, flags: OFlags) -> Result<Reply> {
     let found = rustix::fs::fstat(file)?;
     let former = std::fs::read_link(own(file)).map_err(errno)?;
     let is_ours = context
@@ -169,6 +169,9 @@ fn reopen(context: &Context, file: &OwnedFd, flags: OFlags) -> Result<Reply> {
         return Ok(Reply::LeaveToKernel);
     }
     let reopened = rustix::fs::openat(CWD, own(file), flags | OFlags::CLOEXEC, Mode::empty())?;
+    if let Some(versions) = context.versions.as_mut().filter(|_| flags.intersects(OFlags::WRONLY | OFlags::RDWR)) {
+        versions.note_opening(&found);
+    }
     Ok(Reply::File(reopened, flags.contains(OFlags::CLOEXEC)))
 }
 

@@ -7,11 +7,14 @@ use rustix::fs::FileType;
 
 use super::super::resolve::Entry;
 
+/// How many of one file's names are followed. To undo, a further one seems to have been changed by somebody else.
+const MOST_NAMES: usize = 64;
+
 #[derive(Default)]
 pub struct Links {
-    /// By inode: the first name of each file to which the job has given another.
-    first_names: HashMap<u64, PathBuf>,
-    /// The inodes that had one name until the job linked them.
+    /// By inode: the names that the job has linked.
+    names: HashMap<u64, Vec<PathBuf>>,
+    /// The inodes whose names each get records of their own.
     linked: HashSet<u64>,
     /// By inode: the name under which the job's writes to any other file with several names are recorded.
     shared_names: HashMap<u64, PathBuf>,
@@ -19,28 +22,37 @@ pub struct Links {
 
 impl Links {
     /// `is_kept` says that `source` was made, or had its content kept, in this epoch.
-    pub fn note_link(&mut self, source: &Entry, is_kept: bool) {
-        self.linked.extend(source.found.filter(|found| found.st_nlink == 1).map(|found| found.st_ino));
-        if let Some(found) = source.found
-            && !is_kept
-        {
-            self.first_names.entry(found.st_ino).or_insert_with(|| source.path.clone());
+    pub fn note_link(&mut self, source: &Entry, target: &Entry, is_kept: bool) {
+        let Some(found) = source.found else { return };
+        if found.st_nlink == 1 {
+            // The number may have been another file's.
+            self.names.remove(&found.st_ino);
+        }
+        if found.st_nlink == 1 || !is_kept {
+            self.linked.insert(found.st_ino);
+        }
+        let names = self.names.entry(found.st_ino).or_default();
+        for path in [&source.path, &target.path] {
+            if !names.contains(path) && names.len() < MOST_NAMES {
+                names.push(path.clone());
+            }
         }
     }
 
-    /// The entry whose content changes with that of `entry`, if the job has linked them.
-    pub fn first_name_of(&self, entry: &Entry) -> Option<Entry> {
-        let inode = entry.found.filter(|found| found.st_nlink > 1)?.st_ino;
-        let first = Entry::at(self.first_names.get(&inode)?.clone()).ok()?;
-        (first.path != entry.path && first.found?.st_ino == inode).then_some(first)
+    /// The entries that change with `entry`, since the job has linked them.
+    pub fn other_names_of(&self, entry: &Entry) -> Vec<Entry> {
+        let inode = entry.found.filter(|found| found.st_nlink > 1).map(|found| found.st_ino);
+        let names = inode.filter(|inode| self.linked.contains(inode)).and_then(|inode| self.names.get(&inode));
+        let others =
+            names.into_iter().flatten().filter(|path| **path != entry.path).flat_map(|path| Entry::at(path.clone()));
+        others.filter(|other| other.found.map(|found| found.st_ino) == inode).collect()
     }
 
     /// The inode of a file that had several names before the job came to it.
     pub fn shared_inode(&self, entry: &Entry) -> Option<u64> {
         let found = entry.found?;
         let is_shared = entry.kind() == Some(FileType::RegularFile) && found.st_nlink > 1;
-        (is_shared && !self.linked.contains(&found.st_ino) && !self.first_names.contains_key(&found.st_ino))
-            .then_some(found.st_ino)
+        (is_shared && !self.linked.contains(&found.st_ino)).then_some(found.st_ino)
     }
 
     /// The other name under which a write to such a file is recorded. One record then holds each of its versions.

@@ -16,6 +16,7 @@ use rustix::fs::{AtFlags, FileType, Stat};
 
 use self::links::Links;
 use self::pace::Pace;
+use self::results::Departed;
 use self::store::Store;
 use self::writers::{Inode, Writers};
 use super::journal::{Author, BROKERS_PLACE, Content, Journal, Record, State};
@@ -58,8 +59,8 @@ struct Tracked {
     watched: Option<Inode>,
     /// As the journal has it.
     other_writers: u32,
-    /// What the last look said.
-    is_in_doubt: bool,
+    /// The permissions that the job has left the file.
+    mode: Option<u32>,
     /// The session has what was there when it began.
     has_original: bool,
     author: Author,
@@ -68,14 +69,6 @@ struct Tracked {
 impl Tracked {
     fn covers(&self, effect: Effect) -> bool {
         effect == Effect::Metadata || self.content != Content::Unchanged || !matches!(self.before, State::File { .. })
-    }
-
-    fn record_other_writers(&mut self, writers: &Writers, journal: &mut Journal) {
-        let count = self.watched.map_or(0, |inode| writers.others(inode));
-        if count > self.other_writers {
-            self.other_writers = count;
-            journal.add(&Record::OtherWriters { id: self.id, count });
-        }
     }
 
     fn watch(&mut self, inode: Option<Inode>) {
@@ -98,6 +91,9 @@ pub struct Versions {
     unsettled: BTreeSet<OsString>,
     pace: Pace,
     writers: Writers,
+    departed: Vec<Departed>,
+    /// At the last settling, some file had a writer that may be the job, which is closing it.
+    is_in_doubt: bool,
     pub links: Links,
 }
 
@@ -118,6 +114,8 @@ impl Versions {
             unsettled: BTreeSet::new(),
             pace: Pace::default(),
             writers: Writers::default(),
+            departed: Vec::new(),
+            is_in_doubt: false,
             links: Links::default(),
         })
     }
@@ -200,10 +198,9 @@ impl Versions {
         if let Some(tracked) = self.tracked.get_mut(key) {
             tracked.after = None;
             tracked.watch(watched.or(tracked.watched));
-            if let Some(inode) = tracked.watched.filter(|_| effect == Effect::Replace) {
-                self.writers.look_last(entry, inode);
-                tracked.record_other_writers(&self.writers, &mut self.journal);
-            }
+        }
+        if effect == Effect::Replace {
+            self.note_departure(entry);
         }
         self.unsettled.insert(key.to_owned());
         self.pace.note_change();
@@ -238,7 +235,7 @@ impl Versions {
             after: None,
             watched,
             other_writers: 0,
-            is_in_doubt: false,
+            mode: None,
             has_original: earlier.is_some_and(|earlier| earlier.has_original)
                 || content == Content::Kept
                 || before == State::Absent,
@@ -252,14 +249,24 @@ impl Versions {
     /// The change that [`Self::begin`] recorded has been made.
     pub fn finish(&mut self, entry: &Entry, effect: Effect) {
         let Some(tracked) = self.tracked.get_mut(entry.path.as_os_str()) else { return };
-        if effect == Effect::Replace || entry.found.is_none() {
-            let found = rustix::fs::statat(&entry.directory, entry.name(), AtFlags::SYMLINK_NOFOLLOW).ok();
-            let file = found.filter(|found| kind(found) == FileType::RegularFile);
+        let is_another = effect == Effect::Replace || entry.found.is_none();
+        let look_again = || rustix::fs::statat(&entry.directory, entry.name(), AtFlags::SYMLINK_NOFOLLOW).ok();
+        let found = if is_another || effect == Effect::Metadata { look_again() } else { entry.found };
+        let file = found.filter(|found| kind(found) == FileType::RegularFile);
+        if is_another {
             tracked.watch(file.map(|file| self.writers.watch(entry, &file, effect == Effect::Open)));
         }
-        if let Some(inode) = tracked.watched.filter(|_| effect == Effect::Open) {
-            self.writers.note_opening(inode);
+        if is_another || effect == Effect::Metadata || tracked.mode.is_none() {
+            tracked.mode = file.map(|file| file.st_mode & 0o777);
         }
+        if let Some(file) = file.filter(|_| effect == Effect::Open) {
+            self.note_opening(&file);
+        }
+    }
+
+    /// The job has opened this file for writing.
+    pub fn note_opening(&mut self, file: &Stat) {
+        self.writers.note_opening(Inode::of(file));
     }
 
     /// The name has been removed, or moved away.
@@ -305,6 +312,9 @@ impl Versions {
     /// Returns whether the file is still open.
     fn close(&mut self, key: &OsStr) -> bool {
         let is_open = self.unsettled.remove(key) && self.settle_one(key);
+        if let Some(entry) = is_open.then(|| Entry::at(key.into()).ok()).flatten() {
+            self.note_departure(&entry);
+        }
         if let Some(tracked) = self.tracked.remove(key).filter(|_| is_open) {
             self.journal.add(&Record::Unwatched { id: tracked.id });
         }

@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 use std::ffi::OsStr;
+use std::os::fd::OwnedFd;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
@@ -9,10 +10,21 @@ use rustix::io::Errno;
 
 use super::super::journal::{Record, State, place_of_result};
 use super::super::resolve::Entry;
-use super::{Versions, change_time, state_of};
+use super::writers::{Inode, open_to_look};
+use super::{Tracked, Versions, change_time, state_of};
+use crate::sys;
 
 /// How many paths are remembered. Forgetting them costs only a second copy.
 const MOST_TRACKED: usize = 200_000;
+
+/// A file that still had a writer when the job moved, replaced or removed it. Whose that was shows only later.
+pub struct Departed {
+    /// The change under its former name.
+    id: u64,
+    inode: Inode,
+    file: OwnedFd,
+    other_writers: u32,
+}
 
 impl Versions {
     /// Hears what has become of the watched files. This comes before each change.
@@ -24,9 +36,7 @@ impl Versions {
     pub fn settle_if_due(&mut self) -> Option<Duration> {
         if self.pace.time_left()?.is_zero() {
             let began = Instant::now();
-            if self.unsettled.is_empty() {
-                self.writers.rest();
-            }
+            self.writers.rest();
             self.settle();
             self.pace.note_look(began.elapsed(), !self.unsettled.is_empty() || !self.writers.is_resting());
         }
@@ -34,24 +44,55 @@ impl Versions {
     }
 
     pub fn settle(&mut self) {
+        self.is_in_doubt = false;
         for key in std::mem::take(&mut self.unsettled) {
             if self.settle_one(&key) {
                 self.unsettled.insert(key);
             }
         }
+        for departed in std::mem::take(&mut self.departed) {
+            self.follow(departed);
+        }
         let _ = self.journal.flush();
-        let open: HashSet<_> = self.unsettled.iter().filter_map(|key| self.tracked.get(key)?.watched).collect();
+        let named = self.unsettled.iter().filter_map(|key| self.tracked.get(key)?.watched);
+        let open: HashSet<_> = named.chain(self.departed.iter().map(|departed| departed.inode)).collect();
         self.writers.retain(|inode| open.contains(inode));
         if self.tracked.len() > MOST_TRACKED {
             self.tracked.retain(|key, _| self.unsettled.contains(key));
         }
     }
 
+    /// The job is about to take its name from the file at `entry`.
+    pub(super) fn note_departure(&mut self, entry: &Entry) {
+        let Some(tracked) = self.tracked.get(entry.path.as_os_str()) else { return };
+        if let Some((inode, file)) = tracked.watched.and_then(|inode| Some((inode, open_to_look(entry)?))) {
+            self.follow(Departed { id: tracked.id, inode, file, other_writers: tracked.other_writers });
+        }
+    }
+
+    fn follow(&mut self, mut departed: Departed) {
+        let Departed { id, inode, file, other_writers } = &mut departed;
+        if self.look(*id, *inode, sys::has_writer(file), other_writers) == Some(true) {
+            self.departed.push(departed);
+        }
+    }
+
+    /// Records the other writers of the change `id`, beyond those `recorded`. Returns whether the file is open, unless it is gone.
+    fn look(&mut self, id: u64, inode: Inode, has_writer: Option<bool>, recorded: &mut u32) -> Option<bool> {
+        let look = self.writers.look(inode, has_writer)?;
+        if look.others > *recorded {
+            *recorded = look.others;
+            self.journal.add(&Record::OtherWriters { id, count: look.others });
+        }
+        self.is_in_doubt |= look.is_in_doubt;
+        Some(look.is_open)
+    }
+
     /// The job's last process has gone.
     pub fn settle_at_end(&mut self) {
         self.writers.note_end_of_job();
         self.settle();
-        while self.unsettled.iter().filter_map(|key| self.tracked.get(key)).any(|tracked| tracked.is_in_doubt) {
+        while self.is_in_doubt {
             std::thread::sleep(Duration::from_millis(2));
             self.settle();
         }
@@ -72,21 +113,22 @@ impl Versions {
 
     /// Returns whether the file is still open for writing.
     pub(super) fn settle_one(&mut self, key: &OsStr) -> bool {
-        let Some(tracked) = self.tracked.get_mut(key) else { return false };
-        let id = tracked.id;
+        let Some(&Tracked { id, watched, mut other_writers, .. }) = self.tracked.get(key) else { return false };
         let mut entry = Entry::at(key.into());
         let mut is_open = false;
-        if let Some(inode) = tracked.watched {
-            let Some(look) = entry.as_mut().ok().and_then(|entry| self.writers.look(entry, inode)) else {
+        if let Some(inode) = watched {
+            let has_writer = entry.as_mut().ok().and_then(refresh);
+            let is_there = entry.as_ref().is_ok_and(|entry| self.writers.is_at(entry, inode));
+            let Some(has_writer) = self.look(id, inode, has_writer, &mut other_writers).filter(|_| is_there) else {
                 // Somebody else has replaced or removed it, as an editor does.
                 self.journal.add(&Record::Unwatched { id });
                 self.tracked.remove(key);
                 return false;
             };
-            tracked.record_other_writers(&self.writers, &mut self.journal);
-            tracked.is_in_doubt = look.is_in_doubt;
-            is_open = look.is_open;
+            is_open = has_writer;
         }
+        let Some(tracked) = self.tracked.get_mut(key) else { return false };
+        tracked.other_writers = other_writers;
         let has_been_closed = !is_open && tracked.watched.is_some();
         if has_been_closed {
             tracked.watch(None);
@@ -97,6 +139,11 @@ impl Versions {
             Err(_) => return false,
         };
         let found = entry.as_ref().ok().and_then(|entry| entry.found.as_ref());
+        if let State::File { mode, .. } = state
+            && tracked.mode.replace(mode & 0o777).is_some_and(|known| known != mode & 0o777)
+        {
+            self.journal.add(&Record::OtherMode { id });
+        }
         let is_untouched = state == tracked.before && change_time(found) == tracked.changed_before;
         if is_untouched && !is_open && state != State::Absent {
             self.withdraw(key.as_ref());
@@ -119,4 +166,12 @@ impl Versions {
             let _ = self.store.put(entry, &place, true);
         }
     }
+}
+
+/// Brings `entry` up to date. Returns whether it had a writer then, if the kernel says.
+fn refresh(entry: &mut Entry) -> Option<bool> {
+    let file = open_to_look(entry)?;
+    let has_writer = sys::has_writer(&file);
+    entry.found = rustix::fs::fstat(&file).ok();
+    has_writer
 }

@@ -20,8 +20,6 @@ use crate::sys;
 
 /// A closing is reported before it takes effect, and a process closes its files after it has ended.
 const LONGEST_CLOSING: Duration = Duration::from_secs(1);
-/// How long a call of the job's may wait for that.
-const USUAL_CLOSING: Duration = Duration::from_millis(20);
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Inode(u64, u64);
@@ -45,8 +43,6 @@ struct Count {
     closed: u32,
     /// Something else had it open at first, or closings have been missed.
     had_other: bool,
-    /// Something else had it open at the last look, and has not closed it since.
-    has_other: bool,
     /// The job had it open at first, as it may have one of the caller's streams. That need not be closed at its end.
     is_shared_with_caller: bool,
     /// Since when it has had a writer, though the job had closed it or had ended.
@@ -56,6 +52,8 @@ struct Count {
 /// What a look at a watched file has shown.
 pub struct Look {
     pub is_open: bool,
+    /// How many writers it is known to have had besides the job.
+    pub others: u32,
     /// It is too soon to say whether its writer is the job, which is closing it.
     pub is_in_doubt: bool,
 }
@@ -89,7 +87,6 @@ impl Writers {
                 && let Some(count) = self.counts.get_mut(inode)
             {
                 count.closed = count.closed.saturating_add(1);
-                count.has_other = false;
             }
         }
     }
@@ -147,43 +144,21 @@ impl Writers {
         entry.found.as_ref().map(Inode::of) == Some(inode) && self.counts.contains_key(&inode)
     }
 
-    /// Brings `entry` up to date, and counts its writers until then. `None` if it is no longer `inode`.
-    pub fn look(&mut self, entry: &mut Entry, inode: Inode) -> Option<Look> {
-        // If it has no writer, the lease lets none open it until this is closed.
-        let file = open_to_look(entry);
-        let has_writer = file.as_ref().and_then(sys::has_writer);
-        if let Some(file) = &file {
-            entry.found = rustix::fs::fstat(file).ok();
-        }
+    /// Counts the writers of a watched file until now. `has_writer` is what the kernel has just said, if anything. `None` if
+    /// the file is gone.
+    pub fn look(&mut self, inode: Inode, has_writer: Option<bool>) -> Option<Look> {
         self.count_closings();
-        let count = self.counts.get_mut(&inode).filter(|_| entry.found.as_ref().map(Inode::of) == Some(inode))?;
-        let is_given_up = self.job_has_ended || (count.watch.is_some() && count.closed >= count.opened);
-        let is_suspect = is_given_up && has_writer == Some(true) && !count.is_shared_with_caller;
+        let count = self.counts.get_mut(&inode)?;
+        let has_closed_all = count.watch.is_some() && count.closed >= count.opened;
+        let is_given_up = has_closed_all || (self.job_has_ended && !count.is_shared_with_caller);
+        let is_suspect = is_given_up && has_writer == Some(true);
         let has_other = is_suspect && count.given_up_at.get_or_insert_with(Instant::now).elapsed() >= LONGEST_CLOSING;
-        count.has_other = has_other;
-        Some(Look { is_open: has_writer.unwrap_or(!is_given_up), is_in_doubt: is_suspect && !has_other })
-    }
-
-    /// Counts the writers of `entry`, which is about to be replaced. There will be no further look at it.
-    pub fn look_last(&mut self, entry: &Entry, inode: Inode) {
-        let Some(count) = self.counts.get_mut(&inode) else { return };
-        if count.watch.is_none() || count.closed < count.opened || count.is_shared_with_caller {
-            return;
-        }
-        let has_writer = || open_to_look(entry).and_then(sys::has_writer) == Some(true);
-        let deadline = Instant::now() + USUAL_CLOSING;
-        while has_writer() && !count.has_other {
-            std::thread::sleep(USUAL_CLOSING / 20);
-            count.has_other = Instant::now() > deadline;
-        }
-        self.count_closings();
-    }
-
-    /// How many writers it is known to have had besides the job.
-    pub fn others(&self, inode: Inode) -> u32 {
-        let Some(count) = self.counts.get(&inode) else { return 0 };
-        let gone = count.closed.saturating_sub(count.opened);
-        gone.saturating_add(count.has_other.into()).max(count.had_other.into())
+        let others = count.closed.saturating_sub(count.opened).saturating_add(has_other.into());
+        Some(Look {
+            is_open: has_writer.unwrap_or(!is_given_up),
+            others: others.max(count.had_other.into()),
+            is_in_doubt: is_suspect && !has_other,
+        })
     }
 
     /// Stops counting for all other files.
@@ -208,7 +183,8 @@ impl Writers {
     }
 }
 
-fn open_to_look(entry: &Entry) -> Option<OwnedFd> {
+/// If the file has no writer, asking [`sys::has_writer`] lets none open it until this is closed.
+pub fn open_to_look(entry: &Entry) -> Option<OwnedFd> {
     let may_be_file = entry.kind().is_none_or(|kind| kind == FileType::RegularFile);
     may_be_file.then(|| entry.open(OFlags::RDONLY | OFlags::NONBLOCK, Mode::empty()).ok())?
 }
