@@ -39,12 +39,16 @@ fn count(value: &Value) -> f64 {
     value.as_u64().unwrap_or_default() as f64
 }
 
+pub fn without_date(model: &str) -> &str {
+    let is_date = |text: &str| text.len() == 8 && text.bytes().all(|byte| byte.is_ascii_digit());
+    model.rsplit_once('-').filter(|(_, end)| is_date(end)).map_or(model, |(name, _)| name)
+}
+
 impl Price {
     /// `usage` is that of a reply. `None` for a model that is not in the table.
     pub fn listed(model: &str, usage: &Value) -> Option<Self> {
         let name = plain_name(model);
-        let name = name.strip_prefix("claude-")?;
-        let name = name.rsplit_once('-').filter(|(_, date)| date.len() == 8).map_or(name, |(name, _)| name);
+        let name = without_date(name.strip_prefix("claude-")?);
         let (_, usual) = PRICES.iter().find(|(names, _)| names.split(' ').any(|listed| listed == name))?;
         let prompt = ["input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens"];
         let factor = match name {

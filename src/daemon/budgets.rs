@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use super::hosted::Hosted;
 use super::{Daemon, lock, say};
-use crate::claude::prices::Price;
+use crate::claude::prices::{Price, without_date};
 use crate::claude::providers::{Purpose, Route, further_models, without_open_fallbacks};
 use crate::printing::abridged;
 use crate::proxy::model::Refusal;
@@ -45,6 +45,21 @@ fn today() -> jiff::civil::Date {
     jiff::tz::Offset::UTC.to_datetime(jiff::Timestamp::now()).date()
 }
 
+/// Saves a user's spending when it is dropped, as a task that never ran is too.
+struct Unsaved {
+    daemon: Arc<Daemon>,
+    uid: u32,
+}
+
+impl Drop for Unsaved {
+    fn drop(&mut self) {
+        let _in_turn = lock(&self.daemon.saving_spending);
+        let latest = serde_json::to_vec(&lock(&self.daemon.spending).get(&self.uid)).unwrap_or_default();
+        let path = self.daemon.spending_file(self.uid);
+        let _ = crate::saving::save(&path, &latest).map_err(cannot_use(&path)).map_err(say);
+    }
+}
+
 impl Daemon {
     fn spending_file(&self, uid: u32) -> PathBuf {
         self.state_dir.join(format!("spending/{uid}.json"))
@@ -65,12 +80,11 @@ impl Daemon {
         // A file that cannot be read stays for the administrator, and keeps a user with a budget out.
         let Ok(earlier) = self.spent_today(uid) else { return };
         lock(&self.spending).insert(uid, Spent { day: today(), cost_usd: earlier + cost_usd });
-        tokio::task::spawn_blocking(move || {
-            let _in_turn = lock(&self.saving_spending);
-            let latest = serde_json::to_vec(&lock(&self.spending).get(&uid)).unwrap_or_default();
-            let path = self.spending_file(uid);
-            crate::saving::save(&path, &latest).map_err(cannot_use(&path)).map_err(say)
-        });
+        let unsaved = Unsaved { daemon: self, uid };
+        // A daemon that stops charges its open requests after its runtime has ended.
+        if let Ok(runtime) = tokio::runtime::Handle::try_current() {
+            runtime.spawn_blocking(move || drop(unsaved));
+        }
     }
 
     fn check_allowance(&self, session: &Hosted, model: &str, purpose: Purpose) -> Result<(), String> {
@@ -123,7 +137,8 @@ impl Daemon {
         let (daemon, loaded) = (self.clone(), loaded.clone());
         let charge = move |answered: &str, usage: &serde_json::Value| {
             let models = [answered, asked.as_deref().unwrap_or_default()];
-            let own = models.iter().find_map(|model| loaded.settings.prices.get(*model)).copied();
+            let mut names = models.into_iter().chain(models.map(without_date));
+            let own = names.find_map(|name| loaded.settings.prices.get(name)).copied();
             daemon.clone().add_spending(uid, own.unwrap_or_else(|| Price::of(&models, usage)).cost(usage));
         };
         Meter::new(charge).charge_for(length, sending).await

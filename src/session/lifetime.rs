@@ -20,7 +20,7 @@ use crate::sandbox::{Outcome, Process};
 use crate::wire::waiting::{Receive, Wait};
 
 /// How long a job has to end by itself, once it has been told to.
-pub const GRACE: Duration = Duration::from_secs(5);
+const GRACE: Duration = Duration::from_secs(5);
 const TEND_EVERY: Duration = Duration::from_millis(500);
 /// As `timeout` has it.
 pub const OUT_OF_TIME: u8 = 124;

@@ -119,7 +119,8 @@ impl Session {
         let begun = if session.launch.host.is_none() { Some(begin(&session)) } else { None };
         let started_at = Instant::now();
         session.policies.adopt(layered.policy.clone())?;
-        session.log.note(&session.start_event(landlock_abi));
+        let start = session.start_record(landlock_abi);
+        session.log.note(&Event::SessionStart(start.clone().into()));
         if let Some(signal) = session.await_start_record(started_at).await? {
             return Ok(Summary::of_signal(signal as i32));
         }
@@ -129,7 +130,7 @@ impl Session {
         session.policies.report_notes();
         session.files.announce_obstacle(&session);
         lending::name_missing_credentials(&session);
-        shadow::start(&session);
+        shadow::start(&session, &start);
 
         let enclosure = begun.unwrap_or_else(|| begin(&session)).and_then(|begun| begun.finish(&session));
         // Dropping the sandbox would wait for its keeper, which can take the mounts down while the log is closed.
@@ -215,7 +216,7 @@ impl Session {
         })
     }
 
-    fn start_event(&self, landlock_abi: u32) -> Event {
+    fn start_record(&self, landlock_abi: u32) -> SessionStart {
         let places = self.places();
         let policy = self.policy();
         let (kind, argv) = match &self.launch.request.job {
@@ -225,7 +226,7 @@ impl Session {
             }
         };
         let checkout = git::work_tree_of(&places.cwd, &places.home, places.uid).and_then(git::Checkout::at);
-        Event::SessionStart(Box::new(SessionStart {
+        SessionStart {
             user: self.launch.request.env.user_name(places.uid),
             workspace: places.cwd.display().to_string(),
             home: places.home.display().to_string(),
@@ -245,7 +246,10 @@ impl Session {
             repository: checkout.map(|checkout| checkout.repository),
             ci: ci::Job::of(&self.launch.request.env).map(|job| job.about),
             system_daemon: Some(places.installed.is_some()),
-        }))
+            max_turns: policy.limits.max_turns.as_ref().map(|limit| limit.value),
+            max_budget_usd: policy.limits.max_budget_usd.as_ref().map(|limit| limit.value),
+            wall_time_ms: policy.limits.wall_time.as_ref().and_then(|limit| limit.value.as_millis().try_into().ok()),
+        }
     }
 
     fn places(&self) -> &Places {

@@ -6,7 +6,7 @@ use std::time::Instant;
 
 use super::Session;
 use super::trial::{Admitted, Recorded, Trial, untried_limits};
-use crate::audit::{self, Body, Event, NoticeKind, Outcome};
+use crate::audit::{self, Body, Event, NoticeKind, Outcome, SessionStart};
 use crate::claude::layers::Layered;
 use crate::engine::read_script;
 use crate::paths::resolve;
@@ -20,13 +20,12 @@ struct Shadow {
     sources: Sources,
     /// The enforced policy and the candidate, and the layers that they were made for.
     trials: RefCell<Option<(Rc<Layered>, [Trial; 2])>>,
-    /// Under each of the two.
-    admitted: RefCell<[Admitted; 2]>,
+    admitted: RefCell<Admitted>,
     began: Instant,
 }
 
 /// A candidate that cannot be used is named, and changes nothing.
-pub fn start(session: &Rc<Session>) {
+pub fn start(session: &Rc<Session>, start: &SessionStart) {
     let choice = session.launch.request.env.get(VARIABLE);
     let found = session.launch.sources.shadow(choice, session.places()).map_err(Into::into).and_then(|sources| {
         sources
@@ -60,7 +59,8 @@ pub fn start(session: &Rc<Session>) {
             session.log.note(&Event::Shadow(difference(key.into(), None, [Outcome::Allow, Outcome::Deny], reason)));
         }
     }
-    let shadow = Shadow { sources, trials: RefCell::default(), admitted: RefCell::default(), began: Instant::now() };
+    let shadow =
+        Shadow { sources, trials: RefCell::default(), admitted: Admitted::new(start).into(), began: Instant::now() };
     let weak = Rc::downgrade(session);
     session.log.follow_with(move |event| {
         weak.upgrade().and_then(|session| shadow.differences(&session, event)).unwrap_or_default()
@@ -104,14 +104,9 @@ impl Shadow {
                 [enforced.connection(connection).ok()?, candidate.connection(connection).ok()?]
             }
             _ if is_admitted => {
-                let [under_enforced, under_candidate] = &mut *self.admitted.borrow_mut();
-                let age = Some(self.began.elapsed());
-                let known = under_enforced.objections(&enforced.policy, event, age).ok()?;
-                let objections = under_candidate.objections(&candidate.policy, event, age).ok()?;
-                let new = objections.into_iter().filter(|new| !known.iter().any(|known| known.what == new.what));
-                return Some(
-                    new.map(|it| difference(it.what, None, [Outcome::Allow, Outcome::Deny], it.reason)).collect(),
-                );
+                let all = self.admitted.borrow_mut().objections(&candidate.policy, event, self.began.elapsed()).ok()?;
+                let outcomes = [Outcome::Allow, Outcome::Deny];
+                return Some(all.into_iter().map(|it| difference(it.what, None, outcomes, it.reason)).collect());
             }
             Event::Changed { tool_use_id, paths } => {
                 let obstacle =

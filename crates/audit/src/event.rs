@@ -93,6 +93,10 @@ pub struct SessionStart {
     pub ci: Option<CiJob>,
     /// Whether the system daemon hosts it.
     pub system_daemon: Option<bool>,
+    /// The limits that it began with.
+    pub max_turns: Option<u64>,
+    pub max_budget_usd: Option<f64>,
+    pub wall_time_ms: Option<u64>,
 }
 
 /// Whether something went ahead.
@@ -254,7 +258,8 @@ pub struct TurnResult {
     pub terminal_reason: Option<String>,
     pub total_cost_usd: Option<f64>,
     pub usage: Option<Value>,
-    pub num_turns: Option<u64>,
+    /// The main agent's replies to this prompt.
+    pub turns: Option<u64>,
     /// Those that the agent CLI has used so far.
     #[serde(default, deserialize_with = "or_default")]
     pub models: Vec<String>,

@@ -17,7 +17,8 @@ pub enum CliMessage {
     Response(Response),
     Cancel { id: String },
     Request(Box<CliRequest>),
-    Assistant { tool_uses: Vec<ToolUse>, message: Message },
+    // `reply` is the id of the main agent's reply that this is a part of.
+    Assistant { tool_uses: Vec<ToolUse>, reply: Option<String>, message: Message },
     User { tool_results: Vec<ToolResult>, message: Message },
     Result(ResultMessage),
     TranscriptMirror { path: PathBuf, message: Message },
@@ -34,6 +35,7 @@ impl CliMessage {
             "control_request" => Self::Request(CliRequest::parse(frame).into()),
             "assistant" => Self::Assistant {
                 tool_uses: blocks(&frame, "tool_use").map(ToolUse::parse).collect(),
+                reply: frame["parent_tool_use_id"].is_null().then(|| text(&frame["message"], "id").into()),
                 message: Message::parse(frame),
             },
             "user" => Self::User {
@@ -188,7 +190,7 @@ impl ResultMessage {
     }
 
     /// What the log keeps of it.
-    pub fn to_record(&self) -> TurnResult {
+    pub fn to_record(&self, turns: u64) -> TurnResult {
         let frame = &self.message.frame;
         TurnResult {
             subtype: self.subtype.clone(),
@@ -196,7 +198,7 @@ impl ResultMessage {
             terminal_reason: frame["terminal_reason"].as_str().map(str::to_owned),
             total_cost_usd: frame["total_cost_usd"].as_f64(),
             usage: frame.get("usage").cloned(),
-            num_turns: frame["num_turns"].as_u64(),
+            turns: Some(turns),
             models: frame["modelUsage"].as_object().into_iter().flat_map(|all| all.keys().cloned()).collect(),
             agent_session: frame["session_id"].as_str().map(str::to_owned),
         }

@@ -67,7 +67,7 @@ impl Replay {
         let mut changed = 0;
         let mut undecidable = 0;
         let mut in_other_mode = false;
-        let mut is_ceiling_untried = false;
+        let mut is_untried = false;
         let status = each(&mut reader, |entry| {
             session.take_if(|current| !Rc::ptr_eq(&current.start, &entry.start));
             let past = session.get_or_insert_with(|| Past::new(&entry, launch(&entry)));
@@ -75,7 +75,7 @@ impl Replay {
                 Launch::Tried(trial) => {
                     untried.extend(untried_limits(&trial.policy.limits).iter().map(|limit| limit.0))
                 }
-                Launch::Unknown(_) => is_ceiling_untried = only_ceiling.is_some(),
+                Launch::Unknown(_) => is_untried |= only_ceiling.is_some(),
                 Launch::Refused(_) => {}
             }
             let fields = entry.body.fields();
@@ -87,6 +87,7 @@ impl Replay {
                     Ok(_) => changed += 1,
                     Err(_) => undecidable += 1,
                 }
+                is_untried |= ruling.is_err() && fields.event == "result";
                 let change = Change::new(&entry, ruling);
                 if self.json {
                     writeln!(out, "{}", crate::printing::printable_json(&serde_json::to_string(&change)?))?;
@@ -112,7 +113,7 @@ impl Replay {
         }
         if self.json { io::stderr().write_all(summary.as_bytes()) } else { out.write_all(summary.as_bytes()) }?;
         out.flush()?;
-        Ok(if self.fail_if_changed && (changed > 0 || is_ceiling_untried) { ExitCode::FAILURE } else { status })
+        Ok(if self.fail_if_changed && (changed > 0 || is_untried) { ExitCode::FAILURE } else { status })
     }
 }
 
@@ -127,7 +128,12 @@ struct Past {
 
 impl Past {
     fn new(first: &Entry, launch: Launch) -> Self {
-        Self { start: first.start.clone(), launch, began: first.stamp.time.parse().ok(), admitted: Admitted::default() }
+        Self {
+            start: first.start.clone(),
+            launch,
+            began: first.stamp.time.parse().ok(),
+            admitted: Admitted::new(&first.start),
+        }
     }
 
     /// Each with what it is about. What went ahead without a decision has one only if it would not any more.
@@ -142,7 +148,7 @@ impl Past {
             (Launch::Tried(trial), _) if fields.decision.is_some() => trial.decide(entry, mode),
             (Launch::Tried(trial), Body::Known(event)) => {
                 let times = self.began.zip(entry.stamp.time.parse::<Timestamp>().ok());
-                let age = times.map(|(began, now)| now.duration_since(began).unsigned_abs());
+                let age = times.map(|(began, now)| now.duration_since(began).unsigned_abs()).unwrap_or_default();
                 match self.admitted.objections(&trial.policy, event, age) {
                     Ok(all) => {
                         return all.into_iter().map(|Objection { what, reason }| (what, denial(reason))).collect();
@@ -215,7 +221,7 @@ impl<'a> Change<'a> {
             tool_input: fields.tool_input,
             host: fields.host,
             port: fields.port,
-            before: fields.verdict.or(fields.decision).unwrap_or_default().to_string(),
+            before: fields.verdict.or(fields.decision).unwrap_or(Word::Known(audit::Outcome::Allow)).to_string(),
             after: "undecidable".into(),
             reason: String::new(),
             rule: None,

@@ -6,7 +6,7 @@ use crate::agent::terminal::Screen;
 use crate::daemon::Caller;
 use crate::daemon::machine::Machine;
 use crate::setup::notices;
-use crate::world::{Run, World, bash};
+use crate::world::{Run, World, bash, eventually};
 
 #[test]
 fn the_limits_on_turns_and_cost_hold_in_the_ui_or_are_named() {
@@ -21,7 +21,7 @@ fn the_limits_on_turns_and_cost_hold_in_the_ui_or_are_named() {
         assert_eq!(world.events("call_end")[0]["ended"], "success");
         if limit.starts_with("max_turns") {
             screen.enter("go on");
-            crate::world::eventually("the next prompt has a turn", || model.requests().len() == 2);
+            eventually("the next prompt has a turn", || model.requests().len() == 2);
         }
     }
     let world = World::new();
@@ -122,4 +122,22 @@ fn a_list_of_models_leaves_the_service_no_choice_of_its_own() {
         let request = model.requests().pop().unwrap();
         assert!(request["fallbacks"] == sent && request["marker"] == "MAIN", "{}", request["fallbacks"]);
     }
+}
+
+#[test]
+fn a_request_that_is_open_when_the_daemon_stops_is_charged_to_its_user_alone() {
+    let Some(machine) = Machine::boot(&[]) else { return };
+    let [root, alice, bob] = ["root", "alice", "bob"].map(|name| machine.user(name));
+    machine.model(json!({"SLOW": [{"sleep": 30}], "MAIN": []}));
+    let settings = "model_url = 'http://127.0.0.1:8111'\ndaily_budget_usd = 1
+        prices.claude-haiku-4-5 = { input = 100000, output = 0, cache_read = 0 }";
+    machine.install("daemon.toml", settings);
+    root.corral(&["reload"]).run().ok();
+    let ask = |prompt| ["claude", "-p", prompt, "--model", "claude-haiku-4-5-20251001"];
+    let _open = alice.corral(&ask("SLOW")).background();
+    eventually("the model has it", || machine.read("/run/test/model.log").is_some_and(|log| log.contains("SLOW")));
+    machine.signal_daemon("TERM");
+    machine.start_daemon();
+    assert!(alice.corral(&ask("MAIN")).run().stdout.contains("you have spent your $1"));
+    bob.corral(&ask("MAIN")).run().ok();
 }

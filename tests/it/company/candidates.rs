@@ -124,7 +124,8 @@ pub fn objections(world: &World) -> [Vec<String>; 2] {
 #[test]
 fn a_candidates_limit_objects_to_just_those_sessions_that_it_would_stop() {
     let world = prepared("");
-    let model = world.model(json!([bash("one", "sleep 1"), bash("two", "pwd")]));
+    let model =
+        world.model(json!([bash("one", "sleep 1"), [bash("two", "pwd"), bash("three", "ls"), bash("four", "id")]]));
     for (limit, reason) in [
         ("max_turns = 2", Some("after turn 2")),
         ("max_turns = 3", None),
@@ -159,4 +160,13 @@ fn a_candidates_turns_are_tried_in_the_ui_and_a_limit_that_cannot_be_is_named() 
     assert_eq!(keys, ["limits.undo_size", "limits.max_turns"]);
     let replayed = world.corral(&["audit", "replay", "--ceiling", CANDIDATE]).run().ok().stdout;
     assert!(replayed.contains("after turn 1") && replayed.contains("needed of limits.undo_size"), "{replayed}");
+}
+
+#[test]
+fn a_session_that_ran_out_of_time_is_a_change_under_a_lower_limit_only() {
+    let world = World::new();
+    let policy = |time: &str| world.policy(&format!("limits.wall_time = '{time}'"));
+    world.confined(&policy("2s"), "sleep 9").fails("ran out of time");
+    let replay = |time| world.corral(&["audit", "replay", "--fail-if-changed", "--policy", &policy(time)]).run().status;
+    assert_eq!(["1s", "2s", "1h"].map(replay), [1, 0, 0]);
 }

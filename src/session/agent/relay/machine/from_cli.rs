@@ -25,7 +25,12 @@ impl Step<'_> {
             }
             CliMessage::Cancel { id } => self.on_cli_cancel(&id),
             CliMessage::Request(request) => self.on_cli_request(*request)?,
-            CliMessage::Assistant { tool_uses, message } => {
+            CliMessage::Assistant { tool_uses, reply, message } => {
+                let progress = &mut self.state.progress;
+                if reply.is_some() && reply != progress.latest_reply {
+                    progress.latest_reply = reply;
+                    progress.turns += 1;
+                }
                 self.note_tool_uses(tool_uses)?;
                 self.print(message);
             }
@@ -93,7 +98,7 @@ impl Step<'_> {
 
     fn on_result(&mut self, mut result: ResultMessage) {
         result.add_denials(self.gate.take_denials());
-        self.actions.push(Action::LogResult(result.to_record()));
+        self.actions.push(Action::LogResult(result.to_record(std::mem::take(&mut self.state.progress.turns))));
         self.state.progress.owes_result = false;
         self.close_if_done();
         self.print(result.message.clone());

@@ -92,6 +92,9 @@ enum Queued {
 
 #[derive(Default)]
 struct Progress {
+    /// The main agent's replies since the last result. The CLI's own count is of tool results.
+    turns: u64,
+    latest_reply: Option<String>,
     /// The CLI has sent `init`.
     has_begun: bool,
     /// No further prompt will come.
