@@ -135,7 +135,7 @@ fn a_request_that_is_open_when_the_daemon_stops_is_charged_to_its_user_alone() {
     root.corral(&["reload"]).run().ok();
     let ask = |prompt| ["claude", "-p", prompt, "--model", "claude-haiku-4-5-20251001"];
     let _open = alice.corral(&ask("SLOW")).background();
-    eventually("the model has it", || machine.read("/run/test/model.log").is_some_and(|log| log.contains("SLOW")));
+    eventually("the model has it", || machine.read("/run/test/model.log").is_some_and(|log| log.contains("haiku")));
     machine.signal_daemon("TERM");
     machine.start_daemon();
     assert!(alice.corral(&ask("MAIN")).run().stdout.contains("you have spent your $1"));

@@ -208,10 +208,11 @@ fn a_write_to_a_file_that_the_job_has_open_is_left_whatever_becomes_of_that() {
 }
 
 #[test]
-fn each_name_that_the_job_has_given_a_file_follows_its_changes() {
+fn the_jobs_changes_through_a_descriptor_or_another_name_are_its_own() {
     for job in [
         "cp -al d e; sleep .2; echo x >> d/f",
         "cp -al d e; sleep .2; touch d/f; chmod -R go-r e",
+        "chmod 640 d/f; cp -p d/f copy; install -m 755 d/f program; tar c d | tar x --one-top-level=e",
         "echo 1 > n; ln n m; sleep .2; echo 2 >> m",
         "cp -al d e; echo x >> e/f; sleep .2; echo y >> d/f; rm -r e",
         "exec 3>>d/f; echo x >&3; rm d/f; sleep .2; echo y >> /dev/fd/3; truncate -s1 /dev/fd/3",

@@ -59,9 +59,8 @@ pub fn change(context: &mut Context, caller: Caller, subject: Subject, change: &
             }
             // It was decided on and kept when it was opened, and no open file ever becomes a protected one.
             if flags.intersects(OFlags::WRONLY | OFlags::RDWR) {
-                return apply(&file, change)
-                    .or_else(|errno| with_host_ids(context, caller, &file, change, errno))
-                    .map(|()| DONE);
+                let applied = apply(&file, change);
+                return finish(context, caller, &file, change, applied).map(|()| DONE);
             }
             name_of(file)?
         }
@@ -74,11 +73,19 @@ pub fn change(context: &mut Context, caller: Caller, subject: Subject, change: &
             let operation = if closes { Operation::MakeUnsearchable } else { Operation::Metadata };
             if let Verdict::Allow = context.decide(caller, operation, &entry, None)? {
                 let applied = context.change(caller, &entry, Effect::Metadata, || apply(&handle, change));
-                applied.or_else(|errno| with_host_ids(context, caller, &handle, change, errno))?;
+                finish(context, caller, &handle, change, applied)?;
             }
         }
     }
     Ok(DONE)
+}
+
+fn finish(context: &mut Context, caller: Caller, file: &OwnedFd, change: &Metadata, applied: Result<()>) -> Result<()> {
+    let applied = applied.or_else(|errno| with_host_ids(context, caller, file, change, errno));
+    if let Some(versions) = context.versions.as_mut().filter(|_| !matches!(change, Metadata::Times(_))) {
+        versions.note_mode(&rustix::fs::fstat(file)?);
+    }
+    applied
 }
 
 /// Whether it takes the right to read or search from the owner, whose entry is the first in a list.

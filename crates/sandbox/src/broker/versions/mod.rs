@@ -59,8 +59,6 @@ struct Tracked {
     watched: Option<Inode>,
     /// As the journal has it.
     other_writers: u32,
-    /// The permissions that the job has left the file.
-    mode: Option<u32>,
     /// The session has what was there when it began.
     has_original: bool,
     author: Author,
@@ -235,7 +233,6 @@ impl Versions {
             after: None,
             watched,
             other_writers: 0,
-            mode: None,
             has_original: earlier.is_some_and(|earlier| earlier.has_original)
                 || content == Content::Kept
                 || before == State::Absent,
@@ -249,22 +246,22 @@ impl Versions {
     /// The change that [`Self::begin`] recorded has been made.
     pub fn finish(&mut self, entry: &Entry, effect: Effect) {
         let Some(tracked) = self.tracked.get_mut(entry.path.as_os_str()) else { return };
-        let is_another = effect == Effect::Replace || entry.found.is_none();
-        let look_again = || rustix::fs::statat(&entry.directory, entry.name(), AtFlags::SYMLINK_NOFOLLOW).ok();
-        let found = if is_another || effect == Effect::Metadata { look_again() } else { entry.found };
-        let file = found.filter(|found| kind(found) == FileType::RegularFile);
-        if is_another {
+        if effect == Effect::Replace || entry.found.is_none() {
+            let found = rustix::fs::statat(&entry.directory, entry.name(), AtFlags::SYMLINK_NOFOLLOW).ok();
+            let file = found.filter(|found| kind(found) == FileType::RegularFile);
             tracked.watch(file.map(|file| self.writers.watch(entry, &file, effect == Effect::Open)));
         }
-        if is_another || effect == Effect::Metadata || tracked.mode.is_none() {
-            tracked.mode = file.map(|file| file.st_mode & 0o777);
-        }
-        if let Some(file) = file.filter(|_| effect == Effect::Open) {
-            self.note_opening(&file);
+        if let Some(inode) = tracked.watched.filter(|_| effect == Effect::Open) {
+            self.writers.note_opening(inode);
         }
     }
 
-    /// The job has opened this file for writing.
+    /// The job may have changed this file's permissions.
+    pub fn note_mode(&mut self, file: &Stat) {
+        self.writers.note_mode(file);
+    }
+
+    /// The job has opened this file, which has no name, for writing.
     pub fn note_opening(&mut self, file: &Stat) {
         self.writers.note_opening(Inode::of(file));
     }

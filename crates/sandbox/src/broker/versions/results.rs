@@ -139,9 +139,7 @@ impl Versions {
             Err(_) => return false,
         };
         let found = entry.as_ref().ok().and_then(|entry| entry.found.as_ref());
-        if let State::File { mode, .. } = state
-            && tracked.mode.replace(mode & 0o777).is_some_and(|known| known != mode & 0o777)
-        {
+        if found.is_some_and(|found| self.writers.note_mode(found)) {
             self.journal.add(&Record::OtherMode { id });
         }
         let is_untouched = state == tracked.before && change_time(found) == tracked.changed_before;

@@ -37,6 +37,8 @@ struct Count {
     watch: Option<i32>,
     /// That of its directory, whose events come between its own. The kernel would fold two closings in a row into one.
     separator: Option<i32>,
+    /// Its permissions, as they were last seen.
+    mode: u32,
     /// By the job.
     opened: u32,
     /// By anybody.
@@ -112,6 +114,7 @@ impl Writers {
         let count = Count {
             watch,
             separator,
+            mode: found.st_mode & 0o777,
             opened: is_shared_with_caller.into(),
             had_other,
             is_shared_with_caller,
@@ -133,6 +136,12 @@ impl Writers {
             count.opened = count.opened.saturating_add(1);
             count.given_up_at = None;
         }
+    }
+
+    /// Returns whether the permissions of a watched file have changed.
+    pub fn note_mode(&mut self, found: &Stat) -> bool {
+        let mode = found.st_mode & 0o777;
+        self.counts.get_mut(&Inode::of(found)).is_some_and(|count| std::mem::replace(&mut count.mode, mode) != mode)
     }
 
     pub fn note_end_of_job(&mut self) {
