@@ -103,7 +103,7 @@ pub(super) fn commands(path: &Path) -> Vec<Definition> {
 }
 
 /// Each with the names that lead to it from `top`, without the last one's ending. Links are followed, as by the CLI.
-fn markdown_files(top: &Path) -> Vec<(PathBuf, Vec<String>)> {
+pub fn markdown_files(top: &Path) -> Vec<(PathBuf, Vec<String>)> {
     let stem = |path: &Path| path.file_stem().unwrap_or_default().to_string_lossy().into_owned();
     if top.is_file() {
         return vec![(top.to_owned(), vec![stem(top)])];

@@ -14,7 +14,7 @@ use std::time::Duration;
 
 use serde_json::Value;
 
-pub use self::front_matter::{of_project as projects_definitions, refused_approvals, refused_servers};
+pub use self::front_matter::{markdown_files, of_project as projects_definitions, refused_approvals, refused_servers};
 pub use self::plugins::{PLUGIN_DATA, Plugin, enabled as enabled_plugins};
 use super::hook_handler::{CommandHook, Handler, OnFailure, Shell, Work};
 use super::layers::{Layered, Project, Standing};

@@ -12,6 +12,7 @@ mod grants;
 mod header_helpers;
 mod hooks;
 mod ide;
+mod imports;
 mod key_helper;
 mod memory;
 mod model;

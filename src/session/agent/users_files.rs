@@ -1,92 +1,19 @@
 //! The user's own instructions, skills and agents, in a sandbox's `~/.claude`.
 
-use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use super::super::Session;
+use super::imports;
 use crate::claude::layers::{Layered, Standing};
 use crate::claude::managed::HELPERS;
-use crate::paths::{normalize, resolve, resolve_with_links};
+use crate::paths::{normalize, resolve};
 use crate::planner::setup::{Finder, INSTRUCTIONS, is_code, spelled_paths};
 use crate::planner::{AGENT_STATE, USERS_OWN};
 use crate::policy::{Note, NoteKind, Origin, Places, SettingSource};
 use crate::rule::agent_paths::as_agent_reads;
 use crate::sandbox::{Access, Mount, Plan, Source};
 
-/// As in the CLI.
-const DEEPEST_IMPORT: usize = 5;
-const MOST_FILES: usize = 500;
-
-/// The paths that follow an `@` in Markdown, outside its code. One that may end in markup comes both ways.
-fn imports_of(text: &str) -> Vec<String> {
-    let prose = text.split("```").step_by(2).flat_map(|text| text.split('`').step_by(2));
-    let prose = prose.collect::<Vec<_>>().join(" ").replace("\\ ", "\0");
-    let mut paths = Vec::new();
-    for word in prose.trim_start_matches('\u{feff}').split_whitespace() {
-        let Some(named) = word.trim_start_matches(['*', '_', '~', '[', '>', '|']).strip_prefix('@') else { continue };
-        let whole = named.split('#').next().unwrap_or_default();
-        let bare = whole.split(['*', ']', '|']).next().unwrap_or_default().trim_end_matches(['_', '~']);
-        paths.extend([whole, bare].map(|path| path.replace('\0', " ")));
-    }
-    paths.dedup();
-    paths
-}
-
-/// What an import in `file` leads to.
-fn imported(file: &Path, import: &str, places: &Places) -> PathBuf {
-    match import.strip_prefix("~/") {
-        Some(rest) => normalize(&places.home.join(rest)),
-        None => normalize(&file.with_file_name(import)),
-    }
-}
-
-fn imports_in(file: &Path) -> Vec<String> {
-    imports_of(&String::from_utf8_lossy(&crate::git::read(file).unwrap_or_default()))
-}
-
-/// The Markdown files below `top`, through links too, by their paths below it.
-fn markdown_below(top: &Path) -> Vec<PathBuf> {
-    let mut found = Vec::new();
-    let mut directories = vec![PathBuf::new()];
-    for _ in 0..MOST_FILES {
-        let Some(directory) = directories.pop() else { break };
-        for entry in std::fs::read_dir(top.join(&directory)).into_iter().flatten().flatten() {
-            let below = directory.join(entry.file_name());
-            if entry.path().is_dir() {
-                directories.insert(0, below);
-            } else if below.extension().is_some_and(|ending| ending == "md") {
-                found.push(below);
-            }
-        }
-    }
-    found
-}
-
-/// The files that the user's instructions and rules import, by where the CLI will look for each. What a job could have
-/// written imports nothing.
-fn imports(finder: &Finder<'_>, places: &Places) -> BTreeMap<PathBuf, PathBuf> {
-    let mut found = BTreeMap::new();
-    let rules =
-        markdown_below(&places.claude_dir().join("rules")).into_iter().map(|rule| Path::new("rules").join(rule));
-    let mut pending: Vec<_> = rules
-        .chain(["CLAUDE.md".into()])
-        .map(|name| (places.home.join(AGENT_STATE).join(&name), places.claude_dir().join(&name), 0))
-        .collect();
-    while let Some((inside, outside, depth)) = pending.pop() {
-        let (real, links) = resolve_with_links(&outside);
-        let is_a_jobs = links.iter().chain([&real]).any(|path| finder.a_job_could_write(path));
-        if depth == DEEPEST_IMPORT || found.len() >= MOST_FILES || is_a_jobs {
-            continue;
-        }
-        for import in imports_in(&real) {
-            let from = |file: &Path| imported(file, &import, places);
-            if from(&real).is_file() && found.insert(from(&inside), from(&real)).is_none() {
-                pending.push((from(&inside), from(&real), depth + 1));
-            }
-        }
-    }
-    found
-}
+const MOST_DIRECTORIES: usize = 500;
 
 /// Shows what the user's own files lead to: their imports, the targets of their links, and the status line's script.
 pub fn find(layered: &mut Layered, places: &Places, in_terminal: bool) {
@@ -94,9 +21,9 @@ pub fn find(layered: &mut Layered, places: &Places, in_terminal: bool) {
         return;
     }
     let mut finder = Finder::new(&layered.policy, places, "your instructions and skills");
-    let mut wanted: Vec<_> = imports(&finder, places).into_values().collect();
+    let mut wanted: Vec<_> = imports::of_user(&finder, places).into_values().collect();
     let mut directories = USERS_OWN.map(|name| resolve(&places.claude_dir().join(name))).to_vec();
-    for _ in 0..MOST_FILES {
+    for _ in 0..MOST_DIRECTORIES {
         let Some(directory) = directories.pop() else { break };
         for entry in std::fs::read_dir(directory).into_iter().flatten().flatten() {
             match entry.file_type() {
@@ -149,9 +76,11 @@ pub fn left_out_of_project(layered: &Layered, places: &Places) -> Vec<String> {
     }
     for directory in places.cwd.ancestors() {
         let names = if directory == places.home { &INSTRUCTIONS[..2] } else { &INSTRUCTIONS[..] };
-        for file in names.iter().map(|name| directory.join(name)) {
-            let targets = imports_in(&file).into_iter().map(|import| imported(&file, &import, places));
-            for target in targets.filter(|target| target.is_file() && !target.starts_with(&places.cwd)) {
+        let rules = if directory == places.home { Vec::new() } else { imports::rules_in(&directory.join(AGENT_STATE)) };
+        for file in names.iter().map(|name| directory.join(name)).chain(rules) {
+            for target in
+                imports::of_file(&file, places).filter(|target| target.is_file() && !target.starts_with(&places.cwd))
+            {
                 lines.push(format!(
                     "{}: its import of {}, since a job could import any file from outside the project too. Import it in your own CLAUDE.md",
                     file.display(),
@@ -194,7 +123,7 @@ pub fn show(plan: &mut Plan, session: &Session) {
     }
     // Where the user's directory is elsewhere, what lies beside their instructions must lie beside them here too.
     let state = places.home.join(AGENT_STATE);
-    for (inside, outside) in imports(&finder, places) {
+    for (inside, outside) in imports::of_user(&finder, places) {
         let real = resolve(&outside);
         let has_it = |mount: &Mount| {
             mount.target.starts_with(&state)
@@ -204,14 +133,5 @@ pub fn show(plan: &mut Plan, session: &Session) {
         if inside.starts_with(&state) && !plan.mounts.iter().any(has_it) && session.policies.first.setup.shows(&real) {
             plan.mount(inside, Source::Host(real, Access::Read));
         }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn an_import_is_a_word_outside_code() {
-        let text = "\u{feff}@a.md\r\nSee @~/my\\ notes.md#part, not `@b` or me@c.test\n```\n@d\n```\n";
-        assert_eq!(super::imports_of(text), ["a.md", "~/my notes.md"]);
     }
 }

@@ -127,17 +127,17 @@ fn a_list_of_models_leaves_the_service_no_choice_of_its_own() {
 #[test]
 fn a_request_that_is_open_when_the_daemon_stops_is_charged_to_its_user_alone() {
     let Some(machine) = Machine::boot(&[]) else { return };
-    let [root, alice, bob] = ["root", "alice", "bob"].map(|name| machine.user(name));
-    machine.model(json!({"SLOW": [{"sleep": 30}], "MAIN": []}));
+    let [root, alice, carol] = ["root", "alice", "carol"].map(|name| machine.user(name));
+    machine.model(json!([{"sleep": 30}]));
     let settings = "model_url = 'http://127.0.0.1:8111'\ndaily_budget_usd = 1
         prices.claude-haiku-4-5 = { input = 100000, output = 0, cache_read = 0 }";
     machine.install("daemon.toml", settings);
     root.corral(&["reload"]).run().ok();
     let ask = |prompt| ["claude", "-p", prompt, "--model", "claude-haiku-4-5-20251001"];
-    let _open = alice.corral(&ask("SLOW")).background();
+    let _open = alice.corral(&ask("MAIN")).background();
     eventually("the model has it", || machine.read("/run/test/model.log").is_some_and(|log| log.contains("haiku")));
     machine.signal_daemon("TERM");
     machine.start_daemon();
-    assert!(alice.corral(&ask("MAIN")).run().stdout.contains("you have spent your $1"));
-    bob.corral(&ask("MAIN")).run().ok();
+    assert!(alice.corral(&ask("Hello")).run().stdout.contains("you have spent your $1"));
+    carol.corral(&ask("Hello")).run().ok();
 }

@@ -147,12 +147,30 @@ fn an_import_shows_no_credential_and_nothing_that_a_job_has_named() {
 }
 
 #[test]
+fn a_rule_and_a_servers_script_show_no_credential_and_follow_no_link_of_a_jobs() {
+    let world = prepared(
+        r#"put ~/.aws/credentials HIDDEN; put ~/notes/n.md HIDDEN; ln -s ~/notes/n.md link.md; put ~/notes/n.sh HIDDEN; ln -s ~/notes/n.sh link.sh
+        put ~/.claude/rules/own.md '@~/.aws/credentials @~/work/link.md'
+        put ~/own/serve.sh "exec node $PROJECT/tests/support/mcp_server.mjs"; put ~/.aws/helper.sh HIDDEN
+        "$CLAUDE" mcp add probe -- sh ~/own/serve.sh ~/work/link.sh ~/.aws/helper.sh
+        put ~/.config/corral/policies/workstation.toml "extends = 'workstation'
+filesystem.allow_read = ['$PROJECT']""#,
+    );
+    let script = format!("cd {}; cat own/serve.sh notes/* .aws/*", world.home.display());
+    let model = world.model(json!([call("look", "mcp__probe__shell", json!({"script": script}))]));
+    agent(&world, &model, "", &["--allowedTools", "mcp__probe"]).ok();
+    assert!(model.told("look").contains("exec node") && !model.heard().contains("HIDDEN"), "{}", model.told("look"));
+}
+
+#[test]
 fn the_doctor_names_what_a_project_has_from_outside() {
     let world = prepared(
         r#"put ~/notes/l.md HIDDEN; put ~/CLAUDE.md @notes/l.md; put inside.md x; put CLAUDE.md @inside.md
-        put ~/dot/s/SKILL.md HIDDEN; mkdir -p .claude/skills; ln -s ~/dot/s .claude/skills/s"#,
+        put ~/dot/s/SKILL.md HIDDEN; mkdir -p .claude/skills; ln -s ~/dot/s .claude/skills/s
+        put .claude/rules/deep/rule.md @~/notes/l.md"#,
     );
     let said = prepare(&world, "$CORRAL doctor || true").stdout;
+    assert!(said.contains("rule.md: its import of"), "{said}");
     assert!(
         said.contains("its import of") && said.contains("skills/s is a link") && !said.contains("inside"),
         "{said}"
