@@ -126,6 +126,8 @@ class Rig:
         self.admin("mount", "--bind", root / "bin", "/usr/local/bin")
         for directory in (Path("/run"), Path("/tmp")):
             self.admin("mount", "-n", "-t", "tmpfs", "rig", directory)
+        # The daemon's launcher would make some of the machine's own control groups for each session.
+        self.mount_control_groups("ro")
         # The daemon's log is on a disk, as the user's is.
         self.admin("mount", "-n", "--bind", root / "state", "/var/lib")
         self.throw_away_changes_to("/etc")
@@ -149,6 +151,13 @@ class Rig:
 
     def admin(self, *command: str | Path) -> None:
         subprocess.run(command, check=True, env={"PATH": "/usr/sbin:/usr/bin:/sbin:/bin"})
+
+    def mount_control_groups(self, access: str) -> None:
+        """`access` is `ro` or `rw`, and holds in the rig's namespace only."""
+        for line in Path("/proc/self/mounts").read_text().splitlines():
+            _, target, kind, *_ = line.split()
+            if kind in ("cgroup", "cgroup2"):
+                self.admin("mount", "-n", "-o", f"remount,bind,{access}", target)
 
     def throw_away_changes_to(self, directory: str) -> None:
         layers = Path(tempfile.mkdtemp(dir="/run"))
