@@ -232,6 +232,7 @@ fn write_plan(out: &mut impl Write, store: &Store, plan: &Plan) -> io::Result<()
     writeln!(out, "Taking back session {} will:", store.about.session)?;
     let mut listing = Listing::default();
     for (verb, path, from) in plan.summary() {
+        let path = &path;
         let start = from.map(|from| format!("{} back to ", shown(from, store))).unwrap_or_default();
         let is_reference = below(path, store).starts_with(".git/refs");
         listing.add(verb, if is_reference { None } else { group(path, store) }, start + &shown(path, store));

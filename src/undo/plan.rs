@@ -132,20 +132,40 @@ impl Plan {
 
     /// What will happen to each path, as a verb, with where it comes from if it moves. Directories are left out unless
     /// nothing else happens in them.
-    pub fn summary(&self) -> Vec<(&'static str, &Path, Option<&Path>)> {
-        let mut ends: BTreeMap<&Path, (&State, &State)> = BTreeMap::new();
+    pub fn summary(&self) -> Vec<(&'static str, PathBuf, Option<&Path>)> {
+        let mut ends: BTreeMap<PathBuf, (&State, &State)> = BTreeMap::new();
         let mut summary = Vec::new();
         for (_, operation) in &self.operations {
             match operation {
-                Operation::Put { path, expected, state, .. } => ends.entry(path).or_insert((expected, state)).1 = state,
-                Operation::Move { from, to, .. } => summary.push(("move", to.as_path(), Some(from.as_path()))),
+                Operation::Put { path, expected, state, .. } => {
+                    ends.entry(path.clone()).or_insert((expected, state)).1 = state
+                }
+                Operation::Move { from, to, .. } => {
+                    // What is brought back only to be moved is listed where it ends up.
+                    let is_brought_back = ends.get(from).is_some_and(|(now, _)| **now == State::Absent);
+                    if !is_brought_back {
+                        summary.push(("move", to.clone(), Some(from.as_path())));
+                        continue;
+                    }
+                    let below: Vec<_> = ends
+                        .range(from.clone()..)
+                        .map(|(path, _)| path.clone())
+                        .take_while(|path| path.starts_with(from))
+                        .collect();
+                    for (path, (now, then)) in
+                        below.iter().filter_map(|path| ends.remove_entry(path)).collect::<Vec<_>>()
+                    {
+                        let moved = to.iter().chain(path.strip_prefix(from).unwrap_or(&path)).collect();
+                        ends.entry(moved).or_insert((now, then)).1 = then;
+                    }
+                }
             }
         }
         ends.retain(|_, (now, then)| now != then || matches!(now, State::File { .. }));
         let mut paths = ends.iter().peekable();
         while let Some((path, (_, then))) = paths.next() {
             if !paths.peek().is_some_and(|(next, _)| next.starts_with(path)) {
-                summary.push((if **then == State::Absent { "remove" } else { "restore" }, path, None));
+                summary.push((if **then == State::Absent { "remove" } else { "restore" }, path.clone(), None));
             }
         }
         summary

@@ -17,9 +17,11 @@ use super::repositories::git_dir_of;
 use super::steps::Memory;
 use super::store::Store;
 use super::tree::{Opened, Place, Tree, path_of};
-use crate::sandbox::access::{acl_of, copy_acl};
+use crate::sandbox::access::Sharing;
 use crate::sandbox::broker::STAGED_PREFIX;
-use crate::sandbox::broker::journal::{Author, BUILD_OUTPUT, Content, Journal, Record, State, place_of_result};
+use crate::sandbox::broker::journal::{
+    Author, BUILD_OUTPUT, Content, Journal, Record, State, place_of_result, place_of_sharing,
+};
 
 struct Restorer<'a> {
     tree: &'a Tree,
@@ -28,6 +30,13 @@ struct Restorer<'a> {
     own: Option<&'a Store>,
     memory: Memory,
     next_id: u64,
+}
+
+/// What a path is to be again.
+struct Old<'a> {
+    state: &'a State,
+    content: Option<&'a Path>,
+    sharing: Option<Sharing>,
 }
 
 /// What is kept of a path before it is changed.
@@ -62,7 +71,9 @@ pub fn carry_out(
                 if shared.is_some() && content.is_some() {
                     left.insert(path.clone(), Obstacle::OtherNames);
                 }
-                (path, restorer.put(path, expected, state, content.as_deref()))
+                let sharing = std::fs::read(store.path.join(place_of_sharing(*id))).ok();
+                let sharing = sharing.and_then(|bytes| serde_json::from_slice(&bytes).ok());
+                (path, restorer.put(path, expected, Old { state, content: content.as_deref(), sharing }))
             }
             Operation::Move { from, to, is_exchange } => (from, restorer.rename(from, to, *is_exchange)),
         };
@@ -115,7 +126,8 @@ impl Restorer<'_> {
     }
 
     /// Returns false if the path is not as expected.
-    fn put(&mut self, path: &Path, expected: &State, state: &State, content: Option<&Path>) -> io::Result<bool> {
+    fn put(&mut self, path: &Path, expected: &State, old: Old<'_>) -> io::Result<bool> {
+        let Old { state, content, .. } = old;
         let Some(now) = self.tree.state(path) else { return Ok(false) };
         // A directory that holds later work has stayed, and is wanted again or is no longer in the way.
         let stayed =
@@ -137,15 +149,16 @@ impl Restorer<'_> {
         let unfinished = OsStr::new(&unfinished);
         if !is_in_place {
             let _ = rustix::fs::unlinkat(&place.directory, unfinished, AtFlags::empty());
-            self.prepare(&place, unfinished, path, state, content)
+            self.prepare(&place, unfinished, path, &old)
                 .inspect_err(|_| _ = rustix::fs::unlinkat(&place.directory, unfinished, AtFlags::empty()))?;
         }
         let is_replaced_file = matches!(now, State::File { .. }) && !is_in_place;
         self.keep(&place, path, &now, if is_replaced_file { Keep::Link } else { Keep::State })?;
-        if is_in_place {
-            set_metadata(&place, expected, state)?;
-        } else {
+        if !is_in_place {
             replace(&place, unfinished, &now, state)?;
+        }
+        if is_in_place || matches!(state, State::Directory { .. }) {
+            set_metadata(&place, expected, &old)?;
         }
         self.note_result(&place, path, state).map(|()| true)
     }
@@ -202,8 +215,7 @@ impl Restorer<'_> {
         place: &Place,
         unfinished: &OsStr,
         path: &Path,
-        state: &State,
-        content: Option<&Path>,
+        &Old { state, content, ref sharing }: &Old<'_>,
     ) -> io::Result<()> {
         match (state, content) {
             (State::Symlink(target), _) => rustix::fs::symlinkat(target, &place.directory, unfinished)?,
@@ -222,12 +234,9 @@ impl Restorer<'_> {
                 let mut old = open_kept(content)?;
                 let mut new = place.open_other(unfinished, OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL)?;
                 io::copy(&mut old, &mut new)?;
-                // A copy lacks a list that names other users, and has the store's group.
-                let present =
-                    place.open(OFlags::RDONLY).ok().filter(|file| file.metadata().is_ok_and(|found| found.is_file()));
-                let model = if acl_of(&old).is_none() { present.as_ref().unwrap_or(&old) } else { &old };
-                let _ = std::os::unix::fs::fchown(&new, None, Some(model.metadata()?.gid()));
-                copy_acl(model, &new)?;
+                // Where none is noted, the kept file has it.
+                let of_kept = Sharing::of(content)?;
+                sharing.as_ref().unwrap_or(&of_kept).give_to(path_of(&new).as_ref())?;
                 new.set_permissions(Permissions::from_mode(*mode))?;
                 // A source gets a new time, so that what was built since is built again.
                 let is_build_output = content.parent().is_some_and(|directory| directory.ends_with(BUILD_OUTPUT));
@@ -248,9 +257,17 @@ impl Restorer<'_> {
         let Some(own) = self.own else { return Ok(()) };
         self.next_id += 1;
         let content = if keep == Keep::State { Content::Unchanged } else { Content::Kept };
+        if matches!(now, State::File { .. } | State::Directory { .. }) {
+            let sharing = Sharing::of(path_of(&place.open(OFlags::PATH)?).as_ref())?;
+            if sharing != Sharing::plain() {
+                std::fs::write(own.path.join(place_of_sharing(self.next_id)), serde_json::to_vec(&sharing)?)?;
+            }
+        }
         if let Some(kept) = content.place(self.next_id).map(|place| own.path.join(place)) {
+            // The store is not to share a file that the user still has by another name.
+            let has_one_name = place.open(OFlags::PATH)?.metadata()?.nlink() == 1;
             let link = || rustix::fs::linkat(&place.directory, &place.name, CWD, &kept, AtFlags::empty());
-            if keep != Keep::Link || link().is_err() {
+            if keep != Keep::Link || !has_one_name || link().is_err() {
                 io::copy(&mut place.open(OFlags::RDONLY)?, &mut File::create_new(&kept)?)?;
             }
         }
@@ -279,9 +296,12 @@ fn has_entries(place: &Place) -> io::Result<bool> {
     Ok(entries.is_ok_and(|mut entries| entries.next().is_some()))
 }
 
-fn set_metadata(place: &Place, expected: &State, state: &State) -> io::Result<()> {
+fn set_metadata(place: &Place, expected: &State, Old { state, sharing, .. }: &Old<'_>) -> io::Result<()> {
     let handle = place.open(OFlags::PATH)?;
     let path = path_of(&handle);
+    if let Some(sharing) = sharing {
+        sharing.give_to(path.as_ref())?;
+    }
     if let State::File { mode, .. } | State::Directory { mode } = state {
         std::fs::set_permissions(&path, Permissions::from_mode(*mode))?;
     }
@@ -308,7 +328,6 @@ fn replace(place: &Place, unfinished: &OsStr, now: &State, state: &State) -> io:
         rustix::fs::renameat(directory, unfinished, directory, name)?;
     } else if let State::Directory { .. } = state {
         rustix::fs::mkdirat(directory, name, Mode::RWXU)?;
-        set_metadata(place, now, state)?;
     }
     Ok(())
 }

@@ -13,6 +13,7 @@ use serde::{Deserialize, Serialize};
 use super::repositories::tracked_directories;
 use crate::os_text::any_path;
 use crate::policy::Places;
+use crate::sandbox::access::Sharing;
 use crate::sandbox::broker::journal::{BUILD_OUTPUT, FILES, JOURNAL};
 use crate::sandbox::broker::protocol::BuildOutput;
 
@@ -78,6 +79,8 @@ impl Store {
         let path = directory(places).join(session);
         for name in [FILES, BUILD_OUTPUT] {
             DirBuilder::new().recursive(true).mode(0o700).create(path.join(name))?;
+            // A copy must not inherit a group or a list, and pass that on to a restored file.
+            Sharing::plain().give_to(&path.join(name))?;
         }
         let about = About {
             format: FORMAT,

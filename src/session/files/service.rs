@@ -333,9 +333,11 @@ fn copy_ownership(what: Ownership, from: &File, to: &OwnedFd) -> io::Result<()> 
     if !File::from(to.try_clone()?).metadata()?.is_file() {
         return Err(io::ErrorKind::InvalidInput.into());
     }
-    let to = File::open(format!("/proc/self/fd/{}", to.as_raw_fd()))?;
+    let path = |file| format!("/proc/self/fd/{file}");
+    let (source, to) = (path(from.as_raw_fd()), path(to.as_raw_fd()));
     match what {
-        Ownership::Acl => access::copy_acl(from, &to),
-        Ownership::Group => std::os::unix::fs::fchown(to, None, Some(from.metadata()?.gid())),
+        Ownership::Acl => access::copy_acl(from, &File::open(to)?),
+        Ownership::Group => std::os::unix::fs::chown(to, None, Some(from.metadata()?.gid())),
+        Ownership::Description => std::fs::write(to, serde_json::to_vec(&access::Sharing::of(source.as_ref())?)?),
     }
 }

@@ -127,12 +127,9 @@ fn a_program_is_not_led_to_believe_that_its_own_landlock_rules_bind_it() {
     assert_eq!(World::new().corral(&["run", "--", "python3", "-c", python]).run().ok().stdout, "-1 38\n");
 }
 
-#[test]
-fn an_edit_keeps_a_colleagues_access_and_widens_nobodys() {
+/// A world's own namespace has no id for a colleague, so this runs outside it. `$0` is `corral`.
+fn among_colleagues(script: &str) -> String {
     let world = World::new();
-    // The world's own namespace has no id for a colleague, so this test runs outside it.
-    let script = "echo a > f; chmod 640 f; setfacl -m u:1234:rw f; \"$0\" run -- sh -ec 'cp -p f g; sed -i s/a/b/ f'
-        getfacl -cn f g; \"$0\" undo --yes >/dev/null; cat f; getfacl -cn f";
     let mut command = std::process::Command::new("setpriv");
     if crate::world::is_root() {
         command.args([format!("--reuid={}", world.uid), format!("--regid={}", world.uid), "--clear-groups".into()]);
@@ -143,8 +140,28 @@ fn an_edit_keeps_a_colleagues_access_and_widens_nobodys() {
     }
     command.args(["sh", "-ec", script]).arg(world.root.join("corral")).current_dir(&world.workspace);
     command.env_clear().env("HOME", &world.home).env("PATH", "/usr/bin:/bin");
+    command.run().ok().stdout
+}
+
+#[test]
+fn an_edit_keeps_a_colleagues_access_and_widens_nobodys() {
+    let script = "echo a > f; chmod 640 f; setfacl -m u:1234:rw f; \"$0\" run -- sh -ec 'cp -p f g; sed -i s/a/b/ f'
+        getfacl -cn f g; \"$0\" undo --yes >/dev/null; cat f; getfacl -cn f";
     let list = "user::rw-\nuser:1234:rw-\ngroup::r--\nmask::rw-\nother::---\n\n";
-    assert_eq!(command.run().ok().stdout, format!("{list}{list}a\n{list}"));
+    assert_eq!(among_colleagues(script), format!("{list}{list}a\n{list}"));
+}
+
+#[test]
+fn undo_gives_colleagues_the_access_that_they_had() {
+    for job in ["echo x >> d/f; rm d/f", "rm -r d", "setfacl -b d/f d", "ln d/f g; rm d/f"] {
+        let script = format!(
+            "mkdir -m 700 d; echo a > d/f; chmod 600 d/f; setfacl -m u:1234:rwx,d:u:1235:r d; setfacl -m u:1234:rw d/f
+            getfacl -Rn d; echo; \"$0\" run -- sh -ec '{job}'; \"$0\" undo --yes >/dev/null; echo after; getfacl -Rn d; echo"
+        );
+        let said = among_colleagues(&script);
+        let (before, after) = said.split_once("after\n").unwrap();
+        assert_eq!(after, before, "{job}");
+    }
 }
 
 #[test]

@@ -324,3 +324,19 @@ fn a_write_to_a_file_with_several_names_is_taken_back_under_all_of_them() {
     assert!(ran.status == 1 && ran.stdout.contains("other hard links keep the job's version) other"), "{ran:?}");
     assert_eq!(world.read("other").unwrap(), "old\n");
 }
+
+#[test]
+fn what_was_made_moved_and_removed_is_not_listed() {
+    let world = repository("");
+    work(&world, "mkdir t; echo x > t/f; mv t u; rm -r u; echo two >> file").ok();
+    let said = undo(&world, &[]).ok().stdout;
+    assert_eq!(said.lines().filter(|line| line.starts_with("  ")).collect::<Vec<_>>(), ["  restore  file"]);
+}
+
+#[test]
+fn a_file_that_the_job_may_not_open_is_no_denial() {
+    let world = repository("");
+    world.host("chmod 0 file").ok();
+    work(&world, "touch -d 2001-01-01 file; ! echo x > file").ok();
+    assert!(world.events("file").is_empty());
+}

@@ -213,6 +213,8 @@ fn the_jobs_changes_through_a_descriptor_or_another_name_are_its_own() {
         "cp -al d e; sleep .2; echo x >> d/f",
         "cp -al d e; sleep .2; touch d/f; chmod -R go-r e",
         "chmod 640 d/f; cp -p d/f copy; install -m 755 d/f program; tar c d | tar x --one-top-level=e",
+        "cp -al d e; mv d old; sleep .2; echo x >> e/f",
+        "cp -al d e; mv e new; sleep .2; echo x >> d/f",
         "echo 1 > n; ln n m; sleep .2; echo 2 >> m",
         "cp -al d e; echo x >> e/f; sleep .2; echo y >> d/f; rm -r e",
         "exec 3>>d/f; echo x >&3; rm d/f; sleep .2; echo y >> /dev/fd/3; truncate -s1 /dev/fd/3",
@@ -222,5 +224,22 @@ fn the_jobs_changes_through_a_descriptor_or_another_name_are_its_own() {
         work(&world, job).ok();
         let ran = undo(&world, &[]);
         assert!(ran.status == 0 && snapshot(&world) == before, "{job}: {ran:?}");
+        assert_eq!(world.host("stat -c %h d/f").stdout, "1\n", "{job}");
+    }
+}
+
+#[test]
+fn what_the_user_wrote_stays_when_the_job_renames_it_or_has_just_made_something_there() {
+    for (job, user, later) in [
+        ("exec 3>>out; echo job >&3", "echo mine >> out", "exec 3>&-; sleep .2; mv out done"),
+        ("exec 3>>file; echo job >&3", "echo mine >> file", "exec 3>&-; mv file file.1"),
+        ("ln -s x link", "rm link; echo mine > link", "true"),
+        ("mkdir made", "rmdir made; echo mine > made", "true"),
+    ] {
+        let world = repository("mkfifo go");
+        let run = format!("{} run -- bash -c '{job}; echo; read -r < go; {later}'", world.program("corral").display());
+        world.host(&format!("{run} | {{ read -r; {user}; echo > go; }}")).ok();
+        let ran = undo(&world, &[]);
+        assert!(world.host("grep -rq mine -D skip --exclude-dir .git .").status == 0, "{job}: {ran:?}");
     }
 }

@@ -4,13 +4,13 @@ use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::{Path, PathBuf};
 
-use rustix::fs::FileType;
+use rustix::fs::{Access, AtFlags, FileType};
 use rustix::io::{Errno, Result};
 
 use super::call::Location;
 use super::caller::{Caller, errno};
 use super::journal::Content;
-use super::protocol::{Answer, Change, Operation, Request};
+use super::protocol::{Answer, Change, Operation, Ownership, Request};
 use super::resolve::{Entry, Resolved, resolve};
 use super::supervisor::Supervisor;
 use super::trees::{Kind, Tree, Trees};
@@ -146,6 +146,7 @@ impl Context {
         let Some(versions) = &mut self.versions else { return };
         let content = if has_room { versions.keep(&entry, &root, Effect::Write).ok() } else { None };
         let _ = versions.begin(&entry, Effect::Write, content.unwrap_or(Content::Lost), thread);
+        let _ = self.keep_sharing(None, &entry);
     }
 
     /// What a path leads to. `None` if the kernel is to answer: Landlock then keeps the call from the host's files,
@@ -347,7 +348,11 @@ impl Context {
             Some(_) => Err(io::Error::other("there is no room left for it")),
         };
         let kept = content.and_then(|content| versions.begin(entry, effect, content, caller.thread));
-        if let Err(error) = kept {
+        if let Err(error) = kept.and_then(|()| self.keep_sharing(Some(caller), entry)) {
+            // The job could not have opened it either.
+            if effect == Effect::Open && entry.found.is_some() {
+                rustix::fs::accessat(&entry.directory, entry.name(), Access::WRITE_OK, AtFlags::EACCESS)?;
+            }
             // Build output must be removable from a full disk, which has no room for a record either.
             if !is_expendable {
                 self.go_without(caller, entry, &error)?;
@@ -356,6 +361,16 @@ impl Context {
             let _ = self.versions.as_mut().map(|versions| versions.begin(entry, effect, content, caller.thread));
         }
         Ok(need.is_some())
+    }
+
+    fn keep_sharing(&mut self, caller: Option<Caller>, entry: &Entry) -> io::Result<()> {
+        let Some(versions) = &mut self.versions else { return Ok(()) };
+        let Some((handle, place)) = versions.place_for_sharing(entry)? else { return Ok(()) };
+        let files = [handle.as_fd(), place.as_fd()];
+        match self.supervisor.ask(&self.listener, caller, Request::Copy(Ownership::Description), &files)? {
+            (Answer::Allow, _) => Ok(()),
+            _ => Err(io::Error::other("its access list cannot be saved")),
+        }
     }
 
     /// Fails unless a person accepts a change that cannot be taken back.

@@ -165,6 +165,9 @@ pub fn rename(
         return act().map(|()| DONE);
     }
     move_with_record(context, caller, [&source, &target], is_exchange, act)?;
+    if let Some(versions) = &mut context.versions {
+        versions.links.note_move(&source.path, &target.path, is_exchange);
+    }
     let is_tree = [&source, &target].iter().any(|entry| entry.kind() == Some(FileType::Directory));
     context.list_change(&source.path, is_tree);
     context.list_change(&target.path, is_tree);

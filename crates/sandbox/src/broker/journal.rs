@@ -87,6 +87,11 @@ pub fn place_of_result(id: u64) -> PathBuf {
     Path::new(FILES).join(format!("{id:x}-result"))
 }
 
+/// Where the group and the lists are that a change found, unless they were plain or a link to the file is kept.
+pub fn place_of_sharing(id: u64) -> PathBuf {
+    Path::new(FILES).join(format!("{id:x}-sharing"))
+}
+
 /// Who made a change.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Author {

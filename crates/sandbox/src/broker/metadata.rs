@@ -72,6 +72,10 @@ pub fn change(context: &mut Context, caller: Caller, subject: Subject, change: &
             let closes = entry.kind() == Some(FileType::Directory) && may_close(change);
             let operation = if closes { Operation::MakeUnsearchable } else { Operation::Metadata };
             if let Verdict::Allow = context.decide(caller, operation, &entry, None)? {
+                // Afterwards, what is in it could not be looked at.
+                if let Some(versions) = context.versions.as_mut().filter(|_| closes) {
+                    versions.settle();
+                }
                 let applied = context.change(caller, &entry, Effect::Metadata, || apply(&handle, change));
                 finish(context, caller, &handle, change, applied)?;
             }
@@ -132,7 +136,7 @@ fn with_host_ids(context: &mut Context, caller: Caller, file: &OwnedFd, change: 
         let found = rustix::fs::fstat(&open)?;
         let is_original = match what {
             Ownership::Group => Some(found.st_gid) == wanted_group,
-            Ownership::Acl => access::acl_of(&open).as_ref() == wanted_acl,
+            _ => access::acl_of(&open).as_ref() == wanted_acl,
         };
         if is_original && found.st_ino != identity && kind(&found) == FileType::RegularFile {
             return context.ask(caller, Request::Copy(what), &[open.as_fd(), file.as_fd()]).map(drop);

@@ -57,6 +57,8 @@ pub enum Request {
 pub enum Ownership {
     Acl,
     Group,
+    /// Both, as its content.
+    Description,
 }
 
 /// Its paths are absolute, and lead through no symlink.

@@ -1,7 +1,7 @@
 //! Knows which names the job's writes to a file with several are recorded under.
 
-use std::collections::{HashMap, HashSet};
-use std::path::PathBuf;
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::path::{Path, PathBuf};
 
 use rustix::fs::FileType;
 
@@ -14,6 +14,8 @@ const MOST_NAMES: usize = 64;
 pub struct Links {
     /// By inode: the names that the job has linked.
     names: HashMap<u64, Vec<PathBuf>>,
+    /// The same, by name.
+    inodes: BTreeMap<PathBuf, u64>,
     /// The inodes whose names each get records of their own.
     linked: HashSet<u64>,
     /// By inode: the name under which the job's writes to any other file with several names are recorded.
@@ -35,7 +37,27 @@ impl Links {
         for path in [&source.path, &target.path] {
             if !names.contains(path) && names.len() < MOST_NAMES {
                 names.push(path.clone());
+                self.inodes.insert(path.clone(), found.st_ino);
             }
+        }
+    }
+
+    /// What was at and below `from` is now at `to`, and perhaps the other way round.
+    pub fn note_move(&mut self, from: &Path, to: &Path, is_exchange: bool) {
+        let mut moved = Vec::new();
+        for (from, to) in [(from, to), (to, from)].into_iter().take(1 + usize::from(is_exchange)) {
+            for (name, inode) in self.inodes.range(from.to_owned()..).take_while(|(name, _)| name.starts_with(from)) {
+                let below = name.strip_prefix(from).unwrap_or(name);
+                moved.push((name.clone(), to.iter().chain(below).collect::<PathBuf>(), *inode));
+            }
+        }
+        for (old, _, inode) in &moved {
+            self.inodes.remove(old);
+            self.names.entry(*inode).or_default().retain(|name| name != old);
+        }
+        for (_, new, inode) in moved {
+            self.names.entry(inode).or_default().push(new.clone());
+            self.inodes.insert(new, inode);
         }
     }
 

@@ -8,6 +8,7 @@ mod writers;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::{OsStr, OsString};
+use std::fs::File;
 use std::io;
 use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
@@ -19,9 +20,11 @@ use self::pace::Pace;
 use self::results::Departed;
 use self::store::Store;
 use self::writers::{Inode, Writers};
-use super::journal::{Author, BROKERS_PLACE, Content, Journal, Record, State};
+use super::caller::own;
+use super::journal::{Author, BROKERS_PLACE, Content, Journal, Record, State, place_of_sharing};
 use super::protocol::Keeping;
 use super::resolve::{Entry, kind};
+use crate::access::Sharing;
 
 /// What a kept file takes besides its content.
 const BLOCK: u64 = 4096;
@@ -59,6 +62,9 @@ struct Tracked {
     watched: Option<Inode>,
     /// As the journal has it.
     other_writers: u32,
+    /// It has had some, so what is at its path may not all be the job's.
+    has_had_others: bool,
+    is_sharing_kept: bool,
     /// The session has what was there when it began.
     has_original: bool,
     author: Author,
@@ -140,7 +146,9 @@ impl Versions {
             (None, Some(after)) => state_of(entry).is_ok_and(|state| state == *after),
             (None, None) => true,
         };
-        earlier.epoch == self.epoch && earlier.covers(effect) && is_as_left
+        let has_others = earlier.has_had_others || earlier.watched.is_some_and(|inode| self.writers.has_others(inode));
+        let loses_others_work = has_others && effect == Effect::Replace;
+        earlier.epoch == self.epoch && earlier.covers(effect) && is_as_left && !loses_others_work
     }
 
     /// `None` if the change needs no room.
@@ -233,6 +241,8 @@ impl Versions {
             after: None,
             watched,
             other_writers: 0,
+            has_had_others: false,
+            is_sharing_kept: false,
             has_original: earlier.is_some_and(|earlier| earlier.has_original)
                 || content == Content::Kept
                 || before == State::Absent,
@@ -243,13 +253,39 @@ impl Versions {
         Ok(())
     }
 
+    /// If the record that [`Self::begin`] has made needs the group and the lists of `entry`: a handle on that, and the file
+    /// for them.
+    pub fn place_for_sharing(&mut self, entry: &Entry) -> io::Result<Option<(OwnedFd, File)>> {
+        let Some(tracked) = self.tracked.get_mut(entry.path.as_os_str()) else { return Ok(None) };
+        if std::mem::replace(&mut tracked.is_sharing_kept, true)
+            || !matches!(tracked.before, State::File { .. } | State::Directory { .. })
+            || tracked.content.place(tracked.id).is_some_and(|place| self.store.has_link(entry, &place))
+        {
+            return Ok(None);
+        }
+        let handle = entry.handle()?;
+        if Sharing::of(own(&handle).as_ref())? == Sharing::plain() {
+            return Ok(None);
+        }
+        Ok(Some((handle, self.store.create(&place_of_sharing(tracked.id))?)))
+    }
+
     /// The change that [`Self::begin`] recorded has been made.
     pub fn finish(&mut self, entry: &Entry, effect: Effect) {
         let Some(tracked) = self.tracked.get_mut(entry.path.as_os_str()) else { return };
-        if effect == Effect::Replace || entry.found.is_none() {
+        if effect == Effect::Replace || entry.kind() != Some(FileType::RegularFile) {
             let found = rustix::fs::statat(&entry.directory, entry.name(), AtFlags::SYMLINK_NOFOLLOW).ok();
             let file = found.filter(|found| kind(found) == FileType::RegularFile);
             tracked.watch(file.map(|file| self.writers.watch(entry, &file, effect == Effect::Open)));
+            // Nothing is watched but files, and nothing else can change further.
+            if file.is_none()
+                && found.is_some()
+                && let Ok(state) = State::of(found.as_ref(), &entry.directory, entry.name())
+            {
+                self.unsettled.remove(entry.path.as_os_str());
+                tracked.after = Some(state.clone());
+                self.journal.add(&Record::After { id: tracked.id, state, is_open: false });
+            }
         }
         if let Some(inode) = tracked.watched.filter(|_| effect == Effect::Open) {
             self.writers.note_opening(inode);

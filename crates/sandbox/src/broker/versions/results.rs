@@ -129,6 +129,7 @@ impl Versions {
         }
         let Some(tracked) = self.tracked.get_mut(key) else { return false };
         tracked.other_writers = other_writers;
+        tracked.has_had_others |= other_writers > 0;
         let has_been_closed = !is_open && tracked.watched.is_some();
         if has_been_closed {
             tracked.watch(None);

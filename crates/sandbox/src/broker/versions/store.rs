@@ -9,7 +9,6 @@ use rustix::fs::{AtFlags, Mode, OFlags};
 
 use super::super::resolve::Entry;
 use super::writers::Inode;
-use crate::access;
 
 pub struct Store {
     directory: OwnedFd,
@@ -38,8 +37,7 @@ impl Store {
             return false;
         }
         // After a race, the host has another file at that path.
-        let linked = rustix::fs::statat(&self.directory, place, AtFlags::SYMLINK_NOFOLLOW).ok();
-        let is_same = linked.as_ref().map(Inode::of) == entry.found.as_ref().map(Inode::of);
+        let is_same = self.has_link(entry, place);
         if !is_same {
             self.discard(place);
         }
@@ -48,13 +46,20 @@ impl Store {
 
     fn copy(&self, entry: &Entry, place: &Path) -> io::Result<()> {
         let mut source = File::from(entry.open(OFlags::RDONLY | OFlags::NONBLOCK, Mode::empty())?);
-        let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
-        let mut copy = File::from(rustix::fs::openat(&self.directory, place, flags, Mode::RUSR | Mode::WUSR)?);
+        let mut copy = self.create(place)?;
         io::copy(&mut source, &mut copy)?;
-        // If the list names other users, this fails. The list of the file that is replaced is then used.
-        let _ = access::copy_acl(&source, &copy);
         let mode = Mode::from_raw_mode(entry.found.map_or(0, |found| found.st_mode & 0o777));
         Ok(rustix::fs::fchmod(&copy, Mode::RUSR | mode)?)
+    }
+
+    pub fn has_link(&self, entry: &Entry, place: &Path) -> bool {
+        let kept = rustix::fs::statat(&self.directory, place, AtFlags::SYMLINK_NOFOLLOW).ok();
+        kept.as_ref().map(Inode::of) == entry.found.as_ref().map(Inode::of)
+    }
+
+    pub fn create(&self, place: &Path) -> io::Result<File> {
+        let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
+        Ok(rustix::fs::openat(&self.directory, place, flags, Mode::RUSR | Mode::WUSR)?.into())
     }
 
     pub fn discard(&self, place: &Path) {

@@ -144,6 +144,11 @@ impl Writers {
         self.counts.get_mut(&Inode::of(found)).is_some_and(|count| std::mem::replace(&mut count.mode, mode) != mode)
     }
 
+    /// Whether a watched file is known to have had a writer besides the job.
+    pub fn has_others(&self, inode: Inode) -> bool {
+        self.counts.get(&inode).is_some_and(|count| count.had_other || count.closed > count.opened)
+    }
+
     pub fn note_end_of_job(&mut self) {
         self.job_has_ended = true;
     }
