@@ -141,11 +141,10 @@ impl Plan {
                     ends.entry(path.clone()).or_insert((expected, state)).1 = state
                 }
                 Operation::Move { from, to, .. } => {
-                    // What is brought back only to be moved is listed where it ends up.
+                    // Each path is listed where it ends up, so what is brought back needs no move.
                     let is_brought_back = ends.get(from).is_some_and(|(now, _)| **now == State::Absent);
                     if !is_brought_back {
                         summary.push(("move", to.clone(), Some(from.as_path())));
-                        continue;
                     }
                     let below: Vec<_> = ends
                         .range(from.clone()..)

@@ -1,7 +1,7 @@
 //! Carries out a plan. Each file is replaced in one step, and each operation is noted when it is done, so that after an
 //! interruption the same command finishes the job.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::ffi::OsStr;
 use std::fs::{File, FileTimes, Permissions};
 use std::io;
@@ -30,6 +30,8 @@ struct Restorer<'a> {
     own: Option<&'a Store>,
     memory: Memory,
     next_id: u64,
+    /// By inode: what this run has made of files in place, which their other names show too.
+    changed_in_place: HashMap<u64, State>,
 }
 
 /// What a path is to be again.
@@ -57,7 +59,8 @@ pub fn carry_out(
     journal: Journal,
     own: Option<&Store>,
 ) -> io::Result<BTreeMap<PathBuf, Obstacle>> {
-    let mut restorer = Restorer { tree, journal, own, memory: plan.memory, next_id: 0 };
+    let mut restorer =
+        Restorer { tree, journal, own, memory: plan.memory, next_id: 0, changed_in_place: HashMap::new() };
     let mut left = BTreeMap::new();
     for (id, operation) in &plan.operations {
         let (path, outcome) = match operation {
@@ -132,9 +135,11 @@ impl Restorer<'_> {
         // A directory that holds later work has stayed, and is wanted again or is no longer in the way.
         let stayed =
             matches!((&now, expected, state), (State::Directory { .. }, State::Absent, State::Directory { .. }));
-        if !stayed && !self.memory.is_same(&now, expected) {
+        let is_expected = stayed || self.memory.is_same(&now, expected);
+        if !is_expected && self.tree.inode(path).and_then(|inode| self.changed_in_place.get(&inode)) != Some(&now) {
             return Ok(false);
         }
+        let found_at_first = if is_expected { &now } else { expected };
         if now == State::Absent && *state == State::Absent {
             return Ok(true);
         }
@@ -153,12 +158,16 @@ impl Restorer<'_> {
                 .inspect_err(|_| _ = rustix::fs::unlinkat(&place.directory, unfinished, AtFlags::empty()))?;
         }
         let is_replaced_file = matches!(now, State::File { .. }) && !is_in_place;
-        self.keep(&place, path, &now, if is_replaced_file { Keep::Link } else { Keep::State })?;
+        self.keep(&place, path, found_at_first, if is_replaced_file { Keep::Link } else { Keep::State })?;
         if !is_in_place {
             replace(&place, unfinished, &now, state)?;
         }
-        if is_in_place || matches!(state, State::Directory { .. }) {
-            set_metadata(&place, expected, &old)?;
+        if is_in_place {
+            set_metadata(&place, &now, state, old.sharing)?;
+            self.changed_in_place.extend(self.tree.inode(path).zip(place.state().ok()));
+        } else if matches!(state, State::Directory { .. }) {
+            // It may have inherited a group or a list.
+            set_metadata(&place, &now, state, old.sharing.or(Some(Sharing::plain())))?;
         }
         self.note_result(&place, path, state).map(|()| true)
     }
@@ -264,11 +273,13 @@ impl Restorer<'_> {
             }
         }
         if let Some(kept) = content.place(self.next_id).map(|place| own.path.join(place)) {
-            // The store is not to share a file that the user still has by another name.
-            let has_one_name = place.open(OFlags::PATH)?.metadata()?.nlink() == 1;
+            // The store is not to share a file that the user still has by another name, unless it cannot be read.
+            let source = place.open(OFlags::RDONLY);
+            let has_other_names =
+                source.as_ref().is_ok_and(|file| file.metadata().is_ok_and(|found| found.nlink() > 1));
             let link = || rustix::fs::linkat(&place.directory, &place.name, CWD, &kept, AtFlags::empty());
-            if keep != Keep::Link || !has_one_name || link().is_err() {
-                io::copy(&mut place.open(OFlags::RDONLY)?, &mut File::create_new(&kept)?)?;
+            if keep != Keep::Link || has_other_names || link().is_err() {
+                io::copy(&mut source?, &mut File::create_new(&kept)?)?;
             }
         }
         self.journal.write(&Record::Before {
@@ -296,7 +307,7 @@ fn has_entries(place: &Place) -> io::Result<bool> {
     Ok(entries.is_ok_and(|mut entries| entries.next().is_some()))
 }
 
-fn set_metadata(place: &Place, expected: &State, Old { state, sharing, .. }: &Old<'_>) -> io::Result<()> {
+fn set_metadata(place: &Place, now: &State, state: &State, sharing: Option<Sharing>) -> io::Result<()> {
     let handle = place.open(OFlags::PATH)?;
     let path = path_of(&handle);
     if let Some(sharing) = sharing {
@@ -305,7 +316,7 @@ fn set_metadata(place: &Place, expected: &State, Old { state, sharing, .. }: &Ol
     if let State::File { mode, .. } | State::Directory { mode } = state {
         std::fs::set_permissions(&path, Permissions::from_mode(*mode))?;
     }
-    if let (State::File { modified, .. }, State::File { modified: later, .. }) = (state, expected)
+    if let (State::File { modified, .. }, State::File { modified: later, .. }) = (state, now)
         && modified != later
     {
         let last_access = Timespec { tv_sec: 0, tv_nsec: rustix::fs::UTIME_OMIT };

@@ -155,7 +155,7 @@ fn an_edit_keeps_a_colleagues_access_and_widens_nobodys() {
 fn undo_gives_colleagues_the_access_that_they_had() {
     for job in ["echo x >> d/f; rm d/f", "rm -r d", "setfacl -b d/f d", "ln d/f g; rm d/f"] {
         let script = format!(
-            "mkdir -m 700 d; echo a > d/f; chmod 600 d/f; setfacl -m u:1234:rwx,d:u:1235:r d; setfacl -m u:1234:rw d/f
+            "mkdir -m 700 d d/plain; echo a > d/f; chmod 600 d/f; setfacl -m u:1234:rwx,d:u:1235:r d; setfacl -m u:1234:rw d/f
             getfacl -Rn d; echo; \"$0\" run -- sh -ec '{job}'; \"$0\" undo --yes >/dev/null; echo after; getfacl -Rn d; echo"
         );
         let said = among_colleagues(&script);

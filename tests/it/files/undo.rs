@@ -327,10 +327,13 @@ fn a_write_to_a_file_with_several_names_is_taken_back_under_all_of_them() {
 
 #[test]
 fn what_was_made_moved_and_removed_is_not_listed() {
-    let world = repository("");
-    work(&world, "mkdir t; echo x > t/f; mv t u; rm -r u; echo two >> file").ok();
+    let world = repository("mkdir d; touch d/f");
+    work(&world, "mkdir t; echo x > t/f; mv t u; rm -r u; mv d e; rm e/f").ok();
     let said = undo(&world, &[]).ok().stdout;
-    assert_eq!(said.lines().filter(|line| line.starts_with("  ")).collect::<Vec<_>>(), ["  restore  file"]);
+    assert_eq!(
+        said.lines().filter(|line| line.starts_with("  ")).collect::<Vec<_>>(),
+        ["  move     e back to d", "  restore  d/f"]
+    );
 }
 
 #[test]
@@ -339,4 +342,13 @@ fn a_file_that_the_job_may_not_open_is_no_denial() {
     world.host("chmod 0 file").ok();
     work(&world, "touch -d 2001-01-01 file; ! echo x > file").ok();
     assert!(world.events("file").is_empty());
+}
+
+#[test]
+fn reversing_an_undo_gives_each_name_the_jobs_mode() {
+    let world = repository("");
+    work(&world, "ln file link; chmod 600 file").ok();
+    let said = undo(&world, &[]).ok().stdout;
+    undo(&world, &[said.split_whitespace().last().unwrap()]).ok();
+    assert_eq!(world.host("stat -c %a file link").stdout, "600\n600\n");
 }

@@ -219,8 +219,12 @@ impl Versions {
         let before = state_of(entry)?;
         let earlier = self.tracked.get(entry.path.as_os_str());
         let watched = earlier.and_then(|earlier| earlier.watched).filter(|inode| self.writers.is_at(entry, *inode));
-        if let Some(replaced) = earlier.filter(|earlier| earlier.watched != watched) {
-            self.journal.add(&Record::Unwatched { id: replaced.id });
+        match earlier {
+            Some(replaced) if replaced.watched != watched => self.journal.add(&Record::Unwatched { id: replaced.id }),
+            Some(earlier) if watched.is_some() => {
+                self.journal.add(&Record::After { id: earlier.id, state: before.clone(), is_open: true });
+            }
+            _ => {}
         }
         let author = Author { call: self.call.clone(), thread };
         let shared = self.links.shared_inode(entry).filter(|_| matches!(effect, Effect::Open | Effect::Write));
