@@ -171,8 +171,8 @@ fn an_idle_session_holds_no_inotify_instance() {
     world.admin("echo 1 > /proc/sys/user/max_inotify_instances");
     let is_free = || world.host("python3 -c 'import ctypes; exit(ctypes.CDLL(None).inotify_init() < 0)'").status == 0;
     let mut shell = Shell::open(&world, "workstation");
-    assert!(shell.succeeds("exec 3>>file") && !is_free());
-    assert!(shell.succeeds("exec 3>&-"));
+    assert!(shell.succeeds("exec 3>>file; sleep 999 >/dev/null 2>&1 & echo $! > /tmp/holder; sleep .5") && !is_free());
+    assert!(shell.succeeds("kill $(cat /tmp/holder)"));
     eventually("it is given up", is_free);
 }
 
