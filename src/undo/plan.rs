@@ -19,6 +19,8 @@ use crate::sandbox::broker::journal::{Content, JOURNAL, State, place_of_result};
 pub enum Obstacle {
     ChangedSince,
     NotKept,
+    /// Its directory may not be searched, so nothing is known of it.
+    OutOfReach,
     /// Nothing tells its writes from the job's.
     OtherWriter,
     /// The job wrote it and then replaced it, so that nothing leads to the file which it wrote.
@@ -32,6 +34,7 @@ impl fmt::Display for Obstacle {
         f.write_str(match self {
             Self::ChangedSince => "it has changed since",
             Self::NotKept => "its old version was not kept",
+            Self::OutOfReach => "its directory is closed; undo again once that is open",
             Self::OtherWriter => "something else was writing to it too",
             Self::OtherNames => "its other hard links keep the job's version",
             Self::RepositoryMovedOn => "its branches or its index have changed since",
@@ -258,7 +261,10 @@ impl<'a> Planner<'a> {
     ) {
         let node = self.node(path);
         let Some(actual) = self.state(&node) else {
-            self.plan.obstacles.insert(path.to_owned(), Obstacle::ChangedSince);
+            let is_closed = node.origin.is_some_and(|origin| self.tree.is_closed(&origin));
+            self.plan
+                .obstacles
+                .insert(path.to_owned(), if is_closed { Obstacle::OutOfReach } else { Obstacle::ChangedSince });
             return;
         };
         let now = node.lost.as_ref().unwrap_or(&actual);

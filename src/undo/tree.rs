@@ -49,6 +49,12 @@ impl Tree {
         Some(rustix::fs::statat(&place.directory, &place.name, AtFlags::SYMLINK_NOFOLLOW).ok()?.st_ino)
     }
 
+    /// Whether a directory on the way to `path` may not be searched.
+    pub fn is_closed(&self, path: &Path) -> bool {
+        let found = self.place(path).map_err(io::Error::from).and_then(|place| place.state());
+        found.is_err_and(|error| error.kind() == io::ErrorKind::PermissionDenied)
+    }
+
     /// `None` if a link, a file or a closed directory is in the way.
     pub fn state(&self, path: &Path) -> Option<State> {
         match self.place(path) {

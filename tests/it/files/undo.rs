@@ -352,3 +352,13 @@ fn reversing_an_undo_gives_each_name_the_jobs_mode() {
     undo(&world, &[said.split_whitespace().last().unwrap()]).ok();
     assert_eq!(world.host("stat -c %a file link").stdout, "600\n600\n");
 }
+
+#[test]
+fn a_file_in_a_directory_that_the_job_closed_goes_back_once_that_is_open() {
+    let world = repository("mkdir d; echo old > d/f");
+    let before = snapshot(&world);
+    work(&world, "sed -i s/old/job/ d/f; chmod 644 d").ok();
+    assert!(undo(&world, &[]).stdout.contains("its directory is closed"));
+    undo(&world, &[]).ok();
+    assert_eq!(snapshot(&world), before);
+}
