@@ -39,6 +39,8 @@ struct Old<'a> {
     state: &'a State,
     content: Option<&'a Path>,
     sharing: Option<Sharing>,
+    /// Another name of the same file, under which the job's earlier write to it is yet to be taken back.
+    twin: Option<&'a Path>,
 }
 
 /// What is kept of a path before it is changed.
@@ -62,6 +64,12 @@ pub fn carry_out(
     let mut restorer =
         Restorer { tree, journal, own, memory: plan.memory, next_id: 0, changed_in_place: HashMap::new() };
     let mut left = BTreeMap::new();
+    let mut written_in_place = HashMap::new();
+    for (_, operation) in &plan.operations {
+        if let Operation::Put { path, expected, shared: Some(_), .. } = operation {
+            written_in_place.insert(expected, path.as_path());
+        }
+    }
     for (id, operation) in &plan.operations {
         let (path, outcome) = match operation {
             Operation::Put { path, expected, state, content: Some(content), shared: Some(inode) }
@@ -76,7 +84,9 @@ pub fn carry_out(
                 }
                 let sharing = std::fs::read(store.path.join(place_of_sharing(*id))).ok();
                 let sharing = sharing.and_then(|bytes| serde_json::from_slice(&bytes).ok());
-                (path, restorer.put(path, expected, Old { state, content: content.as_deref(), sharing }))
+                let is_twin = |other: &&Path| other != path && tree.state(other).as_ref() == Some(state);
+                let twin = written_in_place.get(state).copied().filter(is_twin);
+                (path, restorer.put(path, expected, Old { state, content: content.as_deref(), sharing, twin }))
             }
             Operation::Move { from, to, is_exchange } => (from, restorer.rename(from, to, *is_exchange)),
         };
@@ -224,8 +234,18 @@ impl Restorer<'_> {
         place: &Place,
         unfinished: &OsStr,
         path: &Path,
-        &Old { state, content, ref sharing }: &Old<'_>,
+        &Old { state, content, ref sharing, twin }: &Old<'_>,
     ) -> io::Result<()> {
+        if let Some(twin) = twin {
+            let other = self.tree.place(twin)?;
+            return Ok(rustix::fs::linkat(
+                &other.directory,
+                &other.name,
+                &place.directory,
+                unfinished,
+                AtFlags::empty(),
+            )?);
+        }
         match (state, content) {
             (State::Symlink(target), _) => rustix::fs::symlinkat(target, &place.directory, unfinished)?,
             (State::Special { mode }, _) => {

@@ -362,3 +362,13 @@ fn a_file_in_a_directory_that_the_job_closed_goes_back_once_that_is_open() {
     undo(&world, &[]).ok();
     assert_eq!(snapshot(&world), before);
 }
+
+#[test]
+fn a_name_that_was_removed_after_a_write_through_another_gets_the_old_version_too() {
+    for job in ["echo job >> file; rm link", "echo job >> file; sed -i s/one/1/ link"] {
+        let world = repository("ln file link");
+        work(&world, job).ok();
+        undo(&world, &[]).ok();
+        assert_eq!(world.host("cat file link; stat -c %h file").stdout, "one\none\n2\n", "{job}");
+    }
+}
