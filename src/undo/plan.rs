@@ -149,16 +149,8 @@ impl Plan {
                     if !is_brought_back {
                         summary.push(("move", to.clone(), Some(from.as_path())));
                     }
-                    let below: Vec<_> = ends
-                        .range(from.clone()..)
-                        .map(|(path, _)| path.clone())
-                        .take_while(|path| path.starts_with(from))
-                        .collect();
-                    for (path, (now, then)) in
-                        below.iter().filter_map(|path| ends.remove_entry(path)).collect::<Vec<_>>()
-                    {
-                        let moved = to.iter().chain(path.strip_prefix(from).unwrap_or(&path)).collect();
-                        ends.entry(moved).or_insert((now, then)).1 = then;
+                    for (below, (now, then)) in remove_below(&mut ends, from) {
+                        ends.entry(to.iter().chain(&below).collect()).or_insert((now, then)).1 = then;
                     }
                 }
             }
@@ -341,17 +333,14 @@ impl<'a> Planner<'a> {
     /// Takes out the nodes at and below `path`, by their paths below it.
     fn take_below(&mut self, path: &Path) -> Vec<(PathBuf, Node)> {
         let mut taken = vec![(PathBuf::new(), self.node(path))];
-        let keys: Vec<_> = self
-            .nodes
-            .range(path.to_owned()..)
-            .map(|(key, _)| key.clone())
-            .take_while(|key| key.starts_with(path))
-            .collect();
-        for key in keys {
-            taken.extend(
-                self.nodes.remove(&key).zip(key.strip_prefix(path).ok()).map(|(node, below)| (below.to_owned(), node)),
-            );
-        }
+        taken.extend(remove_below(&mut self.nodes, path));
         taken
     }
+}
+
+/// Takes out the values at and below `path`, by their paths below it.
+fn remove_below<T>(map: &mut BTreeMap<PathBuf, T>, path: &Path) -> Vec<(PathBuf, T)> {
+    let keys: Vec<_> =
+        map.range(path.to_owned()..).map(|(key, _)| key.clone()).take_while(|key| key.starts_with(path)).collect();
+    keys.iter().filter_map(|key| Some((key.strip_prefix(path).ok()?.to_owned(), map.remove(key)?))).collect()
 }

@@ -169,15 +169,15 @@ impl Restorer<'_> {
         }
         let is_replaced_file = matches!(now, State::File { .. }) && !is_in_place;
         self.keep(&place, path, found_at_first, if is_replaced_file { Keep::Link } else { Keep::State })?;
-        if !is_in_place {
-            replace(&place, unfinished, &now, state)?;
-        }
         if is_in_place {
             set_metadata(&place, &now, state, old.sharing)?;
             self.changed_in_place.extend(self.tree.inode(path).zip(place.state().ok()));
-        } else if matches!(state, State::Directory { .. }) {
-            // It may have inherited a group or a list.
-            set_metadata(&place, &now, state, old.sharing.or(Some(Sharing::plain())))?;
+        } else {
+            replace(&place, unfinished, &now, state)?;
+            if matches!(state, State::Directory { .. }) {
+                // It may have inherited a group or a list.
+                set_metadata(&place, &now, state, old.sharing.or(Some(Sharing::plain())))?;
+            }
         }
         self.note_result(&place, path, state).map(|()| true)
     }
@@ -263,9 +263,10 @@ impl Restorer<'_> {
                 let mut old = open_kept(content)?;
                 let mut new = place.open_other(unfinished, OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL)?;
                 io::copy(&mut old, &mut new)?;
-                // Where none is noted, the kept file has it.
-                let of_kept = Sharing::of(content)?;
-                sharing.as_ref().unwrap_or(&of_kept).give_to(path_of(&new).as_ref())?;
+                match sharing {
+                    Some(noted) => noted.give_to(path_of(&new).as_ref())?,
+                    None => Sharing::of(content)?.give_to(path_of(&new).as_ref())?,
+                }
                 new.set_permissions(Permissions::from_mode(*mode))?;
                 // A source gets a new time, so that what was built since is built again.
                 let is_build_output = content.parent().is_some_and(|directory| directory.ends_with(BUILD_OUTPUT));

@@ -70,14 +70,17 @@ impl Replay {
         let mut is_untried = false;
         let status = each(&mut reader, |entry| {
             session.take_if(|current| !Rc::ptr_eq(&current.start, &entry.start));
-            let past = session.get_or_insert_with(|| Past::new(&entry, launch(&entry)));
-            match &past.launch {
-                Launch::Tried(trial) => {
-                    untried.extend(untried_limits(&trial.policy.limits).iter().map(|limit| limit.0))
+            let past = session.get_or_insert_with(|| {
+                let launch = launch(&entry);
+                match &launch {
+                    Launch::Tried(trial) => {
+                        untried.extend(untried_limits(&trial.policy.limits).iter().map(|limit| limit.0))
+                    }
+                    Launch::Unknown(_) => is_untried |= only_ceiling.is_some(),
+                    Launch::Refused(_) => {}
                 }
-                Launch::Unknown(_) => is_untried |= only_ceiling.is_some(),
-                Launch::Refused(_) => {}
-            }
+                Past::new(&entry, launch)
+            });
             let fields = entry.body.fields();
             in_other_mode |= fields.decision.and(fields.mode).is_some_and(|mode| mode != word(&own_mode));
             for (subject, ruling) in past.rulings(&entry, self.mode) {
